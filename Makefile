@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+# Every job starts a Python process, which is slow without cached bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo check
+
+demo: $(VENV)/.has-onelane
+	@$(BIN)/onelane demo
+
+check: $(VENV)/.has-check
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest --numprocesses 4
+
+$(VENV)/.has-onelane: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.has-%: $(VENV)/.has-onelane
+	$(INSTALL) --editable '.[$*]'
+	@touch $@

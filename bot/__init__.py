@@ -1,0 +1,1 @@
+"""The front doors: Slack, schedules and the terminal."""

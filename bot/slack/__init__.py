@@ -1,0 +1,1 @@
+"""Slack: turn its payloads into requests, and replies into its messages."""

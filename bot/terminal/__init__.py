@@ -1,0 +1,1 @@
+"""The terminal: turn arguments into requests, and replies into text."""

@@ -1,0 +1,1 @@
+"""One lane for each repository."""
