@@ -1,0 +1,1 @@
+"""Plain data: what is asked, what is planned, and what is stored."""

@@ -1,0 +1,152 @@
+"""A job: its frozen plan, its state, and what it has done so far."""
+
+from enum import StrEnum
+
+from msgspec import Struct, field
+
+from onelane.jobs.model.change import ChangeStep, Review
+from onelane.jobs.model.command import Offer, Person
+from onelane.jobs.model.steps import Commit, Confirm, Deploy, Evict, Pull, Push, Shell, Shelve
+
+AnyStep = Shell | Confirm | Commit | Pull | Push | Shelve | Deploy | Evict | ChangeStep
+
+QUESTION_LASTS = 3600
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    RUNNING = "running"
+    ASKING = "asking"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    TIMED_OUT = "timed_out"
+    SKIPPED = "skipped"
+    INTERRUPTED = "interrupted"
+
+
+UNFINISHED = (State.WAITING, State.RUNNING, State.ASKING)
+
+
+class Stage(Struct, frozen=True):
+    """Steps that run under one holding of some locks, which are taken in the order given."""
+
+    locks: tuple[str, ...]
+    steps: tuple[AnyStep, ...]
+    agent: bool = False  # agents are slow, so they never fill the whole pool
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    stages: tuple[Stage, ...]
+    wait: float
+    time_limit: float
+    projects: tuple[str, ...] = ()  # a freeze on any of these stops the job
+    passes_freeze: bool = False
+    users: tuple[tuple[str, ...], ...] = ()  # whoever runs or steers the job must be on each of these lists
+    withheld: tuple[str, ...] = ()  # every secret that the configuration names: a step gets only those it lists
+    reentrant: bool = False
+
+
+class Mark(Struct):
+    """One entry in a card's list of steps."""
+
+    name: str
+    started_at: float
+    ended_at: float | None = None  # stays None if the job stopped here
+    note: str = ""
+
+
+class Link(Struct, frozen=True):
+    label: str
+    url: str
+
+
+class Progress(Struct, kw_only=True):
+    """What the steps have to say. It is masked when it is saved."""
+
+    marks: list[Mark] = []
+    done: list[str] = []  # "pushed 3f2a9c1": joined, they are the outcome
+    missing: str = ""  # "not deployed": what follows "but" if the job stops now
+    notes: list[str] = []  # whole sentences, such as where the folder was left
+    links: list[Link] = []
+    offers: list[Offer] = []
+    commit: str | None = None
+    url: str | None = None
+    checked: str | None = None  # the commit that has passed `check`
+    changed: bool = False  # a schedule that changes nothing stays silent
+    answer: str = ""  # an agent's, in Markdown
+    review: Review | None = None
+
+
+class Question(Struct, frozen=True):
+    subject: str
+    pin: str  # exactly what is agreed to, usually a commit
+    text: str
+    details: tuple[str, ...]
+    approvers: tuple[str, ...]
+    asked_at: float
+
+
+class Approval(Struct, frozen=True):
+    question: Question
+    by: Person
+
+
+class Blocker(Struct, frozen=True):
+    """Who held the lock when a job, or a program, first found it busy."""
+
+    key: str
+    label: str
+    since: float
+    job: int | None = None
+
+
+class Session(Struct, frozen=True):
+    """The process session of a running step. A process ID can be reused, so its start is kept with it."""
+
+    id: int
+    started: float
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    id: int
+    command: str  # the whole line, as it would be typed
+    title: str  # the line without its prose and flags: `ship site`
+    verb: str
+    project: str | None
+    target: str | None
+    change: int | None
+    requester: Person
+    schedule: str | None
+    plan: Plan
+    lane: str | None  # the first lock of the first stage
+    state: State
+    reason: str | None = None  # for a skipped job: busy, frozen, declined or expired
+    explanation: str = ""  # why it did not succeed, as a sentence
+    stage: int = 0
+    step: int = 0
+    turn: int = 0  # counts the times it has gone back to waiting, so that a late supervisor cannot claim it
+    progress: Progress = field(default_factory=Progress)
+    question: Question | None = None
+    approvals: tuple[Approval, ...] = ()
+    blocker: Blocker | None = None
+    session: Session | None = None
+    cancelled_by: str | None = None
+    retried_as: int | None = None
+    created_at: float
+    ready_at: float  # when it last began to wait
+    queued: bool = False  # it has had a ticket since then
+    started_at: float | None = None
+    ended_at: float | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in UNFINISHED
+
+    @property
+    def locks(self) -> tuple[str, ...]:
+        return self.plan.stages[self.stage].locks
+
+    @property
+    def label(self) -> str:
+        return f"#{self.id} {self.title}"

@@ -1,0 +1,74 @@
+"""What is stored beside jobs: deploys, freezes, schedules and messages."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from onelane.jobs.durations import span
+from onelane.jobs.model.command import Person
+
+
+class Deployment(Struct, frozen=True, kw_only=True):
+    """One attempt to deploy. It is stored before its steps run, so one that dies halfway stays `unfinished`."""
+
+    id: int
+    project: str
+    target: str
+    commit: str
+    job: int
+    state: Literal["unfinished", "unhealthy", "good"]
+    url: str | None = None
+    rolled_back_from: str | None = None
+    at: float
+
+
+class Freeze(Struct, frozen=True, kw_only=True):
+    project: str
+    reason: str
+    by: Person
+    binds_owner: bool = False  # left by a rollback
+    since: float
+    until: float | None = None
+    reminded_at: float
+
+    def binds(self, person: Person) -> bool:
+        """Cron jobs and agents share the terminal with its owner, so only a Slack user passes their own freeze."""
+        return self.binds_owner or person.via != "slack" or person.id != self.by.id
+
+    def describe(self, now: float) -> str:
+        ending = f", for another {span(self.until - now)}" if self.until else ""
+        reason = f": {self.reason}" if self.reason else ""
+        return f"{self.project} is frozen by {self.by.name} ({span(now - self.since)} ago{ending}){reason}"
+
+
+class ScheduleState(Struct, frozen=True, kw_only=True):
+    name: str
+    timing: str  # its expression and time zone: slots from before an edit are not made up
+    paused: bool = False
+    slot: float  # every slot up to this time has been dealt with
+
+
+class Address(Struct, frozen=True, kw_only=True):
+    """Where a message goes."""
+
+    channel: str
+    thread: str | None = None
+    user: str | None = None  # who asked, and gets it directly if the channel cannot be reached
+    response_url: str | None = None
+    private: bool = False  # for that user's eyes only
+
+
+class Message(Struct, frozen=True, kw_only=True):
+    """Something owed to a channel. Its key is the delivery that it answers, so a redelivery finds it here."""
+
+    id: int
+    key: str
+    topic: str  # what to show, as JSON that the bot reads
+    job: int | None = None  # set on a job's card
+    address: Address
+    created_at: float
+    ts: str | None = None  # Slack's ID for it, once posted
+    phase: str | None = None  # the job's state and turn when it was last shown
+    spent: tuple[str, ...] = ()  # rows of buttons that have been used
+    revision: int = 0  # raised to have a settled message drawn again
+    settled: bool = False

@@ -1,0 +1,94 @@
+"""Steps as data. Each carries all that it needs from the configuration, which a running job never reads."""
+
+from typing import ClassVar
+
+from msgspec import Struct
+
+
+class Checkout(Struct, frozen=True):
+    """A folder that holds a project's repository."""
+
+    project: str
+    path: str
+    branch: str | None = None  # None: the remote's default branch, else the one checked out
+    protected: bool = False
+    secrets: tuple[str, ...] = ()  # the project's own, for its hooks
+
+
+class Script(Struct, frozen=True):
+    """Shell lines, with the variables that they get."""
+
+    lines: tuple[str, ...]
+    env: dict[str, str] = {}
+    secrets: tuple[str, ...] = ()
+
+
+class Gate(Struct, frozen=True):
+    """A question that must be answered first: by one of the approvers or, without any, by whoever may run the job."""
+
+    subject: str
+    approvers: tuple[str, ...] = ()
+
+
+class Step(Struct, frozen=True, tag=True, kw_only=True):
+    """Stored plans name a step by its class, so a class keeps its name and a new field has a default."""
+
+    aim: ClassVar[str] = ""  # completes "but not …" when the job stops short of this step's end
+
+
+class Shell(Step, frozen=True):
+    name: str
+    folder: str
+    script: Script
+
+
+class Confirm(Step, frozen=True):
+    """Ask before a task runs. With a checkout, the question names its commit."""
+
+    gate: Gate
+    checkout: Checkout | None = None
+
+
+class Commit(Step, frozen=True):
+    checkout: Checkout
+    message: str | None = None
+
+
+class Pull(Step, frozen=True):
+    checkout: Checkout
+
+
+class Push(Step, frozen=True):
+    aim: ClassVar[str] = "pushed"
+    checkout: Checkout
+    check: Script | None = None
+    rebase: bool = False  # rebase on the remote first, and again if it moves before the push
+
+
+class Shelve(Step, frozen=True):
+    checkout: Checkout
+
+
+class Deploy(Step, frozen=True):
+    """Choose the commit, ask if need be, move the folder to it, check, deploy, and watch its health."""
+
+    aim: ClassVar[str] = "deployed"
+    checkout: Checkout  # the target's own, if it has one
+    target: str
+    script: Script
+    only_branch: str | None = None  # the target accepts no commit that is not on this branch
+    ref: str | None = None
+    check: Script | None = None
+    gate: Gate | None = None
+    health: str | None = None
+    rollback: bool = False  # go back to the last good deploy, and freeze the project
+    undo: Script | None = None  # the target's own rollback steps, in place of `script`
+    can_roll_back: bool = True
+    yes: bool = False  # a rollback passes a freeze without asking
+
+
+class Evict(Step, frozen=True):
+    """Stop the program that holds a lock."""
+
+    key: str
+    gate: Gate | None = None
