@@ -1,0 +1,54 @@
+"""What a ticket says about its owner.
+
+A description is lines of JSON, each of which amends those before it. It is only ever appended to, so a reader never
+meets half of a rewrite.
+"""
+
+import json
+from typing import NamedTuple
+
+FORMAT = 1
+
+
+class Place(NamedTuple):
+    """A snapshot of one holder or waiter."""
+
+    key: str
+    id: str
+    """Unique, and the same for the ticket's whole life."""
+    pid: int = 0
+    """0 when the description cannot be read. Never signal that."""
+    label: str = "an unknown process"
+    job: int | None = None
+    since: float = 0.0
+    """Epoch seconds: when it began to hold, or for a waiter to wait."""
+    holding: bool = False
+    """Whether the owner has noticed that its turn has come."""
+    program: int | None = None
+    """The pid of the program that `onelane lock` runs."""
+    alive_at: float = 0.0
+    """Epoch seconds at which `pid` and `program` both existed. A process that started later only reuses the number."""
+
+    def __str__(self) -> str:
+        return f"{self.label} (pid {self.pid})"
+
+
+def amendment(**fields: object) -> bytes:
+    """One line of a description."""
+    return json.dumps(fields).encode() + b"\n"
+
+
+def read_place(description: bytes, unknown: Place) -> Place:
+    """Fill in `unknown` with whatever makes sense in a description."""
+    fields: dict[str, object] = {}
+    for line in description.splitlines():
+        try:
+            fields.update(json.loads(line))
+        except (ValueError, TypeError, RecursionError):
+            continue
+    if fields.get("format") != FORMAT:
+        return unknown
+    sound = {
+        name: fields[name] for name, kind in Place.__annotations__.items() if isinstance(fields.get(name, ...), kind)
+    }
+    return unknown._replace(**sound)  # type: ignore[arg-type]
