@@ -1,0 +1,117 @@
+"""Which word is which: the parts of a line as a draft command, with its names still as they were typed."""
+
+import re
+from collections import deque
+from datetime import datetime
+from math import ceil
+from typing import Any
+
+from onelane.jobs import durations
+from onelane.jobs.commands.verbs import OPTIONS, VERBS
+from onelane.jobs.commands.words import Parts, Word
+from onelane.jobs.config.names import RESERVED, excerpt, find, is_ref, nearest
+from onelane.jobs.config.settings import Config
+from onelane.jobs.model.command import Command, Offer, Refusal
+
+
+def draft(verb: str, parts: Parts, config: Config) -> tuple[Command, list[str]]:
+    """The command that the words fill in, and the words and options that found no place in it."""
+    words = deque(parts.words)
+    takes = VERBS[verb].takes
+    fields: dict[str, Any] = {"text": parts.prose}
+    if "job" in takes and (words or verb != "cancel"):
+        fields["job"] = job_number(verb, words.popleft().text if words else "")
+    if "project" in takes and words and _is_project(words[0], takes, config):
+        fields["project"] = words.popleft().text
+    if {"task", "schedule", "lock"} & set(takes) and words and ("lock" in takes or "=" not in words[0].text):
+        fields["name"] = words.popleft().text
+    if "target" in takes and (_pass("to", words) or (words and not find(words[0].text, RESERVED))):
+        fields["target"] = words.popleft().text
+    if "ref" in takes and _pass("at", words):
+        fields["ref"] = _ref(words.popleft().text)
+    if "duration" in takes and _pass("for", words):
+        fields["seconds"] = _seconds(" ".join(word.text for word in words))
+        words.clear()
+    if "params" in takes:
+        fields["params"] = _params(words)
+
+    strays = [word.text for word in words]
+    for option, value in parts.options.items():
+        if verb not in OPTIONS.get(option, ()) or (value and option in ("yes", "reentrant")):
+            strays.append(f"--{option}={value}" if value else f"--{option}")
+        elif option == "limit":
+            fields["limit"] = _limit(value)
+        elif option == "from":
+            fields["start"] = _start(value, config)
+        else:
+            fields[option] = True
+    return Command(verb=verb, **fields), strays
+
+
+def job_number(verb: str, word: str) -> int:
+    if number := re.fullmatch(r"#?([0-9]{1,15})", word):
+        return int(number[1])
+    fault = f'"{excerpt(word)}" is not a job\'s number.' if word else "Which job?"
+    where = "changes" if verb in ("revise", "land", "propose", "discard") else "history"
+    raise Refusal(f"{fault} Write `{VERBS[verb].usage}`, with the number on its card for N.", Offer(where, where))
+
+
+def _is_project(word: Word, takes: tuple[str, ...], config: Config) -> bool:
+    """The first word is the project, unless it is a keyword or looks more like a target."""
+    if find(word.text, RESERVED):
+        return False
+    if "target" not in takes or find(word.text, config.projects):
+        return True
+    targets = {target for project in config.projects.values() for target in project.targets}
+    return (find(word.text, targets) or nearest(word.text, [*config.projects, *targets])) not in targets
+
+
+def _pass(keyword: str, words: deque[Word]) -> bool:
+    """Pass a keyword, if a word follows it."""
+    found = len(words) > 1 and words[0].text.lower() == keyword
+    if found:
+        words.popleft()
+    return found
+
+
+def _params(words: deque[Word]) -> dict[str, str]:
+    params: dict[str, str] = {}
+    while words and "=" in words[0].text:
+        name, _, value = words.popleft().text.partition("=")
+        if name.casefold() in params:
+            raise Refusal(f'"{excerpt(name)}" is given twice. Give it once.')
+        params[name.casefold()] = value
+    return params
+
+
+def _ref(word: str) -> str:
+    if not is_ref(word):
+        raise Refusal(f'"{excerpt(word)}" is not a branch, tag or commit. Give one such as main, v1.2 or 3f2a9c1.')
+    return word
+
+
+def _seconds(written: str) -> float:
+    try:
+        seconds = durations.seconds(excerpt(written))
+    except ValueError as error:
+        raise Refusal(f"{error} A reason goes after a colon: `freeze for 2h: demo`.") from None
+    if not seconds:
+        raise Refusal("That freeze would end at once. Give a longer time, or none to freeze until `unfreeze`.")
+    return float(ceil(round(seconds, 6)))
+
+
+def _limit(written: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", written) or not int(written):
+        raise Refusal(f'--limit takes a number from 1 up, not "{excerpt(written)}". Try `history --limit 20`.')
+    return int(written)
+
+
+def _start(written: str, config: Config) -> str:
+    """An ISO time with its offset, which is the configured zone's unless one was given."""
+    try:
+        start = datetime.fromisoformat(written.upper())
+    except ValueError:
+        raise Refusal(f'--from takes a time such as 2030-01-31T09:00, not "{excerpt(written)}".') from None
+    if not 1970 <= start.year < 9000:
+        raise Refusal(f"--from takes a year from 1970 to 8999, not {start.year}.")
+    return start.replace(tzinfo=start.tzinfo or config.timezone).isoformat()

@@ -1,0 +1,81 @@
+"""A line as a command. Whatever is in doubt runs nothing, and is offered back in its nearest sure form."""
+
+import re
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from onelane.jobs.commands.grammar import draft
+from onelane.jobs.commands.naming import resolve
+from onelane.jobs.commands.prompts import draft_prompt
+from onelane.jobs.commands.verbs import SYNONYMS, VERBS
+from onelane.jobs.commands.words import split_parts, split_verb
+from onelane.jobs.commands.writing import line, offer
+from onelane.jobs.config.names import excerpt, find, nearest
+from onelane.jobs.config.settings import Config
+from onelane.jobs.model.command import Command, Offer, Refusal
+
+_LONGEST = 40_000
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_HELP = Command(verb="help")
+
+
+class NotACommand(Refusal):
+    """The first word is no verb, so the text may be meant for an agent."""
+
+
+def parse(text: str, config: Config, here: str | None = None) -> Command:
+    """Read a line, or raise Refusal. `here` is the project that the channel, folder or task names."""
+    _check_length(text)
+    if _UNSTORABLE.search(text):
+        raise Refusal("That has a NUL or a broken character in it. Type it again as plain text.")
+    if len(config.projects) == 1:
+        (here,) = config.projects
+    here = find(here or "", config.projects)
+    verb, rest = split_verb(text)
+    if verb in ("", "--help", "-h") and not rest.strip().strip(".!?"):
+        return _HELP
+    if verb not in VERBS:
+        raise _not_a_command(verb, rest, config, here)
+    command = _read(verb, rest, config, here)
+    _check_length(line(command))  # or a job could run that can never be retried
+    return command
+
+
+def _check_length(text: str) -> None:
+    if len(text) > _LONGEST:
+        raise Refusal(f"That is over the limit of {_LONGEST:,} characters in a command. Shorten it.")
+
+
+def _read(verb: str, text: str, config: Config, here: str | None) -> Command:
+    if "prompt" in VERBS[verb].takes:
+        return resolve(draft_prompt(verb, text, config, here), config, here)
+    parts = split_parts(verb, text)
+    command, strays = draft(verb, parts, config)
+    if strays:
+        raise Refusal(
+            f'"{excerpt(" ".join(strays))}" does not fit, so nothing was done. Write `{VERBS[verb].usage}`.',
+            *_offers(lambda: resolve(command, config, here)),
+        )
+    command = resolve(command, config, here)
+    if parts.question and VERBS[verb].kind != "reads":
+        raise Refusal("That reads as a question, so nothing was done. Did you mean to do it?", offer(command))
+    return command
+
+
+def _not_a_command(word: str, rest: str, config: Config, here: str | None) -> NotACommand:
+    if task := find(word, config.tasks):
+        verb, rest = "run", f" {task}{rest}"
+    else:
+        verb = SYNONYMS.get(word) or nearest(word, VERBS) or ""
+    offers = _offers(lambda: _read(verb, rest, config, here)) if verb else ()
+    remedy = f"Did you mean `{verb}`?" if verb else "Say `help` to see what I can do."
+    return NotACommand(f'"{excerpt(word or rest)}" is not a command. {remedy}', *(offers or [offer(_HELP)]))
+
+
+def _offers(attempt: Callable[[], Command]) -> tuple[Offer, ...]:
+    """The command that a mended line gives, or the choices that it still leaves."""
+    try:
+        return (offer(attempt()),)
+    except Refusal as refusal:
+        return refusal.offers

@@ -1,0 +1,98 @@
+"""Checks that the settings agree with each other, and with the repositories on the disk."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from onelane.jobs import repo
+from onelane.jobs.config.names import RESERVED, find, listing, nearest
+from onelane.jobs.config.settings import Config, ConfigError, Work
+
+
+def check_agreement(config: Config) -> None:
+    """Raise ConfigError, naming the place, for the first disagreement."""
+    for check in (_ambiguous_names, _unknown_projects, _confusable_locks, _unheard_approvers, _shared_repositories):
+        for place, fault in check(config):
+            raise ConfigError(f"{place}: {fault}")
+
+
+def _ambiguous_names(config: Config) -> Iterator[tuple[str, str]]:
+    for name, project in config.projects.items():
+        if find(name, RESERVED):
+            yield f"projects.{name}", f'"{name}" is a word that commands use. Rename the project.'
+        for target in project.targets:
+            place = f"projects.{name}.targets.{target}"
+            if find(target, RESERVED):
+                yield place, f'"{target}" is a word that commands use. Rename the target.'
+            if find(target, config.projects):
+                yield place, f"a project has this name too, so `deploy {target}` would be ambiguous. Rename one."
+
+
+def _unknown_projects(config: Config) -> Iterator[tuple[str, str]]:
+    for name, task in config.tasks.items():
+        if task.project is not None and task.project not in config.projects:
+            choices = nearest(task.project, config.projects) or listing(config.projects)
+            remedy = f"Did you mean {choices}?" if choices else f"Add [projects.{task.project}], or remove this line."
+            yield f"tasks.{name}.project", f'there is no project "{task.project}". {remedy}'
+
+
+def _confusable_locks(config: Config) -> Iterator[tuple[str, str]]:
+    """Keys differ by case, so "Site" beside "site" would look like one lock and be two."""
+    keys = {name.casefold(): name for name in config.projects}
+    for name, task in config.tasks.items():
+        if task.project is None and name in config.projects:
+            yield f"tasks.{name}", f'a project has this name too. Rename the task, or give it project = "{name}".'
+    named = [(f"tasks.{name}", name) for name in config.tasks]
+    named += [(f"{place}.locks", key) for place, work in _work(config) for key in work.locks]
+    for place, key in named:
+        if (first := keys.setdefault(key.casefold(), key)) != key:
+            yield place, f'"{key}" differs from "{first}" only in case. Spell them alike, or rename one.'
+
+
+def _unheard_approvers(config: Config) -> Iterator[tuple[str, str]]:
+    # Only Slack knows who is in a group, so one on either side might let the approver through.
+    if any(_is_group(user) for user in config.users):
+        return
+    for place, work in _work(config):
+        for approver in work.approvers:
+            if approver not in config.users and not (_is_group(approver) and config.users):
+                yield f"{place}.approvers", f"the bot would not obey {approver}. Add that ID to slack.users too."
+
+
+def _shared_repositories(config: Config) -> Iterator[tuple[str, str]]:
+    """Two locks on one repository would let two jobs into it at once."""
+    checkouts = [(f"projects.{name}.path", name, project.path) for name, project in config.projects.items()]
+    checkouts += [
+        (f"projects.{name}.targets.{target_name}.path", name, target.path)
+        for name, project in config.projects.items()
+        for target_name, target in project.targets.items()
+        if target.path
+    ]
+    owners: dict[tuple[int, int], str] = {}
+    for place, name, path in checkouts:
+        # Paths cannot be compared: macOS ignores their case.
+        found = _repository(place, path).stat()
+        if (owner := owners.setdefault((found.st_dev, found.st_ino), name)) != name:
+            remedy = "Use a separate clone, or make them one project with several targets."
+            yield place, f"{path} is the same repository that the project {owner} uses. {remedy}"
+
+
+def _repository(place: str, path: Path) -> Path:
+    try:
+        if os.path.exists(path / ".git"):
+            return repo.common_directory(path)
+        top = repo.read(path, "rev-parse", "--show-toplevel")
+    except repo.RepoError as error:
+        remedy = "Give the folder of a clone, or run `git init` there."
+        raise ConfigError(f"{place}: {path} is not a git repository with files. {remedy} Git says: {error}") from None
+    raise ConfigError(f"{place}: {path} is only a folder inside the repository {top}. Use that path, and cd in steps.")
+
+
+def _work(config: Config) -> Iterator[tuple[str, Work]]:
+    for name, project in config.projects.items():
+        yield from ((f"projects.{name}.targets.{key}", target) for key, target in project.targets.items())
+    yield from ((f"tasks.{name}", task) for name, task in config.tasks.items())
+
+
+def _is_group(slack_id: str) -> bool:
+    return slack_id.startswith("S")

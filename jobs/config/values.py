@@ -1,0 +1,191 @@
+"""The kinds of value in `onelane.toml`. Each function takes what TOML read, or raises ValueError with the remedy."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo, available_timezones
+
+from onelane.jobs import cron, durations
+from onelane.jobs.config.env import VARIABLE
+from onelane.jobs.config.names import excerpt, find, is_name, is_ref, listing, nearest
+from onelane.jobs.config.settings import Do
+
+T = TypeVar("T")
+
+PRESETS = ("claude", "codex")
+
+
+def several(convert: Callable[[object], T], *, at_least_one: bool = False) -> Callable[[object], tuple[T, ...]]:
+    """A list of values, where one alone needs no brackets."""
+
+    def convert_each(value: object) -> tuple[T, ...]:
+        if at_least_one and value == []:
+            raise ValueError("the list is empty. Give at least one entry.")
+        return tuple(convert(item) for item in (value if isinstance(value, list) else [value]))
+
+    return convert_each
+
+
+def literal(value: object) -> str:
+    """Text exactly as written, or a whole number."""
+    if type(value) is int:
+        return str(value)
+    if not isinstance(value, str):
+        raise ValueError("must be text. Put it in quotes.")
+    if "\0" in value:
+        raise ValueError("holds a NUL character. Remove it.")
+    return value
+
+
+def text(value: object) -> str:
+    if written := literal(value).strip():
+        return written
+    raise ValueError("is empty. Fill it in, or remove it.")
+
+
+def switch(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("must be true or false, without quotes.")
+    return value
+
+
+def count(value: object) -> int:
+    if type(value) is not int or value < 1:
+        raise ValueError("must be a whole number from 1 up, without quotes.")
+    return value
+
+
+def duration(value: object) -> float:
+    return durations.seconds(str(value))
+
+
+def time_limit(value: object) -> float:
+    if length := duration(value):
+        return length
+    raise ValueError('a limit of zero would stop every job at once. Give a time such as "2h".')
+
+
+def name(value: object) -> str:
+    if not is_name(written := literal(value)):
+        raise ValueError(
+            f'"{excerpt(written)}" cannot be a name. '
+            'Use up to 100 letters, digits, ".", "_" and "-", with no "." or "-" first and no "." last.'
+        )
+    return written
+
+
+def variable(value: object) -> str:
+    # The value is not shown: people write the secret itself where its name belongs.
+    if not VARIABLE.fullmatch(written := text(value)):
+        raise ValueError("a variable's name has only letters, digits and _, and no digit first, as in API_TOKEN.")
+    return written
+
+
+def secret(value: object) -> str:
+    if (written := variable(value)).upper().startswith("SLACK_"):
+        raise ValueError(f"steps never get SLACK_ variables. If {written} is not the bot's own, rename it in .env.")
+    return written
+
+
+def user(value: object) -> str:
+    return _slack_id(value, "UWS", "user or user-group", "U0123ABCD. Anyone gets theirs with `/onelane whoami`.")
+
+
+def channel(value: object) -> str:
+    return _slack_id(value, "CGD", "channel", "C0123ABCD. In Slack, tap the channel's name: its ID is at the bottom.")
+
+
+def _slack_id(value: object, initials: str, kind: str, example: str) -> str:
+    written = text(value)
+    # Without a digit, a word in lower case is a name: "sam" and "general" start as IDs do.
+    is_word = written.isalpha() and not written.isupper()
+    if is_word or not re.fullmatch(f"[{initials}][A-Z0-9]+", written.upper()):
+        raise ValueError(f'"{excerpt(written)}" is not a {kind} ID. Use the ID, which looks like {example}')
+    return written.upper()
+
+
+def folder(value: object) -> Path:
+    written = text(value)
+    path = Path(os.path.expanduser(written))
+    if not path.is_absolute():
+        raise ValueError(f'"{written}" is not a full path. Start it with / or ~/, and use no variables.')
+    if not os.path.isdir(path):
+        raise ValueError(f"there is no folder {path}. Correct the path, or clone the repository there.")
+    return path.resolve()
+
+
+def branch(value: object) -> str:
+    if not is_ref(written := text(value)) or written == "HEAD":
+        raise ValueError(f'"{excerpt(written)}" is not the name of a branch. Give one such as "main".')
+    return written
+
+
+def url(value: object) -> str:
+    written = text(value)
+    try:
+        parts = urlsplit(written)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or len(written.split()) > 1:
+        raise ValueError('must be an http:// or https:// address, such as "https://example.com/healthz".')
+    return written
+
+
+def timezone(value: object) -> ZoneInfo:
+    written = text(value)
+    try:
+        return ZoneInfo(written)
+    except (KeyError, ValueError, OSError):
+        zones = sorted(available_timezones())
+    if spelled := find(written, zones):
+        return ZoneInfo(spelled)
+    cities = {zone.rpartition("/")[2]: zone for zone in zones}
+    near = nearest(written.rpartition("/")[2], cities)
+    remedy = f'Did you mean "{cities[near]}"?' if near else 'Give a name such as "Europe/Berlin" or "UTC".'
+    raise ValueError(f'"{excerpt(written)}" is not a time zone. {remedy}')
+
+
+def cron_expression(value: object) -> str:
+    cron.validate(written := text(value))
+    return written
+
+
+def preset(value: object) -> str:
+    if found := find(written := text(value), PRESETS):
+        return found
+    raise ValueError(
+        f'"{excerpt(written)}" is not a preset. Use {listing(PRESETS)}, or agent = {{ command = "…" }} for another.'
+    )
+
+
+def shell_line(value: object) -> str:
+    if isinstance(value, dict):
+        raise ValueError('takes only shell lines, in quotes. { do = "…" } belongs in the steps of a task.')
+    return text(value)
+
+
+def step(value: object) -> str | Do:
+    if not isinstance(value, dict):
+        return text(value)
+    if list(value) != ["do"]:
+        raise ValueError('a step is a shell line in quotes, or a built-in command such as { do = "sync" }.')
+    return Do(text(value["do"]))
+
+
+def rollback(value: object) -> tuple[str, ...] | bool:
+    return value if isinstance(value, bool) else several(shell_line, at_least_one=True)(value)
+
+
+def choices(value: object) -> tuple[str, ...] | None:
+    if value == "text":
+        return None
+    if not isinstance(value, list):
+        raise ValueError('must be a list of choices, such as ["changed", "all"], or "text" to take any text.')
+    options = several(text, at_least_one=True)(value)
+    if len({option.casefold() for option in options}) < len(options):
+        raise ValueError("two choices are the same, or differ only in case. Remove one.")
+    return options
