@@ -1,0 +1,66 @@
+"""The configuration as it stands: checked down to the commands in it, and read again when it is edited."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from onelane.jobs.commands import JOB_VERBS, parse
+from onelane.jobs.config.env import read_env
+from onelane.jobs.config.read import read_config
+from onelane.jobs.config.settings import Config, ConfigError
+from onelane.jobs.model.command import Command, Person, Refusal
+from onelane.jobs.plan import plan
+
+_ON_CHANGES = ("revise", "land", "propose", "discard")
+_NOBODY = Person("", "", "schedule")
+
+
+def load(home: Path) -> Config:
+    config = read_config(home)
+    read_env(home)
+    place = ""
+    try:
+        for name, task in config.tasks.items():
+            place = f"tasks.{name}.steps"
+            plan(Command(verb="run", name=name, project=task.project), config, _NOBODY)
+        for name, schedule in config.schedules.items():
+            place = f"schedules.{name}.command"
+            command = parse(schedule.command, config)
+            if command.verb not in JOB_VERBS or command.verb in _ON_CHANGES:
+                raise Refusal(f"`{command.verb}` cannot be scheduled. Use a command such as sync, deploy, run or ask.")
+            plan(command, config, _NOBODY)
+    except Refusal as refusal:
+        hint = f" Try `{refusal.offers[0].line}`." if refusal.offers else ""
+        raise ConfigError(f"{home / 'onelane.toml'}: {place}: {refusal}{hint}") from None
+    return config
+
+
+class Current:
+    """The last good configuration. `complain` hears once of each edit that is refused."""
+
+    def __init__(self, home: Path, complain: Callable[[Config, ConfigError], None]) -> None:
+        self._home = home
+        self._complain = complain
+        self._mutex = threading.Lock()
+        self._stamp = self._look()
+        self.config = load(home)
+
+    def refresh(self) -> Config:
+        with self._mutex:
+            if (stamp := self._look()) != self._stamp:
+                self._stamp = stamp
+                try:
+                    self.config = load(self._home)
+                except ConfigError as error:
+                    self._complain(self.config, error)
+            return self.config
+
+    def _look(self) -> list[tuple[int, int, int] | None]:
+        stamps: list[tuple[int, int, int] | None] = []
+        for name in ("onelane.toml", ".env"):
+            try:
+                status = (self._home / name).stat()
+                stamps.append((status.st_ino, status.st_size, status.st_ctime_ns))
+            except OSError:
+                stamps.append(None)
+        return stamps

@@ -1,0 +1,93 @@
+"""A job's log: its first 10 MB in `N.log`, and what follows in numbered parts, of which the last 10 MB are kept."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+PART = 1_000_000
+KEPT = 10 * PART
+KEPT_FOR = 30 * 86400
+
+
+def path_of(home: Path, job: int) -> Path:
+    """The log's first file. Its folder is made if need be."""
+    (home / "logs").mkdir(mode=0o700, exist_ok=True)
+    return home / "logs" / f"{job}.log"
+
+
+class Log:
+    """Appends to a job's log. Text must have been masked."""
+
+    def __init__(self, home: Path, job: int) -> None:
+        self._first = path_of(home, job)
+        self._part = max(_parts(self._first), default=0)
+        self._open()
+
+    def write(self, text: str) -> None:
+        data = memoryview(text.encode(errors="replace"))
+        # A full disk must not stop a deploy halfway, so the log loses the lines instead.
+        with suppress(OSError):
+            while data:
+                if self._room <= 0:
+                    self._next_part()
+                written = os.write(self._descriptor, data[: self._room])
+                self._room -= written
+                data = data[written:]
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def _open(self) -> None:
+        path = _folder(self._first) / str(self._part) if self._part else self._first
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        self._room = (PART if self._part else KEPT) - os.fstat(self._descriptor).st_size
+
+    def _next_part(self) -> None:
+        full = self._descriptor
+        _folder(self._first).mkdir(mode=0o700, exist_ok=True)
+        self._part += 1
+        self._open()
+        os.close(full)
+        (_folder(self._first) / str(self._part - KEPT // PART - 1)).unlink(missing_ok=True)
+
+
+def read(home: Path, job: int, last: int | None = None) -> str:
+    """All that is kept of a log, or only its last bytes. It is empty if there is none."""
+    first = home / "logs" / f"{job}.log"
+    parts = _parts(first)
+    pieces: list[Path | bytes] = [first, *(_folder(first) / str(part) for part in parts)]
+    if parts and parts[0] > 1:
+        pieces.insert(1, f"\n[{parts[0] - 1:,} MB of output left out]\n".encode())
+    wanted = 3 * KEPT if last is None else last
+    found: list[bytes] = []
+    while pieces and wanted > 0:
+        piece = pieces.pop()
+        found.append(piece if isinstance(piece, bytes) else _end_of(piece, wanted))
+        wanted -= len(found[-1])
+    return b"".join(reversed(found)).decode(errors="replace")
+
+
+def remove_old(home: Path, now: float) -> None:
+    for first in (home / "logs").glob("*.log"):
+        with suppress(FileNotFoundError):
+            if first.stat().st_mtime < now - KEPT_FOR:
+                shutil.rmtree(_folder(first), ignore_errors=True)
+                first.unlink()
+
+
+def _end_of(path: Path, size: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - size))
+            return file.read(size)
+    except FileNotFoundError:  # never written, or just dropped by the writer
+        return b""
+
+
+def _folder(first: Path) -> Path:
+    return first.with_suffix(".more")
+
+
+def _parts(first: Path) -> list[int]:
+    return sorted(int(path.name) for path in _folder(first).glob("[0-9]*"))

@@ -1,0 +1,97 @@
+"""Run one program in a session of its own, with no terminal, and pass on its output as it comes."""
+
+import os
+import selectors
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+
+from onelane.jobs import sessions
+
+Listener = Callable[[bytes], object]
+
+_CHUNK = 1 << 16
+_LARGEST_PIPE = 1 << 20
+
+
+class Program:
+    """It is created held at a gate, so that its session can be stored before it does anything."""
+
+    def __init__(
+        self, arguments: Sequence[str], *, folder: str, env: Mapping[str, str], inherit: Sequence[int], stdin: bytes
+    ) -> None:
+        gate = 'read -r _ && exec "$@"' + ("" if stdin else " </dev/null")
+        self._child = subprocess.Popen(
+            ["/bin/sh", "-c", gate, "onelane", *arguments],
+            cwd=folder,
+            env=env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            bufsize=0,
+            pass_fds=inherit,
+            start_new_session=True,
+        )
+        assert self._child.stdin and self._child.stdout and self._child.stderr
+        self._pipes = self._child.stdin, self._child.stdout, self._child.stderr
+        self._unsent = memoryview(b"\n" + stdin)
+        self._selector = selectors.PollSelector()
+        self.session = sessions.led_by(self._child.pid)
+
+    def begin(self, on_stdout: Listener, on_stderr: Listener) -> None:
+        events = selectors.EVENT_WRITE, selectors.EVENT_READ, selectors.EVENT_READ
+        for pipe, event, listener in zip(self._pipes, events, (None, on_stdout, on_stderr), strict=True):
+            os.set_blocking(pipe.fileno(), False)
+            self._selector.register(pipe, event, listener)
+
+    def poll(self, timeout: float) -> int | None:
+        """Pass on output for a moment. Return the exit code once there is one, negative for a signal."""
+        if self._selector.get_map():
+            self._pump(timeout)
+        else:
+            try:
+                self._child.wait(timeout)
+            except subprocess.TimeoutExpired:
+                return None
+        if self._child.poll() is not None:
+            # Something left in the background may write for ever, so read only what can have been in the pipes.
+            for _ in range(_LARGEST_PIPE // _CHUNK + 2):
+                if not self._pump(0):
+                    break
+        return self._child.returncode
+
+    def stop(self) -> None:
+        """End the whole session. Its last words are passed on."""
+        sessions.stop(self.session, self._pump)
+        self._child.wait()
+        self.poll(0)
+
+    def close(self) -> None:
+        """Let go. What still runs in the background gets a reader, so that it does not die of a closed pipe."""
+        for key in self._selector.get_map().values():
+            if key.data:
+                os.set_blocking(key.fd, True)
+                # The shell leaves `cat` to init, so that there is no child to wait for.
+                drain = ["/bin/sh", "-c", "exec 3<&0; cat <&3 >/dev/null 2>&1 &"]
+                subprocess.run(drain, stdin=key.fd, cwd="/", env={"PATH": os.defpath}, start_new_session=True)
+        for pipe in self._pipes:
+            pipe.close()
+
+    def _pump(self, timeout: float) -> bool:
+        ready = self._selector.select(timeout)
+        for key, _ in ready:
+            if key.data is None:
+                self._feed(key.fd)
+            elif data := os.read(key.fd, _CHUNK):
+                key.data(data)
+            else:
+                self._selector.unregister(key.fd)
+        return bool(ready)
+
+    def _feed(self, descriptor: int) -> None:
+        try:
+            self._unsent = self._unsent[os.write(descriptor, self._unsent[:_CHUNK]) :]
+        except BrokenPipeError:
+            self._unsent = memoryview(b"")
+        if not self._unsent:
+            self._selector.unregister(descriptor)
+            self._pipes[0].close()

@@ -1,0 +1,46 @@
+"""Close the jobs that nobody else will: those whose owner has died, and questions that have run out."""
+
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+
+from onelane.jobs import sessions
+from onelane.jobs.model.job import QUESTION_LASTS, UNFINISHED, Job, State
+from onelane.jobs.ownership import own
+from onelane.jobs.store import Store, StoreError
+from onelane.locking.ticket import queue, remove
+
+
+def recover(store: Store, jobs: Iterable[Job], now: float) -> None:
+    """Look over unfinished jobs. It never blocks: a dead owner's step is stopped on a thread."""
+    for job in jobs:
+        if job.state is State.ASKING and job.question and now > job.question.asked_at + QUESTION_LASTS:
+            explanation = "Nobody answered its question within an hour."
+            store.jobs.move(job, [State.ASKING], State.SKIPPED, reason="expired", explanation=explanation)
+        elif _claimed(job):
+            with own(store.home, job.id, wait=False) as ownerless:
+                pass
+            if ownerless:
+                threading.Thread(target=_interrupt, args=(store, job.id), daemon=True).start()
+
+
+def _claimed(job: Job) -> bool:
+    return not job.finished and (job.state is State.RUNNING or job.requester.via == "terminal")
+
+
+def _interrupt(store: Store, number: int) -> None:
+    # On any error the job stays as it is, and the next look finds it again.
+    with suppress(StoreError, OSError), own(store.home, number, wait=False) as ownerless:
+        job = store.jobs[number]  # its owner may have recorded an outcome, and then left
+        if ownerless and _claimed(job):
+            if job.session and sessions.belongs_to(job.session, job.id):
+                sessions.stop(job.session)
+            # A server that an earlier step left running has inherited the tickets, and would keep them alive.
+            for key in job.locks:
+                for place in queue(store.home / "locks", key):
+                    if place.job == job.id:
+                        remove(store.home / "locks", place)
+            owner = "terminal" if job.requester.via == "terminal" else "process"
+            explanation = f"Its {owner} died, or the machine went down. It was not run again."
+            store.jobs.move(job, UNFINISHED, State.INTERRUPTED, explanation=explanation)
+    store.close()

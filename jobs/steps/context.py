@@ -1,0 +1,258 @@
+"""What a step works through: programs that are masked, logged and can be cancelled, and the job's progress."""
+
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from onelane.jobs.config.env import read_env
+from onelane.jobs.durations import span
+from onelane.jobs.masking import Masker
+from onelane.jobs.model.job import Job, Mark, Progress, Question, State
+from onelane.jobs.model.steps import Gate
+from onelane.jobs.process import Listener, Program
+from onelane.jobs.secrets import known_secrets
+from onelane.jobs.steps import environment
+from onelane.jobs.steps.halts import Asking, Failure, Halt
+from onelane.jobs.store import Store, StoreError
+from onelane.locking.ticket import Ticket, held_variable
+
+_LOOK_EVERY = 0.1
+_UNDO_LIMIT = 120
+_TAIL = 1 << 16
+
+
+class Finished(NamedTuple):
+    """How a program ended, with the end of its masked output."""
+
+    code: int
+    stdout: str
+    stderr: str
+
+
+class Captured(NamedTuple):
+    """How a program ended, with all of its output. `stdout` is not masked."""
+
+    code: int
+    stdout: bytes
+    stderr: str
+
+
+class Context:
+    def __init__(
+        self, store: Store, job: Job, tickets: Sequence[Ticket], log: Callable[[str], None], signals: Sequence[int]
+    ) -> None:
+        self.store = store
+        self.job = job
+        self.progress = job.progress
+        self.masker = Masker(())
+        self.known: frozenset[str] = frozenset()  # the secret values that `masker` hides
+        self._tickets = tickets
+        self._log = log
+        self._signals = signals
+        self._stored: dict[str, str] = {}
+        self._deadline = time.monotonic() + job.plan.time_limit
+        self._undo_deadline: float | None = None
+        self._next_look = 0.0
+
+    def learn_secrets(self, *folders: str) -> None:
+        """Mask from now on what is secret in onelane's `.env`, the environment and these folders' `.env*` files."""
+        self._stored = read_env(self.store.home)
+        known = self.known | known_secrets(self._stored, self.job.plan.withheld, map(Path, folders))
+        if known != self.known:
+            self.known, self.masker = known, Masker(known)
+
+    def secrets(self, names: Sequence[str], *, required: bool = True) -> dict[str, str]:
+        """The values of listed secrets. The real environment wins over `.env`."""
+        found = {name: value for name in names if (value := os.environ.get(name) or self._stored.get(name))}
+        if required and (missing := [name for name in names if name not in found]):
+            raise Failure(f"The secret {', '.join(missing)} is not set. Add it to {self.store.home / '.env'}.")
+        return found
+
+    def log(self, line: str) -> None:
+        self._log(self.masker.mask(line) + "\n")
+
+    @contextmanager
+    def mark(self, name: str) -> Iterator[Mark]:
+        """Show a piece of work on the card. It is ticked off unless the block raises."""
+        mark = Mark(name, time.time())
+        self.progress.marks.append(mark)
+        self.log(f"▸ {name}")
+        self.save()
+        yield mark
+        mark.ended_at = time.time()
+
+    def save(self) -> None:
+        """Let the card catch up. A store that cannot be written is no reason to stop a deploy halfway."""
+        with suppress(StoreError):
+            self.store.jobs.note(self.job.id, progress=self.masked_progress())
+
+    def masked_progress(self) -> Progress:
+        return msgspec.convert(self._mask_all(msgspec.to_builtins(self.progress)), Progress)
+
+    def confirm(self, gate: Gate | None, pin: str, text: str, details: Sequence[str] = ()) -> None:
+        """Return if there is no gate, or it was answered for this very pin. Otherwise ask."""
+        agreed = {(approval.question.subject, approval.question.pin) for approval in self.job.approvals}
+        if gate and (gate.subject, pin) not in agreed:
+            if any(subject == gate.subject for subject, _ in agreed):
+                text = f"It changed after it was approved. {text}"
+            lines = tuple(map(self.masker.mask, details))
+            raise Asking(Question(gate.subject, pin, self.masker.mask(text), lines, gate.approvers, time.time()))
+
+    def check(self) -> None:
+        """Raise if the job must stop. Call it often from any loop that is not running a program."""
+        now = time.monotonic()
+        if self._undo_deadline is not None:
+            if now > self._undo_deadline:
+                raise Failure(f"Cleaning up took over {span(_UNDO_LIMIT)} and was stopped. Look at the folder.")
+            return
+        if self._signals:
+            raise halt_for(self._signals[0])
+        if now > self._deadline:
+            raise Halt(State.TIMED_OUT, f"It was stopped at its time limit of {span(self.job.plan.time_limit)}.")
+        if now >= self._next_look:
+            self._next_look = now + _LOOK_EVERY
+            self._look()
+
+    def sleep(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            self.check()
+            time.sleep(min(left, _LOOK_EVERY))
+
+    @contextmanager
+    def undoing(self) -> Iterator[None]:
+        """Put things back, or keep them safe. Neither a cancellation nor the time limit stops this block."""
+        outer, self._undo_deadline = self._undo_deadline, time.monotonic() + _UNDO_LIMIT
+        try:
+            yield
+        finally:
+            self._undo_deadline = outer
+
+    def run(
+        self,
+        arguments: Sequence[str],
+        *,
+        folder: str,
+        env: Mapping[str, str] | None = None,
+        stdin: bytes = b"",
+        listen: Listener | None = None,
+        until: Callable[[], bool] | None = None,
+        leave_background: bool = True,
+    ) -> Finished:
+        """Run a program that changes something. `listen` takes its raw stdout from the log. `until` ends it early."""
+        stdout, stderr = _Output(self.masker, self._log), _Output(self.masker, self._log)
+        self._next_look = 0
+        with self._program(arguments, folder, env, stdin) as program:
+            self.store.jobs.note(self.job.id, session=program.session)
+            try:
+                code = self._watch(program, listen or stdout.feed, stderr.feed, until)
+                if code != 0 or not leave_background:
+                    program.stop()
+            finally:
+                stdout.close()
+                stderr.close()
+        if code == 0:  # what it left running must not be stopped if the supervisor dies later
+            with suppress(StoreError):
+                self.store.jobs.note(self.job.id, session=None)
+        return Finished(code, stdout.tail, stderr.tail)
+
+    def read(
+        self,
+        arguments: Sequence[str],
+        *,
+        folder: str,
+        env: Mapping[str, str] | None = None,
+        stdin: bytes = b"",
+        listen: Listener | None = None,
+    ) -> Captured:
+        """Run a program that only reads, and log nothing. `listen` takes stdout as it comes, if it may be large."""
+        stdout, stderr = bytearray(), _Output(self.masker, lambda _: None)
+        with self._program(arguments, folder, env, stdin) as program:
+            code = self._watch(program, listen or stdout.extend, stderr.feed, None)
+        stderr.close()
+        return Captured(code, bytes(stdout), stderr.tail)
+
+    @contextmanager
+    def _program(
+        self, arguments: Sequence[str], folder: str, env: Mapping[str, str] | None, stdin: bytes
+    ) -> Iterator[Program]:
+        self.check()
+        if not os.path.isdir(folder):
+            raise Failure(f"The folder {folder} is gone. Put it back, or correct its path in onelane.toml.")
+        ours = {"PWD": folder, "ONELANE_HOME": str(self.store.home), "ONELANE_HELD": held_variable(self._tickets)}
+        program = Program(
+            arguments,
+            folder=folder,
+            env=environment.for_steps(self.job, os.environ, self._stored) | ours | dict(env or {}),
+            inherit=[descriptor for ticket in self._tickets for descriptor in ticket.descriptors()],
+            stdin=stdin,
+        )
+        try:
+            yield program
+        finally:
+            program.close()
+
+    def _watch(self, program: Program, stdout: Listener, stderr: Listener, until: Callable[[], bool] | None) -> int:
+        program.begin(stdout, stderr)
+        try:
+            while (code := program.poll(0.05)) is None:
+                self.check()
+                if until and until():
+                    program.stop()
+        except BaseException:
+            program.stop()
+            raise
+        return code
+
+    def _look(self) -> None:
+        with suppress(StoreError):
+            if name := self.store.jobs.cancelled_by(self.job.id):
+                raise Halt(State.CANCELLED, f"{name} cancelled it.")
+        for ticket in self._tickets:
+            if not ticket.intact():
+                raise Failure(f"Its lock on {ticket.key} was removed from the locks folder, so it was stopped.")
+
+    def _mask_all(self, value: object) -> object:
+        if isinstance(value, dict):
+            return {key: self._mask_all(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._mask_all(item) for item in value]
+        # A file name need not be UTF-8, and JSON must be.
+        return self.masker.mask(value.encode(errors="replace").decode()) if isinstance(value, str) else value
+
+
+class _Output:
+    """One of a program's streams on its way to the log."""
+
+    def __init__(self, masker: Masker, log: Callable[[str], None]) -> None:
+        self.tail = ""
+        self._stream = masker.stream()
+        self._log = log
+
+    def feed(self, data: bytes) -> None:
+        self._keep(self._stream.feed(data))
+
+    def close(self) -> None:
+        self._keep(self._stream.close())
+        if self.tail and not self.tail.endswith("\n"):
+            self._log("\n")
+
+    def _keep(self, text: str) -> None:
+        if text:
+            self._log(text)
+            self.tail = (self.tail + text)[-_TAIL:]
+
+
+def halt_for(number: int) -> Halt:
+    """What a signal to a job's owner means."""
+    if number == signal.SIGINT:
+        return Halt(State.CANCELLED, "It was cancelled with Ctrl-C.")
+    if number == signal.SIGHUP:
+        return Halt(State.INTERRUPTED, "Its terminal was closed.")
+    return Halt(State.INTERRUPTED, "Its process was told to stop, as happens when the machine shuts down.")

@@ -1,0 +1,40 @@
+"""All SQL. One SQLite file is shared by the bot, the terminals and the supervisors."""
+
+from pathlib import Path
+
+from onelane.jobs.store.changes import Changes
+from onelane.jobs.store.database import Database, StoreError
+from onelane.jobs.store.deploys import Deploys
+from onelane.jobs.store.jobs import Jobs
+from onelane.jobs.store.messages import Messages
+from onelane.jobs.store.schema import MIGRATIONS
+from onelane.jobs.store.standing import Freezes, Schedules
+
+__all__ = ["Store", "StoreError"]
+
+
+class Store:
+    def __init__(self, home: Path, *, patience: float = 10) -> None:
+        self.home = home
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        database = Database(home / "onelane.db", patience)
+        self.transaction = database.transaction
+        self.close = database.close
+        self.jobs = Jobs(database)
+        self.messages = Messages(database)
+        self.deploys = Deploys(database)
+        self.freezes = Freezes(database)
+        self.schedules = Schedules(database)
+        self.changes = Changes(database)
+
+        # Logs are looked for first: another process may create the store, and a job's log, between the two looks.
+        had_jobs = any((home / "logs").glob("*.log"))
+        if not database.path.exists() or database.version == 0:
+            if had_jobs:
+                raise StoreError(
+                    f"The store {database.path} is missing or empty, but jobs have run here. Restore it from a backup, "
+                    "or move the logs folder aside to start afresh."
+                )
+            database.path.touch(mode=0o600)
+        if database.version < len(MIGRATIONS):
+            database.migrate()

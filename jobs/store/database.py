@@ -1,0 +1,123 @@
+"""The SQLite file: connections, transactions, and errors that name their cause."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from onelane.jobs.store.schema import MIGRATIONS
+
+
+class StoreError(Exception):
+    """The store cannot be read or written. The message names the cause and the remedy."""
+
+
+class Database:
+    """Gives each thread a connection of its own. A write waits up to `patience` seconds for other writers."""
+
+    def __init__(self, path: Path, patience: float) -> None:
+        self.path = path
+        self._patience = patience
+        self._local = threading.local()
+        # SQLite waits for a busy file by sleeping. Threads of one process hand over faster through a mutex.
+        self._writer = threading.Lock()
+
+    def query(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
+        try:
+            return self._connection().execute(sql, values).fetchall()
+        except sqlite3.DatabaseError as error:
+            raise self._explain(error.sqlite_errorcode & 0xFF, str(error)) from error
+
+    def write(self, sql: str, values: Sequence[object] = ()) -> int:
+        """Return the number of rows changed."""
+        with self.transaction():
+            self.query(sql, values)
+            return int(self.query("SELECT changes()")[0][0])
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing. Inside another transaction, it undoes only its own part on an error."""
+        if getattr(self._local, "writing", False):
+            with self._atomic("SAVEPOINT part", "RELEASE part", "ROLLBACK TO part", "RELEASE part"):
+                yield
+            return
+        if not self._writer.acquire(timeout=self._patience):
+            raise self._explain(sqlite3.SQLITE_BUSY, "")
+        self._local.writing = True
+        try:
+            # A deferred transaction that reads and then writes would fail at once, whatever the busy time-out.
+            with self._atomic("BEGIN IMMEDIATE", "COMMIT", "ROLLBACK"):
+                yield
+        finally:
+            self._local.writing = False
+            self._writer.release()
+
+    @property
+    def version(self) -> int:
+        return int(self.query("PRAGMA user_version")[0][0])
+
+    def migrate(self) -> None:
+        self._use_wal()
+        with self.transaction():
+            for number in range(self.version, len(MIGRATIONS)):
+                for statement in MIGRATIONS[number]:
+                    self.query(statement)
+                self.query(f"PRAGMA user_version = {number + 1}")
+
+    def close(self) -> None:
+        """Close this thread's connection."""
+        if connection := vars(self._local).pop("connection", None):
+            connection.close()
+
+    def _use_wal(self) -> None:
+        # Changing the journal mode ignores the busy time-out, and two first commands may start together.
+        deadline = time.monotonic() + self._patience
+        while True:
+            try:
+                self.query("PRAGMA journal_mode = WAL")
+                return
+            except StoreError as error:
+                busy = getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+                if not busy or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    @contextmanager
+    def _atomic(self, begin: str, commit: str, *undo: str) -> Iterator[None]:
+        self.query(begin)
+        try:
+            yield
+            self.query(commit)
+        except BaseException:
+            if self._connection().in_transaction:  # on a full disk SQLite has rolled back already
+                for statement in undo:
+                    self.query(statement)
+            raise
+
+    def _connection(self) -> sqlite3.Connection:
+        connection: sqlite3.Connection | None = getattr(self._local, "connection", None)
+        if connection is None:
+            connection = sqlite3.connect(self.path, timeout=self._patience, isolation_level=None)
+            connection.execute("PRAGMA synchronous = FULL")
+            self._local.connection = connection
+        return connection
+
+    def _explain(self, code: int, detail: str) -> StoreError:
+        match code:
+            case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
+                cause = "is locked by another program. Close that program, then try again."
+            case sqlite3.SQLITE_FULL:
+                cause = "cannot grow: the disk is full. Free some space, then try again."
+            case sqlite3.SQLITE_IOERR:
+                cause = f"cannot be written ({detail}). The disk may be full or failing: check it, then try again."
+            case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
+                cause = (
+                    f"is damaged ({detail}), and has been left as it is. Restore it from a backup, or move it and the "
+                    "logs folder aside to start afresh."
+                )
+            case _:
+                cause = f"cannot be used ({detail}). Check that it belongs to this user and can be written."
+        return StoreError(f"The store {self.path} {cause}")

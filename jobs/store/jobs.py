@@ -1,0 +1,108 @@
+"""The jobs table. Every change of state is a compare-and-set."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from onelane.jobs.model.job import UNFINISHED, Blocker, Job, State
+from onelane.jobs.store.table import Table, slots
+
+_UNFINISHED = "state IN ('waiting', 'running', 'asking')"
+
+
+class Glance(NamedTuple):
+    """As much of a job as is needed to see, several times a second, whether it has moved."""
+
+    state: str
+    turn: int
+    queued: bool
+    blocked: bool
+
+
+class Jobs(Table[Job]):
+    name = "jobs"
+    record = Job
+    nested = frozenset({"requester", "plan", "progress", "question", "approvals", "blocker", "session"})
+
+    def add(self, job: Job) -> Job:
+        """Store a new job, and return it with its number."""
+        return replace(job, id=self._put(job))
+
+    def get(self, number: int) -> Job | None:
+        return self._first("WHERE id = ?", number)
+
+    def __getitem__(self, number: int) -> Job:
+        """A job that is known to exist. None is ever deleted."""
+        (job,) = self._select("WHERE id = ?", number)
+        return job
+
+    def move(self, job: Job, sources: Sequence[State], state: State, **changes: object) -> bool:
+        """Change the state if the job is still in one of the sources and on the same turn. Say whether it was."""
+        if state is State.WAITING:
+            changes |= {"turn": job.turn + 1, "ready_at": time.time(), "queued": False}
+        elif state not in UNFINISHED:
+            changes |= {"ended_at": time.time(), "session": None}
+        where = f"id = ? AND turn = ? AND state IN ({slots(sources)})"
+        return self._update(where, job.id, job.turn, *sources, state=state, **changes)
+
+    def note(self, number: int, **changes: object) -> None:
+        """Change anything but the state."""
+        self._update("id = ?", number, **changes)
+
+    def note_queued(self, job: Job, blocker: Blocker | None) -> None:
+        """Record that a job has its ticket for this turn, and who blocked it if nobody has before."""
+        self._update("id = ? AND turn = ?", job.id, job.turn, queued=True)
+        self._update("id = ? AND blocker IS NULL", job.id, blocker=blocker)
+
+    def cancelled_by(self, number: int) -> str | None:
+        name: str | None = self._database.query("SELECT cancelled_by FROM jobs WHERE id = ?", [number])[0][0]
+        return name
+
+    def unfinished(self) -> list[Job]:
+        return sorted(self._select(f"WHERE {_UNFINISHED}"), key=lambda job: job.id)
+
+    def glance(self) -> dict[int, Glance]:
+        """Every unfinished job, by number."""
+        rows = self._database.query(f"SELECT id, state, turn, queued, blocker NOT NULL FROM jobs WHERE {_UNFINISHED}")
+        return {number: Glance(*rest) for number, *rest in sorted(rows)}
+
+    def count_waiting(self, lane: str | None) -> tuple[int, int]:
+        """How many wait in this lane, and how many in all."""
+        sql = "SELECT total(lane IS ?), count(*) FROM jobs WHERE state = 'waiting'"
+        in_lane, in_all = self._database.query(sql, [lane])[0]
+        return int(in_lane), in_all
+
+    def waiting_with(self, title: str, command: str) -> list[Job]:
+        return self._select("WHERE title = ? AND state = 'waiting' AND command = ?", title, command)
+
+    def made_since(self, since: float) -> list[Job]:
+        """The jobs of the last moments, newest first, and a hundred at most."""
+        return self._select(
+            "WHERE id > (SELECT max(id) - 100 FROM jobs) AND created_at >= ? ORDER BY id DESC", since
+        )
+
+    def history(self, project: str | None, limit: int) -> list[Job]:
+        if project is None:
+            return self._select("ORDER BY id DESC LIMIT ?", limit)
+        return self._select("WHERE project = ? ORDER BY id DESC LIMIT ?", project, limit)
+
+    def usual_time(self, title: str) -> float | None:
+        """The median time that the steps of the last five successes took, without their waits and questions."""
+        recent = self._select("WHERE title = ? AND state = 'succeeded' ORDER BY id DESC LIMIT 5", title)
+        times = sorted(sum((m.ended_at or m.started_at) - m.started_at for m in job.progress.marks) for job in recent)
+        return times[len(times) // 2] if times else None
+
+    def last_of_schedule(self, schedule: str, before: int | None = None) -> Job | None:
+        return self._first("WHERE schedule = ? AND id < ? ORDER BY id DESC", schedule, before or 2**62)
+
+    def streak_start(self, job: Job) -> int:
+        """The first of the unbroken run of a schedule's jobs that ended as this one did."""
+        sql = """SELECT min(id) FROM jobs WHERE schedule = ?1 AND id > coalesce((
+                     SELECT id FROM jobs WHERE schedule = ?1 AND id < ?2 AND (state != ?3 OR reason IS NOT ?4)
+                     ORDER BY id DESC LIMIT 1), 0)"""
+        return int(self._database.query(sql, [job.schedule, job.id, job.state, job.reason])[0][0])
+
+    def of_change(self, change: int) -> list[Job]:
+        return self._select("WHERE change = ? ORDER BY id", change)

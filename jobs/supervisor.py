@@ -1,0 +1,136 @@
+"""Carry out one stage of one job, under tickets that already hold its locks.
+
+The bot starts this as a process of its own, which outlives it. A terminal calls `supervise` itself.
+"""
+
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from onelane.jobs.config.settings import ConfigError
+from onelane.jobs.logs import Log
+from onelane.jobs.model.job import Job, State
+from onelane.jobs.ownership import own
+from onelane.jobs.steps import performer
+from onelane.jobs.steps.context import Context
+from onelane.jobs.steps.halts import Asking, Failure, Halt
+from onelane.jobs.store import Store, StoreError
+from onelane.locking.ticket import Ticket
+
+_KEEP_TRYING_TO_RECORD = 3600
+
+
+def catch_signals() -> list[int]:
+    """Collect the signals that ask this process to stop, so that it can stop its step and record why first."""
+    caught: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            signal.signal(number, lambda number, _: caught.append(number))
+    return caught
+
+
+def supervise(
+    store: Store, job: Job, tickets: Sequence[Ticket], signals: Sequence[int], echo: Callable[[str], None] | None = None
+) -> None:
+    """Claim a waiting job, run what is left of its stage, record where that leaves it, and release the tickets."""
+    with ExitStack() as stack:
+        for ticket in tickets:
+            stack.callback(ticket.release)
+        steps = job.plan.stages[job.stage].steps
+        performers = [performer(step) for step in steps]  # before any step runs, since a step may upgrade onelane
+        log = stack.enter_context(closing(Log(store.home, job.id)))
+        if not _claim(store, job):
+            return
+
+        def write(text: str) -> None:
+            log.write(text)
+            if echo:
+                echo(text)
+
+        context = Context(store, job, tickets, write, signals)
+        index = job.step
+        try:
+            for index in range(job.step, len(steps)):
+                _prepare(context, index)
+                performers[index](steps[index], context)
+        except Asking as asking:
+            _record(context, State.ASKING, step=index, question=asking.question)
+        except Exception as error:
+            halt = _as_halt(error, context)
+            context.progress.offers += halt.offers
+            explanation = context.masker.mask(str(halt).encode(errors="replace").decode())
+            _record(context, halt.state, reason=halt.reason, explanation=explanation)
+        else:
+            if job.stage + 1 < len(job.plan.stages):
+                _record(context, State.WAITING, stage=job.stage + 1, step=0)
+            else:
+                _record(context, State.SUCCEEDED)
+
+
+def _claim(store: Store, job: Job) -> bool:
+    with store.transaction():
+        if not job.plan.passes_freeze and (freeze := store.freezes.binding(job.plan.projects, job.requester)):
+            explanation = freeze.describe(time.time())
+            store.jobs.move(job, [State.WAITING], State.SKIPPED, reason="frozen", explanation=explanation)
+            return False
+        return store.jobs.move(job, [State.WAITING], State.RUNNING, started_at=job.started_at or time.time())
+
+
+def _prepare(context: Context, index: int) -> None:
+    job = context.job
+    left = [step for stage in job.plan.stages[job.stage :] for step in stage.steps][index:]
+    aims = dict.fromkeys(step.aim for step in left if step.aim)
+    context.progress.missing = f"not {' or '.join(aims)}" if aims else ""
+    checkout = getattr(left[0], "checkout", None)
+    context.learn_secrets(*([checkout.path] if checkout else []))
+    context.check()
+
+
+def _as_halt(error: Exception, context: Context) -> Halt:
+    if isinstance(error, Halt):
+        return error
+    if isinstance(error, StoreError | ConfigError | OSError):
+        return Failure(str(error))
+    context.log(traceback.format_exc())
+    return Failure(f"This is a fault in onelane ({type(error).__name__}). The log has the details.")
+
+
+def _record(context: Context, state: State, **changes: object) -> None:
+    """Store the outcome. It exists nowhere else, so a full disk or a locked store is waited out."""
+    store, job = context.store, context.job
+    changes |= {"progress": context.masked_progress(), "session": None}
+    deadline = time.monotonic() + _KEEP_TRYING_TO_RECORD
+    while True:
+        try:
+            with store.transaction():
+                if state in (State.WAITING, State.ASKING) and (name := store.jobs.cancelled_by(job.id)):
+                    state, changes["explanation"] = State.CANCELLED, f"{name} cancelled it."
+                store.jobs.move(job, [State.RUNNING], state, **changes)
+            return
+        except StoreError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.5)
+
+
+def main(home: str, number: str, turn: str, *packed: str) -> None:
+    signals = catch_signals()
+    store = Store(Path(home), patience=60)
+    with own(store.home, int(number)):
+        job = store.jobs[int(number)]
+        if job.turn == int(turn):
+            tickets = [Ticket.adopt(ticket, label=job.label, job=job.id) for ticket in packed]
+            supervise(store, job, tickets, signals)
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except (StoreError, OSError) as error:
+        with suppress(OSError):  # the worker that would read this may be gone
+            print(error, file=sys.stderr)
+        sys.exit(1)
