@@ -37,7 +37,7 @@ def read(path: Path, *arguments: str, limit: int | None = None) -> str:
 
     # GitPython can only add variables, so `env` removes them. It also ignores a missing folder, which `-C` does not.
     unset = [part for name in os.environ if name in _REDIRECTS or name.startswith("SLACK_") for part in ("-u", name)]
-    command = ["env", *unset, "git", "-C", str(path.absolute()), *_OPTIONS, *arguments]
+    command = ["/usr/bin/env", *unset, "git", "-C", str(path.absolute()), *_OPTIONS, *arguments]
     running = git.Git(path).execute(command, as_process=True, env=_QUIET)
     process = running.proc
     assert process and process.stdout and process.stderr

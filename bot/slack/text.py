@@ -17,4 +17,9 @@ def _unwrap(markup: re.Match[str]) -> str:
         return address[0] + (label or address).removeprefix(address[0])
     if address.startswith("!"):
         return label or "@" + address[1:].removeprefix("subteam^")
-    return label or address.removeprefix("mailto:").removeprefix("tel:")
+    if not label or "…" in label:  # Slack shortens the label of a long pasted address
+        return address.removeprefix("mailto:").removeprefix("tel:")
+    if label.lower() in address.lower() or address.startswith("tel:"):
+        return label
+    # Someone put a link on these words, and an agent or a commit message needs where it leads.
+    return f"{label} ({address})"

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from onelane.jobs.commands.scanner import DASHES, in_quotes, quote
 from onelane.jobs.commands.verbs import VERBS
-from onelane.jobs.commands.words import in_quotes, quote
 
 _SWITCHES = ("--yes", "-y", "--reentrant")
 _MESSAGE_OPTIONS = ("-m", "--message")
@@ -34,16 +34,15 @@ def from_arguments(argv: Sequence[str]) -> str:
 
 
 def _with_prompt(arguments: list[str]) -> list[str]:
-    """Quoting shows where the prompt starts, and a colon is how a line says that."""
-    head = [argument for argument in arguments[:-1] if argument not in _SWITCHES]
-    if not arguments or len(head) > 1 or any(_is_phrase(word) or ":" in word for word in head):
-        return arguments
-    prompt = arguments[-1]
-    if not head and re.match(r"[\w.-]+(:|$)", prompt):
-        return arguments
-    if head and not _is_phrase(prompt) and prompt[:1].isalnum():
-        return arguments
-    return [" ".join(arguments[:-1]) + ":", prompt]
+    """In `ask site "…"` the quotes show where the prompt starts, and a colon is how a line says that."""
+    *head, prompt = arguments or [""]
+    subjects = [word for word in head if word not in _SWITCHES]
+    was_quoted = _is_phrase(prompt) or prompt.startswith((":", *DASHES))
+    # A colon may be there already, as in `ask site: "…"` or `ask "site: …"`.
+    is_marked = re.match(r"[\w.-]*:" if subjects else r"[\w.-]+:", " ".join([*subjects, prompt]))
+    if was_quoted and len(subjects) <= 1 and not is_marked and not any(map(_is_phrase, subjects)):
+        return [" ".join(head) + ":", prompt]
+    return arguments
 
 
 def _with_message(arguments: list[str]) -> list[str]:

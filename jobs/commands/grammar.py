@@ -7,25 +7,26 @@ from math import ceil
 from typing import Any
 
 from onelane.jobs import durations
+from onelane.jobs.commands.parts import Parts
+from onelane.jobs.commands.scanner import Word
 from onelane.jobs.commands.verbs import OPTIONS, VERBS
-from onelane.jobs.commands.words import Parts, Word
-from onelane.jobs.config.names import RESERVED, excerpt, find, is_ref, nearest
+from onelane.jobs.config.names import RESERVED, excerpt, find, is_name, is_ref, nearest
 from onelane.jobs.config.settings import Config
 from onelane.jobs.model.command import Command, Offer, Refusal
 
 
-def draft(verb: str, parts: Parts, config: Config) -> tuple[Command, list[str]]:
-    """The command that the words fill in, and the words and options that found no place in it."""
+def draft(verb: str, parts: Parts, config: Config) -> tuple[Command, list[Word], list[str]]:
+    """The command that the parts fill in, the words that found no place in it, and whatever else found none."""
     words = deque(parts.words)
     takes = VERBS[verb].takes
-    fields: dict[str, Any] = {"text": parts.prose}
+    fields: dict[str, Any] = {}
     if "job" in takes and (words or verb != "cancel"):
         fields["job"] = job_number(verb, words.popleft().text if words else "")
-    if "project" in takes and words and _is_project(words[0], takes, config):
+    if "project" in takes and (kind := _next_is(words, config)) and (kind != "target" or "target" not in takes):
         fields["project"] = words.popleft().text
     if {"task", "schedule", "lock"} & set(takes) and words and ("lock" in takes or "=" not in words[0].text):
         fields["name"] = words.popleft().text
-    if "target" in takes and (_pass("to", words) or (words and not find(words[0].text, RESERVED))):
+    if "target" in takes and (_pass("to", words) or _next_is(words, config)):
         fields["target"] = words.popleft().text
     if "ref" in takes and _pass("at", words):
         fields["ref"] = _ref(words.popleft().text)
@@ -35,7 +36,11 @@ def draft(verb: str, parts: Parts, config: Config) -> tuple[Command, list[str]]:
     if "params" in takes:
         fields["params"] = _params(words)
 
-    strays = [word.text for word in words]
+    strays = []
+    if "message" in takes:
+        fields["text"] = parts.prose
+    elif parts.prose:
+        strays.append(parts.prose)
     for option, value in parts.options.items():
         if verb not in OPTIONS.get(option, ()) or (value and option in ("yes", "reentrant")):
             strays.append(f"--{option}={value}" if value else f"--{option}")
@@ -45,7 +50,7 @@ def draft(verb: str, parts: Parts, config: Config) -> tuple[Command, list[str]]:
             fields["start"] = _start(value, config)
         else:
             fields[option] = True
-    return Command(verb=verb, **fields), strays
+    return Command(verb=verb, **fields), list(words), strays
 
 
 def job_number(verb: str, word: str) -> int:
@@ -56,14 +61,16 @@ def job_number(verb: str, word: str) -> int:
     raise Refusal(f"{fault} Write `{VERBS[verb].usage}`, with the number on its card for N.", Offer(where, where))
 
 
-def _is_project(word: Word, takes: tuple[str, ...], config: Config) -> bool:
-    """The first word is the project, unless it is a keyword or looks more like a target."""
-    if find(word.text, RESERVED):
-        return False
-    if "target" not in takes or find(word.text, config.projects):
-        return True
-    targets = {target for project in config.projects.values() for target in project.targets}
-    return (find(word.text, targets) or nearest(word.text, [*config.projects, *targets])) not in targets
+def _next_is(words: deque[Word], config: Config) -> str | None:
+    """Whether the next word is meant as a "project", as a "target", or as some "name" that does not exist."""
+    if not words or find(words[0].text, RESERVED) or not is_name(words[0].text):
+        return None
+    kinds = {target: "target" for project in config.projects.values() for target in project.targets}
+    kinds |= dict.fromkeys(config.projects, "project")
+    if meant := find(words[0].text, kinds) or nearest(words[0].text, kinds):
+        return kinds[meant]
+    # Unknown words in a row are a sentence, not a project and a target.
+    return "name" if len(words) == 1 or find(words[1].text, RESERVED) else None
 
 
 def _pass(keyword: str, words: deque[Word]) -> bool:

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from onelane.jobs.commands.grammar import draft
 from onelane.jobs.commands.naming import resolve
+from onelane.jobs.commands.parts import split_parts, split_verb
 from onelane.jobs.commands.prompts import draft_prompt
 from onelane.jobs.commands.verbs import SYNONYMS, VERBS
-from onelane.jobs.commands.words import split_parts, split_verb
 from onelane.jobs.commands.writing import line, offer
 from onelane.jobs.config.names import excerpt, find, nearest
 from onelane.jobs.config.settings import Config
@@ -51,10 +51,13 @@ def _read(verb: str, text: str, config: Config, here: str | None) -> Command:
     if "prompt" in VERBS[verb].takes:
         return resolve(draft_prompt(verb, text, config, here), config, here)
     parts = split_parts(verb, text)
-    command, strays = draft(verb, parts, config)
-    if strays:
+    command, words, others = draft(verb, parts, config)
+    if words or others:
+        stray = text[words[0].start :].strip() if words else others[0]
+        if "message" in VERBS[verb].takes and not (parts.prose or parts.options or words[0].quoted):
+            command = replace(command, text=stray)  # most likely a message that lacks its colon
         raise Refusal(
-            f'"{excerpt(" ".join(strays))}" does not fit, so nothing was done. Write `{VERBS[verb].usage}`.',
+            f'"{excerpt(stray)}" does not fit, so nothing was done. Write `{VERBS[verb].usage}`.',
             *_offers(lambda: resolve(command, config, here)),
         )
     command = resolve(command, config, here)

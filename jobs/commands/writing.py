@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from onelane.jobs.commands.words import quote
+from onelane.jobs.commands.scanner import quote
 from onelane.jobs.config.names import excerpt
 from onelane.jobs.model.command import Command, Offer
 
@@ -14,9 +14,7 @@ def line(command: Command) -> str:
         words += ["--limit", str(command.limit)]
     if command.start is not None:
         words += ["--from", quote(command.start)]
-    words += ["--yes"] * command.yes + ["--reentrant"] * command.reentrant
-    # Nothing after the colon is interpreted, so prose needs no escaping.
-    return " ".join(words) + (f": {command.text}" if command.text else "")
+    return _finish(words, command, command.text)
 
 
 def title(command: Command) -> str:
@@ -26,7 +24,13 @@ def title(command: Command) -> str:
 
 def offer(command: Command) -> Offer:
     """A button that gives this command, which may still be incomplete."""
-    return Offer(title(command) + (f": {excerpt(command.text)}" if command.text else ""), line(command))
+    return Offer(_finish([title(command)], command, excerpt(command.text or "")), line(command))
+
+
+def _finish(words: list[str], command: Command, prose: str | None) -> str:
+    switches = ["--yes"] * command.yes + ["--reentrant"] * command.reentrant
+    # Nothing after the colon is interpreted, so prose needs no escaping.
+    return " ".join(words + switches) + (f": {prose}" if prose else "")
 
 
 def _words(command: Command, show: Callable[[str], str]) -> list[str]:

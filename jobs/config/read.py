@@ -151,7 +151,7 @@ def _work(table: Table) -> dict[str, Any]:
     env = table.table("env")
     return {
         **_rules(table),
-        "env": {name: env.require(name, values.literal) for name in env.keys_of(values.variable)},
+        "env": {name: env.require(name, values.literal_or_number) for name in env.keys_of(values.variable)},
         "locks": table.get("locks", several(values.name), ()),
         "confirm": table.get("confirm", values.switch, False),
         "approvers": table.get("approvers", several(values.user, at_least_one=True), ()),
@@ -163,7 +163,7 @@ def _named(parent: Table, key: str) -> Iterator[tuple[str, Table]]:
     group = parent.table(key)
     for name in _distinct(group, values.name):
         if not group.holds_table(name):
-            raise group.fault(name, f"needs a name above it. Put it under a heading such as [{group.place}.NAME].")
+            raise group.fault(name, f"must be a table. Put the settings under a heading such as [{group.place}.NAME].")
         yield name, group.table(name)
 
 

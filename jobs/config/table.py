@@ -8,6 +8,7 @@ from onelane.jobs.config.names import nearest
 from onelane.jobs.config.settings import ConfigError
 
 T = TypeVar("T")
+D = TypeVar("D")
 
 
 class Table:
@@ -24,11 +25,9 @@ class Table:
         """Refuse any other key."""
         for key in self:
             if key not in keys:
-                near = nearest(key, keys)
-                remedy = f'Did you mean "{near}"?' if near else f"The keys here are {', '.join(sorted(keys))}."
-                raise self.fault(key, f"unknown key. {remedy}")
+                raise self.fault(key, f"unknown key. {self._instead_of(key, keys)}")
 
-    def get(self, key: str, convert: Callable[[object], T], default: T) -> T:
+    def get(self, key: str, convert: Callable[[object], T], default: D) -> T | D:
         """A key's value, through a function that raises ValueError with the remedy."""
         try:
             return convert(self._values[key]) if key in self._values else default
@@ -63,6 +62,15 @@ class Table:
 
     def fault(self, key: str, message: str) -> ConfigError:
         return ConfigError(f"{self._path(key)}: {message}")
+
+    def _instead_of(self, key: str, keys: Collection[str]) -> str:
+        if near := nearest(key, keys):
+            return f'Did you mean "{near}"?'
+        if self.holds_table(key) and "." in self.place:
+            hint = 'A name with a dot needs quotes, as in [projects."example.com"].'
+        else:
+            hint = "A key belongs to the nearest [heading] above it."
+        return f"The keys here are {', '.join(sorted(keys))}. {hint}"
 
     def _path(self, key: str) -> str:
         written = key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else f'"{key}"'

@@ -30,14 +30,15 @@ def several(convert: Callable[[object], T], *, at_least_one: bool = False) -> Ca
 
 
 def literal(value: object) -> str:
-    """Text exactly as written, or a whole number."""
-    if type(value) is int:
-        return str(value)
     if not isinstance(value, str):
         raise ValueError("must be text. Put it in quotes.")
     if "\0" in value:
         raise ValueError("holds a NUL character. Remove it.")
     return value
+
+
+def literal_or_number(value: object) -> str:
+    return str(value) if type(value) is int else literal(value)
 
 
 def text(value: object) -> str:
@@ -185,7 +186,7 @@ def choices(value: object) -> tuple[str, ...] | None:
         return None
     if not isinstance(value, list):
         raise ValueError('must be a list of choices, such as ["changed", "all"], or "text" to take any text.')
-    options = several(text, at_least_one=True)(value)
+    options = several(lambda option: text(literal_or_number(option)), at_least_one=True)(value)
     if len({option.casefold() for option in options}) < len(options):
         raise ValueError("two choices are the same, or differ only in case. Remove one.")
     return options
