@@ -1,0 +1,88 @@
+"""Move the folder between commits and branches, without overwriting an edit, an untracked file or an ignored one."""
+
+from onelane.jobs.steps.git import submodules
+from onelane.jobs.steps.git.repository import NO_HOOKS, Repository, complaint, counted, listed, short
+from onelane.jobs.steps.halts import Failure
+
+
+def return_to_branch(repository: Repository) -> None:
+    """Make sure that the folder is on the project's branch, and that nobody is halfway through a git command in it.
+
+    It leaves only an `onelane/…` branch, and notes any commits that were made there. It refuses to leave another.
+    """
+    repository.refuse_unfinished()
+    current, branch = repository.current_branch(), repository.branch
+    if current == branch:
+        return
+    folder = f"The folder of {repository.checkout.project}"
+    if not current:
+        raise Failure(f"{folder} is on no branch (a detached head). Check out {branch} there, and try again.")
+    if not current.startswith("onelane/"):
+        raise Failure(
+            f"{folder} is on the branch {current}, not on {branch}, and someone may be working there. "
+            f"Check out {branch} when they are done, or set the project's `branch` in onelane.toml."
+        )
+    if edited := repository.uncommitted(untracked=False):
+        raise Failure(
+            f"{folder} is on {current}, where a deploy left it, and has uncommitted edits to {listed(edited)}. "
+            f"Shelve keeps them on a branch, and goes back to {branch}.",
+            repository.offer("Shelve it", "shelve"),
+        )
+    home = repository.resolve(f"refs/heads/{branch}") or repository.resolve(
+        f"refs/remotes/{repository.remote}/{branch}"
+    )
+    if not home:
+        raise Failure(f"{folder} has no branch {branch}. Check it out there, or correct `branch` in onelane.toml.")
+    left = repository.count("HEAD", "--not", home, "--remotes", "--tags")
+    switch(repository, branch, home)
+    note = f"The folder went back from {current} to {branch}."
+    repository.context.progress.notes.append(f"{note} Left on {current}: {counted(left, 'commit')}." if left else note)
+
+
+def park(repository: Repository, commit: str) -> str:
+    """Put the folder on a branch `onelane/…` at a commit, for a rollback or a deploy at REF. Return the branch."""
+    name = unused_branch(repository, f"onelane/at-{short(commit)}", commit)
+    repository.run("config", f"branch.{name}.returnTo", repository.branch)
+    switch(repository, name, commit)
+    return name
+
+
+def unused_branch(repository: Repository, name: str, commit: str) -> str:
+    """This name, or the like, for a branch at a commit: one that does not hold other work."""
+    candidate, number = name, 1
+    while repository.resolve(f"refs/heads/{candidate}") not in (None, commit):
+        number += 1
+        candidate = f"{name}-{number}"
+    return candidate
+
+
+def fast_forward(repository: Repository, commit: str) -> None:
+    """Advance the branch that is checked out to a commit that contains it. Uncommitted edits stay, or it refuses."""
+    before = repository.head()
+    if before != commit:
+        options = ("--quiet", "--ff-only", "--no-squash", "--no-autostash", "--no-overwrite-ignore")
+        _move(repository, before, commit, "merge", *options, commit)
+        repository.hook("post-merge", "0")
+
+
+def switch(repository: Repository, branch: str, commit: str) -> None:
+    """Check out a branch, made at or moved to a commit. What only that branch held must be safe elsewhere."""
+    before = repository.head()
+    _move(repository, before, commit, "checkout", "--quiet", "--no-overwrite-ignore", "-B", branch, commit, "--")
+    repository.hook("post-checkout", before or "0" * len(commit), commit, "1")
+
+
+def _move(repository: Repository, before: str | None, commit: str, *command: str) -> None:
+    context = repository.context
+    following = submodules.to_update(repository, before, commit)
+    context.check()
+    # Stopped halfway, git leaves a mix of two commits. Hooks can be slow, so they run afterwards, and can be stopped.
+    with context.undoing():
+        result = repository.attempt(*NO_HOOKS, *command)
+    if result.code:
+        raise Failure(
+            f"The folder could not move to {short(commit)}, and is as it was. {complaint(result)}",
+            repository.offer("Shelve it", "shelve"),
+        )
+    context.progress.changed = True
+    submodules.update(repository, following)

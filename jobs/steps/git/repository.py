@@ -1,0 +1,228 @@
+"""Ask git about one folder, and run git in it, from inside a job."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from onelane.jobs.model.command import Offer
+from onelane.jobs.model.steps import Checkout
+from onelane.jobs.process import Listener
+from onelane.jobs.steps.context import Captured, Context, Finished
+from onelane.jobs.steps.halts import Failure
+
+Variables = Mapping[str, str] | None
+
+NO_HOOKS = ("-c", "core.hooksPath=/dev/null")
+
+_SETTINGS = (
+    # A detached clean-up would outlive the job, and hold its lock.
+    *("-c", "gc.autoDetach=false", "-c", "maintenance.autoDetach=false"),
+    *("-c", "color.ui=false", "-c", "core.quotePath=false", "-c", "log.showSignature=false"),
+    *("-c", "submodule.recurse=false"),
+)
+_LOOK_ONLY = {"GIT_OPTIONAL_LOCKS": "0"}
+_EDITORS_NEED = 2  # seconds, for which an editor may hold index.lock
+
+
+class Unreachable(Failure):
+    """The remote did not answer."""
+
+
+class Repository:
+    """A project's checkout or, given `folder`, another work tree of it. Git always runs at the top of the work tree.
+
+    Arguments are git's own, and may start with `-c NAME=VALUE`. Commits are full IDs. Text that a person typed must
+    go through `resolve` or `stdin`, and never straight into the arguments.
+    """
+
+    def __init__(self, checkout: Checkout, context: Context, folder: str | None = None) -> None:
+        self.checkout = checkout
+        self.context = context
+        self.folder = self.root = folder or checkout.path
+        self.root, git_directory = self.read("rev-parse", "--show-toplevel", "--absolute-git-dir").split("\n")
+        self.git_directory = Path(git_directory)  # this work tree's own
+
+    def read(self, *arguments: str, env: Variables = None, stdin: bytes = b"", listen: Listener | None = None) -> str:
+        """What git prints, less its last newline, with nothing logged. `listen` takes the bytes instead."""
+        result = self.capture(*arguments, env=env, stdin=stdin, listen=listen)
+        if result.code:
+            raise Failure(complaint(result))
+        return os.fsdecode(result.stdout).removesuffix("\n")
+
+    def find(self, *arguments: str, env: Variables = None) -> str | None:
+        """Like `read`, for a question that git answers with "no" by exiting with 1. That gives None."""
+        result = self.capture(*arguments, env=env)
+        if result.code not in (0, 1):
+            raise Failure(complaint(result))
+        return None if result.code else os.fsdecode(result.stdout).removesuffix("\n")
+
+    def entries(self, *arguments: str, env: Variables = None) -> list[str]:
+        """Like `read`, for a command that was given `-z`."""
+        return self.read(*arguments, env=env).split("\0")[:-1]
+
+    def capture(
+        self, *arguments: str, env: Variables = None, stdin: bytes = b"", listen: Listener | None = None
+    ) -> Captured:
+        """Like `read`, but with raw bytes, and the exit code left to the caller."""
+        variables = self._secrets() | _LOOK_ONLY | dict(env or {})
+        command = ["git", *_SETTINGS, *arguments]
+        return self.context.read(command, folder=self.root, env=variables, stdin=stdin, listen=listen)
+
+    def run(self, *arguments: str, env: Variables = None, stdin: bytes = b"") -> Finished:
+        """Run a git command that changes something, with its output in the log. Fail with git's own message."""
+        result = self.attempt(*arguments, env=env, stdin=stdin)
+        if result.code:
+            raise Failure(complaint(result))
+        return result
+
+    def attempt(self, *arguments: str, env: Variables = None, stdin: bytes = b"") -> Finished:
+        """Like `run`, but with the exit code left to the caller."""
+        command, variables = ["git", *_SETTINGS, *arguments], self._secrets() | dict(env or {})
+        return self.context.run(command, folder=self.root, env=variables, stdin=stdin)
+
+    def hook(self, name: str, *arguments: str) -> bool:
+        """Run the user's hook, for a command that ran with NO_HOOKS. False if there is one and it failed."""
+        path = self.read("rev-parse", "--path-format=absolute", "--git-path", f"hooks/{name}")
+        if not os.access(path, os.X_OK):
+            return True
+        return self.context.run([path, *arguments], folder=self.root, env=self._secrets()).code == 0
+
+    def _secrets(self) -> dict[str, str]:
+        return self.context.secrets(self.checkout.secrets, required=False)
+
+    @cached_property
+    def remote(self) -> str | None:
+        """The name of the remote: the one that the branch follows, else origin, else the only one."""
+        remotes = self.read("remote").splitlines()
+        if len(remotes) < 2:
+            return remotes[0] if remotes else None
+        followed = self.find("config", f"branch.{self.checkout.branch or self._own_branch()}.remote")
+        if chosen := next((name for name in (followed, "origin") if name in remotes), None):
+            return chosen
+        raise Failure(
+            f"{self.checkout.project} has the remotes {listed(remotes)}, and its branch follows none of them. "
+            "Choose one in its folder, with `git push --set-upstream`."
+        )
+
+    @cached_property
+    def branch(self) -> str:
+        """The project's branch: the configured one, else the remote's default, else the one checked out."""
+        if name := self.checkout.branch or self._default_branch() or self._own_branch():
+            return name
+        raise Failure(
+            f"The folder of {self.checkout.project} is on no branch (a detached head). "
+            "Check out its branch there, and try again."
+        )
+
+    def _default_branch(self) -> str | None:
+        if not self.remote:
+            return None
+        prefix = f"refs/remotes/{self.remote}/"
+        if known := self.find("symbolic-ref", "--quiet", f"{prefix}HEAD"):
+            return known.removeprefix(prefix)
+        # Only a clone records the default branch.
+        named = re.match(r"ref: refs/heads/(\S+)\tHEAD\n", self.ask_remote("HEAD"))
+        return named[1] if named else None
+
+    def _own_branch(self) -> str | None:
+        current = self.current_branch()
+        if current and current.startswith("onelane/"):
+            return self.find("config", f"branch.{current}.returnTo")
+        return current
+
+    def ask_remote(self, *patterns: str) -> str:
+        """What `git ls-remote` says of these refs."""
+        result = self.capture("ls-remote", "--symref", "--end-of-options", self.remote or "", *patterns)
+        if result.code:
+            raise Unreachable(f"{self.remote} could not be reached. {complaint(result)}")
+        return os.fsdecode(result.stdout)
+
+    def current_branch(self) -> str | None:
+        """The branch that is checked out, or None for a detached head."""
+        ref = self.find("symbolic-ref", "--quiet", "HEAD")
+        return ref and ref.removeprefix("refs/heads/")
+
+    def head(self) -> str | None:
+        """The commit that is checked out, or None before the first one."""
+        return self.resolve("HEAD")
+
+    def resolve(self, name: str) -> str | None:
+        """The commit that a name stands for here, or None. The name can be any text."""
+        if name.startswith("-"):
+            return None
+        return self.find("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        """Whether `newer` contains `older`. A commit contains itself."""
+        return older == newer or self.find("merge-base", "--is-ancestor", older, newer) is not None
+
+    def count(self, *revisions: str) -> int:
+        return int(self.read("rev-list", "--count", *revisions, "--"))
+
+    def describe(self, commit: str) -> str:
+        """A commit for people: 9c41e07 "New tiers"."""
+        subject = self.context.masker.mask(self.read("log", "-1", "--format=%s", commit, "--"))
+        return f'{short(commit)} "{subject if len(subject) <= 72 else subject[:71] + "…"}"'
+
+    def uncommitted(self, *, untracked: bool = True) -> list[str]:
+        """The paths that differ from the last commit, staged or not. Ignored files never count."""
+        which = ("--untracked-files=normal", "--ignore-submodules=none")
+        if not untracked:
+            which = ("--untracked-files=no", "--ignore-submodules=untracked")
+        return [entry[3:] for entry in self.entries("status", "--porcelain", "-z", "--no-renames", *which)]
+
+    def offer(self, label: str, verb: str) -> Offer:
+        return Offer(label, f"{verb} {self.checkout.project}")
+
+    def refuse_unfinished(self) -> None:
+        """Fail if someone is halfway through a git command here. Call it before changing the folder."""
+        folder = f"The folder of {self.checkout.project}"
+        for name, command in _UNFINISHED.items():
+            if (self.git_directory / name).exists():
+                raise Failure(f"{folder} is in the middle of a `git {command}`. Finish or abort it there first.")
+        if unmerged := {entry.partition("\t")[2] for entry in self.entries("ls-files", "--unmerged", "-z")}:
+            raise Failure(f"{folder} has an unresolved conflict in {listed(sorted(unmerged))}. Resolve it there first.")
+        lock = self.git_directory / "index.lock"
+        for _ in range(_EDITORS_NEED * 10):
+            if not lock.exists():
+                return
+            self.context.sleep(0.1)
+        raise Failure(f"Another git command is running, or one crashed. If none is running, delete {lock}.")
+
+
+_UNFINISHED = {
+    "rebase-merge": "rebase",
+    "rebase-apply/applying": "am",
+    "rebase-apply": "rebase",
+    "MERGE_HEAD": "merge",
+    "REVERT_HEAD": "revert",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "sequencer": "cherry-pick",
+    "BISECT_LOG": "bisect",
+}
+
+
+def short(commit: str) -> str:
+    return commit[:7]
+
+
+def counted(number: int, noun: str) -> str:
+    """`1 file`, `4 files`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    """`a`, `a and b`, `a, b, c and 2 more`."""
+    *first, last = [*names[:most], f"{len(names) - most:,} more"] if len(names) > most else names
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def complaint(result: Captured | Finished) -> str:
+    """Git's own reason for failing, as a sentence or two."""
+    if result.code == 127:
+        return "git was not found. Install it, or add its folder to PATH."
+    lines = [line.strip() for line in result.stderr.splitlines() if not line.startswith("hint:")]
+    said = " ".join([re.sub(r"^(fatal|error): ", "", line) for line in lines if line][-6:])[-600:]
+    return f"Git says: {said.rstrip('.')}." if said else f"git exited with {result.code}."
