@@ -97,6 +97,8 @@ def _places(folder: str, key: str) -> Iterator[Place]:
         yield from filter(None, map(partial(read_ticket, folder, key=key), sorted(list_tickets(folder))))
     except OSError as error:
         raise explain(key, os.path.dirname(folder), error) from error
+    with suppress(OSError):
+        os.rmdir(folder)  # Empty if all its tickets were dead.
 
 
 def holder(directory: Path, key: str) -> Place | None:

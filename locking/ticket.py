@@ -109,6 +109,10 @@ class Ticket:
             reason = f'The lock "{self.key}" is free, but its ticket could not be removed: {error}. Check the disk.'
             raise ReleaseFailed(self.key, reason) from error
 
+    def step_aside(self) -> None:
+        """Leave the queue while waiting. The next `holds()` joins again, at the back."""
+        self._attempt(self._withdraw)
+
     def descriptors(self) -> tuple[int, ...]:
         """For `pass_fds`. A child that has them keeps the lock held if this process is killed."""
         with _changing:

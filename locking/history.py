@@ -1,0 +1,40 @@
+"""The last holdings of a key, in a file beside its folder. Only the holder writes it."""
+
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from onelane.locking.folder import folder_of
+
+
+class Record(NamedTuple):
+    """One finished holding. Times are epoch seconds."""
+
+    pid: int
+    label: str
+    acquired_at: float
+    released_at: float
+    waited: float
+    outcome: str
+    """`released`, `failed` (the block raised), `time_limit_exceeded` or `lost`."""
+
+
+def recall(directory: Path, key: str) -> list[Record]:
+    """Newest first. A missing or corrupt history is an empty one."""
+    try:
+        return [Record(**fields) for fields in json.loads(_file(directory, key).read_bytes())]
+    except (FileNotFoundError, ValueError, TypeError):
+        return []
+
+
+def remember(directory: Path, key: str, record: Record, keep: int) -> None:
+    records = [record, *recall(directory, key)][:keep]
+    file = _file(directory, key)
+    draft = file.with_suffix(".draft")
+    draft.write_text(json.dumps([each._asdict() for each in records]))
+    os.replace(draft, file)
+
+
+def _file(directory: Path, key: str) -> Path:
+    return Path(folder_of(directory, key) + ".history")
