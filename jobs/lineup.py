@@ -1,5 +1,6 @@
 """Keep waiting jobs in their locks' queues, and say whose turn has come. A waiting job needs no thread."""
 
+import logging
 import select
 import time
 from collections.abc import Callable, Iterator
@@ -12,6 +13,8 @@ from onelane.jobs.store import Store
 from onelane.jobs.store.jobs import Glance
 from onelane.locking.errors import LockError
 from onelane.locking.ticket import Ticket, held_above, queue
+
+logger = logging.getLogger(__name__)
 
 LOOK_EVERY = 0.25  # for what other processes have stored
 _JOINS_WITHIN = 10  # a live process has given a stored job its ticket by then
@@ -65,7 +68,9 @@ class Lineup:
         for number, glance in glances.items():
             known = self.jobs.get(number)
             if not known or (known.state, known.turn) != (glance.state, glance.turn):
-                self.jobs[number] = self._store.jobs[number]
+                self.jobs[number] = self._news_of(number)
+        for number in self.jobs.keys() - glances.keys():
+            self._news_of(number)
         self.jobs = {number: self.jobs[number] for number in glances}
         recover(self._store, self.jobs.values(), now)
 
@@ -102,6 +107,11 @@ class Lineup:
     def close(self) -> None:
         while self._waiters:
             self._waiters.popitem()[1].leave()
+
+    def _news_of(self, number: int) -> Job:
+        job = self._store.jobs[number]
+        logger.info("%s (%s): %s", job.label, job.requester.name, f"{job.state}. {job.explanation}".strip())
+        return job
 
     def _about_to_join(self, job: Job, now: float) -> bool:
         return now < job.ready_at + _JOINS_WITHIN and (job.requester.via == "terminal" or serving(self._store.home))

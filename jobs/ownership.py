@@ -10,6 +10,7 @@ from onelane.jobs import logs
 from onelane.locking.ticket import queue
 
 SERVE = "serve"
+REPORTS = "reports"
 
 
 @contextmanager
@@ -34,3 +35,8 @@ def serve_directory(home: Path) -> Path:
 
 def serving(home: Path) -> bool:
     return bool(queue(serve_directory(home), SERVE))
+
+
+def reporting(home: Path) -> bool:
+    """Whether a running `serve` will send a message that is stored now."""
+    return bool(queue(serve_directory(home), REPORTS))

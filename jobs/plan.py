@@ -185,7 +185,9 @@ class _Draft:
                 steps += self._steps(replace(inner, yes=inner.yes or command.yes), (*within, name))
             else:
                 label = name if len(task.steps) == 1 else f"{name} {number}/{len(task.steps)}"
-                steps.append(Shell(label, checkout.path if checkout else str(Path.home()), Script((step,), env, secrets)))
+                steps.append(
+                    Shell(label, checkout.path if checkout else str(Path.home()), Script((step,), env, secrets))
+                )
             if len(steps) > _LONGEST_PLAN:
                 raise Refusal(f"The task {name} has over {_LONGEST_PLAN:,} steps. Move some into a script.")
         return steps

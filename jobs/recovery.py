@@ -11,8 +11,9 @@ from onelane.jobs.store import Store, StoreError
 from onelane.locking.ticket import queue, remove
 
 
-def recover(store: Store, jobs: Iterable[Job], now: float) -> None:
-    """Look over unfinished jobs. It never blocks: a dead owner's step is stopped on a thread."""
+def recover(store: Store, jobs: Iterable[Job], now: float) -> list[threading.Thread]:
+    """Look over unfinished jobs. It never blocks: it returns the threads on which dead owners' steps are stopped."""
+    threads = []
     for job in jobs:
         if job.state is State.ASKING and job.question and now > job.question.asked_at + QUESTION_LASTS:
             explanation = "Nobody answered its question within an hour."
@@ -21,7 +22,9 @@ def recover(store: Store, jobs: Iterable[Job], now: float) -> None:
             with own(store.home, job.id, wait=False) as ownerless:
                 pass
             if ownerless:
-                threading.Thread(target=_interrupt, args=(store, job.id), daemon=True).start()
+                threads.append(threading.Thread(target=_interrupt, args=(store, job.id), daemon=True))
+                threads[-1].start()
+    return threads
 
 
 def _claimed(job: Job) -> bool:

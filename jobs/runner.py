@@ -73,7 +73,9 @@ class Runner:
     def _admits(self, job: Job) -> bool:
         # Counted from the store, so that supervisors which outlived an earlier bot take up workers too.
         jobs = self._lineup.jobs
-        self._started = {n: started for n, started in self._started.items() if n in jobs and jobs[n].turn == started.turn}
+        self._started = {
+            n: started for n, started in self._started.items() if n in jobs and jobs[n].turn == started.turn
+        }
         busy = [
             other.plan.stages[other.stage].agent
             for other in jobs.values()

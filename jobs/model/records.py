@@ -56,6 +56,8 @@ class Address(Struct, frozen=True, kw_only=True):
     user: str | None = None  # who asked, and gets it directly if the channel cannot be reached
     response_url: str | None = None
     private: bool = False  # for that user's eyes only
+    outside: bool = False  # the bot is not in the channel, so only the response URL reaches it
+    broadcast: bool = False  # shown in the channel as well as in the thread
 
 
 class Message(Struct, frozen=True, kw_only=True):

@@ -13,4 +13,6 @@ class Deploys(Table[Deployment]):
 
     def current(self, project: str, target: str) -> Deployment | None:
         """The last deploy whose steps ran to their end, healthy or not."""
-        return self._first("WHERE project = ? AND target = ? AND state != 'unfinished' ORDER BY id DESC", project, target)
+        return self._first(
+            "WHERE project = ? AND target = ? AND state != 'unfinished' ORDER BY id DESC", project, target
+        )

@@ -79,9 +79,7 @@ class Jobs(Table[Job]):
 
     def made_since(self, since: float) -> list[Job]:
         """The jobs of the last moments, newest first, and a hundred at most."""
-        return self._select(
-            "WHERE id > (SELECT max(id) - 100 FROM jobs) AND created_at >= ? ORDER BY id DESC", since
-        )
+        return self._select("WHERE id > (SELECT max(id) - 100 FROM jobs) AND created_at >= ? ORDER BY id DESC", since)
 
     def history(self, project: str | None, limit: int) -> list[Job]:
         if project is None:

@@ -1,0 +1,37 @@
+"""What `serve` sees to as time passes: reminders of freezes, and clearing out what is old."""
+
+from msgspec.structs import replace
+
+from onelane.bot.reply import Reply, buttons
+from onelane.bot.topics import announce
+from onelane.jobs import logs
+from onelane.jobs.config.settings import Config
+from onelane.jobs.model.command import Offer
+from onelane.jobs.store import Store
+
+_DAY = 86400
+
+
+def tend_freezes(config: Config, store: Store, now: float, *, reports: bool) -> None:
+    for freeze in store.freezes.all():
+        over = freeze.until is not None and freeze.until <= now
+        if not over and now < freeze.reminded_at + _DAY:
+            continue
+        owner = (freeze.by.id,) if freeze.by.via == "slack" else ()
+        channel = (config.channel_for(freeze.project) or next(iter(owner), None)) if reports else None
+        with store.transaction():
+            if freeze not in store.freezes.all():  # lifted or replaced just now
+                continue
+            if over or freeze.project not in config.projects:
+                store.freezes.lift(freeze.project)
+                reply = Reply(f"{freeze.by.name}'s freeze on {freeze.project} has ended.")
+            else:
+                store.freezes.put(replace(freeze, reminded_at=now))
+                unfreeze = buttons(Offer("Unfreeze", f"unfreeze {freeze.project}"))
+                reply = Reply(f"🧊 Reminder: {freeze.describe(now)}", unfreeze, mention=owner)
+            announce(store, f"freeze:{freeze.project}:{now}", reply, channel)
+
+
+def clear_out(store: Store, now: float) -> None:
+    logs.remove_old(store.home, now)
+    store.messages.forget(now - logs.KEPT_FOR)

@@ -1,0 +1,110 @@
+"""The only way in: parse a request, authorise it, act on it, and record the answer, in one transaction."""
+
+import time
+
+from msgspec.structs import replace
+
+from onelane.bot.desk import standing, starting, steering
+from onelane.bot.desk.request import UNREADABLE, Request, Tap, job_numbered
+from onelane.bot.reply import BAD_COMMAND, Reply, buttons
+from onelane.bot.topics import Card, Look, Said, Topic, decode, owe
+from onelane.bot.views.diff import masker_for
+from onelane.bot.views.help import stranger
+from onelane.jobs.commands import JOB_VERBS, VERBS, line, parse
+from onelane.jobs.config.settings import Config
+from onelane.jobs.durations import span
+from onelane.jobs.model.command import Command, Offer, Refusal
+from onelane.jobs.model.records import Address
+from onelane.jobs.store import Store
+
+__all__ = ["Request", "Tap", "handle"]
+
+_LATE = 300
+_ACTIONS = {
+    **dict.fromkeys(JOB_VERBS, starting.start),
+    "retry": starting.retry,
+    "cancel": steering.cancel,
+    "approve": steering.answer,
+    "decline": steering.answer,
+    "freeze": standing.freeze,
+    "unfreeze": standing.unfreeze,
+    "pause": standing.pause,
+    "resume": standing.pause,
+}
+
+
+def handle(request: Request, config: Config, store: Store) -> Topic:
+    """Return what answers the request. A delivery that has been seen before changes nothing, and gets its old answer."""
+    with store.transaction():
+        if seen := store.messages.find(request.key):
+            return decode(seen.topic)
+        if not request.on(config.users):
+            answer: Topic = Said(
+                Reply(UNREADABLE) if request.unreadable.intersection(config.users) else stranger(request.person.id)
+            )
+            address = request.address and replace(request.address, private=True)
+        else:
+            answer = _answer(request, config, store)
+            address = _address(answer, request, config, store)
+        if address:
+            owe(store, request.key, answer, address)
+        return answer
+
+
+def _answer(request: Request, config: Config, store: Store) -> Topic:
+    try:
+        with store.transaction():
+            command = parse(request.text, config, request.here)
+            if command.text or command.params or command.ref or command.name:
+                _refuse_secrets(request.text, command.project, config, store)
+            if VERBS[command.verb].kind == "reads":
+                return _look(command, request, config, store)
+            if (late := time.time() - request.sent_at) > _LATE:
+                now = Offer("Do it now", line(command))
+                raise Refusal(f"Slack delivered that {span(late)} late, so nothing was done.", now)
+            answer = _ACTIONS[command.verb](command, request, config, store)
+            if request.tap:
+                _spend(request.tap, request.address, store)
+            return answer
+    except Refusal as refusal:
+        masker = masker_for(request.here, config, store)
+        if masker.mask(request.text) != request.text:  # the refusal and its offers may quote a piece of the secret
+            return Said(Reply(_HOLDS_A_SECRET, code=BAD_COMMAND))
+        return Said(Reply(str(refusal), buttons(*refusal.offers), code=BAD_COMMAND))
+
+
+_HOLDS_A_SECRET = "Nothing was done, because that holds what looks like a secret. Send it again without."
+
+
+def _refuse_secrets(text: str, project: str | None, config: Config, store: Store) -> None:
+    if masker_for(project, config, store).mask(text) != text:
+        raise Refusal(_HOLDS_A_SECRET)
+
+
+def _look(command: Command, request: Request, config: Config, store: Store) -> Topic:
+    if command.verb == "logs":
+        job = job_numbered(command.job, store)
+        request.require(job.plan.users, f"read the log of {job.label}")
+    if command.verb == "diff":
+        request.require([config.projects[command.project or ""].users], f"read the work in {command.project}")
+    return Look(command, request.person)
+
+
+def _spend(tap: Tap, address: Address | None, store: Store) -> None:
+    message = store.messages.get(tap.message or 0)
+    if message and address and tap.row not in message.spent:
+        # A message that only one person sees can be replaced only through the response URL of a tap on it.
+        reach = message.address if message.ts else replace(message.address, response_url=address.response_url)
+        store.messages.revise(message, spent=(*message.spent, tap.row), address=reach)
+
+
+def _address(answer: Topic, request: Request, config: Config, store: Store) -> Address | None:
+    """Cards and news are for the whole channel. Other answers stay as private as the question was."""
+    address = request.address
+    if isinstance(answer, Card) and (not address or (request.tap and address.channel == request.person.id)):
+        # A schedule, a terminal and the Home tab have no channel of their own.
+        if request.reports and (channel := config.channel_for(store.jobs[answer.job].project)):
+            return Address(channel=channel, user=address and address.user)
+    if address and (isinstance(answer, Card) or (isinstance(answer, Said) and answer.reply.public)):
+        return replace(address, private=False)
+    return address

@@ -1,0 +1,107 @@
+"""Commands that make a job."""
+
+import time
+
+from msgspec.structs import replace
+
+from onelane.bot.desk.request import Request, job_numbered
+from onelane.bot.reply import Reply, buttons
+from onelane.bot.topics import Card, Said, Topic
+from onelane.bot.views.words import outcome
+from onelane.jobs.commands import line, parse, title
+from onelane.jobs.config.settings import Config
+from onelane.jobs.model.command import Command, Offer, Refusal
+from onelane.jobs.model.job import Job, State
+from onelane.jobs.plan import plan
+from onelane.jobs.store import Store
+
+MOST_IN_A_LANE = 200
+MOST_IN_ALL = 2000
+_DOUBLE_TAP = 10
+
+
+def start(command: Command, request: Request, config: Config, store: Store) -> Topic:
+    job = _draft(command, request, config)
+    request.require(job.plan.users, job.title)
+    if not job.plan.passes_freeze and (freeze := store.freezes.binding(job.plan.projects, request.person)):
+        explanation = freeze.describe(job.created_at)
+        job = replace(job, state=State.SKIPPED, reason="frozen", explanation=explanation, ended_at=job.created_at)
+    elif twin := _twin(job, request, store):
+        return _point_to(twin, request, store)
+    else:
+        _keep_limits(job, store)
+    return Card(store.jobs.add(job).id)
+
+
+def retry(command: Command, request: Request, config: Config, store: Store) -> Topic:
+    job = job_numbered(command.job, store)
+    request.require(job.plan.users, f"retry {job.label}")
+    if not job.finished:
+        return Said(Reply(f"{job.label} is still {job.state}, so there is nothing to retry.", code=1))
+    if job.retried_as:
+        again = store.jobs[job.retried_as]
+        offers = [Offer(f"Retry #{again.id}", f"retry {again.id}")] if again.finished else []
+        return Said(Reply(f"{job.label} was already retried as #{again.id}: {_state(again)}", buttons(*offers), code=1))
+    # An answer that was given to the first job does not carry over.
+    same = replace(parse(job.command, config), yes=command.yes, reentrant=command.reentrant)
+    answer = start(same, replace(request, tap=None), config, store)
+    if isinstance(answer, Card):
+        store.jobs.note(job.id, retried_as=answer.job)
+        if card := store.messages.card(job.id):
+            store.messages.revise(card)
+    return answer
+
+
+def _draft(command: Command, request: Request, config: Config) -> Job:
+    planned, now = plan(command, config, request.person), time.time()
+    return Job(
+        id=0,
+        command=line(command),
+        title=title(command),
+        verb=command.verb,
+        project=command.project,
+        target=command.target,
+        change=None,
+        requester=request.person,
+        schedule=request.schedule,
+        plan=planned,
+        lane=next(iter(planned.stages[0].locks), None),
+        state=State.WAITING,
+        created_at=now,
+        ready_at=now,
+    )
+
+
+def _twin(job: Job, request: Request, store: Store) -> Job | None:
+    """The job that this one would only repeat. Running a task twice may be meant, so only a double tap is merged."""
+    if request.person.via != "slack":
+        return None
+    if request.tap:
+        for other in store.jobs.made_since(job.created_at - _DOUBLE_TAP):
+            if (other.command, other.requester.id) == (job.command, job.requester.id):
+                return other
+    if job.verb != "run":
+        for other in store.jobs.waiting_with(job.title, job.command):
+            untouched = other.turn == 0 and not store.freezes.binding(other.plan.projects, other.requester)
+            if other.requester.via == "slack" and untouched:
+                return other
+    return None
+
+
+def _point_to(twin: Job, request: Request, store: Store) -> Topic:
+    card = store.messages.card(twin.id)
+    if card and request.address and not request.tap and card.address.channel != request.address.channel:
+        return Card(twin.id)  # this channel must learn the outcome too
+    return Said(Reply(f"That is {twin.label} ({twin.requester.name}) already: {_state(twin)}"))
+
+
+def _state(job: Job) -> str:
+    return outcome(job) if job.finished else f"it is {job.state}."
+
+
+def _keep_limits(job: Job, store: Store) -> None:
+    in_lane, in_all = store.jobs.count_waiting(job.lane)
+    if in_lane >= MOST_IN_A_LANE:
+        raise Refusal(f"{MOST_IN_A_LANE} jobs already wait for {job.lane}, which is the limit. Try again later.")
+    if in_all >= MOST_IN_ALL:
+        raise Refusal(f"{MOST_IN_ALL:,} jobs are already waiting, which is the limit. Try again later.")

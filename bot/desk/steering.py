@@ -1,0 +1,70 @@
+"""Commands on a job that exists: cancel it, or answer its question."""
+
+import time
+
+from onelane.bot.desk.request import Request, job_numbered
+from onelane.bot.reply import Reply
+from onelane.bot.topics import Said, Topic
+from onelane.bot.views.words import outcome
+from onelane.jobs.config.settings import Config
+from onelane.jobs.model.command import Command, Offer, Refusal
+from onelane.jobs.model.job import QUESTION_LASTS, Approval, Job, State
+from onelane.jobs.store import Store
+
+
+def cancel(command: Command, request: Request, config: Config, store: Store) -> Topic:
+    job = job_numbered(command.job, store) if command.job is not None else _only_unfinished(request, store)
+    request.require(job.plan.users, f"cancel {job.label}")
+    if job.finished:
+        return _too_late(job)
+    name = request.person.name
+    if job.state is State.RUNNING:  # only its supervisor can say when its step has stopped
+        store.jobs.note(job.id, cancelled_by=job.cancelled_by or name)
+        return Said(Reply(f"Stopping {job.label}."))
+    store.jobs.move(job, [job.state], State.CANCELLED, cancelled_by=name, explanation=f"{name} cancelled it.")
+    return Said(Reply(f"Cancelled {job.label}."))
+
+
+def answer(command: Command, request: Request, config: Config, store: Store) -> Topic:
+    """`approve` and `decline`."""
+    job = job_numbered(command.job, store)
+    question = job.question
+    if job.state is not State.ASKING or not question:
+        return _too_late(job)
+    approving = command.verb == "approve"
+    own = request.person.via == "slack" and request.person.id == job.requester.id
+    if question.approvers and approving and own:
+        raise Refusal(f"You asked for {job.label}, so one of its other approvers must approve it.")
+    if approving or not own:
+        request.require([question.approvers] if question.approvers else job.plan.users, f"{command.verb} {job.label}")
+    if time.time() > question.asked_at + QUESTION_LASTS:
+        return Said(Reply(f"The question of {job.label} is over an hour old, so nothing was done.", code=1))
+    if command.ref and not question.pin.startswith(command.ref):
+        return Said(Reply(f"That answers an older question. {job.label} now asks: {question.text}", code=1))
+    if approving:
+        store.jobs.move(
+            job, [State.ASKING], State.WAITING, approvals=(*job.approvals, Approval(question, request.person))
+        )
+        return Said(Reply(f"Approved {job.label}."))
+    explanation = f"{request.person.name} declined it."
+    store.jobs.move(job, [State.ASKING], State.SKIPPED, reason="declined", explanation=explanation)
+    return Said(Reply(f"Declined {job.label}."))
+
+
+def _only_unfinished(request: Request, store: Store) -> Job:
+    mine = [job for job in store.jobs.unfinished() if job.requester.id == request.person.id]
+    if not mine:
+        raise Refusal(
+            "You have no unfinished job. To cancel someone else's, give its number.", Offer("Status", "status")
+        )
+    if mine[1:]:
+        raise Refusal("Cancel which job?", *(Offer(job.label, f"cancel {job.id}") for job in mine[:20]))
+    return mine[0]
+
+
+def _too_late(job: Job) -> Topic:
+    if job.finished:
+        return Said(Reply(f"{job.label} has already ended: {outcome(job)}", code=1))
+    if job.approvals:
+        return Said(Reply(f"{job.approvals[-1].by.name} has already approved {job.label}. It is {job.state}.", code=1))
+    return Said(Reply(f"{job.label} is {job.state}, and has no question.", code=1))

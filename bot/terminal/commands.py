@@ -1,0 +1,79 @@
+"""The commands that Slack takes too, typed in a terminal."""
+
+import getpass
+import json
+import os
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from onelane.bot.desk import Request, handle
+from onelane.bot.reply import BAD_COMMAND, Buttons, Reply
+from onelane.bot.terminal.folders import project_of
+from onelane.bot.terminal.foreground import Foreground
+from onelane.bot.terminal.screen import Screen
+from onelane.bot.topics import Card
+from onelane.bot.views import show
+from onelane.jobs.commands import from_arguments
+from onelane.jobs.config.current import load
+from onelane.jobs.config.settings import Config
+from onelane.jobs.model.command import Person
+from onelane.jobs.ownership import own, reporting
+from onelane.jobs.recovery import recover
+from onelane.jobs.store import Store
+from onelane.locking.home import home
+
+
+def main(arguments: Sequence[str]) -> int:
+    as_json = [index for index, word in enumerate(arguments) if word == "--json" and arguments[index - 1] != "-m"]
+    text = from_arguments([word for index, word in enumerate(arguments) if index not in as_json])
+    screen = Screen(sys.stderr if as_json else sys.stdout)
+    config = load(home())
+    store = Store(home())
+    # Without `serve`, nobody else would notice that a job's owner has died.
+    for thread in recover(store, store.jobs.unfinished(), time.time()):
+        thread.join()
+
+    reply = _carry_out(text, config, store, screen)
+    if reply.asks and sys.stdin.isatty() and _agreed():
+        yes = next(part for part in reply.parts if isinstance(part, Buttons)).offers[0]
+        reply = _carry_out(yes.line, config, store, screen)
+    if as_json:
+        fallback = {"error" if reply.code else "message": reply.headline}
+        print(json.dumps(fallback if reply.data is None else reply.data))
+    return reply.code
+
+
+def _carry_out(text: str, config: Config, store: Store, screen: Screen) -> Reply:
+    request = Request(
+        text=text,
+        person=Person("terminal", _user(), "terminal"),
+        key=f"terminal:{os.urandom(12).hex()}",
+        here=project_of(Path(), config),
+        reports=reporting(store.home),
+    )
+    with ExitStack() as ownership:
+        with store.transaction():
+            answer = handle(request, config, store)
+            if isinstance(answer, Card):  # before the job can be seen, or it would be taken for an orphan
+                ownership.enter_context(own(store.home, answer.job))
+                foreground = Foreground(answer.job, request, config, store, screen)
+        if isinstance(answer, Card):
+            foreground.run()
+    reply = show(answer, config, store, time.time())
+    (Screen(sys.stderr) if reply.code == BAD_COMMAND else screen).show(reply, output=not isinstance(answer, Card))
+    return reply
+
+
+def _agreed() -> bool:
+    print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "terminal"

@@ -1,0 +1,91 @@
+"""A job that was started in a terminal. The terminal waits its turn, is its supervisor, and puts its questions."""
+
+import select
+import signal
+import sys
+import time
+
+from msgspec.structs import replace
+
+from onelane.bot.desk import Request, handle
+from onelane.bot.terminal.screen import Screen
+from onelane.bot.views import queues
+from onelane.bot.views.card import card
+from onelane.jobs.config.settings import Config
+from onelane.jobs.lineup import Lineup
+from onelane.jobs.model.job import UNFINISHED, Job, State
+from onelane.jobs.steps.context import halt_for
+from onelane.jobs.store import Store
+from onelane.jobs.supervisor import catch_signals, supervise
+
+
+class Foreground:
+    def __init__(self, number: int, request: Request, config: Config, store: Store, screen: Screen) -> None:
+        self._number = number
+        self._request = request
+        self._config = config
+        self._store = store
+        self._screen = screen
+        self._stderr = Screen(sys.stderr)
+        self._told: tuple[State, int] | None = None
+        self._live_line = False
+        self._signals = catch_signals()
+        # Stopped with Ctrl-Z, it would keep its place and block everyone behind it.
+        signal.signal(signal.SIGTSTP, lambda *_: None)
+
+    def run(self) -> None:
+        """Return when the job has ended."""
+        lineup = Lineup(self._store, mine=lambda job: job.id == self._number)
+        try:
+            while not (job := self._store.jobs[self._number]).finished:
+                if self._signals:
+                    halt = halt_for(self._signals[0])
+                    self._store.jobs.move(job, UNFINISHED, halt.state, explanation=str(halt))
+                elif ready := list(lineup.tick(time.time(), admits=lambda _: True)):
+                    self._redraw("")
+                    supervise(self._store, *ready[0], self._signals, self._screen.write)
+                elif job.state is State.ASKING:
+                    self._ask(job)
+                elif self._number in lineup.jobs:
+                    self._tell_of_wait(job)
+                    lineup.sleep()
+        finally:
+            self._redraw("")
+            lineup.close()
+
+    def _tell_of_wait(self, job: Job) -> None:
+        if self._told == (job.state, job.turn) and not self._stderr.fancy:
+            return
+        if warning := queues.warning(job, self._store, time.time()):
+            if self._is_news(job):
+                self._stderr.show(warning)
+            else:
+                self._redraw(warning.headline)
+
+    def _ask(self, job: Job) -> None:
+        interactive = sys.stdin.isatty()
+        if self._is_news(job):
+            self._stderr.show(card(job, self._config, self._store, time.time()), hints=False)
+            if interactive:
+                self._stderr.write("Go ahead? [y/N] ")
+            elif self._store.messages.card(job.id):
+                self._stderr.say("Waiting for an answer in Slack. --yes answers in advance.")
+            else:
+                explanation = "Nobody is here to answer its question. Add --yes to answer in advance."
+                self._store.jobs.move(job, [State.ASKING], State.SKIPPED, reason="declined", explanation=explanation)
+                return
+        if select.select([sys.stdin] if interactive else [], [], [], 0.25)[0]:
+            verb = "approve" if sys.stdin.readline().strip().lower() in ("y", "yes") else "decline"
+            answer = replace(self._request, text=f"{verb} {job.id}", key=f"{self._request.key}:{job.turn}")
+            handle(replace(answer, sent_at=time.time()), self._config, self._store)
+
+    def _is_news(self, job: Job) -> bool:
+        told, self._told = self._told, (job.state, job.turn)
+        return told != self._told
+
+    def _redraw(self, text: str) -> None:
+        """Keep one live line, on a terminal that can."""
+        if self._stderr.fancy and (text or self._live_line):
+            shown = "".join(filter(str.isprintable, text))[: self._stderr.console.width - 4]
+            self._stderr.write(f"\r\x1b[K{shown}")
+            self._live_line = bool(text)

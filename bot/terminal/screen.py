@@ -1,0 +1,66 @@
+"""Replies as terminal text. It is plain when piped, or under NO_COLOR."""
+
+import os
+import re
+import shlex
+import sys
+from contextlib import suppress
+from typing import TextIO
+
+from rich.console import Console
+
+from onelane.bot.reply import Aside, Buttons, Heading, Hyperlink, Output, Reply
+
+# A commit subject or a label could otherwise move the cursor, or retitle the window.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class Screen:
+    def __init__(self, stream: TextIO) -> None:
+        self.fancy = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        self.console = Console(
+            file=stream, force_terminal=self.fancy, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
+        self._stream = stream
+
+    def write(self, text: str) -> None:
+        # A job goes on when its reader has left, as after `| head`.
+        with suppress(OSError):
+            self._stream.write(text)
+            self._stream.flush()
+
+    def say(self, text: str, style: str = "") -> None:
+        with self.console.capture() as captured:
+            self.console.print(_CONTROLS.sub("", text), style=style)
+        self.write(captured.get())
+
+    def show(self, reply: Reply, *, output: bool = True, hints: bool = True) -> None:
+        """`output` is turned off where the lines have just been streamed."""
+        self.say(reply.headline, "bold red" if reply.code else "bold")
+        for part in reply.parts:
+            match part:
+                case Heading():
+                    self.say(f"\n{part.text}", "bold")
+                case Aside():
+                    self.say(part.text, "dim")
+                case Hyperlink():
+                    self.say(part.url if part.label == part.url else f"{part.label}: {part.url}", "cyan")
+                case Buttons():
+                    for offer in part.offers if hints else ():
+                        self.say(f"  {offer.label}: {_typed(offer.line)}", "dim")
+                case Output():
+                    if output and not (reply.file and part.excerpt):
+                        self.say(part.text)
+                case _:
+                    self.say(part.text)
+        if reply.file:
+            self.write(_CONTROLS.sub("", reply.file.content).removesuffix("\n") + "\n")
+
+
+def complain(error: object) -> None:
+    print(f"onelane: {error}", file=sys.stderr)
+
+
+def _typed(line: str) -> str:
+    """A line as it can be pasted into a shell."""
+    return "onelane " + (line if re.fullmatch(r"[\w ./=:@+-]*", line) else shlex.quote(line))

@@ -1,0 +1,55 @@
+"""What a stored message is about. Most topics are drawn only when they are sent, so a late message is still true."""
+
+import msgspec
+from msgspec import Struct
+
+from onelane.bot.reply import Reply
+from onelane.jobs.model.command import Command, Person
+from onelane.jobs.model.job import Blocker
+from onelane.jobs.model.records import Address
+from onelane.jobs.store import Store
+
+
+class Said(Struct, frozen=True, tag=True):
+    reply: Reply
+
+
+class Card(Struct, frozen=True, tag=True):
+    job: int
+
+
+class Look(Struct, frozen=True, tag=True):
+    """A command that only reads."""
+
+    command: Command
+    person: Person
+
+
+class ProgramWaits(Struct, frozen=True, tag=True):
+    """An `onelane lock` that found a project's lock busy."""
+
+    ticket: str
+    label: str
+    blocker: Blocker
+
+
+Topic = Said | Card | Look | ProgramWaits
+
+_decoder = msgspec.json.Decoder(Topic)
+
+
+def owe(store: Store, key: str, topic: Topic, address: Address) -> None:
+    """Put a message in the outbox, once for each key."""
+    store.messages.add(
+        key, msgspec.json.encode(topic).decode(), address, topic.job if isinstance(topic, Card) else None
+    )
+
+
+def announce(store: Store, key: str, reply: Reply, channel: str | None) -> None:
+    if channel:
+        owe(store, key, Said(reply), Address(channel=channel))
+
+
+def decode(stored: str) -> Topic:
+    topic: Topic = _decoder.decode(stored)
+    return topic

@@ -1,0 +1,45 @@
+"""Stored facts as replies. Nothing here writes."""
+
+from onelane.bot.reply import Reply
+from onelane.bot.topics import Card, Look, ProgramWaits, Said, Topic
+from onelane.bot.views import past
+from onelane.bot.views.card import card
+from onelane.bot.views.diff import diff
+from onelane.bot.views.help import help_for, whoami
+from onelane.bot.views.queues import program_waits
+from onelane.bot.views.schedules import schedules as list_schedules
+from onelane.bot.views.status import status as show_status
+from onelane.jobs.config.settings import Config
+from onelane.jobs.store import Store
+
+
+def show(topic: Topic, config: Config, store: Store, now: float) -> Reply:
+    match topic:
+        case Said():
+            return topic.reply
+        case Card():
+            return card(store.jobs[topic.job], config, store, now)
+        case ProgramWaits():
+            return program_waits(topic, store, now)
+        case Look():
+            return _look(topic, config, store, now)
+
+
+def _look(look: Look, config: Config, store: Store, now: float) -> Reply:
+    command = look.command
+    if command.project and command.project not in config.projects:
+        return Reply(f"{command.project} is no longer in the configuration.")
+    match command.verb:
+        case "status":
+            return show_status(command.project, config, store, now)
+        case "diff":
+            return diff(command.project or "", config, store)
+        case "history":
+            return past.history(command.project, command.limit, store, now)
+        case "logs":
+            return past.log(store.jobs[command.job or 0], store, now)
+        case "schedules":
+            return list_schedules(command.start, config, store, now)
+        case "whoami":
+            return whoami(look.person)
+    return help_for(config)

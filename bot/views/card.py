@@ -1,0 +1,122 @@
+"""A job's card: a pure function of the job, its queues, its log's tail and the time."""
+
+from collections.abc import Iterator
+
+from onelane.bot.reply import EXIT_CODES, Aside, Hyperlink, Output, Part, Reply, Text, buttons
+from onelane.bot.views import queues
+from onelane.bot.views.words import ICONS, job_data, last_lines, outcome
+from onelane.jobs.config.settings import Config
+from onelane.jobs.durations import span
+from onelane.jobs.model.command import Offer
+from onelane.jobs.model.job import Job, Question, State
+from onelane.jobs.store import Store
+
+_MOST_MARKS = 12
+
+
+def card(job: Job, config: Config, store: Store, now: float) -> Reply:
+    if job.finished:
+        return _finished(job, store, now)
+    if job.state is State.ASKING and job.question:
+        return _asking(job, job.question)
+    if job.state is State.RUNNING:
+        return _running(job, store, now)
+    cancel = buttons(Offer("Cancel", f"cancel {job.id}"))
+    if warning := queues.warning(job, store, now):
+        return Reply(warning.headline, (*warning.parts, *cancel))
+    if job.queued and not job.blocker:
+        return Reply(f"⏳ {job.label} · {job.requester.name} · waiting for a free worker", cancel)
+    return Reply(f"⏳ {job.label} · {job.requester.name} · about to start", (*_small_print(job, store), *cancel))
+
+
+def nudge(job: Job) -> Reply | None:
+    """An update notifies nobody. This is what is said in the card's thread to whoever must not miss the news."""
+    requester = (job.requester.id,) if job.requester.via == "slack" else ()
+    if job.state is State.ASKING and job.question:
+        people = tuple(person for person in job.question.approvers if person not in requester) or requester
+        return Reply(f"❓ {job.label} needs your answer: {job.question.text}", mention=people) if people else None
+    if not job.finished or not requester or (job.state is State.CANCELLED and job.cancelled_by == job.requester.name):
+        return None
+    if job.state is not State.SUCCEEDED or (job.ended_at or 0) - job.created_at > 60:
+        return Reply(_headline(job), mention=requester)
+    return None
+
+
+def recovered(job: Job, store: Store) -> bool:
+    """Whether a schedule's job has succeeded where the one before it did not."""
+    before = store.jobs.last_of_schedule(job.schedule, job.id) if job.schedule else None
+    return bool(before and before.state is not State.SUCCEEDED and job.state is State.SUCCEEDED)
+
+
+def _running(job: Job, store: Store, now: float) -> Reply:
+    elapsed = span(sum((mark.ended_at or now) - mark.started_at for mark in job.progress.marks))
+    usual = store.jobs.usual_time(job.title) or 0
+    timing = f"{elapsed}, usually {span(usual)}" if usual >= 1 else elapsed
+    log = Offer("Log", f"logs {job.id}")
+    offers = [log] if job.cancelled_by else [Offer("Cancel", f"cancel {job.id}"), log]
+    return Reply(
+        f"⏳ {job.label} · {job.requester.name} · {'stopping' if job.cancelled_by else timing}",
+        (*_marks(job, now), *_output(job, store, 4), *_small_print(job, store), *buttons(*offers)),
+    )
+
+
+def _asking(job: Job, question: Question) -> Reply:
+    parts: list[Part] = [Output("\n".join(question.details))] if question.details else []
+    so_far = f"So far: {', '.join(job.progress.done)}. " if job.progress.done else ""
+    who = ", who cannot approve it" if question.approvers else ""
+    parts.append(Aside(f"{so_far}Requested by {job.requester.name}{who}. The question lasts an hour."))
+    pin = f"{job.id} at {question.pin}" if question.pin else job.id
+    yes = Offer("Approve" if question.approvers else "Confirm", f"approve {pin}")
+    return Reply(
+        f"❓ {job.label}: {question.text}", (*parts, *buttons(yes, Offer("Decline", f"decline {pin}"))), asks=True
+    )
+
+
+def _finished(job: Job, store: Store, now: float) -> Reply:
+    progress = job.progress
+    parts: list[Part] = [Text(f"The schedule {job.schedule} is working again.")] if recovered(job, store) else []
+    parts += [Hyperlink(progress.url, progress.url)] if progress.url else []
+    parts += [Hyperlink(link.label, link.url) for link in progress.links]
+    parts += map(Text, progress.notes)
+    offers = list(progress.offers)
+    if job.state is not State.SUCCEEDED:
+        parts += _output(job, store, 8)
+        offers += [] if job.retried_as else [Offer("Retry", f"retry {job.id}")]
+    offers += [Offer("Log", f"logs {job.id}")] if progress.marks else []
+    parts += [Aside(marks.text) for marks in _marks(job, now)]
+    parts += _small_print(job, store)
+    return Reply(_headline(job), (*parts, *buttons(*offers)), code=EXIT_CODES.get(job.state, 1), data=job_data(job))
+
+
+def _headline(job: Job) -> str:
+    return f"{ICONS[job.state]} {job.label}: {outcome(job)}"
+
+
+def _marks(job: Job, now: float) -> Iterator[Text]:
+    lines = []
+    for mark in job.progress.marks[-_MOST_MARKS:]:
+        going = job.state is State.RUNNING and mark is job.progress.marks[-1]
+        took = (mark.ended_at or (now if going else mark.started_at)) - mark.started_at
+        sign = "✓" if mark.ended_at else "▸" if going else "✗"
+        lines.append(" ".join(filter(None, [sign, mark.name, mark.note, span(took) if took >= 1 else ""])))
+    if lines:
+        yield Text("\n".join(lines) if job.state is State.RUNNING else "   ".join(lines))
+
+
+def _output(job: Job, store: Store, lines: int) -> Iterator[Output]:
+    stopped_in_a_step = job.progress.marks and not job.progress.marks[-1].ended_at
+    if (stopped_in_a_step or not job.finished) and (text := last_lines(store.home, job.id, lines)):
+        yield Output(text)
+
+
+def _small_print(job: Job, store: Store) -> Iterator[Aside]:
+    facts = [f"Requested by {job.requester.name}"] if job.finished else []
+    facts += [f"approved by {approval.by.name}" for approval in job.approvals[-1:]]
+    facts += [f"retried as #{job.retried_as}"] if job.retried_as else []
+    if job.blocker:
+        waited = (job.started_at or 0) - job.created_at
+        facts.append(
+            queues.past_warning(job.blocker, store) + (f", so it waited {span(waited)}" if waited >= 1 else "")
+        )
+    if facts:
+        yield Aside(" · ".join(facts))

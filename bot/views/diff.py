@@ -1,0 +1,75 @@
+"""`diff`: uncommitted, unpushed and undeployed work. It only reads, so it takes no lock."""
+
+from pathlib import Path
+
+from onelane.bot.reply import File, Heading, Output, Part, Reply, Text, buttons
+from onelane.bot.views.words import count, shorten
+from onelane.jobs import repo
+from onelane.jobs.config.env import read_env
+from onelane.jobs.config.settings import Config
+from onelane.jobs.masking import Masker
+from onelane.jobs.model.command import Offer
+from onelane.jobs.secrets import known_secrets
+from onelane.jobs.store import Store
+
+LARGEST_PATCH = 2_000_000
+_FITS_A_MESSAGE = 1500
+_LISTED = 10
+
+
+def diff(name: str, config: Config, store: Store) -> Reply:
+    project = config.projects[name]
+    masker = masker_for(name, config, store)
+
+    def lines(*arguments: str, optional: bool = False) -> list[str]:
+        try:
+            return masker.mask(repo.read(project.path, *arguments, limit=LARGEST_PATCH)).splitlines()
+        except repo.RepoError:
+            if optional:  # there is no commit yet, no upstream, or the deployed commit is gone
+                return []
+            raise
+
+    def commits(span: str) -> list[str]:
+        return lines("log", "--format=%h %s", "--no-show-signature", "--end-of-options", span, "--", optional=True)
+
+    try:
+        files = lines("status", "--porcelain", "--untracked-files=all")
+    except repo.RepoError as error:
+        return Reply(f"The folder of {name} cannot be read: {masker.mask(str(error))}", code=1)
+    unpushed = commits("@{upstream}..HEAD")
+    deployed = {target: store.deploys.current(name, target) for target in project.targets}
+    undeployed = {target: commits(f"{last.commit}..HEAD") for target, last in deployed.items() if last}
+
+    lists = {count(len(files), "uncommitted file"): files, count(len(unpushed), "unpushed commit"): unpushed}
+    lists |= {f"{count(len(log), 'commit')} not deployed to {target}": log for target, log in undeployed.items()}
+    parts: list[Part] = []
+    for heading, items in lists.items():
+        if items:
+            more = [f"… and {len(items) - _LISTED:,} more"] if items[_LISTED:] else []
+            parts += [Heading(heading), Output("\n".join([*(shorten(item, 120) for item in items[:_LISTED]), *more]))]
+    parts += [Text(f"onelane has not deployed to {target} yet.") for target, last in deployed.items() if not last]
+
+    text = patch(project.path, masker, "HEAD") if files and commits("HEAD^!") else ""
+    long = len(text) > _FITS_A_MESSAGE
+    parts += [Output(text)] if text and not long else []
+    if files or unpushed:
+        parts += buttons(Offer("Sync", f"sync {name}"), *([Offer("Ship", f"ship {name}")] if project.targets else []))
+    elif any(undeployed.values()):
+        parts += buttons(Offer("Deploy", f"deploy {name}"))
+    summary = ", ".join(heading for heading, items in lists.items() if items) or "nothing uncommitted or unpushed"
+    data = {"project": name, "uncommitted": files, "unpushed": unpushed, "undeployed": undeployed}
+    return Reply(f"{name} has {summary}.", tuple(parts), file=File(f"{name}.diff", text) if long else None, data=data)
+
+
+def masker_for(project: str | None, config: Config, store: Store) -> Masker:
+    folders = [found.path] if (found := config.projects.get(project or "")) else []
+    return Masker(known_secrets(read_env(store.home), config.secret_names(), folders))
+
+
+def patch(folder: Path, masker: Masker, *commits: str) -> str:
+    """A masked patch. `.env` files are left out, since their old values are secrets that nothing lists any more."""
+    paths = (".", ":(exclude,glob)**/.env", ":(exclude,glob)**/.env.*")
+    text = repo.read(folder, "diff", "--no-ext-diff", "--no-textconv", *commits, "--", *paths, limit=LARGEST_PATCH)
+    if len(text.encode()) >= LARGEST_PATCH:  # at a line's end, since half a secret would not be masked
+        text = text.rpartition("\n")[0] + f"\n[cut at {LARGEST_PATCH // 1_000_000} MB]"
+    return masker.mask(text)

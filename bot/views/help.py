@@ -1,0 +1,40 @@
+"""`help` and `whoami`."""
+
+from onelane.bot.reply import Aside, Heading, Part, Reply, Text, buttons
+from onelane.jobs.commands import VERBS
+from onelane.jobs.config.settings import Config
+from onelane.jobs.model.command import Offer, Person
+
+_WITH_BUTTONS = 6
+_TASK_BUTTONS = 10
+
+
+def help_for(config: Config) -> Reply:
+    parts: list[Part] = []
+    for name, project in list(config.projects.items())[:_WITH_BUTTONS]:
+        verbs = ["status", "diff", "sync", *(["ship", "deploy"] if project.targets else [])]
+        parts.append(Heading(name))
+        parts += [Text(f"Deploys to {', '.join(project.targets)}.")] if project.targets else []
+        parts += buttons(*(Offer(verb.title(), f"{verb} {name}") for verb in verbs))
+    if rest := list(config.projects)[_WITH_BUTTONS:]:
+        parts += [Heading("Other projects"), Text(", ".join(rest))]
+    if config.tasks:
+        parts += [Heading("Tasks"), Text(", ".join(config.tasks))]
+        parts += buttons(*(Offer(f"Run {name}", f"run {name}") for name in list(config.tasks)[:_TASK_BUTTONS]))
+    parts += [Heading("Commands"), *(Text(f"`{verb.usage}`  {verb.summary}") for verb in VERBS.values())]
+    parts.append(Aside("A word that does not fit runs nothing."))
+    data = {"projects": list(config.projects), "tasks": list(config.tasks), "commands": list(VERBS)}
+    return Reply("onelane runs your commits and deploys one at a time, in order.", tuple(parts), data=data)
+
+
+def whoami(person: Person) -> Reply:
+    if person.via == "terminal":
+        headline = f"You are {person.name}, at a terminal. As the machine's owner you are bound only by freezes."
+    else:
+        headline = f"You are {person.name}, and your ID is {person.id}."
+    return Reply(headline, data={"id": person.id, "name": person.name})
+
+
+def stranger(user: str) -> Reply:
+    """All that someone who is not listed ever learns."""
+    return Reply(f"onelane does not take commands from you yet. Ask its owner to add your ID, {user}, to slack.users.")

@@ -1,0 +1,54 @@
+"""Who holds a lock and who is next: the lock-held warning."""
+
+from onelane.bot.reply import Reply, Text
+from onelane.bot.topics import ProgramWaits
+from onelane.jobs.durations import span
+from onelane.jobs.model.job import Blocker, Job
+from onelane.jobs.store import Store
+from onelane.locking.ticket import Place, queue
+
+
+def holder_of(place: Place | Blocker, store: Store, now: float) -> str:
+    """`#41 deploy site (Ann, 2m 10s, usually takes 3m)`"""
+    facts = [span(now - place.since)]
+    if job := store.jobs.get(place.job or 0):
+        facts.insert(0, job.requester.name)
+        if (usual := store.jobs.usual_time(job.title) or 0) >= 1:
+            facts.append(f"usually takes {span(usual)}")
+    return f"{place.label} ({', '.join(facts)})"
+
+
+def warning(job: Job, store: Store, now: float) -> Reply | None:
+    """The warning for a job that is behind someone at this moment."""
+    for key in job.locks:
+        places = queue(store.home / "locks", key)
+        position = next((number for number, place in enumerate(places) if place.job == job.id), 0)
+        if position:
+            return _warning(places[0], f"{job.label} ({job.requester.name})", position, store, now)
+    return None
+
+
+def past_warning(blocker: Blocker, store: Store) -> str:
+    holder = store.jobs.get(blocker.job or 0)
+    return f"⚠️ {blocker.key} was held by {blocker.label}{f' ({holder.requester.name})' if holder else ''}"
+
+
+def program_waits(topic: ProgramWaits, store: Store, now: float) -> Reply:
+    """Its `data` says whether the program is still in the queue."""
+    places = queue(store.home / "locks", topic.blocker.key)
+    position = next((number for number, place in enumerate(places) if place.id == topic.ticket), None)
+    if position:
+        reply = _warning(places[0], f"{topic.label}, from a terminal,", position, store, now)
+        return Reply(reply.headline, reply.parts, data=True)
+    since = "has the lock now" if position == 0 else "has since left the queue"
+    text = f"{topic.label}, from a terminal, found it busy and {since}."
+    return Reply(past_warning(topic.blocker, store), (Text(text),), data=position == 0)
+
+
+def _warning(holder: Place, waiter: str, position: int, store: Store, now: float) -> Reply:
+    if position == 1:
+        turn = "is next, and starts when that ends"
+    else:
+        suffix = "th" if position % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(position % 10, "th")
+        turn = f"is {position}{suffix} in line, and starts by itself"
+    return Reply(f"⚠️ {holder.key} is held by {holder_of(holder, store, now)}", (Text(f"{waiter} {turn}."),))

@@ -1,0 +1,61 @@
+"""`schedules`: each in English, with its next runs and its last result."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from itertools import islice
+
+from onelane.bot.reply import Heading, Part, Reply, Text, buttons
+from onelane.bot.views.words import ICONS, count, outcome, shorten
+from onelane.jobs import cron
+from onelane.jobs.config.settings import Config
+from onelane.jobs.durations import span
+from onelane.jobs.model.command import Offer
+from onelane.jobs.store import Store
+
+_WITH_BUTTONS = 15
+
+
+def schedules(start: str | None, config: Config, store: Store, now: float) -> Reply:
+    after = datetime.fromisoformat(start) if start else datetime.fromtimestamp(now, config.timezone)
+    after = after.astimezone(config.timezone) if after.tzinfo else after.replace(tzinfo=config.timezone)
+    parts: list[Part] = []
+    data = []
+    for name, schedule in config.schedules.items():
+        paused = _paused(name, store)
+        times = list(islice(cron.times_after(schedule.cron, after), 3))
+        parts += [
+            Heading(f"{name} (paused)" if paused else name),
+            Text(f"`{shorten(schedule.command, 100)}` · {cron.explain(schedule.cron)}"),
+            Text(f"{'Would run' if paused else 'Next'}: {' · '.join(map(when, times))}"),
+        ]
+        if last := store.jobs.last_of_schedule(name):
+            result = shorten(outcome(last), 120) if last.finished else last.state
+            parts.append(Text(f"Last: {ICONS[last.state]} #{last.id}, {span(now - last.created_at)} ago: {result}"))
+        if len(config.schedules) <= _WITH_BUTTONS:
+            parts += buttons(Offer("Resume", f"resume {name}") if paused else Offer("Pause", f"pause {name}"))
+        upcoming = [time.isoformat() for time in times]
+        data.append(
+            {"name": name, "cron": schedule.cron, "command": schedule.command, "paused": paused, "next": upcoming}
+        )
+    if not data:
+        return Reply("There are no schedules. Add a [schedules.NAME] table to onelane.toml.", data=data)
+    return Reply(f"{count(len(data), 'schedule')}, in {config.timezone.key} time.", tuple(parts), data=data)
+
+
+def soonest(names: Iterable[str], config: Config, store: Store, now: float) -> str | None:
+    """Which of these schedules runs next, and when."""
+    after = datetime.fromtimestamp(now, config.timezone)
+    runs = [(next(cron.times_after(config.schedules[n].cron, after)), n) for n in names if not _paused(n, store)]
+    if not runs:
+        return None
+    time, name = min(runs)
+    return f"{name} runs {when(time)}, in {span(time.timestamp() - now)}"
+
+
+def when(time: datetime) -> str:
+    return f"{time:%a} {time.day} {time:%b %H:%M}"
+
+
+def _paused(name: str, store: Store) -> bool:
+    state = store.schedules.get(name)
+    return bool(state and state.paused)

@@ -1,0 +1,143 @@
+"""`status` and the Home tab: each project's lock, queue, freeze, last deploys and next schedule."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from onelane.bot.reply import Aside, Heading, Part, Reply, Text, buttons
+from onelane.bot.views import schedules
+from onelane.bot.views.queues import holder_of
+from onelane.bot.views.words import count, iso
+from onelane.jobs.commands import line, parse
+from onelane.jobs.config.settings import Config
+from onelane.jobs.durations import span
+from onelane.jobs.model.command import Command, Offer, Refusal
+from onelane.jobs.model.job import State
+from onelane.jobs.store import Store
+from onelane.locking.ticket import Place, queues
+
+_WAITERS_NAMED = 5
+_IN_FULL = 8
+_IN_FULL_AT_HOME = 30
+
+
+def status(project: str | None, config: Config, store: Store, now: float, *, home: bool = False) -> Reply:
+    """Projects that need attention come first. Past a screenful, the rest get a line each."""
+    board = _Board(config, store, now)
+    names = [project] if project else sorted(config.projects, key=lambda name: not board.lively(name))
+    others = [] if project else sorted(board.queues.keys() - config.projects.keys())
+    in_full = _IN_FULL_AT_HOME if home else _IN_FULL
+    parts: list[Part] = []
+    for name in names[:in_full]:
+        parts += [Heading(name), *map(Text, board.lines(name)), *buttons(*board.offers(name, usual=home))]
+    if others:
+        parts.append(Heading("Other locks"))
+        parts += [Text(line) for key in others[:in_full] for line in board.lock_lines(key, f"{key} is held")]
+        parts += buttons(*(offer for key in others[:in_full] for offer in board.evictions(key)))
+        parts += [Text(f"… and {len(others) - in_full} more")] if others[in_full:] else []
+    if rest := names[in_full:]:
+        parts += [Heading("Other projects"), *(Text(f"{name}: {board.brief(name)}") for name in rest)]
+        parts.append(Aside("`status NAME` shows one in full."))
+    keys = [key for key in (*names, *others) if key in board.queues]
+    data = {"locks": [board.lock_data(key) for key in keys], "projects": [board.project_data(name) for name in names]}
+    return Reply(board.headline(names, keys), tuple(parts), data=data)
+
+
+class _Board:
+    """One look at the locks and the store."""
+
+    def __init__(self, config: Config, store: Store, now: float) -> None:
+        self.queues = queues(store.home / "locks")
+        self._config = config
+        self._store = store
+        self._now = now
+        self._freezes = {name: store.freezes.get(name) for name in config.projects}
+        # Jobs that are in no project's queue: those that ask, or work under other locks.
+        self._aside = [
+            store.jobs[number] for number, glance in store.jobs.glance().items() if glance.state != State.WAITING
+        ]
+        self._scheduled: dict[str | None, list[str]] = {}
+        for name, schedule in config.schedules.items():
+            with suppress(Refusal):
+                self._scheduled.setdefault(parse(schedule.command, config).project, []).append(name)
+
+    def lively(self, name: str) -> bool:
+        return name in self.queues or bool(self._freezes[name]) or any(job.project == name for job in self._aside)
+
+    def brief(self, name: str) -> str:
+        places = self.queues.get(name, [])
+        facts = [f"held by {places[0].label}"] if places else []
+        facts += [f"{len(places) - 1} waiting"] if places[1:] else []
+        facts += ["frozen"] if self._freezes[name] else []
+        return ", ".join(facts) or "free"
+
+    def headline(self, names: list[str], held: list[str]) -> str:
+        if len(names) == 1 and set(held) <= set(names):
+            return f"{names[0]} is {self.brief(names[0])}."
+        waiting = sum(len(self.queues[key]) - 1 for key in held)
+        frozen = sum(bool(self._freezes[name]) for name in names)
+        facts = [f"{count(len(held), 'lock')} held" if held else "Every lock is free"]
+        facts += [f"{waiting} waiting"] if waiting else []
+        facts += [f"{count(frozen, 'project')} frozen"] if frozen else []
+        return ", ".join(facts) + "."
+
+    def lines(self, name: str) -> Iterator[str]:
+        yield from self.lock_lines(name, "Held") if name in self.queues else ["🟢 Free"]
+        if freeze := self._freezes[name]:
+            yield f"🧊 {freeze.describe(self._now)}"
+        for job in [job for job in self._aside if job.project == name][:_WAITERS_NAMED]:
+            if job.state is State.ASKING:
+                yield f"❓ {job.label} ({job.requester.name}) waits for an answer"
+        for target in self._config.projects[name].targets:
+            if deployed := self._store.deploys.current(name, target):
+                health = ", unhealthy" if deployed.state == "unhealthy" else ""
+                yield f"🚀 {target}: {deployed.commit[:7]}, {span(self._now - deployed.at)} ago{health}"
+            else:
+                yield f"🚀 {target}: not deployed by onelane yet"
+        if upcoming := schedules.soonest(self._scheduled.get(name, []), self._config, self._store, self._now):
+            yield f"🕒 {upcoming}"
+
+    def lock_lines(self, key: str, held: str) -> Iterator[str]:
+        holder, *waiters = self.queues[key]
+        yield f"🔒 {held} by {holder_of(holder, self._store, self._now)}"
+        for number, waiter in enumerate(waiters[:_WAITERS_NAMED], 1):
+            yield f"    {number}. {waiter.label}, waiting {span(self._now - waiter.since)}"
+        if waiters[_WAITERS_NAMED:]:
+            yield f"    … and {len(waiters) - _WAITERS_NAMED} more"
+
+    def offers(self, name: str, *, usual: bool) -> Iterator[Offer]:
+        if usual:
+            if self._config.projects[name].targets:
+                yield from (Offer("Deploy", f"deploy {name}"), Offer("Ship", f"ship {name}"))
+            yield from (Offer(verb.title(), f"{verb} {name}") for verb in ("sync", "diff", "history"))
+            verb = "unfreeze" if self._freezes[name] else "freeze"
+            yield Offer(verb.title(), f"{verb} {name}")
+        yield from self.evictions(name)
+
+    def evictions(self, key: str) -> Iterator[Offer]:
+        places = self.queues.get(key, [])
+        if places[1:] and places[0].job is None:
+            yield Offer(f"Evict from {key}", line(Command(verb="evict", name=key)))
+
+    def lock_data(self, key: str) -> dict[str, Any]:
+        holder, *waiters = map(_place_data, self.queues[key])
+        return {"key": key, "holder": holder, "waiters": waiters}
+
+    def project_data(self, name: str) -> dict[str, Any]:
+        targets = []
+        for target in self._config.projects[name].targets:
+            last = self._store.deploys.current(name, target)
+            facts = {"commit": last and last.commit, "url": last and last.url, "deployed_at": last and iso(last.at)}
+            targets.append({"name": target, **facts})
+        freeze = self._freezes[name]
+        frozen = freeze and {
+            "by": freeze.by.id,
+            "reason": freeze.reason,
+            "since": iso(freeze.since),
+            "until": iso(freeze.until),
+        }
+        return {"name": name, "freeze": frozen, "targets": targets}
+
+
+def _place_data(place: Place) -> dict[str, Any]:
+    return {"pid": place.pid, "label": place.label, "since": iso(place.since), "job": place.job}
