@@ -128,6 +128,7 @@ def test_formatting_and_politeness_change_nothing(text):
     [
         ("sync --yes: a: b", None, ["sync site --yes: a: b", "sync API --yes: a: b", "sync notes --yes: a: b"]),
         ('ship site "fix it"', None, ["ship site to production: fix it", "ship site to staging: fix it"]),
+        ("deploy at v1", None, ["deploy site at v1", "deploy API at v1"]),
         ("deploy live at v1", None, ["deploy API to live at v1"]),
         ("run", None, ["run reindex", "run Announce"]),
         ("pause", None, ["pause Nightly"]),
@@ -181,6 +182,7 @@ def test_text_without_a_verb_is_not_a_command(text, offer):
         ("run announce", 'note="…"'),
         ("run announce note=a Note=b", "given twice"),
         ("ask site", "What should the agent do?"),
+        ("revise: 4", "What should the agent do?"),
         ("revise 4", "What should the agent do?"),
         ("revise make it blue", "not a job's number"),
         ("retry", "Which job?"),

@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from collections.abc import Callable
 from datetime import datetime
 from math import ceil
 from typing import Any
@@ -26,7 +27,7 @@ def draft(verb: str, parts: Parts, config: Config) -> tuple[Command, list[Word],
         fields["project"] = words.popleft().text
     if {"task", "schedule", "lock"} & set(takes) and words and ("lock" in takes or "=" not in words[0].text):
         fields["name"] = words.popleft().text
-    if "target" in takes and (_pass("to", words) or _next_is(words, config)):
+    if "target" in takes and (_pass("to", words, before=_could_be_name) or _next_is(words, config)):
         fields["target"] = words.popleft().text
     if "ref" in takes and _pass("at", words):
         fields["ref"] = _ref(words.popleft().text)
@@ -63,7 +64,7 @@ def job_number(verb: str, word: str) -> int:
 
 def _next_is(words: deque[Word], config: Config) -> str | None:
     """Whether the next word is meant as a "project", as a "target", or as some "name" that does not exist."""
-    if not words or find(words[0].text, RESERVED) or not is_name(words[0].text):
+    if not words or not _could_be_name(words[0].text):
         return None
     kinds = {target: "target" for project in config.projects.values() for target in project.targets}
     kinds |= dict.fromkeys(config.projects, "project")
@@ -73,9 +74,13 @@ def _next_is(words: deque[Word], config: Config) -> str | None:
     return "name" if len(words) == 1 or find(words[1].text, RESERVED) else None
 
 
-def _pass(keyword: str, words: deque[Word]) -> bool:
-    """Pass a keyword, if a word follows it."""
-    found = len(words) > 1 and words[0].text.lower() == keyword
+def _could_be_name(word: str) -> bool:
+    return is_name(word) and not find(word, RESERVED)
+
+
+def _pass(keyword: str, words: deque[Word], *, before: Callable[[str], bool] = bool) -> bool:
+    """Pass a keyword, if the right kind of word follows it."""
+    found = len(words) > 1 and words[0].text.lower() == keyword and before(words[1].text)
     if found:
         words.popleft()
     return found
@@ -83,7 +88,7 @@ def _pass(keyword: str, words: deque[Word]) -> bool:
 
 def _params(words: deque[Word]) -> dict[str, str]:
     params: dict[str, str] = {}
-    while words and "=" in words[0].text:
+    while words and re.match(r"\w+=", words[0].text):
         name, _, value = words.popleft().text.partition("=")
         if name.casefold() in params:
             raise Refusal(f'"{excerpt(name)}" is given twice. Give it once.')

@@ -39,9 +39,16 @@ def _project(command: Command, config: Config, here: str | None) -> str:
     mentioned = find((command.text or "").partition(":")[0], config.projects) if command.verb != "ask" else None
     if command.project is None and here and mentioned in (None, here):
         return here
-    having = [name for name, project in config.projects.items() if find(command.target or "", project.targets)]
-    names = (command.project is None and having) or config.projects
+    names = config.projects if command.project else _candidates(command, config)
     return _pick("project", command.project, names, lambda name: replace(command, project=name))
+
+
+def _candidates(command: Command, config: Config) -> list[str]:
+    """The projects worth offering: those with the target that was named, else those that the verb could work on."""
+    deploys = "target" in VERBS[command.verb].takes
+    able = [name for name, project in config.projects.items() if project.targets or not deploys]
+    having = [name for name in able if find(command.target or "", config.projects[name].targets)]
+    return having or able or list(config.projects)
 
 
 def _target(command: Command, config: Config) -> str:

@@ -13,35 +13,44 @@ from onelane.jobs.config.settings import Config
 from onelane.jobs.model.command import Command, Refusal
 
 _SWITCH = re.compile(rf"[{DASHES}]{{1,2}}(yes|y|reentrant)(?![^\s:])", re.IGNORECASE)
-# A name or a number that opens the text. It stays in the prose if it is part of a longer word, as in "site's".
-_OPENING = re.compile(r"[`*]?(?P<word>#?\w(?:[\w.-]*[\w-])?)(?P<end>[`*]?[,.!?]?(?![^\s:]))?")
+# A name or a number that opens the text. There is no `rest` if it is only part of a word, as in "site's".
+_OPENING = re.compile(r"[`*]?(?P<word>#?\w(?:[\w.-]*[\w-])?)(?:[`*]?[,.!?]?(?![^\s:])(?P<rest>.*))?", re.DOTALL)
 
 
 def draft_prompt(verb: str, text: str, config: Config, here: str | None) -> Command:
     """The command that `text` completes. Its project is None if the line names none."""
     whole, marked = _with_prose(Command(verb=verb), text)
-    prose = whole.text or ""
-    opening = None if marked else _OPENING.match(prose)
-    stands_alone = opening and opening["end"] is not None
-    named, marked = _with_prose(whole, prose[opening.end() :]) if opening and stands_alone else (whole, False)
-    first = opening["word"] if opening else ""
-    project = find(first, config.projects)
-
+    opening = _OPENING.match(whole.text or "")
     if verb == "revise":
-        command = replace(named, job=job_number(verb, first if stands_alone else ""))
-    elif project and stands_alone and (marked or here in (None, project) or not named.text):
-        command = replace(named, project=project)
-    elif (meant := project or nearest(first, config.projects)) and meant != here and named.text:
-        as_prose = [replace(whole, project=name) for name in ([here] if here else config.projects)]
-        raise Refusal(
-            f'Does "{excerpt(first)}" mean the project {meant}, or is it part of your request?',
-            *dict.fromkeys(map(offer, [replace(named, project=meant), *as_prose])),
-        )
+        command = _revision(whole, opening)
     else:
-        command = whole
+        command = _request(whole, opening, config, here) if opening and not marked else whole
     if not command.text:
         raise Refusal(f"What should the agent do? Write `{VERBS[verb].usage}`, with your request for TEXT.")
     return command
+
+
+def _revision(whole: Command, opening: re.Match[str] | None) -> Command:
+    if not opening or opening["rest"] is None:
+        return replace(whole, job=job_number(whole.verb, whole.text or ""))
+    return replace(_with_prose(whole, opening["rest"])[0], job=job_number(whole.verb, opening["word"]))
+
+
+def _request(whole: Command, opening: re.Match[str], config: Config, here: str | None) -> Command:
+    """Take the opening word as the project or as prose, and ask when the two readings lead to different projects."""
+    word, rest = opening.groups()
+    named, marked = (whole, False) if rest is None else _with_prose(whole, rest)
+    project = find(word, config.projects)
+    if project and rest is not None and (marked or here in (None, project) or not named.text):
+        return replace(named, project=project)
+    meant = project or nearest(word, config.projects)
+    if meant in (None, here) or not named.text:
+        return whole
+    as_prose = [replace(whole, project=name) for name in ([here] if here else config.projects)]
+    raise Refusal(
+        f'Is this for the project {meant}, or is "{excerpt(word)}" only part of your request?',
+        *dict.fromkeys(map(offer, [replace(named, project=meant), *as_prose])),
+    )
 
 
 def _with_prose(command: Command, text: str) -> tuple[Command, bool]:

@@ -49,6 +49,8 @@ def _toml_remedy(fault: str, line: str) -> str:
         return "That line has curly quotes. Use straight ones."
     if re.search(r"[^\S \t]", line):
         return "That line has a no-break space. Type its spaces again."
+    if line.startswith("```"):
+        return "Remove the ``` lines that came along with a paste."
     if "twice" in fault or "overwrite" in fault:
         return "Give each key and each [heading] only once."
     if "\\" in line:
@@ -102,7 +104,7 @@ def _agent(project: Table) -> Agent | None:
         raise project.fault("agent", 'give either command = "…" or preset = "claude", and not both.')
     return Agent(
         preset=table.get("preset", values.preset, None),
-        command=table.get("command", values.text, None),
+        command=table.get("command", values.shell_line, None),
         secrets=table.get("secrets", several(values.secret), ()),
     )
 

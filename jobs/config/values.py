@@ -166,12 +166,14 @@ def preset(value: object) -> str:
 def shell_line(value: object) -> str:
     if isinstance(value, dict):
         raise ValueError('takes only shell lines, in quotes. { do = "…" } belongs in the steps of a task.')
-    return text(value)
+    if "\N{NO-BREAK SPACE}" in (written := text(value)):
+        raise ValueError("has a no-break space, which the shell takes for a letter. Type its spaces again.")
+    return written
 
 
 def step(value: object) -> str | Do:
     if not isinstance(value, dict):
-        return text(value)
+        return shell_line(value)
     if list(value) != ["do"]:
         raise ValueError('a step is a shell line in quotes, or a built-in command such as { do = "sync" }.')
     return Do(text(value["do"]))
