@@ -5,34 +5,34 @@ from onelane.jobs.steps.git.repository import NO_HOOKS, Repository, complaint, c
 from onelane.jobs.steps.halts import Failure
 
 
-def return_to_branch(repository: Repository) -> None:
-    """Make sure that the folder is on the project's branch, and that nobody is halfway through a git command in it.
-
-    It leaves only an `onelane/…` branch, and notes any commits that were made there. It refuses to leave another.
-    """
+def refuse_foreign_branch(repository: Repository) -> None:
+    """Fail if someone is halfway through a git command, or has checked out anything but the project's branch."""
     repository.refuse_unfinished()
     current, branch = repository.current_branch(), repository.branch
-    if current == branch:
-        return
     folder = f"The folder of {repository.checkout.project}"
     if not current:
         raise Failure(f"{folder} is on no branch (a detached head). Check out {branch} there, and try again.")
-    if not current.startswith("onelane/"):
+    if current != branch and current == repository.branch_known_here():
         raise Failure(
             f"{folder} is on the branch {current}, not on {branch}, and someone may be working there. "
             f"Check out {branch} when they are done, or set the project's `branch` in onelane.toml."
         )
-    if edited := repository.uncommitted(untracked=False):
-        raise Failure(
-            f"{folder} is on {current}, where a deploy left it, and has uncommitted edits to {listed(edited)}. "
-            f"Shelve keeps them on a branch, and goes back to {branch}.",
-            repository.offer("Shelve it", "shelve"),
-        )
+
+
+def return_to_branch(repository: Repository) -> None:
+    """Make sure that the folder is on the project's branch, and that nobody is halfway through a git command in it.
+
+    It leaves only a branch that `park` made. Uncommitted edits come along, and commits that stay behind are noted.
+    """
+    refuse_foreign_branch(repository)
+    current, branch = repository.current_branch(), repository.branch
+    if current == branch:
+        return
     home = repository.resolve(f"refs/heads/{branch}") or repository.resolve(
         f"refs/remotes/{repository.remote}/{branch}"
     )
     if not home:
-        raise Failure(f"{folder} has no branch {branch}. Check it out there, or correct `branch` in onelane.toml.")
+        raise Failure(f"There is no branch {branch}. Check it out in the folder, or correct `branch` in onelane.toml.")
     left = repository.count("HEAD", "--not", home, "--remotes", "--tags")
     switch(repository, branch, home)
     note = f"The folder went back from {current} to {branch}."
@@ -80,9 +80,14 @@ def _move(repository: Repository, before: str | None, commit: str, *command: str
     with context.undoing():
         result = repository.attempt(*NO_HOOKS, *command)
     if result.code:
-        raise Failure(
-            f"The folder could not move to {short(commit)}, and is as it was. {complaint(result)}",
-            repository.offer("Shelve it", "shelve"),
-        )
+        stuck = f"The folder could not move to {short(commit)}, and is as it was."
+        if edited := sorted(set(repository.changed(before, commit)).intersection(repository.uncommitted())):
+            raise Failure(
+                f"{stuck} That would overwrite uncommitted work in {listed(edited)}. "
+                "Sync commits the work first, and shelve sets it aside.",
+                repository.offer("Sync", "sync"),
+                repository.offer("Shelve it", "shelve"),
+            )
+        raise Failure(f"{stuck} {complaint(result)}")
     context.progress.changed = True
     submodules.update(repository, following)

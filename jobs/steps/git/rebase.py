@@ -12,8 +12,6 @@ from onelane.jobs.steps.halts import Failure
 _SPARSE = ("-c", "core.sparseCheckout=true", "-c", "core.sparseCheckoutCone=false", "-c", "index.sparse=false")
 # Left on, these would move other branches, fold commits together, or settle a conflict unseen.
 _PLAIN = ("-c", "rebase.updateRefs=false", "-c", "rebase.autoSquash=false", "-c", "rerere.enabled=false")
-# A line of a message that starts with # is text.
-_VERBATIM = ("-c", "commit.cleanup=verbatim")
 
 
 class Conflict(Failure):
@@ -29,18 +27,31 @@ def rebased(repository: Repository, commit: str, onto: str, *, since: str | None
         return commit
     if repository.is_ancestor(commit, onto):
         return onto
+    if repository.count("--merges", commit, f"^{onto}", f"^{since or onto}"):
+        return merged(repository, commit, onto)  # a rebase would drop whatever was edited in the merge itself
     if not repository.hook("pre-rebase", onto):
         raise Failure("The pre-rebase hook refused the rebase. The folder is as it was.")
-    with _scratch(repository, commit) as scratch:
-        options = ("--quiet", "--merge", "--no-autostash", "--no-fork-point", "--onto", onto, since or onto)
-        result = scratch.attempt(*NO_HOOKS, *_SPARSE, *_PLAIN, *_VERBATIM, "rebase", *options)
+    options = ("--merge", "--no-autostash", "--no-fork-point", "--onto", onto, since or onto)
+    return _combined(repository, commit, onto, "rebase", *options)
+
+
+def merged(repository: Repository, commit: str, theirs: str) -> str:
+    """Like `rebased`, but by a merge, which leaves every commit as it is."""
+    message = f"Merge {repository.branch} from {repository.remote}"
+    return _combined(repository, commit, theirs, "merge", "--no-ff", "--no-autostash", "-m", message, theirs)
+
+
+def _combined(repository: Repository, ours: str, theirs: str, *command: str) -> str:
+    with _scratch(repository, ours) as scratch:
+        # Git's account of a conflict stays out of the log: its advice is about a folder that is about to vanish.
+        result = scratch.capture(*NO_HOOKS, *_SPARSE, *_PLAIN, *command)
         if result.code == 0:
             return scratch.read("rev-parse", "HEAD")
-        paths = sorted({entry.partition("\t")[2] for entry in scratch.entries("ls-files", "--unmerged", "-z")})
+        paths = scratch.unmerged()
     if not paths:
-        raise Failure(f"The rebase failed, and the folder is as it was. {complaint(result)}")
-    theirs = repository.read("rev-list", "-1", onto, f"^{commit}", "--", f":(literal){paths[0]}") or onto
-    raise Conflict(f"{listed(paths)} conflicts with {repository.describe(theirs)}")
+        raise Failure(f"The {command[0]} failed, and the folder is as it was. {complaint(result)}")
+    culprit = repository.read("rev-list", "-1", theirs, f"^{ours}", "--", f":(literal){paths[0]}") or theirs
+    raise Conflict(f"{listed(paths)} conflicts with {repository.describe(culprit)}")
 
 
 @contextmanager

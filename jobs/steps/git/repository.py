@@ -84,10 +84,7 @@ class Repository:
 
     def hook(self, name: str, *arguments: str) -> bool:
         """Run the user's hook, for a command that ran with NO_HOOKS. False if there is one and it failed."""
-        path = self.read("rev-parse", "--path-format=absolute", "--git-path", f"hooks/{name}")
-        if not os.access(path, os.X_OK):
-            return True
-        return self.context.run([path, *arguments], folder=self.root, env=self._secrets()).code == 0
+        return self.attempt("hook", "run", "--ignore-missing", name, "--", *arguments).code == 0
 
     def _secrets(self) -> dict[str, str]:
         return self.context.secrets(self.checkout.secrets, required=False)
@@ -98,7 +95,7 @@ class Repository:
         remotes = self.read("remote").splitlines()
         if len(remotes) < 2:
             return remotes[0] if remotes else None
-        followed = self.find("config", f"branch.{self.checkout.branch or self._own_branch()}.remote")
+        followed = self.find("config", f"branch.{self.checkout.branch or self.branch_known_here()}.remote")
         if chosen := next((name for name in (followed, "origin") if name in remotes), None):
             return chosen
         raise Failure(
@@ -109,7 +106,7 @@ class Repository:
     @cached_property
     def branch(self) -> str:
         """The project's branch: the configured one, else the remote's default, else the one checked out."""
-        if name := self.checkout.branch or self._default_branch() or self._own_branch():
+        if name := self.checkout.branch or self._default_branch() or self.branch_known_here():
             return name
         raise Failure(
             f"The folder of {self.checkout.project} is on no branch (a detached head). "
@@ -126,11 +123,10 @@ class Repository:
         named = re.match(r"ref: refs/heads/(\S+)\tHEAD\n", self.ask_remote("HEAD"))
         return named[1] if named else None
 
-    def _own_branch(self) -> str | None:
+    def branch_known_here(self) -> str | None:
+        """The branch that is checked out or, if a deploy left the folder on one of onelane's, the one before."""
         current = self.current_branch()
-        if current and current.startswith("onelane/"):
-            return self.find("config", f"branch.{current}.returnTo")
-        return current
+        return current and (self.find("config", f"branch.{current}.returnTo") or current)
 
     def ask_remote(self, *patterns: str) -> str:
         """What `git ls-remote` says of these refs."""
@@ -166,12 +162,21 @@ class Repository:
         subject = self.context.masker.mask(self.read("log", "-1", "--format=%s", commit, "--"))
         return f'{short(commit)} "{subject if len(subject) <= 72 else subject[:71] + "…"}"'
 
+    def changed(self, old: str | None, new: str) -> list[str]:
+        """The paths that differ between two commits or trees. None stands for the empty one."""
+        if not old:
+            return self.entries("ls-tree", "-r", "-z", "--name-only", new)
+        return self.entries("diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", old, new, "--")
+
     def uncommitted(self, *, untracked: bool = True) -> list[str]:
         """The paths that differ from the last commit, staged or not. Ignored files never count."""
         which = ("--untracked-files=normal", "--ignore-submodules=none")
         if not untracked:
             which = ("--untracked-files=no", "--ignore-submodules=untracked")
         return [entry[3:] for entry in self.entries("status", "--porcelain", "-z", "--no-renames", *which)]
+
+    def unmerged(self) -> list[str]:
+        return sorted({entry.partition("\t")[2] for entry in self.entries("ls-files", "--unmerged", "-z")})
 
     def offer(self, label: str, verb: str) -> Offer:
         return Offer(label, f"{verb} {self.checkout.project}")
@@ -182,8 +187,8 @@ class Repository:
         for name, command in _UNFINISHED.items():
             if (self.git_directory / name).exists():
                 raise Failure(f"{folder} is in the middle of a `git {command}`. Finish or abort it there first.")
-        if unmerged := {entry.partition("\t")[2] for entry in self.entries("ls-files", "--unmerged", "-z")}:
-            raise Failure(f"{folder} has an unresolved conflict in {listed(sorted(unmerged))}. Resolve it there first.")
+        if unmerged := self.unmerged():
+            raise Failure(f"{folder} has an unresolved conflict in {listed(unmerged)}. Resolve it there first.")
         lock = self.git_directory / "index.lock"
         for _ in range(_EDITORS_NEED * 10):
             if not lock.exists():

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from onelane.jobs.steps.git.repository import Repository
+from onelane.jobs.steps.halts import Failure
 
 _GITLINK = "160000 commit "
 
@@ -21,11 +22,8 @@ def to_update(repository: Repository, before: str | None, after: str) -> list[st
     if not (new := recorded(repository, after)):
         return []
     old = recorded(repository, before)
-    return [
-        path
-        for path, commit in new.items()
-        if commit != old.get(path) and _checked_out(repository, path) in (None, old.get(path))
-    ]
+    moved = (path for path, commit in new.items() if commit != old.get(path))
+    return [path for path in moved if not (inner := _inner(repository, path)) or inner.head() == old.get(path)]
 
 
 def update(repository: Repository, paths: list[str]) -> None:
@@ -34,8 +32,31 @@ def update(repository: Repository, paths: list[str]) -> None:
         repository.run("submodule", "update", "--init", "--recursive", "--checkout", "--", *literal)
 
 
-def _checked_out(repository: Repository, path: str) -> str | None:
+def edited(repository: Repository) -> list[str]:
+    """The submodules with uncommitted work inside, which no commit of the outer repository takes."""
+    paths = recorded(repository, "HEAD")
+    return [path for path in paths if (inner := _inner(repository, path)) and inner.uncommitted()]
+
+
+def refuse_behind(repository: Repository, unstaged: list[str]) -> None:
+    """A plain `git pull` leaves a submodule behind, and committing it as it stands would undo someone's update."""
+    for path, commit in recorded(repository, "HEAD").items():
+        inner = _inner(repository, path) if path in unstaged else None
+        if inner and inner.head() != commit and not (inner.resolve(commit) and inner.count(f"{commit}..HEAD")):
+            raise Failure(
+                f"Nothing was committed: the submodule {path} is behind the commit that the project records. "
+                "Run `git submodule update` in the folder or, to go back on purpose, `git add` it."
+            )
+
+
+def keep(repository: Repository, branch: str, work: str, goal: str) -> None:
+    """Give a branch to each submodule's commit that moving from `work` to `goal` would leave without one."""
+    theirs = recorded(repository, goal)
+    for path, commit in recorded(repository, work).items():
+        if commit != theirs.get(path) and (inner := _inner(repository, path)) and inner.resolve(commit):
+            inner.run("update-ref", f"refs/heads/{branch}", commit)
+
+
+def _inner(repository: Repository, path: str) -> Repository | None:
     folder = Path(repository.root, path)
-    return (
-        Repository(repository.checkout, repository.context, str(folder)).head() if (folder / ".git").exists() else None
-    )
+    return Repository(repository.checkout, repository.context, str(folder)) if (folder / ".git").exists() else None

@@ -1,0 +1,53 @@
+"""Bring the remote's commits into the folder, under any local ones."""
+
+from onelane.jobs.model.steps import Pull
+from onelane.jobs.steps.context import Context
+from onelane.jobs.steps.git import proposal
+from onelane.jobs.steps.git.folder import fast_forward, return_to_branch, switch
+from onelane.jobs.steps.git.rebase import Conflict, merged, rebased
+from onelane.jobs.steps.git.remote import fetch
+from onelane.jobs.steps.git.repository import Repository, counted
+from onelane.jobs.steps.halts import Failure
+
+
+def pull(step: Pull, context: Context) -> None:
+    with context.mark("pull") as mark:
+        repository = Repository(step.checkout, context)
+        return_to_branch(repository)
+        if not (theirs := fetch(repository)):
+            context.progress.done.append("nothing to pull" if repository.remote else "no remote to pull from")
+        elif pulled := catch_up(repository, theirs):
+            mark.note = counted(pulled, "commit")
+            context.progress.done.append(f"pulled {mark.note}")
+        else:
+            context.progress.done.append("already up to date")
+        context.progress.commit = repository.head()
+
+
+def catch_up(repository: Repository, theirs: str) -> int:
+    """Make the folder's branch contain the remote's commit, or change nothing. Return how many commits it gained."""
+    ours = repository.head()
+    if not (gained := repository.count(theirs, *([f"^{ours}"] if ours else []))):
+        return 0
+    if not ours or repository.is_ancestor(ours, theirs):
+        fast_forward(repository, theirs)
+        return gained
+    try:
+        combined = _combine(repository, ours, theirs)
+    except Conflict as conflict:
+        raise Failure(
+            f"Your edit to {conflict}. The folder is as it was, and your work is safe in it.",
+            repository.offer("Shelve it", "shelve"),
+        ) from conflict
+    if (repository.head(), repository.current_branch()) != (ours, repository.branch):
+        raise Failure("Someone used git in the folder during the rebase, so it was left as it is. Try again.")
+    switch(repository, repository.branch, combined)
+    return gained
+
+
+def _combine(repository: Repository, ours: str, theirs: str) -> str:
+    proposed = proposal.latest(repository)
+    if proposed and not proposal.is_merged(repository, proposed, theirs):
+        return merged(repository, ours, theirs)  # rebased, its commits could reach the pull request only by force
+    squashed = proposed and not repository.is_ancestor(proposed.commit, theirs)
+    return rebased(repository, ours, theirs, since=proposed.commit if proposed and squashed else None)

@@ -1,0 +1,115 @@
+"""Publish the folder's commits, once they are scanned and checked."""
+
+from onelane.jobs.model.steps import Push
+from onelane.jobs.steps.context import Context
+from onelane.jobs.steps.git import proposal, scan
+from onelane.jobs.steps.git.check import check
+from onelane.jobs.steps.git.folder import return_to_branch
+from onelane.jobs.steps.git.pull import catch_up
+from onelane.jobs.steps.git.pull_request import pull_request_link
+from onelane.jobs.steps.git.remote import Moved, Refused, fetch, push_commit, remote_commit
+from onelane.jobs.steps.git.repository import Repository, counted, short
+from onelane.jobs.steps.halts import Failure
+
+_ATTEMPTS = 3
+
+
+def push(step: Push, context: Context) -> None:
+    repository = Repository(step.checkout, context)
+    return_to_branch(repository)
+    if not repository.remote and step.rebase:  # `sync` and `ship` have done all that there is to do
+        context.progress.done.append("no remote to push to")
+        return
+    for _ in range(_ATTEMPTS):
+        try:
+            _attempt(step, repository)
+            return
+        except Moved as moved:
+            if not step.rebase:
+                sync, shelve = repository.offer("Sync", "sync"), repository.offer("Shelve it", "shelve")
+                raise Failure(f"{moved} Sync puts yours on top of them.", sync, shelve) from moved
+        except Refused as refused:
+            raise Failure(
+                f"{refused} Your work is safe in the folder. If the branch takes only pull requests, "
+                "set `protected = true` in onelane.toml.",
+                repository.offer("Shelve it", "shelve"),
+            ) from refused
+    raise Failure(
+        f"{repository.branch} on {repository.remote} moved {_ATTEMPTS} times while this was getting ready to push. "
+        "Your work is safe in the folder. Try again when it is quieter."
+    )
+
+
+def _attempt(step: Push, repository: Repository) -> None:
+    progress = repository.context.progress
+    theirs = _pull(repository) if step.rebase else fetch(repository)
+    ours = progress.commit = repository.head()
+    if not ours or (theirs and repository.is_ancestor(ours, theirs)):
+        progress.done.append("nothing to push")
+        return
+    behind = theirs and not repository.is_ancestor(theirs, ours)
+    if behind and not step.checkout.protected:
+        raise Moved(f"{repository.branch} on {repository.remote} has newer commits.")
+    _scan(repository, ours, theirs)
+    if step.check:
+        check(repository, step.check, ours)
+        fetch(repository)  # the remote's history may have been rewritten during a long check
+    with repository.context.mark("push") as mark:
+        if step.checkout.protected:
+            mark.note = _propose(repository, ours, theirs)
+        else:
+            push_commit(repository, ours, repository.branch)
+            _report(repository, f"pushed {short(ours)}")
+
+
+def _pull(repository: Repository) -> str | None:
+    progress = repository.context.progress
+    with repository.context.mark("pull") as mark:
+        before, theirs = repository.head(), fetch(repository)
+        if theirs and (pulled := catch_up(repository, theirs)):
+            mark.note = counted(pulled, "commit")
+            if before and (committed := f"committed {short(before)}") in progress.done:  # the rebase gave it a new ID
+                progress.done[progress.done.index(committed)] = f"committed {short(repository.head() or before)}"
+            progress.done.append(f"pulled {mark.note}")
+    return theirs
+
+
+def _scan(repository: Repository, ours: str, theirs: str | None) -> None:
+    published = theirs or f"--remotes={repository.remote}"
+    try:
+        scan.refuse_secrets(repository, ours, "--not", published)
+    except Failure as failure:
+        raise Failure(str(failure), repository.offer("Shelve it", "shelve")) from failure
+
+
+def _propose(repository: Repository, ours: str, theirs: str | None) -> str:
+    """Push to the branch of the open pull request, or to a new one. Return the branch."""
+    earlier, printed = proposal.latest(repository), ""
+    if earlier and theirs and proposal.is_merged(repository, earlier, theirs):
+        if not repository.is_ancestor(earlier.commit, theirs):  # a new pull request would repeat the squashed commits
+            raise Moved(f"{repository.branch} on {repository.remote} has newer commits.")
+        earlier = None
+    current = earlier._replace(commit=ours) if earlier else proposal.new(repository, ours)
+    if current == earlier and remote_commit(repository, current.branch):
+        repository.context.progress.done.append(f"already pushed to {current.branch}")
+    else:
+        try:
+            printed = push_commit(repository, ours, current.branch)
+        except Moved:  # a reviewer has added to the branch
+            current = proposal.new(repository, ours)
+            printed = push_commit(repository, ours, current.branch)
+        _report(repository, f"pushed {short(ours)} to {current.branch}")
+        proposal.remember(repository, current)
+    progress = repository.context.progress
+    progress.notes.append(f"{repository.branch} is protected, so the work reaches it by a pull request.")
+    if link := pull_request_link(repository, current.branch, printed):
+        progress.links.append(link)
+    return current.branch
+
+
+def _report(repository: Repository, pushed: str) -> None:
+    """A push is the greater news, so it takes the place of what was said about committing."""
+    progress = repository.context.progress
+    progress.done = [fact for fact in progress.done if not fact.startswith(("committed ", "nothing to commit"))]
+    progress.done.append(pushed)
+    progress.changed = True
