@@ -62,6 +62,7 @@ def test_the_documented_example_loads(load, account):
         branch="main",
         rollback=("./undo.sh",),
         health="https://example.com/healthz",
+        health_wait=120,
         approvers=("U0BOB",),
     )
     assert config.tasks["reindex"] == Task(

@@ -12,7 +12,16 @@ from tzlocal import get_localzone
 from onelane.jobs.config import values
 from onelane.jobs.config.agreement import check_agreement
 from onelane.jobs.config.files import read_text
-from onelane.jobs.config.settings import Agent, Config, ConfigError, Project, Schedule, Target, Task
+from onelane.jobs.config.settings import (
+    DEFAULT_HEALTH_WAIT,
+    Agent,
+    Config,
+    ConfigError,
+    Project,
+    Schedule,
+    Target,
+    Task,
+)
 from onelane.jobs.config.table import Table
 from onelane.jobs.config.values import several
 
@@ -114,6 +123,7 @@ def _target(table: Table) -> Target:
     return Target(
         steps=table.require("steps", several(values.shell_line, at_least_one=True), '"./deploy.sh"'),
         health=table.get("health", values.url, None),
+        health_wait=table.get("health_wait", values.duration, DEFAULT_HEALTH_WAIT),
         path=table.get("path", values.folder, None),
         branch=table.get("branch", values.branch, None),
         rollback=table.get("rollback", values.rollback, True),

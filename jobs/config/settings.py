@@ -7,6 +7,7 @@ from msgspec import Struct
 
 DEFAULT_WAIT = 3600.0
 DEFAULT_TIME_LIMIT = 3600.0
+DEFAULT_HEALTH_WAIT = 60.0
 
 
 class Do(Struct, frozen=True):
@@ -36,6 +37,7 @@ class Work(Rules, frozen=True, kw_only=True):
 class Target(Work, frozen=True, kw_only=True):
     steps: tuple[str, ...]
     health: str | None = None
+    health_wait: float = DEFAULT_HEALTH_WAIT
     path: Path | None = None
     branch: str | None = None
     rollback: tuple[str, ...] | bool = True  # True: deploy the older commit again

@@ -73,6 +73,7 @@ class Progress(Struct, kw_only=True):
     commit: str | None = None
     url: str | None = None
     checked: str | None = None  # the commit that has passed `check`
+    settled: dict[str, str] = {}  # by project and branch, the commit that later deploys of this job keep to
     changed: bool = False  # a schedule that changes nothing stays silent
     answer: str = ""  # an agent's, in Markdown
     review: Review | None = None

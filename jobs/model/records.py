@@ -16,7 +16,8 @@ class Deployment(Struct, frozen=True, kw_only=True):
     target: str
     commit: str
     job: int
-    state: Literal["unfinished", "unhealthy", "good"]
+    branch: str = ""  # the checkout's own, so that a rollback need not ask the remote
+    state: Literal["unfinished", "unchecked", "unhealthy", "good"]  # unchecked: it went out, and `health` has not said
     url: str | None = None
     rolled_back_from: str | None = None
     at: float

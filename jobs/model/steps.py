@@ -76,11 +76,13 @@ class Deploy(Step, frozen=True):
     checkout: Checkout  # the target's own, if it has one
     target: str
     script: Script
+    own_checkout: bool = False  # `ship` and `shelve` do not act on it
     only_branch: str | None = None  # the target accepts no commit that is not on this branch
     ref: str | None = None
     check: Script | None = None
     gate: Gate | None = None
     health: str | None = None
+    health_wait: float = 0
     rollback: bool = False  # go back to the last good deploy, and freeze the project
     undo: Script | None = None  # the target's own rollback steps, in place of `script`
     can_roll_back: bool = True

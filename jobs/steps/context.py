@@ -74,6 +74,10 @@ class Context:
             raise Failure(f"The secret {', '.join(missing)} is not set. Add it to {self.store.home / '.env'}.")
         return found
 
+    def inherited(self) -> dict[str, str]:
+        """The variables that every program gets."""
+        return environment.for_steps(self.job, os.environ, self._stored)
+
     def log(self, line: str) -> None:
         self._log(self.masker.mask(line) + "\n")
 
@@ -189,7 +193,7 @@ class Context:
         program = Program(
             arguments,
             folder=folder,
-            env=environment.for_steps(self.job, os.environ, self._stored) | ours | dict(env or {}),
+            env=self.inherited() | ours | dict(env or {}),
             inherit=[descriptor for ticket in self._tickets for descriptor in ticket.descriptors()],
             stdin=stdin,
         )

@@ -32,7 +32,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         """CREATE TABLE deploys (
             id INTEGER PRIMARY KEY AUTOINCREMENT,
             project TEXT NOT NULL, target TEXT NOT NULL, "commit" TEXT NOT NULL, job INTEGER NOT NULL,
-            state TEXT NOT NULL, url TEXT, rolled_back_from TEXT, at REAL NOT NULL
+            branch TEXT NOT NULL, state TEXT NOT NULL, url TEXT, rolled_back_from TEXT, at REAL NOT NULL
         )""",
         "CREATE INDEX deploys_by_target ON deploys (project, target)",
         """CREATE TABLE freezes (

@@ -53,7 +53,7 @@ class _File(NamedTuple):
 
 
 def refuse_secrets(repository: Repository, *revisions: str) -> None:
-    """Fail if any commit that `git rev-list REVISIONS` names adds what must not be pushed, or says it in its message."""
+    """Fail if any commit that `git rev-list REVISIONS` names adds what must not be pushed, if only to its message."""
     listing = repository.read("rev-list", "--reverse", "--topo-order", "--parents", *revisions, "--", env=_AS_STORED)
     lines = listing.splitlines()
     for start in range(0, len(lines), _COMMITS_AT_ONCE):
