@@ -40,3 +40,7 @@ def _dispatch(arguments: list[str]) -> int:
     from onelane.bot.terminal import commands
 
     return commands.main(arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

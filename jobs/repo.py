@@ -44,7 +44,7 @@ def read(path: Path, *arguments: str, limit: int | None = None) -> str:
     # Warnings are drained alongside, or git would stall on a full pipe while its output is being waited for.
     with process, ThreadPoolExecutor(1) as pool:
         complaint = pool.submit(process.stderr.read)
-        output: bytes = process.stdout.read(limit)
+        output: bytes = process.stdout.read(-1 if limit is None else limit)
         cut_short = bool(process.stdout.read(1))
         process.stdout.close()  # git, and any filter that it started, ends at its next write
     if process.returncode and not cut_short:

@@ -159,7 +159,6 @@ def test_the_file_reads_the_same_however_it_was_saved(load, saved):
         (TARGET.replace('"true"', '[{ do = "sync" }]'), "projects.site.targets.live.steps", "task"),
         (TARGET + 'health = "example.com"', "projects.site.targets.live.health", "https://"),
         (TARGET + 'path = "~/code/api"\n[projects.api]\npath = "~/code/api"', "projects.site.targets.live.path", "api"),
-        (TARGET + 'approvers = ["U0BOB"]\n[slack]\nusers = ["U0ANN"]', "projects.site.targets.live.approvers", "obey"),
         (TARGET + "approvers = []", "projects.site.targets.live.approvers", "at least one"),
         (TASK + 'project = "stie"', "tasks.tidy.project", "Did you mean site?"),
         (TASK + 'secrets = ["SLACK_BOT_TOKEN"]', "tasks.tidy.secrets", "never get"),
@@ -219,8 +218,8 @@ def test_a_secret_written_in_place_of_its_name_is_not_shown(load):
     assert "hunter2" not in str(refused.value)
 
 
-def test_a_group_may_hold_an_approver(load):
-    config = load(TASK + 'approvers = ["U0BOB"]\n[slack]\nusers = ["S0ONCALL"]')
+def test_an_approver_can_be_taken_off_slack_users_without_any_other_edit(load):
+    config = load(TASK + 'approvers = ["U0BOB"]\n[slack]\nusers = ["U0ANN"]')
     assert config.tasks["tidy"].approvers == ("U0BOB",)
 
 

@@ -34,7 +34,7 @@ _ACTIONS = {
 
 
 def handle(request: Request, config: Config, store: Store) -> Topic:
-    """Return what answers the request. A delivery that has been seen before changes nothing, and gets its old answer."""
+    """Return what answers the request. A delivery that was seen before changes nothing, and gets its old answer."""
     with store.transaction():
         if seen := store.messages.find(request.key):
             return decode(seen.topic)
@@ -101,10 +101,11 @@ def _spend(tap: Tap, address: Address | None, store: Store) -> None:
 def _address(answer: Topic, request: Request, config: Config, store: Store) -> Address | None:
     """Cards and news are for the whole channel. Other answers stay as private as the question was."""
     address = request.address
-    if isinstance(answer, Card) and (not address or (request.tap and address.channel == request.person.id)):
-        # A schedule, a terminal and the Home tab have no channel of their own.
-        if request.reports and (channel := config.channel_for(store.jobs[answer.job].project)):
-            return Address(channel=channel, user=address and address.user)
+    # A schedule, a terminal and the Home tab have no channel of their own.
+    homeless = not address or (request.tap and address.channel == request.person.id)
+    if isinstance(answer, Card) and homeless and request.reports:
+        channel = config.channel_for(store.jobs[answer.job].project)
+        address = Address(channel=channel, user=address.user if address else None) if channel else address
     if address and (isinstance(answer, Card) or (isinstance(answer, Said) and answer.reply.public)):
         return replace(address, private=False)
     return address

@@ -54,10 +54,12 @@ def retry(command: Command, request: Request, config: Config, store: Store) -> T
 
 def _draft(command: Command, request: Request, config: Config) -> Job:
     planned, now = plan(command, config, request.person), time.time()
+    project = config.projects.get(command.project or "")
+    goes_without_saying = project and len(project.targets) == 1 and command.verb != "land"
     return Job(
         id=0,
         command=line(command),
-        title=title(command),
+        title=title(replace(command, target=None) if goes_without_saying else command),
         verb=command.verb,
         project=command.project,
         target=command.target,

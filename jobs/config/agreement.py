@@ -11,7 +11,7 @@ from onelane.jobs.config.settings import Config, ConfigError, Work
 
 def check_agreement(config: Config) -> None:
     """Raise ConfigError, naming the place, for the first disagreement."""
-    for check in (_ambiguous_names, _unknown_projects, _confusable_locks, _unheard_approvers, _shared_repositories):
+    for check in (_ambiguous_names, _unknown_projects, _confusable_locks, _shared_repositories):
         for place, fault in check(config):
             raise ConfigError(f"{place}: {fault}")
 
@@ -49,16 +49,6 @@ def _confusable_locks(config: Config) -> Iterator[tuple[str, str]]:
             yield place, f'"{key}" differs from "{first}" only in case. Spell them alike, or rename one.'
 
 
-def _unheard_approvers(config: Config) -> Iterator[tuple[str, str]]:
-    # Only Slack knows who is in a group, so one on either side might let the approver through.
-    if any(_is_group(user) for user in config.users):
-        return
-    for place, work in _work(config):
-        for approver in work.approvers:
-            if approver not in config.users and not (_is_group(approver) and config.users):
-                yield f"{place}.approvers", f"the bot would not obey {approver}. Add that ID to slack.users too."
-
-
 def _shared_repositories(config: Config) -> Iterator[tuple[str, str]]:
     """Two locks on one repository would let two jobs into it at once."""
     checkouts = [(f"projects.{name}.path", name, project.path) for name, project in config.projects.items()]
@@ -92,7 +82,3 @@ def _work(config: Config) -> Iterator[tuple[str, Work]]:
     for name, project in config.projects.items():
         yield from ((f"projects.{name}.targets.{key}", target) for key, target in project.targets.items())
     yield from ((f"tasks.{name}", task) for name, task in config.tasks.items())
-
-
-def _is_group(slack_id: str) -> bool:
-    return slack_id.startswith("S")

@@ -1,6 +1,7 @@
 """The configuration as it stands: checked down to the commands in it, and read again when it is edited."""
 
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from onelane.jobs.model.command import Command, Person, Refusal
 from onelane.jobs.plan import plan
 
 _ON_CHANGES = ("revise", "land", "propose", "discard")
+_SAVING = 0.1  # an editor may have been caught halfway through the file
 _NOBODY = Person("", "", "schedule")
 
 
@@ -45,14 +47,19 @@ class Current:
         self._stamp = self._look()
         self.config = load(home)
 
+    def edited(self) -> bool:
+        return self._look() != self._stamp
+
     def refresh(self) -> Config:
         with self._mutex:
-            if (stamp := self._look()) != self._stamp:
-                self._stamp = stamp
+            while (stamp := self._look()) != self._stamp:
                 try:
                     self.config = load(self._home)
                 except ConfigError as error:
-                    self._complain(self.config, error)
+                    time.sleep(_SAVING)
+                    if self._look() == stamp:
+                        self._complain(self.config, error)
+                self._stamp = stamp  # last, so that nobody who finds no edit is given the old configuration
             return self.config
 
     def _look(self) -> list[tuple[int, int, int] | None]:

@@ -1,0 +1,99 @@
+"""Slack's Web API: the tokens, the client, and what its failures mean."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum, auto
+from pathlib import Path
+from typing import NamedTuple
+
+import aiohttp
+from slack_sdk.errors import SlackApiError, SlackRequestError
+from slack_sdk.web.async_client import AsyncWebClient
+
+from onelane.jobs.config.env import read_env
+from onelane.jobs.config.settings import ConfigError
+
+TOKENS = {"SLACK_BOT_TOKEN": "xoxb-", "SLACK_APP_TOKEN": "xapp-"}
+
+
+class Access(NamedTuple):
+    bot_token: str
+    app_token: str
+    url: str | None = None
+
+
+def read_access(home: Path) -> Access | None:
+    """None if neither token is set."""
+    values = read_env(home) | {name: value for name, value in os.environ.items() if value}
+    if not any(map(values.get, TOKENS)):
+        return None
+    for name, prefix in TOKENS.items():
+        if not values.get(name):
+            raise ConfigError(f"{name} is not set. Add it to {home / '.env'}, or run `onelane init`.")
+        if not values[name].startswith(prefix):
+            raise ConfigError(f"{name} must start with {prefix}. Are the two tokens in {home / '.env'} swapped?")
+    return Access(values["SLACK_BOT_TOKEN"].strip(), values["SLACK_APP_TOKEN"].strip(), values.get("SLACK_API_URL"))
+
+
+def open_session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=300, connect=10, sock_read=15))
+
+
+def web_client(access: Access, session: aiohttp.ClientSession, *, with_token: bool = True) -> AsyncWebClient:
+    # The SDK's own retries would post twice when an answer is lost, and never retry a 429.
+    url = (access.url or AsyncWebClient.BASE_URL).rstrip("/") + "/"
+    return AsyncWebClient(access.bot_token if with_token else None, url, session=session, retry_handlers=[])
+
+
+class Cause(Enum):
+    AWAY = auto()  # no answer: Slack, or the network, is down
+    THROTTLED = auto()
+    FAULT = auto()  # Slack's own, and passing
+    TOKEN = auto()
+    CHANNEL = auto()  # the bot cannot write there
+    MESSAGE = auto()  # the message can no longer be edited
+    REFUSED = auto()  # the same call would fail again
+
+
+_CAUSES = {
+    Cause.FAULT: "internal_error fatal_error service_unavailable request_timeout team_added_to_org",
+    Cause.TOKEN: "invalid_auth not_authed token_revoked token_expired account_inactive not_allowed_token_type",
+    Cause.CHANNEL: "not_in_channel channel_not_found is_archived is_inactive restricted_action user_not_in_channel "
+    "restricted_action_read_only_channel restricted_action_thread_locked cannot_reply_to_message thread_not_found",
+    Cause.MESSAGE: "message_not_found edit_window_closed cant_update_message",
+}
+
+
+class Trouble(Exception):
+    def __init__(self, cause: Cause, detail: str, retry_after: float = 0) -> None:
+        super().__init__(detail)
+        self.cause = cause
+        self.retry_after = retry_after
+
+    @classmethod
+    def answered(cls, status: int, error: str, retry_after: str | None) -> "Trouble":
+        if status == 429:
+            return cls(Cause.THROTTLED, "ratelimited", float(retry_after or 1))
+        if status >= 500:
+            return cls(Cause.FAULT, f"HTTP {status}")
+        return cls(next((cause for cause, names in _CAUSES.items() if error in names.split()), Cause.REFUSED), error)
+
+
+@contextmanager
+def calling() -> Iterator[None]:
+    """Turn every way in which a call can fail into `Trouble`."""
+    try:
+        yield
+    except SlackApiError as error:
+        response = error.response
+        data = getattr(response, "data", None)
+        if not isinstance(data, dict):  # a proxy's or a load balancer's page
+            status = getattr(response, "status_code", None) or getattr(response, "status", 500)
+            raise Trouble.answered(429 if status == 429 else 500, "", response.headers.get("Retry-After")) from None
+        name = data.get("error") or "fatal_error"
+        raise Trouble.answered(response.status_code, name, response.headers.get("Retry-After")) from None
+    except SlackRequestError:  # the upload of a file's bytes
+        raise Trouble(Cause.FAULT, "the upload failed") from None
+    except (aiohttp.ClientError, OSError) as error:
+        raise Trouble(Cause.AWAY, type(error).__name__) from None

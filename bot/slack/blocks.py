@@ -1,0 +1,149 @@
+"""Replies as Slack blocks, within Slack's limits. This is the only place where text is escaped for Slack."""
+
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from onelane.bot.reply import Aside, Buttons, Heading, Hyperlink, Output, Part, Prose, Reply, Text
+from onelane.jobs.commands import VERBS
+from onelane.jobs.model.command import Offer
+
+Block = dict[str, Any]
+
+_SECTION = 2900
+_LABEL = 75
+_VALUE = 2000
+_IN_A_ROW = 25
+_STYLES = {"approve": "primary", "land": "primary", "rollback": "danger", "evict": "danger", "discard": "danger"}
+_INVISIBLE = "\u200d"
+_EMPHASIS = re.compile(r"(?<![^\W_])([*_~])(?=\S[^\n]{0,200}?\1)")
+
+
+class Room(NamedTuple):
+    blocks: int
+    characters: int
+
+
+MESSAGE = Room(50, 11_000)  # Slack refuses a message of much more text than this, whatever its blocks
+HOME = Room(100, 60_000)
+
+
+def payload(reply: Reply, message: int = 0, spent: Sequence[str] = (), room: Room = MESSAGE) -> dict[str, Any]:
+    """`text` and `blocks`. Each row of buttons names its message and itself, so that a tap can spend it."""
+    pings = "".join(f"<!subteam^{who}> " if who.startswith("S") else f"<@{who}> " for who in reply.mention[:30])
+    headline = pings + fit(reply.headline, 1500)
+    blocks = [_section(headline)]
+    used = len(headline)
+    for block in _blocks(reply.parts, message, spent):
+        used += len(block["text"]["text"]) if "text" in block else 0
+        if len(blocks) >= room.blocks - 1 or used > room.characters:
+            blocks.append(_context("… There is more than Slack can show. Name a project, or use a terminal."))
+            break
+        if "block_id" in block:
+            block["block_id"] += f":{len(blocks)}"
+        blocks.append(block)
+    return {"text": headline, "blocks": blocks}
+
+
+def escape(text: str) -> str:
+    """Text that Slack shows as it is. Backticks in ones and twos are left, since they only change the typeface."""
+    return _EMPHASIS.sub(rf"{_INVISIBLE}\1{_INVISIBLE}", _literal(text))
+
+
+def fit(text: str, length: int) -> str:
+    """Escape, then shorten without cutting through an entity."""
+    escaped = escape(text[: length + 1])
+    return escaped if len(escaped) <= length else re.sub(r"&\w*$", "", escaped[: length - 1]) + "…"
+
+
+def link(label: str, url: str) -> str:
+    if not re.match(r"https?://", url) or len(url) > 1000:
+        return fit(url, 1000)
+    address = quote(url, safe="%/:?#[]@!$&'()*+,;=~").replace("&", "&amp;")
+    return f"<{address}|{fit(label, 300)}>"
+
+
+def _literal(text: str) -> str:
+    escaped = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    # Slack looks for a bare @channel in the fallback text too, which has no `verbatim`.
+    unpinged = re.sub(r"@(?=(?:channel|here|everyone)\b)", f"@{_INVISIBLE}", escaped)
+    return re.sub(r"`{3,}", lambda fence: _INVISIBLE.join(fence[0]), unpinged)
+
+
+def _blocks(parts: Sequence[Part], message: int, spent: Sequence[str]) -> Iterator[Block]:
+    for flowing, run in groupby(parts, lambda part: isinstance(part, Text | Heading | Hyperlink)):
+        if flowing:
+            yield from map(_section, _pack([_line(part) for part in run]))
+            continue
+        for part in run:
+            match part:
+                case Aside():
+                    yield _context(fit(part.text, _SECTION))
+                case Output() if part.text.strip():
+                    yield _section(_code(part.text))
+                case Prose():
+                    yield from map(_section, _pack([fit(line, _SECTION) for line in part.text.splitlines()]))
+                case Buttons():
+                    yield from _rows(part.offers, message, spent)
+
+
+def _line(part: Part) -> str:
+    if isinstance(part, Hyperlink):
+        return link(part.label, part.url)
+    assert isinstance(part, Text | Heading)
+    return f"*{fit(part.text, 300)}*" if isinstance(part, Heading) else fit(part.text, _SECTION)
+
+
+def _pack(lines: list[str]) -> list[str]:
+    """As few sections as the lines fit in."""
+    sections: list[str] = []
+    for line in lines:
+        if sections and len(sections[-1]) + len(line) < _SECTION:
+            sections[-1] += f"\n{line}"
+        else:
+            sections.append(line)
+    return [section for section in sections if section.strip()]
+
+
+def _code(text: str) -> str:
+    escaped = _literal(text[-_SECTION:])
+    if len(escaped) > _SECTION:
+        escaped = "…" + re.sub(r"^\w*;", "", escaped[-_SECTION:])
+    return f"```\n{escaped}\n```"
+
+
+def _rows(offers: Sequence[Offer], message: int, spent: Sequence[str]) -> Iterator[Block]:
+    row = f"{zlib.crc32(repr([offer.line for offer in offers]).encode()):08x}"
+    # A line that is too long for a button is left out, since a shortened one would be another command.
+    shown = [offer for offer in offers if len(offer.line) <= _VALUE and (row not in spent or _only_reads(offer))]
+    for start in range(0, len(shown), _IN_A_ROW):
+        elements = [_button(offer, number) for number, offer in enumerate(shown[start : start + _IN_A_ROW])]
+        yield {"type": "actions", "block_id": f"{message}:{row}", "elements": elements}
+
+
+def _only_reads(offer: Offer) -> bool:
+    verb = VERBS.get(offer.line.partition(" ")[0])
+    return bool(verb and verb.kind == "reads")
+
+
+def _button(offer: Offer, number: int) -> Block:
+    label = offer.label.replace("<", "‹").replace(">", "›")
+    text = {"type": "plain_text", "text": label if len(label) <= _LABEL else label[: _LABEL - 1] + "…"}
+    style = _STYLES.get(offer.line.partition(" ")[0]) if not number else None
+    button = {"type": "button", "action_id": f"line-{number}", "text": text, "value": offer.line}
+    return button | ({"style": style} if style else {})
+
+
+def _section(text: str) -> Block:
+    return {"type": "section", "text": _mrkdwn(text)}
+
+
+def _context(text: str) -> Block:
+    return {"type": "context", "elements": [_mrkdwn(text)]}
+
+
+def _mrkdwn(text: str) -> Block:
+    return {"type": "mrkdwn", "text": text, "verbatim": True}

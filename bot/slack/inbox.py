@@ -1,0 +1,73 @@
+"""Hand requests to the desk without blocking the loop. Those that arrive together share one write to the disk."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from onelane.bot.desk import Request, handle
+from onelane.bot.topics import Card, Look, Said, Topic
+from onelane.jobs.config.settings import Config
+from onelane.jobs.store import Store, StoreError
+
+logger = logging.getLogger(__name__)
+
+_Entry = tuple[Request, Config, asyncio.Future[None]]
+
+
+class Inbox:
+    def __init__(self, store: Store, wake: Callable[[], None]) -> None:
+        self._store = store
+        self._wake = wake
+        self._entries: asyncio.Queue[_Entry] = asyncio.Queue()
+        # A thread of its own, so that no slow view can hold up an acknowledgement.
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="desk")
+
+    async def record(self, request: Request, config: Config) -> None:
+        """Return once the request's effect and its answer are on the disk. If this raises, neither is."""
+        recorded: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._entries.put_nowait((request, config, recorded))
+        await recorded
+
+    async def run(self) -> None:
+        while True:
+            batch = [await self._entries.get()]
+            while not self._entries.empty():
+                batch.append(self._entries.get_nowait())
+            results = await asyncio.get_running_loop().run_in_executor(self._thread, self._handle_all, batch)
+            for (request, _, recorded), result in zip(batch, results, strict=True):
+                if recorded.done():
+                    continue
+                if isinstance(result, Exception):
+                    recorded.set_exception(result)
+                else:
+                    recorded.set_result(None)
+                    logger.info("%s (%s): %s", request.person.name, request.person.id, _summary(result))
+            self._wake()
+
+    def _handle_all(self, batch: list[_Entry]) -> list[Topic | Exception]:
+        try:
+            with self._store.transaction():
+                return [self._handle(request, config) for request, config, _ in batch]
+        except StoreError as error:
+            return [error] * len(batch)
+
+    def _handle(self, request: Request, config: Config) -> Topic | Exception:
+        try:
+            return handle(request, config, self._store)
+        except StoreError:
+            raise
+        except Exception as error:  # only this request's part has been undone
+            return error
+
+
+def _summary(answer: Topic) -> str:
+    """The answer and never the request, whose text may hold anything."""
+    match answer:
+        case Card():
+            return f"started #{answer.job}"
+        case Look():
+            return f"asked for {answer.command.verb}"
+        case Said():
+            return f"was told {answer.reply.headline[:200]!r}"
+    return "was answered"

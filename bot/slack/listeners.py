@@ -1,0 +1,154 @@
+"""The Bolt app: slash commands, mentions, direct messages and taps all become requests."""
+
+import asyncio
+import logging
+import re
+import time
+from typing import Any
+
+from msgspec.structs import replace
+from slack_bolt.async_app import AsyncAck, AsyncApp
+from slack_bolt.authorization import AuthorizeResult
+from slack_sdk.web.async_client import AsyncWebClient
+
+from onelane.bot.desk import Request, Tap
+from onelane.bot.reply import Reply
+from onelane.bot.slack import blocks
+from onelane.bot.slack.courier import Courier
+from onelane.bot.slack.home import Home
+from onelane.bot.slack.inbox import Inbox
+from onelane.bot.slack.people import People
+from onelane.bot.slack.text import plain
+from onelane.bot.views.help import stranger
+from onelane.jobs.config.current import Current
+from onelane.jobs.config.settings import ConfigError
+from onelane.jobs.model.command import Person
+from onelane.jobs.model.records import Address, Message
+from onelane.jobs.store import StoreError
+
+logger = logging.getLogger(__name__)
+
+Payload = dict[str, Any]
+
+_TYPED = (None, "thread_broadcast", "file_share")  # every other subtype is an edit, a preview or a notice
+
+
+class Listeners:
+    def __init__(self, current: Current, inbox: Inbox, people: People, home: Home, courier: Courier) -> None:
+        self.bot_user = ""
+        self._current = current
+        self._inbox = inbox
+        self._people = people
+        self._home = home
+        self._courier = courier
+
+    def app(self, client: AsyncWebClient) -> AsyncApp:
+        async def authorize() -> AuthorizeResult:  # Bolt's own would call Slack before the first acknowledgement
+            return AuthorizeResult(enterprise_id=None, team_id=None)
+
+        # Listeners run before Slack is acknowledged, so a command that was acknowledged has been recorded.
+        app = AsyncApp(name="onelane", client=client, authorize=authorize, process_before_response=True)
+        anything = re.compile(".*")
+        app.command(anything)(self._command)
+        app.action(anything)(self._tap)
+        app.event("app_mention")(self._message)
+        app.event("message")(self._message)
+        app.event("app_home_opened")(self._home_opened)
+        app.event(anything)(self._ignore)  # Bolt would leave these unacknowledged, and Slack would send them again
+        return app
+
+    async def _command(self, ack: AsyncAck, command: Payload) -> None:
+        address = Address(
+            channel=command["channel_id"], user=command["user_id"], response_url=command["response_url"], private=True
+        )
+        key = f"command:{command['trigger_id']}"
+        failure = await self._take(plain(command.get("text", "")), key, address, handle=command.get("user_name"))
+        await (ack(**blocks.payload(failure)) if failure else ack())
+
+    async def _message(self, event: Payload) -> None:
+        direct = event.get("channel_type") == "im"
+        ignored = event.get("subtype") not in _TYPED or event.get("bot_id") or event.get("edited")
+        if ignored or not event.get("user") or not (direct or event["type"] == "app_mention"):
+            return
+        mention = rf"<@{self.bot_user}(?:\|[^>]*)?>"
+        text = re.sub(rf"^\s*{mention}[\s:,]*|{mention}\s*$", "", event.get("text", ""))
+        thread = event.get("thread_ts") or (None if direct else event["ts"])
+        address = Address(channel=event["channel"], thread=thread, user=event["user"])
+        key = f"message:{event['channel']}:{event['ts']}"
+        await self._tell(await self._take(plain(text), key, address, sent_at=float(event["ts"])), address)
+
+    async def _tap(self, ack: AsyncAck, body: Payload, action: Payload) -> None:
+        user, line = body["user"]["id"], action.get("value")
+        if line:
+            address = _answer_to_tap(body, line)
+            message, _, row = action.get("block_id", "").partition(":")
+            tap = Tap(int(message) if message.isdecimal() else None, row.partition(":")[0])
+            key = f"tap:{user}:{action['action_ts']}:{body.get('trigger_id')}"
+            failure = await self._take(line, key, address, sent_at=float(action["action_ts"]), tap=tap)
+            await self._tell(failure, address)
+        if "view" in body:
+            self._home.open(user)
+        await ack()
+
+    async def _home_opened(self, event: Payload) -> None:
+        if event.get("tab") == "home":
+            self._home.open(event["user"])
+
+    async def _ignore(self) -> None:
+        pass
+
+    async def _take(
+        self,
+        text: str,
+        key: str,
+        address: Address,
+        *,
+        handle: str | None = None,
+        sent_at: float | None = None,
+        tap: Tap | None = None,
+    ) -> Reply | None:
+        """Record a request. If that fails, return what to tell the sender, since the outbox cannot."""
+        user = address.user or ""
+        config = await asyncio.to_thread(self._current.refresh) if self._current.edited() else self._current.config
+        identity = await self._people.identify(user, config, handle)
+        request = Request(
+            text=text,
+            person=Person(user, identity.name, "slack"),
+            key=key,
+            here=config.project_of_channel(address.channel),
+            address=address,
+            groups=identity.groups,
+            unreadable=identity.unreadable,
+            sent_at=sent_at or time.time(),
+            tap=tap,
+        )
+        try:
+            await self._inbox.record(request, config)
+        except (StoreError, ConfigError, OSError) as error:
+            logger.error("A command was not run. %s", error)
+            cause = str(error)
+        except Exception:
+            logger.exception("A command was not run.")
+            cause = "This is a fault in onelane. Its log has the details."
+        else:
+            return None
+        return Reply(f"❌ Nothing was done. {cause}") if request.on(config.users) else stranger(user)
+
+    async def _tell(self, failure: Reply | None, address: Address) -> None:
+        """If this fails too, Slack is not acknowledged, and tries again or says so."""
+        if failure:
+            message = Message(id=0, key="", topic="", address=address, created_at=time.time())
+            await self._courier.send(message, failure)
+
+
+def _answer_to_tap(body: Payload, line: str) -> Address:
+    user = body["user"]["id"]
+    if not body.get("channel"):  # the Home tab
+        return Address(channel=user, user=user)
+    message = body.get("message") or {}
+    # A message that has replies gives its own ID as its thread.
+    thread = message.get("thread_ts") if message.get("thread_ts") != message.get("ts") else None
+    address = Address(channel=body["channel"]["id"], thread=thread, user=user, response_url=body.get("response_url"))
+    if message.get("ts") and line.partition(" ")[0] in ("logs", "diff", "revise", "land", "propose", "discard"):
+        return replace(address, thread=thread or message["ts"])
+    return replace(address, private=True)

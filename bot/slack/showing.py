@@ -1,0 +1,70 @@
+"""How a job's card is put in front of people: when it is first worth posting, where, and what follows it."""
+
+from msgspec.structs import replace
+
+from onelane.bot.reply import Reply
+from onelane.bot.topics import Card, Said, announce, owe
+from onelane.bot.views import queues
+from onelane.bot.views.card import nudge, recovered
+from onelane.jobs.config.settings import Config
+from onelane.jobs.model.job import Job, State
+from onelane.jobs.model.records import Address, Message
+from onelane.jobs.store import Store
+from onelane.jobs.store.jobs import Glance
+
+ENDED = "ended"
+
+
+def phase_of(glance: Glance | None) -> str:
+    """When this changes, the card is out of date. Between changes, only its times and output move."""
+    return f"{glance.state}:{glance.turn}:{'blocked' if glance.blocked else 'clear'}" if glance else ENDED
+
+
+def phase_of_job(job: Job) -> str:
+    return phase_of(None if job.finished else Glance(job.state, job.turn, job.queued, job.blocker is not None))
+
+
+def worth_posting(job: Job, store: Store) -> bool:
+    """A schedule that meets no busy lock, succeeds and changes nothing is silent."""
+    if not job.schedule or job.blocker or job.state is State.ASKING:
+        return True
+    news = job.state is not State.SUCCEEDED or job.progress.changed or job.progress.answer or recovered(job, store)
+    return job.finished and bool(news)
+
+
+def first_address(message: Message, job: Job, store: Store) -> Address:
+    """A warning is always seen in the channel. A schedule that keeps failing adds to its first failure's thread."""
+    if job.schedule and job.finished and job.state is not State.SUCCEEDED:
+        first = store.messages.card(store.jobs.streak_start(job))
+        if first and first.ts and first.id != message.id:
+            return Address(channel=first.address.channel, thread=first.address.thread or first.ts)
+    return replace(message.address, broadcast=job.blocker is not None)
+
+
+def follow_up(before: Message, shown: Message, job: Job, config: Config, store: Store, now: float) -> None:
+    """An update notifies nobody, so what must be noticed is owed as a message of its own."""
+    address, key = shown.address, f"card:{shown.id}"
+    if job.blocker and not (before.phase or "").endswith(("blocked", ENDED)):
+        warning = queues.warning(job, store, now) or Reply(
+            f"{queues.past_warning(job.blocker, store)}, so {job.label} waited."
+        )
+        if before.phase and shown.ts:  # its card was posted before it met the lock
+            owe(store, f"{key}:warning", Said(warning), replace(address, broadcast=True))
+        if address.channel.startswith("D"):
+            announce(store, f"{key}:channel", warning, config.channel_for(job.project))
+    if reply := nudge(job):
+        key = f"{key}:{job.state}:{job.turn}"
+        if shown.ts:
+            owe(
+                store,
+                key,
+                Said(reply),
+                Address(channel=address.channel, thread=address.thread or shown.ts, user=address.user),
+            )
+        # Approvers are not in a direct conversation, or reached by a response URL, so they get the card elsewhere.
+        unseen = address.channel.startswith("D") or not shown.ts
+        if unseen and job.question and job.question.approvers and not job.finished:
+            channel = config.channel_for(job.project)
+            for place in [channel] if channel else [who for who in reply.mention if not who.startswith("S")]:
+                if place != address.channel:
+                    owe(store, f"approvers:{job.id}:{place}", Card(job.id), Address(channel=place))

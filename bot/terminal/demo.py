@@ -1,0 +1,156 @@
+"""`onelane demo`: the real program, in a scratch home, with jobs that compete for one repository."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from queue import SimpleQueue
+
+from onelane.bot.terminal.screen import Screen, complain
+
+_CONFIGURATION = """\
+[projects.site]
+path = "~/site"
+check = "grep -q footer index.html"
+
+[projects.site.targets.production]
+steps = ["echo uploading; sleep 1", "cp index.html ~/www/ && echo $ONELANE_COMMIT > ~/www/VERSION"]
+
+[tasks.backup]
+steps = "echo this task has a lock of its own, so it waits for nobody"
+"""
+_AGENT = """
+echo "editing index.html, and it is half written"
+printf '<h1>Hello</h1>\\n<foo' > index.html
+read -r _
+printf 'ter>Made by an agent</footer>\\n' >> index.html
+echo "done editing"
+"""
+_COLOURS = {"agent": "magenta", "ship": "green", "deploy": "cyan", "backup": "yellow", "status": "blue"}
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory(prefix="onelane-demo-") as scratch, ExitStack() as started:
+        try:
+            return _play(_Scene(Path(scratch).resolve(), started))
+        except (FileNotFoundError, subprocess.CalledProcessError) as error:
+            complain(f"The demo needs git, and could not use it: {error}")
+            return 1
+
+
+def _play(scene: "_Scene") -> int:
+    scene.set_up()
+    scene.narrate("An agent takes the lock of the project `site`, and starts to edit it.")
+    agent = scene.start(
+        "agent", ["lock", "site", "--label", "agent", "--", "sh", "-c", _AGENT], "lock site -- agent.sh"
+    )
+    agent.await_line("half written")
+    scene.narrate("A ship and a deploy arrive. Without the lock, they would publish half a file.")
+    ship = scene.start("ship", ["ship", "site:", "add", "a", "footer"])
+    ship.await_line("is next")
+    deploy = scene.start("deploy", ["deploy", "site"])
+    deploy.await_line("in line")
+    scene.narrate("Other work goes on meanwhile, and anyone can see the queue.")
+    codes = [scene.start("backup", ["run", "backup"]).finish(), scene.start("status", ["status"]).finish()]
+    scene.narrate("The agent finishes. Each job then starts by itself, in order of arrival.")
+    codes += [agent.finish(), ship.finish(), deploy.finish()]
+    if any(codes):
+        complain("A command in the demo failed. Its lines above say why.")
+        return 1
+    return scene.show_result()
+
+
+class _Scene:
+    def __init__(self, root: Path, started: ExitStack) -> None:
+        self._root = root
+        self._started = started
+        self._screen = Screen(sys.stdout)
+        self._speaking = threading.Lock()
+        # With a home of its own, neither onelane nor git reads or writes anything of the user's.
+        self._env = {name: os.environ[name] for name in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ}
+        self._env |= {"HOME": str(root), "LOGNAME": "demo", "GIT_CONFIG_NOSYSTEM": "1", "PYTHONUTF8": "1"}
+
+    def set_up(self) -> None:
+        for folder in ("site", "www", ".onelane"):
+            (self._root / folder).mkdir(mode=0o700)
+        (self._root / ".onelane" / "onelane.toml").write_text(_CONFIGURATION)
+        (self._root / ".gitconfig").write_text("[user]\nname = Demo\nemail = demo@example.com\n")
+        (self._root / "site" / "index.html").write_text("<h1>Hello</h1>\n")
+        self._git("init", "--bare", "--initial-branch=main", "../remote.git")
+        self._git("init", "--initial-branch=main")
+        self._git("add", "index.html")
+        self._git("commit", "--message=Start the site")
+        self._git("remote", "add", "origin", "../remote.git")
+        self._git("push", "--set-upstream", "origin", "main")
+
+    def narrate(self, text: str) -> None:
+        self.say(f"\n{text}\n", "bold")
+
+    def say(self, text: str, style: str = "") -> None:
+        with self._speaking:
+            self._screen.say(text, style)
+
+    def start(self, name: str, arguments: list[str], shown_as: str | None = None) -> "_Actor":
+        self.say(f"{name:>6} $ onelane {shown_as or ' '.join(arguments)}", _COLOURS[name])
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "onelane.bot.cli", *arguments],
+            cwd=self._root / "site",
+            env=self._env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+        )
+        self._started.enter_context(process)
+        self._started.callback(process.send_signal, signal.SIGINT)  # after Ctrl-C, nothing outlives its scratch home
+        return _Actor(name, process, self)
+
+    def show_result(self) -> int:
+        version = (self._root / "www" / "VERSION").read_text().strip()
+        pushed = self._git("--git-dir=../remote.git", "rev-parse", "main")
+        self.narrate(f"Deployed: {self._git('log', '-1', '--format=%h %s', version)}")
+        self.say((self._root / "www" / "index.html").read_text())
+        if version != pushed:
+            complain(f"The remote is at {pushed[:7]}, which is not what was deployed.")
+            return 1
+        self.say("That is the remote's latest commit, with the whole edit. To use onelane yourself: onelane init")
+        return 0
+
+    def _git(self, *arguments: str) -> str:
+        folder = self._root / "site"
+        done = subprocess.run(
+            ["git", *arguments], cwd=folder, env=self._env, capture_output=True, check=True, text=True
+        )
+        return done.stdout.strip()
+
+
+class _Actor:
+    """One running command, whose lines are shown under its name."""
+
+    def __init__(self, name: str, process: subprocess.Popen[str], scene: _Scene) -> None:
+        self._process = process
+        self._lines: SimpleQueue[str | None] = SimpleQueue()
+        self._relay = threading.Thread(target=self._show_lines, args=(name, scene), daemon=True)
+        self._relay.start()
+
+    def await_line(self, fragment: str) -> None:
+        """Return at the line, or when the command has ended without it."""
+        while (line := self._lines.get()) is not None and fragment not in line:
+            pass
+
+    def finish(self) -> int:
+        assert self._process.stdin
+        self._process.stdin.close()
+        self._relay.join()
+        return self._process.wait()
+
+    def _show_lines(self, name: str, scene: _Scene) -> None:
+        with suppress(ValueError):  # the pipe is closed when the demo is cut short
+            for line in self._process.stdout or ():
+                scene.say(f"{name:>6} │ {line.rstrip()}", _COLOURS[name])
+                self._lines.put(line)
+        self._lines.put(None)
