@@ -17,7 +17,8 @@ TOKEN_SHAPES = (
     ("a GitHub token", r"github_pat_[A-Za-z0-9_]{50,250}"),
     ("a GitLab token", r"glpat-[A-Za-z0-9_-]{20,250}"),
     ("an AWS key", r"A[KS]IA(?<![A-Za-z0-9+/]....)[A-Z0-9]{16}(?<!EXAMPLE)(?![A-Za-z0-9+/])"),
-    ("a Stripe key", r"[sr]k_live_[A-Za-z0-9]{20,250}"),
+    ("a Stripe key", r"sk_live_[A-Za-z0-9]{20,250}"),
+    ("a Stripe key", r"rk_live_[A-Za-z0-9]{20,250}"),
     ("an API key", r"sk-(?<![A-Za-z0-9_-]...)(?:(?:ant|proj|svcacct)-[A-Za-z0-9_-]{30,250}|[A-Za-z0-9]{40,250})"),
     ("an npm token", r"npm_[A-Za-z0-9]{36,250}"),
     ("a PyPI token", r"pypi-AgE[A-Za-z0-9_-]{50,1000}"),
@@ -45,7 +46,7 @@ _KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{20,}")
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,2000}+(?:\x07|\x1b\\)|[ -/]{0,4}[0-~])")
 _UNFINISHED_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}|\][^\x07\x1b\n]{0,2000}+\x1b?|[ -/]{0,4})\Z")
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 
 Span = tuple[int, int]
 
@@ -84,7 +85,7 @@ class Stream:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._escape = ""  # the start of a control code whose end has not come yet
         self._held = ""
-        self._carried: list[Span] = []  # secrets in the held text whose beginnings have gone out
+        self._carried: list[Span] = []  # secrets found in the held text, which may start in what has gone out
 
     def feed(self, data: bytes) -> str:
         text = self._escape + self._decoder.decode(data)
@@ -113,7 +114,7 @@ class Stream:
             return ""
         spans = {*self._carried, *self._masker.find(self._held)}
         text, self._held = self._held[:length], self._held[length:]
-        self._carried = [(max(0, start - length), end - length) for start, end in spans if end > length]
+        self._carried = [(start - length, end - length) for start, end in spans if end > length]
         return _cover(text, (span for span in spans if span[0] < length))
 
 

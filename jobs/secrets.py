@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from io import StringIO
+from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -12,9 +13,11 @@ from dotenv.parser import parse_stream
 
 _SHORTEST = 4
 _LARGEST_FILE = 1 << 20
+_MOST_FOLDERS = 300
+_NOT_ITS_OWN = ("node_modules", "venv", "vendor")
 
-_ENV_FILE = re.compile(r"\.env(?:[._-].*)?", re.I | re.S)
-_TEMPLATE = re.compile(r"[._-](?:example|sample|template|tmpl|tpl|dist|defaults?|schema)(?:[._-]|$)", re.I)
+_ENV_FILE = re.compile(r"\.env(?:[._-].*)?|.+\.env", re.I | re.S)
+_TEMPLATE = re.compile(r"(?:^|[._-])(?:example|sample|template|tmpl|tpl|dist|defaults?|schema)(?:[._-]|$)", re.I)
 
 _SECRET_NAME = re.compile(
     r"(?:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|APIKEY|CREDENTIAL|(?:^|_)(?:KEY|PASS|AUTH|PAT|SALT)|_PWD?)S?"
@@ -34,7 +37,10 @@ _NEVER_SECRET = re.compile(
 )
 _PATH = re.compile(r"(?:~|\.{1,2})?/[\w .@/-]*")
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:[^/:@]*(?::(?P<password>[^/]*))?@)?[^/?]*(?P<rest>.*)", re.I)
-_SETTING = re.compile(r"[a-z]{2}(?:-[a-z]+)+-?\d|(?:[\w.+-]+@)?[a-z0-9-]+(?:\.[a-z0-9-]+)+(?::[\w/.~-]+)?")
+# A word, a region, a host or an address.
+_SETTING = re.compile(
+    r"[a-z_-]{1,12}|[a-z]{2}(?:-[a-z]+)+-?\d|(?:[\w.+-]+@)?[a-z0-9-]+(?:\.[a-z0-9-]+)+(?::[\w/.~-]+)?"
+)
 
 
 def is_env_file(name: str) -> bool:
@@ -50,7 +56,8 @@ def known_secrets(stored: Mapping[str, str], listed: Iterable[str], folders: Ite
         found.update(_secrets_in(name, value, declared=name in declared, guess=False))
     for folder in folders:
         for name, value in _settings_in(folder):
-            found.update(_secrets_in(name, value, declared=name in declared, guess=True))
+            values = _secrets_in(name, value, declared=name in declared, guess=True)
+            found.update(set(values) - {folder.name})  # a local database often has the project's name for a password
     return frozenset(value for value in found if len(value) >= _SHORTEST and not _NEVER_SECRET.fullmatch(value))
 
 
@@ -83,8 +90,21 @@ def _looks_random(text: str, *, mixed: bool = False) -> bool:
 
 def _settings_in(folder: Path) -> Iterator[tuple[str, str]]:
     """These files are other programs', so one that cannot be read is passed over."""
-    for file in folder.glob(".env*"):
+    for file in _env_files(folder):
         with suppress(OSError):
-            if not _TEMPLATE.search(file.name) and file.is_file() and file.stat().st_size <= _LARGEST_FILE:
+            if file.is_file() and file.stat().st_size <= _LARGEST_FILE:
                 entries = parse_stream(StringIO(file.read_text("utf-8-sig", errors="replace")))
                 yield from ((entry.key, entry.value) for entry in entries if entry.key and entry.value)
+
+
+def _env_files(top: Path) -> Iterator[Path]:
+    """Those in a folder and, in a repository, in the folders nearest its top, where a monorepo keeps its apps."""
+    folders, descend = [str(top)], os.path.exists(top / ".git")
+    for folder in islice(folders, _MOST_FOLDERS):
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if not entry.is_dir(follow_symlinks=False):
+                    if entry.name == ".envrc" or is_env_file(entry.name):
+                        yield Path(entry)
+                elif descend and not entry.name.startswith(".") and entry.name not in _NOT_ITS_OWN:
+                    folders.append(entry.path)

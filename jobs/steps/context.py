@@ -97,7 +97,9 @@ class Context:
             self.store.jobs.note(self.job.id, progress=self.masked_progress())
 
     def masked_progress(self) -> Progress:
-        return msgspec.convert(self._mask_all(msgspec.to_builtins(self.progress)), Progress)
+        masked = msgspec.convert(self._mask_all(msgspec.to_builtins(self.progress)), Progress)
+        masked.offers = list(self.progress.offers)  # made of names, which a weak password may happen to be part of
+        return masked
 
     def confirm(self, gate: Gate | None, pin: str, text: str, details: Sequence[str] = ()) -> None:
         """Return if there is no gate, or it was answered for this very pin. Otherwise ask."""

@@ -1,6 +1,8 @@
 """Ask before a deploy, showing what it adds to the last one and what it takes away."""
 
 import time
+from collections.abc import Iterable
+from zlib import crc32
 
 from onelane.jobs.model.records import Freeze
 from onelane.jobs.model.steps import Deploy, Gate
@@ -17,7 +19,7 @@ def ask(step: Deploy, repository: Repository, commit: str, freeze: Freeze | None
         return
     what, where = repository.describe(commit), f"{project} {step.target}"
     text = f"Roll {where} back to {what}?" if step.rollback else f"Deploy {what} to {where}?"
-    pin, details = commit, []
+    conditions = []
     current = context.store.deploys.current(project, step.target)
     if not current:
         details = [f"It is onelane's first deploy to {step.target}."]
@@ -29,12 +31,17 @@ def ask(step: Deploy, repository: Repository, commit: str, freeze: Freeze | None
         removed = _difference(repository, "takes {} off", commit, current.commit, current.commit)
         details = _difference(repository, "adds {} to", current.commit, commit, current.commit) + removed
         if removed:  # a yes from before another deploy went out is no yes to undoing that one
-            pin += f"-over-{short(current.commit)}"
+            conditions.append(current.commit)
     if freeze:
         text = f"{freeze.describe(time.time()).rstrip('.')}. {text} That passes the freeze."
-        pin += f"-frozen-{freeze.since * 1000:.0f}"
+        conditions.append(str(freeze.since))
     context.progress.commit = commit
-    context.confirm(gate, pin, text, details)
+    context.confirm(gate, pin(commit, conditions), text, details)
+
+
+def pin(commit: str, conditions: Iterable[str]) -> str:
+    """What a yes agrees to. An answer may give only a pin's start, so no whole pin is the start of another."""
+    return f"{commit}-{crc32(repr(list(conditions)).encode()):08x}"
 
 
 def commit_list(repository: Repository, older: str | None, newer: str) -> tuple[int, list[str]]:

@@ -48,5 +48,6 @@ def freeze(step: Deploy, context: Context, way: Way) -> None:
         kept = standing or fresh
         reasons = "; ".join(filter(None, (kept.reason, reason)))
         context.store.freezes.put(replace(kept, reason=reasons, binds_owner=True, until=None))
-    context.progress.notes.append(f"{project} is frozen for everyone, until someone unfreezes it.")
-    context.progress.offers.append(Offer("Unfreeze", f"unfreeze {project}"))
+    if (offer := Offer("Unfreeze", f"unfreeze {project}")) not in context.progress.offers:
+        context.progress.notes.append(f"{project} is frozen for everyone, until someone unfreezes it.")
+        context.progress.offers.append(offer)

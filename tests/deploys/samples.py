@@ -1,0 +1,9 @@
+"""Text in the shape of credentials. It is put together here, so that no file holds any."""
+
+from base64 import b64encode
+from hashlib import sha384
+
+KEY_LINES = [b64encode(sha384(bytes([number])).digest()).decode() for number in range(4)]
+RANDOM = "".join(filter(str.isalnum, KEY_LINES.pop()))[:40]
+GITHUB_TOKEN = "gh" + "p_" + RANDOM[::-1][:36]
+PRIVATE_KEY = "\n".join(["-----BEGIN RSA " + "PRIVATE KEY-----", *KEY_LINES, "-----END RSA " + "PRIVATE KEY-----", ""])
