@@ -74,8 +74,8 @@ def _asking(job: Job, question: Question) -> Reply:
 
 def _finished(job: Job, store: Store, now: float) -> Reply:
     progress = job.progress
-    parts: list[Part] = [Text(f"The schedule {job.schedule} is working again.")] if recovered(job, store) else []
-    parts += [Hyperlink(progress.url, progress.url)] if progress.url else []
+    headline = _headline(job) + (f" The schedule {job.schedule} is working again." if recovered(job, store) else "")
+    parts: list[Part] = [Hyperlink(progress.url, progress.url)] if progress.url else []
     parts += [Hyperlink(link.label, link.url) for link in progress.links]
     parts += map(Text, progress.notes)
     offers = list(progress.offers)
@@ -85,7 +85,7 @@ def _finished(job: Job, store: Store, now: float) -> Reply:
     offers += [Offer("Log", f"logs {job.id}")] if progress.marks else []
     parts += [Aside(marks.text) for marks in _marks(job, now)]
     parts += _small_print(job, store)
-    return Reply(_headline(job), (*parts, *buttons(*offers)), code=EXIT_CODES.get(job.state, 1), data=job_data(job))
+    return Reply(headline, (*parts, *buttons(*offers)), code=EXIT_CODES.get(job.state, 1), data=job_data(job))
 
 
 def _headline(job: Job) -> str:

@@ -1,0 +1,70 @@
+"""Stop a lock's holder that is not a job. The lock is never taken: it passes on when the holder's work has stopped."""
+
+import time
+from contextlib import suppress
+
+import psutil
+
+from onelane.jobs import stopping
+from onelane.jobs.durations import span
+from onelane.jobs.model.command import Offer
+from onelane.jobs.model.steps import Evict
+from onelane.jobs.steps.context import Context
+from onelane.jobs.steps.halts import Failure
+from onelane.locking.ticket import Place, queue
+
+_CLOCK_SLACK = 2  # the system reports a process's start only to about a second
+
+
+def evict(step: Evict, context: Context) -> None:
+    directory = context.store.home / "locks"
+    holder = next(iter(queue(directory, step.key)), None)
+    if not holder:
+        context.progress.done.append(f"nobody holds {step.key}")
+        return
+    if holder.job is not None:
+        raise Failure(
+            f"{step.key} is held by a job, {holder.label}.", Offer(f"Cancel #{holder.job}", f"cancel {holder.job}")
+        )
+    owner = _process(holder.pid, holder)
+    if psutil.Process() in _work(holder, owner):
+        raise Failure(f"{holder} started this very command, so stopping it would stop this too.")
+    held_for = span(time.time() - holder.since)
+    context.confirm(
+        step.gate, holder.id, f"Stop {holder}, which has held {step.key} for {held_for}? Its work is cut short."
+    )
+
+    with context.mark(f"stop {holder.label}"):
+        try:
+            # Paused, the owner cannot release the lock while something that it started is still working.
+            if owner:
+                owner.suspend()
+            stopping.stop(lambda: _work(holder, owner))
+        except psutil.AccessDenied:
+            raise Failure(f"{holder} belongs to another user, so only they can stop it.") from None
+        except psutil.NoSuchProcess:
+            stopping.stop(lambda: _work(holder, None))
+        stopping.stop(lambda: [owner] if owner else [])
+        if any(place.id == holder.id for place in queue(directory, step.key)):
+            raise Failure(
+                f"A process that cannot be traced to {holder} still holds {step.key}. `lsof +D {directory}` shows it."
+            )
+    context.progress.done.append(f"stopped {holder}")
+
+
+def _work(holder: Place, owner: psutil.Process | None) -> set[psutil.Process]:
+    """All that the holder has started. A killed `onelane lock` leaves its program holding the lock."""
+    program = _process(holder.program, holder)
+    found = stopping.started_under({holder.id}) | ({program} if program else set())
+    for parent in filter(None, (owner, program)):
+        with suppress(psutil.Error):
+            found.update(parent.children(recursive=True))
+    return found
+
+
+def _process(pid: int | None, holder: Place) -> psutil.Process | None:
+    """A process that started after the ticket named it only reuses the number."""
+    with suppress(psutil.Error):
+        if pid and (process := psutil.Process(pid)).create_time() <= holder.alive_at + _CLOCK_SLACK:
+            return process
+    return None
