@@ -33,7 +33,8 @@ def commit(step: Commit, context: Context) -> None:
 
 def with_trailers(message: str, context: Context) -> bytes:
     """A commit message that says who asked for it, for git's stdin."""
-    name = " ".join(context.job.requester.name.split())
+    requester = context.job.requester
+    name = " ".join(requester.name.split()) + (f" ({requester.id})" if requester.via == "slack" else "")
     text = f"{message.strip()}\n\nRequested-by: {name}\nOnelane-Job: {context.job.id}\n"
     return context.masker.mask(text).replace("\0", "").encode(errors="replace")
 
@@ -76,15 +77,22 @@ def _refuse_huge(repository: Repository, paths: list[str]) -> None:
 
 
 def _commit(repository: Repository, index: ScratchIndex, before: str | None, message: bytes) -> None:
-    scanned = index.tree()
+    scanned, result = index.tree(), None
     try:
         result = repository.attempt("commit", "--cleanup=whitespace", "--file=-", env=index.env, stdin=message)
     finally:
-        with repository.context.undoing():  # a job can be stopped in a post-commit hook, with the commit made
-            if (made := repository.head()) and made != before:
+        with repository.context.undoing():
+            made = repository.head()
+            # A job can be stopped in a post-commit hook, with the commit made. A person can commit meanwhile, too.
+            if made and made != before and (result.code == 0 if result else _is_this_jobs(repository, made)):
                 _keep(repository, index, before, made, scanned)
     if result.code:
         raise Failure(f"Nothing was committed, and your edits are still in the folder. {complaint(result)}")
+
+
+def _is_this_jobs(repository: Repository, made: str) -> bool:
+    message = repository.read("log", "-1", "--format=%B", made, "--")
+    return f"Onelane-Job: {repository.context.job.id}" in message.splitlines()
 
 
 def _keep(repository: Repository, index: ScratchIndex, before: str | None, made: str, scanned: str) -> None:

@@ -29,11 +29,8 @@ def push(step: Push, context: Context) -> None:
                 sync, shelve = repository.offer("Sync", "sync"), repository.offer("Shelve it", "shelve")
                 raise Failure(f"{moved} Sync puts yours on top of them.", sync, shelve) from moved
         except Refused as refused:
-            raise Failure(
-                f"{refused} Your work is safe in the folder. If the branch takes only pull requests, "
-                "set `protected = true` in onelane.toml.",
-                repository.offer("Shelve it", "shelve"),
-            ) from refused
+            shelve = repository.offer("Shelve it", "shelve")
+            raise Failure(f"{refused} Your work is safe in the folder.", shelve) from refused
     raise Failure(
         f"{repository.branch} on {repository.remote} moved {_ATTEMPTS} times while this was getting ready to push. "
         "Your work is safe in the folder. Try again when it is quieter."
@@ -86,7 +83,7 @@ def _propose(repository: Repository, ours: str, theirs: str | None) -> str:
     """Push to the branch of the open pull request, or to a new one. Return the branch."""
     earlier, printed = proposal.latest(repository), ""
     if earlier and theirs and proposal.is_merged(repository, earlier, theirs):
-        if not repository.is_ancestor(earlier.commit, theirs):  # a new pull request would repeat the squashed commits
+        if not repository.is_ancestor(theirs, ours):  # a new pull request could repeat the squashed commits
             raise Moved(f"{repository.branch} on {repository.remote} has newer commits.")
         earlier = None
     current = earlier._replace(commit=ours) if earlier else proposal.new(repository, ours)

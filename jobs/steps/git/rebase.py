@@ -8,10 +8,15 @@ from contextlib import contextmanager
 from onelane.jobs.steps.git.repository import NO_HOOKS, Repository, complaint, listed
 from onelane.jobs.steps.halts import Failure
 
-# The scratch work tree is sparse, so that a large repository costs no more than a small one.
-_SPARSE = ("-c", "core.sparseCheckout=true", "-c", "core.sparseCheckoutCone=false", "-c", "index.sparse=false")
-# Left on, these would move other branches, fold commits together, or settle a conflict unseen.
-_PLAIN = ("-c", "rebase.updateRefs=false", "-c", "rebase.autoSquash=false", "-c", "rerere.enabled=false")
+_SETTINGS = (
+    *NO_HOOKS,
+    # Sparse, so that a large repository costs little more than a small one.
+    *("-c", "core.sparseCheckout=true", "-c", "core.sparseCheckoutCone=false", "-c", "index.sparse=false"),
+    # Left on, these would move other branches, fold commits together, or settle a conflict unseen.
+    *("-c", "rebase.updateRefs=false", "-c", "rebase.autoSquash=false", "-c", "rerere.enabled=false"),
+    # A line of a message that starts with # is text.
+    *("-c", "commit.cleanup=verbatim"),
+)
 
 
 class Conflict(Failure):
@@ -21,30 +26,33 @@ class Conflict(Failure):
 def rebased(repository: Repository, commit: str, onto: str, *, since: str | None = None) -> str:
     """A commit that has the work of `commit` on top of `onto`. No branch and no file changes.
 
-    The work is what `commit` adds to `since`, by default to `onto`. It raises Conflict, which has no offer.
+    The work is the commits that neither `onto` nor `since` has. It raises Conflict, which has no offer.
     """
     if repository.is_ancestor(onto, commit):  # a rebase would flatten a local merge, and repeat its conflicts
         return commit
     if repository.is_ancestor(commit, onto):
         return onto
-    if repository.count("--merges", commit, f"^{onto}", f"^{since or onto}"):
-        return merged(repository, commit, onto)  # a rebase would drop whatever was edited in the merge itself
+    if repository.read("log", "--merges", "--remerge-diff", "--format=", "--name-only", f"{onto}..{commit}", "--"):
+        return merged(repository, commit, onto)  # a rebase would drop what was edited in a local merge itself
     if not repository.hook("pre-rebase", onto):
         raise Failure("The pre-rebase hook refused the rebase. The folder is as it was.")
-    options = ("--merge", "--no-autostash", "--no-fork-point", "--onto", onto, since or onto)
-    return _combined(repository, commit, onto, "rebase", *options)
+    upstream = onto
+    if since:  # a rebase leaves out what one commit has, so make one that has both
+        both = ("-p", onto, "-p", since, "-m", "Upstream")
+        upstream = repository.read("commit-tree", "--no-gpg-sign", *both, f"{onto}^{{tree}}")
+    return _combined(repository, commit, onto, "rebase", "--merge", "--no-fork-point", "--onto", onto, upstream)
 
 
 def merged(repository: Repository, commit: str, theirs: str) -> str:
     """Like `rebased`, but by a merge, which leaves every commit as it is."""
     message = f"Merge {repository.branch} from {repository.remote}"
-    return _combined(repository, commit, theirs, "merge", "--no-ff", "--no-autostash", "-m", message, theirs)
+    return _combined(repository, commit, theirs, "merge", "--no-ff", "-m", message, theirs)
 
 
 def _combined(repository: Repository, ours: str, theirs: str, *command: str) -> str:
     with _scratch(repository, ours) as scratch:
         # Git's account of a conflict stays out of the log: its advice is about a folder that is about to vanish.
-        result = scratch.capture(*NO_HOOKS, *_SPARSE, *_PLAIN, *command)
+        result = scratch.capture(*_SETTINGS, *command)
         if result.code == 0:
             return scratch.read("rev-parse", "HEAD")
         paths = scratch.unmerged()
@@ -64,7 +72,7 @@ def _scratch(repository: Repository, commit: str) -> Iterator[Repository]:
         scratch = Repository(repository.checkout, repository.context, folder)
         os.makedirs(scratch.git_directory / "info", exist_ok=True)
         (scratch.git_directory / "info" / "sparse-checkout").write_text(".gitattributes\n")
-        scratch.run(*NO_HOOKS, *_SPARSE, "read-tree", "-mu", "HEAD")
+        scratch.run(*_SETTINGS, "read-tree", "-mu", "HEAD")
         yield scratch
     finally:
         with repository.context.undoing():

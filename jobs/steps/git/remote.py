@@ -90,4 +90,7 @@ def push_commit(repository: Repository, commit: str, branch: str) -> str:
     theirs = remote_commit(repository, branch)
     if theirs and not (repository.resolve(theirs) and repository.is_ancestor(theirs, commit)):
         raise Moved(f"{branch} on {remote} has newer commits.")
-    raise Refused(f"The push to {branch} on {remote} was refused. {complaint(result)}")
+    refusal = f"The push to {branch} on {remote} was refused. {complaint(result)}"
+    if "[remote rejected]" in result.stdout and branch == repository.branch:
+        refusal += " If it takes only pull requests, set `protected = true` in onelane.toml."
+    raise Refused(refusal)

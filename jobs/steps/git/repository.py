@@ -228,6 +228,8 @@ def complaint(result: Captured | Finished) -> str:
     """Git's own reason for failing, as a sentence or two."""
     if result.code == 127:
         return "git was not found. Install it, or add its folder to PATH."
-    lines = [line.strip() for line in result.stderr.splitlines() if not line.startswith("hint:")]
-    said = " ".join([re.sub(r"^(fatal|error): ", "", line) for line in lines if line][-6:])[-600:]
+    lines = [line.strip()[:300] for line in result.stderr.splitlines() if line.strip() and not line.startswith("hint:")]
+    if len(lines) > 7:  # git gives its reason first, and a hook last
+        lines[3:-3] = ["…"]
+    said = " ".join(re.sub(r"^(fatal|error): ", "", line) for line in lines)
     return f"Git says: {said.rstrip('.')}." if said else f"git exited with {result.code}."

@@ -22,16 +22,14 @@ def shelve(step: Shelve, context: Context) -> None:
         with scratch_index(repository) as original, scratch_index(repository) as index:
             work = _snapshot(repository, index)
             # After a deploy at an older commit, the folder and the project's branch can each hold work of their own.
-            both = repository.read("merge-base", "--independent", goal, work or goal, local or goal).split()
-            shelves = [_keep(repository, commit, goal) for commit in both if commit != goal]
-            if shelves:
-                mark.note = listed(shelves)
-                progress.done.append(f"shelved on {mark.note}")
+            tips = repository.read("merge-base", "--independent", goal, work or goal, local or goal).split()
+            shelves = [_keep(repository, commit, goal) for commit in tips if commit != goal]
+            mark.note = listed(shelves) if shelves else "nothing"
+            if shelves:  # said at once, since it stays true if the folder then cannot move
                 progress.notes.append(f"The work is on the local branch {mark.note}, and was not pushed.")
-            else:
-                progress.done.append("nothing to shelve")
             if (work, repository.current_branch()) != (goal, repository.branch):
                 _match(repository, goal, work, index, original)
+        progress.done.append(f"shelved on {mark.note}" if shelves else "nothing to shelve")
         progress.commit = goal
         progress.notes.append(f"The folder is on {repository.branch} at {short(goal)}.")
         if left := repository.uncommitted():

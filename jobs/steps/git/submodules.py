@@ -17,19 +17,39 @@ def recorded(repository: Repository, tree: str | None) -> dict[str, str]:
     return {path: commit for commit, path in links}
 
 
-def to_update(repository: Repository, before: str | None, after: str) -> list[str]:
-    """The submodules that should follow a move. One that someone has put on another commit stays there."""
+def to_update(repository: Repository, before: str | None, after: str) -> dict[str, str]:
+    """The submodules that should follow a move, and where to. One that someone put on another commit stays there."""
     if not (new := recorded(repository, after)):
-        return []
+        return {}
     old = recorded(repository, before)
     moved = (path for path, commit in new.items() if commit != old.get(path))
-    return [path for path in moved if not (inner := _inner(repository, path)) or inner.head() == old.get(path)]
+    return {
+        path: new[path] for path in moved if not (inner := _inner(repository, path)) or inner.head() == old.get(path)
+    }
 
 
-def update(repository: Repository, paths: list[str]) -> None:
-    if paths:
-        literal = [f":(literal){path}" for path in paths]
-        repository.run("submodule", "update", "--init", "--recursive", "--checkout", "--", *literal)
+def update(repository: Repository, commits: dict[str, str]) -> None:
+    for path, commit in commits.items():
+        try:
+            if inner := _inner(repository, path):
+                _check_out(inner, commit)
+            else:
+                repository.run("submodule", "update", "--init", "--recursive", "--", f":(literal){path}")
+        except Failure as failure:
+            raise Failure(
+                f"The folder moved, but its submodule {path} could not follow. {failure} "
+                "Once that is put right, run `git submodule update --init --recursive` in the folder."
+            ) from failure
+
+
+def _check_out(inner: Repository, commit: str) -> None:
+    """As `git submodule update` does, except that it would overwrite ignored files."""
+    if not inner.resolve(commit):
+        inner.run("fetch", "--quiet", "--no-recurse-submodules", "--end-of-options", inner.remote or "origin", commit)
+    following = to_update(inner, inner.head(), commit)
+    with inner.context.undoing():
+        inner.run("checkout", "--quiet", "--no-overwrite-ignore", "--detach", commit)
+    update(inner, following)
 
 
 def edited(repository: Repository) -> list[str]:

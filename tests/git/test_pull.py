@@ -1,0 +1,156 @@
+import signal
+
+import pytest
+
+from tests.git.lane import Lane, files, offers, state
+from tests.world import Repository
+
+
+def test_a_pull_keeps_uncommitted_edits_and_local_commits(site, lane):
+    assert lane.succeeds("pull site").progress.done == ["already up to date"]
+    theirs = site.colleague().commit({"theirs": "1\n"}, push=True)
+    site.commit({"ours": "1\n"})
+    site.write("index.html", "uncommitted\n")
+
+    job = lane.succeeds("pull site")
+
+    assert (job.progress.done, job.progress.commit) == (["pulled 1 commit"], site.head)
+    assert site.git("rev-parse", "HEAD^") == site.remote.head == theirs
+    assert site.git("status", "--porcelain") == " M index.html"
+    assert site.read("index.html") == "uncommitted\n"
+
+
+@pytest.mark.parametrize("local_commit", [False, True])
+def test_a_pull_overwrites_neither_an_edit_nor_an_ignored_file(site, lane, local_commit):
+    for setting in ("merge.autoStash", "rebase.autoStash", "pull.rebase"):
+        site.git("config", setting, "true")
+    if local_commit:
+        site.commit({"ours": "1\n"})
+    site.colleague().commit({"index.html": "theirs\n", ".gitignore": "", "db.local": "theirs\n"}, push=True)
+    site.write("index.html", "uncommitted\n")
+    before = state(site)
+    job = lane.fails("pull site", saying="uncommitted work in index.html")
+    assert (state(site), offers(job)) == (before, ["sync site", "shelve site"])
+
+    site.git("restore", "index.html")
+    site.write("db.local", "the only copy\n")
+    lane.fails("pull site", saying="db.local")
+    assert site.read("db.local") == "the only copy\n"
+
+
+def test_a_rebase_spares_a_file_that_a_local_commit_began_to_ignore(site, lane):
+    site.git("rm", "-q", "--cached", "pricing.html")
+    site.commit({".gitignore": "pricing.html\n"})
+    site.write("pricing.html", "the only copy\n")
+    site.colleague().commit({"theirs": "1\n"}, push=True)
+
+    lane.succeeds("pull site")
+
+    assert site.read("pricing.html") == "the only copy\n"
+
+
+def test_what_was_edited_in_a_local_merge_survives(site, lane):
+    colleague = site.colleague()
+    colleague.commit({"index.html": "theirs\n"}, push=True)
+    site.commit({"index.html": "ours\n"})
+    site.git("pull", "--no-rebase", check=False)
+    merge = site.commit({"index.html": "both\n", "pricing.html": "edited in the merge\n"})
+    assert lane.succeeds("pull site").progress.commit == merge
+
+    colleague.commit({"theirs": "1\n"}, push=True)
+    lane.succeeds("sync site")
+
+    assert site.remote.head == site.head
+    assert files(site).items() >= {"index.html": b"both\n", "pricing.html": b"edited in the merge\n"}.items()
+    assert site.read("theirs") == "1\n"
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_a_job_that_ends_in_mid_rebase_leaves_the_folder_as_it_was(world, site, lane, ending):
+    site.commit({".gitattributes": "index.html merge=slow\n"}, push=True)
+    site.git("config", "merge.slow.driver", world.gate("merging"))
+    site.colleague().commit({"index.html": "theirs\n"}, push=True)
+    ours = site.commit({"index.html": "ours\n"})
+    before = files(site)
+
+    process = world.start("pull site")
+    world.wait_at("merging")
+    process.send_signal(ending)
+    process.wait(60)
+
+    assert (site.head, files(site)) == (ours, before)
+    assert site.git("status", "--porcelain", "--branch") == "## main...origin/main [ahead 1, behind 1]"
+    site.git("config", "merge.slow.driver", "cp %B %A")
+    lane.succeeds("pull site")
+    assert site.git("rev-parse", "HEAD^") == site.remote.head
+    assert len(site.git("worktree", "list").splitlines()) == 1
+
+
+@pytest.mark.parametrize("fetched_by_hand", [False, True])
+def test_a_rewritten_history_is_refused_until_the_work_is_shelved(world, site, fetched_by_hand):
+    site.commit({"leak": "to be purged\n"}, push=True)
+    clone = site.colleague()
+    lane = Lane(world, clone)
+    site.git("reset", "-q", "--hard", "HEAD^")
+    site.git("push", "-q", "--force")
+    if fetched_by_hand:
+        clone.git("fetch")
+    clone.write("index.html", "second\n")
+
+    assert offers(lane.fails("sync site", saying="was rewritten")) == ["shelve site"]
+    clone.git("reflog", "expire", "--expire=all", "--all")
+    lane.fails("push site", saying="was rewritten")
+    assert site.remote.head == site.head
+
+    lane.succeeds("shelve site")
+    clone.write("index.html", "third\n")
+    lane.succeeds("sync site")
+    assert site.remote.git("log", "--format=%h", "--", "leak") == ""
+
+
+def test_the_folder_comes_back_from_a_deploy_and_reports_what_stays_behind(site, lane):
+    old = site.head
+    site.commit({"index.html": "second\n"}, push=True)
+    lane.configure('[projects.site.targets.live]\nsteps = "true"\n')
+    lane.succeeds(f"deploy site at {old}")
+    parked = site.git("branch", "--show-current")
+    hotfix = site.commit({"hotfix": "1\n"})
+
+    job = lane.succeeds("pull site")
+
+    assert site.git("branch", "--show-current") == "main"
+    assert job.progress.notes == [f"The folder went back from {parked} to main. Left on {parked}: 1 commit."]
+    assert site.git("rev-parse", parked) == hotfix
+
+
+def test_submodules_follow_a_pull_and_a_stale_one_is_never_committed(world, site, lane):
+    site.git("config", "--global", "protocol.file.allow", "always")
+    theme = world.project("theme")
+    colleague = site.colleague()
+    colleague.git("submodule", "add", theme.remote, "the theme")
+    colleague.commit({}, push=True)
+    lane.succeeds("pull site")
+    assert site.read("the theme/index.html") == "first\n"
+
+    theme.commit({"index.html": "second\n"}, push=True)
+    colleague.git("submodule", "update", "--remote")
+    colleague.git("add", "the theme")
+    colleague.commit({}, push=True)
+    site.git("pull", "-q")
+    lane.fails("sync site", saying="the submodule the theme is behind")
+
+    site.git("submodule", "update")
+    inner = Repository(site.path / "the theme", world.env)
+    theme.commit({"index.html": "newer\n"}, push=True)
+    colleague.git("submodule", "update", "--remote")
+    colleague.git("add", "the theme")
+    colleague.commit({}, push=True)
+    lane.succeeds("pull site")
+    assert inner.head == theme.head
+
+    unpublished = inner.commit({"index.html": "third\n"})
+    lane.fails("sync site", saying="the theme")
+    assert site.remote.head == colleague.head
+
+    job = lane.succeeds("shelve site")
+    assert (inner.head, inner.git("rev-parse", f"onelane/shelf-{job.id}")) == (theme.head, unpublished)
