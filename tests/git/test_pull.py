@@ -86,6 +86,27 @@ def test_a_job_that_ends_in_mid_rebase_leaves_the_folder_as_it_was(world, site, 
     assert len(site.git("worktree", "list").splitlines()) == 1
 
 
+def test_a_checkout_that_stops_halfway_is_undone(world, site, lane):
+    site.commit({"z.big": "old\n", ".gitattributes": "*.big filter=download\n"}, push=True)
+    site.colleague().commit({"added": "1\n", "index.html": "theirs\n", "z.big": "new\n"}, push=True)
+    site.write("pricing.html", "uncommitted\n")
+    site.git("config", "filter.download.clean", "cat")
+    site.git("config", "filter.download.required", "true")
+    before = state(site)
+
+    site.git("config", "filter.download.smudge", "grep old")
+    lane.fails("pull site", saying="z.big")
+    assert state(site) == before
+
+    site.git("config", "filter.download.smudge", f"grep old || {{ {world.gate('download')}; }}")
+    process = world.start("pull site")
+    world.wait_at("download")
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 130
+    assert state(site) == before
+    assert not (site.path / ".git/index.lock").exists()
+
+
 @pytest.mark.parametrize("fetched_by_hand", [False, True])
 def test_a_rewritten_history_is_refused_until_the_work_is_shelved(world, site, fetched_by_hand):
     site.commit({"leak": "to be purged\n"}, push=True)
@@ -154,3 +175,17 @@ def test_submodules_follow_a_pull_and_a_stale_one_is_never_committed(world, site
 
     job = lane.succeeds("shelve site")
     assert (inner.head, inner.git("rev-parse", f"onelane/shelf-{job.id}")) == (theme.head, unpublished)
+
+
+def test_a_project_may_be_a_folder_in_a_linked_work_tree(world, site):
+    site.commit({"web/page": "1\n"}, push=True)
+    site.git("switch", "-q", "--detach")
+    site.git("worktree", "add", "-q", world.root / "linked", "main")
+    linked = Repository(world.root / "linked", world.env)
+    site.colleague().commit({"theirs": "1\n"}, push=True)
+    linked.write("index.html", "second\n")
+
+    Lane(world, linked.path / "web").succeeds("sync site")
+
+    assert site.remote.head == linked.head
+    assert files(linked) == files(site) | {"index.html": b"second\n", "theirs": b"1\n"}

@@ -6,8 +6,8 @@ def test_every_kind_of_work_is_kept_and_none_is_published(site, lane):
     site.commit({"index.html": "committed\n"})
     site.write("pricing.html", "staged\n")
     site.git("add", "pricing.html")
-    work = {"pricing.html": "edited again", "new.txt": "untracked", "a b/é.txt": "nested", ".env": "A=b"}
-    for name, content in {**work, "db.local": "ignored"}.items():
+    work = {"pricing.html": "edited again", "new.txt": "untracked", "a b/é.txt": "nested", "key": "ghp_" + "a1B2" * 9}
+    for name, content in {**work, "db.local": "ignored", ".env": "A=b"}.items():
         site.write(name, content)
     site.git("init", "-q", "inner")
     hook(site, "pre-commit", "exit 1")
@@ -18,8 +18,9 @@ def test_every_kind_of_work_is_kept_and_none_is_published(site, lane):
     assert job.progress.done == [f"shelved on {shelf}"]
     assert {name: site.git("show", f"{shelf}:{name}") for name in work} == work
     assert site.git("show", f"{shelf}^:pricing.html", f"{shelf}~2:index.html") == "staged\ncommitted"
-    assert site.git("status", "--porcelain", "--branch", "--ignored") == "## main...origin/main\n?? inner/\n!! db.local"
-    assert "Left in the folder, uncommitted: inner/." in job.progress.notes
+    assert site.git("status", "--porcelain", "--ignored") == "?? .env\n?? inner/\n!! db.local"
+    assert (site.git("branch", "--show-current"), site.head) == ("main", theirs)
+    assert "Left in the folder, uncommitted: .env and inner/." in job.progress.notes
     assert site.remote.git("show-ref") == f"{theirs} refs/heads/main"
 
     assert lane.succeeds("shelve site").progress.done == ["nothing to shelve"]

@@ -49,7 +49,7 @@ def _return_to_branch(repository: Repository) -> None:
 
 def _stage(repository: Repository, index: ScratchIndex, before: str | None) -> list[str]:
     """Stage everything, and return the paths that a commit would change."""
-    unstaged = index.unstaged()
+    unstaged = index.modified() + index.untracked()
     if nested := [path for path in unstaged if path.endswith("/")]:
         raise Failure(
             f"Nothing was committed: {listed(nested)} is a git repository of its own, so a commit would hold none of "

@@ -1,7 +1,8 @@
 """Move the folder between commits and branches, without overwriting an edit, an untracked file or an ignored one."""
 
 from onelane.jobs.steps.git import submodules
-from onelane.jobs.steps.git.repository import NO_HOOKS, Repository, complaint, counted, listed, short
+from onelane.jobs.steps.git.all_or_nothing import all_or_nothing
+from onelane.jobs.steps.git.repository import NO_HOOKS, Repository, counted, listed, short
 from onelane.jobs.steps.halts import Failure
 
 
@@ -73,21 +74,26 @@ def switch(repository: Repository, branch: str, commit: str) -> None:
 
 
 def _move(repository: Repository, before: str | None, commit: str, *command: str) -> None:
-    context = repository.context
+    """Hooks run afterwards, because git would report a failed hook and a failed move in the same way."""
     following = submodules.to_update(repository, before, commit)
-    context.check()
-    # Stopped halfway, git leaves a mix of two commits. Hooks can be slow, so they run afterwards, and can be stopped.
-    with context.undoing():
-        result = repository.attempt(*NO_HOOKS, *command)
-    if result.code:
-        stuck = f"The folder could not move to {short(commit)}, and is as it was."
-        if edited := sorted(set(repository.changed(before, commit)).intersection(repository.uncommitted())):
-            raise Failure(
-                f"{stuck} That would overwrite uncommitted work in {listed(edited)}. "
-                "Sync commits the work first, and shelve sets it aside.",
-                repository.offer("Sync", "sync"),
-                repository.offer("Shelve it", "shelve"),
-            )
-        raise Failure(f"{stuck} {complaint(result)}")
-    context.progress.changed = True
+    try:
+        with all_or_nothing(repository, before, commit):
+            repository.run(*NO_HOOKS, *command)
+    except Failure as failure:
+        raise _stuck(repository, before, commit, failure) from failure
+    repository.context.progress.changed = True
     submodules.update(repository, following)
+
+
+def _stuck(repository: Repository, before: str | None, commit: str, failure: Failure) -> Failure:
+    if repository.head() != before:
+        return Failure(f"The folder moved to {short(commit)}, but some files did not follow. {failure}")
+    stuck = f"The folder could not move to {short(commit)}."
+    if edited := sorted(set(repository.changed(before, commit)).intersection(repository.uncommitted())):
+        return Failure(
+            f"{stuck} That would overwrite uncommitted work in {listed(edited)}. "
+            "Sync commits the work first, and shelve sets it aside.",
+            repository.offer("Sync", "sync"),
+            repository.offer("Shelve it", "shelve"),
+        )
+    return Failure(f"{stuck} {failure}")

@@ -19,9 +19,12 @@ class ScratchIndex:
         with suppress(FileNotFoundError):  # a new repository has none
             shutil.copy2(self._real, path)  # with its time, by which git knows which entries it cannot trust
 
-    def unstaged(self) -> list[str]:
-        """The paths that `add_all` would read. A repository inside this one ends in a slash."""
-        return self._repository.entries("ls-files", "-z", "--modified", "--others", "--exclude-standard", env=self.env)
+    def modified(self) -> list[str]:
+        return self._repository.entries("ls-files", "-z", "--modified", env=self.env)
+
+    def untracked(self) -> list[str]:
+        """A repository inside this one ends in a slash."""
+        return self._repository.entries("ls-files", "-z", "--others", "--exclude-standard", env=self.env)
 
     def add_all(self, but: Sequence[str] = ()) -> None:
         self._repository.run("add", "--all", "--", ".", *(f":(exclude,literal){path}" for path in but), env=self.env)

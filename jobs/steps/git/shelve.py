@@ -1,6 +1,9 @@
 """Move all local work to a branch that stays on this machine, and make the folder match the remote."""
 
+from os.path import basename
+
 from onelane.jobs.model.steps import Shelve
+from onelane.jobs.secrets import is_env_file
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.git import submodules
 from onelane.jobs.steps.git.commit import with_trailers
@@ -39,7 +42,8 @@ def shelve(step: Shelve, context: Context) -> None:
 def _snapshot(repository: Repository, index: ScratchIndex) -> str | None:
     """A commit with all that is in the folder. No hook, signing key or scan can stand in the way of keeping work."""
     tip, staged = repository.head(), index.tree()
-    index.add_all(but=[path for path in index.unstaged() if path.endswith("/")])
+    # No commit can hold a repository, and a service may be running on that `.env`. Both stay where they are.
+    index.add_all(but=[path for path in index.untracked() if path.endswith("/") or is_env_file(basename(path))])
     # What was staged and then edited again exists nowhere but in the index.
     for tree, subject in ((staged, "Shelve staged work"), (index.tree(), "Shelve uncommitted work")):
         if repository.changed(tip, tree):

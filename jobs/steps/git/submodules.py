@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from onelane.jobs.steps.git.all_or_nothing import all_or_nothing
 from onelane.jobs.steps.git.repository import Repository
 from onelane.jobs.steps.halts import Failure
 
@@ -46,8 +47,9 @@ def _check_out(inner: Repository, commit: str) -> None:
     """As `git submodule update` does, except that it would overwrite ignored files."""
     if not inner.resolve(commit):
         inner.run("fetch", "--quiet", "--no-recurse-submodules", "--end-of-options", inner.remote or "origin", commit)
-    following = to_update(inner, inner.head(), commit)
-    with inner.context.undoing():
+    before = inner.head()
+    following = to_update(inner, before, commit)
+    with all_or_nothing(inner, before, commit):
         inner.run("checkout", "--quiet", "--no-overwrite-ignore", "--detach", commit)
     update(inner, following)
 
