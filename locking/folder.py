@@ -13,13 +13,9 @@ from functools import partial
 from hashlib import blake2b
 from pathlib import Path
 
-from onelane.locking.errors import LockError, explain
+from onelane.locking import system
+from onelane.locking.errors import explain
 from onelane.locking.place import Place, read_place
-
-try:
-    import fcntl
-except ImportError:
-    raise LockError("", "onelane needs Linux or macOS. On Windows, run it in WSL.", code="unsupported") from None
 
 BELL = ".bell"
 _TICKET = re.compile(r"[0-9]{20}\.[0-9a-f]{16}").fullmatch
@@ -51,11 +47,11 @@ def list_tickets(folder: str) -> set[str]:
         entries = os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
         return set()
-    bells = {entry[: -len(BELL)] for entry in entries if entry.endswith(BELL)}
     names = set(filter(_TICKET, entries))
-    for name in filter(_TICKET, bells - names):
-        # A listing can miss a ticket that is made while it runs.
-        if not os.path.lexists(f"{folder}/{name}"):
+    for entry in entries:
+        name = entry.removesuffix(BELL)
+        # The disk is asked again, because a listing can miss a ticket that is made while it runs.
+        if name not in names and _TICKET(name) and not os.path.lexists(f"{folder}/{name}"):
             _clear(f"{folder}/{name}")
     return names
 
@@ -63,19 +59,21 @@ def list_tickets(folder: str) -> set[str]:
 def is_alive(path: str) -> bool:
     """Whether anybody has this ticket locked. A dead one is removed. An error never means dead, so it is raised."""
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+        return _probe(path)
     except (FileNotFoundError, NotADirectoryError):
         return False
     except OSError:
         with suppress(FileNotFoundError):
             if stat.S_ISREG(os.lstat(path).st_mode):
                 raise
-        return False
+        return False  # A link or a socket with a ticket's name.
+
+
+def _probe(path: str) -> bool:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    else:
+        if not system.try_flock(descriptor, shared=True):
+            return True
         # Still under the flock: an owner that has made the file and not locked it yet is then sure to notice.
         _clear(path)
         return False
@@ -124,15 +122,21 @@ def remove(directory: Path, place: Place) -> None:
     folder = folder_of(directory, place.key)
     try:
         for path in (f"{folder}/{name}" for name in list_tickets(folder) if id_of(name) == place.id):
-            with suppress(FileNotFoundError):
-                os.unlink(path)
-            with suppress(OSError), open(os.open(path + BELL, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as bell:
+            system.unlink(path)
+            with suppress(OSError), open(os.open(path + BELL, os.O_RDWR | os.O_NONBLOCK), "wb", 0) as bell:
                 bell.write(b".")
             _clear(path)
     except OSError as error:
         raise explain(place.key, str(directory), error) from error
     with suppress(OSError):
         os.rmdir(folder)
+
+
+def clear_the_way(folder: str) -> None:
+    """Remove a file or a link that has taken the name of a key's folder."""
+    if os.path.lexists(folder) and not os.path.isdir(folder):
+        with suppress(IsADirectoryError):  # Somebody else has cleared it, and made the folder.
+            system.unlink(folder)
 
 
 def _clear(path: str) -> None:

@@ -161,7 +161,7 @@ class Held:
         finally:
             _inside.set(tuple(held for held in entries() if held is not self))
         if trouble:
-            log.warning("%s", trouble)
+            log.info("%s", trouble)
             if raised is None:
                 raise trouble
             if type(raised) is not type(trouble):

@@ -85,6 +85,10 @@ class Lock:
     def __repr__(self) -> str:
         return f"Lock({self.key!r})"
 
+    def __getstate__(self) -> dict[str, object]:
+        """Another process gets the options, and no part in a holding."""
+        return {**self.__dict__, "_blocks": {}}
+
     def acquire(self) -> Held:
         """Wait for the lock, for at most `timeout`."""
         return self._share() or self._acquire(self.timeout)

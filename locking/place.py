@@ -5,6 +5,8 @@ meets half of a rewrite.
 """
 
 import json
+import os
+import time
 from typing import NamedTuple
 
 FORMAT = 1
@@ -33,9 +35,22 @@ class Place(NamedTuple):
         return f"{self.label} (pid {self.pid})"
 
 
-def amendment(**fields: object) -> bytes:
-    """One line of a description."""
-    return json.dumps(fields).encode() + b"\n"
+# The lines are formatted by hand, because `json.dumps` of a dictionary would be a tenth of an acquisition.
+def owner_line(key: str, label: str, job: int | None) -> bytes:
+    names = f'"format":{FORMAT},"key":{json.dumps(key)},"label":{json.dumps(label)}'
+    return f'{{{names},"job":{"null" if job is None else job},"pid":{os.getpid()},"alive_at":{_now()}}}\n'.encode()
+
+
+def since_line(*, holding: bool) -> bytes:
+    return f'{{"since":{_now()},"holding":{"true" if holding else "false"}}}\n'.encode()
+
+
+def program_line(pid: int) -> bytes:
+    return f'{{"program":{pid},"alive_at":{_now()}}}\n'.encode()
+
+
+def _now() -> str:
+    return f"{time.time_ns()}e-9"
 
 
 def read_place(description: bytes, unknown: Place) -> Place:

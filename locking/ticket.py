@@ -3,7 +3,7 @@
 1. Create a ticket numbered by the clock, describe its owner, and lock it.
 2. List the folder. If a live ticket sorts after yours, drop yours and start again with a higher number. Everyone locks
    before listing, so of two contenders at least one sees the other, and no guard lock is needed.
-3. Outlast every earlier ticket of that listing, nearest first.
+3. Outlast every earlier ticket of that listing.
 4. Check that your own ticket still exists. You hold the lock.
 5. To release or give up: unlink, unlock, ring.
 """
@@ -11,40 +11,26 @@
 import errno
 import json
 import os
-import select
 import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
-from weakref import WeakValueDictionary
 
-from onelane.locking import folder
+from onelane.locking import folder, system
 from onelane.locking.errors import LockError, ReleaseFailed, explain
 from onelane.locking.folder import BELL, queue, queues, remove
-from onelane.locking.place import FORMAT, Place, amendment
-
-# isort: split
-# After `folder`, which explains to Windows users why these are missing.
-import fcntl
-import resource
+from onelane.locking.lookout import FIRST_PAUSE, Lookout
+from onelane.locking.place import Place, owner_line, program_line, since_line
 
 __all__ = ["HELD", "Place", "Ticket", "held_above", "held_variable", "queue", "queues", "remove"]
 
 HELD = "ONELANE_HELD"
-
-# macOS reports no hang-up on a named pipe, so only a probe notices there that an owner was killed.
-_FIRST_PAUSE = 0.001
-_LONGEST_PAUSE = 1.0
-_PASSING = {errno.EIO, errno.EAGAIN, errno.EBUSY, errno.EINTR, errno.ENOLCK, errno.ENOMEM, errno.ENFILE, errno.ESTALE}
 _RETRIES = 7
 # Shell scripts reuse low descriptors, which would close an inherited ticket.
 _INHERITED_FROM = 100
 
-# By folder, the tickets that this process has seen and does not know to be gone. Its waiters share what they learn, so
-# a long queue of threads or tasks drains without each of them listing the folder.
-_sightings: WeakValueDictionary[str, set[str]] = WeakValueDictionary()
 _open: set["Ticket"] = set()
 # Held while a ticket's descriptors open or close, so that a fork finds them all, and threads do not race in step 2.
 _changing = threading.RLock()
@@ -56,22 +42,18 @@ class Ticket:
     def __init__(self, key_folder: str, key: str, ticket_id: str, label: str, job: int | None) -> None:
         self.key = key
         self.id = ticket_id
-        self.bell: int | None = None
-        """After a false `holds()`: a descriptor to poll for reading, valid until the next call."""
         self.probe_at = 0.0
-        """After a false `holds()`: the `time.monotonic()` by which to call it again anyway."""
+        """After a false `holds()`: the `time.monotonic()` by which to call it again, even if the bell is silent."""
         self.failures = 0
         """Passing I/O errors in a row."""
-        self._owner = {"pid": os.getpid(), "label": label, "job": job}
+        self._owner = owner_line(key, label, job)
         self._folder = key_folder
-        self._seen = _sightings.setdefault(key_folder, set())
-        self._name = ""
-        self._descriptors: tuple[int, ...] = ()  # the file, then its pipe
+        self._name = self._path = ""
+        self._descriptors: tuple[int, ...] = ()  # The file, then its pipe.
+        self._inode = 0  # An open file keeps its number, so no replacement can have it.
+        self._lookout: Lookout | None = None
         self._holding = False
         self._over = False
-        self._ahead: str | None = None
-        self._rung = False
-        self._pause = _FIRST_PAUSE
 
     @classmethod
     def join(cls, directory: Path, key: str, *, label: str, job: int | None = None) -> Self:
@@ -86,19 +68,19 @@ class Ticket:
             raise LockError(self.key, f'This ticket for "{self.key}" was given up. Join again.', code="released")
         if not self._holding:
             self._attempt(self._advance)
-            self.probe_at = time.monotonic() + self._pause
-            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
         return self._holding
+
+    @property
+    def bell(self) -> int | None:
+        """After a false `holds()`: a descriptor to poll for reading, valid until the next call."""
+        return self._lookout.bell if self._lookout and not self.failures else None
 
     def intact(self) -> bool:
         """False once the ticket has been removed, replaced or given up."""
-        with _changing:
-            try:
-                return bool(self._descriptors) and os.path.samestat(
-                    os.lstat(self._path), os.fstat(self._descriptors[0])
-                )
-            except OSError as error:
-                return error.errno not in (errno.ENOENT, errno.ENOTDIR)
+        try:
+            return bool(self._descriptors) and os.lstat(self._path).st_ino == self._inode
+        except OSError as error:
+            return error.errno not in (errno.ENOENT, errno.ENOTDIR)
 
     def release(self) -> None:
         """Free the lock or leave the queue, whoever has inherited the descriptors. A second call does nothing."""
@@ -118,14 +100,14 @@ class Ticket:
         with _changing:
             low = self._descriptors
             if low and min(low) < _INHERITED_FROM:
-                self._descriptors = tuple(fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, _INHERITED_FROM) for each in low)
+                self._descriptors = tuple(system.duplicate(descriptor, _INHERITED_FROM) for descriptor in low)
                 for descriptor in low:
                     os.close(descriptor)
             return self._descriptors
 
     def note_program(self, pid: int) -> None:
         """Tell readers of the queue which program runs under this ticket."""
-        self._describe(program=pid, alive_at=time.time())
+        self._describe(program_line(pid))
 
     def pack(self) -> str:
         """What a child that inherits `descriptors()` needs for `adopt`."""
@@ -134,25 +116,23 @@ class Ticket:
     def hand_over(self) -> None:
         """Leave the ticket to the child that inherited it. The lock is not released."""
         self._over = True
-        self._close()
+        with _changing:
+            self._close()
 
     @classmethod
     def adopt(cls, packed: str, *, label: str, job: int | None = None) -> Self:
         """Take over a ticket from the parent that packed it."""
         key_folder, key, name, descriptors, holding = json.loads(packed)
         ticket = cls(key_folder, key, folder.id_of(name), label, job)
-        ticket._name, ticket._descriptors, ticket._holding = name, tuple(descriptors), holding
+        ticket._name, ticket._path, ticket._holding = name, f"{key_folder}/{name}", holding
+        ticket._descriptors, ticket._inode = tuple(descriptors), os.fstat(descriptors[0]).st_ino
         _open.add(ticket)
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         if not holding:
-            ticket._look()
-        ticket._describe(**ticket._owner, alive_at=time.time())
+            ticket._lookout = Lookout(key_folder, name, folder.list_tickets(key_folder))
+        ticket._describe(ticket._owner)
         return ticket
-
-    @property
-    def _path(self) -> str:
-        return f"{self._folder}/{self._name}"
 
     def _attempt(self, step: Callable[[], None]) -> None:
         """Leave a passing I/O error for the next `holds()` to retry. Leave the queue on any other."""
@@ -160,167 +140,108 @@ class Ticket:
             step()
             self.failures = 0
         except BaseException as error:
-            if isinstance(error, OSError) and error.errno == errno.EMFILE and _allow_more_files():
-                return self._attempt(step)
-            if isinstance(error, OSError) and error.errno in _PASSING and self.failures < _RETRIES:
-                self._watch(None)
-                self._pause = _FIRST_PAUSE * 2**self.failures
+            code = error.errno if isinstance(error, OSError) else None
+            if code == errno.EMFILE and system.allow_more_files():
+                self._attempt(step)
+            elif code in system.PASSING and self.failures < _RETRIES:
+                self.probe_at = time.monotonic() + FIRST_PAUSE * 2**self.failures
                 self.failures += 1
-                return None
-            with suppress(ReleaseFailed):
-                self.release()
-            if isinstance(error, OSError) and error.errno:
-                raise explain(self.key, os.path.dirname(self._folder), error) from error
-            raise
+            else:
+                with suppress(ReleaseFailed):
+                    self.release()
+                if code and isinstance(error, OSError):
+                    raise explain(self.key, os.path.dirname(self._folder), error) from error
+                raise
+
+    def _advance(self) -> None:
+        """Steps 3 and 4, after 1 and 2 if this ticket is not in the queue."""
+        while not self._holding:
+            if not self._lookout:
+                self._publish()
+            elif self._lookout.blocked():
+                self.probe_at = time.monotonic() + self._lookout.next_pause()
+                return
+            elif self.intact():
+                self._hold()
+            else:
+                self._withdraw()
 
     def _publish(self) -> None:
         """Steps 1 and 2."""
-        floor = 0
+        number = 0
         with _changing:
-            try:
-                while True:
-                    number = max(time.monotonic_ns(), floor)
-                    if self._create(folder.ticket_name(number, self.id)):
-                        later = self._overtaker()
-                        if later is None:
-                            return
-                        number = folder.number_of(later)
-                    floor = number + 1
-                    self._withdraw()
-            except OSError:
-                # A ticket that has not passed step 2 must not go on to step 3.
-                with suppress(OSError):
-                    self._withdraw()
-                raise
+            while not (self._holding or self._lookout):
+                self._withdraw()
+                number = max(time.monotonic_ns(), number + 1)
+                if not self._create(folder.ticket_name(number, self.id)):
+                    continue
+                listing = folder.list_tickets(self._folder)
+                if listing == {self._name}:
+                    self._hold()
+                elif later := self._overtaker(listing):
+                    number = folder.number_of(later)
+                else:
+                    self._lookout = Lookout(self._folder, self._name, listing)
 
     def _create(self, name: str) -> bool:
         """Step 1. False if the folder vanished, or a probe took the file for dead before it was locked."""
-        self._name = name
-        path = self._path
-        _make_folder(self._folder)
+        self._name, self._path = name, f"{self._folder}/{name}"
+        system.make_private_folder(self._folder)
         try:
-            file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o666)
-        except (FileNotFoundError, NotADirectoryError):
-            # Whatever has the folder's name and is not a folder is in the way. `unlink` never removes a folder.
-            if os.path.lexists(self._folder) and not os.path.isdir(self._folder):
-                with suppress(FileNotFoundError, IsADirectoryError):
-                    os.unlink(self._folder)
-            return False
-        self._descriptors = (file,)
-        _open.add(self)
-        now = time.time()
-        os.write(file, amendment(format=FORMAT, key=self.key, since=now, alive_at=now, **self._owner))
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not os.fstat(file).st_nlink:
+            file = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o666)
+            self._descriptors = (file,)
+            _open.add(self)
+            os.write(file, self._owner + since_line(holding=False))
+            if not system.try_flock(file):
                 return False
-            os.mkfifo(path + BELL)
-            self._descriptors = (file, os.open(path + BELL, os.O_RDWR | os.O_NONBLOCK))
-        except (BlockingIOError, FileNotFoundError):
+            self._inode = os.lstat(self._path).st_ino
+            os.mkfifo(self._path + BELL)
+            self._descriptors = (file, os.open(self._path + BELL, os.O_RDWR | os.O_NONBLOCK))
+        except (FileNotFoundError, NotADirectoryError):
+            folder.clear_the_way(self._folder)
             return False
         return True
 
-    def _overtaker(self) -> str | None:
-        """Step 2: the last live ticket that sorts after this one. Its owner may have listed before this one existed."""
-        for name in sorted(filter(self._name.__lt__, self._look()), reverse=True):
-            if folder.is_alive(f"{self._folder}/{name}"):
-                return name
-        return None
+    def _overtaker(self, listing: set[str]) -> str | None:
+        """The last live ticket that sorts after this one. Its owner may have listed before this one existed."""
+        later = sorted(filter(self._name.__lt__, listing), reverse=True)
+        return next((name for name in later if folder.is_alive(f"{self._folder}/{name}")), None)
 
-    def _look(self) -> set[str]:
-        """List the folder, and share the news with this process's other tickets."""
-        before = self._seen.copy()
-        names = folder.list_tickets(self._folder)
-        self._seen.difference_update(before - names)
-        self._seen.update(names)
-        return names
+    def _hold(self) -> None:
+        self._holding = True
+        self._describe(since_line(holding=True))
 
-    def _advance(self) -> None:
-        """Steps 3 and 4."""
-        while not (self._descriptors and self._blocked()):
-            if self.intact():
-                self._describe(since=time.time(), holding=True)
-                self._holding = True
-                return
-            self._withdraw()
-            self._publish()
-
-    def _blocked(self) -> bool:
-        """Whether any earlier ticket is alive. If so, `bell` is the nearest one's."""
-        if self._ahead is None:
-            self._watch(self._nearest())
-        misses = 0
-        while self._ahead is not None:
-            path = f"{self._folder}/{self._ahead}"
-            if folder.is_alive(path) and self._listen(path):
-                return True
-            self._seen.discard(self._ahead)
-            misses += 1
-            if misses == 3:  # Many have come and gone, and one listing is cheaper than a probe for each.
-                self._look()
-            self._watch(self._nearest())
-        return False
-
-    def _nearest(self) -> str | None:
-        return max(filter(self._name.__gt__, self._seen.copy()), default=None)
-
-    def _watch(self, name: str | None) -> None:
-        self._close_bell()
-        self._ahead, self._rung, self._pause = name, False, _FIRST_PAUSE
-
-    def _listen(self, path: str) -> bool:
-        """Have the bell of a live ticket open, unless it has rung already. False if the ticket has died meanwhile."""
-        if self.bell is not None:
-            if _has_rung(self.bell):
-                # A dying process may close its pipe just before its file. A bell that has rung stays readable.
-                self._close_bell()
-                self._rung, self._pause = True, _FIRST_PAUSE
-        elif not self._rung:
-            with suppress(FileNotFoundError, PermissionError):
-                self.bell = os.open(path + BELL, os.O_RDONLY | os.O_NONBLOCK)
-            # A ring from before the pipe was opened is never heard.
-            return folder.is_alive(path)
-        return True
-
-    def _describe(self, **fields: object) -> None:
+    def _describe(self, line: bytes) -> None:
         # The description only informs, so a disk that has just filled up is no reason to fail the work.
         with suppress(OSError):
-            os.write(self._descriptors[0], amendment(**fields))
+            os.write(self._descriptors[0], line)
 
     def _withdraw(self) -> None:
         """Step 5."""
         with _changing:
             if not self._descriptors:
                 return
-            file, *pipe = self._descriptors
             try:
-                _unlink(self._path)
+                system.unlink(self._path)
             finally:
                 try:
-                    # Closing is not enough: a daemon that the work left behind may have the descriptors too.
-                    fcntl.flock(file, fcntl.LOCK_UN)
-                    self._seen.discard(self._name)
-                    for bell in pipe:
-                        os.write(bell, b".")
+                    system.unlock(self._descriptors[0])
+                    for pipe in self._descriptors[1:]:
+                        os.write(pipe, b".")
                 finally:
                     self._close()
                 with suppress(OSError):
-                    os.unlink(self._path + BELL)
-                with suppress(OSError):
+                    system.unlink(self._path + BELL)
                     os.rmdir(self._folder)
 
     def _close(self) -> None:
-        with _changing:
-            descriptors, self._descriptors = self._descriptors, ()
-            _open.discard(self)
-            self._watch(None)
-            for descriptor in descriptors:
-                os.close(descriptor)
-
-    def _close_bell(self) -> None:
-        bell, self.bell = self.bell, None
-        if bell is not None:
-            os.close(bell)
+        descriptors, lookout = self._descriptors, self._lookout
+        self._descriptors, self._lookout = (), None
+        _open.discard(self)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        if lookout:
+            lookout.close()
 
 
 def held_above(directory: Path, key: str) -> Place | None:
@@ -333,44 +254,6 @@ def held_above(directory: Path, key: str) -> Place | None:
 def held_variable(tickets: Iterable[Ticket]) -> str:
     """ONELANE_HELD for a program that runs under these tickets, and under those that this process inherited."""
     return " ".join([*os.environ.get(HELD, "").split(), *(ticket.id for ticket in tickets)])
-
-
-def _make_folder(path: str) -> None:
-    try:
-        os.mkdir(path, 0o700)
-    except FileExistsError:
-        pass
-    except FileNotFoundError:
-        # Not `makedirs`, which would leave the home readable by everyone.
-        _make_folder(os.path.dirname(os.path.abspath(path)))
-        with suppress(FileExistsError):
-            os.mkdir(path, 0o700)
-
-
-def _unlink(path: str, retries: int = 3) -> None:
-    try:
-        os.unlink(path)
-    except (FileNotFoundError, NotADirectoryError):
-        pass
-    except OSError as error:
-        if error.errno not in _PASSING or not retries:
-            raise
-        time.sleep(_FIRST_PAUSE)
-        _unlink(path, retries - 1)
-
-
-def _has_rung(bell: int) -> bool:
-    listener = select.poll()
-    listener.register(bell, select.POLLIN)
-    return bool(listener.poll(0))
-
-
-def _allow_more_files() -> bool:
-    """Double the soft limit on descriptors, whose default of 256 or 1,024 would cut a queue short."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (2 * soft if hard < 0 else min(2 * soft, hard), hard))
-    return resource.getrlimit(resource.RLIMIT_NOFILE)[0] > soft
 
 
 def _disown_in_child() -> None:

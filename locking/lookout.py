@@ -1,0 +1,72 @@
+"""Watch the tickets ahead of one's own, nearest first, until none is alive."""
+
+import os
+from contextlib import suppress
+from weakref import WeakValueDictionary
+
+from onelane.locking import system
+from onelane.locking.folder import BELL, is_alive, list_tickets
+
+# macOS reports no hang-up on a named pipe, so only a probe notices there that an owner was killed.
+FIRST_PAUSE = 0.001
+_LONGEST_PAUSE = 2.0
+
+# By folder, the tickets that this process has seen and does not know to be gone. Its waiters share what they learn, so
+# a long queue of threads or tasks drains without each of them listing the folder. A name is never used twice.
+_sightings: WeakValueDictionary[str, set[str]] = WeakValueDictionary()
+
+
+class Lookout:
+    """Watches on behalf of the ticket `name`, which found `listing` in its folder."""
+
+    def __init__(self, folder: str, name: str, listing: set[str]) -> None:
+        self.bell: int | None = None
+        self._folder, self._name = folder, name
+        self._ahead: str | None = None
+        self._rung = False
+        self._pause = FIRST_PAUSE
+        self._seen = _sightings.setdefault(folder, set())
+        self._seen.update(listing)
+        self._watch_nearest()
+
+    def blocked(self) -> bool:
+        """Whether any earlier ticket is alive. If so, `bell` is the nearest one's."""
+        misses = 0
+        while self._ahead is not None:
+            path = f"{self._folder}/{self._ahead}"
+            if is_alive(path) and self._listen(path):
+                return True
+            self._seen.discard(self._ahead)
+            misses += 1
+            if misses == 3:  # Many have come and gone, and one listing is cheaper than a probe for each.
+                self._seen.difference_update(self._seen.copy() - list_tickets(self._folder))
+            self._watch_nearest()
+        return False
+
+    def next_pause(self) -> float:
+        """How long to trust the bell before probing again."""
+        pause, self._pause = self._pause, min(2 * self._pause, _LONGEST_PAUSE)
+        return pause
+
+    def close(self) -> None:
+        bell, self.bell = self.bell, None
+        if bell is not None:
+            os.close(bell)
+
+    def _watch_nearest(self) -> None:
+        self.close()
+        self._ahead = max(filter(self._name.__gt__, self._seen.copy()), default=None)
+        self._rung, self._pause = False, FIRST_PAUSE
+
+    def _listen(self, path: str) -> bool:
+        """Have the bell of a live ticket open, unless it has rung already. False if the ticket has died meanwhile."""
+        if self.bell is None and not self._rung:
+            with suppress(FileNotFoundError, PermissionError):
+                self.bell = os.open(path + BELL, os.O_RDONLY | os.O_NONBLOCK)
+            # A hang-up from before the pipe was opened is never heard.
+            return is_alive(path)
+        if self.bell is not None and system.is_readable(self.bell):
+            # A dying process may close its pipe just before its file, and a bell that has rung goes on ringing.
+            self.close()
+            self._rung, self._pause = True, FIRST_PAUSE
+        return True

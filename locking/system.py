@@ -1,0 +1,74 @@
+"""The system calls that the lock rests on."""
+
+import errno
+import os
+import select
+import time
+from contextlib import suppress
+
+from onelane.locking.errors import LockError
+
+try:
+    import fcntl
+    import resource
+except ImportError:
+    raise LockError("", "onelane needs Linux or macOS. On Windows, run it in WSL.", code="unsupported") from None
+
+PASSING = {errno.EIO, errno.EAGAIN, errno.EBUSY, errno.EINTR, errno.ENOLCK, errno.ENOMEM, errno.ENFILE, errno.ESTALE}
+"""Errors that are worth another try."""
+
+
+def try_flock(descriptor: int, *, shared: bool = False) -> bool:
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def unlock(descriptor: int) -> None:
+    """Unlike closing, this also ends the flock for every process that inherited the descriptor."""
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+def duplicate(descriptor: int, lowest: int) -> int:
+    return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, lowest)
+
+
+def is_readable(descriptor: int) -> bool:
+    listener = select.poll()
+    listener.register(descriptor, select.POLLIN)
+    return bool(listener.poll(0))
+
+
+def make_private_folder(path: str) -> None:
+    """Not `makedirs`, which would leave the folders above it readable by everyone, the home among them."""
+    try:
+        os.mkdir(path, 0o700)
+    except FileExistsError:
+        pass
+    except FileNotFoundError:
+        make_private_folder(os.path.dirname(os.path.abspath(path)))
+        with suppress(FileExistsError):
+            os.mkdir(path, 0o700)
+
+
+def unlink(path: str, retries: int = 3) -> None:
+    """Make sure that a file is gone."""
+    try:
+        os.unlink(path)
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except OSError as error:
+        if error.errno not in PASSING or not retries:
+            raise
+        time.sleep(0.001)
+        unlink(path, retries - 1)
+
+
+def allow_more_files() -> bool:
+    """Double the soft limit on descriptors, whose default of 256 or 1,024 would cut a queue short."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2 * soft if hard < 0 else min(2 * soft, hard), hard))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0] > soft
