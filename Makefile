@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # Every job starts a Python process, which is slow without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check
+.PHONY: demo check bench
 
 demo: $(VENV)/.has-onelane
 	@$(BIN)/onelane demo
@@ -17,6 +17,9 @@ check: $(VENV)/.has-check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses 4
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.locks
 
 $(VENV)/.has-onelane: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,1 @@
+"""onelane beside its peers, in one run on one machine: `make bench`."""
