@@ -2,12 +2,12 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import dropwhile, groupby
+from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
+from onelane.jobs import shell_lines
 from onelane.jobs.secrets import is_env_file
 
 _PROGRAM = re.compile(r"(?:.*/)?(?:vercel|vc)(?:@\S+)?")
@@ -64,7 +64,7 @@ def _upload_traps(source: Path, *, prebuilt: bool, linked: bool) -> Iterator[Tra
 
 
 def _calls(folder: Path, line: str) -> Iterator[_Call]:
-    for command in _commands(line):
+    for command in shell_lines.commands(line):
         program, *arguments = [*dropwhile(_BEFORE_PROGRAM.fullmatch, command)] or [""]
         if program == "cd" and arguments:
             folder /= os.path.expanduser(arguments[-1])
@@ -77,18 +77,6 @@ def _calls(folder: Path, line: str) -> Iterator[_Call]:
                 else:
                     words.append(argument)
             yield _Call(folder / os.path.expanduser(options.get("--cwd", "")), words, options)
-
-
-def _commands(line: str) -> list[list[str]]:
-    """The simple commands in a line, without their redirections."""
-    line = re.sub(r'"(\$\(.*?\))"', r"\1", line.replace("\\\n", " "))
-    line = re.sub(r"(?m)(?:^|\s)(?:#.*|[\d&]?>>?\s*&?[^\s;|&)]+)", " ", line)
-    lexer = shlex.shlex(line, posix=True, punctuation_chars=";&|()`\n")
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    try:
-        return [list(words) for is_word, words in groupby(lexer, lambda word: bool(word.strip(";&|()`\n"))) if is_word]
-    except ValueError:  # quoting that only bash understands, as in a here-document
-        return [part.split() for part in re.split(r"[;&|()`\n]", line)]
 
 
 def _source(call: _Call) -> Path | None:
