@@ -13,7 +13,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot.desk import Request, Tap
 from onelane.bot.reply import Reply
-from onelane.bot.slack import blocks
+from onelane.bot.slack import blocks, pairing
 from onelane.bot.slack.courier import Courier
 from onelane.bot.slack.home import Home
 from onelane.bot.slack.inbox import Inbox
@@ -109,6 +109,8 @@ class Listeners:
     ) -> Reply | None:
         """Record a request. If that fails, return what to tell the sender, since the outbox cannot."""
         user = address.user or ""
+        if pairing.claim(self._current.home, text, pairing.Sender(user, address.channel)):
+            return None  # `onelane init` is waiting for it, and answers
         config = await asyncio.to_thread(self._current.refresh) if self._current.edited() else self._current.config
         identity = await self._people.identify(user, config, handle)
         request = Request(

@@ -41,7 +41,7 @@ class Current:
     """The last good configuration. `complain` hears once of each edit that is refused."""
 
     def __init__(self, home: Path, complain: Callable[[Config, ConfigError], None]) -> None:
-        self._home = home
+        self.home = home
         self._complain = complain
         self._mutex = threading.Lock()
         self._stamp = self._look()
@@ -54,7 +54,7 @@ class Current:
         with self._mutex:
             while (stamp := self._look()) != self._stamp:
                 try:
-                    self.config = load(self._home)
+                    self.config = load(self.home)
                 except ConfigError as error:
                     time.sleep(_SAVING)
                     if self._look() == stamp:
@@ -66,7 +66,7 @@ class Current:
         stamps: list[tuple[int, int, int] | None] = []
         for name in ("onelane.toml", ".env"):
             try:
-                status = (self._home / name).stat()
+                status = (self.home / name).stat()
                 stamps.append((status.st_ino, status.st_size, status.st_ctime_ns))
             except OSError:
                 stamps.append(None)
