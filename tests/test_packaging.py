@@ -1,4 +1,4 @@
-"""What users install: a wheel, or a git URL. Each must work far from this checkout, beside modules of the same names."""
+"""What users install: a wheel, or a git URL. Each must work far from this checkout, beside modules of like names."""
 
 import os
 import shutil

@@ -39,9 +39,11 @@ def payload(reply: Reply, message: int = 0, spent: Sequence[str] = (), room: Roo
     used = len(headline)
     for block in _blocks(reply.parts, message, spent):
         used += len(block["text"]["text"]) if "text" in block else 0
-        if len(blocks) >= room.blocks - 1 or used > room.characters:
+        if len(blocks) >= room.blocks - 2 or used > room.characters:
             blocks.append(_context("… There is more than Slack can show. Name a project, or use a terminal."))
             break
+        if room is HOME and blocks[-1]["type"] == "actions":
+            blocks.append({"type": "divider"})
         if "block_id" in block:
             block["block_id"] += f":{len(blocks)}"
         blocks.append(block)
@@ -94,7 +96,7 @@ def _line(part: Part) -> str:
     if isinstance(part, Hyperlink):
         return link(part.label, part.url)
     assert isinstance(part, Text | Heading)
-    return f"*{fit(part.text, 300)}*" if isinstance(part, Heading) else fit(part.text, _SECTION)
+    return f"\n*{fit(part.text, 300)}*" if isinstance(part, Heading) else fit(part.text, _SECTION)
 
 
 def _pack(lines: list[str]) -> list[str]:
@@ -105,7 +107,7 @@ def _pack(lines: list[str]) -> list[str]:
             sections[-1] += f"\n{line}"
         else:
             sections.append(line)
-    return [section for section in sections if section.strip()]
+    return [section.strip("\n") for section in sections if section.strip()]
 
 
 def _code(text: str) -> str:

@@ -12,6 +12,7 @@ from onelane.jobs.model.job import Job, Question, State
 from onelane.jobs.store import Store
 
 _MOST_MARKS = 12
+_NO_BREAK = "\u00a0"  # on a narrow screen, a tick stays with its step
 
 
 def card(job: Job, config: Config, store: Store, now: float) -> Reply:
@@ -68,7 +69,7 @@ def _asking(job: Job, question: Question) -> Reply:
     pin = f"{job.id} at {question.pin}" if question.pin else job.id
     yes = Offer("Approve" if question.approvers else "Confirm", f"approve {pin}")
     return Reply(
-        f"❓ {job.label}: {question.text}", (*parts, *buttons(yes, Offer("Decline", f"decline {pin}"))), asks=True
+        f"❓ #{job.id} {question.text}", (*parts, *buttons(yes, Offer("Decline", f"decline {pin}"))), asks=True
     )
 
 
@@ -100,7 +101,11 @@ def _marks(job: Job, now: float) -> Iterator[Text]:
         sign = "✓" if mark.ended_at else "▸" if going else "✗"
         lines.append(" ".join(filter(None, [sign, mark.name, mark.note, span(took) if took >= 1 else ""])))
     if lines:
-        yield Text("\n".join(lines) if job.state is State.RUNNING else "   ".join(lines))
+        yield Text(
+            "\n".join(lines)
+            if job.state is State.RUNNING
+            else "   ".join(line.replace(" ", _NO_BREAK, 1) for line in lines)
+        )
 
 
 def _output(job: Job, store: Store, lines: int) -> Iterator[Output]:

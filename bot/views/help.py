@@ -12,19 +12,23 @@ _TASK_BUTTONS = 10
 def help_for(config: Config) -> Reply:
     parts: list[Part] = []
     for name, project in list(config.projects.items())[:_WITH_BUTTONS]:
-        verbs = ["status", "diff", "sync", *(["ship", "deploy"] if project.targets else [])]
+        verbs = ["diff", "sync", *(["ship", "deploy"] if project.targets else [])]
         parts.append(Heading(name))
         parts += [Text(f"Deploys to {', '.join(project.targets)}.")] if project.targets else []
         parts += buttons(*(Offer(verb.title(), f"{verb} {name}") for verb in verbs))
     if rest := list(config.projects)[_WITH_BUTTONS:]:
-        parts += [Heading("Other projects"), Text(", ".join(rest))]
+        parts += [Heading("Other projects"), *_listed(rest)]
     if config.tasks:
-        parts += [Heading("Tasks"), Text(", ".join(config.tasks))]
+        parts += [Heading("Tasks"), *_listed(list(config.tasks))]
         parts += buttons(*(Offer(f"Run {name}", f"run {name}") for name in list(config.tasks)[:_TASK_BUTTONS]))
     parts += [Heading("Commands"), *(Text(f"`{verb.usage}`  {verb.summary}") for verb in VERBS.values())]
     parts.append(Aside("A word that does not fit runs nothing."))
     data = {"projects": list(config.projects), "tasks": list(config.tasks), "commands": list(VERBS)}
     return Reply("onelane runs your commits and deploys one at a time, in order.", tuple(parts), data=data)
+
+
+def _listed(names: list[str]) -> list[Text]:
+    return [Text(", ".join(names[start : start + 10])) for start in range(0, len(names), 10)]
 
 
 def whoami(person: Person) -> Reply:

@@ -26,7 +26,7 @@ def schedules(start: str | None, config: Config, store: Store, now: float) -> Re
         parts += [
             Heading(f"{name} (paused)" if paused else name),
             Text(f"`{shorten(schedule.command, 100)}` · {cron.explain(schedule.cron)}"),
-            Text(f"{'Would run' if paused else 'Next'}: {' · '.join(map(when, times))}"),
+            Text(f"{'Would run' if paused else 'Next'}: {', '.join(map(when, times))}"),
         ]
         if last := store.jobs.last_of_schedule(name):
             result = shorten(outcome(last), 120) if last.finished else last.state

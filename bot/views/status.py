@@ -82,9 +82,12 @@ class _Board:
         return ", ".join(facts) + "."
 
     def lines(self, name: str) -> Iterator[str]:
-        yield from self.lock_lines(name, "Held") if name in self.queues else ["🟢 Free"]
+        if name in self.queues:
+            yield from self.lock_lines(name, "Held")
         if freeze := self._freezes[name]:
             yield f"🧊 {freeze.describe(self._now)}"
+        elif name not in self.queues:
+            yield "🟢 Free"
         for job in [job for job in self._aside if job.project == name][:_WAITERS_NAMED]:
             if job.state is State.ASKING:
                 yield f"❓ {job.label} ({job.requester.name}) waits for an answer"

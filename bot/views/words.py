@@ -25,7 +25,7 @@ def outcome(job: Job) -> str:
     """How far a finished job got, and why no further: `pushed 3f2a9c1, but not deployed. vercel exited with 1.`"""
     done, missing = ", ".join(job.progress.done), job.progress.missing
     if job.state is State.SUCCEEDED:
-        return f"{done or 'done'}."
+        return re.sub(r"pushed (\w+), deployed \1", r"pushed and deployed \1", done or "done") + "."
     how_far = f"{done}, but {missing or 'did not finish'}" if done else missing
     if job.state is State.FAILED:
         return f"{how_far or 'failed'}. {job.explanation}"
