@@ -3,7 +3,7 @@
 import logging
 import select
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 
 from onelane.jobs.durations import span
 from onelane.jobs.model.job import Blocker, Job, State
@@ -12,12 +12,15 @@ from onelane.jobs.recovery import recover
 from onelane.jobs.store import Store
 from onelane.jobs.store.jobs import Glance
 from onelane.locking.errors import LockError
-from onelane.locking.ticket import Ticket, held_above, queue
+from onelane.locking.folder import holder
+from onelane.locking.ticket import Ticket, held_above
 
 logger = logging.getLogger(__name__)
 
 LOOK_EVERY = 0.25  # for what other processes have stored
 _JOINS_WITHIN = 10  # a live process has given a stored job its ticket by then
+
+Admits = Callable[[Job, Sequence[Job]], bool]  # whether a job may start beside those that are at work
 
 
 class Waiter:
@@ -43,9 +46,9 @@ class Waiter:
             key = self._keys[len(self.tickets)]
             self.tickets.append(Ticket.join(self._directory, key, label=self.job.label, job=self.job.id))
         if not self.blocker:
-            holder = next(iter(queue(self._directory, self.tickets[-1].key)), None)
-            if holder and holder.job != self.job.id:
-                self.blocker = Blocker(holder.key, holder.label, holder.since, holder.job)
+            first = holder(self._directory, self.tickets[-1].key)
+            if first and first.job != self.job.id:
+                self.blocker = Blocker(first.key, first.label, first.since, first.job)
 
     def leave(self) -> None:
         for ticket in self.tickets:
@@ -62,34 +65,24 @@ class Lineup:
         self._waiters: dict[int, Waiter] = {}
         self._given: dict[int, int] = {}  # the turn for which a job's tickets were given away
 
-    def tick(self, now: float, admits: Callable[[Job], bool]) -> Iterator[tuple[Job, list[Ticket]]]:
-        """Yield each job that holds its locks and is admitted, with its tickets, which are then the caller's."""
+    def tick(self, now: float, admits: Admits = lambda job, working: True) -> list[tuple[Job, list[Ticket]]]:
+        """The jobs that may start, with their tickets, which are then the caller's. An error gives none away."""
         glances = self._store.jobs.glance()
-        for number, glance in glances.items():
-            known = self.jobs.get(number)
-            if not known or (known.state, known.turn) != (glance.state, glance.turn):
-                self.jobs[number] = self._news_of(number)
-        for number in self.jobs.keys() - glances.keys():
-            self._news_of(number)
-        self.jobs = {number: self.jobs[number] for number in glances}
+        self._catch_up(glances)
         recover(self._store, self.jobs.values(), now)
-
-        waiting = {number: job for number, job in self.jobs.items() if job.state is State.WAITING}
-        self._given = {number: turn for number, turn in self._given.items() if number in waiting}
-        for number, waiter in list(self._waiters.items()):
-            if number not in waiting or waiting[number].turn != waiter.job.turn:
-                self._waiters.pop(number).leave()
-
-        # A job joins only after the lower numbers in its lane have, so the order of numbers is the order of turns.
-        held_up: set[str | None] = set()
-        for job in waiting.values():
-            if not self._mine(job):
-                if not glances[job.id].queued and self._about_to_join(job, now):
-                    held_up.add(job.lane)
-            elif self._given.get(job.id) != job.turn and (job.id in self._waiters or job.lane not in held_up):
-                yield from self._attend(job, now, admits)
-
-        self._note_news(glances)
+        working = [job for job in self.jobs.values() if job.state is State.RUNNING or job.id in self._given]
+        starting = []
+        for waiter in self._advance(glances, now):
+            free = waiter.ready and not self._still_running(waiter, working)
+            if free and admits(waiter.job, working):
+                starting.append(waiter)
+                working.append(waiter.job)
+            elif now >= waiter.job.ready_at + waiter.job.plan.wait:
+                self._give_up(waiter, "Every worker" if free else waiter.tickets[-1].key)
+        self._note_news(glances, starting)
+        for waiter in starting:
+            self._given[waiter.job.id] = self._waiters.pop(waiter.job.id).job.turn
+        return [(waiter.job, waiter.tickets) for waiter in starting]
 
     def sleep(self, wake: int | None = None) -> None:
         """Wait until a bell rings, a probe is due, `wake` can be read, or it is time to look at the store."""
@@ -108,34 +101,56 @@ class Lineup:
         while self._waiters:
             self._waiters.popitem()[1].leave()
 
+    def _catch_up(self, glances: dict[int, Glance]) -> None:
+        """Read the jobs that have moved, and forget the turns that are over."""
+        for number, glance in glances.items():
+            known = self.jobs.get(number)
+            if not known or (known.state, known.turn) != (glance.state, glance.turn):
+                self.jobs[number] = self._news_of(number)
+        for number in sorted(self.jobs.keys() - glances.keys()):
+            self._news_of(number)
+            del self.jobs[number]
+        turns = {number: job.turn for number, job in self.jobs.items() if job.state is State.WAITING}
+        self._given = dict(self._given.items() & turns.items())
+        for number, waiter in list(self._waiters.items()):
+            if turns.get(number) != waiter.job.turn:
+                self._waiters.pop(number).leave()
+
     def _news_of(self, number: int) -> Job:
         job = self._store.jobs[number]
         logger.info("%s (%s): %s", job.label, job.requester.name, f"{job.state}. {job.explanation}".strip())
         return job
 
+    def _advance(self, glances: dict[int, Glance], now: float) -> list[Waiter]:
+        """Queue what is new, and move each waiter on. A job joins only after those before it in its lane have."""
+        waiting = [job for job in self.jobs.values() if job.state is State.WAITING and job.id not in self._given]
+        held_up: set[str | None] = set()
+        waiters = []
+        # Not by number: a job that was approved went to the back, and must be there after a restart too.
+        for job in sorted(waiting, key=lambda job: (job.ready_at, job.id)):
+            if not self._mine(job):
+                if not glances[job.id].queued and self._about_to_join(job, now):
+                    held_up.add(job.lane)
+            elif (job.id in self._waiters or job.lane not in held_up) and (waiter := self._attend(job, now)):
+                waiters.append(waiter)
+        return waiters
+
     def _about_to_join(self, job: Job, now: float) -> bool:
         return now < job.ready_at + _JOINS_WITHIN and (job.requester.via == "terminal" or serving(self._store.home))
 
-    def _attend(self, job: Job, now: float, admits: Callable[[Job], bool]) -> Iterator[tuple[Job, list[Ticket]]]:
-        overdue = now - job.ready_at - job.plan.wait
-        if overdue > 2 * _JOINS_WITHIN:
+    def _attend(self, job: Job, now: float) -> Waiter | None:
+        """None if the job has had to end."""
+        if now > job.ready_at + job.plan.wait + 2 * _JOINS_WITHIN:
             explanation = f"It could not start within {span(job.plan.wait)}, because onelane was down or asleep."
             self._end(job, State.SKIPPED, reason="expired", explanation=explanation)
-            return
+            return None
         try:
             waiter = self._waiters.get(job.id) or self._enter(job)
             waiter.advance()
         except (LockError, _HeldAbove) as error:
             self._end(job, State.FAILED, explanation=str(error))
-            return
-        if waiter.ready and not self._still_running(waiter) and admits(job):
-            del self._waiters[job.id]
-            self._given[job.id] = job.turn
-            yield job, waiter.tickets
-        elif overdue >= 0:
-            busy = "Every worker was busy" if waiter.ready else f"{waiter.tickets[-1].key} was busy"
-            explanation = f"{busy} for all of its {span(job.plan.wait)} wait." if job.plan.wait else f"{busy}."
-            self._end(job, State.SKIPPED, reason="busy", explanation=explanation, blocker=job.blocker or waiter.blocker)
+            return None
+        return waiter
 
     def _enter(self, job: Job) -> Waiter:
         may_be_nested = job.locks if job.requester.via == "terminal" else ()
@@ -148,18 +163,23 @@ class Lineup:
         self._waiters[job.id] = Waiter(self._store, job, [key for key in job.locks if key not in above])
         return self._waiters[job.id]
 
-    def _still_running(self, waiter: Waiter) -> bool:
-        """A dead supervisor's step may have closed its tickets. Its job is on record until the step has stopped."""
+    def _still_running(self, waiter: Waiter, working: list[Job]) -> bool:
+        """A step whose supervisor and guard were killed may have closed its tickets. It is on record until it stops."""
         keys = {ticket.key for ticket in waiter.tickets}
-        suspects = [job for job in self.jobs.values() if job.state is State.RUNNING and keys.intersection(job.locks)]
+        suspects = [job for job in working if keys.intersection(job.locks)]
         return any(self._store.jobs[job.id].state is State.RUNNING for job in suspects)
 
-    def _note_news(self, glances: dict[int, Glance]) -> None:
+    def _give_up(self, waiter: Waiter, what: str) -> None:
+        job = waiter.job
+        explanation = f"{what} was busy{f' for all of its {span(job.plan.wait)} wait' if job.plan.wait else ''}."
+        self._end(job, State.SKIPPED, reason="busy", explanation=explanation, blocker=job.blocker or waiter.blocker)
+
+    def _note_news(self, glances: dict[int, Glance], starting: list[Waiter]) -> None:
         """Store who has joined and who blocks them, so that the warning survives an outage. One write for them all."""
         news = [
             waiter
             for number, waiter in self._waiters.items()
-            if not glances[number].queued or (waiter.blocker and not glances[number].blocked)
+            if (waiter.blocker and not glances[number].blocked) or not (glances[number].queued or waiter in starting)
         ]
         if news:
             with self._store.transaction():

@@ -21,8 +21,7 @@ class Log:
 
     def __init__(self, home: Path, job: int) -> None:
         self._first = path_of(home, job)
-        self._part = max(_parts(self._first), default=0)
-        self._open()
+        self._open(max(_parts(self._first), default=0))
 
     def write(self, text: str) -> None:
         data = memoryview(text.encode(errors="replace"))
@@ -38,16 +37,16 @@ class Log:
     def close(self) -> None:
         os.close(self._descriptor)
 
-    def _open(self) -> None:
-        path = _folder(self._first) / str(self._part) if self._part else self._first
+    def _open(self, part: int) -> None:
+        path = _folder(self._first) / str(part) if part else self._first
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        self._room = (PART if self._part else KEPT) - os.fstat(self._descriptor).st_size
+        self._part = part
+        self._room = (PART if part else KEPT) - os.fstat(self._descriptor).st_size
 
     def _next_part(self) -> None:
         full = self._descriptor
         _folder(self._first).mkdir(mode=0o700, exist_ok=True)
-        self._part += 1
-        self._open()
+        self._open(self._part + 1)
         os.close(full)
         (_folder(self._first) / str(self._part - KEPT // PART - 1)).unlink(missing_ok=True)
 

@@ -14,16 +14,30 @@ REPORTS = "reports"
 
 
 @contextmanager
-def own(home: Path, job: int, *, wait: bool = True) -> Iterator[bool]:
-    """Hold a job's own lock, which is a flock on its log. Without `wait`, yield False if another process has it."""
+def own(home: Path, job: int) -> Iterator[int]:
+    """Share a job's own lock, which is a flock on its log. Whoever inherits the descriptor is an owner too."""
+    with _opened(home, job) as descriptor:
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        yield descriptor
+
+
+@contextmanager
+def take_over(home: Path, job: int) -> Iterator[bool]:
+    """Hold a job's own lock alone. Yield False if it has an owner, or another process has taken it over."""
+    with _opened(home, job) as descriptor:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            taken = True
+        except BlockingIOError:
+            taken = False
+        yield taken
+
+
+@contextmanager
+def _opened(home: Path, job: int) -> Iterator[int]:
     descriptor = os.open(logs.path_of(home, job), os.O_RDONLY | os.O_CREAT, 0o600)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            owned = True
-        except BlockingIOError:
-            owned = False
-        yield owned
+        yield descriptor
     finally:
         os.close(descriptor)
 

@@ -5,7 +5,7 @@ import selectors
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 
-from onelane.jobs import sessions
+from onelane.jobs import guard, sessions
 
 Listener = Callable[[bytes], object]
 
@@ -35,13 +35,23 @@ class Program:
         self._pipes = self._child.stdin, self._child.stdout, self._child.stderr
         self._unsent = memoryview(b"\n" + stdin)
         self._selector = selectors.PollSelector()
+        self._inherit = inherit
+        self._guard: subprocess.Popen[bytes] | None = None
+        self._on_stderr: Listener = len
         self.session = sessions.led_by(self._child.pid)
 
+    def guard(self, ownership: int) -> None:
+        """If this process dies, have the session stopped before its tickets, or the job's own lock, are let go."""
+        output = [pipe.fileno() for pipe in self._pipes[1:]]
+        self._guard = guard.post(self.session.id, output, keep=[*self._inherit, ownership])
+
     def begin(self, on_stdout: Listener, on_stderr: Listener) -> None:
-        events = selectors.EVENT_WRITE, selectors.EVENT_READ, selectors.EVENT_READ
-        for pipe, event, listener in zip(self._pipes, events, (None, on_stdout, on_stderr), strict=True):
-            os.set_blocking(pipe.fileno(), False)
-            self._selector.register(pipe, event, listener)
+        stdin, stdout, stderr = self._pipes
+        os.set_blocking(stdin.fileno(), False)
+        self._selector.register(stdin, selectors.EVENT_WRITE)
+        self._selector.register(stdout, selectors.EVENT_READ, on_stdout)
+        self._selector.register(stderr, selectors.EVENT_READ, on_stderr)
+        self._on_stderr = on_stderr
 
     def poll(self, timeout: float) -> int | None:
         """Pass on output for a moment. Return the exit code once there is one, negative for a signal."""
@@ -61,15 +71,21 @@ class Program:
 
     def stop(self) -> None:
         """End the whole session. Its last words are passed on."""
-        sessions.stop(self.session, self._pump)
+        try:
+            sessions.stop(self.session.id, self._pump, lambda news: self._on_stderr(f"\n{news}\n".encode()))
+        except Exception:  # a listener's failure must not leave the session running
+            sessions.stop(self.session.id)
+            raise
         self._child.wait()
         self.poll(0)
 
     def close(self) -> None:
         """Let go. What still runs in the background gets a reader, so that it does not die of a closed pipe."""
+        if self._guard:
+            with self._guard:
+                self._guard.kill()
         for key in self._selector.get_map().values():
             if key.data:
-                os.set_blocking(key.fd, True)
                 # The shell leaves `cat` to init, so that there is no child to wait for.
                 drain = ["/bin/sh", "-c", "exec 3<&0; cat <&3 >/dev/null 2>&1 &"]
                 subprocess.run(drain, stdin=key.fd, cwd="/", env={"PATH": os.defpath}, start_new_session=True)

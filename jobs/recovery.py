@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from onelane.jobs import sessions
 from onelane.jobs.model.job import QUESTION_LASTS, UNFINISHED, Job, State
-from onelane.jobs.ownership import own
+from onelane.jobs.ownership import take_over
 from onelane.jobs.store import Store, StoreError
+from onelane.locking.errors import LockError
 from onelane.locking.ticket import queue, remove
 
 
@@ -19,7 +20,7 @@ def recover(store: Store, jobs: Iterable[Job], now: float) -> list[threading.Thr
             explanation = "Nobody answered its question within an hour."
             store.jobs.move(job, [State.ASKING], State.SKIPPED, reason="expired", explanation=explanation)
         elif _claimed(job):
-            with own(store.home, job.id, wait=False) as ownerless:
+            with take_over(store.home, job.id) as ownerless:
                 pass
             if ownerless:
                 threads.append(threading.Thread(target=_interrupt, args=(store, job.id), daemon=True))
@@ -33,11 +34,11 @@ def _claimed(job: Job) -> bool:
 
 def _interrupt(store: Store, number: int) -> None:
     # On any error the job stays as it is, and the next look finds it again.
-    with suppress(StoreError, OSError), own(store.home, number, wait=False) as ownerless:
+    with suppress(StoreError, LockError, OSError), take_over(store.home, number) as ownerless:
         job = store.jobs[number]  # its owner may have recorded an outcome, and then left
         if ownerless and _claimed(job):
-            if job.session and sessions.belongs_to(job.session, job.id):
-                sessions.stop(job.session)
+            if job.session and sessions.belongs_to(job.session, job.id):  # its guard was killed too
+                sessions.stop(job.session.id)
             # A server that an earlier step left running has inherited the tickets, and would keep them alive.
             for key in job.locks:
                 for place in queue(store.home / "locks", key):

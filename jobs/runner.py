@@ -1,22 +1,20 @@
 """Decide what starts when, and give each job whose turn has come to a worker thread."""
 
-import logging
 import os
 import select
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from onelane.jobs.complaints import Complaint
 from onelane.jobs.lineup import LOOK_EVERY, Lineup
 from onelane.jobs.model.job import Job, State
 from onelane.jobs.store import Store, StoreError
-from onelane.locking.errors import LockError
 from onelane.locking.ticket import Ticket
-
-logger = logging.getLogger(__name__)
 
 _MOST_THREADS = 1024  # the pool makes a thread only when it needs one, and `workers` may be edited at any time
 
@@ -29,7 +27,6 @@ class Runner:
         self._store = store
         self._lineup = Lineup(store, mine=lambda job: job.requester.via != "terminal")
         self._pool = ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="worker")
-        self._started: dict[int, Job] = {}
         self._woken, self._waker = os.pipe()
         self._stopped, self._stopper = os.pipe()
         os.set_blocking(self._waker, False)
@@ -38,27 +35,23 @@ class Runner:
 
     def run(self) -> None:
         """Tick until `stop`."""
-        trouble = None
+        complaint = Complaint()
         while not self._stopping.is_set():
             with suppress(BlockingIOError):
                 os.read(self._woken, 1 << 16)
             try:
                 self.tick(time.time())
-            except (StoreError, LockError, OSError) as error:
-                if str(error) != trouble:
-                    logger.error("No job can start for now. %s", error)
-                trouble = str(error)
-                self._stopping.wait(LOOK_EVERY)
-            else:
-                trouble = None
+                complaint.withdraw()
                 self._lineup.sleep(self._woken)
+            except Exception as error:
+                complaint.about("No job can start for now.", error)
+                self._stopping.wait(LOOK_EVERY)
         self._lineup.close()
         self._pool.shutdown()
 
     def tick(self, now: float) -> None:
         """Reap, expire, queue and start, without waiting for any job."""
         for job, tickets in self._lineup.tick(now, self._admits):
-            self._started[job.id] = job
             self._pool.submit(self._work, job, tickets)
 
     def wake(self) -> None:
@@ -70,18 +63,9 @@ class Runner:
         os.write(self._stopper, b".")
         self.wake()
 
-    def _admits(self, job: Job) -> bool:
-        # Counted from the store, so that supervisors which outlived an earlier bot take up workers too.
-        jobs = self._lineup.jobs
-        self._started = {
-            n: started for n, started in self._started.items() if n in jobs and jobs[n].turn == started.turn
-        }
-        busy = [
-            other.plan.stages[other.stage].agent
-            for other in jobs.values()
-            if other.requester.via != "terminal"
-            and (other.state is State.RUNNING or (other.state is State.WAITING and other.id in self._started))
-        ]
+    def _admits(self, job: Job, working: Sequence[Job]) -> bool:
+        # `working` comes from the store, so supervisors that outlived an earlier bot take up workers too.
+        busy = [other.plan.stages[other.stage].agent for other in working if other.requester.via != "terminal"]
         agent = job.plan.stages[job.stage].agent
         if self.workers == 1:  # an agent would fill this pool, so it gets a thread beside it
             return agent not in busy
@@ -92,16 +76,19 @@ class Runner:
             last_words = self._supervise(job, tickets)
         except OSError as error:
             last_words = str(error)
-        # A supervisor that has claimed its job is past this state, and is looked after by recovery.
-        while last_words is not None and not self._stopping.is_set():
-            try:
-                if self._store.jobs[job.id].state is State.WAITING:
-                    explanation = f"Its process ended before its first step. {last_words}".strip()
-                    self._store.jobs.move(job, [State.WAITING], State.INTERRUPTED, explanation=explanation)
-                break
-            except StoreError:
-                self._stopping.wait(1)
+        if last_words is not None:
+            self._close_unclaimed(job, last_words)
         self.wake()
+
+    def _close_unclaimed(self, job: Job, last_words: str) -> None:
+        """A supervisor that has claimed its job is past this state, and is looked after by recovery."""
+        explanation = f"Its process ended before its first step. {last_words}".strip()
+        while not self._stopping.is_set():
+            with suppress(StoreError):
+                if self._store.jobs[job.id].state is State.WAITING:
+                    self._store.jobs.move(job, [State.WAITING], State.INTERRUPTED, explanation=explanation)
+                return
+            self._stopping.wait(1)
 
     def _supervise(self, job: Job, tickets: list[Ticket]) -> str | None:
         """Start a supervisor, and return the last line that it printed, or None if the bot stops first."""

@@ -25,36 +25,43 @@ def belongs_to(session: Session, job: int) -> bool:
     """Whether a stored session is still that job's, and not a stranger's that came by the same ID."""
     with suppress(psutil.Error):
         return abs(led_by(session.id).started - session.started) < 0.05
-    for member in _members(session):
+    for member in _members(session.id):
         with suppress(psutil.Error):
             if member.environ().get("ONELANE_JOB") == str(job):
                 return True
     return False
 
 
-def stop(session: Session, pause: Callable[[float], object] = time.sleep) -> None:
-    """Send SIGTERM, then SIGKILL after the grace, and return only when nothing is left."""
+def stop(leader: int, pause: Callable[[float], object] = time.sleep, tell: Callable[[str], object] = str) -> None:
+    """Send SIGTERM, then SIGKILL after the grace, and return only when nothing is left, however long that takes."""
     deadline = time.monotonic() + GRACE
-    warned: set[psutil.Process] = set()
+    warned = _members(leader)
     with suppress(psutil.Error):  # children that left the session can be found only while their parents live
-        warned.update(psutil.Process(session.id).children(recursive=True))
-    warned |= _members(session)
-    for process in sorted(warned, key=lambda process: process.pid != session.id):  # the shell must start nothing new
+        warned.update(psutil.Process(leader).children(recursive=True))
+    for process in sorted(warned, key=lambda process: process.pid != leader):  # the shell must start nothing new
         _send(process, signal.SIGTERM, signal.SIGCONT)
+    out_of_reach: set[psutil.Process] = set()
     # What starts during the grace may be a step cleaning up after itself, so it gets no SIGTERM.
-    while left := _members(session) | set(filter(_working, warned)):
+    while left := _members(leader) | set(filter(_working, warned)):
         if time.monotonic() > deadline:
-            for process in left:
-                _send(process, signal.SIGKILL)
-        pause(0.02)
+            for process in left - out_of_reach:
+                if not _send(process, signal.SIGKILL):
+                    out_of_reach.add(process)
+                    tell(f"Process {process.pid} is another user's and cannot be stopped. The lock waits for it.")
+        pause(0.5 if left <= out_of_reach else 0.02)
 
 
-def _members(session: Session) -> set[psutil.Process]:
-    found = set()
-    for pid in psutil.pids():
-        with suppress(OSError, psutil.Error):
-            if pid and os.getsid(pid) == session.id and _working(process := psutil.Process(pid)):
-                found.add(process)
+def _members(leader: int) -> set[psutil.Process]:
+    found, seen = set(), {0}
+    # A member may fork and exit between a listing and the look at it, so only a listing with nothing new is the last.
+    while unseen := set(psutil.pids()) - seen:
+        seen |= unseen
+        for pid in unseen:
+            with suppress(OSError, psutil.Error):
+                if os.getsid(pid) == leader and _working(process := psutil.Process(pid)):
+                    found.add(process)
+        if found:
+            break
     return found
 
 
@@ -63,9 +70,16 @@ def _working(process: psutil.Process) -> bool:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+    except psutil.AccessDenied:
+        return True
 
 
-def _send(process: psutil.Process, *signals: signal.Signals) -> None:
-    with suppress(psutil.Error):
-        for number in signals:
-            process.send_signal(number)
+def _send(process: psutil.Process, *signals: signal.Signals) -> bool:
+    """False if this user may not signal it, as after `sudo`."""
+    try:
+        with suppress(psutil.NoSuchProcess):
+            for number in signals:
+                process.send_signal(number)
+    except psutil.AccessDenied:
+        return False
+    return True

@@ -19,8 +19,10 @@ from onelane.jobs.steps import performer
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.halts import Asking, Failure, Halt
 from onelane.jobs.store import Store, StoreError
+from onelane.locking.errors import LockError
 from onelane.locking.ticket import Ticket
 
+_STORE_PATIENCE = 60
 _KEEP_TRYING_TO_RECORD = 3600
 
 
@@ -43,14 +45,20 @@ def supervise(
         steps = job.plan.stages[job.stage].steps
         performers = [performer(step) for step in steps]  # before any step runs, since a step may upgrade onelane
         log = stack.enter_context(closing(Log(store.home, job.id)))
-        if not _claim(store, job):
-            return
 
         def write(text: str) -> None:
             log.write(text)
             if echo:
                 echo(text)
 
+        def insist(change: Callable[[], bool], seconds: float) -> bool:
+            return _insist(change, seconds, signals, write)
+
+        def record(state: State, **changes: object) -> None:
+            insist(lambda: _record(context, state, changes), _KEEP_TRYING_TO_RECORD)
+
+        if not insist(lambda: _claim(store, job), job.ready_at + job.plan.wait - time.time()):
+            return
         context = Context(store, job, tickets, write, signals)
         index = job.step
         try:
@@ -58,17 +66,17 @@ def supervise(
                 _prepare(context, index)
                 performers[index](steps[index], context)
         except Asking as asking:
-            _record(context, State.ASKING, step=index, question=asking.question)
+            record(State.ASKING, step=index, question=asking.question)
         except Exception as error:
             halt = _as_halt(error, context)
             context.progress.offers += halt.offers
             explanation = context.masker.mask(str(halt).encode(errors="replace").decode())
-            _record(context, halt.state, reason=halt.reason, explanation=explanation)
+            record(halt.state, reason=halt.reason, explanation=explanation)
         else:
             if job.stage + 1 < len(job.plan.stages):
-                _record(context, State.WAITING, stage=job.stage + 1, step=0)
+                record(State.WAITING, stage=job.stage + 1, step=0)
             else:
-                _record(context, State.SUCCEEDED)
+                record(State.SUCCEEDED)
 
 
 def _claim(store: Store, job: Job) -> bool:
@@ -93,33 +101,39 @@ def _prepare(context: Context, index: int) -> None:
 def _as_halt(error: Exception, context: Context) -> Halt:
     if isinstance(error, Halt):
         return error
-    if isinstance(error, StoreError | ConfigError | OSError):
+    if isinstance(error, StoreError | ConfigError | LockError | OSError):
         return Failure(str(error))
     context.log(traceback.format_exc())
     return Failure(f"This is a fault in onelane ({type(error).__name__}). The log has the details.")
 
 
-def _record(context: Context, state: State, **changes: object) -> None:
-    """Store the outcome. It exists nowhere else, so a full disk or a locked store is waited out."""
+def _record(context: Context, state: State, changes: dict[str, object]) -> bool:
     store, job = context.store, context.job
-    changes |= {"progress": context.masked_progress(), "session": None}
-    deadline = time.monotonic() + _KEEP_TRYING_TO_RECORD
+    changes = changes | {"progress": context.masked_progress(), "session": None}
+    with store.transaction():
+        if state in (State.WAITING, State.ASKING) and (name := store.jobs.cancelled_by(job.id)):
+            state, changes["explanation"] = State.CANCELLED, f"{name} cancelled it."
+        return store.jobs.move(job, [State.RUNNING], state, **changes)
+
+
+def _insist(change: Callable[[], bool], seconds: float, signals: Sequence[int], write: Callable[[str], None]) -> bool:
+    """Wait out a full disk or a locked store, since a job's turn and its outcome exist nowhere else."""
+    deadline, caught, told = time.monotonic() + seconds, len(signals), False
     while True:
         try:
-            with store.transaction():
-                if state in (State.WAITING, State.ASKING) and (name := store.jobs.cancelled_by(job.id)):
-                    state, changes["explanation"] = State.CANCELLED, f"{name} cancelled it."
-                store.jobs.move(job, [State.RUNNING], state, **changes)
-            return
-        except StoreError:
-            if time.monotonic() > deadline:
+            return change()
+        except StoreError as error:
+            if time.monotonic() > deadline or len(signals) > caught:
                 raise
+            if not told:
+                write(f"Waiting for the store. {error}\n")
+                told = True
             time.sleep(0.5)
 
 
 def main(home: str, number: str, turn: str, *packed: str) -> None:
     signals = catch_signals()
-    store = Store(Path(home), patience=60)
+    store = Store(Path(home), patience=_STORE_PATIENCE)
     with own(store.home, int(number)):
         job = store.jobs[int(number)]
         if job.turn == int(turn):
@@ -130,7 +144,7 @@ def main(home: str, number: str, turn: str, *packed: str) -> None:
 if __name__ == "__main__":
     try:
         main(*sys.argv[1:])
-    except (StoreError, OSError) as error:
+    except (StoreError, LockError, OSError) as error:
         with suppress(OSError):  # the worker that would read this may be gone
             print(error, file=sys.stderr)
         sys.exit(1)

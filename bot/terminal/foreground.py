@@ -41,7 +41,7 @@ class Foreground:
                 if self._signals:
                     halt = halt_for(self._signals[0])
                     self._store.jobs.move(job, UNFINISHED, halt.state, explanation=str(halt))
-                elif ready := list(lineup.tick(time.time(), admits=lambda _: True)):
+                elif ready := lineup.tick(time.time()):
                     self._redraw("")
                     supervise(self._store, *ready[0], self._signals, self._screen.write)
                 elif job.state is State.ASKING:

@@ -15,6 +15,7 @@ from onelane.jobs.durations import span
 from onelane.jobs.masking import Masker
 from onelane.jobs.model.job import Job, Mark, Progress, Question, State
 from onelane.jobs.model.steps import Gate
+from onelane.jobs.ownership import own
 from onelane.jobs.process import Listener, Program
 from onelane.jobs.secrets import known_secrets
 from onelane.jobs.steps import environment
@@ -155,6 +156,8 @@ class Context:
         stdout, stderr = _Output(self.masker, self._log), _Output(self.masker, self._log)
         self._next_look = 0
         with self._program(arguments, folder, env, stdin) as program:
+            with own(self.store.home, self.job.id) as ownership:
+                program.guard(ownership)
             self.store.jobs.note(self.job.id, session=program.session)
             try:
                 code = self._watch(program, listen or stdout.feed, stderr.feed, until)

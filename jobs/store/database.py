@@ -4,7 +4,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +22,17 @@ class Database:
         self.path = path
         self._patience = patience
         self._local = threading.local()
+        self._inode: int | None = None
         # SQLite waits for a busy file by sleeping. Threads of one process hand over faster through a mutex.
         self._writer = threading.Lock()
 
     def query(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
         try:
             return self._connection().execute(sql, values).fetchall()
+        except sqlite3.ProgrammingError:
+            raise
         except sqlite3.DatabaseError as error:
-            raise self._explain(error.sqlite_errorcode & 0xFF, str(error)) from error
+            raise self.explain(_code_of(error), str(error)) from error
 
     def write(self, sql: str, values: Sequence[object] = ()) -> int:
         """Return the number of rows changed."""
@@ -45,11 +48,12 @@ class Database:
                 yield
             return
         if not self._writer.acquire(timeout=self._patience):
-            raise self._explain(sqlite3.SQLITE_BUSY, "")
+            raise self.explain(sqlite3.SQLITE_BUSY, "")
         self._local.writing = True
         try:
             # A deferred transaction that reads and then writes would fail at once, whatever the busy time-out.
             with self._atomic("BEGIN IMMEDIATE", "COMMIT", "ROLLBACK"):
+                self._check_in_place()
                 yield
         finally:
             self._local.writing = False
@@ -80,8 +84,7 @@ class Database:
                 self.query("PRAGMA journal_mode = WAL")
                 return
             except StoreError as error:
-                busy = getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
-                if not busy or time.monotonic() > deadline:
+                if _code_of(error.__cause__) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
 
@@ -100,12 +103,23 @@ class Database:
     def _connection(self) -> sqlite3.Connection:
         connection: sqlite3.Connection | None = getattr(self._local, "connection", None)
         if connection is None:
-            connection = sqlite3.connect(self.path, timeout=self._patience, isolation_level=None)
+            self._check_in_place()
+            existing = f"{self.path.absolute().as_uri()}?mode=rw"
+            connection = sqlite3.connect(existing, uri=True, timeout=self._patience, isolation_level=None)
             connection.execute("PRAGMA synchronous = FULL")
             self._local.connection = connection
         return connection
 
-    def _explain(self, code: int, detail: str) -> StoreError:
+    def _check_in_place(self) -> None:
+        """SQLite would go on writing to a file that has been deleted or replaced, and all of that would be lost."""
+        inode = None
+        with suppress(OSError):
+            inode = self.path.stat().st_ino
+        self._inode = self._inode or inode
+        if inode != self._inode:
+            raise StoreError(f"The store {self.path} was removed or replaced. Stop onelane, and restore a backup.")
+
+    def explain(self, code: int, detail: str) -> StoreError:
         match code:
             case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
                 cause = "is locked by another program. Close that program, then try again."
@@ -121,3 +135,8 @@ class Database:
             case _:
                 cause = f"cannot be used ({detail}). Check that it belongs to this user and can be written."
         return StoreError(f"The store {self.path} {cause}")
+
+
+def _code_of(error: BaseException | None) -> int:
+    """Python's own errors have no code. Text that is not UTF-8 is the one that good SQL can meet."""
+    return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF

@@ -1,6 +1,7 @@
 """A table whose columns are the fields of a record."""
 
 from collections.abc import Sequence
+from sqlite3 import SQLITE_CORRUPT
 from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
@@ -22,7 +23,10 @@ class Table(Generic[Record]):
 
     def _select(self, clause: str, *values: object) -> list[Record]:
         rows = self._database.query(f"SELECT {self._columns} FROM {self.name} {clause}", values)
-        return [self._decode(row) for row in rows]
+        try:
+            return [self._decode(row) for row in rows]
+        except msgspec.DecodeError as error:
+            raise self._database.explain(SQLITE_CORRUPT, f"a row of {self.name} cannot be read: {error}") from error
 
     def _first(self, clause: str, *values: object) -> Record | None:
         return next(iter(self._select(f"{clause} LIMIT 1", *values)), None)

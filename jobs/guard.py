@@ -1,0 +1,44 @@
+"""Stop a step whose supervisor has died, and keep its locks held until it has stopped.
+
+The step's own copies of the tickets are not enough: its shell may die before a child that has closed them. So beside
+each program sleeps a shell that has the tickets too. It turns into this module when the supervisor's end of its
+standard input closes.
+"""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+
+from onelane.jobs import sessions
+
+
+def post(leader: int, output: Sequence[int], keep: Sequence[int]) -> subprocess.Popen[bytes]:
+    """Guard a session. `output` is the reading ends of its pipes. Kill the guard to dismiss it."""
+    this_module = [sys.executable, "-P", "-m", "onelane.jobs.guard", str(leader), *map(str, output)]
+    return subprocess.Popen(
+        ["/bin/sh", "-c", 'read -r _; exec "$@"', "onelane-guard", *this_module],
+        cwd="/",
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        pass_fds=[*output, *keep],
+        start_new_session=True,
+    )
+
+
+def _take_over(leader: int, *output: int) -> None:
+    for pipe in output:
+        threading.Thread(target=_discard, args=(pipe,), daemon=True).start()
+    sessions.stop(leader)
+
+
+def _discard(pipe: int) -> None:
+    """A step that prints while it cleans up must meet neither a closed pipe nor a full one."""
+    while os.read(pipe, 1 << 16):
+        pass
+
+
+if __name__ == "__main__":
+    _take_over(*map(int, sys.argv[1:]))
