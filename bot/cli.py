@@ -1,12 +1,17 @@
 """The `onelane` program. It loads only what the command needs, since `onelane lock` must start fast."""
 
+import io
 import os
 import sys
 
 _TERMINAL_ONLY = ("init", "doctor", "serve", "service", "demo", "completion")
+_HELP = ("-h", "--help")
 
 
 def main() -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # a locale that is not UTF-8 has no ✓
     arguments = sys.argv[1:]
     if arguments[:1] == ["lock"]:
         from onelane.bot.terminal import lock
@@ -31,15 +36,38 @@ def main() -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    asks_about_the_program = {"-h", "--help", "--version"}.intersection(arguments[:2]) or not arguments
-    if asks_about_the_program or arguments[0] in _TERMINAL_ONLY or "_ONELANE_COMPLETE" in os.environ:
+    for_click = _for_click(arguments)
+    if for_click is not None:
         from onelane.bot.program import program
 
-        program.main(arguments, "onelane")
+        program.main(for_click, "onelane")
 
     from onelane.bot.terminal import commands
 
     return commands.main(arguments)
+
+
+def _for_click(arguments: list[str]) -> list[str] | None:
+    """None for a command that Slack takes too, which onelane's own parser reads."""
+    from onelane.jobs.commands import VERBS
+    from onelane.jobs.config.names import nearest
+    from onelane.locking.home import home
+
+    names = [*VERBS, *_TERMINAL_ONLY, "lock"]
+    match arguments:
+        case []:
+            return ["--help"]
+        case ["help"] if not os.path.exists(home() / "onelane.toml"):
+            return ["--help"]
+        case ["help", name] if name in names:
+            return [name, "--help"]
+        case [first, *_] if first in (*_HELP, "--version") or nearest(first, names) in _TERMINAL_ONLY:
+            return arguments
+        case [first, second, *_] if second in _HELP:
+            return [first, "--help"]
+        case [first, *_, before, last] if last in _HELP and before not in ("-m", "--message"):
+            return [first, "--help"]
+    return None
 
 
 if __name__ == "__main__":

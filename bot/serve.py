@@ -18,6 +18,7 @@ from onelane.bot.reply import Reply, Text
 from onelane.bot.slack import front
 from onelane.bot.slack.api import Access, read_access
 from onelane.bot.topics import announce
+from onelane.jobs.complaints import Complaint
 from onelane.jobs.config.current import Current
 from onelane.jobs.config.settings import Config, ConfigError
 from onelane.jobs.ownership import REPORTS, SERVE, serve_directory
@@ -33,7 +34,7 @@ _ROUNDS_EVERY = 10  # APScheduler sleeps on when the machine wakes or the clock 
 _CLEAR_OUT_EVERY = 86400
 
 
-def main(home: Path) -> NoReturn:
+def main(home: Path, misconfigured_exit: int) -> NoReturn:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("onelane").setLevel(logging.INFO)
     for chatty in ("slack_sdk", "slack_bolt", "apscheduler"):  # onelane says in its own words what they report
@@ -43,7 +44,7 @@ def main(home: Path) -> NoReturn:
     if not code:
         logger.info("Stopped. Running jobs go on, and waiting jobs keep their order for the next start.")
     # Everything is in the store, so a thread that is still reading a slow repository need not be waited for.
-    os._exit(code)
+    os._exit(misconfigured_exit if code == 2 else code)
 
 
 class Bot:
@@ -54,7 +55,7 @@ class Bot:
         self._tickets = [_only_one(home, key) for key in ([SERVE, REPORTS] if self._access else [SERVE])]
         self._runner = Runner(self._store, self._current.config.workers)
         self._due = asyncio.Event()
-        self._trouble = ""
+        self._complaint = Complaint()
 
     async def run(self) -> int:
         loop, stopping = asyncio.get_running_loop(), asyncio.Event()
@@ -96,7 +97,8 @@ class Bot:
                 cleared_at = now
                 await self._attempt(lambda: chores.clear_out(self._store, time.time()))
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._due.wait(), _LOOK_FOR_EDITS_EVERY)
+                async with asyncio.timeout(_LOOK_FOR_EDITS_EVERY):
+                    await self._due.wait()
 
     def _make_rounds(self, config: Config) -> None:
         timetable.run_due(config, self._store, time.time(), reports=bool(self._access))
@@ -107,11 +109,9 @@ class Bot:
         """What fails now is still due at the next round."""
         try:
             await asyncio.to_thread(work)
-            self._trouble = ""
-        except (StoreError, ConfigError, OSError) as error:
-            if str(error) != self._trouble:
-                logger.error("Schedules and reminders must wait. %s", error)
-            self._trouble = str(error)
+            self._complaint.withdraw()
+        except Exception as error:
+            self._complaint.about("Schedules and reminders must wait.", error)
 
     def _complain(self, kept: Config, error: ConfigError) -> None:
         headline = "⚠️ The edited configuration cannot be used, so onelane keeps the last good one."

@@ -78,6 +78,15 @@ def user_info(workspace, args):
     return {"user": {"id": user, "team_id": TEAM, "deleted": False, "is_bot": user == BOT_USER, **names}}
 
 
+@method("conversations.info", "channels:read")
+def channel_info(workspace, args):
+    channel = args["channel"]
+    if channel not in workspace.channels:
+        raise Refusal("channel_not_found")
+    state = {"is_member": workspace.channels[channel], "is_archived": channel in workspace.archived}
+    return {"channel": {"id": channel, "name": channel[2:].lower(), **state}}
+
+
 @method("usergroups.users.list", "usergroups:read")
 def group_members(workspace, args):
     if args["usergroup"] not in workspace.groups:

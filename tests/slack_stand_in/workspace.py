@@ -10,6 +10,7 @@ from tests.slack_stand_in import limits
 from tests.slack_stand_in.messages import BOT_USER, Message, Version, walk
 
 SCOPES = {"commands", "chat:write", "app_mentions:read", "im:history", "files:write", "usergroups:read", "users:read"}
+SCOPES |= {"channels:read", "groups:read"}
 
 
 class Refusal(Exception):

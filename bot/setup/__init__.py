@@ -1,0 +1,1 @@
+"""From nothing to a running bot: `init`, `doctor` and `service`."""

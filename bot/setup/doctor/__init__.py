@@ -1,0 +1,42 @@
+"""`onelane doctor`: every fault in one run, each with its remedy. It changes nothing."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from onelane.bot.setup.doctor import configuration, disk, repositories, slack, steps
+from onelane.bot.setup.doctor.finding import Finding, Level
+from onelane.bot.setup.doctor.surroundings import Surroundings
+from onelane.bot.terminal.screen import Screen
+from onelane.jobs.steps.git.repository import counted
+
+_LOOKS = {Level.FINE: ("ok", "green"), Level.WARNING: ("warning", "yellow"), Level.FAULT: ("FAULT", "red")}
+
+
+def main(home: Path) -> int:
+    screen, tally = Screen(sys.stdout), Counter[Level]()
+    for subject, findings, if_none in _examinations(home):
+        screen.say(subject, "bold")
+        for finding in dict.fromkeys(findings) or [Finding(Level.FINE, if_none)]:
+            label, colour = _LOOKS[finding.level]
+            screen.say(f"  {label:<7}  {finding.text}", colour)
+            tally[finding.level] += 1
+    screen.say(f"\n{counted(tally[Level.FAULT], 'fault')}, {counted(tally[Level.WARNING], 'warning')}.", "bold")
+    return 1 if tally[Level.FAULT] else 0
+
+
+def _examinations(home: Path) -> Iterator[tuple[str, Iterable[Finding], str]]:
+    """Each subject, what is found about it, and what it means if nothing is."""
+    config, faults = configuration.usable_part(home)
+    around = Surroundings(home)
+    yield "Configuration", [*faults, *around.faults], f"{home / 'onelane.toml'} is valid."
+    if home.is_dir():
+        yield "Home", disk.check(home), f"{home} is private, and on a local disk."
+    yield "Slack", slack.check(config, around), "The tokens work, with every scope, and the bot is in its channels."
+    for name, project in config.projects.items():
+        findings = [*repositories.check(project, around), *steps.of_project(project, around)]
+        yield f"Project {name}", findings, "Git can commit, fetch and push, and steps have their programs and secrets."
+    for name, task in config.tasks.items():
+        yield f"Task {name}", steps.of_task(task, config, around), "Its steps have their programs and secrets."
+    yield "Bot", around.check_bot(), "It is running."

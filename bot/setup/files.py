@@ -1,0 +1,95 @@
+"""Adding to `onelane.toml` and `.env`. What is there stays, and a file is replaced whole or not at all."""
+
+import codecs
+import os
+import re
+import stat
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import tomlkit
+
+from onelane.jobs.config.current import load
+from onelane.jobs.config.files import read_text
+from onelane.jobs.config.settings import Config, ConfigError
+
+_NEW_CONFIGURATION = """\
+# onelane's configuration. `onelane doctor` checks it, and a running bot picks up edits by itself.
+# docs/configuration.md, in onelane's source, shows every key.
+
+[slack]
+# The bot obeys only `users`. `/onelane whoami` shows anyone their ID. Schedules and terminal jobs report to `channel`.
+users = []
+"""
+_NEW_ENV = "# Slack's tokens, and the secrets that steps list, as NAME=value.\n"
+
+
+def load_text(text: str, home: Path) -> Config:
+    """The configuration that this text would be, if it were the home's."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "onelane.toml").write_text(text, encoding="utf-8")
+        try:
+            return load(Path(scratch))
+        except ConfigError as error:
+            raise ConfigError(str(error).replace(scratch, str(home))) from None
+
+
+def start_configuration(home: Path) -> Config:
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not (home / "onelane.toml").exists():
+        _save_configuration(home, _NEW_CONFIGURATION)
+    return load(home)
+
+
+def add_tables(home: Path, tables: str) -> None:
+    _save_configuration(home, f"{_lines_of(home / 'onelane.toml')}\n{tables}")
+
+
+def add_to_slack(home: Path, *, users: Sequence[str] = (), channel: str | None = None) -> Config:
+    """List more users, and set the channel unless there is one."""
+    before, document = load(home), tomlkit.parse(_lines_of(home / "onelane.toml"))
+    slack = document.setdefault("slack", tomlkit.table())
+    if unlisted := [user for user in dict.fromkeys(users) if user not in before.users]:
+        if not isinstance(slack.get("users"), list):  # one entry alone needs no brackets
+            slack["users"] = list(before.users)
+        slack["users"].extend(unlisted)
+    if channel and not before.channel:
+        slack["channel"] = channel
+    return _save_configuration(home, tomlkit.dumps(document))
+
+
+def set_variable(home: Path, name: str, value: str) -> None:
+    """An earlier value stays, as a comment."""
+    file = home / ".env"
+    text = re.sub(rf"(?m)^(?=[ \t]*(?:export +)?{name}[ \t]*=)", "# ", _lines_of(file) or _NEW_ENV)
+    _replace(file, f"{text}{name}={value}\n", 0o600)
+
+
+def _save_configuration(home: Path, text: str) -> Config:
+    file = home / "onelane.toml"
+    try:
+        config = load_text(text, home)
+    except ConfigError as error:
+        raise ConfigError(f"That was not saved, because the configuration would be refused. {error}") from None
+    _replace(file, text, stat.S_IMODE(file.stat().st_mode) if file.exists() else 0o600)
+    return config
+
+
+def _lines_of(file: Path) -> str:
+    text = read_text(file)
+    return text.removesuffix("\n") + "\n" if text else ""
+
+
+def _replace(file: Path, text: str, mode: int) -> None:
+    """Keep the file's line endings and byte-order mark and, if it is a link into someone's dotfiles, the link."""
+    file = file.resolve()
+    old = file.read_bytes() if file.exists() else b""
+    encoding = "utf-8-sig" if old.startswith(codecs.BOM_UTF8) else "utf-8"
+    with tempfile.TemporaryDirectory(dir=file.parent) as private:
+        with open(Path(private, "draft"), "w", encoding=encoding, newline="\r\n" if b"\r\n" in old else "\n") as draft:
+            draft.write(text)
+            draft.flush()
+            os.fchmod(draft.fileno(), mode)
+            os.fsync(draft)
+        os.replace(draft.name, file)

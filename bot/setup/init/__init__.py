@@ -1,0 +1,43 @@
+"""`onelane init`. Each part is saved as soon as it is known, and a second run asks only for what is missing."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from onelane.bot.setup import files, workspace
+from onelane.bot.setup.init import people, project, tokens
+from onelane.bot.setup.init.dialogue import Dialogue
+from onelane.jobs.config.current import load
+from onelane.jobs.ownership import serving
+
+
+def main(
+    home: Path,
+    *,
+    folder: Path | None,
+    name: str | None,
+    deploy: str | None,
+    users: Sequence[str],
+    channel: str | None,
+    prompts: bool,
+    slack: bool,
+) -> int:
+    dialogue = Dialogue(prompts)
+    project.add(home, files.start_configuration(home), dialogue, folder, name, deploy)
+    if users or channel:
+        people.list_given(home, dialogue, users, channel)
+    access = tokens.obtain(home, dialogue) if slack else None
+    if access:
+        if missing := workspace.missing_scopes(access):
+            dialogue.problem(missing)
+        else:
+            people.meet(home, access, dialogue, given_channel=channel)
+
+    dialogue.heading(f"The configuration is in {home / 'onelane.toml'}. Next:")
+    dialogue.say("  onelane doctor             check everything")
+    if access and not serving(home):
+        dialogue.say("  onelane service install    start the bot, and keep it running")
+    if load(home).projects:
+        dialogue.say("  onelane status             see the lane")
+    if not access:
+        dialogue.say("  onelane init               connect Slack, whenever you like")
+    return 1 if dialogue.troubled else 0

@@ -1,0 +1,71 @@
+"""Getting Slack's two tokens into `.env`. None is shown, and none is saved before Slack has taken it."""
+
+import os
+import re
+from pathlib import Path
+
+from onelane.bot.setup import files, workspace
+from onelane.bot.setup.init.dialogue import Dialogue
+from onelane.bot.slack.api import TOKENS, Access
+from onelane.bot.slack.manifest import creation_link
+from onelane.jobs.config.env import read_env
+from onelane.jobs.config.settings import ConfigError
+from onelane.jobs.ownership import serving
+
+_URL = "SLACK_API_URL"
+
+
+def obtain(home: Path, dialogue: Dialogue) -> Access | None:
+    """None if the user goes without Slack for now."""
+    stored = read_env(home)
+    known = {name: (os.environ.get(name) or stored.get(name, "")).strip() for name in (*TOKENS, _URL)}
+    url = known[_URL] or None
+    if not any(known[name] for name in TOKENS) and not _offer_app(dialogue):
+        return None
+
+    tokens = []
+    for name in TOKENS:
+        if not (token := _accepted(name, known[name], url, dialogue)):
+            return None
+        tokens.append(token)
+        if url and not read_env(home).get(_URL):  # or the service would show these tokens to another Slack
+            files.set_variable(home, _URL, url)
+        if not stored.get(name) or token != known[name]:
+            files.set_variable(home, name, token)
+            dialogue.done(f"Slack takes {name}. It is saved in {home / '.env'}.")
+        if os.environ.get(name, "").strip() not in ("", read_env(home)[name].strip()):
+            dialogue.problem(f"This terminal sets another {name} than .env, which the service reads. Remove one.")
+    if read_env(home) != stored and serving(home):
+        dialogue.say("The running bot reads the tokens when it starts. Restart it: onelane service install")
+    return Access(tokens[0], tokens[1], url)
+
+
+def _offer_app(dialogue: Dialogue) -> bool:
+    dialogue.say("")
+    if dialogue.prompts and not dialogue.agrees("Connect Slack? The terminal works without it.", unasked=False):
+        return False
+    dialogue.say("This link creates the Slack app. Open it, choose your workspace, and press Create:\n")
+    dialogue.say(creation_link(), "cyan")
+    if not dialogue.prompts:
+        dialogue.say(f"\nThen run `onelane init` again, with {' and '.join(TOKENS)} in the environment.")
+    return dialogue.prompts
+
+
+def _accepted(name: str, token: str, url: str | None, dialogue: Dialogue) -> str:
+    """The known token or, while there is something wrong with it, the next one typed. Empty if the user gives up."""
+    while fault := _fault(name, token, url):
+        if not dialogue.prompts:
+            raise ConfigError(fault)
+        dialogue.say(f"\n{fault if token else workspace.WHERE[name]}")
+        if not (token := dialogue.ask("Paste it (it stays hidden), or Enter to stop", hidden=True)):
+            return ""
+        token = re.sub(r"\A.*=|[\"'`]", "", token)  # as when it is copied from another .env
+    return token
+
+
+def _fault(name: str, token: str, url: str | None) -> str | None:
+    if not token:
+        return f"{name} is not set. {workspace.WHERE[name]}"
+    if not re.fullmatch(rf"{TOKENS[name]}[A-Za-z0-9._-]+", token):
+        return f"That is no {name}, which is one word that starts with {TOKENS[name]}. {workspace.WHERE[name]}"
+    return workspace.refusal_of(name, token, url)

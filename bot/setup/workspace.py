@@ -1,0 +1,58 @@
+"""Single questions to Slack, for programs that wait for each answer."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from slack_sdk.web.async_client import AsyncWebClient
+from slack_sdk.web.async_slack_response import AsyncSlackResponse
+
+from onelane.bot.slack.api import Access, Cause, Trouble, calling, open_session, web_client
+from onelane.bot.slack.manifest import SCOPES
+
+WHERE = {
+    "SLACK_BOT_TOKEN": "In the app's settings, open OAuth & Permissions, install the app to the workspace, "
+    "and copy the Bot User OAuth Token (xoxb-…).",
+    "SLACK_APP_TOKEN": "In the app's settings, open Basic Information, App-Level Tokens, "
+    "and generate one with the scope connections:write (xapp-…).",
+}
+
+
+class Unanswered(OSError):
+    """Slack said neither yes nor no."""
+
+
+def ask(access: Access, call: Callable[[AsyncWebClient], Awaitable[AsyncSlackResponse]]) -> AsyncSlackResponse:
+    """Raise `Trouble` if Slack says no."""
+
+    async def once() -> AsyncSlackResponse:
+        async with open_session() as session:
+            with calling():
+                return await call(web_client(access, session))
+
+    try:
+        return asyncio.run(once())
+    except Trouble as trouble:
+        if trouble.cause in (Cause.AWAY, Cause.FAULT, Cause.THROTTLED):
+            raise Unanswered(f"Slack did not answer ({trouble}). Check the network, and try again.") from None
+        raise
+
+
+def refusal_of(name: str, token: str, url: str | None) -> str | None:
+    """Why Slack does not take a token, with the remedy. Asking for a connection's address opens none."""
+    try:
+        if name == "SLACK_BOT_TOKEN":
+            ask(Access(token, "", url), lambda slack: slack.auth_test())
+        else:
+            ask(Access("", token, url), lambda slack: slack.apps_connections_open(app_token=token))
+    except Trouble as trouble:
+        return f"Slack refuses {name} ({trouble}). {WHERE[name]}"
+    return None
+
+
+def missing_scopes(access: Access) -> str | None:
+    """Which of the manifest's scopes the bot lacks, with the remedy."""
+    granted = ask(access, lambda slack: slack.auth_test()).headers.get("x-oauth-scopes", "").replace(",", " ").split()
+    if missing := [f"{scope} (to {use})" for scope, use in SCOPES.items() if scope not in granted]:
+        remedy = "Add that under OAuth & Permissions, Bot Token Scopes, and reinstall the app."
+        return f"The bot lacks {', '.join(missing)}. {remedy}"
+    return None
