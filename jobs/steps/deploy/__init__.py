@@ -3,6 +3,8 @@
 A question ends the job's turn and the step then starts again, so nothing changes until the question is behind it.
 """
 
+import os
+
 from msgspec.structs import replace
 
 from onelane.jobs.model.steps import Deploy
@@ -52,8 +54,18 @@ def _refuse_unready(step: Deploy, repository: Repository) -> None:
     """Find what would stop the deploy anyway, before anyone is asked to agree to it."""
     repository.context.secrets(step.script.secrets)
     folder.refuse_foreign_branch(repository)
-    if paths := repository.uncommitted():
+    if paths := _uncommitted(repository):
         raise choice.unfinished_work(step, f"uncommitted work in {listed(paths)}")
+
+
+def _uncommitted(repository: Repository) -> list[str]:
+    """On an older commit, what the project's branch has learned to ignore since then is nobody's work."""
+    if repository.current_branch() == repository.branch:
+        return repository.uncommitted()
+    rules = repository.capture("cat-file", "blob", f"refs/heads/{repository.branch}:.gitignore").stdout
+    ignored = [f"--exclude={rule.rstrip()}" for rule in os.fsdecode(rules).splitlines()]
+    others = ("ls-files", "-z", "--others", "--directory", "--no-empty-directory", "--exclude-standard", *ignored)
+    return repository.uncommitted(untracked=False) + repository.entries(*others)
 
 
 def _move(repository: Repository, commit: str, tip: str | None) -> None:

@@ -15,13 +15,15 @@ _LONGEST_TRY, _SHORTEST_TRY = 10, 2
 
 def await_health(url: str, wait: float, context: Context) -> None:
     deadline, pause = time.monotonic() + wait, 0.25
+    shown = url.partition("?")[0]  # a query may hold a key
     with context.mark("health"):
         said = None
         while fault := _probe(url, deadline - time.monotonic(), context):
             if fault != said:
-                context.log(f"{url} {(said := fault)}")
+                context.log(f"{shown} {fault}")
+            said = fault
             if (left := deadline - time.monotonic()) <= 0:
-                raise Failure(f"{url} {fault}, after {span(wait)} of trying.")
+                raise Failure(f"{shown} {fault}, after {span(wait)} of trying.")
             context.sleep(min(pause, left))
             pause = min(2 * pause, _LONGEST_PAUSE)
 

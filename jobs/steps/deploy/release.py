@@ -84,6 +84,8 @@ def _refuse_traps(step: Deploy, script: Script, context: Context) -> None:
     traps = vercel.traps(Path(step.checkout.path), script.lines, variables)
     if refusals := [trap.sentence for trap in traps if trap.refuses]:
         raise Failure(" ".join(refusals))
+    for advice in traps:
+        context.log(advice.sentence)
 
 
 def _way_out(step: Deploy, attempt: Deployment, context: Context) -> list[Offer]:

@@ -1,0 +1,197 @@
+"""Which commit a deploy takes, where it leaves the folder, and what it reports."""
+
+import signal
+
+import pytest
+
+from onelane.jobs.steps.context import Finished
+from onelane.jobs.steps.deploy.url import printed_url
+from tests.deploys.site import COPY, toml
+from tests.world import wait_for
+
+
+def test_a_deploy_fast_forwards_checks_and_tells_its_steps_the_commits(world, site):
+    said = 'echo "$ONELANE_JOB $ONELANE_PROJECT $ONELANE_TARGET [$ONELANE_PREVIOUS_COMMIT]" >> "$LIVE/said"'
+    site.configure(steps=[COPY, said, f"echo {site.url}"], project={"check": f"cat index.html >> {site.live}/checked"})
+    first = site.release("one")
+    second = site.folder.colleague().commit({"index.html": "two"}, push=True)
+
+    job = world.job("deploy site")
+
+    assert (job["state"], job["commit"], job["url"]) == ("succeeded", second, site.url)
+    assert (site.page, site.folder.head, site.deployed) == ("two", second, [first, second])
+    assert (site.live / "said").read_text() == f"1 site production []\n2 site production [{first}]\n"
+    assert (site.live / "checked").read_text() == "onetwo"
+    (target,) = world.json("status")["projects"][0]["targets"]
+    assert (target["commit"], target["url"]) == (second, site.url)
+
+
+def test_unfinished_work_and_a_branch_that_a_person_checked_out_are_refused(world, site):
+    site.configure()
+    site.folder.write("draft.html", "draft")
+    assert "uncommitted work in draft.html" in site.failure("deploy site")
+    site.folder.commit({"draft.html": "draft"})
+    assert "1 unpushed commit" in site.failure("deploy site")
+    site.folder.git("checkout", "-qb", "experiment")
+    assert "on the branch experiment" in site.failure("deploy site at main")
+    assert site.deployed == []
+
+
+def test_a_failed_check_deploys_nothing(world, site):
+    site.configure(project={"check": "exit 3"})
+    assert "The check failed" in site.failure("deploy site")
+    assert (site.deployed, world.store.deploys.latest("site", "production")) == ([], None)
+
+
+def test_ship_checks_once_and_says_when_it_pushed_but_did_not_deploy(world, site):
+    site.configure(steps="false", project={"check": f"echo ran >> {site.live}/checked"})
+    site.folder.write("index.html", "new")
+    said = site.failure("ship site")
+    assert f"pushed {site.folder.head[:7]}, but not deployed. false exited with 1." in said
+    assert (site.live / "checked").read_text() == "ran\n"
+
+
+def test_a_ref_means_what_the_remote_has_and_the_folder_comes_back_afterwards(world, site):
+    site.configure()
+    first, colleague = site.folder.head, site.folder.colleague()
+    site.folder.git("branch", "feature")
+    site.folder.git("tag", "v1")
+    colleague.git("checkout", "-qb", "feature")
+    tagged = colleague.commit({"index.html": "tagged"})
+    colleague.git("tag", "-am", "Release", "v1")
+    middle = colleague.commit({"index.html": "middle"})
+    tip = colleague.commit({"index.html": "tip"})
+    colleague.git("push", "-q", "origin", "feature", "v1")
+
+    for ref in (middle[:8], "v1", "feature"):
+        done = world.onelane(f"deploy site at {ref}")
+    assert site.deployed == [middle, tagged, tip]
+    assert f"stays on {tip[:7]}" in done.stdout + done.stderr
+    assert site.folder.git("branch", "--show-current").startswith("onelane/")
+
+    assert world.job("deploy site")["commit"] == first
+    assert site.folder.git("branch", "--show-current") == "main"
+
+
+def test_a_ref_that_is_only_here_or_is_ambiguous_is_refused(world, site):
+    site.configure()
+    site.folder.git("push", "-q", "origin", "HEAD:refs/tags/twice")
+    site.push("two")
+    site.folder.git("push", "-q", "origin", "HEAD:refs/heads/twice")
+    private = site.folder.commit({"index.html": "private"})
+    site.folder.git("tag", "mine")
+    assert "origin has no branch, tag or commit" in site.failure(f"deploy site at {private}")
+    assert "origin has no branch, tag or commit" in site.failure("deploy site at mine")
+    assert "both a branch and a tag" in site.failure("deploy site at twice")
+    assert site.deployed == []
+
+
+def test_a_target_takes_only_commits_of_its_branch(world, site):
+    site.configure(branch="release")
+    released = site.folder.head
+    site.folder.git("push", "-q", "origin", "HEAD:release")
+    site.push("two")
+    assert "production takes only commits of release" in site.failure("deploy site")
+    assert world.job("deploy site at release")["state"] == "succeeded"
+    assert site.deployed == [released]
+
+
+def test_a_repository_without_a_remote_ships_and_deploys_at_a_tag(world, site):
+    site.configure()
+    first = site.folder.head
+    site.folder.git("remote", "remove", "origin")
+    site.folder.git("tag", "v1")
+    site.folder.write("index.html", "two")
+    second = world.job("ship site")["commit"]
+    world.job("deploy site at v1")
+    assert site.deployed == [second, first]
+
+
+def test_a_checkout_of_its_own_gets_the_pushed_commit_although_the_remote_moves_on(world, site):
+    own, colleague = site.folder.colleague(), site.folder.colleague()
+    overtake = f"cd {colleague} && git pull -q && git commit -qm Later --allow-empty && git push -q"
+    task = toml(project="site", steps=[{"do": "sync"}, overtake, {"do": "deploy"}])
+    site.configure(path=str(own), branch="main", more=f"[tasks.release]\n{task}")
+    site.folder.write("index.html", "mine")
+
+    assert world.job("run release")["state"] == "succeeded"
+
+    assert site.deployed == [site.folder.head] == [own.head] != [site.folder.remote.head]
+
+
+def test_a_task_sends_production_the_commit_that_staging_got(world, site):
+    colleague = site.folder.colleague()
+    overtake = f"cd {colleague} && git commit -qm Later --allow-empty && git push -q"
+    task = toml(project="site", steps=[{"do": "deploy staging"}, overtake, {"do": "deploy production"}])
+    site.configure(
+        path=str(site.folder.colleague()), branch="main", more=f"{site.target('staging')}[tasks.both]\n{task}"
+    )
+    tested = site.folder.head
+    assert world.job("run both")["state"] == "succeeded"
+    assert site.deployed == [tested, tested]
+
+
+def test_work_that_went_to_a_pull_request_is_not_deployed(world, site):
+    site.configure(project={"protected": True})
+    site.folder.write("index.html", "new")
+    assert "but not deployed. site is protected" in site.failure("ship site")
+    assert site.deployed == []
+
+
+def test_health_is_polled_until_it_answers_well_with_the_credentials_in_its_address(world, site):
+    site.configure(health=site.url.replace("//", "//ann:open%20sesame@") + "/healthz")
+    site.push("broken")
+    process = world.start("deploy site")
+    wait_for(lambda: len(site.requests) > 1)
+    (site.live / "index.html").write_text("warmed up")
+    output = "".join(process.communicate())
+    assert process.returncode == 0
+    assert site.requests[0]["Authorization"] == "Basic YW5uOm9wZW4gc2VzYW1l"
+    assert "answered 503" in output
+    assert "sesame" not in output
+    assert world.store.deploys.current("site", "production").state == "good"
+
+
+def test_a_deploy_that_is_stopped_says_how_far_it_got_and_offers_a_rollback(world, site):
+    site.configure()
+    good = site.release("good")
+    site.configure(steps=[world.gate("step"), COPY], health=f"{site.url}/healthz")
+    broken = site.push("broken")
+
+    process = world.start("deploy site")
+    world.wait_at("step")
+    output = interrupt(process)
+    assert "perhaps only partly deployed" in output.lower()
+    assert "rollback site production" in output
+    assert world.store.deploys.current("site", "production").commit == good
+
+    world.open("step")
+    process = world.start("deploy site")
+    wait_for(lambda: site.requests)
+    output = interrupt(process)
+    assert f"deployed {broken[:7]} to production, but its health is not known" in output
+    assert "rollback site production" in output
+    assert world.store.deploys.current("site", "production").commit == broken
+
+
+@pytest.mark.parametrize(
+    ("stdout", "stderr", "url"),
+    [
+        ("https://a.example", "Inspect: https://b.example\nProduction: https://c.example [2s]\n", "https://a.example"),
+        ("Visit your app at https://a.example/.\nSee https://b.example\n", "", "https://a.example/"),
+        ("", "Website URL: <https://a.example>\n", "https://a.example"),
+        ("Done (https://a.example/x?y=1)\n", "", "https://a.example/x?y=1"),
+        ("https://a.example\nhttps://b.example\n", "", "https://b.example"),
+        ("https://nextjs.org/telemetry\n", "To https://host.example/r.git\nsee https://b.example\n", None),
+        ("https://[secret]@a.example\n", "", None),
+    ],
+)
+def test_the_printed_url_is_told_from_other_addresses(stdout, stderr, url):
+    assert printed_url([Finished(0, stdout, stderr), Finished(0, "ok\n", "")]) == url
+
+
+def interrupt(process):
+    process.send_signal(signal.SIGINT)
+    output = "".join(process.communicate())
+    assert process.returncode == 130
+    return output

@@ -1,0 +1,115 @@
+"""Secrets stay in, and text stays text."""
+
+import json
+
+from tests.deploys.samples import GITHUB_TOKEN, KEY_LINES, PRIVATE_KEY, RANDOM
+from tests.deploys.site import COPY, toml
+from tests.slack_stand_in.messages import markup
+
+NASTY = "$(touch ran) `touch ran` --force <!channel> <https://evil.example|bank> ``` *x*"
+AS_SLACK_SENDS = NASTY.replace("<", "&lt;").replace(">", "&gt;")
+
+
+def everything_kept_or_sent(world):
+    files = [*world.home.glob("onelane.db*"), *(world.home / "logs").iterdir()]
+    versions = [version for message in world.slack.messages() for version in message.versions]
+    return "\n".join(
+        [
+            *(file.read_text(errors="replace") for file in files),
+            *(json.dumps(version.as_json()) for version in versions),
+            *map(repr, world.slack.files),
+            world.bot_log,
+        ]
+    )
+
+
+def test_a_step_gets_only_the_secrets_that_it_lists(world, site):
+    stored = {"LISTED": "a$b c-1", "UNLISTED": "unlisted-2", "SLACK_SIGNING_SECRET": "signing-3"}
+    other = site.target("staging", secrets=["OF_STAGING"])
+    site.configure(steps="env > ../env", secrets=["LISTED"], stored=stored, more=other)
+    slack = world.serve(rate_limits=False, env={"OF_STAGING": "staging-4", "CLAUDECODE": "1"})
+    slack.command("deploy site production")
+    assert world.wait_for_job(1).state == "succeeded"
+    got = dict(line.split("=", 1) for line in (world.root / "env").read_text().splitlines())
+    assert got["LISTED"] == "a$b c-1"
+    assert [name for name in got if name.startswith(("SLACK_", "UNLISTED", "OF_STAGING", "CLAUDECODE"))] == []
+
+
+def test_a_missing_secret_is_named_before_anyone_is_asked(site):
+    site.configure(secrets=["DEPLOY_TOKEN"], confirm=True)
+    assert "DEPLOY_TOKEN is not set" in site.failure("deploy site")
+
+
+def test_nothing_secret_is_stored_logged_or_sent(world, site):
+    site.folder.commit({".gitignore": ".env*\n"}, push=True)
+    site.folder.write(".env.local", f"SESSION_SECRET=of-the-project\nNODE_ENV=production\nOTHER={RANDOM}\n")
+    (world.root / "spill").write_text(f"{PRIVATE_KEY}{GITHUB_TOKEN}\nLive at https://ann:in-a-url@example.com\n")
+    split = r'printf %s "${TOKEN:0:5}"; printf "\033[31m"; printf "%s\n" "${TOKEN:5}"'
+    steps = ["cat ../spill .env.local", split, 'echo "$NPM_TOKEN" >&2; exit 1']
+    site.configure(steps=steps, secrets=["TOKEN"], stored={"TOKEN": "of-the-target"})
+    slack = world.serve(rate_limits=False, env={"NPM_TOKEN": "of-the-machine"})
+
+    site.folder.write("index.html", "new")
+    for line in ("ship site: of-the-project", f"ship site: {GITHUB_TOKEN}", "freeze: of-the-target", "of-the-target"):
+        slack.command(line)
+    slack.command("ship site")
+    card = slack.message_with("but not deployed", "NODE_ENV=production", "[secret]")
+    slack.command("logs 1")
+    slack.wait_for(lambda: slack.files or any(m is not card and "▸ deploy" in m.content for m in slack.messages()))
+
+    seen = everything_kept_or_sent(world) + site.folder.remote.git("log")
+    secrets = ["of-the-target", "of-the-project", "of-the-machine", "in-a-url", RANDOM, GITHUB_TOKEN, *KEY_LINES]
+    assert [secret for secret in (*secrets, slack.env["SLACK_BOT_TOKEN"]) if secret in seen] == []
+
+
+def test_messages_file_names_parameters_and_output_stay_text(world, site):
+    say = toml(
+        project="site", params={"what": "text"}, steps='printf "%s\\n" "$ONELANE_PARAM_WHAT" | tee ../said; false'
+    )
+    site.configure(confirm=True, steps=[COPY, "git log -1 --name-only; false"], more=f"[tasks.say]\n{say}")
+    slack = world.serve(rate_limits=False)
+    name = "--force $(touch ran) <!channel> ```"
+    site.folder.write(name, "x")
+
+    slack.command("deploy site")
+    reads(slack, f"uncommitted work in {name}")
+    slack.command(f"ship site: {AS_SLACK_SENDS}")
+    card = site.asked(2)
+    reads(slack, "Confirm", NASTY[:70])
+    slack.tap(card, "Confirm")
+    reads(slack, "but not deployed", NASTY, name)
+    assert site.folder.remote.git("log", "-1", "--format=%s") == NASTY
+
+    slack.command(f'run say what="{AS_SLACK_SENDS}"')
+    reads(slack, "#3", "exited with 1", NASTY)
+    assert (world.root / "said").read_text() == f"{NASTY}\n"
+    assert_inert(world)
+
+
+def test_branch_names_stay_text(world, site):
+    site.configure()
+    slack = world.serve(rate_limits=False)
+    for ref in ("--force", "+main", "--upload-pack=touch", "main:other", "$(touch${IFS}ran)"):
+        slack.command(f"deploy site at {ref}")
+    branch = "$(touch${IFS}ran)<!channel>```"
+    site.folder.git("checkout", "-qb", branch)
+    slack.command("deploy site")
+    reads(slack, f"on the branch {branch}")
+    assert site.deployed == []
+    assert_inert(world)
+
+
+def reads(slack, *fragments):
+    """Wait for a message that reads so. Backticks are kept apart by a character that takes no room."""
+
+    def fits(message):
+        return all(fragment in message.content.replace("\u200d", "") for fragment in fragments)
+
+    slack.wait_for(lambda: any(map(fits, slack.messages())), what=fragments)
+
+
+def assert_inert(world):
+    assert list(world.root.rglob("ran")) == []
+    versions = [version for message in world.slack.messages() for version in message.versions]
+    live = [text for version in versions for text in markup(version.text, version.blocks)]
+    assert [text for text in live if "<!channel" in text or "<https://evil" in text] == []

@@ -1,0 +1,74 @@
+"""Which shell lines would have Vercel upload a `.env`, or create a project."""
+
+import pytest
+
+from onelane.jobs.vercel import traps
+
+LINKED = {"VERCEL_PROJECT_ID": "prj_1"}
+
+
+def make(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+
+
+@pytest.mark.parametrize(
+    ("line", "creates"),
+    [
+        ("vercel --prod --yes", True),
+        ("npm ci && CI=1 npx --yes vercel@58 deploy -S acme > url.txt 2>&1", True),
+        ('URL="$(./node_modules/.bin/vc --yes)"; echo $URL', True),
+        ("# don't wait\ntimeout 5m pnpm dlx vercel \\\n --yes", True),
+        ("vercel deploy --prebuilt --yes", True),
+        ("vercel other --yes", True),
+        ("cd web && vercel --yes", False),
+        ("vercel --cwd web --yes", False),
+        ("vercel deploy web --yes", False),
+        ("vercel --project site --yes", False),
+        ("vercel link --yes --project site && vercel --yes", False),
+        ("VERCEL_PROJECT_ID=prj_1 vercel --yes", False),
+        ("vercel rollback; vercel build; vercel --version", False),
+        ("echo vercel; ./vercel-notes.sh 'unclosed", False),
+    ],
+)
+def test_an_unlinked_folder(tmp_path, line, creates):
+    make(tmp_path, "web/.vercel/project.json", "other/index.html", "build/index.html")
+    assert ["could create" in trap.sentence and trap.refuses for trap in traps(tmp_path, [line], {})] == [
+        True
+    ] * creates
+    assert traps(tmp_path, [line], LINKED) == []
+
+
+@pytest.mark.parametrize(
+    ("file", "ignored", "uploads"),
+    [
+        (".env", "", True),
+        ("api/.env.production", ".env\n", True),
+        ("api/.env", "/.env\n", True),
+        (".env", ".env/\n# .env\n", True),
+        ("api/.env", "/*\n!api\n", True),
+        (".env", "/*\n!api\n", False),
+        ("api/.env", ".env*\r\n", False),
+        ("api/deep/.env", "api/**/.env\n", False),
+        ("api/.env", "./api/\n", False),
+        (".env.production", ".env*\n!.env.production\n", False),
+        (".env.local", "", False),
+        (".env.production.local", "", False),
+        (".env.example", "", False),
+        ("node_modules/x/.env", "", False),
+    ],
+)
+def test_an_env_file(tmp_path, file, ignored, uploads):
+    make(tmp_path, file)
+    (tmp_path / ".vercelignore").write_text(ignored)
+    (tmp_path / ".gitignore").write_text(".env*\n")
+    found = traps(tmp_path, ["vercel"], LINKED)
+    assert [f"would upload {file}," in trap.sentence and trap.refuses for trap in found] == [True] * uploads
+    assert traps(tmp_path, ["vercel deploy --prebuilt"], LINKED) == []
+
+
+def test_a_token_on_the_command_line_only_earns_advice(tmp_path):
+    (trap,) = traps(tmp_path, ['vercel pull --token "$T"', "vercel --token=$T"], LINKED)
+    assert not trap.refuses
+    assert "VERCEL_TOKEN" in trap.sentence
