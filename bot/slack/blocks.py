@@ -7,7 +7,8 @@ from itertools import groupby
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from onelane.bot.reply import Aside, Buttons, Heading, Hyperlink, Output, Part, Prose, Reply, Text
+from onelane.bot.reply import Aside, Buttons, Heading, Hyperlink, Output, Part, Patch, Prose, Reply, Text
+from onelane.bot.slack import markdown
 from onelane.jobs.commands import VERBS
 from onelane.jobs.model.command import Offer
 
@@ -18,6 +19,7 @@ _LABEL = 75
 _VALUE = 2000
 _IN_A_ROW = 25
 _STYLES = {"approve": "primary", "land": "primary", "rollback": "danger", "evict": "danger", "discard": "danger"}
+_SURE_TO_FIT = re.compile(r".{1,500}", re.DOTALL)  # a section, however much of it has to be escaped
 _INVISIBLE = "\u200d"
 _EMPHASIS = re.compile(r"(?<![^\W_])([*_~])(?=\S[^\n]{0,200}?\1)")
 
@@ -87,7 +89,9 @@ def _blocks(parts: Sequence[Part], message: int, spent: Sequence[str]) -> Iterat
                 case Output() if part.text.strip():
                     yield _section(_code(part.text))
                 case Prose():
-                    yield from map(_section, _pack([fit(line, _SECTION) for line in part.text.splitlines()]))
+                    yield from map(_section, _pack(list(_prose(part.text))))
+                case Patch():
+                    yield from map(_section, _fenced(part.text))
                 case Buttons():
                     yield from _rows(part.offers, message, spent)
 
@@ -99,12 +103,37 @@ def _line(part: Part) -> str:
     return f"\n*{fit(part.text, 300)}*" if isinstance(part, Heading) else fit(part.text, _SECTION)
 
 
-def _pack(lines: list[str]) -> list[str]:
+def _prose(text: str) -> Iterator[str]:
+    for piece in markdown.read(text):
+        if isinstance(piece, str):
+            yield from _fenced(piece)
+        else:
+            yield from _pack([text for span in piece for text in _span(span)], between="") or [""]
+
+
+def _span(span: markdown.Span) -> list[str]:
+    match span.kind:
+        case "markup":
+            return [span.text]
+        case "link":
+            return [link(span.text, span.url)]
+        case "code":
+            return [f"`{_literal(text)}`" for text in _SURE_TO_FIT.findall(span.text)]
+    return [escape(text) for text in _SURE_TO_FIT.findall(span.text)]
+
+
+def _fenced(text: str) -> list[str]:
+    """All of a preformatted text, in as many pieces as it takes."""
+    lines = [_literal(piece) for line in text.split("\n") for piece in _SURE_TO_FIT.findall(line) or [""]]
+    return [f"```\n{section}\n```" for section in _pack(lines)]
+
+
+def _pack(lines: list[str], between: str = "\n") -> list[str]:
     """As few sections as the lines fit in."""
     sections: list[str] = []
     for line in lines:
         if sections and len(sections[-1]) + len(line) < _SECTION:
-            sections[-1] += f"\n{line}"
+            sections[-1] += between + line
         else:
             sections.append(line)
     return [section.strip("\n") for section in sections if section.strip()]
@@ -114,7 +143,7 @@ def _code(text: str) -> str:
     escaped = _literal(text[-_SECTION:])
     if len(escaped) > _SECTION:
         escaped = "…" + re.sub(r"^\w*;", "", escaped[-_SECTION:])
-    return f"```\n{escaped}\n```"
+    return "```" + re.sub(r"^(?=`)|(?<=`)\Z", _INVISIBLE, escaped) + "```"
 
 
 def _rows(offers: Sequence[Offer], message: int, spent: Sequence[str]) -> Iterator[Block]:
