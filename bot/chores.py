@@ -1,15 +1,18 @@
-"""What `serve` sees to as time passes: reminders of freezes, and clearing out what is old."""
+"""What `serve` sees to as time passes: reminders of freezes, idle changes, and clearing out what is old."""
 
 from msgspec.structs import replace
 
+from onelane.bot.desk import Request, handle
 from onelane.bot.reply import Reply, buttons
 from onelane.bot.topics import announce
 from onelane.jobs import logs
 from onelane.jobs.config.settings import Config
-from onelane.jobs.model.command import Offer
+from onelane.jobs.model.command import Offer, Person
+from onelane.jobs.model.records import Address
 from onelane.jobs.store import Store
 
 _DAY = 86400
+_ONELANE = Person("onelane", "onelane", "schedule")
 
 
 def tend_freezes(config: Config, store: Store, now: float, *, reports: bool) -> None:
@@ -30,6 +33,21 @@ def tend_freezes(config: Config, store: Store, now: float, *, reports: bool) -> 
                 unfreeze = buttons(Offer("Unfreeze", f"unfreeze {freeze.project}"))
                 reply = Reply(f"🧊 Reminder: {freeze.describe(now)}", unfreeze, mention=owner)
             announce(store, f"freeze:{freeze.project}:{now}", reply, channel)
+
+
+def tend_changes(config: Config, store: Store, now: float, *, reports: bool) -> None:
+    """Discard idle changes, and remove old discarded work. Each is a job, so it takes its turn at the project."""
+    for change in store.changes.in_state("empty", "open", "discarded"):
+        if not change.due(now) or change.project not in config.projects or store.freezes.get(change.project):
+            continue
+        with store.transaction():
+            jobs = store.jobs.of_change(change.id)
+            if all(job.finished and job.created_at < now - _DAY for job in jobs):  # one that failed is tried daily
+                notice = reports and change.state == "open"
+                card = store.messages.card(change.id) if notice else None
+                address = Address(channel=card.address.channel, user=card.address.user) if card else None
+                text, key = f"discard {change.id}", f"idle:{jobs[-1].id}"
+                handle(Request(text=text, person=_ONELANE, key=key, address=address, reports=notice), config, store)
 
 
 def clear_out(store: Store, now: float) -> None:

@@ -39,6 +39,12 @@ class Prose(Struct, frozen=True, tag=True):
     text: str
 
 
+class Patch(Struct, frozen=True, tag=True):
+    """A diff. None of it may be left out, since someone is about to agree to it."""
+
+    text: str
+
+
 class Hyperlink(Struct, frozen=True, tag=True):
     label: str
     url: str
@@ -48,7 +54,7 @@ class Buttons(Struct, frozen=True, tag=True):
     offers: tuple[Offer, ...]
 
 
-Part = Text | Aside | Heading | Output | Prose | Hyperlink | Buttons
+Part = Text | Aside | Heading | Output | Prose | Patch | Hyperlink | Buttons
 
 
 class File(Struct, frozen=True):

@@ -102,6 +102,7 @@ class Bot:
 
     def _make_rounds(self, config: Config) -> None:
         timetable.run_due(config, self._store, time.time(), reports=bool(self._access))
+        chores.tend_changes(config, self._store, time.time(), reports=bool(self._access))
         self._runner.wake()
         chores.tend_freezes(config, self._store, time.time(), reports=bool(self._access))
 

@@ -18,6 +18,13 @@ class Card(Struct, frozen=True, tag=True):
     job: int
 
 
+class Document(Struct, frozen=True, tag=True):
+    """An agent's answer or diff that is too long for its job's card."""
+
+    job: int
+    suffix: str
+
+
 class Look(Struct, frozen=True, tag=True):
     """A command that only reads."""
 
@@ -33,7 +40,7 @@ class ProgramWaits(Struct, frozen=True, tag=True):
     blocker: Blocker
 
 
-Topic = Said | Card | Look | ProgramWaits
+Topic = Said | Card | Document | Look | ProgramWaits
 
 _decoder = msgspec.json.Decoder(Topic)
 

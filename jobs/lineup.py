@@ -139,10 +139,14 @@ class Lineup:
         return now < job.ready_at + _JOINS_WITHIN and (job.requester.via == "terminal" or serving(self._store.home))
 
     def _attend(self, job: Job, now: float) -> Waiter | None:
-        """None if the job has had to end."""
+        """None if the job has had to end, or may not queue yet."""
         if now > job.ready_at + job.plan.wait + 2 * _JOINS_WITHIN:
             explanation = f"It could not start within {span(job.plan.wait)}, because onelane was down or asleep."
             self._end(job, State.SKIPPED, reason="expired", explanation=explanation)
+            return None
+        if job.change and (earlier := next(filter(job.waits_for, self.jobs.values()), None)):
+            if now >= job.ready_at + job.plan.wait:
+                self._end(job, State.SKIPPED, reason="busy", explanation=f"{earlier.label} still had its change.")
             return None
         try:
             waiter = self._waiters.get(job.id) or self._enter(job)

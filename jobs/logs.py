@@ -8,6 +8,7 @@ from pathlib import Path
 PART = 1_000_000
 KEPT = 10 * PART
 KEPT_FOR = 30 * 86400
+ANSWER, DIFF = ".md", ".diff"  # what an agent's job keeps beside its log
 
 
 def path_of(home: Path, job: int) -> Path:
@@ -67,11 +68,20 @@ def read(home: Path, job: int, last: int | None = None) -> str:
     return b"".join(reversed(found)).decode(errors="replace")
 
 
+def document(home: Path, job: int, suffix: str, first: int = -1) -> str:
+    """A job's ANSWER or DIFF, or only its first characters. It is empty if there is none."""
+    with suppress(FileNotFoundError), (home / "logs" / f"{job}{suffix}").open(encoding="utf-8", newline="") as file:
+        return file.read(first)
+    return ""
+
+
 def remove_old(home: Path, now: float) -> None:
     for first in (home / "logs").glob("*.log"):
         with suppress(FileNotFoundError):
             if first.stat().st_mtime < now - KEPT_FOR:
                 shutil.rmtree(_folder(first), ignore_errors=True)
+                for suffix in (ANSWER, DIFF):
+                    first.with_suffix(suffix).unlink(missing_ok=True)
                 first.unlink()
 
 

@@ -16,14 +16,10 @@ IN_TASKS = ("pull", "commit", "push", "sync", "deploy", "ship", "rollback", "she
 _LONGEST_PLAN = 1000
 
 
-def change_lock(change: int) -> str:
-    return f"change:{change}"
-
-
-def plan(command: Command, config: Config, requester: Person, change: int = 0) -> Plan:
-    """Plan a job command. One on a change comes with the change's number, and with its project filled in."""
+def plan(command: Command, config: Config, requester: Person, change: int = 0, *, opening: bool = True) -> Plan:
+    """Plan a job command. One on a change has its project filled in, and `opening` says if it needs a worktree made."""
     draft = _Draft(config, approves=command.yes and requester.via == "terminal")
-    stages = draft.stages(command, change)
+    stages = draft.stages(command, change, opening)
     levels = draft.levels(command)
     return Plan(
         stages=stages,
@@ -58,17 +54,18 @@ class _Draft:
         target = project.targets.get(command.target or "") if project else None
         return [rules for rules in (task, target, project) if rules]
 
-    def stages(self, command: Command, change: int) -> tuple[Stage, ...]:
+    def stages(self, command: Command, change: int, opening: bool) -> tuple[Stage, ...]:
         if command.verb == "evict":
             key = command.name or ""
             self.users += [rules.users for rules in self._owners(key) if rules.users is not None]
             return (Stage((), (Evict(key, None if command.yes else Gate(f"evict {key}")),)),)
         steps = tuple(self._steps(command, ()))
+        own = (f"change:{change}",) if change else ()
+        self._locks.update(own)
         if command.verb in ("ask", "revise"):
-            working = Stage((change_lock(change),), steps[-1:], agent=True)
-            return (Stage(self._ordered_locks(), steps[:1]), working)
-        # The change's lock comes first, so that a job which waits for the agent keeps nobody out of the project.
-        return (Stage(((change_lock(change),) if change else ()) + self._ordered_locks(), steps),)
+            working = Stage(own, steps[1:], agent=True)
+            return (Stage(self._ordered_locks(), steps[:1]), working) if opening else (working,)
+        return (Stage(self._ordered_locks(), steps),)
 
     def _owners(self, key: str) -> list[Rules]:
         return [rules for rules in (self.config.projects.get(key), self.config.tasks.get(key)) if rules]
@@ -106,7 +103,7 @@ class _Draft:
             case "ship":
                 return [*sync, self._deploy(command)]
             case "ask" | "revise":
-                return [OpenChange(checkout, command.text or ""), self._prompt(command, checkout)]
+                return [OpenChange(checkout), self._prompt(command, checkout)]
             case "land":
                 if checkout.protected:
                     offer = Offer("Propose", f"propose {command.job}")
@@ -165,7 +162,8 @@ class _Draft:
         if not (agent := project.agent):
             raise Refusal(f'{checkout.project} has no agent. Add `agent = "claude"` to it in onelane.toml.')
         setup = Script(project.setup, secrets=project.secrets) if project.setup else None
-        return Prompt(checkout, command.text or "", agent.preset, agent.command, agent.secrets, setup)
+        withheld = project.secrets + tuple(name for target in project.targets.values() for name in target.secrets)
+        return Prompt(checkout, command.text or "", agent.preset, agent.command, agent.secrets, withheld, setup)
 
     def _task(self, command: Command, within: tuple[str, ...]) -> list[AnyStep]:
         name = command.name or ""

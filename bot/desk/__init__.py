@@ -4,13 +4,13 @@ import time
 
 from msgspec.structs import replace
 
-from onelane.bot.desk import standing, starting, steering
+from onelane.bot.desk import changes, standing, starting, steering
 from onelane.bot.desk.request import UNREADABLE, Request, Tap, job_numbered
 from onelane.bot.reply import BAD_COMMAND, Reply, buttons
 from onelane.bot.topics import Card, Look, Said, Topic, decode, owe
 from onelane.bot.views.diff import masker_for
 from onelane.bot.views.help import stranger
-from onelane.jobs.commands import JOB_VERBS, VERBS, line, parse
+from onelane.jobs.commands import JOB_VERBS, VERBS, line
 from onelane.jobs.config.settings import Config
 from onelane.jobs.durations import span
 from onelane.jobs.model.command import Command, Offer, Refusal
@@ -54,9 +54,9 @@ def handle(request: Request, config: Config, store: Store) -> Topic:
 def _answer(request: Request, config: Config, store: Store) -> Topic:
     try:
         with store.transaction():
-            command = parse(request.text, config, request.here)
+            command = changes.read(request, config, store)
             if command.text or command.params or command.ref or command.name:
-                _refuse_secrets(request.text, command.project, config, store)
+                _refuse_secrets(request.text, changes.project_of(command, store), config, store)
             if VERBS[command.verb].kind == "reads":
                 return _look(command, request, config, store)
             if (late := time.time() - request.sent_at) > _LATE:

@@ -4,6 +4,7 @@ import time
 
 from msgspec.structs import replace
 
+from onelane.bot.desk import changes
 from onelane.bot.desk.request import Request, job_numbered
 from onelane.bot.reply import Reply, buttons
 from onelane.bot.topics import Card, Said, Topic
@@ -21,7 +22,7 @@ _DOUBLE_TAP = 10
 
 
 def start(command: Command, request: Request, config: Config, store: Store) -> Topic:
-    job = _draft(command, request, config)
+    job = _draft(command, request, config, store)
     request.require(job.plan.users, job.title)
     if not job.plan.passes_freeze and (freeze := store.freezes.binding(job.plan.projects, request.person)):
         explanation = freeze.describe(job.created_at)
@@ -30,7 +31,10 @@ def start(command: Command, request: Request, config: Config, store: Store) -> T
         return _point_to(twin, request, store)
     else:
         _keep_limits(job, store)
-    return Card(store.jobs.add(job).id)
+    job = store.jobs.add(job)
+    if command.verb == "ask":
+        changes.begin(job, command, config, store)
+    return Card(job.id)
 
 
 def retry(command: Command, request: Request, config: Config, store: Store) -> Topic:
@@ -52,8 +56,12 @@ def retry(command: Command, request: Request, config: Config, store: Store) -> T
     return answer
 
 
-def _draft(command: Command, request: Request, config: Config) -> Job:
-    planned, now = plan(command, config, request.person), time.time()
+def _draft(command: Command, request: Request, config: Config, store: Store) -> Job:
+    now = time.time()
+    change = changes.acted_on(command, config, store, now)
+    planned = (
+        changes.plan_on(change, command, request, config, store) if change else plan(command, config, request.person)
+    )
     project = config.projects.get(command.project or "")
     goes_without_saying = project and len(project.targets) == 1 and command.verb != "land"
     return Job(
@@ -61,9 +69,9 @@ def _draft(command: Command, request: Request, config: Config) -> Job:
         command=line(command),
         title=title(replace(command, target=None) if goes_without_saying else command),
         verb=command.verb,
-        project=command.project,
+        project=change.project if change else command.project,
         target=command.target,
-        change=None,
+        change=change.id if change else None,
         requester=request.person,
         schedule=request.schedule,
         plan=planned,
@@ -75,14 +83,14 @@ def _draft(command: Command, request: Request, config: Config) -> Job:
 
 
 def _twin(job: Job, request: Request, store: Store) -> Job | None:
-    """The job that this one would only repeat. Running a task twice may be meant, so only a double tap is merged."""
+    """The job that this one would only repeat. A task or a reply may be meant twice: only a double tap merges."""
     if request.person.via != "slack":
         return None
     if request.tap:
         for other in store.jobs.made_since(job.created_at - _DOUBLE_TAP):
             if (other.command, other.requester.id) == (job.command, job.requester.id):
                 return other
-    if job.verb != "run":
+    if job.verb not in ("run", "revise"):
         for other in store.jobs.waiting_with(job.title, job.command):
             untouched = other.turn == 0 and not store.freezes.binding(other.plan.projects, other.requester)
             if other.requester.via == "slack" and untouched:

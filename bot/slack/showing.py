@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from onelane.bot.reply import Reply
 from onelane.bot.topics import Card, Said, announce, owe
-from onelane.bot.views import queues
+from onelane.bot.views import changes, queues
 from onelane.bot.views.card import nudge, recovered
 from onelane.jobs.config.settings import Config
 from onelane.jobs.model.job import Job, State
@@ -13,6 +13,7 @@ from onelane.jobs.store import Store
 from onelane.jobs.store.jobs import Glance
 
 ENDED = "ended"
+LIVE = "live"  # of a message that is not a card, and is kept up to date all the same
 
 
 def phase_of(glance: Glance | None) -> str:
@@ -52,6 +53,9 @@ def follow_up(before: Message, shown: Message, job: Job, config: Config, store: 
             owe(store, f"{key}:warning", Said(warning), replace(address, broadcast=True))
         if address.channel.startswith("D"):
             announce(store, f"{key}:channel", warning, config.channel_for(job.project))
+    for document in changes.documents(job) if job.finished else ():
+        below = Address(channel=address.channel, thread=address.thread or shown.ts, user=address.user)
+        owe(store, f"{key}:{document.suffix}", document, below)
     if reply := nudge(job):
         key = f"{key}:{job.state}:{job.turn}"
         if shown.ts:

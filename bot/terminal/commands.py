@@ -15,7 +15,7 @@ from onelane.bot.terminal.folders import project_of
 from onelane.bot.terminal.foreground import Foreground
 from onelane.bot.terminal.screen import Screen
 from onelane.bot.topics import Card
-from onelane.bot.views import show
+from onelane.bot.views import changes, show
 from onelane.jobs.commands import from_arguments
 from onelane.jobs.config.current import load
 from onelane.jobs.config.settings import Config
@@ -64,6 +64,8 @@ def _carry_out(text: str, config: Config, store: Store, screen: Screen) -> Reply
             foreground.run()
     reply = show(answer, config, store, time.time())
     (Screen(sys.stderr) if reply.code == BAD_COMMAND else screen).show(reply, output=not isinstance(answer, Card))
+    for document in changes.documents(store.jobs[answer.job]) if isinstance(answer, Card) else ():
+        screen.show(changes.document(document, store))
     return reply
 
 

@@ -1,8 +1,8 @@
 """Stored facts as replies. Nothing here writes."""
 
 from onelane.bot.reply import Reply
-from onelane.bot.topics import Card, Look, ProgramWaits, Said, Topic
-from onelane.bot.views import past
+from onelane.bot.topics import Card, Document, Look, ProgramWaits, Said, Topic
+from onelane.bot.views import changes, past
 from onelane.bot.views.card import card
 from onelane.bot.views.diff import diff
 from onelane.bot.views.help import help_for, whoami
@@ -19,6 +19,8 @@ def show(topic: Topic, config: Config, store: Store, now: float) -> Reply:
             return topic.reply
         case Card():
             return card(store.jobs[topic.job], config, store, now)
+        case Document():
+            return changes.document(topic, store)
         case ProgramWaits():
             return program_waits(topic, store, now)
         case Look():
@@ -34,6 +36,8 @@ def _look(look: Look, config: Config, store: Store, now: float) -> Reply:
             return show_status(command.project, config, store, now)
         case "diff":
             return diff(command.project or "", config, store)
+        case "changes":
+            return changes.listing(command.project, config, store, now)
         case "history":
             return past.history(command.project, command.limit, store, now)
         case "logs":

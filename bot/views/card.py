@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from onelane.bot.reply import EXIT_CODES, Aside, Hyperlink, Output, Part, Reply, Text, buttons
-from onelane.bot.views import queues
+from onelane.bot.views import changes, queues
 from onelane.bot.views.words import ICONS, job_data, last_lines, outcome
 from onelane.jobs.config.settings import Config
 from onelane.jobs.durations import span
@@ -17,7 +17,7 @@ _NO_BREAK = "\u00a0"  # on a narrow screen, a tick stays with its step
 
 def card(job: Job, config: Config, store: Store, now: float) -> Reply:
     if job.finished:
-        return _finished(job, store, now)
+        return _finished(job, config, store, now)
     if job.state is State.ASKING and job.question:
         return _asking(job, job.question)
     if job.state is State.RUNNING:
@@ -73,7 +73,7 @@ def _asking(job: Job, question: Question) -> Reply:
     )
 
 
-def _finished(job: Job, store: Store, now: float) -> Reply:
+def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:
     progress = job.progress
     headline = _headline(job) + (f" The schedule {job.schedule} is working again." if recovered(job, store) else "")
     parts: list[Part] = [Hyperlink(progress.url, progress.url)] if progress.url else []
@@ -82,7 +82,11 @@ def _finished(job: Job, store: Store, now: float) -> Reply:
     offers = list(progress.offers)
     if job.state is not State.SUCCEEDED:
         parts += _output(job, store, 8)
-        offers += [] if job.retried_as else [Offer("Retry", f"retry {job.id}")]
+        outdated = progress.review and job.verb in ("land", "propose")  # it would only be refused again
+        offers += [] if job.retried_as or outdated else [Offer("Retry", f"retry {job.id}")]
+    if job.change:
+        parts += changes.result(job, config, store)
+        offers = [] if changes.superseded(job, store) else offers
     offers += [Offer("Log", f"logs {job.id}")] if progress.marks else []
     parts += [Aside(marks.text) for marks in _marks(job, now)]
     parts += _small_print(job, store)

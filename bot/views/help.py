@@ -13,6 +13,7 @@ def help_for(config: Config) -> Reply:
     parts: list[Part] = []
     for name, project in list(config.projects.items())[:_WITH_BUTTONS]:
         verbs = ["diff", "sync", *(["ship", "deploy"] if project.targets else [])]
+        verbs += ["changes"] if project.agent else []
         parts.append(Heading(name))
         parts += [Text(f"Deploys to {', '.join(project.targets)}.")] if project.targets else []
         parts += buttons(*(Offer(verb.title(), f"{verb} {name}") for verb in verbs))

@@ -20,6 +20,8 @@ def holder_of(place: Place | Blocker, store: Store, now: float) -> str:
 
 def warning(job: Job, store: Store, now: float) -> Reply | None:
     """The warning for a job that is behind someone at this moment."""
+    if job.change and (earlier := [*filter(job.waits_for, store.jobs.of_change(job.change))]):
+        return Reply(f"⏳ {job.label} · {job.requester.name} · starts when {earlier[-1].label} has ended")
     for key in job.locks:
         places = queue(store.home / "locks", key)
         position = next((number for number, place in enumerate(places) if place.job == job.id), 0)

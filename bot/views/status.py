@@ -56,6 +56,7 @@ class _Board:
         self._aside = [
             store.jobs[number] for number, glance in store.jobs.glance().items() if glance.state != State.WAITING
         ]
+        self._changes = [change.project for change in store.changes.in_state("open")]
         self._scheduled: dict[str | None, list[str]] = {}
         for name, schedule in config.schedules.items():
             with suppress(Refusal):
@@ -91,6 +92,8 @@ class _Board:
         for job in [job for job in self._aside if job.project == name][:_WAITERS_NAMED]:
             if job.state is State.ASKING:
                 yield f"❓ {job.label} ({job.requester.name}) waits for an answer"
+        if changes := self._changes.count(name):
+            yield f"📝 {count(changes, 'open change')}"
         for target in self._config.projects[name].targets:
             if deployed := self._store.deploys.current(name, target):
                 health = ", unhealthy" if deployed.state == "unhealthy" else ""
@@ -115,6 +118,8 @@ class _Board:
             yield from (Offer(verb.title(), f"{verb} {name}") for verb in ("sync", "diff", "history"))
             verb = "unfreeze" if self._freezes[name] else "freeze"
             yield Offer(verb.title(), f"{verb} {name}")
+        if name in self._changes:
+            yield Offer("Changes", f"changes {name}")
         yield from self.evictions(name)
 
     def evictions(self, key: str) -> Iterator[Offer]:

@@ -9,10 +9,10 @@ from onelane.jobs.commands import JOB_VERBS, parse
 from onelane.jobs.config.env import read_env
 from onelane.jobs.config.read import read_config
 from onelane.jobs.config.settings import Config, ConfigError
+from onelane.jobs.model.change import ON_A_CHANGE
 from onelane.jobs.model.command import Command, Person, Refusal
 from onelane.jobs.plan import plan
 
-_ON_CHANGES = ("revise", "land", "propose", "discard")
 _SAVING = 0.1  # an editor may have been caught halfway through the file
 _NOBODY = Person("", "", "schedule")
 
@@ -28,7 +28,7 @@ def load(home: Path) -> Config:
         for name, schedule in config.schedules.items():
             place = f"schedules.{name}.command"
             command = parse(schedule.command, config)
-            if command.verb not in JOB_VERBS or command.verb in _ON_CHANGES:
+            if command.verb not in JOB_VERBS or command.verb in ON_A_CHANGE:
                 raise Refusal(f"`{command.verb}` cannot be scheduled. Use a command such as sync, deploy, run or ask.")
             plan(command, config, _NOBODY)
     except Refusal as refusal:

@@ -1,35 +1,71 @@
 """An agent's work in a worktree of its own, and the steps that act on it."""
 
+from pathlib import Path
 from typing import ClassVar, Literal
 
 from msgspec import Struct
 
 from onelane.jobs.model.steps import Checkout, Script, Step
 
+ON_A_CHANGE = ("revise", "land", "propose", "discard")  # the verbs that take the number of one of its jobs
+IDLE_DAYS = 14
+KEPT_DAYS = 30
+
+# An empty change has no diff, as after a question. An expired one has ended with nothing left to bring back.
+ChangeState = Literal["empty", "open", "landed", "proposed", "discarded", "expired"]
+
+
+class Setback(Struct, frozen=True):
+    """Why a change did not go in. The agent hears of it with the next message."""
+
+    onto: str  # the commit that it was tried on
+    account: str
+
 
 class Change(Struct, frozen=True, kw_only=True):
     id: int  # the job that asked for it
     project: str
     title: str
-    state: Literal["open", "answered", "landed", "proposed", "discarded"] = "open"
+    state: ChangeState = "empty"
     touched_at: float
+    upstream: str = ""  # the ref that follows the project's branch
+    base: str | None = None  # the commit of that branch which the work builds on
     shown_by: int | None = None  # the last job that showed its diff
     conversation: str | None = None  # the agent's own ID for it
+    resume: str = ""  # the command that takes up that conversation in a terminal
+    setback: Setback | None = None
+    commit: str | None = None  # what it was landed or proposed as
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in ("empty", "open")
+
+    @property
+    def ending(self) -> str:
+        how = f"was {self.state} as {self.commit[:7]}" if self.commit else f"was {self.state}"
+        return f"Change #{self.id} {'has expired' if self.state == 'expired' else how}."
+
+    def due(self, now: float) -> bool:
+        """Whether it has been idle for long enough to be discarded or, once discarded, kept for long enough."""
+        return now >= self.touched_at + 86400 * (KEPT_DAYS if self.ended else IDLE_DAYS)
+
+    def folder(self, home: Path) -> Path:
+        return home / "worktrees" / str(self.id)
 
 
-class Review(Struct, frozen=True):
-    """What one job showed of a change: the difference between two commits."""
+class Review(Struct, frozen=True, kw_only=True):
+    """What one job showed of a change: the difference between a commit and a tree."""
 
     base: str
-    commit: str
-    files: tuple[str, ...]
+    tree: str
+    files: tuple[str, ...]  # a line for each of the first few
+    patch: str  # only its start: the whole is beside the job's log
 
 
 class OpenChange(Step, frozen=True):
-    """Make the worktree, from the remote's latest commit."""
+    """Make the worktree: at the remote's latest commit or, for work that is brought back, where that began."""
 
     checkout: Checkout
-    title: str
 
 
 class Prompt(Step, frozen=True):
@@ -40,6 +76,7 @@ class Prompt(Step, frozen=True):
     preset: str | None = None
     command: str | None = None
     secrets: tuple[str, ...] = ()  # the agent's own
+    withheld: tuple[str, ...] = ()  # the project's and its targets', even one with the name of a preset's key
     setup: Script | None = None
 
 
@@ -58,6 +95,9 @@ class Propose(Step, frozen=True):
 
 
 class Discard(Step, frozen=True):
+    """End a change and keep its work. Once that has been kept for long enough, this removes it."""
+
+    aim: ClassVar[str] = "discarded"
     checkout: Checkout
 
 

@@ -151,3 +151,8 @@ class Job(Struct, frozen=True, kw_only=True):
     @property
     def label(self) -> str:
         return f"#{self.id} {self.title}"
+
+    def waits_for(self, other: "Job") -> bool:
+        """Jobs on one change go in order of arrival. A lock cannot see to that, since `ask` lets go between stages."""
+        earlier = self.change is not None and other.change == self.change and other.id < self.id
+        return earlier and other.state in (State.WAITING, State.RUNNING)

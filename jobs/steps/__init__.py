@@ -19,11 +19,11 @@ _PERFORMERS = {
     "Push": "git.push:push",
     "Shelve": "git.shelve:shelve",
     "Deploy": "deploy:deploy",
-    "OpenChange": "change.worktree:open_change",
+    "OpenChange": "change.opening:open_change",
     "Prompt": "change.prompt:prompt",
     "Land": "change.land:land",
     "Propose": "change.land:propose",
-    "Discard": "change.worktree:discard",
+    "Discard": "change.ending:discard",
 }
 
 

@@ -44,7 +44,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         )""",
         """CREATE TABLE changes (
             id INTEGER PRIMARY KEY, project TEXT NOT NULL, title TEXT NOT NULL, state TEXT NOT NULL,
-            touched_at REAL NOT NULL, shown_by INTEGER, conversation TEXT
+            touched_at REAL NOT NULL, upstream TEXT NOT NULL, base TEXT, shown_by INTEGER,
+            conversation TEXT, resume TEXT NOT NULL, setback TEXT, "commit" TEXT
         )""",
         "CREATE INDEX changes_by_state ON changes (state)",
     ),

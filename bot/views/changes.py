@@ -1,0 +1,116 @@
+"""An agent's answer and diff on a job's card, the files that hold the whole of them, and `changes`."""
+
+import shlex
+from collections.abc import Iterator
+from itertools import accumulate
+
+from onelane.bot.reply import Aside, File, Heading, Part, Patch, Prose, Reply, Text, buttons
+from onelane.bot.topics import Document
+from onelane.bot.views.words import count
+from onelane.jobs import logs
+from onelane.jobs.config.settings import Config
+from onelane.jobs.durations import span
+from onelane.jobs.model.change import Change
+from onelane.jobs.model.command import Offer
+from onelane.jobs.model.job import Job
+from onelane.jobs.store import Store
+
+_ANSWER_ROOM = 4000
+_PATCH_ROOM = 2500
+_MOST_TARGETS = 5
+_WITH_BUTTONS = 15
+
+
+def result(job: Job, config: Config, store: Store) -> Iterator[Part]:
+    """What a finished job has to show of its change, and what can be done with that now."""
+    change, progress = store.changes[job.change or 0], job.progress
+    if answer := _start(progress.answer, _ANSWER_ROOM):
+        yield Prose(answer if answer == progress.answer else f"{answer}…")
+    if review := progress.review:
+        yield Text("\n".join(review.files))
+        if review.patch and _fits(review.patch, _PATCH_ROOM):
+            yield Patch(review.patch)
+    if long := documents(job):
+        yield Aside(f"The whole {' and '.join(map(_noun, long))} {'follow' if long[1:] else 'follows'}.")
+    if superseded(job, store):
+        if review:
+            yield Aside(change.ending if change.ended else f"#{change.shown_by} shows this change as it is now.")
+    elif job.id == change.shown_by:
+        yield from buttons(*_offers(change, config)) if review else ()
+        resume = f" && {change.resume}" if change.resume else ""
+        yield Aside(
+            "To go on, reply in this thread. In a channel, the reply must mention @onelane.\n"
+            f"From a terminal: `onelane revise {change.id} TEXT`, "
+            f"or `cd {shlex.quote(str(change.folder(store.home)))}{resume}`"
+        )
+
+
+def superseded(job: Job, store: Store) -> bool:
+    """Whether a newer diff or an ending has made a job's buttons pointless. Those of the job that ended it stay."""
+    if not job.change:
+        return False
+    change = store.changes[job.change]
+    if change.ended:
+        return change.commit is None or change.commit != job.progress.commit
+    return job.id < (change.shown_by or 0)
+
+
+def documents(job: Job) -> list[Document]:
+    """What is too long for the job's card."""
+    progress = job.progress
+    texts = [(logs.ANSWER, progress.answer, _ANSWER_ROOM)]
+    texts += [(logs.DIFF, progress.review.patch, _PATCH_ROOM)] if progress.review else []
+    return [Document(job.id, suffix) for suffix, text, room in texts if not _fits(text, room)]
+
+
+def document(topic: Document, store: Store) -> Reply:
+    name = f"{_noun(topic)} of #{topic.job}"
+    if not (content := logs.document(store.home, topic.job, topic.suffix)):
+        return Reply(f"The {name} is no longer kept.")
+    return Reply(f"The whole {name}:", file=File(f"{topic.job}{topic.suffix}", content))
+
+
+def listing(project: str | None, config: Config, store: Store, now: float) -> Reply:
+    changes = [change for change in store.changes.in_state("open") if project in (None, change.project)]
+    parts: list[Part] = []
+    data = []
+    for change in changes:
+        busy = next((job for job in store.jobs.of_change(change.id) if not job.finished), None)
+        shown = f"#{change.shown_by} showed its diff" if change.shown_by else "no diff was shown yet"
+        state = f"{busy.label} is {busy.state}" if busy else f"{shown} · idle for {span(now - change.touched_at)}"
+        asker = store.jobs[change.id].requester.name
+        parts += [Heading(f"#{change.id} {change.title}"), Text(f"{change.project} · {asker} · {state}")]
+        if not busy and len(changes) <= _WITH_BUTTONS:
+            parts += buttons(*_offers(change, config))
+        facts = {"id": change.id, "project": change.project, "title": change.title, "shown_by": change.shown_by}
+        data.append(facts | {"worktree": str(change.folder(store.home))})
+    where = f" on {project}" if project else ""
+    headline = f"{count(len(changes), 'open change')}{where}." if changes else f"No change is open{where}."
+    return Reply(headline, tuple(parts), data=data)
+
+
+def _offers(change: Change, config: Config) -> Iterator[Offer]:
+    number = change.shown_by or change.id
+    if not (project := config.projects.get(change.project)):
+        return
+    if not project.protected:
+        yield Offer("Land", f"land {number}")
+        for target in list(project.targets)[:_MOST_TARGETS]:
+            label = f"Land and deploy to {target}" if len(project.targets) > 1 else "Land and deploy"
+            yield Offer(label, f"land {number} to {target}")
+    yield Offer("Propose", f"propose {number}")
+    yield Offer("Discard", f"discard {number}")
+
+
+def _noun(topic: Document) -> str:
+    return "diff" if topic.suffix == logs.DIFF else "answer"
+
+
+def _fits(text: str, room: int) -> bool:
+    return _start(text, room) == text
+
+
+def _start(text: str, room: int) -> str:
+    """As much as is sure to fit. A sign that a renderer may have to escape takes the room of five."""
+    sizes = accumulate(5 if character in "<>&" else 1 for character in text)
+    return text[: sum(size <= room for size in sizes)]

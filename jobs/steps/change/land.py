@@ -1,0 +1,169 @@
+"""Publish exactly the diff that a job showed, as one commit on the branch's latest: there, or for a pull request."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from onelane.jobs import logs
+from onelane.jobs.model.change import Land, Propose, Setback
+from onelane.jobs.model.command import Offer
+from onelane.jobs.model.steps import Script
+from onelane.jobs.steps.change.ending import end
+from onelane.jobs.steps.change.opening import latest
+from onelane.jobs.steps.change.review import show_diff
+from onelane.jobs.steps.change.worktree import Work, Worktree
+from onelane.jobs.steps.context import Context
+from onelane.jobs.steps.git import scan
+from onelane.jobs.steps.git.commit import with_trailers
+from onelane.jobs.steps.git.folder import fast_forward, return_to_branch
+from onelane.jobs.steps.git.pull_request import pull_request_link
+from onelane.jobs.steps.git.remote import Moved, Refused, push_commit
+from onelane.jobs.steps.git.repository import Repository, listed, short
+from onelane.jobs.steps.halts import Failure
+from onelane.jobs.steps.shell import run_script
+
+_ATTEMPTS = 3
+
+
+def land(step: Land, context: Context) -> None:
+    worktree = Worktree(step.checkout, context)
+    project, progress = worktree.project, context.progress
+    if worktree.change.state == "landed" and context.job.target:
+        _only_deploy(worktree)
+        return
+    commit = _publish(worktree, _as_shown(worktree, step.shown_by), step.check)
+    progress.commit = commit
+    progress.done.append(f"landed {short(commit)} on {project.branch}")
+    progress.missing = "not deployed" if context.job.target else ""
+    end(worktree, "landed", commit)
+    _bring_folder_along(project, commit)
+
+
+def propose(step: Propose, context: Context) -> None:
+    worktree = Worktree(step.checkout, context)
+    project, work = worktree.project, _as_shown(worktree, step.shown_by)
+    onto = latest(project)
+    if (commit := _checked_commit(worktree, work, onto, step.check)) == onto:
+        discard = Offer("Discard", f"discard {worktree.number}")
+        raise Failure(f"{project.branch} already has all of this change.", discard)
+    branch = f"onelane/change-{worktree.number}-{short(commit)}"
+    with context.mark("push"):
+        printed = push_commit(project, commit, branch)
+    context.progress.commit = commit
+    context.progress.done.append(f"pushed {short(commit)} to {branch}")
+    if link := pull_request_link(project, branch, printed):
+        context.progress.links.append(link)
+    end(worktree, "proposed", commit)
+
+
+def _as_shown(worktree: Worktree, job: int) -> Work:
+    """The work, if it is what that job showed. Otherwise this job shows it, and fails."""
+    worktree.refuse_ended()
+    if not worktree.ready:
+        again = Offer("Bring it back", f"revise {worktree.number}: Carry on from where you stopped.")
+        raise Failure(f"The worktree of change #{worktree.number} is gone, or was never set up.", again)
+    work, shown = worktree.keep(), worktree.context.store.jobs[job].progress.review
+    if shown and work == (shown.base, shown.tree):
+        return work
+    if not show_diff(worktree, work):
+        raise Failure(f"Change #{worktree.number} now changes no file.")
+    why = f"The work has changed since #{job} showed it" if shown else f"#{job} showed no diff"
+    raise Failure(f"{why}. Here it is as it stands.")
+
+
+def _publish(worktree: Worktree, work: Work, check: Script | None) -> str:
+    project = worktree.project
+    for _ in range(_ATTEMPTS):
+        onto = latest(project)
+        if (commit := _checked_commit(worktree, work, onto, check)) == onto:
+            worktree.context.progress.notes.append(f"{project.branch} already had all of this change.")
+        elif not project.remote:
+            return_to_branch(project)
+            fast_forward(project, commit)
+        elif not _pushed(worktree, onto, commit):
+            continue
+        return commit
+    raise Failure(f"{project.branch} moved {_ATTEMPTS} times during the check. Try again when it is quieter.")
+
+
+def _pushed(worktree: Worktree, onto: str, commit: str) -> bool:
+    """False if the branch has moved. Had it been rewound during the check, a push would bring back what was removed."""
+    project, context = worktree.project, worktree.context
+    if context.progress.checked and latest(project) != onto:
+        return False
+    with context.mark("push") as mark:
+        try:
+            push_commit(project, commit, project.branch)
+        except Moved:
+            mark.note = "overtaken"
+            return False
+        except Refused as refused:
+            instead = Offer("Propose", f"propose {worktree.change.shown_by}")
+            raise Failure(f"{refused} The change is still open.", instead) from refused
+    return True
+
+
+def _checked_commit(worktree: Worktree, work: Work, onto: str, check: Script | None) -> str:
+    """A commit that adds the work to `onto`, scanned and checked, or `onto` itself if it has the work already."""
+    project, context = worktree.project, worktree.context
+    with _handing_back(worktree, onto):
+        (_, tree), conflicts = worktree.carried(work, onto)
+        if conflicts:
+            raise Failure(f"Its edit to {listed(conflicts)} conflicts with newer commits on {project.branch}.")
+        if not project.changed(onto, tree):
+            return onto
+        context.learn_secrets(worktree.folder)
+        scan.refuse_in_tree(project, tree, onto)
+    # Not `git commit`, whose hooks could alter what was reviewed.
+    signing = ["--gpg-sign"] if project.find("config", "--type=bool", "commit.gpgSign") == "true" else []
+    message = with_trailers(worktree.change.title, context)
+    commit = project.read("commit-tree", *signing, "-p", onto, tree, stdin=message)
+    if check:
+        context.secrets(check.secrets)  # a missing one is not the agent's to fix
+        with worktree.visiting(commit), _handing_back(worktree, onto, with_output=True), context.mark("check"):
+            _check(worktree, check, commit)
+        context.progress.checked = commit
+    return commit
+
+
+def _check(worktree: Worktree, check: Script, commit: str) -> None:
+    try:
+        run_script(check, worktree.folder, worktree.context, {"ONELANE_COMMIT": commit})
+    except Failure as failure:
+        raise Failure(f"The check failed: {failure}") from failure
+    if edited := worktree.repository.entries("diff", "--name-only", "-z", commit, "--"):
+        raise Failure(f"{listed(edited)} changed during the check, so what passed is not what was shown.")
+
+
+@contextmanager
+def _handing_back(worktree: Worktree, onto: str, *, with_output: bool = False) -> Iterator[None]:
+    """A failure in this block is one that the agent can mend."""
+    context, number = worktree.context, worktree.number
+    try:
+        yield
+    except Failure as failure:
+        output = f"\n{logs.read(context.store.home, context.job.id, 4000)}" if with_output else ""
+        account = context.masker.mask(f"{failure}{output}".encode(errors="replace").decode())
+        context.store.changes.note(number, setback=Setback(onto, account))
+        mend = Offer("Hand it back to the agent", f"revise {number}: Fix what kept this change from going in.")
+        raise Failure(f"{failure} The change is still open.", mend, Offer("Discard", f"discard {number}")) from failure
+
+
+def _only_deploy(worktree: Worktree) -> None:
+    """A second try at the deploy. Once the branch has moved on, it could take newer work off the target."""
+    change, project, job = worktree.change, worktree.project, worktree.context.job
+    project.context.progress.commit, project.context.progress.missing = change.commit, "not deployed"
+    if latest(project) != change.commit:
+        deploy = Offer(f"Deploy {project.branch}", f"deploy {change.project} to {job.target}")
+        raise Failure(f"{change.ending} Since then {project.branch} has moved on.", deploy)
+
+
+def _bring_folder_along(project: Repository, commit: str) -> None:
+    """The change is in, so nothing about the project's folder can fail the job any more."""
+    head, notes = project.head(), project.context.progress.notes
+    if project.current_branch() != project.branch or not head:
+        return
+    try:
+        project.refuse_unfinished()
+        fast_forward(project, commit)
+    except Failure:
+        notes.append("The project's folder has work of its own, so it was left as it is. Sync brings the change in.")

@@ -1,0 +1,35 @@
+"""Give a change its worktree."""
+
+import os
+
+from onelane.jobs.model.change import OpenChange
+from onelane.jobs.steps.change.worktree import Worktree
+from onelane.jobs.steps.context import Context
+from onelane.jobs.steps.git.remote import fetch
+from onelane.jobs.steps.git.repository import Repository, short
+from onelane.jobs.steps.halts import Failure
+
+
+def open_change(step: OpenChange, context: Context) -> None:
+    with context.mark("worktree") as mark:
+        worktree = Worktree(step.checkout, context)
+        change, project = worktree.change, worktree.project
+        if change.state != "discarded":
+            worktree.refuse_ended()
+        base = change.base or latest(project)
+        if change.base and not change.ended and os.path.isdir(worktree.folder):
+            project.attempt("worktree", "repair", worktree.folder)  # its files may be newer than the last diff
+        else:
+            worktree.make(base)
+        upstream = f"refs/remotes/{project.remote}" if project.remote else "refs/heads"
+        state = "open" if change.ended else change.state
+        context.store.changes.note(change.id, state=state, base=base, upstream=f"{upstream}/{project.branch}")
+        mark.note = short(base)
+
+
+def latest(project: Repository) -> str:
+    """The branch's latest commit. The folder's own commits count only where there is no remote."""
+    branch = project.branch
+    if commit := fetch(project, accept_rewrite=True) if project.remote else project.resolve(f"refs/heads/{branch}"):
+        return commit
+    raise Failure(f"There is no commit on {branch} to start from. Sync makes the first.", project.offer("Sync", "sync"))

@@ -1,0 +1,89 @@
+"""Give the agent one message, and show what it has made of the change, even if it is stopped halfway."""
+
+import re
+
+from onelane.jobs.model.change import Prompt
+from onelane.jobs.steps.change.agent import Agent, Stale
+from onelane.jobs.steps.change.review import show_answer, show_diff
+from onelane.jobs.steps.change.worktree import Worktree
+from onelane.jobs.steps.context import Context
+from onelane.jobs.steps.git.repository import counted, listed, short
+
+_RECALLED = 10
+_CONVERSATION = re.compile(r"\w[\w-]{0,99}")  # it becomes an argument, and part of a line to paste into a shell
+
+
+def prompt(step: Prompt, context: Context) -> None:
+    worktree = Worktree(step.checkout, context)
+    worktree.refuse_ended()
+    if not worktree.ready:
+        worktree.set_up(step.setup)
+    context.learn_secrets(worktree.folder)
+    context.store.changes.note(worktree.number, state="open")  # if the machine goes down, `changes` lists the work
+    agent = Agent(step, worktree.folder, context)
+    try:
+        # An agent takes a message that starts with one of these for a command to its own program.
+        message = f"Request: {step.text}" if step.text.startswith(("/", "!")) else step.text
+        message += _setback(worktree)
+        with context.mark(step.preset or "agent") as mark:
+            _converse(agent, worktree, message)
+            mark.note = agent.report.cost
+        context.store.changes.note(worktree.number, setback=None)
+    finally:
+        with context.undoing():
+            _show(agent, worktree)
+    if not context.progress.done:
+        context.progress.done.append("answered" if context.progress.answer else "changed no file")
+
+
+def _converse(agent: Agent, worktree: Worktree, message: str) -> None:
+    if agent.preset and (conversation := worktree.change.conversation):
+        try:
+            agent.take_turn(message, conversation)
+            return
+        except Stale:
+            worktree.context.store.changes.note(worktree.number, conversation=None, resume="")
+            worktree.context.progress.notes.append(
+                "The agent no longer had this conversation, so it started afresh, with the earlier messages and files."
+            )
+    agent.take_turn(_recap(worktree, message) + message)
+
+
+def _recap(worktree: Worktree, message: str) -> str:
+    """What an agent with no memory of the change must know. A message that is being retried is not said twice."""
+    context = worktree.context
+    exchanges = [
+        f"Request: {step.text}\n\nYour answer: {job.progress.answer or '(none)'}\n\n"
+        for job in context.store.jobs.of_change(worktree.number)
+        if job.id < context.job.id and (job.started_at or job.verb == "ask")
+        if isinstance(step := job.plan.stages[-1].steps[0], Prompt) and step.text != message
+    ]
+    del exchanges[1:-_RECALLED]
+    opening = "This continues earlier work, and the files here hold your edits so far.\n\n"
+    return f"{opening}{''.join(exchanges)}The new request: " if exchanges else ""
+
+
+def _setback(worktree: Worktree) -> str:
+    """An agent that may only edit cannot rebase, so the work is moved for it to where it failed to go in."""
+    change = worktree.change
+    if not (setback := change.setback):
+        return ""
+    news = f"\n\nThe last attempt to publish this work failed. {setback.account}"
+    if setback.onto != change.base and not worktree.project.is_ancestor(setback.onto, worktree.keep().base):
+        news += f"\nThe files here have now been moved onto the branch's newer commit, {short(setback.onto)}."
+        if conflicts := worktree.catch_up(setback.onto):
+            news += f" Resolve the conflicts in {listed(conflicts, 50)}, and remove their markers."
+    return news
+
+
+def _show(agent: Agent, worktree: Worktree) -> None:
+    context, report, changes = worktree.context, agent.report, worktree.context.store.changes
+    if agent.preset and report.conversation and _CONVERSATION.fullmatch(report.conversation):
+        resume = f"{agent.preset.resume} {report.conversation}"
+        changes.note(worktree.number, conversation=report.conversation, resume=resume)
+    if report.denied:
+        context.progress.notes.append(f"The agent may only edit, so it was refused {listed(report.denied)}.")
+    context.learn_secrets(worktree.folder)
+    show_answer(context, report.answer)
+    if files := show_diff(worktree, worktree.keep()):
+        context.progress.done.append(f"changed {counted(files, 'file')}")
