@@ -47,6 +47,7 @@ _KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{20,}")
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,2000}+(?:\x07|\x1b\\)|[ -/]{0,4}[0-~])")
 _UNFINISHED_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}|\][^\x07\x1b\n]{0,2000}+\x1b?|[ -/]{0,4})\Z")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
+_ASCII_CONTROL = dict.fromkeys(code for code in range(128) if _CONTROL.match(chr(code)))
 
 Span = tuple[int, int]
 
@@ -134,7 +135,9 @@ def _keys(text: str) -> Iterator[Span]:
 
 
 def _plain(text: str) -> str:
-    return _CONTROL.sub("", _ESCAPE.sub("", text))
+    text = _ESCAPE.sub("", text)
+    # `translate` is ten times faster than the pattern on ASCII, and slower on anything else.
+    return text.translate(_ASCII_CONTROL) if text.isascii() else _CONTROL.sub("", text)
 
 
 def _cover(text: str, spans: Iterable[Span]) -> str:
