@@ -38,6 +38,15 @@ def test_a_pull_overwrites_neither_an_edit_nor_an_ignored_file(site, lane, local
     assert site.read("db.local") == "the only copy\n"
 
 
+def test_an_untracked_file_in_a_new_folder_counts_as_uncommitted_work(site, lane):
+    site.colleague().commit({"docs/new.md": "theirs\n"}, push=True)
+    site.write("docs/new.md", "ours\n")
+
+    lane.fails("pull site", saying="uncommitted work in docs/new.md")
+
+    assert site.read("docs/new.md") == "ours\n"
+
+
 def test_a_rebase_spares_a_file_that_a_local_commit_began_to_ignore(site, lane):
     site.git("rm", "-q", "--cached", "pricing.html")
     site.commit({".gitignore": "pricing.html\n"})
@@ -177,15 +186,14 @@ def test_submodules_follow_a_pull_and_a_stale_one_is_never_committed(world, site
     assert (inner.head, inner.git("rev-parse", f"onelane/shelf-{job.id}")) == (theme.head, unpublished)
 
 
-def test_a_project_may_be_a_folder_in_a_linked_work_tree(world, site):
-    site.commit({"web/page": "1\n"}, push=True)
+def test_a_project_may_be_a_linked_work_tree(world, site):
     site.git("switch", "-q", "--detach")
     site.git("worktree", "add", "-q", world.root / "linked", "main")
     linked = Repository(world.root / "linked", world.env)
     site.colleague().commit({"theirs": "1\n"}, push=True)
     linked.write("index.html", "second\n")
 
-    Lane(world, linked.path / "web").succeeds("sync site")
+    Lane(world, linked).succeeds("sync site")
 
     assert site.remote.head == linked.head
     assert files(linked) == files(site) | {"index.html": b"second\n", "theirs": b"1\n"}

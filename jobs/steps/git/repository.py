@@ -170,7 +170,7 @@ class Repository:
 
     def uncommitted(self, *, untracked: bool = True) -> list[str]:
         """The paths that differ from the last commit, staged or not. Ignored files never count."""
-        which = ("--untracked-files=normal", "--ignore-submodules=none")
+        which = ("--untracked-files=all", "--ignore-submodules=none")
         if not untracked:
             which = ("--untracked-files=no", "--ignore-submodules=untracked")
         return [entry[3:] for entry in self.entries("status", "--porcelain", "-z", "--no-renames", *which)]
