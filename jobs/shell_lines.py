@@ -9,7 +9,7 @@ _BEFORE_PROGRAM = re.compile(r"\w+=.*|-.*|if|then|elif|else|while|until|do|time|
 _PROGRAM = re.compile(r"[\w./~][\w./+@ -]*")
 _SUBSTITUTION = re.compile(r"\$\(([^()]*)\)|`([^`]*)`")
 # After these, a word in a program's place may be none, or may be found where only the shell knows.
-_OUT_OF_SIGHT = re.compile(r"<<|\[\[|\(\(|=\(|\(\s*\)|PATH=|(?<![\w./-])(?:case|eval|function|source)\s")
+_OUT_OF_SIGHT = re.compile(r"<<|\[\[|\(\(|=\(|[\w-]+\s*\(\s*\)|PATH=|(?<![\w./-])(?:case|eval|function|source)\s")
 
 
 def programs(line: str) -> Iterator[str]:

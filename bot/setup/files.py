@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import tomlkit
+from tomlkit.items import Table
 
 from onelane.jobs.config.current import load
 from onelane.jobs.config.files import read_text
@@ -50,12 +51,17 @@ def add_to_slack(home: Path, *, users: Sequence[str] = (), channel: str | None =
     """List more users, and set the channel unless there is one."""
     before, document = load(home), tomlkit.parse(_lines_of(home / "onelane.toml"))
     slack = document.setdefault("slack", tomlkit.table())
+    # The comments above the next heading count as this table's end, and new keys must not go below them.
+    body, end = slack.value.body if isinstance(slack, Table) else [], []
+    while body and body[-1][0] is None:
+        end.append(body.pop())
     if unlisted := [user for user in dict.fromkeys(users) if user not in before.users]:
         if not isinstance(slack.get("users"), list):  # one entry alone needs no brackets
             slack["users"] = list(before.users)
         slack["users"].extend(unlisted)
     if channel and not before.channel:
         slack["channel"] = channel
+    body.extend(reversed(end))
     return _save_configuration(home, tomlkit.dumps(document))
 
 

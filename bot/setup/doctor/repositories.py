@@ -66,18 +66,19 @@ class _Checkout:
 
     def _attempt(self, failure: str, remedy: str, arguments: tuple[str, ...], *, quote: bool = True) -> list[Finding]:
         try:
-            self._git(*arguments)
+            self._git(*arguments, patience=_PATIENCE)
             return []
         except RepoError as error:
             said = f" It says: {error}" if quote else ""
         try:
-            self._git(*arguments, variables={k: v for k, v in os.environ.items() if not k.startswith("SLACK_")})
+            terminal = {name: value for name, value in os.environ.items() if not name.startswith("SLACK_")}
+            self._git(*arguments, variables=terminal, patience=_PATIENCE)
         except RepoError:
             return [fault(f"{failure}. {remedy}{said}")]
         lacking = "without this terminal's ssh-agent (SSH_AUTH_SOCK) and variables, which a service lacks"
         return [self._around.only_here(f"{failure} {lacking}. {remedy}")]
 
-    def _git(self, *arguments: str, variables: Mapping[str, str] | None = None) -> str:
+    def _git(self, *arguments: str, variables: Mapping[str, str] | None = None, patience: float | None = None) -> str:
         """As in a job, it has no terminal, so a prompt fails."""
         with subprocess.Popen(
             ["git", *arguments],
@@ -90,9 +91,9 @@ class _Checkout:
             start_new_session=True,
         ) as git:
             try:
-                output, complaint = git.communicate(timeout=_PATIENCE)
+                output, complaint = git.communicate(timeout=patience)
             except subprocess.TimeoutExpired:
-                raise RepoError(f"nothing, for {_PATIENCE} seconds.") from None
+                raise RepoError(f"nothing, for {patience} seconds.") from None
             finally:
                 if git.poll() is None:
                     os.killpg(git.pid, signal.SIGTERM)

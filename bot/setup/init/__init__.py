@@ -6,6 +6,7 @@ from pathlib import Path
 from onelane.bot.setup import files, workspace
 from onelane.bot.setup.init import people, project, tokens
 from onelane.bot.setup.init.dialogue import Dialogue
+from onelane.bot.slack.api import Trouble
 from onelane.jobs.config.current import load
 from onelane.jobs.ownership import serving
 
@@ -26,11 +27,13 @@ def main(
     if users or channel:
         people.list_given(home, dialogue, users, channel)
     access = tokens.obtain(home, dialogue) if slack else None
-    if access:
-        if missing := workspace.missing_scopes(access):
-            dialogue.problem(missing)
-        else:
+    try:
+        if access and (missing := workspace.missing_scopes(access)):
+            dialogue.problem(f"{missing} Then run `onelane init` again.")
+        elif access:
             people.meet(home, access, dialogue, given_channel=channel)
+    except* Trouble as refusals:
+        dialogue.problem(f"Slack said no ({refusals.exceptions[0]}). `onelane doctor` shows why.")
 
     dialogue.heading(f"The configuration is in {home / 'onelane.toml'}. Next:")
     dialogue.say("  onelane doctor             check everything")

@@ -33,7 +33,7 @@ async def _wait(home: Path, access: Access, code: str, on_other: Callable[[], No
     """Slack deals its deliveries out among all connections, so this has one only while `serve` has none."""
     async with open_session() as session, asyncio.TaskGroup() as tasks:
         app = _app(home, web_client(access, session, with_token=False), on_other)
-        connection = Connection(app, access.app_token, lambda: logger.warning(_SECOND_COPY))
+        connection = Connection(app, access.app_token, lambda _: logger.warning(_SECOND_COPY))
         listening = None
         while True:
             sender = pairing.sender_of(home, code)
@@ -66,7 +66,8 @@ def _app(home: Path, client: AsyncWebClient, on_other: Callable[[], None]) -> As
     async def acknowledge(ack: AsyncAck) -> None:
         await ack()
 
-    app = AsyncApp(name="onelane", client=client, authorize=authorize, process_before_response=True)
+    quiet = logging.getLogger("slack_bolt")  # or Bolt makes a logger of its own, and warns of each such command
+    app = AsyncApp(name="onelane", client=client, authorize=authorize, process_before_response=True, logger=quiet)
     app.command(re.compile(".*"), matchers=[has_code])(acknowledge)
     app.event("app_mention", matchers=[has_code])(acknowledge)
     app.event("message", matchers=[has_code])(acknowledge)
