@@ -20,6 +20,7 @@ check: $(VENV)/.has-check
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.locks
+	$(BIN)/python -m benchmarks.jobs
 
 $(VENV)/.has-onelane: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

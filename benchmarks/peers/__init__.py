@@ -1,0 +1,1 @@
+"""The programs that the jobs benchmark runs beside onelane."""
