@@ -7,6 +7,7 @@ keeps open. The flock is the truth, and the pipe is only a bell.
 import os
 import re
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -18,6 +19,8 @@ from onelane.locking.errors import explain
 from onelane.locking.place import Place, read_place
 
 BELL = ".bell"
+# A ticket has no description until its place is certain. One that stays empty for longer than this is shown anyway.
+_JOINING = 1.0
 _TICKET = re.compile(r"[0-9]{20}\.[0-9a-f]{16}").fullmatch
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9_]+")
 
@@ -81,18 +84,20 @@ def _probe(path: str) -> bool:
         os.close(descriptor)
 
 
-def read_ticket(folder: str, name: str, key: str) -> Place | None:
-    """Who owns a ticket, or None if it is dead."""
+def _read_ticket(folder: str, name: str, key: str) -> Place | None:
+    """Who owns a ticket, or None if it is dead or still joining."""
     path = f"{folder}/{name}"
     if is_alive(path):
         with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
-            return read_place(file.read(), Place(key, id_of(name), since=os.fstat(file.fileno()).st_mtime))
+            description, written_at = file.read(), os.fstat(file.fileno()).st_mtime
+            if description or abs(time.time() - written_at) > _JOINING:
+                return read_place(description, Place(key, id_of(name), since=written_at))
     return None
 
 
 def _places(folder: str, key: str) -> Iterator[Place]:
     try:
-        yield from filter(None, map(partial(read_ticket, folder, key=key), sorted(list_tickets(folder))))
+        yield from filter(None, map(partial(_read_ticket, folder, key=key), sorted(list_tickets(folder))))
     except OSError as error:
         raise explain(key, os.path.dirname(folder), error) from error
     with suppress(OSError):

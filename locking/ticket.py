@@ -1,8 +1,9 @@
 """One acquisition's place in a key's queue. Nothing here waits.
 
-1. Create a ticket numbered by the clock, describe its owner, and lock it.
+1. Create a ticket numbered by the clock, and lock it.
 2. List the folder. If a live ticket sorts after yours, drop yours and start again with a higher number. Everyone locks
-   before listing, so of two contenders at least one sees the other, and no guard lock is needed.
+   before listing, so of two contenders at least one sees the other, and no guard lock is needed. Only then describe the
+   owner, so that nobody who is shown in the queue can still be overtaken.
 3. Outlast every earlier ticket of that listing.
 4. Check that your own ticket still exists. You hold the lock.
 5. To release or give up: unlink, unlock, ring.
@@ -162,7 +163,8 @@ class Ticket:
                 self.probe_at = time.monotonic() + self._lookout.next_pause()
                 return
             elif self.intact():
-                self._hold()
+                self._holding = True
+                self._describe(since_line(holding=True))
             else:
                 self._withdraw()
 
@@ -176,12 +178,13 @@ class Ticket:
                 if not self._create(folder.ticket_name(number, self.id)):
                     continue
                 listing = folder.list_tickets(self._folder)
-                if listing == {self._name}:
-                    self._hold()
-                elif later := self._overtaker(listing):
+                alone = listing == {self._name}
+                if not alone and (later := self._overtaker(listing)):
                     number = folder.number_of(later)
-                else:
-                    self._lookout = Lookout(self._folder, self._name, listing)
+                    continue
+                os.write(self._descriptors[0], self._owner + since_line(holding=alone))
+                self._holding = alone
+                self._lookout = None if alone else Lookout(self._folder, self._name, listing)
 
     def _create(self, name: str) -> bool:
         """Step 1. False if the folder vanished, or a probe took the file for dead before it was locked."""
@@ -191,7 +194,6 @@ class Ticket:
             file = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o666)
             self._descriptors = (file,)
             _open.add(self)
-            os.write(file, self._owner + since_line(holding=False))
             if not system.try_flock(file):
                 return False
             self._inode = os.lstat(self._path).st_ino
@@ -207,10 +209,6 @@ class Ticket:
         later = sorted(filter(self._name.__lt__, listing), reverse=True)
         return next((name for name in later if folder.is_alive(f"{self._folder}/{name}")), None)
 
-    def _hold(self) -> None:
-        self._holding = True
-        self._describe(since_line(holding=True))
-
     def _describe(self, line: bytes) -> None:
         # The description only informs, so a disk that has just filled up is no reason to fail the work.
         with suppress(OSError):
@@ -224,12 +222,12 @@ class Ticket:
             try:
                 system.unlink(self._path)
             finally:
-                try:
+                # If these fail, closing unlocks, and the waiter's next probe stands in for the bell.
+                with suppress(OSError):
                     system.unlock(self._descriptors[0])
                     for pipe in self._descriptors[1:]:
                         os.write(pipe, b".")
-                finally:
-                    self._close()
+                self._close()
                 with suppress(OSError):
                     system.unlink(self._path + BELL)
                     os.rmdir(self._folder)

@@ -80,6 +80,18 @@ def test_a_probe_between_creating_and_locking_costs_only_a_retry(join, locks, mo
     assert labels() == ["first"]
 
 
+def test_a_ticket_is_not_shown_while_it_can_still_be_overtaken(join, monkeypatch):
+    def look_then_make(path):
+        shown.append(labels())
+        mkfifo(path)
+
+    join("first")
+    shown, mkfifo = [], os.mkfifo
+    monkeypatch.setattr(os, "mkfifo", look_then_make)
+    join("second")
+    assert (shown, labels()) == ([["first"]], ["first", "second"])
+
+
 def test_a_waiter_whose_ticket_was_removed_joins_again_at_the_back(join, locks):
     first, second = join("first"), join("second")
     ticket_files(locks)[1].unlink()
