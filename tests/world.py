@@ -148,13 +148,13 @@ class World:
             )
         draft.replace(self.home / "onelane.toml")
 
-    def start(self, *arguments, env=None, cwd=None, **options):
-        """Start the program. A single argument is split at its spaces."""
+    def start(self, *arguments, env=None, cwd=None, through=(), **options):
+        """Start the program, perhaps `through` a launcher. A single argument is split at its spaces."""
         words = arguments[0].split() if len(arguments) == 1 else [str(argument) for argument in arguments]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         options = pipes | {"text": True, "start_new_session": True} | options
         self._started.append(
-            subprocess.Popen([ONELANE, *words], env=self.env | (env or {}), cwd=cwd or self.user, **options)
+            subprocess.Popen([*through, ONELANE, *words], env=self.env | (env or {}), cwd=cwd or self.user, **options)
         )
         return self._started[-1]
 
@@ -177,12 +177,12 @@ class World:
         self.slack = self.slack or self._stack.enter_context(Slack(**options))
         return self.slack
 
-    def serve(self, *, wait=True, env=None, **options):
+    def serve(self, *, wait=True, env=None, through=(), **options):
         """Start the bot, or start it again. Options go to the stand-in, the first time."""
         slack = self.open_slack(**options)
         connected = self.bot_log.count("Connected to Slack")
         with (self.root / "serve.log").open("a") as log:
-            self.bot = self.start("serve", env=slack.env | (env or {}), stdout=log, stderr=log)
+            self.bot = self.start("serve", env=slack.env | (env or {}), through=through, stdout=log, stderr=log)
         if wait:
             wait_for(lambda: self.bot_log.count("Connected to Slack") > connected or self.bot.poll() is not None)
             assert self.bot.poll() is None, self.bot_log

@@ -53,7 +53,7 @@ class Cause(Enum):
     TOKEN = auto()
     CHANNEL = auto()  # the bot cannot write there
     MESSAGE = auto()  # the message can no longer be edited
-    REFUSED = auto()  # the same call would fail again
+    REFUSED = auto()  # for any other reason
 
 
 _CAUSES = {
@@ -71,6 +71,11 @@ class Trouble(Exception):
         self.cause = cause
         self.retry_after = retry_after
 
+    @property
+    def lasting(self) -> bool:
+        """Whether the same call would fail again."""
+        return self.cause in (Cause.CHANNEL, Cause.MESSAGE, Cause.REFUSED)
+
     @classmethod
     def answered(cls, status: int, error: str, retry_after: str | None) -> "Trouble":
         if status == 429:
@@ -78,6 +83,10 @@ class Trouble(Exception):
         if status >= 500:
             return cls(Cause.FAULT, f"HTTP {status}")
         return cls(next((cause for cause, names in _CAUSES.items() if error in names.split()), Cause.REFUSED), error)
+
+
+def refusal_of(token: str, trouble: Trouble) -> str:
+    return f"Slack refuses {token} ({trouble}). Put the right one in .env or run `onelane init`, then restart onelane."
 
 
 @contextmanager

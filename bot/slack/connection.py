@@ -9,47 +9,48 @@ from typing import Any
 from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
 from slack_bolt.async_app import AsyncApp
 
-from onelane.bot.slack.api import Cause, Trouble, calling
+from onelane.bot.slack.api import Cause, Trouble, calling, refusal_of
+from onelane.jobs.complaints import Complaint
 
 logger = logging.getLogger(__name__)
 
 _PING_EVERY = 5
 _LOOK_EVERY = 0.5
+_SECOND_COPY = (
+    "Another copy of onelane is connected to this Slack app, and Slack gives each command to only one of them. "
+    "Stop one copy, or give each machine an app of its own."
+)
 
 
 class Connection:
     """The SDK renews a connection when Slack asks. After a fault it may retry a spent URL for ever: replace it."""
 
-    def __init__(self, app: AsyncApp, app_token: str, on_second_copy: Callable[[], None]) -> None:
+    def __init__(self, app: AsyncApp, app_token: str, warn: Callable[[str], None]) -> None:
+        self.lost = asyncio.Event()
         self._app = app
         self._app_token = app_token
-        self._on_second_copy = on_second_copy
-        self._greeted = False
+        self._warn = warn
+        self._crowded: list[bool] = []  # for each of the last three greetings, whether it counted another connection
 
     async def run(self) -> None:
         """Raise `Trouble` if the very first connection shows that the token is wrong."""
-        complaint, failures = "", 0
+        complaint, failures = Complaint(), 0
         while True:
             try:
                 await self._keep_one()
-                complaint, failures = "", 0
+                complaint, failures = Complaint(), 0
                 logger.warning("The connection to Slack was lost. Jobs go on.")
+                self.lost.set()
             except Trouble as trouble:
-                wrong_token = trouble.cause in (Cause.TOKEN, Cause.REFUSED)
-                if wrong_token and not self._greeted:
-                    raise
                 failures += 1
-                was, complaint = (
-                    complaint,
-                    f"Slack cannot be reached ({trouble}). Jobs go on, and onelane keeps trying.",
-                )
-                if wrong_token:
-                    complaint = (
-                        f"Slack refuses SLACK_APP_TOKEN ({trouble}). Put a new one in .env, and restart onelane."
-                    )
-                if complaint != was:
-                    logger.error("%s", complaint)
-                await asyncio.sleep(trouble.retry_after or (60 if wrong_token else min(failures, 10)))
+                if trouble.cause not in (Cause.TOKEN, Cause.REFUSED):
+                    complaint.say(f"Slack cannot be reached ({trouble}). Jobs go on, and onelane keeps trying.")
+                    await asyncio.sleep(trouble.retry_after or min(failures, 10))
+                    continue
+                if not self._crowded:
+                    raise
+                self._warn(f"onelane can take no commands. {refusal_of('SLACK_APP_TOKEN', trouble)}")
+                await asyncio.sleep(60)
 
     async def _keep_one(self) -> None:
         with calling():
@@ -73,7 +74,7 @@ class Connection:
     async def _on_message(self, _client: object, message: dict[str, Any], _raw: str | None) -> None:
         if message.get("type") == "hello":
             logger.info("Connected to Slack.")
-            # Later counts can include this bot's own last connection.
-            if not self._greeted and message.get("num_connections", 1) > 1:
-                self._on_second_copy()
-            self._greeted = True
+            self._crowded = [*self._crowded[-2:], message.get("num_connections", 1) > 1]
+            # A later count can include this bot's own last connection, so it takes two in a row to be sure.
+            if self._crowded in ([True], [False, True, True]):
+                self._warn(_SECOND_COPY)

@@ -1,6 +1,8 @@
-"""Get one reply to its address or, if that cannot be reached, to the person who asked."""
+"""Get one reply to its address or, if that cannot be reached, to the next best."""
 
 import logging
+import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -10,92 +12,142 @@ from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot.reply import Aside, File, Reply
 from onelane.bot.slack import blocks
-from onelane.bot.slack.api import Cause, Trouble, calling
+from onelane.bot.slack.api import Cause, Trouble, calling, refusal_of
+from onelane.jobs.complaints import Complaint
+from onelane.jobs.config.settings import Config
 from onelane.jobs.model.records import Address, Message
 
 logger = logging.getLogger(__name__)
 
 _INVITE = "onelane is not in this channel, so it cannot keep a card up to date here. Type /invite @onelane to add it."
+_URL_LASTS = 30 * 60
+_PERSON_WAITS = 5
 
 
 class Courier:
-    def __init__(self, client: AsyncWebClient, session: aiohttp.ClientSession) -> None:
+    def __init__(self, client: AsyncWebClient, session: aiohttp.ClientSession, config: Callable[[], Config]) -> None:
         self._client = client
         self._session = session
+        self._config = config
+        self._about_token = Complaint()
+        self._told_of_token: set[int] = set()
 
     async def send(self, message: Message, reply: Reply) -> Message:
         """Post or update, and return the message as it now stands. Raise `Trouble` only if a retry can help."""
         try:
-            return await self._send(message, reply)
+            return await (self._update(message, reply) if message.ts else self._post(message, reply))
         except Trouble as trouble:
-            address = message.address
-            if trouble.cause is Cause.REFUSED and reply.parts:
-                logger.warning("Slack refused a message (%s), so only its first line is sent.", trouble)
-                return await self.send(message, replace(reply, parts=()))
-            if trouble.cause not in (Cause.CHANNEL, Cause.MESSAGE, Cause.REFUSED):
-                raise
-            if message.ts:  # deleted, or too old to edit: its outcome is posted anew
-                gone = replace(message, ts=None)
-                return await self.send(gone, reply) if message.job and (reply.asks or reply.data) else gone
-            if address.response_url and not _by_url(address) and not address.private:
-                return await self.send(replace(message, address=replace(address, outside=True)), reply)
-            if address.user and not _direct(address) and not (message.spent and message.job is None):
-                return await self.send(replace(message, address=_directly(address)), reply)
-            logger.error(
-                "A message cannot be sent to %s (%s). Invite onelane there: %s",
-                address.channel,
-                trouble,
-                reply.headline,
-            )
-            return message
+            if trouble.cause is Cause.TOKEN:
+                await self._explain_silence(message, trouble)
+            raise
 
-    async def attach(self, address: Address, thread: str | None, file: File) -> None:
+    async def tell(self, address: Address, reply: Reply) -> None:
+        """Send what the outbox cannot, once."""
+        await self.send(Message(id=0, key="", topic="", address=address, created_at=time.time()), reply)
+
+    async def attach(self, address: Address, file: File) -> None:
         try:
             with calling():
                 await self._client.files_upload_v2(
-                    channel=address.channel, thread_ts=thread, filename=file.name, content=file.content
+                    channel=address.channel, thread_ts=address.thread, filename=file.name, content=file.content
                 )
         except Trouble as trouble:
-            if trouble.cause not in (Cause.CHANNEL, Cause.MESSAGE, Cause.REFUSED):
+            if not trouble.lasting:
                 raise
-            logger.error(
-                "Slack refused the file %s (%s). `onelane doctor` checks the app's scopes.", file.name, trouble
-            )
+            logger.error("Slack refused the file %s (%s). `onelane doctor` checks the scopes.", file.name, trouble)
 
-    async def _send(self, message: Message, reply: Reply) -> Message:
-        address = message.address
-        if reply.file and (address.private or address.outside) and not _direct(address):
-            # A file needs a conversation to be in.
-            with suppress(Trouble):
-                await self._send(message, Reply(f"{reply.headline} It is long, so it comes as a direct message."))
-            message = replace(message, address=(address := _directly(address)))
-        if address.outside:
-            reply = replace(reply, parts=(*reply.parts, Aside(_INVITE)))
-        content = blocks.payload(reply, message.id, message.spent)
-        with calling():
-            if message.ts:
-                await self._client.chat_update(channel=address.channel, ts=message.ts, **content)
-            elif _by_url(address):
-                await self._respond(address, content, replacing=bool(message.spent) and message.job is None)
-            elif address.private and not _direct(address):
-                await self._client.chat_postEphemeral(
-                    channel=address.channel, user=address.user or "", thread_ts=address.thread, **content
-                )
-            else:
-                posted = await self._client.chat_postMessage(
-                    channel=address.channel,
-                    thread_ts=address.thread,
-                    reply_broadcast=bool(address.thread and address.broadcast),
-                    unfurl_links=False,
-                    unfurl_media=False,
-                    **content,
-                )
-                # An update needs the conversation's own ID, where a post takes a user's.
-                address = replace(address, channel=posted["channel"], private=False, response_url=None)
-                return replace(message, ts=posted["ts"], address=address)
+    async def check_token(self) -> None:
+        """Without this, a revoked token would be noticed only when something is sent."""
+        try:
+            with calling():
+                await self._client.auth_test()
+        except Trouble as trouble:
+            if trouble.cause is Cause.TOKEN:
+                self._about_token.say(refusal_of("SLACK_BOT_TOKEN", trouble))
+
+    async def _update(self, message: Message, reply: Reply) -> Message:
+        try:
+            return await self._call(message, reply)
+        except Trouble as trouble:
+            if not trouble.lasting:
+                raise
+        # It was deleted, or can no longer be edited. A card's question or outcome is posted anew.
+        gone = replace(message, ts=None)
+        return await self._post(gone, reply) if message.job and (reply.asks or message.settled) else gone
+
+    async def _post(self, message: Message, reply: Reply) -> Message:
+        meant, refusal = message.address, ""
+        for address in self._routes(message):
+            if reply.file and (_by_url(address) or _ephemeral(address)):
+                continue  # a file needs a conversation to be in
+            note = _INVITE if address.outside else refusal if not meant.user else ""
+            noted = replace(reply, parts=(*reply.parts, Aside(note))) if note else reply
+            try:
+                posted = await self._call(replace(message, address=address), noted)
+            except Trouble as trouble:
+                if not trouble.lasting and not (_by_url(address) and _waited_enough(message, address)):
+                    raise
+                refusal = refusal or f"onelane cannot write to {meant.channel} ({trouble}). Invite it there."
+                continue
+            if reply.file and _ephemeral(meant):
+                with suppress(Trouble):
+                    await self._call(message, Reply(f"{reply.headline} It is long, so it comes as a direct message."))
+            return posted
+        logger.error("%s This reached nobody: %s", refusal, reply.headline)
         return message
 
-    async def _respond(self, address: Address, content: dict[str, Any], *, replacing: bool) -> None:
+    def _routes(self, message: Message) -> Iterator[Address]:
+        """Where to try, best first."""
+        address = message.address
+        yield address
+        if _replaces(message):
+            return
+        if address.response_url and not _by_url(address):
+            yield replace(address, outside=True)
+        if not address.user:  # from a schedule or a terminal
+            config = self._config()
+            person = next((who for who in config.users if not who.startswith("S")), None)
+            yield from (
+                Address(channel=other) for other in (config.channel, person) if other and other != address.channel
+            )
+        elif address.user != address.channel:
+            yield Address(channel=address.user, user=address.user)
+
+    async def _call(self, message: Message, reply: Reply) -> Message:
+        try:
+            with calling():
+                return await self._request(message, blocks.payload(reply, message.id, message.spent))
+        except Trouble as trouble:
+            if trouble.cause is not Cause.REFUSED or not reply.parts:
+                raise
+            logger.warning("Slack refused a message (%s), so only its first line is sent.", trouble)
+            return await self._call(message, replace(reply, parts=()))
+
+    async def _request(self, message: Message, content: dict[str, Any]) -> Message:
+        address = message.address
+        if message.ts:
+            await self._client.chat_update(channel=address.channel, ts=message.ts, **content)
+        elif _by_url(address):
+            await self._respond(address, content, replacing=_replaces(message))
+        elif _ephemeral(address):
+            await self._client.chat_postEphemeral(
+                channel=address.channel, user=address.user or "", thread_ts=address.thread, **content
+            )
+        else:
+            posted = await self._client.chat_postMessage(
+                channel=address.channel,
+                thread_ts=address.thread,
+                reply_broadcast=bool(address.thread and address.broadcast),
+                unfurl_links=False,
+                unfurl_media=False,
+                **content,
+            )
+            # An update needs the conversation's own ID, where a post takes a user's.
+            address = replace(address, channel=posted["channel"], private=False, response_url=None)
+            return replace(message, ts=posted["ts"], address=address)
+        return message
+
+    async def _respond(self, address: Address, content: dict[str, Any], *, replacing: bool = False) -> None:
         body = content | {
             "response_type": "ephemeral" if address.private else "in_channel",
             "replace_original": replacing,  # from a button, the default would replace the card
@@ -105,14 +157,30 @@ class Courier:
             if response.status != 200:
                 raise Trouble.answered(response.status, "channel_not_found", response.headers.get("Retry-After"))
 
+    async def _explain_silence(self, message: Message, trouble: Trouble) -> None:
+        """A response URL needs no token, so whoever asked can still be told."""
+        refusal = refusal_of("SLACK_BOT_TOKEN", trouble)
+        self._about_token.say(refusal)
+        if message.address.response_url and message.id not in self._told_of_token:
+            self._told_of_token.add(message.id)
+            notice = Reply(f"⚠️ Your command was taken, but its answer must wait. {refusal}")
+            with suppress(Trouble), calling():
+                await self._respond(replace(message.address, private=True), blocks.payload(notice))
+
 
 def _by_url(address: Address) -> bool:
     return bool(address.response_url) and (address.private or address.outside)
 
 
-def _direct(address: Address) -> bool:
-    return address.channel == address.user
+def _ephemeral(address: Address) -> bool:
+    return address.private and address.channel != address.user
 
 
-def _directly(address: Address) -> Address:
-    return Address(channel=address.user or "", user=address.user)
+def _replaces(message: Message) -> bool:
+    """It was read already, and is sent again only to take its used buttons away."""
+    return bool(message.spent) and message.job is None
+
+
+def _waited_enough(message: Message, address: Address) -> bool:
+    """Response URLs have a host of their own, which can be out of reach while the rest of Slack is not."""
+    return time.time() > message.created_at + (_PERSON_WAITS if address.private else _URL_LASTS)

@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot.reply import Reply
-from onelane.bot.slack.api import Access, Cause, Trouble, calling, open_session, web_client
+from onelane.bot.slack.api import Access, Cause, Trouble, calling, open_session, refusal_of, web_client
 from onelane.bot.slack.connection import Connection
 from onelane.bot.slack.courier import Courier
 from onelane.bot.slack.home import Home
@@ -18,16 +18,15 @@ from onelane.bot.slack.listeners import Listeners
 from onelane.bot.slack.people import People
 from onelane.bot.slack.publisher import Publisher
 from onelane.bot.topics import announce
+from onelane.jobs.complaints import Complaint
 from onelane.jobs.config.current import Current
 from onelane.jobs.config.settings import ConfigError
 from onelane.jobs.store import Store, StoreError
 
 logger = logging.getLogger(__name__)
 
-_SECOND_COPY = (
-    "Another copy of onelane is connected to this Slack app, and Slack gives each command to only one of them. "
-    "Stop one copy, or give each machine an app of its own."
-)
+_CHECK_TOKEN_EVERY = 300
+_START_AGAIN_AFTER = 1
 
 
 async def run(access: Access, current: Current, store: Store, wake_runner: Callable[[], None]) -> None:
@@ -37,25 +36,51 @@ async def run(access: Access, current: Current, store: Store, wake_runner: Calla
         wake_runner()
         publisher.wake()
 
-    def warn_of_second_copy() -> None:
-        logger.error(_SECOND_COPY)
-        with suppress(StoreError):
-            announce(store, f"second-copy:{time.time()}", Reply(f"⚠️ {_SECOND_COPY}"), current.config.channel)
+    warned = Complaint()
+
+    def warn(text: str) -> None:
+        if warned.say(text):
+            with suppress(StoreError):
+                announce(store, f"slack:{time.time()}", Reply(f"⚠️ {text}"), current.config.channel)
 
     async with open_session() as session, asyncio.TaskGroup() as tasks:
         client = web_client(access, session)
-        courier, people, inbox = Courier(client, session), People(client), Inbox(store, wake)
+        courier, people, inbox = Courier(client, session, lambda: current.config), People(client), Inbox(store, wake)
         publisher = Publisher(store, courier, lambda: current.config)
         home = Home(client, store, people, current.refresh)
         listeners = Listeners(current, inbox, people, home, courier)
         listeners.bot_user = await _introduce(client)
-        for part in (publisher, inbox, home):
-            tasks.create_task(part.run())
-        app = listeners.app(web_client(access, session, with_token=False))
+        connection = Connection(listeners.app(web_client(access, session, with_token=False)), access.app_token, warn)
+        for part in (publisher.run, inbox.run, home.run, lambda: _watch_token(courier, connection.lost)):
+            tasks.create_task(_keep_going(part))
+        tasks.create_task(_connect(connection))
+
+
+async def _connect(connection: Connection) -> None:
+    try:
+        await connection.run()
+    except Trouble as trouble:
+        raise ConfigError(refusal_of("SLACK_APP_TOKEN", trouble)) from None
+
+
+async def _keep_going(part: Callable[[], Awaitable[None]]) -> None:
+    """A fault in one part is no reason to stop taking commands, or running schedules."""
+    complaint = Complaint()
+    while True:
         try:
-            await Connection(app, access.app_token, warn_of_second_copy).run()
-        except Trouble as trouble:
-            raise _wrong("SLACK_APP_TOKEN", trouble) from None
+            await part()
+        except Exception as error:
+            complaint.about("A part of the bot failed, and starts again.", error)
+        await asyncio.sleep(_START_AGAIN_AFTER)
+
+
+async def _watch_token(courier: Courier, connection_lost: asyncio.Event) -> None:
+    while True:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CHECK_TOKEN_EVERY):
+                await connection_lost.wait()
+        connection_lost.clear()
+        await courier.check_token()
 
 
 async def _introduce(client: AsyncWebClient) -> str:
@@ -67,12 +92,8 @@ async def _introduce(client: AsyncWebClient) -> str:
                 return str((await client.auth_test())["user_id"])
         except Trouble as trouble:
             if trouble.cause in (Cause.TOKEN, Cause.REFUSED):
-                raise _wrong("SLACK_BOT_TOKEN", trouble) from None
+                raise ConfigError(refusal_of("SLACK_BOT_TOKEN", trouble)) from None
             if not failures:
                 logger.error("Slack cannot be reached (%s). Jobs go on, and onelane keeps trying.", trouble)
             failures += 1
             await asyncio.sleep(trouble.retry_after or min(failures, 10))
-
-
-def _wrong(token: str, trouble: Trouble) -> ConfigError:
-    return ConfigError(f"Slack refuses {token} ({trouble}). Put the right one in .env, or run `onelane init`.")

@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from onelane.bot.desk import Request, handle
+from onelane.bot.slack.pace import Pace
 from onelane.bot.topics import Card, Look, Said, Topic
 from onelane.jobs.config.settings import Config
 from onelane.jobs.store import Store, StoreError
@@ -22,9 +24,12 @@ class Inbox:
         self._entries: asyncio.Queue[_Entry] = asyncio.Queue()
         # A thread of its own, so that no slow view can hold up an acknowledgement.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="desk")
+        self._strangers = defaultdict[str, Pace](lambda: Pace(per_minute=2, burst=50))
 
     async def record(self, request: Request, config: Config) -> None:
         """Return once the request's effect and its answer are on the disk. If this raises, neither is."""
+        if not request.on(config.users) and not self._strangers[request.person.id].take():
+            return  # an unlisted user has had the same answer often enough, and must not be able to fill the store
         recorded: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._entries.put_nowait((request, config, recorded))
         await recorded

@@ -23,7 +23,7 @@ from onelane.bot.views.help import stranger
 from onelane.jobs.config.current import Current
 from onelane.jobs.config.settings import ConfigError
 from onelane.jobs.model.command import Person
-from onelane.jobs.model.records import Address, Message
+from onelane.jobs.model.records import Address
 from onelane.jobs.store import StoreError
 
 logger = logging.getLogger(__name__)
@@ -139,8 +139,7 @@ class Listeners:
     async def _tell(self, failure: Reply | None, address: Address) -> None:
         """If this fails too, Slack is not acknowledged, and tries again or says so."""
         if failure:
-            message = Message(id=0, key="", topic="", address=address, created_at=time.time())
-            await self._courier.send(message, failure)
+            await self._courier.tell(address, failure)
 
 
 def _answer_to_tap(body: Payload, line: str) -> Address:
