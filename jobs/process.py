@@ -21,9 +21,9 @@ class Program:
     ) -> None:
         gate = 'read -r _ && exec "$@"' + ("" if stdin else " </dev/null")
         self._child = subprocess.Popen(
-            ["/bin/sh", "-c", gate, "onelane", *arguments],
+            ["/bin/sh", "-c", gate, "onelane", *map(_encoded, arguments)],
             cwd=folder,
-            env=env,
+            env={name: _encoded(value) for name, value in env.items()},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -111,3 +111,10 @@ class Program:
         if not self._unsent:
             self._selector.unregister(descriptor)
             self._pipes[0].close()
+
+
+def _encoded(text: str) -> bytes:
+    try:
+        return os.fsencode(text)
+    except UnicodeEncodeError:  # the configuration and Slack write UTF-8, whatever the machine's locale
+        return text.encode(errors="surrogateescape")

@@ -109,8 +109,8 @@ def test_lock_loads_neither_click_nor_rich(world):
 
 @pytest.mark.parametrize("locale", [{"LC_ALL": "C", "PYTHONUTF8": "0"}, {"PYTHONIOENCODING": "latin-1"}])
 def test_output_survives_a_locale_without_its_symbols(world, locale):
-    world.configure("[tasks.tick]\nsteps = \"printf '\\\\342\\\\234\\\\223 ticked'\"")
-    for line, said in (("run tick", "? ticked"), ("run --help", "name=value"), ("lock --help", "COMMAND?")):
+    world.configure('[tasks.tick]\nsteps = "echo ✓ $WORD"\nenv = { WORD = "✓" }')
+    for line, said in (("run tick", "\n? ?\n"), ("run --help", "name=value"), ("lock --help", "COMMAND?")):
         done = world.onelane(line, env=locale, encoding="latin-1")
         assert done.returncode == 0 and said in done.stdout and "\x1b" not in done.stdout + done.stderr
 
