@@ -8,6 +8,8 @@ from typing import Any
 
 from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
 from slack_bolt.async_app import AsyncApp
+from slack_bolt.authorization import AuthorizeResult
+from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot.slack.api import Cause, Trouble, calling, refusal_of
 from onelane.jobs.complaints import Complaint
@@ -20,6 +22,15 @@ _SECOND_COPY = (
     "Another copy of onelane is connected to this Slack app, and Slack gives each command to only one of them. "
     "Stop one copy, or give each machine an app of its own."
 )
+
+
+def bolt_app(client: AsyncWebClient) -> AsyncApp:
+    async def authorize() -> AuthorizeResult:  # Bolt's own would call Slack before the first acknowledgement
+        return AuthorizeResult(enterprise_id=None, team_id=None)
+
+    bolt = logging.getLogger("slack_bolt")  # or it makes loggers of its own, which ignore this one's level
+    # Listeners run before Slack is acknowledged, so a command that was acknowledged has been recorded.
+    return AsyncApp(name="onelane", client=client, authorize=authorize, process_before_response=True, logger=bolt)
 
 
 class Connection:

@@ -8,12 +8,12 @@ from typing import Any
 
 from msgspec.structs import replace
 from slack_bolt.async_app import AsyncAck, AsyncApp
-from slack_bolt.authorization import AuthorizeResult
 from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot.desk import Request, Tap
 from onelane.bot.reply import Reply
 from onelane.bot.slack import blocks, pairing
+from onelane.bot.slack.connection import bolt_app
 from onelane.bot.slack.courier import Courier
 from onelane.bot.slack.home import Home
 from onelane.bot.slack.inbox import Inbox
@@ -43,11 +43,7 @@ class Listeners:
         self._courier = courier
 
     def app(self, client: AsyncWebClient) -> AsyncApp:
-        async def authorize() -> AuthorizeResult:  # Bolt's own would call Slack before the first acknowledgement
-            return AuthorizeResult(enterprise_id=None, team_id=None)
-
-        # Listeners run before Slack is acknowledged, so a command that was acknowledged has been recorded.
-        app = AsyncApp(name="onelane", client=client, authorize=authorize, process_before_response=True)
+        app = bolt_app(client)
         anything = re.compile(".*")
         app.command(anything)(self._command)
         app.action(anything)(self._tap)

@@ -8,19 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from slack_bolt.async_app import AsyncAck, AsyncApp
-from slack_bolt.authorization import AuthorizeResult
 from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot.slack import pairing
 from onelane.bot.slack.api import Access, open_session, web_client
-from onelane.bot.slack.connection import Connection
+from onelane.bot.slack.connection import Connection, bolt_app
 from onelane.bot.slack.text import plain
 from onelane.jobs.ownership import reporting
 
 logger = logging.getLogger(__name__)
 
 _LOOK_EVERY = 0.2
-_SECOND_COPY = "Another program is connected to this Slack app, and may get the code instead. If so, send it again."
 
 
 def wait_for_sender(home: Path, access: Access, code: str, on_other: Callable[[], None]) -> pairing.Sender:
@@ -33,7 +31,7 @@ async def _wait(home: Path, access: Access, code: str, on_other: Callable[[], No
     """Slack deals its deliveries out among all connections, so this has one only while `serve` has none."""
     async with open_session() as session, asyncio.TaskGroup() as tasks:
         app = _app(home, web_client(access, session, with_token=False), on_other)
-        connection = Connection(app, access.app_token, lambda _: logger.warning(_SECOND_COPY))
+        connection = Connection(app, access.app_token, logger.warning)
         listening = None
         while True:
             sender = pairing.sender_of(home, code)
@@ -51,9 +49,6 @@ async def _wait(home: Path, access: Access, code: str, on_other: Callable[[], No
 def _app(home: Path, client: AsyncWebClient, on_other: Callable[[], None]) -> AsyncApp:
     """Only the code is acknowledged. To everyone else the bot is not running, so no command is taken and lost."""
 
-    async def authorize() -> AuthorizeResult:
-        return AuthorizeResult(enterprise_id=None, team_id=None)
-
     async def has_code(payload: dict[str, Any]) -> bool:
         user, channel = (payload.get(f"{key}_id") or payload.get(key) for key in ("user", "channel"))
         if not user or not channel or payload.get("bot_id"):
@@ -66,8 +61,7 @@ def _app(home: Path, client: AsyncWebClient, on_other: Callable[[], None]) -> As
     async def acknowledge(ack: AsyncAck) -> None:
         await ack()
 
-    quiet = logging.getLogger("slack_bolt")  # or Bolt makes a logger of its own, and warns of each such command
-    app = AsyncApp(name="onelane", client=client, authorize=authorize, process_before_response=True, logger=quiet)
+    app = bolt_app(client)
     app.command(re.compile(".*"), matchers=[has_code])(acknowledge)
     app.event("app_mention", matchers=[has_code])(acknowledge)
     app.event("message", matchers=[has_code])(acknowledge)
