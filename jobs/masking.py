@@ -62,6 +62,9 @@ class Masker:
         text = _plain(text)
         return _cover(text, self.find(text))
 
+    def holds_secret(self, text: str) -> bool:
+        return bool(self.find(_plain(text)))
+
     def stream(self) -> "Stream":
         return Stream(self)
 

@@ -152,6 +152,7 @@ class _Draft:
             health=target.health,
             health_wait=target.health_wait,
             rollback=rollback,
+            undoes=command.job if rollback else None,
             undo=replace(script, lines=target.rollback) if rollback and isinstance(target.rollback, tuple) else None,
             can_roll_back=target.rollback is not False,
             yes=command.yes,

@@ -84,6 +84,7 @@ def test_slack_markup_goes_back_to_what_was_typed(markup, typed):
         ("deploy `api`, please!", {"project": "API", "target": "live"}),
         ("ship api: document --yes", {"project": "API", "target": "live", "text": "document --yes"}),
         ("rollback site staging", {"project": "site", "target": "staging"}),
+        ("rollback site staging from #7", {"project": "site", "target": "staging", "job": 7}),
         ("run reindex", {"name": "reindex", "project": "site", "params": {"scope": "changed"}}),
         ("run Reindex Scope=“last week”.", {"name": "reindex", "project": "site", "params": {"scope": "Last week"}}),
         ("run announce note=https://a.b/c.", {"name": "Announce", "params": {"note": "https://a.b/c"}}),

@@ -20,6 +20,7 @@ from onelane.jobs.store import Store
 __all__ = ["Request", "Tap", "handle"]
 
 _LATE = 300
+_LONGEST_QUOTED = 40_000  # a longer text is refused unread
 _ACTIONS = {
     **dict.fromkeys(JOB_VERBS, starting.start),
     "retry": starting.retry,
@@ -55,7 +56,7 @@ def _answer(request: Request, config: Config, store: Store) -> Topic:
     try:
         with store.transaction():
             command = changes.read(request, config, store)
-            if command.text or command.params or command.ref or command.name:
+            if command.text or command.params or command.ref or command.verb == "evict":
                 _refuse_secrets(request.text, changes.project_of(command, store), config, store)
             if VERBS[command.verb].kind == "reads":
                 return _look(command, request, config, store)
@@ -67,8 +68,8 @@ def _answer(request: Request, config: Config, store: Store) -> Topic:
                 _spend(request.tap, request.address, store)
             return answer
     except Refusal as refusal:
-        masker = masker_for(request.here, config, store)
-        if masker.mask(request.text) != request.text:  # the refusal and its offers may quote a piece of the secret
+        # The refusal and its offers may quote a piece of a secret.
+        if masker_for(request.here, config, store).holds_secret(request.text[:_LONGEST_QUOTED]):
             return Said(Reply(_HOLDS_A_SECRET, code=BAD_COMMAND))
         return Said(Reply(str(refusal), buttons(*refusal.offers), code=BAD_COMMAND))
 
@@ -77,7 +78,7 @@ _HOLDS_A_SECRET = "Nothing was done, because that holds what looks like a secret
 
 
 def _refuse_secrets(text: str, project: str | None, config: Config, store: Store) -> None:
-    if masker_for(project, config, store).mask(text) != text:
+    if masker_for(project, config, store).holds_secret(text):
         raise Refusal(_HOLDS_A_SECRET)
 
 

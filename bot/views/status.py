@@ -96,7 +96,7 @@ class _Board:
             yield f"📝 {count(changes, 'open change')}"
         for target in self._config.projects[name].targets:
             if deployed := self._store.deploys.current(name, target):
-                health = ", unhealthy" if deployed.state == "unhealthy" else ""
+                health = {"unhealthy": ", unhealthy", "unchecked": ", health not known"}.get(deployed.state, "")
                 yield f"🚀 {target}: {deployed.commit[:7]}, {span(self._now - deployed.at)} ago{health}"
             else:
                 yield f"🚀 {target}: not deployed by onelane yet"

@@ -29,6 +29,8 @@ def draft(verb: str, parts: Parts, config: Config) -> tuple[Command, list[Word],
         fields["name"] = words.popleft().text
     if "target" in takes and (_pass("to", words, before=_could_be_name) or _next_is(words, config)):
         fields["target"] = words.popleft().text
+    if "from" in takes and _pass("from", words, before=lambda word: word.removeprefix("#").isdecimal()):
+        fields["job"] = job_number(verb, words.popleft().text)
     if "ref" in takes and _pass("at", words):
         fields["ref"] = _ref(words.popleft().text)
     if "duration" in takes and _pass("for", words):

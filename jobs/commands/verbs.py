@@ -28,7 +28,10 @@ VERBS = {
         "ship [project] [to target] [: message]", "Sync, then deploy.", ("project", "target", "message"), "job"
     ),
     "rollback": Verb(
-        "rollback [project] [target]", "Go back to the last good deploy, and freeze.", ("project", "target"), "job"
+        "rollback [project] [target]",
+        "Go back to the last good deploy, and freeze.",
+        ("project", "target", "from"),
+        "job",
     ),
     "shelve": Verb("shelve [project]", "Move local work to a branch, and match the remote.", ("project",), "job"),
     "run": Verb("run TASK [name=value …]", "Run a configured task.", ("task", "params"), "job"),

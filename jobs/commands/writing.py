@@ -10,6 +10,8 @@ from onelane.jobs.model.command import Command, Offer
 def line(command: Command) -> str:
     """The line that reads back as exactly this command, wherever it is typed."""
     words = _words(command, quote)
+    if command.job is not None and command.verb == "rollback":
+        words += ["from", str(command.job)]
     if command.limit is not None:
         words += ["--limit", str(command.limit)]
     if command.start is not None:
@@ -35,7 +37,7 @@ def _finish(words: list[str], command: Command, prose: str | None) -> str:
 
 def _words(command: Command, show: Callable[[str], str]) -> list[str]:
     words = [command.verb]
-    if command.job is not None:
+    if command.job is not None and command.verb != "rollback":
         words.append(str(command.job))
     if command.name is not None:
         words.append(show(command.name))

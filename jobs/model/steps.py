@@ -84,6 +84,7 @@ class Deploy(Step, frozen=True):
     health: str | None = None
     health_wait: float = 0
     rollback: bool = False  # go back to the last good deploy, and freeze the project
+    undoes: int | None = None  # roll back only if this job's deploy is still the latest
     undo: Script | None = None  # the target's own rollback steps, in place of `script`
     can_roll_back: bool = True
     yes: bool = False  # a rollback passes a freeze without asking

@@ -39,6 +39,20 @@ def test_a_bad_deploy_is_caught_rolled_back_and_fixed_from_slack(world, site):
     assert site.deployed == [good, bad, good, site.folder.remote.head]
 
 
+def test_the_rollback_button_of_an_old_card_leaves_a_later_deploy_alone(world, site):
+    site.configure(steps=[COPY], health=f"{site.url}/healthz", health_wait="0s")
+    slack = world.serve(rate_limits=False)
+    for number, page in enumerate(("good", "broken", "fixed"), 1):
+        site.folder.write("index.html", page)
+        slack.command("ship site")
+        world.wait_for_job(number)
+
+    slack.tap(slack.message_with("❌ #2", "Rollback"), "Rollback")
+
+    slack.message_with("#4", "#3 has deployed", "Roll back #3")
+    assert (site.page, world.store.freezes.get("site")) == ("fixed", None)
+
+
 @pytest.mark.parametrize(
     ("history", "expected"),
     [

@@ -49,6 +49,22 @@ def test_the_folder_catches_up_once_the_pull_request_is_merged(site, lane, how):
     assert site.git("diff", "--name-only", "HEAD^") == "pricing.html"
 
 
+def test_a_deploy_follows_a_squashed_pull_request(world, site):
+    world.configure(f'projects.site = {{ path = "{site}", protected = true, targets.live.steps = "true" }}')
+    site.write("index.html", "second\n")
+    world.job("sync")
+    [branch] = proposed(site)
+    assert "unpushed" in world.job("deploy")["reason"]
+    reviewer = site.colleague()
+    reviewer.git("merge", "--squash", f"origin/{branch}")
+    merged = reviewer.commit({}, "Pull request 1", push=True)
+
+    job = world.job("deploy")
+
+    assert (job["state"], job["commit"]) == ("succeeded", merged)
+    assert (site.head, site.git("branch", "--show-current")) == (merged, "main")
+
+
 def test_a_reviewers_commit_is_not_overwritten(site, lane):
     lane.configure(protected=True)
     site.write("index.html", "second\n")

@@ -18,10 +18,12 @@ from onelane.jobs.steps.halts import Failure
 
 
 def deploy(step: Deploy, context: Context) -> None:
-    if step.rollback:
-        _roll_back(step, context)
-    else:
-        _go_forward(step, context)
+    try:
+        (_roll_back if step.rollback else _go_forward)(step, context)
+    except Failure as failure:
+        if step.own_checkout:  # these would act on the project's folder, which is not the one in trouble
+            failure.offers = tuple(offer for offer in failure.offers if not offer.line.startswith(("shelve ", "sync ")))
+        raise
 
 
 def _go_forward(step: Deploy, context: Context) -> None:
@@ -79,6 +81,9 @@ def _move(repository: Repository, commit: str, tip: str | None) -> None:
         folder.fast_forward(repository, commit)
         if commit != tip:
             context.progress.notes.append(f"The folder stays on {short(commit)}. {branch} has newer commits.")
+    elif commit == tip and choice.squashed_in(repository, local, tip):
+        folder.return_to_branch(repository)
+        folder.switch(repository, branch, commit)
     else:
         parked = folder.park(repository, commit)
         context.progress.notes.append(f"The folder stays on {short(commit)}, on {parked}, until a job needs {branch}.")

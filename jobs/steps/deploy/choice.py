@@ -6,6 +6,7 @@ from typing import NamedTuple
 from onelane.jobs.model.command import Offer
 from onelane.jobs.model.steps import Deploy
 from onelane.jobs.steps.deploy import sequence
+from onelane.jobs.steps.git import proposal
 from onelane.jobs.steps.git.remote import fetch
 from onelane.jobs.steps.git.repository import Repository, counted, short
 from onelane.jobs.steps.halts import Failure
@@ -28,7 +29,7 @@ def choose(step: Deploy, repository: Repository) -> Choice:
         if not _contains(repository, tip, settled):
             raise _not_on_branch(step, repository, settled)
         commit = settled
-    elif local and not _contains(repository, tip, local):
+    elif local and not _contains(repository, tip, local) and not squashed_in(repository, local, tip):
         unpushed = repository.count(local, *([f"^{tip}"] if tip else []))
         raise unfinished_work(step, counted(unpushed, "unpushed commit"))
     elif tip:
@@ -40,6 +41,12 @@ def choose(step: Deploy, repository: Repository) -> Choice:
         if not _contains(repository, accepted, commit):
             raise Failure(f"{step.target} takes only commits of {step.only_branch}, and {short(commit)} is not on it.")
     return Choice(commit, tip)
+
+
+def squashed_in(repository: Repository, local: str | None, tip: str | None) -> bool:
+    """Whether the folder's own commits are exactly a pull request that the remote has taken in under other IDs."""
+    proposed = proposal.latest(repository) if repository.checkout.protected else None
+    return bool(tip and proposed and proposed.commit == local and proposal.is_merged(repository, proposed, tip))
 
 
 def unfinished_work(step: Deploy, work: str) -> Failure:

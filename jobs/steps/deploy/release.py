@@ -93,4 +93,4 @@ def _way_out(step: Deploy, attempt: Deployment, context: Context) -> list[Offer]
     retry_does_it = step.rollback and attempt.state == "unfinished"
     if retry_does_it or not step.can_roll_back or not context.store.deploys.way_back(attempt):
         return []
-    return [Offer("Rollback", f"rollback {attempt.project} {attempt.target}")]
+    return [Offer("Rollback", f"rollback {attempt.project} {attempt.target} from {attempt.job}")]

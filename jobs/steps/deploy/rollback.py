@@ -23,10 +23,13 @@ def find_way(step: Deploy, context: Context) -> Way:
     deploys, name = context.store.deploys, f"{step.checkout.project} {step.target}"
     if not (latest := deploys.latest(step.checkout.project, step.target)):
         raise Failure(f"onelane has not deployed {name} yet, so there is nothing to go back to.")
-    if not (good := deploys.way_back(latest)):
-        raise Failure(f"{name} has no good deploy before {short(latest.commit)}. Ship a fix, or deploy at a commit.")
     # After a rollback that stopped halfway, the target has still to leave the same commit.
     unfinished_from = latest.rolled_back_from if latest.state == "unfinished" else None
+    if step.undoes not in (None, latest.job) and not unfinished_from:
+        since = f"#{latest.job} has deployed {short(latest.commit)} since #{step.undoes}, so {name} was left as it is."
+        raise Failure(since, Offer(f"Roll back #{latest.job}", f"rollback {name} from {latest.job}"))
+    if not (good := deploys.way_back(latest)):
+        raise Failure(f"{name} has no good deploy before {short(latest.commit)}. Ship a fix, or deploy at a commit.")
     return Way(unfinished_from or latest.commit, good.commit, latest.branch)
 
 

@@ -70,7 +70,8 @@ def _refuse_huge(repository: Repository, paths: list[str]) -> None:
         file = Path(repository.root, path)
         if file.is_file() and file.lstat().st_size > _LARGEST_FILE:
             *_, kept_by = repository.entries("check-attr", "-z", "filter", "--", path)
-            if kept_by in ("unspecified", "unset"):  # a filter such as Git LFS commits only a pointer
+            # A filter such as Git LFS commits only a pointer.
+            if kept_by in ("unspecified", "unset") and not scan.allowed(repository, path):
                 raise Failure(
                     f"Nothing was committed: {path} is over 100 MB. Add it to .gitignore, or track it with Git LFS."
                 )

@@ -108,13 +108,13 @@ def _refuse_files(repository: Repository, files: Sequence[_File]) -> None:
         faults = [_ENV_FILE] if file.new_name and is_env_file(os.path.basename(file.path)) else []
         if file.new_content:
             faults += [_HUGE] if file.blob in huge else sorted(found.get(file.blob, ()))
-        if faults and not _allowed(repository, file.path):
+        if faults and not allowed(repository, file.path):
             for fault in faults:
                 if not _inherited(repository, file, found.get(file.blob, {}).get(fault, set())):
                     raise Failure(_refusal(file, fault))
 
 
-def _allowed(repository: Repository, path: str) -> bool:
+def allowed(repository: Repository, path: str) -> bool:
     return repository.entries("check-attr", "-z", ALLOW, "--", path)[-1] == "set"
 
 
