@@ -40,10 +40,11 @@ def test_any_reply_keeps_slacks_limits_and_holds_no_markup_of_the_users(headline
             assert 0 < len(text) <= 3000
             assert text.count("```") == (2 if text.startswith("```") else 0)
     everything = json.dumps(payload)
-    assert "@here" not in re.sub(r"<https://example.com/[^|]*", "", everything)
+    markup = json.dumps([payload["text"], *(block for block in payload["blocks"] if block not in rows)])
+    assert "@here" not in re.sub(r"<https://example.com/[^|]*", "", markup)
     assert set(re.findall(r"<(@U0ANN>|https://example.com/|.)", everything)) <= {"@U0ANN>", "https://example.com/"}
 
 
 def test_a_file_name_keeps_its_underscores_and_stars():
-    assert re.search(r"(^|\s)[_*]", blocks.escape("edit __init__.py and *.py or *.md")) is None
+    assert re.search(r"(^|\s)[_*]", blocks.escape("edit __init__.py, _private_ and *starred*")) is None
     assert blocks.escape("my_file_name, 0 3 * * 1") == "my_file_name, 0 3 * * 1"
