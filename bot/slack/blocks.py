@@ -64,16 +64,16 @@ def fit(text: str, length: int) -> str:
 
 
 def link(label: str, url: str) -> str:
-    if not re.match(r"https?://", url) or len(url) > 1000:
-        return fit(url, 1000)
-    address = quote(url, safe="%/:?#[]@!$&'()*+,;=~").replace("&", "&amp;")
+    address = quote(url[:_VALUE], safe="%/:?#[]@!$&'()*+,;=~").replace("&", "&amp;")
+    if not re.match(r"https?://", url) or len(address) >= _VALUE:
+        return fit(url, _VALUE)
     return f"<{address}|{fit(label, 300)}>"
 
 
 def _literal(text: str) -> str:
     escaped = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     # Slack looks for a bare @channel in the fallback text too, which has no `verbatim`.
-    unpinged = re.sub(r"@(?=(?:channel|here|everyone)\b)", f"@{_INVISIBLE}", escaped)
+    unpinged = re.sub(r"@(?=channel|here|everyone)", f"@{_INVISIBLE}", escaped)
     return re.sub(r"`{3,}", lambda fence: _INVISIBLE.join(fence[0]), unpinged)
 
 

@@ -174,3 +174,12 @@ def test_the_nearest_mount_says_whether_the_home_is_on_the_network(world, onelan
 )
 def test_the_programs_that_a_line_is_sure_to_need(line, expected):
     assert list(programs(line)) == expected
+
+
+def test_a_git_that_is_too_old_is_a_fault(world, onelane):
+    site = world.project()
+    world.configure(f'projects.site.path = "{site}"')
+    old = f'#!/bin/sh\n[ "$1" = version ] && echo git version 2.34.1 || exec {shutil.which("git")} "$@"\n'
+    world.env["PATH"] = f"{site.write('.git/bin/git', old, executable=True).parent}:{world.env['PATH']}"
+
+    assert any("needs git 2.38" in finding and "2.34.1" in finding for finding in found(onelane("doctor"), "fault"))

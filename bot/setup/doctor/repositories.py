@@ -1,6 +1,7 @@
 """Whether git can commit, fetch and push in a project's folders, with nobody there to answer it."""
 
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -48,6 +49,9 @@ class _Checkout:
         except RepoError as error:
             yield fault(f"Git will not work in {folder}. It says: {error}")
             return
+        version = self._git("version").removeprefix("git version ")
+        if [int(number) for number in re.findall(r"\d+", version)[:2]] < [2, 38]:
+            yield fault(f"onelane needs git 2.38 or newer, and the bot's PATH has {version}. Upgrade it.")
         if writes:
             remedy = 'Run: git config --global user.name "Your Name" && git config --global user.email you@example.com'
             yield from self._attempt(f"Git has no identity to commit with in {folder}", remedy, _IDENTITY, quote=False)
