@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # Every job starts a Python process, which is slow without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check bench
+.PHONY: demo check chaos bench
 
 demo: $(VENV)/.has-onelane
 	@$(BIN)/onelane demo
@@ -17,6 +17,10 @@ check: $(VENV)/.has-check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses 4
+
+# `make check` has a short storm. For another size: make chaos STORM="--seed 2 --commands 500 --kills 30"
+chaos: $(VENV)/.has-check
+	$(BIN)/python -m tests.chaos $(STORM)
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.locks

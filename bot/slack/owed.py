@@ -36,16 +36,17 @@ class Owed:
         if now < self.not_before:
             return None
         if glance:
-            return self._of_posted_card(glance, age) if message.phase else self._of_new_card(glance, age, now)
+            return self._of_posted_card(glance, age) if message.phase else self._of_new_card(glance, age)
         if message.phase == showing.LIVE:
             return Urgency.STATE if age >= _REDRAW_RUNNING else None
         return Urgency.NEWS
 
-    def _of_new_card(self, glance: Glance, age: float, now: float) -> Urgency | None:
-        # Until the runner has seen the job, nobody knows whether its first post must be the lock-held warning.
-        unseen = glance.state == State.WAITING and not glance.queued
-        if unseen and now < self.message.created_at + _RUNNER_LOOKS_WITHIN:
-            return None
+    def too_early(self, glance: Glance | None, now: float) -> bool:
+        """Until the runner has seen a job, nobody knows whether its first post must be the lock-held warning."""
+        unseen = glance is not None and glance.state == State.WAITING and not glance.queued
+        return unseen and not self.message.phase and now < self.message.created_at + _RUNNER_LOOKS_WITHIN
+
+    def _of_new_card(self, glance: Glance, age: float) -> Urgency | None:
         return Urgency.NEWS if age >= 1 or glance.blocked else None  # a silent schedule's is drawn, and not posted
 
     def _of_posted_card(self, glance: Glance, age: float) -> Urgency | None:

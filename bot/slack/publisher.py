@@ -84,10 +84,14 @@ class Publisher:
             urgency = owed.urgency(glances.get(owed.message.job or 0), now)
             if urgency is not None and number not in left_alone:
                 due.append((urgency, owed.drawn_at if urgency else 0, number))
+        held_up = set()  # so that no warning is posted above the card of the job that it names
         for urgency, _, number in sorted(due):
-            line = self._lines.of(self._owed[number].message)
-            if line.enter(keep=urgency):
-                self._on_their_way[number] = asyncio.create_task(self._deliver(self._owed[number], line))
+            owed = self._owed[number]
+            line = self._lines.of(owed.message)
+            if owed.too_early(glances.get(owed.message.job or 0), now):
+                held_up.add(line)
+            elif line not in held_up and line.enter(keep=urgency):
+                self._on_their_way[number] = asyncio.create_task(self._deliver(owed, line))
 
     def _read(self, left_alone: set[int]) -> tuple[dict[int, Owed], dict[int, Glance]]:
         outbox = {}

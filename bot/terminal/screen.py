@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import sys
-from contextlib import suppress
 from typing import TextIO
 
 from rich.console import Console
@@ -24,10 +23,13 @@ class Screen:
         self._stream = stream
 
     def write(self, text: str) -> None:
-        # A job goes on when its reader has left, as after `| head`.
-        with suppress(OSError):
+        try:
             self._stream.write(text)
             self._stream.flush()
+        except OSError:
+            # A job goes on when its reader has left, as after `| head`. A failed flush at exit would mean code 120.
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
 
     def say(self, text: str, style: str = "") -> None:
         with self.console.capture() as captured:

@@ -37,6 +37,7 @@ Faults. A method is a Web API name, "response_url", "upload", or None for any.
     lose_answer(method, times=1)                    the call takes effect, and the connection is cut
     mend()                                          forget the faults that are left
     refresh(), drop_socket(), go_silent()           on the open connections; a new one works
+    refresh(only=0)                                 on one of them, counted from the oldest
     away(), back(), revoke_tokens(), delete(message), archive(channel)
     skip(seconds)                                   move the clock of the rate limits and of `response_url`
 

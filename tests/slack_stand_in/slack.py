@@ -127,8 +127,8 @@ class Slack(People):
         with self._workspace.lock:
             self._api.faults.clear()
 
-    def refresh(self):
-        self._server.run(self._sockets.refresh())
+    def refresh(self, only=None):
+        self._server.run(self._sockets.refresh(only))
 
     def drop_socket(self):
         self._server.run(self._sockets.drop())

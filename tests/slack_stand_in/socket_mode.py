@@ -67,8 +67,9 @@ class SocketMode:
             with contextlib.suppress(ConnectionError):
                 await list(self.connections)[turn].send_json(delivery.envelope())
 
-    async def refresh(self):
-        for socket in self._retire():
+    async def refresh(self, only):
+        for socket in list(self.connections) if only is None else [list(self.connections)[only]]:
+            self.connections.pop(socket, None)
             with contextlib.suppress(ConnectionError):
                 await socket.send_json({"type": "disconnect", "reason": "refresh_requested"})
 

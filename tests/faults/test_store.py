@@ -1,0 +1,155 @@
+"""With a full disk, or a locked or damaged store, no command is acknowledged and then lost, and the cause is named."""
+
+import shutil
+import subprocess
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from onelane import Lock
+from onelane.jobs import logs
+from tests.faults.harm import database, limited
+from tests.world import wait_for
+
+LARGEST_FILE = 3000  # in blocks of 1,024 bytes
+SMALL_DISK = limited(f"-f {LARGEST_FILE}")
+
+
+@pytest.fixture
+def lane(world):
+    world.configure(f"""
+        tasks.slow.steps = "{world.gate("slow")}; head -c 4000000 /dev/zero | tr -c x x; touch {world.root}/finished"
+        tasks.quick.steps = "true"
+    """)
+    return world
+
+
+@contextmanager
+def no_room(world):
+    """Push the end of the store's journal past the largest file that a process under SMALL_DISK may write."""
+    with database(world) as store:
+        store.executescript("PRAGMA synchronous = OFF; PRAGMA wal_autocheckpoint = 0; CREATE TABLE ballast (n)")
+        while (world.home / "onelane.db-wal").stat().st_size <= LARGEST_FILE * 1024:
+            store.execute("INSERT INTO ballast VALUES (1)")
+        yield
+        wait_for(lambda: store.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0)
+
+
+def test_on_a_full_disk_commands_are_refused_and_a_running_job_finishes_and_is_recorded_later(lane):
+    slack = lane.serve(through=SMALL_DISK)
+    slack.command("run slow")
+    card = slack.message_with("⏳ #1 run slow")
+    lane.wait_at("slow")
+
+    with no_room(lane):
+        assert "The disk may be full" in slack.command("run quick").ack_payload["text"]
+        mention = slack.mention("run quick")
+        (answer,) = slack.wait_for(lambda: [each for each in slack.messages() if each.thread_ts == mention.ts])
+        assert "The disk may be full" in answer.text
+        refused = lane.onelane("run quick", through=SMALL_DISK)
+        assert (refused.returncode, "The disk may be full" in refused.stderr) == (1, True)
+        lane.open("slow")
+        wait_for((lane.root / "finished").exists)
+        assert Lock("slow", directory=lane.home / "locks").holder()
+
+    assert slack.message_with("✅ #1 run slow") is card
+    slack.command("run quick")
+    slack.message_with("✅ #2 run quick")
+
+
+def test_a_terminal_job_whose_turn_comes_on_a_full_disk_says_so_and_keeps_its_turn(lane):
+    holder = Lock("quick", directory=lane.home / "locks")
+    holder.acquire()
+    terminal = lane.start("run quick", through=SMALL_DISK)
+    wait_for(lambda: (job := lane.store.jobs.get(1)) and job.blocker)
+
+    with no_room(lane):
+        holder.release()
+        assert "The disk may be full" in terminal.stdout.readline()
+
+    assert terminal.wait(60) == 0
+
+
+def can_mount():
+    probe = ["unshare", "--map-root-user", "--mount", "mount", "-t", "tmpfs", "none", "/tmp"]
+    return shutil.which("unshare") and subprocess.run(probe, capture_output=True).returncode == 0
+
+
+@pytest.mark.skipif(not can_mount(), reason="needs a private mount namespace")
+def test_a_disk_that_is_really_full(lane):
+    shutil.copy(lane.home / "onelane.toml", lane.root)
+    mount = f'mount -t tmpfs -o size=2m none {lane.home} && cp {lane.root}/onelane.toml {lane.home} && exec "$@"'
+    slack = lane.serve(through=["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "small"])
+    ballast = Path(f"/proc/{lane.bot.pid}/root{lane.home}/ballast")
+    slack.command("run slow")
+    slack.command("run slow")
+    slack.message_with("#2 run slow", "is next")
+    lane.wait_at("slow")
+
+    with suppress(OSError):
+        ballast.write_bytes(bytes(3_000_000))
+    assert "the disk is full" in slack.command("run quick").ack_payload["text"]
+    ballast.unlink()
+
+    for number in (2, 1):
+        slack.command(f"cancel {number}")
+        slack.message_with(f"🚫 #{number} run slow")
+    slack.command("run quick")
+    slack.message_with("✅ #3 run quick")
+
+
+def test_a_locked_store_refuses_commands_and_delays_an_outcome(lane):
+    slack = lane.serve()
+    slack.command("run slow")
+    lane.wait_at("slow")
+
+    with database(lane) as store:
+        store.execute("BEGIN IMMEDIATE")
+        refusal = slack.command("run quick", wait=False)
+        assert "is locked by another program" in wait_for(lambda: refusal.ack_payload)["text"]
+        lane.open("slow")
+        wait_for((lane.root / "finished").exists)
+
+    slack.message_with("✅ #1 run slow")
+    assert lane.store.jobs.get(2) is None
+
+
+@pytest.mark.parametrize(("content", "cause"), [(b"not a store" * 999, "is damaged"), (b"", "is missing or empty")])
+def test_a_damaged_store_is_named_and_never_replaced(lane, content, cause):
+    store = lane.home / "onelane.db"
+    logs.path_of(lane.home, 1).touch()
+    store.write_bytes(content)
+
+    for command in ("run quick", "serve"):
+        refused = lane.onelane(command, env=lane.open_slack().env)
+        assert refused.returncode == 1
+        assert f"{store} {cause}" in refused.stderr
+
+    assert store.read_bytes() == content
+
+
+def test_a_store_that_is_damaged_under_the_bot_is_reported_to_the_channel_and_to_whoever_asks(lane):
+    slack = lane.serve()
+    with database(lane) as store:
+        store.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        pages = store.execute("SELECT rootpage FROM sqlite_master WHERE tbl_name = 'messages'").fetchall()
+        for (page,) in pages:  # by another process, since closing the file here would drop this one's locks on it
+            scribble = ["dd", "if=/dev/zero", f"of={lane.home}/onelane.db", "bs=4096", f"seek={page - 1}", "count=1"]
+            subprocess.run([*scribble, "conv=notrunc"], check=True, capture_output=True)
+        store.execute("CREATE TABLE another (n)")  # any write makes the bot drop the pages that it remembers
+
+    slack.message_with("onelane cannot report on jobs", "is damaged", channel="C0DEPLOYS")
+    assert "is damaged" in slack.command("run quick").ack_payload["text"]
+    assert lane.bot.poll() is None
+
+
+def test_a_store_that_is_removed_under_the_bot_takes_no_more_commands_and_is_not_made_anew(lane):
+    slack = lane.serve()
+    slack.command("run quick")
+    slack.message_with("✅ #1 run quick")
+
+    (lane.home / "onelane.db").unlink()
+
+    assert "was removed or replaced" in slack.command("run quick").ack_payload["text"]
+    assert not (lane.home / "onelane.db").exists()
