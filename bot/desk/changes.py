@@ -53,7 +53,7 @@ def acted_on(command: Command, config: Config, store: Store, now: float) -> Chan
         raise Refusal(f"Change #{change.id} belongs to {change.project}, which is no longer in onelane.toml.")
     reopens = change.state == "discarded" and command.verb == "revise"
     expires = change.state == "discarded" and command.verb == "discard" and change.due(now)
-    deploys_again = change.state == "landed" and command.target
+    deploys_again = command.target and (change.state, change.shown_by) == ("landed", job.id)
     if change.ended and not (reopens or expires or deploys_again):
         raise _ended(change, command, config)
     if command.verb in ("land", "propose") and not job.finished:

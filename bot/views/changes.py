@@ -35,11 +35,11 @@ def result(job: Job, config: Config, store: Store) -> Iterator[Part]:
     if superseded(job, store):
         if review:
             yield Aside(change.ending if change.ended else f"#{change.shown_by} shows this change as it is now.")
-    elif job.id == change.shown_by:
+    elif not change.ended and (review or change.setback or job.verb in ("ask", "revise")):
         yield from buttons(*_offers(change, config)) if review else ()
         resume = f" && {change.resume}" if change.resume else ""
         yield Aside(
-            "To go on, reply in this thread. In a channel, the reply must mention @onelane.\n"
+            "To go on in Slack, reply in the thread. In a channel, the reply must mention @onelane.\n"
             f"From a terminal: `onelane revise {change.id} TEXT`, "
             f"or `cd {shlex.quote(str(change.folder(store.home)))}{resume}`"
         )

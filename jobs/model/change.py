@@ -15,13 +15,6 @@ KEPT_DAYS = 30
 ChangeState = Literal["empty", "open", "landed", "proposed", "discarded", "expired"]
 
 
-class Setback(Struct, frozen=True):
-    """Why a change did not go in. The agent hears of it with the next message."""
-
-    onto: str  # the commit that it was tried on
-    account: str
-
-
 class Change(Struct, frozen=True, kw_only=True):
     id: int  # the job that asked for it
     project: str
@@ -33,7 +26,7 @@ class Change(Struct, frozen=True, kw_only=True):
     shown_by: int | None = None  # the last job that showed its diff
     conversation: str | None = None  # the agent's own ID for it
     resume: str = ""  # the command that takes up that conversation in a terminal
-    setback: Setback | None = None
+    setback: str | None = None  # why it failed to go in, which the agent hears with the next message
     commit: str | None = None  # what it was landed or proposed as
 
     @property
@@ -43,7 +36,7 @@ class Change(Struct, frozen=True, kw_only=True):
     @property
     def ending(self) -> str:
         how = f"was {self.state} as {self.commit[:7]}" if self.commit else f"was {self.state}"
-        return f"Change #{self.id} {'has expired' if self.state == 'expired' else how}."
+        return f"Change #{self.id} {'has ended' if self.state == 'expired' else how}."
 
     def due(self, now: float) -> bool:
         """Whether it has been idle for long enough to be discarded or, once discarded, kept for long enough."""

@@ -9,7 +9,6 @@ from onelane.jobs.store.table import Table, slots
 class Changes(Table[Change]):
     name = "changes"
     record = Change
-    nested = frozenset({"setback"})
 
     def put(self, change: Change) -> None:
         self._put(change)

@@ -14,7 +14,9 @@ from onelane.jobs.steps.shell import BASH, exit_sentence, program_of
 _EXITS_WITHIN = 3  # seconds after its result: claude has been seen never to exit
 _LONGEST_EVENT = 3 * logs.KEPT
 _STALE = re.compile(r"no (conversation|rollout|saved session) found|(session|thread) not found|is not a UUID", re.I)
-_SIGNED_OUT = re.compile(r"/login|not (logged|signed) in|invalid.{0,3}api.key|authenticat|unauthorized|\b401\b", re.I)
+_SIGNED_OUT = re.compile(
+    r"/login|not (logged|signed) in|(invalid|missing).{0,40}api.key|authenticat|unauthorized", re.I
+)
 
 
 class Stale(Failure):
@@ -44,7 +46,7 @@ class Agent:
                 preset.arguments(conversation) if preset else [*BASH, step.command or ""],
                 folder=self._folder,
                 env=context.secrets(keys, required=False) | context.secrets(step.secrets),
-                stdin=prompt.encode(),
+                stdin=prompt.encode(errors="replace"),
                 listen=self._hear_events if preset else self._hear_answer,
                 until=lambda: self.report.over and time.monotonic() > self._last_event + _EXITS_WITHIN,
                 leave_background=False,
@@ -78,7 +80,7 @@ class Agent:
         self._last_event = time.monotonic()
         try:
             doings = list(self.preset.read(json.loads(line), self.report))
-        except (ValueError, LookupError, TypeError):  # a warning, or an event of a shape that is not known
+        except (ValueError, LookupError, TypeError, RecursionError):  # a warning, or an event of an unknown shape
             self._log(self._stream.feed(f"{line}\n".encode()))
         else:
             for doing in filter(None, map(self._gist, doings)):

@@ -16,6 +16,7 @@ def discard(step: Discard, context: Context) -> None:
         progress.done.append(f"removed the work that was discarded {KEPT_DAYS} days ago")
         return
     worktree.refuse_ended()
+    worktree.repair()
     if worktree.ready:
         worktree.keep()
     holds_work = project.resolve(ref) and project.changed(f"{ref}^", ref)
@@ -28,10 +29,10 @@ def discard(step: Discard, context: Context) -> None:
         )
 
 
-def end(worktree: Worktree, state: ChangeState, commit: str | None = None) -> None:
+def end(worktree: Worktree, state: ChangeState, **facts: object) -> None:
     context = worktree.context
     with context.undoing():
-        context.store.changes.supersede(worktree.number, state=state, commit=commit)
+        context.store.changes.supersede(worktree.number, state=state, **facts)
         context.progress.changed = True
         worktree.remove()
         if state != "discarded":

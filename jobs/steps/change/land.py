@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from onelane.jobs import logs
-from onelane.jobs.model.change import Land, Propose, Setback
+from onelane.jobs.model.change import Land, Propose
 from onelane.jobs.model.command import Offer
 from onelane.jobs.model.steps import Script
 from onelane.jobs.steps.change.ending import end
@@ -27,14 +27,14 @@ _ATTEMPTS = 3
 def land(step: Land, context: Context) -> None:
     worktree = Worktree(step.checkout, context)
     project, progress = worktree.project, context.progress
-    if worktree.change.state == "landed" and context.job.target:
+    if context.job.target and (worktree.change.state, worktree.change.shown_by) == ("landed", step.shown_by):
         _only_deploy(worktree)
         return
     commit = _publish(worktree, _as_shown(worktree, step.shown_by), step.check)
     progress.commit = commit
     progress.done.append(f"landed {short(commit)} on {project.branch}")
     progress.missing = "not deployed" if context.job.target else ""
-    end(worktree, "landed", commit)
+    end(worktree, "landed", commit=commit, shown_by=step.shown_by)
     _bring_folder_along(project, commit)
 
 
@@ -50,17 +50,17 @@ def propose(step: Propose, context: Context) -> None:
         printed = push_commit(project, commit, branch)
     context.progress.commit = commit
     context.progress.done.append(f"pushed {short(commit)} to {branch}")
+    context.progress.missing = ""
+    end(worktree, "proposed", commit=commit)
     if link := pull_request_link(project, branch, printed):
         context.progress.links.append(link)
-    end(worktree, "proposed", commit)
 
 
 def _as_shown(worktree: Worktree, job: int) -> Work:
     """The work, if it is what that job showed. Otherwise this job shows it, and fails."""
     worktree.refuse_ended()
     if not worktree.ready:
-        again = Offer("Bring it back", f"revise {worktree.number}: Carry on from where you stopped.")
-        raise Failure(f"The worktree of change #{worktree.number} is gone, or was never set up.", again)
+        raise worktree.missing()
     work, shown = worktree.keep(), worktree.context.store.jobs[job].progress.review
     if shown and work == (shown.base, shown.tree):
         return work
@@ -105,7 +105,7 @@ def _pushed(worktree: Worktree, onto: str, commit: str) -> bool:
 def _checked_commit(worktree: Worktree, work: Work, onto: str, check: Script | None) -> str:
     """A commit that adds the work to `onto`, scanned and checked, or `onto` itself if it has the work already."""
     project, context = worktree.project, worktree.context
-    with _handing_back(worktree, onto):
+    with _handing_back(worktree):
         (_, tree), conflicts = worktree.carried(work, onto)
         if conflicts:
             raise Failure(f"Its edit to {listed(conflicts)} conflicts with newer commits on {project.branch}.")
@@ -119,7 +119,7 @@ def _checked_commit(worktree: Worktree, work: Work, onto: str, check: Script | N
     commit = project.read("commit-tree", *signing, "-p", onto, tree, stdin=message)
     if check:
         context.secrets(check.secrets)  # a missing one is not the agent's to fix
-        with worktree.visiting(commit), _handing_back(worktree, onto, with_output=True), context.mark("check"):
+        with worktree.visiting(commit), _handing_back(worktree, with_output=True), context.mark("check"):
             _check(worktree, check, commit)
         context.progress.checked = commit
     return commit
@@ -135,7 +135,7 @@ def _check(worktree: Worktree, check: Script, commit: str) -> None:
 
 
 @contextmanager
-def _handing_back(worktree: Worktree, onto: str, *, with_output: bool = False) -> Iterator[None]:
+def _handing_back(worktree: Worktree, *, with_output: bool = False) -> Iterator[None]:
     """A failure in this block is one that the agent can mend."""
     context, number = worktree.context, worktree.number
     try:
@@ -143,7 +143,7 @@ def _handing_back(worktree: Worktree, onto: str, *, with_output: bool = False) -
     except Failure as failure:
         output = f"\n{logs.read(context.store.home, context.job.id, 4000)}" if with_output else ""
         account = context.masker.mask(f"{failure}{output}".encode(errors="replace").decode())
-        context.store.changes.note(number, setback=Setback(onto, account))
+        context.store.changes.note(number, setback=account)
         mend = Offer("Hand it back to the agent", f"revise {number}: Fix what kept this change from going in.")
         raise Failure(f"{failure} The change is still open.", mend, Offer("Discard", f"discard {number}")) from failure
 

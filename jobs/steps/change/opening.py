@@ -18,7 +18,7 @@ def open_change(step: OpenChange, context: Context) -> None:
             worktree.refuse_ended()
         base = change.base or latest(project)
         if change.base and not change.ended and os.path.isdir(worktree.folder):
-            project.attempt("worktree", "repair", worktree.folder)  # its files may be newer than the last diff
+            worktree.repair()
         else:
             worktree.make(base)
         upstream = f"refs/remotes/{project.remote}" if project.remote else "refs/heads"

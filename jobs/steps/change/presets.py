@@ -12,7 +12,7 @@ class Report(Struct, kw_only=True):
     conversation: str | None = None
     answer: str = ""
     error: str = ""
-    cost: str = ""
+    cost: str = ""  # of the whole conversation
     denied: list[str] = []  # the tools that it was not allowed to use
     over: bool = False
 

@@ -27,7 +27,7 @@ def prompt(step: Prompt, context: Context) -> None:
         message += _setback(worktree)
         with context.mark(step.preset or "agent") as mark:
             _converse(agent, worktree, message)
-            mark.note = agent.report.cost
+            mark.note = agent.report.cost and f"{agent.report.cost} so far"
         context.store.changes.note(worktree.number, setback=None)
     finally:
         with context.undoing():
@@ -64,14 +64,15 @@ def _recap(worktree: Worktree, message: str) -> str:
 
 
 def _setback(worktree: Worktree) -> str:
-    """An agent that may only edit cannot rebase, so the work is moved for it to where it failed to go in."""
+    """An agent that may only edit cannot rebase, so the work is moved for it onto the branch's newer commits."""
     change = worktree.change
-    if not (setback := change.setback):
+    if not change.setback:
         return ""
-    news = f"\n\nThe last attempt to publish this work failed. {setback.account}"
-    if setback.onto != change.base and not worktree.project.is_ancestor(setback.onto, worktree.keep().base):
-        news += f"\nThe files here have now been moved onto the branch's newer commit, {short(setback.onto)}."
-        if conflicts := worktree.catch_up(setback.onto):
+    news = f"\n\nThe last attempt to publish this work failed. {change.setback}"
+    work, onto = worktree.keep(), worktree.project.resolve(change.upstream)
+    if onto and onto != work.base:
+        news += f"\nThe files here have now been moved onto the branch's latest commit, {short(onto)}."
+        if conflicts := worktree.catch_up(work, onto):
             news += f" Resolve the conflicts in {listed(conflicts, 50)}, and remove their markers."
     return news
 

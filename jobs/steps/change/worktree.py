@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -55,9 +56,12 @@ class Worktree:
     def repository(self) -> Repository:
         """An agent can edit what git's hooks and filters run here, so they get none of the project's secrets."""
         if not self.exists:
-            again = Offer("Bring it back", f"revise {self.number}: Carry on from where you stopped.")
-            raise Failure(f"The worktree of change #{self.number} is gone. Its last diff is kept.", again)
+            raise self.missing()
         return Repository(replace(self.project.checkout, secrets=()), self.context, self.folder)
+
+    def missing(self) -> Failure:
+        again = Offer("Bring it back", f"revise {self.number}: Carry on from where you stopped.")
+        return Failure(f"The worktree of change #{self.number} is gone, or not set up. Its last diff is kept.", again)
 
     def refuse_ended(self) -> None:
         if self.change.ended:
@@ -66,6 +70,13 @@ class Worktree:
     def make(self, base: str) -> None:
         self.remove()
         self.project.run(*NO_HOOKS, "worktree", "add", "--quiet", "--force", "--force", "--detach", self.folder, base)
+        # Tools such as python-dotenv load the nearest .env above their folder, which would be onelane's own.
+        Path(self.folder).with_name(".env").touch()
+
+    def repair(self) -> None:
+        """Link the folder to the repository again, if its .git file was lost. Its files may be newer than any diff."""
+        if not self.exists:
+            self.project.capture("worktree", "repair")
 
     def set_up(self, script: Script | None) -> None:
         """Run `setup` before any kept work is put back, since it gets secrets that unreviewed code must not."""
@@ -105,9 +116,9 @@ class Worktree:
         tree, *conflicts = os.fsdecode(result.stdout).split("\0")[:-1]
         return Work(onto, tree), conflicts or ["a renamed folder"] * result.code
 
-    def catch_up(self, onto: str) -> list[str]:
+    def catch_up(self, work: Work, onto: str) -> list[str]:
         """Move the work onto another commit, and return the paths that it leaves in conflict."""
-        work, conflicts = self.carried(self.keep(), onto)
+        work, conflicts = self.carried(work, onto)
         with self.context.undoing():
             self._check_out(onto, work.tree, holding=self.work_ref)
             self.context.store.changes.note(self.number, base=onto)
@@ -117,13 +128,15 @@ class Worktree:
     def visiting(self, commit: str) -> Iterator[None]:
         """Have a commit checked out for a while, beside what `setup` made, and then put every file back."""
         head, files = self.repository.read("rev-parse", "HEAD"), self._everything()
+        found = None
         try:
             self._check_out(commit, commit, holding=self.work_ref)
+            found = self._everything()
             yield
         finally:
             with self.context.undoing():
-                left = self._everything()
-                self.context.log(f"The worktree is put back as it was. Until now it held the tree {left}.")
+                if (left := self._everything()) != found:
+                    self.context.log(f"What was written in the worktree meanwhile is undone. Git has it as {left}.")
                 self._check_out(head, files, holding=left)
                 self.repository.run("read-tree", "--reset", self.work_ref)
 
