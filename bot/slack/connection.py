@@ -30,7 +30,8 @@ def bolt_app(client: AsyncWebClient) -> AsyncApp:
 
     bolt = logging.getLogger("slack_bolt")  # or it makes loggers of its own, which ignore this one's level
     # Listeners run before Slack is acknowledged, so a command that was acknowledged has been recorded.
-    return AsyncApp(name="onelane", client=client, authorize=authorize, process_before_response=True, logger=bolt)
+    # Bolt resets the level of the logger that has the app's name, so that name must not be "onelane".
+    return AsyncApp(name=bolt.name, client=client, authorize=authorize, process_before_response=True, logger=bolt)
 
 
 class Connection:

@@ -6,6 +6,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 from subprocess import DEVNULL
 
@@ -152,8 +153,9 @@ class Storm:
     def _there_is_room(self):
         """Queues stay long enough to matter, and short of the limits."""
         self._open_terminals = self._live_terminals()
-        unsent = sum(not delivery.sent_at for delivery in self.slack.deliveries[-20:])
-        return len(self._open_terminals) < 6 and unsent < 12 and len(self.world.store.jobs.glance()) < 18
+        recent = time.monotonic() - 1  # what a dead connection has swallowed is never acknowledged
+        in_flight = sum(not each.acknowledged and (each.sent_at or inf) > recent for each in self.slack.deliveries[-9:])
+        return len(self._open_terminals) < 6 and in_flight < 3 and len(self.world.store.jobs.glance()) < 18
 
     # Kills
 

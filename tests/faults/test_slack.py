@@ -80,13 +80,15 @@ def test_outcomes_and_a_lock_held_warning_outlast_an_outage(lane):
     wait_for(lambda: (job := lane.store.jobs.get(2)) and job.blocker)
     lane.open("slow")
     assert terminal.wait(60) == 0
-    wait_for(lambda: "Slack cannot be reached" in lane.bot_log and time.monotonic() > back_at, 240)
+    wait_for(lambda: "Slack cannot be reached" in lane.bot_log)
+    wait_for(lambda: time.monotonic() > back_at, 200)
     slack.back()
 
     assert slack.message_with("✅ #1 run slow") is card
     slack.message_with("✅ #2 run quick", "⚠️ lane was held by #1 run slow")
     assert slack.command("status").acknowledged
     assert lane.bot_log.count("Slack cannot be reached") < 5
+    assert "#1 run slow (Ann): succeeded." in lane.bot_log
 
 
 def test_a_bot_that_starts_while_slack_is_away_runs_jobs_and_reports_them_later(lane):
