@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
+from urllib.request import proxy_bypass
 
 import aiohttp
 from slack_sdk.errors import SlackApiError, SlackRequestError
@@ -43,7 +45,10 @@ def open_session() -> aiohttp.ClientSession:
 def web_client(access: Access, session: aiohttp.ClientSession, *, with_token: bool = True) -> AsyncWebClient:
     # The SDK's own retries would post twice when an answer is lost, and never retry a 429.
     url = (access.url or AsyncWebClient.BASE_URL).rstrip("/") + "/"
-    return AsyncWebClient(access.bot_token if with_token else None, url, session=session, retry_handlers=[])
+    client = AsyncWebClient(access.bot_token if with_token else None, url, session=session, retry_handlers=[])
+    if proxy_bypass(urlsplit(url).netloc):  # the SDK reads HTTPS_PROXY, and not NO_PROXY
+        client.proxy = None
+    return client
 
 
 class Cause(Enum):

@@ -68,7 +68,7 @@ class Connection:
         with calling():
             url = (await self._app.client.apps_connections_open(app_token=self._app_token))["url"]
         client = AsyncSocketModeHandler(self._app, self._app_token, ping_interval=_PING_EVERY).client
-        client.wss_uri = url
+        client.wss_uri, client.proxy = url, self._app.client.proxy
         client.message_listeners.append(self._on_message)
         try:
             with calling():
