@@ -182,4 +182,4 @@ def test_a_git_that_is_too_old_is_a_fault(world, onelane):
     old = f'#!/bin/sh\n[ "$1" = version ] && echo git version 2.34.1 || exec {shutil.which("git")} "$@"\n'
     world.env["PATH"] = f"{site.write('.git/bin/git', old, executable=True).parent}:{world.env['PATH']}"
 
-    assert any("needs git 2.38" in finding and "2.34.1" in finding for finding in found(onelane("doctor"), "fault"))
+    assert any("needs git 2.38" in finding and "2.34.1" in finding for finding in found(onelane("doctor"), "FAULT"))
