@@ -28,7 +28,8 @@ class Inbox:
 
     async def record(self, request: Request, config: Config) -> None:
         """Return once the request's effect and its answer are on the disk. If this raises, neither is."""
-        if not request.on(config.users) and not self._strangers[request.person.id].take():
+        unlisted = not request.on(config.users) and not request.unreadable
+        if unlisted and not self._strangers[request.person.id].take():
             return  # an unlisted user has had the same answer often enough, and must not be able to fill the store
         recorded: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._entries.put_nowait((request, config, recorded))

@@ -1,5 +1,6 @@
 """A message in the outbox, what it last showed, and how urgently it needs drawing again."""
 
+import time
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -12,6 +13,7 @@ from onelane.jobs.store.jobs import Glance
 _REDRAW_RUNNING = 3  # Slack advises one update of a message in three seconds
 _REDRAW_WAITING = 10
 _RUNNER_LOOKS_WITHIN = 2
+_LONGEST_PAUSE = 30
 
 
 class Urgency(IntEnum):
@@ -24,7 +26,8 @@ class Urgency(IntEnum):
 
 @dataclass
 class Owed:
-    message: Message
+    saved: Message  # as the store has it
+    message: Message  # as it stands in Slack
     shown: Reply | None = None  # None unless Slack is known to have it
     drawn_at: float = 0
     failures: int = 0
@@ -45,6 +48,10 @@ class Owed:
         """Until the runner has seen a job, nobody knows whether its first post must be the lock-held warning."""
         unseen = glance is not None and glance.state == State.WAITING and not glance.queued
         return unseen and not self.message.phase and now < self.message.created_at + _RUNNER_LOOKS_WITHIN
+
+    def step_aside(self) -> None:
+        """Let the rest of its line go first, for longer after each failure."""
+        self.not_before = time.time() + min(self.failures**2 / 4, _LONGEST_PAUSE)
 
     def _of_new_card(self, glance: Glance, age: float) -> Urgency | None:
         return Urgency.NEWS if age >= 1 or glance.blocked else None  # a silent schedule's is drawn, and not posted

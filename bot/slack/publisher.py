@@ -100,26 +100,27 @@ class Publisher:
             if known and (known.message.revision == revision or number in left_alone):
                 outbox[number] = known
             elif number not in left_alone and (message := self._store.messages.get(number)):
-                outbox[number] = Owed(message)
+                outbox[number] = Owed(saved=message, message=message)
         return outbox, self._store.jobs.glance() if outbox else {}
 
     async def _deliver(self, owed: Owed, line: Line) -> None:
-        before = owed.message
         try:
             try:
-                drawing = await self._in_thread(lambda: self._draw(before))
+                drawing = await self._in_thread(lambda: self._draw(owed.message))
                 await self._send(owed, drawing, line)
             finally:
                 line.leave()
-            if owed.message != before:
-                await self._save(before, owed.message, drawing.job)
+            if owed.message != owed.saved:
+                await self._save(owed.saved, owed.message, drawing.job)
+            owed.saved, owed.failures = owed.message, 0
         except Trouble as trouble:
             self._back_off(owed, line, trouble)
         except Exception as error:  # one message must not stop the others
             self._about_slack.about("A message could not be sent.", error)
-            owed.not_before = time.time() + 5
+            owed.failures += 1
+            owed.step_aside()
         finally:
-            del self._on_their_way[before.id]
+            del self._on_their_way[owed.message.id]
             self.wake()
 
     def _draw(self, message: Message) -> _Drawing:
@@ -152,7 +153,7 @@ class Publisher:
         # An answer that has no ID cannot be kept up to date.
         settled = message.settled or (message.job is None and not ts)
         owed.message = replace(owed.message, phase=message.phase, settled=settled)
-        owed.drawn_at, owed.failures = time.time(), 0
+        owed.drawn_at = time.time()
 
     async def _save(self, before: Message, message: Message, job: Job | None) -> None:
         """The message stays on its way until the store has been told, so that a full disk cannot make it repeat."""
@@ -178,12 +179,12 @@ class Publisher:
         if trouble.cause is Cause.THROTTLED:
             line.pause(trouble.retry_after)
         elif trouble.cause is Cause.TOKEN:  # the courier has said so
-            owed.not_before = time.time() + 60
+            owed.step_aside()
         else:
             self._about_slack.say(f"Slack cannot be reached ({trouble}). Jobs go on, and their messages will follow.")
             line.pause(min(owed.failures, 5) / 2)
             if trouble.cause is Cause.FAULT and owed.failures >= 3:
-                owed.not_before = time.time() + min(2 ** (owed.failures - 2), 30)
+                owed.step_aside()
 
     async def _raise_alarm(self, error: StoreError) -> None:
         """Cards have stopped moving, and the outbox cannot say why."""

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import psutil
 
+from onelane.jobs.model.command import Person
 from tests.world import wait_for
 
+ANN = Person("U0ANN", "Ann", "slack")
 FULL_SIZE = bool(os.environ.get("FULL_SIZE"))  # a gigabyte of output, and minutes of outage
 
 

@@ -1,5 +1,6 @@
 """A running job outlives the bot, and waiting jobs keep their order."""
 
+import sys
 import time
 
 import pytest
@@ -111,3 +112,31 @@ if "onelane.jobs.supervisor" in sys.orig_argv:
 
     slack.message_with("✅ #1 run upgrade", "deploy production")
     assert (world.root / "upgraded").exists()
+
+
+def test_a_fault_in_the_runner_or_in_a_view_does_not_end_the_bot(world):
+    faulty = world.root / "faulty.py"
+    faulty.write_text("""
+import sys
+from onelane.bot import cli
+from onelane.bot.slack import publisher
+from onelane.jobs.runner import Runner
+
+def first_tick(runner, now, tick=Runner.tick):
+    Runner.tick = tick
+    raise KeyError
+
+Runner.tick, publisher.card = first_tick, None
+del sys.argv[0]
+cli.main()
+""")
+    world.configure('tasks.quick.steps = "true"')
+    slack = world.serve(through=[sys.executable, faulty])
+
+    slack.command("run quick")
+
+    slack.message_with("#1 run quick (succeeded) cannot be shown")
+    world.stop_bot()
+    assert world.bot.returncode == 0
+    assert "No job can start for now. This is a fault in onelane (KeyError).\nTraceback" in world.bot_log
+    (world.root / "serve.log").unlink()  # these tracebacks are meant

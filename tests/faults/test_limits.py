@@ -8,11 +8,9 @@ from onelane.bot import chores
 from onelane.bot.desk import Request, handle
 from onelane.jobs import logs
 from onelane.jobs.config.current import load
-from onelane.jobs.model.command import Person
-from tests.faults.harm import limited
+from tests.faults.harm import ANN, limited
 from tests.world import wait_for
 
-ANN = Person("U0ANN", "Ann", "slack")
 CAPPED = limited("-d 500000", "-t 60")  # 500 MB, and a minute
 
 

@@ -2,14 +2,19 @@
 
 import shutil
 import subprocess
-from contextlib import contextmanager, suppress
+import time
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 from onelane import Lock
+from onelane.bot.desk import Request, handle
 from onelane.jobs import logs
-from tests.faults.harm import database, limited
+from onelane.jobs.config.current import load
+from onelane.jobs.lineup import Lineup
+from onelane.jobs.store import Store, StoreError
+from tests.faults.harm import ANN, database, limited
 from tests.world import wait_for
 
 LARGEST_FILE = 3000  # in blocks of 1,024 bytes
@@ -153,3 +158,36 @@ def test_a_store_that_is_removed_under_the_bot_takes_no_more_commands_and_is_not
 
     assert "was removed or replaced" in slack.command("run quick").ack_payload["text"]
     assert not (lane.home / "onelane.db").exists()
+
+
+def test_a_row_that_cannot_be_read_is_named_and_does_not_end_the_bot(lane):
+    slack = lane.serve()
+    with Lock("quick", directory=lane.home / "locks"):
+        slack.command("run quick")
+        slack.message_with("#1 run quick", "is next")
+        with database(lane) as store:
+            store.execute("UPDATE jobs SET progress = 'x' || progress, turn = turn + 1")
+            wait_for(lambda: "No job can start for now" in lane.bot_log and "a row of jobs" in lane.bot_log)
+            slack.mention("whoami")
+            slack.message_with("U0ANN")
+            store.execute("UPDATE jobs SET progress = substr(progress, 2)")
+
+    slack.message_with("✅ #1 run quick")
+
+
+def test_a_tick_that_meets_a_locked_store_loses_no_ticket(lane):
+    for name in ("quick", "slow"):
+        handle(Request(text=f"run {name}", person=ANN, key="", reports=False), load(lane.home), lane.store)
+    store = Store(lane.home, patience=0)
+
+    with closing(store), closing(Lineup(store, mine=lambda job: True)) as lineup:
+        with Lock("slow", directory=lane.home / "locks"), database(lane) as other:
+            other.execute("BEGIN IMMEDIATE")
+            with pytest.raises(StoreError, match="locked"):  # as it notes who blocks the second job
+                lineup.tick(time.time())
+
+        started = lineup.tick(time.time())
+        for _, (ticket,) in started:
+            ticket.release()
+
+    assert started[0][0].label == "#1 run quick"
