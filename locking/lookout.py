@@ -62,7 +62,7 @@ class Lookout:
         """Have the bell of a live ticket open, unless it has rung already. False if the ticket has died meanwhile."""
         if self.bell is None and not self._rung:
             with suppress(FileNotFoundError, PermissionError):
-                self.bell = os.open(path + BELL, os.O_RDONLY | os.O_NONBLOCK)
+                self.bell = system.open_bell(path + BELL)
             # A hang-up from before the pipe was opened is never heard.
             return is_alive(path)
         if self.bell is not None and system.is_readable(self.bell):

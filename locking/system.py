@@ -16,6 +16,7 @@ except ImportError:
 
 PASSING = {errno.EIO, errno.EAGAIN, errno.EBUSY, errno.EINTR, errno.ENOLCK, errno.ENOMEM, errno.ENFILE, errno.ESTALE}
 """Errors that are worth another try."""
+_HIGHEST_PID = 2**22
 
 
 def try_flock(descriptor: int, *, shared: bool = False) -> bool:
@@ -33,6 +34,26 @@ def unlock(descriptor: int) -> None:
 
 def duplicate(descriptor: int, lowest: int) -> int:
     return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, lowest)
+
+
+def open_bell(path: str) -> int:
+    """Open a ticket's pipe to listen, and leave this process's ID in its access time for `ring`."""
+    bell = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    with suppress(OSError):
+        os.utime(bell, (os.getpid(), 0))
+    return bell
+
+
+def ring(pipe: int) -> None:
+    """Wake whoever listens.
+
+    Linux tends to wake a pipe's reader on the writer's core, where it would wait while the writer tidies up. Yielding
+    saves a quarter of a hand-off. On a busy machine it costs a time slice, so it is done only for another process.
+    """
+    os.write(pipe, b".")
+    listener = os.fstat(pipe).st_atime
+    if listener <= _HIGHEST_PID and listener != os.getpid():
+        os.sched_yield()
 
 
 def is_readable(descriptor: int) -> bool:

@@ -226,7 +226,7 @@ class Ticket:
                 with suppress(OSError):
                     system.unlock(self._descriptors[0])
                     for pipe in self._descriptors[1:]:
-                        os.write(pipe, b".")
+                        system.ring(pipe)
                 self._close()
                 with suppress(OSError):
                     system.unlink(self._path + BELL)

@@ -1,9 +1,9 @@
 """Wait for a ticket's turn, in a thread or in a coroutine. One generator decides, and the two only sleep."""
 
-import _signal  # type: ignore[import-not-found]
+# The wrappers in `signal` turn every handler into an enum, which would make a hand-off a fifth slower.
+import _signal as signal  # type: ignore[import-not-found]
 import math
 import select
-import signal
 import threading
 import time
 from collections.abc import Iterator
@@ -81,8 +81,7 @@ def _sleep_or_step_aside(ticket: Ticket, listener: "select.poll", pause: float) 
             signal.signal(signal.SIGTSTP, _suspend)
             listener.poll(pause * 1000)
         finally:
-            # This is on the way into the lock, and the wrapper in `signal` would make a hand-off a fifth slower.
-            _signal.signal(_signal.SIGTSTP, _signal.SIG_DFL)
+            signal.signal(signal.SIGTSTP, signal.SIG_DFL)
     except _Suspended:
         signal.signal(signal.SIGTSTP, signal.SIG_DFL)  # The handler may have cut the first attempt short.
         ticket.step_aside()
