@@ -56,7 +56,7 @@ class Storm:
         for index in range(len(plan), len(plan) + 50 * len(self._owed_kills)):  # until each kill has met a victim
             if self._owed_kills:
                 self._wait_until(self._there_is_room)
-                self._command("terminal", f"c{index}", self._random)
+                self._command("terminal" if "terminal" in self._owed_kills else "slash", f"c{index}", self._random)
         self._calm_down()
 
     def _set_up(self):

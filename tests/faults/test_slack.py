@@ -176,6 +176,15 @@ def test_revoked_tokens_are_reported_though_nothing_is_being_sent_and_jobs_go_on
     assert lane.bot.poll() is None
 
 
+def test_the_channel_learns_of_a_revoked_app_token(lane):
+    slack = lane.serve()
+    slack.fail("apps.connections.open", "token_revoked")
+
+    slack.drop_socket()
+
+    slack.message_with("can take no commands", "Slack refuses SLACK_APP_TOKEN", channel="C0DEPLOYS")
+
+
 def test_whoever_asks_learns_of_a_revoked_bot_token_and_the_outcome_waits_for_a_new_one(lane):
     slack = lane.serve()
     slack.fail("chat.postMessage", "token_revoked", times=1000)
