@@ -15,6 +15,7 @@ from onelane.jobs.model.command import Offer
 Block = dict[str, Any]
 
 _SECTION = 2900
+_PROSE = 5000  # tables and links grow when laid out, and past this would crowd out a diff and its buttons
 _LABEL = 75
 _VALUE = 2000
 _IN_A_ROW = 25
@@ -89,7 +90,8 @@ def _blocks(parts: Sequence[Part], message: int, spent: Sequence[str]) -> Iterat
                 case Output() if part.text.strip():
                     yield _section(_code(part.text))
                 case Prose():
-                    yield from map(_section, _pack(list(_prose(part.text))))
+                    sections = _pack(list(_prose(part.text)))
+                    yield from map(_section, sections if len("".join(sections)) <= _PROSE else _fenced(part.text))
                 case Patch():
                     yield from map(_section, _fenced(part.text))
                 case Buttons():

@@ -22,10 +22,14 @@ class Span(NamedTuple):
 Piece = list[Span] | str
 
 
-def read(markdown: str) -> Iterator[Piece]:
-    for number, node in enumerate(Node(_PARSER.parse(markdown)).children):
-        yield from [[]] if number else []
-        yield from _block(node)
+def read(markdown: str) -> list[Piece]:
+    pieces: list[Piece] = []
+    try:
+        for node in Node(_PARSER.parse(markdown)).children:
+            pieces += [[], *_block(node)]
+    except RecursionError:  # the parser does not limit how deep emphasis nests
+        return [markdown]
+    return pieces[1:]
 
 
 def _block(node: Node) -> Iterator[Piece]:

@@ -2,8 +2,9 @@
 
 import pytest
 
-from onelane.bot.reply import Patch, Prose, Reply
+from onelane.bot.reply import Patch, Prose, Reply, buttons
 from onelane.bot.slack.blocks import payload
+from onelane.jobs.model.command import Offer
 from tests.slack_stand_in.limits import MESSAGE_BLOCKS, block_breaches, pings
 
 
@@ -36,3 +37,17 @@ def test_markdown_is_readable_and_pings_nobody(markdown, shown):
 @pytest.mark.parametrize("part", [Prose("x & " * 1000), Prose(f"```\n{'x & ' * 1000}"), Patch("+<x>\n" * 700)])
 def test_what_is_too_long_for_one_section_loses_nothing(part):
     assert "".join(sections(part)).count("x") == part.text.count("x")
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "*" * 1900 + "a" + "*" * 1900,
+        f"|{'a long heading that pads a lot|' * 6}\n|{'-|' * 6}\n" + "|a|a|a|a|a|a|\n" * 150,
+    ],
+    ids=["deep emphasis", "padded table"],
+)
+def test_no_answer_costs_a_card_its_diff_and_buttons(answer):
+    card = Reply("Headline", (Prose(answer), Patch("+x\n" * 800), *buttons(Offer("Land", "land 1"))))
+    *_, diff, row = payload(card)["blocks"]
+    assert (diff["text"]["text"].count("+x"), row["type"]) == (800, "actions")
