@@ -85,8 +85,8 @@ def _only_sounds_like(command: Command, text: str, store: Store) -> bool:
 
 
 def _ended(change: Change, command: Command, config: Config) -> Refusal:
-    offers = _asks(command.text, change.project, config) if command.text else []
-    if command.text and change.state == "discarded":
+    offers = _asks(command.text or "", change.project, config) if command.verb == "revise" else []
+    if command.verb == "revise" and change.state == "discarded":
         offers.insert(0, Offer("Bring it back", line(command)))
     return Refusal(f"{change.ending} Nothing was done.", *offers or [_LIST])
 

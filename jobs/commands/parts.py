@@ -42,6 +42,7 @@ def split_verb(text: str) -> tuple[str, str]:
 def split_parts(verb: str, text: str) -> Parts:
     """Take apart what follows a verb that has no prompt."""
     takes = VERBS[verb].takes
+    colon_starts_prose = "project" in takes or "message" in takes
     parts = Parts()
     scanner = Scanner(text)
     while scanner.more():
@@ -51,11 +52,11 @@ def split_parts(verb: str, text: str) -> Parts:
             _add_prose(parts, scanner.word().text if scanner.more() and scanner.at_quote() else scanner.rest())
         elif option:
             parts.options[option] = scanner.word().text if option in _OPTIONS_WITH_VALUES or scanner.after("=") else ""
-        elif "project" in takes and scanner.colon():
+        elif colon_starts_prose and scanner.colon():
             _add_prose(parts, scanner.rest())
         else:
             opens_quote = scanner.at_quote()
-            word = scanner.word(stop_at_colon="project" in takes)
+            word = scanner.word(stop_at_colon=colon_starts_prose)
             # Empty quotes stay a word, which fits nowhere: in a script they are a variable that was never set.
             if opens_quote and word.text and "message" in takes:
                 _add_prose(parts, word.text)

@@ -38,8 +38,15 @@ VERBS = {
     "ask": Verb("ask [project] TEXT", "Have a coding agent make a change for review.", ("project", "prompt"), "job"),
     "changes": Verb("changes [project]", "List the changes that wait for review.", ("project",)),
     "revise": Verb("revise N TEXT", "Have the agent work on a change again.", ("job", "prompt"), "job"),
-    "land": Verb("land N [to target]", "Push a change, and deploy it if a target is named.", ("job", "target"), "job"),
-    "propose": Verb("propose N", "Push a change to a branch, for a pull request.", ("job",), "job"),
+    "land": Verb(
+        "land N [to target] [: message]",
+        "Push a change, and deploy it if a target is named.",
+        ("job", "target", "message"),
+        "job",
+    ),
+    "propose": Verb(
+        "propose N [: message]", "Push a change to a branch, for a pull request.", ("job", "message"), "job"
+    ),
     "discard": Verb("discard N", "Drop a change.", ("job",), "job"),
     "freeze": Verb(
         "freeze [project] [for 2h] [: reason]",

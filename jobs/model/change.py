@@ -78,6 +78,7 @@ class Land(Step, frozen=True):
     checkout: Checkout
     shown_by: int
     check: Script | None = None
+    message: str | None = None  # in place of the change's title
 
 
 class Propose(Step, frozen=True):
@@ -85,6 +86,7 @@ class Propose(Step, frozen=True):
     checkout: Checkout
     shown_by: int
     check: Script | None = None
+    message: str | None = None
 
 
 class Discard(Step, frozen=True):

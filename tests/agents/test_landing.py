@@ -39,6 +39,58 @@ def test_work_that_has_changed_since_it_was_shown_is_shown_again_and_not_landed(
     assert scene.site.head == scene.site.remote.head
 
 
+def test_every_file_that_holds_more_than_the_diff_shows_is_named(world):
+    plain = {f"a {number}.txt": "plain\r\n" for number in range(10)}
+    hiding = {
+        "break.js": "// comment\rhidden()\n",
+        "escape.js": "/*\x1b]*/hidden()/*\x07*/\n",
+        "nul.js": "/*\0*/hidden()\n",
+        "pem.py": 'A = "-----BEGIN PRIVATE KEY-----"\nhidden()\nB = "-----END PRIVATE KEY-----"\n',
+        "prod.env": "API=hidden\n",
+    }
+    shell = "mv index.html home.html; chmod +x run.sh; yes 'a line of some length' | head -c 10000000 > y; echo 1 > z"
+    files = {"index.html": "first\n", "prod.env": "API=old\n", "run.sh": "true\n"}
+
+    shown = Scene(world, {"": {"write": plain | hiding, "shell": shell}}, files=files).run("ask site hide")
+
+    assert "More would land than the diff shows, in break.js, escape.js, nul.js, pem.py, prod.env, y and z." in shown
+    assert all(text in shown for text in ("new mode 100755", "rename to home.html", "[cut at 10 MB]"))
+
+
+def test_edits_inside_a_submodule_are_said_to_be_left_out(world):
+    setup = 'setup = "git -c protocol.file.allow=always submodule update --init"'
+    scene = Scene(world, {"": {"write": {"theme/index.html": "edited\n"}}}, setup)
+    scene.site.git("-c", "protocol.file.allow=always", "submodule", "add", world.project("theme").remote, "theme")
+    scene.site.commit({"index.html": "themed\n"}, push=True)
+
+    assert "Left out, as a git repository of its own: theme." in scene.run("ask site restyle")
+
+
+def test_commit_hooks_can_refuse_a_change_but_not_alter_its_files_and_the_commit_is_signed(world):
+    scene = Scene(world, {"free": FREE, "nothing is gratis": {"write": {"index.html": "Cheap.\n"}}})
+    site, first = scene.site, scene.site.head
+    hooks = {
+        "pre-commit": "git diff --cached | grep free && echo nothing is gratis && exit 1; touch unseen; git add unseen",
+        "commit-msg": 'grep -q ^feat: "$1" && echo Change-Id: I1 >> "$1"',
+        "sign": "cat > /dev/null; printf '\\n[GNUPG:] SIG_CREATED \\n' >&2; echo signature",
+    }
+    for name, script in hooks.items():
+        site.write(f".git/hooks/{name}", f"#!/bin/sh\n{script}\n", executable=True)
+    site.git("config", "gpg.program", site.path / ".git/hooks/sign")
+    site.git("config", "commit.gpgSign", "true")
+    scene.run("ask site free")
+
+    assert "Hand it back to the agent" in scene.run("land 1", code=1)
+    scene.run("revise 1 fix it")
+    assert "`land 3 to production: MESSAGE`" in scene.run("land 3 to production", code=1)
+    assert site.remote.head == first
+    scene.run("land 3 to production: feat: say that it is cheap")
+
+    commit = site.remote.git("cat-file", "commit", "main")
+    assert all(text in commit for text in ("gpgsig signature", "\n\nfeat: say that it is cheap\n", "Change-Id: I1"))
+    assert (site.remote.git("ls-tree", "--name-only", "main"), scene.published()) == ("index.html", "Cheap.")
+
+
 def test_a_conflict_changes_nothing_and_the_agent_is_handed_it_to_resolve(world):
     mend = {"shell": "cp index.html ../../seen; echo both > index.html"}
     scene = Scene(world, {"free": FREE, "Resolve the conflicts in index.html": mend})
@@ -81,6 +133,7 @@ def test_a_secret_is_masked_in_the_diff_and_neither_it_nor_a_frozen_project_land
     assert "config.js holds a secret" in scene.run("land 1", code=1)
     scene.run("freeze site")
     assert "frozen" in scene.run("land 1", code=75)
+    assert "worktrees" not in scene.run("ask site more", code=75)
     assert scene.site.remote.head == scene.site.head
 
 

@@ -114,6 +114,7 @@ def test_a_huge_answer_and_diff_arrive_whole_and_masked_as_files_and_a_binary_fi
     assert "+[secret] ends it\n" in files["1.diff"].content
     assert {file.thread for file in slack.files} == {card.ts}
     assert "Land" in card.buttons
+    assert len(repr(world.store.jobs[1])) < 20_000
 
 
 def test_agents_work_side_by_side_and_a_cancelled_one_keeps_its_work_for_review(world):

@@ -30,8 +30,8 @@ def land(step: Land, context: Context) -> None:
     if context.job.target and (worktree.change.state, worktree.change.shown_by) == ("landed", step.shown_by):
         _only_deploy(worktree)
         return
-    commit = _publish(worktree, _as_shown(worktree, step.shown_by), step.check)
-    progress.commit = commit
+    commit = _publish(worktree, _as_shown(worktree, step.shown_by), step)
+    progress.commit = progress.pushed[step.checkout.project] = commit
     progress.done.append(f"landed {short(commit)} on {project.branch}")
     progress.missing = "not deployed" if context.job.target else ""
     end(worktree, "landed", commit=commit, shown_by=step.shown_by)
@@ -42,7 +42,7 @@ def propose(step: Propose, context: Context) -> None:
     worktree = Worktree(step.checkout, context)
     project, work = worktree.project, _as_shown(worktree, step.shown_by)
     onto = latest(project)
-    if (commit := _checked_commit(worktree, work, onto, step.check)) == onto:
+    if (commit := _checked_commit(worktree, work, onto, step)) == onto:
         discard = Offer("Discard", f"discard {worktree.number}")
         raise Failure(f"{project.branch} already has all of this change.", discard)
     branch = f"onelane/change-{worktree.number}-{short(commit)}"
@@ -70,11 +70,11 @@ def _as_shown(worktree: Worktree, job: int) -> Work:
     raise Failure(f"{why}. Here it is as it stands.")
 
 
-def _publish(worktree: Worktree, work: Work, check: Script | None) -> str:
+def _publish(worktree: Worktree, work: Work, step: Land) -> str:
     project = worktree.project
     for _ in range(_ATTEMPTS):
         onto = latest(project)
-        if (commit := _checked_commit(worktree, work, onto, check)) == onto:
+        if (commit := _checked_commit(worktree, work, onto, step)) == onto:
             worktree.context.progress.notes.append(f"{project.branch} already had all of this change.")
         elif not project.remote:
             return_to_branch(project)
@@ -102,7 +102,7 @@ def _pushed(worktree: Worktree, onto: str, commit: str) -> bool:
     return True
 
 
-def _checked_commit(worktree: Worktree, work: Work, onto: str, check: Script | None) -> str:
+def _checked_commit(worktree: Worktree, work: Work, onto: str, step: Land | Propose) -> str:
     """A commit that adds the work to `onto`, scanned and checked, or `onto` itself if it has the work already."""
     project, context = worktree.project, worktree.context
     with _handing_back(worktree):
@@ -113,16 +113,30 @@ def _checked_commit(worktree: Worktree, work: Work, onto: str, check: Script | N
             return onto
         context.learn_secrets(worktree.folder)
         scan.refuse_in_tree(project, tree, onto)
-    # Not `git commit`, whose hooks could alter what was reviewed.
-    signing = ["--gpg-sign"] if project.find("config", "--type=bool", "commit.gpgSign") == "true" else []
-    message = with_trailers(worktree.change.title, context)
-    commit = project.read("commit-tree", *signing, "-p", onto, tree, stdin=message)
-    if check:
+    with worktree.visiting(onto, tree), context.mark("commit"):
+        commit = _commit(worktree, Work(onto, tree), step.message or worktree.change.title)
+    if check := step.check:
         context.secrets(check.secrets)  # a missing one is not the agent's to fix
-        with worktree.visiting(commit), _handing_back(worktree, with_output=True), context.mark("check"):
+        with worktree.visiting(commit, commit), _handing_back(worktree, with_output=True), context.mark("check"):
             _check(worktree, check, commit)
         context.progress.checked = commit
     return commit
+
+
+def _commit(worktree: Worktree, staged: Work, message: str) -> str:
+    """Like `git commit`, except that its hooks can only refuse the files, and never alter what was reviewed."""
+    context = worktree.context
+    here = Repository(worktree.project.checkout, context, worktree.folder)  # with the secrets, as for `check`
+    with _handing_back(worktree, with_output=True):
+        if not here.hook("pre-commit"):
+            raise Failure("The pre-commit hook refused it.")
+    draft = here.git_directory / "COMMIT_EDITMSG"
+    draft.write_bytes(with_trailers(message, context))
+    if not (here.hook("prepare-commit-msg", str(draft), "message") and here.hook("commit-msg", str(draft))):
+        raise Failure(f"A hook refused the commit's message. Give another with `{context.job.title}: MESSAGE`.")
+    # Unlike `git commit`, `commit-tree` does not read this setting.
+    signing = ["--gpg-sign"] if worktree.project.find("config", "--type=bool", "commit.gpgSign") == "true" else []
+    return worktree.project.read("commit-tree", *signing, "-F", str(draft), "-p", staged.base, staged.tree)
 
 
 def _check(worktree: Worktree, check: Script, commit: str) -> None:
@@ -155,6 +169,7 @@ def _only_deploy(worktree: Worktree) -> None:
     if latest(project) != change.commit:
         deploy = Offer(f"Deploy {project.branch}", f"deploy {change.project} to {job.target}")
         raise Failure(f"{change.ending} Since then {project.branch} has moved on.", deploy)
+    project.context.progress.pushed[change.project] = change.commit or ""
 
 
 def _bring_folder_along(project: Repository, commit: str) -> None:

@@ -14,6 +14,7 @@ from onelane.jobs.model.change import Change
 from onelane.jobs.model.command import Offer
 from onelane.jobs.model.steps import Checkout, Script
 from onelane.jobs.steps.context import Context
+from onelane.jobs.steps.git import submodules
 from onelane.jobs.steps.git.index import ScratchIndex, scratch_index
 from onelane.jobs.steps.git.repository import NO_HOOKS, Repository, complaint, listed
 from onelane.jobs.steps.halts import Failure
@@ -96,10 +97,12 @@ class Worktree:
         """Take the work as it now stands, and put it where it outlasts the worktree."""
         base = self._base()
         with scratch_index(self.repository) as index:
-            if nested := self._stage(index):
-                self.context.progress.notes.append(f"Left out, as a git repository of its own: {listed(nested)}.")
+            nested = self._stage(index) + submodules.edited(self.repository)
             self._leave_out_setup(index, base)
             work = Work(base, index.tree())
+        if nested:
+            note = f"Left out, as a git repository of its own: {listed(nested)}. Edits there end with the worktree."
+            self.context.progress.notes += [note] if note not in self.context.progress.notes else []
         self.project.run("update-ref", "--create-reflog", self.work_ref, self._commit(work))
         self.context.store.changes.note(self.number, base=base)
         return work
@@ -125,12 +128,12 @@ class Worktree:
         return conflicts
 
     @contextmanager
-    def visiting(self, commit: str) -> Iterator[None]:
-        """Have a commit checked out for a while, beside what `setup` made, and then put every file back."""
+    def visiting(self, commit: str, staged: str) -> Iterator[None]:
+        """Be on a commit with a tree staged for a while, beside what `setup` made, and then put every file back."""
         head, files = self.repository.read("rev-parse", "HEAD"), self._everything()
         found = None
         try:
-            self._check_out(commit, commit, holding=self.work_ref)
+            self._check_out(commit, staged, holding=self.work_ref)
             found = self._everything()
             yield
         finally:
