@@ -45,11 +45,13 @@ Topic = Said | Card | Document | Look | ProgramWaits
 _decoder = msgspec.json.Decoder(Topic)
 
 
-def owe(store: Store, key: str, topic: Topic, address: Address) -> None:
-    """Put a message in the outbox, once for each key."""
-    store.messages.add(
-        key, msgspec.json.encode(topic).decode(), address, topic.job if isinstance(topic, Card) else None
-    )
+def owe(store: Store, key: str, topic: Topic, address: Address | None) -> None:
+    """Put a message in the outbox, once for each key. Without an address it is only remembered."""
+    stored = msgspec.json.encode(topic).decode()
+    if address:
+        store.messages.add(key, stored, address, topic.job if isinstance(topic, Card) else None)
+    else:
+        store.messages.add(key, stored, Address(channel=""), settled=True)
 
 
 def announce(store: Store, key: str, reply: Reply, channel: str | None) -> None:

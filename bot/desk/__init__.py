@@ -5,7 +5,7 @@ import time
 from msgspec.structs import replace
 
 from onelane.bot.desk import changes, standing, starting, steering
-from onelane.bot.desk.request import UNREADABLE, Request, Tap, job_numbered
+from onelane.bot.desk.request import UNREADABLE, Request, Tap, job_numbered, plan_today
 from onelane.bot.reply import BAD_COMMAND, Reply, buttons
 from onelane.bot.topics import Card, Look, Said, Topic, decode, owe
 from onelane.bot.views.diff import masker_for
@@ -21,6 +21,7 @@ __all__ = ["Request", "Tap", "handle"]
 
 _LATE = 300
 _LONGEST_QUOTED = 40_000  # a longer text is refused unread
+_HOLDS_A_SECRET = "Nothing was done, because that holds what looks like a secret. Send it again without."
 _ACTIONS = {
     **dict.fromkeys(JOB_VERBS, starting.start),
     "retry": starting.retry,
@@ -47,7 +48,7 @@ def handle(request: Request, config: Config, store: Store) -> Topic:
         else:
             answer = _answer(request, config, store)
             address = _address(answer, request, config, store)
-        if address:
+        if address or request.schedule:  # a slot can come again when the clock is set, even with nobody to tell
             owe(store, request.key, answer, address)
         return answer
 
@@ -62,9 +63,9 @@ def _answer(request: Request, config: Config, store: Store) -> Topic:
                 return _look(command, request, config, store)
             if (late := time.time() - request.sent_at) > _LATE:
                 now = Offer("Do it now", line(command))
-                raise Refusal(f"Slack delivered that {span(late)} late, so nothing was done.", now)
+                raise Refusal(f"By this machine's clock that came {span(late)} late, so nothing was done.", now)
             answer = _ACTIONS[command.verb](command, request, config, store)
-            if request.tap:
+            if request.tap and not (isinstance(answer, Said) and answer.reply.asks):
                 _spend(request.tap, request.address, store)
             return answer
     except Refusal as refusal:
@@ -72,9 +73,6 @@ def _answer(request: Request, config: Config, store: Store) -> Topic:
         if masker_for(request.here, config, store).holds_secret(request.text[:_LONGEST_QUOTED]):
             return Said(Reply(_HOLDS_A_SECRET, code=BAD_COMMAND))
         return Said(Reply(str(refusal), buttons(*refusal.offers), code=BAD_COMMAND))
-
-
-_HOLDS_A_SECRET = "Nothing was done, because that holds what looks like a secret. Send it again without."
 
 
 def _refuse_secrets(text: str, project: str | None, config: Config, store: Store) -> None:
@@ -85,7 +83,7 @@ def _refuse_secrets(text: str, project: str | None, config: Config, store: Store
 def _look(command: Command, request: Request, config: Config, store: Store) -> Topic:
     if command.verb == "logs":
         job = job_numbered(command.job, store)
-        request.require(job.plan.users, f"read the log of {job.label}")
+        request.require(plan_today(job, config).users, f"read the log of {job.label}")
     if command.verb == "diff":
         request.require([config.projects[command.project or ""].users], f"read the work in {command.project}")
     return Look(command, request.person)

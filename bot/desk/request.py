@@ -2,12 +2,17 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
+from onelane.jobs.commands import parse
+from onelane.jobs.config.settings import Config
 from onelane.jobs.model.command import Offer, Person, Refusal
-from onelane.jobs.model.job import Job
+from onelane.jobs.model.job import Job, Plan
 from onelane.jobs.model.records import Address
+from onelane.jobs.plan import plan
 from onelane.jobs.store import Store
 
 
@@ -44,6 +49,16 @@ class Request(Struct, frozen=True, kw_only=True):
 
 
 UNREADABLE = "Nothing was done, because Slack would not say who is in a user group. Try again in a minute."
+
+
+def plan_today(job: Job, config: Config) -> Plan:
+    """Who may steer a job is for today's configuration to say, unless that no longer knows the job's command."""
+    with suppress(Refusal):
+        command = parse(job.command, config)
+        project = command.project or job.project  # a command on a change names none
+        if project is None or project in config.projects:
+            return plan(replace(command, project=project), config, job.requester)
+    return job.plan
 
 
 def job_numbered(number: int | None, store: Store) -> Job:

@@ -5,11 +5,11 @@ import time
 from msgspec.structs import replace
 
 from onelane.bot.desk import changes
-from onelane.bot.desk.request import Request, job_numbered
+from onelane.bot.desk.request import Request, job_numbered, plan_today
 from onelane.bot.reply import Reply, buttons
 from onelane.bot.topics import Card, Said, Topic
 from onelane.bot.views.words import outcome
-from onelane.jobs.commands import line, parse, title
+from onelane.jobs.commands import line, offer, parse, title
 from onelane.jobs.config.settings import Config
 from onelane.jobs.model.command import Command, Offer, Refusal
 from onelane.jobs.model.job import Job, State
@@ -27,9 +27,11 @@ def start(command: Command, request: Request, config: Config, store: Store) -> T
     if not job.plan.passes_freeze and (freeze := store.freezes.binding(job.plan.projects, request.person)):
         explanation = freeze.describe(job.created_at)
         job = replace(job, state=State.SKIPPED, reason="frozen", explanation=explanation, ended_at=job.created_at)
-    elif twin := _twin(job, request, store):
+    if twin := _tapped_twice(job, request, store) or _repeated(job, store):
         return _point_to(twin, request, store)
-    else:
+    if _spent(request, store):
+        raise Refusal("That button has been used already, so nothing was done.", offer(command))
+    if not job.finished:
         _keep_limits(job, store)
     job = store.jobs.add(job)
     if command.verb == "ask":
@@ -39,7 +41,7 @@ def start(command: Command, request: Request, config: Config, store: Store) -> T
 
 def retry(command: Command, request: Request, config: Config, store: Store) -> Topic:
     job = job_numbered(command.job, store)
-    request.require(job.plan.users, f"retry {job.label}")
+    request.require(plan_today(job, config).users, f"retry {job.label}")
     if not job.finished:
         return Said(Reply(f"{job.label} is still {job.state}, so there is nothing to retry.", code=1))
     if job.retried_as:
@@ -82,20 +84,28 @@ def _draft(command: Command, request: Request, config: Config, store: Store) -> 
     )
 
 
-def _twin(job: Job, request: Request, store: Store) -> Job | None:
-    """The job that this one would only repeat. A task or a reply may be meant twice: only a double tap merges."""
-    if request.person.via != "slack":
-        return None
-    if request.tap:
-        for other in store.jobs.made_since(job.created_at - _DOUBLE_TAP):
-            if (other.command, other.requester.id) == (job.command, job.requester.id):
-                return other
-    if job.verb not in ("run", "revise"):
-        for other in store.jobs.waiting_with(job.title, job.command):
-            untouched = other.turn == 0 and not store.freezes.binding(other.plan.projects, other.requester)
-            if other.requester.via == "slack" and untouched:
-                return other
+def _tapped_twice(job: Job, request: Request, store: Store) -> Job | None:
+    """The job of a double tap's first half. After a cancellation, a no or a change of freeze, a tap is meant."""
+    for other in store.jobs.made_since(job.created_at - _DOUBLE_TAP) if request.tap else ():
+        if (other.command, other.requester.id) == (job.command, job.requester.id):
+            return other if not other.cancelled_by and other.reason in (job.reason, "busy") else None
     return None
+
+
+def _repeated(job: Job, store: Store) -> Job | None:
+    """The waiting job that would do the same. Only the last in line would: it follows all that this one follows."""
+    if job.finished or job.verb in ("run", "revise"):  # a task or a reply may be meant twice
+        return None
+    last = store.jobs.last_waiting(job.lane)
+    if last and last.command == job.command and last.requester.via == job.requester.via == "slack":
+        return None if last.turn or store.freezes.binding(last.plan.projects, last.requester) else last
+    return None
+
+
+def _spent(request: Request, store: Store) -> bool:
+    """Slack goes on showing a used button until its message has been updated."""
+    tap = request.tap
+    return bool(tap and (message := store.messages.get(tap.message or 0)) and tap.row in message.spent)
 
 
 def _point_to(twin: Job, request: Request, store: Store) -> Topic:

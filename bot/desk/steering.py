@@ -2,19 +2,19 @@
 
 import time
 
-from onelane.bot.desk.request import Request, job_numbered
+from onelane.bot.desk.request import Request, job_numbered, plan_today
 from onelane.bot.reply import Reply
 from onelane.bot.topics import Said, Topic
 from onelane.bot.views.words import outcome
 from onelane.jobs.config.settings import Config
 from onelane.jobs.model.command import Command, Offer, Refusal
-from onelane.jobs.model.job import QUESTION_LASTS, Approval, Job, State
+from onelane.jobs.model.job import QUESTION_LASTS, Approval, Job, Plan, Question, State
 from onelane.jobs.store import Store
 
 
 def cancel(command: Command, request: Request, config: Config, store: Store) -> Topic:
     job = job_numbered(command.job, store) if command.job is not None else _only_unfinished(request, store)
-    request.require(job.plan.users, f"cancel {job.label}")
+    request.require(plan_today(job, config).users, f"cancel {job.label}")
     if job.finished:
         return _too_late(job)
     name = request.person.name
@@ -33,13 +33,15 @@ def answer(command: Command, request: Request, config: Config, store: Store) -> 
         return _too_late(job)
     approving = command.verb == "approve"
     own = request.person.via == "slack" and request.person.id == job.requester.id
-    if question.approvers and approving and own:
+    today = plan_today(job, config)
+    approvers = _approvers(today, question)
+    if approvers and approving and own:
         raise Refusal(f"You asked for {job.label}, so one of its other approvers must approve it.")
     if approving or not own:
-        request.require([question.approvers] if question.approvers else job.plan.users, f"{command.verb} {job.label}")
+        request.require([approvers] if approvers else today.users, f"{command.verb} {job.label}")
     if time.time() > question.asked_at + QUESTION_LASTS:
         return Said(Reply(f"The question of {job.label} is over an hour old, so nothing was done.", code=1))
-    if command.ref and not question.pin.startswith(command.ref):
+    if command.ref and not question.ref.startswith(command.ref):
         return Said(Reply(f"That answers an older question. {job.label} now asks: {question.text}", code=1))
     if approving:
         store.jobs.move(
@@ -49,6 +51,11 @@ def answer(command: Command, request: Request, config: Config, store: Store) -> 
     explanation = f"{request.person.name} declined it."
     store.jobs.move(job, [State.ASKING], State.SKIPPED, reason="declined", explanation=explanation)
     return Said(Reply(f"Declined {job.label}."))
+
+
+def _approvers(plan: Plan, question: Question) -> tuple[str, ...]:
+    gates = (getattr(step, "gate", None) for stage in plan.stages for step in stage.steps)
+    return next((gate.approvers for gate in gates if gate and gate.subject == question.subject), question.approvers)
 
 
 def _only_unfinished(request: Request, store: Store) -> Job:

@@ -66,11 +66,9 @@ def _asking(job: Job, question: Question) -> Reply:
     so_far = f"So far: {', '.join(job.progress.done)}. " if job.progress.done else ""
     who = ", who cannot approve it" if question.approvers else ""
     parts.append(Aside(f"{so_far}Requested by {job.requester.name}{who}. The question lasts an hour."))
-    pin = f"{job.id} at {question.pin}" if question.pin else job.id
-    yes = Offer("Approve" if question.approvers else "Confirm", f"approve {pin}")
-    return Reply(
-        f"❓ #{job.id} {question.text}", (*parts, *buttons(yes, Offer("Decline", f"decline {pin}"))), asks=True
-    )
+    yes = Offer("Approve" if question.approvers else "Confirm", f"approve {job.id} at {question.ref}")
+    no = Offer("Decline", f"decline {job.id} at {question.ref}")
+    return Reply(f"❓ #{job.id} {question.text}", (*parts, *buttons(yes, no)), asks=True)
 
 
 def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:

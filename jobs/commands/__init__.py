@@ -3,6 +3,6 @@
 from onelane.jobs.commands.arguments import from_arguments
 from onelane.jobs.commands.reading import NotACommand, parse
 from onelane.jobs.commands.verbs import JOB_VERBS, VERBS
-from onelane.jobs.commands.writing import line, title
+from onelane.jobs.commands.writing import line, offer, title
 
-__all__ = ["JOB_VERBS", "VERBS", "NotACommand", "from_arguments", "line", "parse", "title"]
+__all__ = ["JOB_VERBS", "VERBS", "NotACommand", "from_arguments", "line", "offer", "parse", "title"]

@@ -1,6 +1,7 @@
 """A job: its frozen plan, its state, and what it has done so far."""
 
 from enum import StrEnum
+from zlib import crc32
 
 from msgspec import Struct, field
 
@@ -73,7 +74,8 @@ class Progress(Struct, kw_only=True):
     commit: str | None = None
     url: str | None = None
     checked: str | None = None  # the commit that has passed `check`
-    settled: dict[str, str] = {}  # by project and branch, the commit that later deploys of this job keep to
+    settled: dict[str, str] = {}  # by project and branch, the commit that later steps of this job keep to
+    pushed: dict[str, str] = {}  # by project, the commit that this job has just pushed
     changed: bool = False  # a schedule that changes nothing stays silent
     answer: str = ""  # an agent's, in Markdown
     review: Review | None = None
@@ -86,6 +88,11 @@ class Question(Struct, frozen=True):
     details: tuple[str, ...]
     approvers: tuple[str, ...]
     asked_at: float
+
+    @property
+    def ref(self) -> str:
+        """How a button names it. One job can ask about one commit twice, as for staging and then production."""
+        return f"{self.pin}-{crc32(self.subject.encode()):08x}"
 
 
 class Approval(Struct, frozen=True):

@@ -74,8 +74,8 @@ class Jobs(Table[Job]):
         in_lane, in_all = self._database.query(sql, [lane])[0]
         return int(in_lane), in_all
 
-    def waiting_with(self, title: str, command: str) -> list[Job]:
-        return self._select("WHERE title = ? AND state = 'waiting' AND command = ?", title, command)
+    def last_waiting(self, lane: str | None) -> Job | None:
+        return self._first("WHERE state = 'waiting' AND lane IS ? ORDER BY ready_at DESC, id DESC", lane)
 
     def made_since(self, since: float) -> list[Job]:
         """The jobs of the last moments, newest first, and a hundred at most."""

@@ -11,11 +11,14 @@ class Messages(Table[Message]):
     record = Message
     nested = frozenset({"address", "spent"})
 
-    def add(self, key: str, topic: str, address: Address, job: int | None = None) -> None:
+    def add(self, key: str, topic: str, address: Address, job: int | None = None, *, settled: bool = False) -> None:
         """Owe a message, unless one with this key has been owed before."""
         with self._database.transaction():
             if not self.find(key):
-                self._put(Message(id=0, key=key, topic=topic, address=address, job=job, created_at=time.time()))
+                now = time.time()
+                self._put(
+                    Message(id=0, key=key, topic=topic, address=address, job=job, created_at=now, settled=settled)
+                )
 
     def get(self, number: int) -> Message | None:
         return self._first("WHERE id = ?", number)

@@ -1,0 +1,112 @@
+"""What `handle` decides, on a real store. No runner is started, so a job stays where the test puts it."""
+
+import os
+import time
+
+import pytest
+
+from onelane.bot.desk import Request, Tap, handle
+from onelane.bot.topics import Card
+from onelane.bot.views import show
+from onelane.jobs.config.current import load
+from onelane.jobs.model.command import Person
+from onelane.jobs.model.job import Question, State
+from onelane.jobs.model.records import Address
+
+HOME_TAB = Tap(None, "row")
+
+
+class Desk:
+    def __init__(self, world):
+        self._world = world
+        self._site = world.project()
+        self.configure()
+
+    def configure(self, extra=""):
+        site = f'[projects.site]\npath = "{self._site}"\ntargets.live.steps = "true"\n'
+        self._world.configure(f'{site}{extra}\n[slack]\nusers = ["U0ANN", "U0BOB", "U0EVE"]')
+
+    def say(self, text, user="U0ANN", tap=None):
+        """The number of the job whose card answers, or else the answer's first line."""
+        config, store = load(self._world.home), self._world.store
+        person, address = Person(user, user[2:].title(), "slack"), Address(channel="C0SITE", user=user)
+        request = Request(text=text, person=person, key=os.urandom(8).hex(), address=address, tap=tap)
+        answer = handle(request, config, store)
+        return answer.job if isinstance(answer, Card) else show(answer, config, store, time.time()).headline
+
+    def move(self, number, state, **changes):
+        job = self._world.store.jobs[number]
+        self._world.store.jobs.move(job, [job.state], state, **changes)
+
+
+@pytest.fixture
+def desk(world):
+    return Desk(world)
+
+
+def test_a_repeat_is_a_job_of_its_own_when_other_work_has_joined_the_queue_since(desk):
+    lines = ["deploy", "sync", "deploy", "deploy at v1", "deploy"]
+
+    assert [desk.say(line) for line in lines] == [1, 2, 3, 4, 5]
+    assert desk.say("deploy", "U0BOB") == "That is #5 deploy site (Ann) already: it is waiting."
+
+
+def test_a_double_tap_gives_one_job_even_if_that_has_ended_and_a_tap_after_a_change_of_mind_gives_another(desk):
+    desk.say("freeze", "U0BOB")
+    assert desk.say("deploy", tap=HOME_TAB) == 1
+    assert desk.say("deploy", tap=HOME_TAB).startswith("That is #1 deploy site (Ann) already: skipped.")
+
+    desk.say("unfreeze", "U0BOB")
+    assert desk.say("deploy", tap=HOME_TAB) == 2
+    desk.say("cancel")
+    assert desk.say("deploy", tap=HOME_TAB) == 3
+    desk.move(3, State.SUCCEEDED)
+    assert desk.say("deploy", tap=HOME_TAB) == "That is #3 deploy site (Ann) already: done."
+
+
+def test_a_spent_button_that_slack_still_shows_starts_nothing(world, desk):
+    desk.say("deplyo")
+    button = Tap(1, "row")
+    desk.say("deploy", tap=button)
+    desk.move(1, State.SUCCEEDED, created_at=time.time() - 60)
+
+    assert desk.say("deploy", tap=button) == "That button has been used already, so nothing was done."
+
+
+def test_a_button_is_not_spent_by_a_question_in_return(world, desk):
+    desk.say("freeze")
+
+    assert desk.say("unfreeze", "U0BOB", Tap(1, "row")).startswith("Lift it?")
+    assert world.store.messages.get(1).spent == ()
+
+
+def test_an_edit_to_a_narrower_list_holds_for_jobs_that_were_made_before_it(desk):
+    desk.configure('users = ["U0ANN", "U0BOB"]')
+    desk.say("deploy")
+
+    desk.configure('users = ["U0ANN", "U0EVE"]')
+
+    for line in ("logs 1", "cancel 1", "retry 1"):
+        assert desk.say(line, "U0BOB").startswith("You may not")
+    assert desk.say("logs 1", "U0EVE") == "#1 deploy site has printed nothing."
+
+
+def test_a_job_whose_project_has_left_the_configuration_keeps_its_own_list(world, desk):
+    desk.configure('users = ["U0ANN"]')
+    desk.say("deploy")
+
+    world.configure("")
+
+    assert desk.say("cancel 1", "U0BOB").startswith("You may not")
+    assert desk.say("cancel 1") == "Cancelled #1 deploy site."
+
+
+def test_an_approver_who_was_removed_cannot_answer_an_open_question(desk):
+    desk.configure('targets.live.approvers = ["U0BOB"]')
+    desk.say("deploy")
+    desk.move(1, State.ASKING, question=Question("deploy site live", "3f2a9c1", "?", (), ("U0BOB",), time.time()))
+
+    desk.configure('targets.live.approvers = ["U0EVE"]')
+
+    assert desk.say("approve 1", "U0BOB").startswith("You may not")
+    assert desk.say("approve 1", "U0EVE") == "Approved #1 deploy site."
