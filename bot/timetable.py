@@ -45,6 +45,10 @@ def wind(clock: AsyncIOScheduler, config: Config, ring: Callable[[], object]) ->
 
 def run_due(config: Config, store: Store, now: float, *, reports: bool) -> None:
     """Deal with every slot up to now that has not been dealt with. Calling it again changes nothing."""
+    # A schedule that is put back makes up nothing. Its pause is kept, or a half-saved file could resume it.
+    for stored in store.schedules.all():
+        if stored.timing and stored.name not in config.schedules:
+            store.schedules.forget_timing(stored.name)
     for name, schedule in config.schedules.items():
         timing = f"{schedule.cron} {config.timezone.key}"
         state = store.schedules.get(name)

@@ -30,10 +30,10 @@ class Clock:
             schedules.tidy = {{ cron = "{cron}", command = "run tidy" }}
         """)
 
-    def at(self, now, finish=True):
+    def at(self, now, finish=True, reports=True):
         """Return how many jobs there have been."""
         store = self.world.store
-        timetable.run_due(load(self.world.home), store, now, reports=True)
+        timetable.run_due(load(self.world.home), store, now, reports=reports)
         for job in store.jobs.unfinished() if finish else ():
             store.jobs.move(job, [job.state], State.SUCCEEDED)
         return len(store.jobs.history(None, 1000))
@@ -55,11 +55,12 @@ def test_one_slot_runs_once_however_often_it_is_looked_at_and_when_the_clock_goe
     assert [clock.at(now) for now in times] == [0, 1, 1, 1, 1, 1, 1, 2]
 
 
-def test_a_clock_that_was_far_ahead_neither_stops_the_schedule_nor_repeats_a_slot(clock):
+@pytest.mark.parametrize("with_slack", [True, False])
+def test_a_clock_that_was_far_ahead_neither_stops_the_schedule_nor_repeats_a_slot(clock, with_slack):
     clock.set_up()
 
     times = [NOON - 1, NOON, NOON + 1000 * HOUR + 1800, NOON - 1, NOON, NOON + HOUR]
-    assert [clock.at(now) for now in times] == [0, 1, 1, 1, 1, 2]
+    assert [clock.at(now, reports=with_slack) for now in times] == [0, 1, 1, 1, 1, 2]
 
 
 def test_a_fixed_time_runs_once_in_the_repeated_autumn_hour(clock):
@@ -101,6 +102,18 @@ def test_an_edited_schedule_does_not_make_up_slots_from_before_the_edit(clock):
     assert (clock.at(NOON + 60), clock.at(NOON + HOUR)) == (0, 1)
 
 
+@pytest.mark.parametrize("paused", [False, True])
+def test_a_schedule_that_is_taken_out_and_put_back_makes_up_nothing_and_keeps_its_pause(world, clock, paused):
+    clock.set_up()
+    clock.at(NOON - 60)
+    world.store.schedules.put(replace(world.store.schedules.get("tidy"), paused=paused))
+    world.configure("")
+    clock.at(NOON - 30)
+    clock.set_up()
+
+    assert (clock.at(NOON + 60), clock.at(NOON + HOUR), clock.notices()) == (0, 0 if paused else 1, [])
+
+
 def test_a_pause_is_stored_and_resuming_does_not_make_up_what_it_skipped(world, clock):
     clock.set_up(cron="* * * * *")
     now = time.time()
@@ -123,6 +136,7 @@ def test_schedules_are_listed_in_english_with_their_next_runs_and_last_result(wo
     ]
     listing = world.onelane("schedules").stdout
     assert "At 09:00 on Monday through Friday" in listing and "Last: ✅ #1" in listing
+    assert "tidy runs" in world.onelane("status").stdout
 
 
 def test_the_real_clock_starts_a_job_without_any_slack_token(world):
@@ -151,11 +165,12 @@ class Scheduled:
         self._world = world
         self._config = replace(load(world.home), schedules={"often": Schedule("* * * * *", command)})
         self._now = NOON
-        self.fire()
 
     def fire(self):
         self._now += 60
-        timetable.run_due(self._config, self._world.store, self._now, reports=True)
+        with self._world.store.transaction():  # between two calls, the bot could take the schedule for removed
+            for now in (self._now - 1, self._now):
+                timetable.run_due(self._config, self._world.store, now, reports=True)
 
     def run(self):
         """Fire, and wait until the job has ended and all that is owed has been sent."""

@@ -35,6 +35,8 @@ def status(project: str | None, config: Config, store: Store, now: float, *, hom
         parts += [Text(line) for key in others[:in_full] for line in board.lock_lines(key, f"{key} is held")]
         parts += buttons(*(offer for key in others[:in_full] for offer in board.evictions(key)))
         parts += [Text(f"… and {len(others) - in_full} more")] if others[in_full:] else []
+    if not project and (upcoming := board.next_run(None)):
+        parts += [Heading("Other schedules"), Text(upcoming)]
     if rest := names[in_full:]:
         parts += [Heading("Other projects"), *(Text(f"{name}: {board.brief(name)}") for name in rest)]
         parts.append(Aside("`status NAME` shows one in full."))
@@ -100,8 +102,12 @@ class _Board:
                 yield f"🚀 {target}: {deployed.commit[:7]}, {span(self._now - deployed.at)} ago{health}"
             else:
                 yield f"🚀 {target}: not deployed by onelane yet"
-        if upcoming := schedules.soonest(self._scheduled.get(name, []), self._config, self._store, self._now):
-            yield f"🕒 {upcoming}"
+        if upcoming := self.next_run(name):
+            yield upcoming
+
+    def next_run(self, project: str | None) -> str | None:
+        soonest = schedules.soonest(self._scheduled.get(project, []), self._config, self._store, self._now)
+        return soonest and f"🕒 {soonest}"
 
     def lock_lines(self, key: str, held: str) -> Iterator[str]:
         holder, *waiters = self.queues[key]

@@ -40,3 +40,9 @@ class Schedules(Table[ScheduleState]):
 
     def get(self, name: str) -> ScheduleState | None:
         return self._first("WHERE name = ?", name)
+
+    def all(self) -> list[ScheduleState]:
+        return self._select("ORDER BY name")
+
+    def forget_timing(self, name: str) -> None:
+        self._update("name = ?", name, timing="")
