@@ -38,6 +38,16 @@ def test_a_mention_is_answered_in_its_thread_and_a_direct_message_in_its_convers
     assert slack.message_with("U0BOB").visible_to == "U0BOB"
 
 
+def test_words_before_the_bots_name_run_nothing_and_what_follows_it_is_offered(world, site):
+    slack = world.serve()
+
+    slack.mention("Please <@U0BOT> run hello")
+    slack.mention("I told <@U0BOT>, deploy site")
+
+    assert "deploy site to production" in slack.message_with("Start with my name").buttons
+    assert jobs(world) == ["run hello"]
+
+
 def test_the_warning_reaches_the_channel_itself_from_a_thread_and_from_a_direct_message(world, site):
     slack = world.serve()
     slack.command("run slow")
@@ -228,6 +238,28 @@ def test_repeats_of_a_waiting_built_in_command_give_one_job_and_each_channel_lea
     world.open("slow")
     for channel in ("C0DEPLOYS", "C0SITE"):
         slack.message_with("✅ #2 deploy site", channel=channel)
+
+
+def test_two_questions_of_one_job_about_one_commit_each_need_their_own_button(world):
+    world.configure(f"""
+        tasks.release.steps = [{{ do = "deploy site to staging" }}, {{ do = "deploy site to production" }}]
+        [projects.site]
+        path = "{world.project()}"
+        targets.staging = {{ steps = "true", confirm = true }}
+        targets.production = {{ steps = "true", confirm = true }}
+    """)
+    slack = world.serve()
+    slack.command("run release")
+    card = slack.message_with("to site staging?", "Confirm")
+    first = card.versions[-1]
+    slack.tap(first, "Confirm")
+    slack.wait_for(lambda: "to site production?" in card.text)
+
+    slack.tap(first, "Confirm")
+
+    slack.message_with("That answers an older question")
+    slack.tap(card, "Confirm")
+    slack.message_with("✅ #1 run release")
 
 
 def test_an_old_button_gets_a_true_answer(world, site):

@@ -68,6 +68,7 @@ class Listeners:
             return
         mention = rf"<@{self.bot_user}(?:\|[^>]*)?>"
         text = re.sub(rf"^\s*{mention}[\s:,]*|{mention}\s*$", "", event.get("text", ""))
+        text = re.sub(mention, "@onelane", text)
         thread = event.get("thread_ts") or (None if direct else event["ts"])
         address = Address(channel=event["channel"], thread=thread, user=event["user"])
         key = f"message:{event['channel']}:{event['ts']}"

@@ -102,8 +102,9 @@ def _pick(kind: str, typed: str | None, names: Collection[str], choose: Callable
         raise Refusal(f"Which {kind}: {listing(names)}?", *(offer(choose(name)) for name in names))
     if found := find(typed, names):
         return found
-    meant = [near] if (near := nearest(typed, names)) else names
-    raise Refusal(
-        f'There is no {kind} "{excerpt(typed)}". Did you mean {listing(meant)}?',
-        *(offer(choose(name)) for name in meant),
-    )
+    fault = f'There is no {kind} "{excerpt(typed)}".'
+    if near := nearest(typed, names):
+        raise Refusal(f"{fault} Did you mean {near}?", offer(choose(near)))
+    # Whoever asked for staging did not mean production, so it is named and not suggested.
+    others = f"Choose {listing(names)}." if len(names) > 1 else f"The only one is {listing(names)}."
+    raise Refusal(f"{fault} {others}", *(offer(choose(name)) for name in names))

@@ -67,12 +67,15 @@ def _read(verb: str, text: str, config: Config, here: str | None) -> Command:
 
 
 def _not_a_command(word: str, rest: str, config: Config, here: str | None) -> NotACommand:
-    if task := find(word, config.tasks):
-        verb, rest = "run", f" {task}{rest}"
+    after_name = split_verb(rest.partition("@onelane")[2].lstrip(",:"))
+    if after_name[0] in VERBS:
+        (verb, rest), remedy = after_name, "Start with my name, and put the command after it."
+    elif task := find(word, config.tasks):
+        verb, rest, remedy = "run", f" {task}{rest}", f"Did you mean `run {task}`?"
     else:
         verb = SYNONYMS.get(word) or nearest(word, VERBS) or ""
+        remedy = f"Did you mean `{verb}`?" if verb else "Say `help` to see what I can do."
     offers = _offers(lambda: _read(verb, rest, config, here)) if verb else ()
-    remedy = f"Did you mean `{verb}`?" if verb else "Say `help` to see what I can do."
     return NotACommand(f'"{excerpt(word or rest)}" is not a command. {remedy}', *(offers or [offer(_HELP)]))
 
 
