@@ -73,6 +73,26 @@ def test_each_git_command_does_its_one_thing(world, site):
     assert [job["id"] for job in world.json("history --limit 2")] == [5, 4]
 
 
+def test_diff_knows_of_unpushed_work_without_an_upstream_and_of_what_a_rollback_left_undeployed(world, site):
+    world.job("deploy")
+    site.commit({"index.html": "second\n"}, "Second", push=True)
+    world.job("deploy"), world.job("rollback")
+    site.commit({"fix.html": "fix\n"}, "Fix")
+    site.write("new.html", "new\n")
+
+    headline, *rest = world.onelane("diff").stdout.splitlines()
+
+    assert headline == "site has 1 uncommitted file, 1 unpushed commit, 1 commit not deployed to production."
+    assert [line.split()[1] for line in rest if line.endswith(("Fix", "Second"))] == ["Fix", "Second"]
+    assert "Files marked ?? are new, and their content is not shown." in rest
+
+
+def test_json_names_the_error_of_a_refusal_and_of_a_bad_configuration(world, site):
+    assert world.json("deploy stie") == {"error": 'There is no project "stie". Did you mean site?'}
+    world.configure("wrokers = 2")
+    assert "workers" in world.json("status")["error"]
+
+
 def test_a_failed_step_stops_the_job_with_code_1_and_its_log_is_kept(world, site):
     done = world.onelane("run fail")
 
@@ -119,6 +139,7 @@ def test_cancel_alone_means_my_only_unfinished_job(world, site):
 @pytest.mark.parametrize(("typed", "code"), [("y", 0), ("", 75)])
 def test_a_question_is_put_on_the_terminal(world, site, typed, code):
     keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"yes\n" if code else b"no\n")  # typed before the question, so it is no answer
     job = world.start("run careful", stdin=terminal)
     assert "Run careful?" in job.stderr.readline()
 

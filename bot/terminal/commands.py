@@ -7,29 +7,42 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from itertools import pairwise
 from pathlib import Path
 
 from onelane.bot.desk import Request, handle
 from onelane.bot.reply import BAD_COMMAND, Buttons, Reply
 from onelane.bot.terminal.folders import project_of
 from onelane.bot.terminal.foreground import Foreground
-from onelane.bot.terminal.screen import Screen
+from onelane.bot.terminal.screen import PROMPT, Screen, read_yes
 from onelane.bot.topics import Card
 from onelane.bot.views import changes, show
 from onelane.jobs.commands import from_arguments
 from onelane.jobs.config.current import load
-from onelane.jobs.config.settings import Config
+from onelane.jobs.config.settings import Config, ConfigError
 from onelane.jobs.model.command import Person
 from onelane.jobs.ownership import own, reporting
 from onelane.jobs.recovery import recover
-from onelane.jobs.store import Store
+from onelane.jobs.store import Store, StoreError
+from onelane.locking.errors import LockError
 from onelane.locking.home import home
 
 
 def main(arguments: Sequence[str]) -> int:
-    as_json = [index for index, word in enumerate(arguments) if word == "--json" and arguments[index - 1] != "-m"]
-    text = from_arguments([word for index, word in enumerate(arguments) if index not in as_json])
-    screen = Screen(sys.stderr if as_json else sys.stdout)
+    words = [word for before, word in pairwise(["", *arguments]) if word != "--json" or before in ("-m", "--message")]
+    text = from_arguments(words)
+    if len(words) == len(arguments):
+        return _converse(text, Screen(sys.stdout)).code
+    try:
+        reply = _converse(text, Screen(sys.stderr))
+    except (ConfigError, StoreError, LockError) as error:
+        print(json.dumps({"error": str(error)}))
+        raise
+    print(json.dumps({"error" if reply.code else "message": reply.headline} if reply.data is None else reply.data))
+    return reply.code
+
+
+def _converse(text: str, screen: Screen) -> Reply:
     config = load(home())
     store = Store(home())
     # Without `serve`, nobody else would notice that a job's owner has died.
@@ -37,13 +50,12 @@ def main(arguments: Sequence[str]) -> int:
         thread.join()
 
     reply = _carry_out(text, config, store, screen)
-    if reply.asks and sys.stdin.isatty() and _agreed():
-        yes = next(part for part in reply.parts if isinstance(part, Buttons)).offers[0]
-        reply = _carry_out(yes.line, config, store, screen)
-    if as_json:
-        fallback = {"error" if reply.code else "message": reply.headline}
-        print(json.dumps(fallback if reply.data is None else reply.data))
-    return reply.code
+    if reply.asks and sys.stdin.isatty():
+        Screen(sys.stderr).write(PROMPT)
+        if read_yes():
+            yes = next(part for part in reply.parts if isinstance(part, Buttons)).offers[0]
+            return _carry_out(yes.line, config, store, screen)
+    return reply
 
 
 def _carry_out(text: str, config: Config, store: Store, screen: Screen) -> Reply:
@@ -67,11 +79,6 @@ def _carry_out(text: str, config: Config, store: Store, screen: Screen) -> Reply
     for document in changes.documents(store.jobs[answer.job]) if isinstance(answer, Card) else ():
         screen.show(changes.document(document, store))
     return reply
-
-
-def _agreed() -> bool:
-    print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _user() -> str:

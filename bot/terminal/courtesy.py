@@ -27,7 +27,7 @@ def project_here() -> str:
 def key_named(word: str) -> str:
     """Commands match names in any case, so `Site` must not be another lock than the project `site`."""
     text = _configuration()
-    if text.lower().count(word.lower()) == text.count(word):
+    if text.lower().count(word.lower()) == text.count(word):  # no other spelling is there, so spare the parsing
         return word
     import tomllib
 

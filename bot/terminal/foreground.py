@@ -3,12 +3,13 @@
 import select
 import signal
 import sys
+import termios
 import time
 
 from msgspec.structs import replace
 
 from onelane.bot.desk import Request, handle
-from onelane.bot.terminal.screen import Screen
+from onelane.bot.terminal.screen import PROMPT, Screen, read_yes
 from onelane.bot.views import queues
 from onelane.bot.views.card import card
 from onelane.jobs.config.settings import Config
@@ -65,9 +66,11 @@ class Foreground:
     def _ask(self, job: Job) -> None:
         interactive = sys.stdin.isatty()
         if self._is_news(job):
+            if interactive:  # what was typed during the wait, or for an earlier question, is no answer to this one
+                termios.tcflush(sys.stdin, termios.TCIFLUSH)
             self._stderr.show(card(job, self._config, self._store, time.time()), hints=False)
             if interactive:
-                self._stderr.write("Go ahead? [y/N] ")
+                self._stderr.write(PROMPT)
             elif self._store.messages.card(job.id):
                 self._stderr.say("Waiting for an answer in Slack. --yes answers in advance.")
             else:
@@ -75,7 +78,7 @@ class Foreground:
                 self._store.jobs.move(job, [State.ASKING], State.SKIPPED, reason="declined", explanation=explanation)
                 return
         if select.select([sys.stdin] if interactive else [], [], [], 0.25)[0]:
-            verb = "approve" if sys.stdin.readline().strip().lower() in ("y", "yes") else "decline"
+            verb = "approve" if read_yes() else "decline"
             answer = replace(self._request, text=f"{verb} {job.id}", key=f"{self._request.key}:{job.turn}")
             handle(replace(answer, sent_at=time.time()), self._config, self._store)
 

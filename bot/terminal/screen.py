@@ -10,6 +10,8 @@ from rich.console import Console
 
 from onelane.bot.reply import Aside, Buttons, Heading, Hyperlink, Output, Reply
 
+PROMPT = "Go ahead? [y/N] "
+
 # A commit subject or a label could otherwise move the cursor, or retitle the window.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -49,7 +51,8 @@ class Screen:
                     self.say(part.url if part.label == part.url else f"{part.label}: {part.url}", "cyan")
                 case Buttons():
                     for offer in part.offers if hints else ():
-                        self.say(f"  {offer.label}: {_typed(offer.line)}", "dim")
+                        label = "" if offer.label == offer.line else f"{offer.label}: "
+                        self.say(f"  {label}{_typed(offer.line)}", "dim")
                 case Output():
                     if output and not (reply.file and part.excerpt):
                         self.say(part.text)
@@ -57,6 +60,10 @@ class Screen:
                     self.say(part.text)
         if reply.file:
             self.write(_CONTROLS.sub("", reply.file.content).removesuffix("\n") + "\n")
+
+
+def read_yes() -> bool:
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def complain(error: object) -> None:

@@ -20,7 +20,8 @@ def history(project: str | None, limit: int | None, store: Store, now: float) ->
         for job in jobs
     ]
     where = f" on {project}" if project else ""
-    headline = f"The last {count(len(jobs), 'job')}{where}." if jobs else f"No job has run{where} yet."
+    last = count(len(jobs), "job") if jobs[1:] else "job"
+    headline = f"The last {last}{where}." if jobs else f"No job has run{where} yet."
     return Reply(headline, tuple(lines), data=[job_data(job) for job in jobs])
 
 
