@@ -1,7 +1,7 @@
 """The lock beside blocking flock, filelock, fasteners and portalocker, each at its defaults.
 
-Times are `time.monotonic()`, which all processes share. Every wait before a release is random, so that no peer's poll
-interval falls into step with it.
+All processes share `time.monotonic()`, so their readings can be compared. Every wait before a release is random, so
+that no peer's poll interval falls into step with it.
 """
 
 import asyncio
@@ -56,13 +56,15 @@ def contenders(scratch: Path) -> dict[str, Make]:
     }
 
 
-def uncontended(make: Make, times: int = 300) -> float:
-    lock = make()
-    start = time.monotonic()
-    for _ in range(times):
+def uncontended(make: Make, rounds: int = 300) -> list[float]:
+    """Timed one by one, so that the median leaves out those that another program interrupted."""
+    lock, samples = make(), []
+    for _ in range(rounds):
+        start = time.perf_counter()
         with lock:
             pass
-    return (time.monotonic() - start) / times
+        samples.append(time.perf_counter() - start)
+    return samples
 
 
 def enter_when_asked(make: Make, parent: Connection) -> None:
@@ -194,9 +196,9 @@ def report(scratch: Path) -> None:
     locks = contenders(scratch)
     libraries = ("filelock", "fasteners", "portalocker")
     progress("Uncontended")
-    alone = {name: median(each) for name, each in in_turns(locks, lambda make: [uncontended(make)], 31).items()}
+    alone = {name: median(each) for name, each in in_turns(locks, uncontended, 31).items()}
     progress("Hand-off")
-    passes = in_turns(locks, partial(hand_offs, rounds=10), 10)
+    passes = in_turns(locks, partial(hand_offs, rounds=10), 15)
     passed = {name: median(each) for name, each in passes.items()}
     progress("Killed holder")
     killed = {name: median(each) for name, each in in_turns(locks, partial(recoveries, rounds=5), 5).items()}

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -17,7 +18,7 @@ from onelane.locking.ticket import HELD, Ticket, held_above, held_variable
 log = logging.getLogger("onelane.lock")
 
 # Tasks and `to_thread` calls start with a copy of this, which is how they count as inside the block that started them.
-_inside: ContextVar[tuple["Held", ...]] = ContextVar("onelane_inside", default=())
+_inside: ContextVar[Sequence["Held"]] = ContextVar("onelane_inside", default=())
 # The event loop of each holding that was asked for on one, from joining the queue to leaving it.
 _loops: dict["Holding", object] = {}
 
@@ -106,7 +107,7 @@ class Held:
         self.lock = lock
         self.released = False
         self._trouble: LockError | None = None
-        _inside.set((*entries(), self))
+        _inside.set([*entries(), self])
 
     @property
     def key(self) -> str:
@@ -159,7 +160,7 @@ class Held:
         except ReleaseFailed as failure:
             trouble = trouble or failure
         finally:
-            _inside.set(tuple(held for held in entries() if held is not self))
+            _inside.set([held for held in _inside.get() if held is not self])
         if trouble:
             log.info("%s", trouble)
             if raised is None:
@@ -175,7 +176,5 @@ def entries() -> list[Held]:
 
 def _running_loop() -> object:
     # Looked up and not imported, so that a program without asyncio does not load it.
-    try:
-        return sys.modules["asyncio"].get_running_loop()
-    except (KeyError, AttributeError, RuntimeError):
-        return None
+    find = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
+    return find and find()

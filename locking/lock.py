@@ -6,7 +6,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from datetime import timedelta
 from pathlib import Path
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The `with` blocks around the caller. One Lock object may have many open at once, and each must close its own.
-_blocks_around: ContextVar[tuple[Held, ...]] = ContextVar("onelane_blocks", default=())
+_blocks_around: ContextVar[Sequence[Held]] = ContextVar("onelane_blocks", default=())
 
 
 class Lock:
@@ -232,7 +232,7 @@ class Lock:
         """The caller's innermost block. A framework may leave a block from another thread or task than entered it."""
         around = _blocks_around.get()
         held = ([held for held in around if held in self._blocks] or list(self._blocks))[-1]
-        _blocks_around.set(tuple(other for other in around if other is not held))
+        _blocks_around.set([other for other in around if other is not held])
         return held, self._blocks.pop(held)
 
 

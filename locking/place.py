@@ -7,6 +7,7 @@ meets half of a rewrite.
 import json
 import os
 import time
+from json.encoder import encode_basestring_ascii as quoted
 from typing import NamedTuple
 
 FORMAT = 1
@@ -37,7 +38,7 @@ class Place(NamedTuple):
 
 # The lines are formatted by hand, because `json.dumps` of a dictionary would be a tenth of an acquisition.
 def owner_line(key: str, label: str, job: int | None) -> bytes:
-    names = f'"format":{FORMAT},"key":{json.dumps(key)},"label":{json.dumps(label)}'
+    names = f'"format":{FORMAT},"key":{quoted(key)},"label":{quoted(label)}'
     return f'{{{names},"job":{"null" if job is None else job},"pid":{os.getpid()},"alive_at":{_now()}}}\n'.encode()
 
 

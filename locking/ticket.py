@@ -194,9 +194,9 @@ class Ticket:
             file = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o666)
             self._descriptors = (file,)
             _open.add(self)
-            if not system.try_flock(file):
+            if not (system.try_flock(file) and (status := os.fstat(file)).st_nlink):
                 return False
-            self._inode = os.lstat(self._path).st_ino
+            self._inode = status.st_ino
             os.mkfifo(self._path + BELL)
             self._descriptors = (file, os.open(self._path + BELL, os.O_RDWR | os.O_NONBLOCK))
         except (FileNotFoundError, NotADirectoryError):
