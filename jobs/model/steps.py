@@ -36,13 +36,19 @@ class Step(Struct, frozen=True, tag=True, kw_only=True):
     aim: ClassVar[str] = ""  # completes "but not …" when the job stops short of this step's end
 
 
+class Fetching(Step, frozen=True, kw_only=True):
+    """A step that reads the remote, and so may meet commits that the question of a task around it did not name."""
+
+    task_gates: tuple[Gate, ...] = ()  # these are then asked again
+
+
 class Shell(Step, frozen=True):
     name: str
     folder: str
     script: Script
 
 
-class Confirm(Step, frozen=True):
+class Confirm(Fetching, frozen=True):
     """Ask before a task runs. With a checkout, the question names its commit."""
 
     gate: Gate
@@ -54,22 +60,22 @@ class Commit(Step, frozen=True):
     message: str | None = None
 
 
-class Pull(Step, frozen=True):
+class Pull(Fetching, frozen=True):
     checkout: Checkout
 
 
-class Push(Step, frozen=True):
+class Push(Fetching, frozen=True):
     aim: ClassVar[str] = "pushed"
     checkout: Checkout
     check: Script | None = None
     rebase: bool = False  # rebase on the remote first, and again if it moves before the push
 
 
-class Shelve(Step, frozen=True):
+class Shelve(Fetching, frozen=True):
     checkout: Checkout
 
 
-class Deploy(Step, frozen=True):
+class Deploy(Fetching, frozen=True):
     """Choose the commit, ask if need be, move the folder to it, check, deploy, and watch its health."""
 
     aim: ClassVar[str] = "deployed"
@@ -88,6 +94,10 @@ class Deploy(Step, frozen=True):
     undo: Script | None = None  # the target's own rollback steps, in place of `script`
     can_roll_back: bool = True
     yes: bool = False  # a rollback passes a freeze without asking
+
+    @property
+    def takes_latest(self) -> bool:
+        return not self.ref and not self.rollback
 
 
 class Evict(Step, frozen=True):

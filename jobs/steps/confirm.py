@@ -1,49 +1,58 @@
-"""Ask before a task runs. In a project, the question names the code that it would run with."""
+"""Ask before a task runs. The question names the code that it would run with, push or deploy, in every project."""
 
 import os
+from collections.abc import Sequence
+from itertools import dropwhile
 from pathlib import Path
 
-from onelane.jobs.model.steps import Commit, Confirm, Pull, Push
+from onelane.jobs.model.job import AnyStep
+from onelane.jobs.model.steps import Checkout, Commit, Confirm, Deploy, Pull, Push, Shelve
 from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.deploy import sequence
-from onelane.jobs.steps.deploy.question import commit_list, pin
+from onelane.jobs.steps.git import agreement
 from onelane.jobs.steps.git.remote import fetch
-from onelane.jobs.steps.git.repository import Repository, counted, listed
+from onelane.jobs.steps.git.repository import Repository, listed
 
 
 def confirm(step: Confirm, context: Context) -> None:
-    action = step.gate.subject[:1].upper() + step.gate.subject[1:]
-    if not step.checkout:
-        context.confirm(step.gate, "task", f"{action}?")
-        return
-    repository = Repository(step.checkout, context)
-    later = sequence.after(step, context)
-    head = repository.head()
+    text = step.gate.subject[:1].upper() + step.gate.subject[1:]
     conditions: list[str] = []
     details: list[str] = []
+    tips: list[tuple[Repository, str]] = []
+    for checkout, steps in _checkouts(step, context).items():
+        context.learn_secrets(checkout.path)
+        repository = Repository(checkout, context)
+        if head := repository.head():
+            conditions.append(head)
+            if checkout == step.checkout:
+                text += f" at {repository.describe(head)}"
+            else:
+                details.append(f"{checkout.path} is at {repository.describe(head)}.")
+        if any(not isinstance(each, Commit) for each in steps) and (tip := fetch(repository) or head):
+            tips.append((repository, tip))
+            if incoming := agreement.incoming(repository, head, tip):
+                conditions.append(tip)
+                details += incoming
+        if edits := _edits(repository, steps):
+            conditions += (_stamp(Path(repository.root, path)) for path in edits)
+            details.append(f"The folder has uncommitted work in {listed(edits)}.")
+    context.confirm(step.gate, agreement.pin(next(iter(conditions), "task"), conditions), f"{text}?", details)
+    for repository, tip in tips:
+        agreement.admit(repository, tip, step.task_gates)
+        agreement.settle(repository, tip)
 
-    tip = None
-    if any(isinstance(each, Pull | Push) or sequence.takes_latest(each) for each in later):
-        tip = fetch(repository) or head
-    if tip and not (head and repository.is_ancestor(tip, head)):
-        total, lines = commit_list(repository, head, tip)
-        conditions.append(tip)
-        details += [f"It brings in {counted(total, 'commit')} from {repository.remote}:", *lines]
 
-    if edits := _edits(repository, untracked=any(isinstance(each, Commit) for each in later)):
-        conditions += (_stamp(Path(repository.root, path)) for path in edits)
-        details.append(f"The folder has uncommitted work in {listed(edits)}.")
-
-    text = f"{action} at {repository.describe(head)}?" if head else f"{action}?"
-    context.confirm(step.gate, pin(head or "empty", conditions), text, details)
-    if tip:
-        sequence.settle(repository, tip)
+def _checkouts(step: Confirm, context: Context) -> dict[Checkout, list[AnyStep]]:
+    """The folders that the question covers, the task's own first, each with the steps to come there."""
+    found: dict[Checkout, list[AnyStep]] = {step.checkout: []} if step.checkout else {}
+    for later in dropwhile(lambda each: each is not step, context.job.plan.stages[context.job.stage].steps):
+        if isinstance(later, Commit | Pull | Push | Shelve) or (isinstance(later, Deploy) and later.takes_latest):
+            found.setdefault(later.checkout, []).append(later)
+    return found
 
 
-def _edits(repository: Repository, *, untracked: bool) -> list[str]:
+def _edits(repository: Repository, steps: Sequence[AnyStep]) -> list[str]:
     """Untracked files count only if the task commits them. A log that keeps growing would have it ask for ever."""
-    new = repository.entries("ls-files", "-z", "--others", "--exclude-standard") if untracked else []
-    return repository.uncommitted(untracked=False) + new
+    return repository.uncommitted(untracked=any(isinstance(step, Commit) for step in steps))
 
 
 def _stamp(file: Path) -> str:

@@ -89,7 +89,11 @@ class Context:
         self.progress.marks.append(mark)
         self.log(f"▸ {name}")
         self.save()
-        yield mark
+        try:
+            yield mark
+        except Asking:  # the step starts again after the answer
+            self.progress.marks.pop()
+            raise
         mark.ended_at = time.time()
 
     def save(self) -> None:
@@ -99,8 +103,9 @@ class Context:
 
     def masked_progress(self) -> Progress:
         masked = msgspec.convert(self._mask_all(msgspec.to_builtins(self.progress)), Progress)
-        masked.offers = list(self.progress.offers)  # made of names, which a weak password may happen to be part of
-        return masked
+        # Names and commit IDs must stay usable, although a weak password or a value in a `.env` may be among them.
+        usable = ("offers", "commit", "checked", "settled", "pushed")
+        return msgspec.structs.replace(masked, **{name: getattr(self.progress, name) for name in usable})
 
     def confirm(self, gate: Gate | None, pin: str, text: str, details: Sequence[str] = ()) -> None:
         """Return if there is no gate, or it was answered for this very pin. Otherwise ask."""

@@ -37,9 +37,10 @@ def refusal(world, folder):
         ("account.json", PRIVATE_KEY.replace("\n", "\\n"), "holds a private key"),
         ("config.py", f"TOKEN = '{KNOWN}'", "holds a secret value"),
         ("data.bin", "\0" * (65536 - 70) + GITHUB_TOKEN + "\0" * 99_999, "holds a GitHub token"),
+        ("setup.ps1", f"$token = '{KNOWN}'".encode("utf-16"), "holds a secret value"),
         ("index.html", CONFLICT, "has conflict markers"),
     ],
-    ids=["env", "key", "quoted key", "known", "binary", "markers"],
+    ids=["env", "key", "quoted key", "known", "binary", "utf-16", "markers"],
 )
 def test_it_is_not_committed(folder, refusal, name, content, fault):
     folder.write(name, content)

@@ -1,5 +1,6 @@
 import signal
 
+import psutil
 import pytest
 
 from tests.git.lane import Lane, files, offers, state
@@ -95,25 +96,54 @@ def test_a_job_that_ends_in_mid_rebase_leaves_the_folder_as_it_was(world, site, 
     assert len(site.git("worktree", "list").splitlines()) == 1
 
 
-def test_a_checkout_that_stops_halfway_is_undone(world, site, lane):
+@pytest.fixture
+def download(world, site):
+    """A pull writes two files, and then waits at a gate for the third."""
     site.commit({"z.big": "old\n", ".gitattributes": "*.big filter=download\n"}, push=True)
     site.colleague().commit({"added": "1\n", "index.html": "theirs\n", "z.big": "new\n"}, push=True)
     site.write("pricing.html", "uncommitted\n")
     site.git("config", "filter.download.clean", "cat")
     site.git("config", "filter.download.required", "true")
+    site.git("config", "filter.download.smudge", f"grep old || {{ {world.gate('download')}; }}")
+
+
+def waiting_git(world):
+    return next(parent for parent in psutil.Process(world.wait_at("download")).parents() if parent.name() == "git")
+
+
+@pytest.mark.parametrize(("ending", "code"), [("failure", 1), ("cancel", 130), ("time limit", 124), ("git dies", 1)])
+def test_a_checkout_that_stops_halfway_is_undone(world, site, lane, download, ending, code):
+    if ending == "failure":
+        site.git("config", "filter.download.smudge", "grep old")
+    lane.configure(time_limit="3s" if ending == "time limit" else "1m")
     before = state(site)
 
-    site.git("config", "filter.download.smudge", "grep old")
-    lane.fails("pull site", saying="z.big")
-    assert state(site) == before
-
-    site.git("config", "filter.download.smudge", f"grep old || {{ {world.gate('download')}; }}")
     process = world.start("pull site")
-    world.wait_at("download")
-    process.send_signal(signal.SIGINT)
-    assert process.wait(60) == 130
+    if ending == "cancel":
+        world.wait_at("download")
+        process.send_signal(signal.SIGINT)
+    elif ending == "git dies":
+        waiting_git(world).kill()
+
+    assert process.wait(60) == code
     assert state(site) == before
     assert not (site.path / ".git/index.lock").exists()
+
+
+def test_the_next_job_undoes_half_a_checkout_after_a_power_cut_but_keeps_later_edits(world, site, lane, download):
+    process = world.start("pull site")
+    git = waiting_git(world)
+    process.send_signal(signal.SIGSTOP)
+    git.kill()
+    process.kill()
+    process.wait(60)
+    assert (site.path / ".git/index.lock").exists()
+    site.write("added", "edited since\n")
+
+    lane.succeeds("commit site")
+
+    assert site.git("show", "--format=", "--name-only").split() == ["added", "pricing.html"]
+    assert site.read("added") == "edited since\n"
 
 
 @pytest.mark.parametrize("fetched_by_hand", [False, True])

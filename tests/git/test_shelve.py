@@ -57,6 +57,20 @@ def test_work_on_a_deploys_branch_and_on_the_projects_is_kept_apart(site, lane):
     assert site.git("status", "--porcelain", "--branch") == "## main...origin/main"
 
 
+def test_on_an_older_commit_what_the_branch_ignores_is_not_work(site, lane):
+    old = site.head
+    site.commit({".gitignore": "*.local\ndata/\n"}, push=True)
+    site.write("data/live.db", "in use\n")
+    lane.configure('[projects.site.targets.live]\nsteps = "true"\n', check="true")
+    lane.succeeds(f"deploy site at {old}")
+    site.write("draft", "untracked\n")
+
+    job = lane.succeeds("shelve site")
+
+    assert site.git("diff", "--name-only", old, f"onelane/shelf-{job.id}") == "draft"
+    assert site.read("data/live.db") == "in use\n"
+
+
 def test_a_shelf_that_a_person_checked_out_is_theirs(site, lane):
     site.git("switch", "-q", "-c", "onelane/shelf-1")
     lane.fails("shelve site", saying="the branch onelane/shelf-1")

@@ -3,15 +3,16 @@
 A question ends the job's turn and the step then starts again, so nothing changes until the question is behind it.
 """
 
-import os
+from os.path import basename
 
 from msgspec.structs import replace
 
 from onelane.jobs.model.steps import Deploy
+from onelane.jobs.secrets import is_env_file
 from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.deploy import choice, question, rollback, sequence
+from onelane.jobs.steps.deploy import choice, question, rollback
 from onelane.jobs.steps.deploy.release import release
-from onelane.jobs.steps.git import folder
+from onelane.jobs.steps.git import agreement, folder
 from onelane.jobs.steps.git.check import check
 from onelane.jobs.steps.git.repository import Repository, listed, short
 from onelane.jobs.steps.halts import Failure
@@ -32,7 +33,7 @@ def _go_forward(step: Deploy, context: Context) -> None:
     commit, tip = choice.choose(step, repository)
     question.ask(step, repository, commit)
     if not step.ref:
-        sequence.settle(repository, commit)
+        agreement.settle(repository, commit)
     _move(repository, commit, tip)
     check(repository, step.check, commit)
     release(step, repository, commit)
@@ -56,18 +57,11 @@ def _refuse_unready(step: Deploy, repository: Repository) -> None:
     """Find what would stop the deploy anyway, before anyone is asked to agree to it."""
     repository.context.secrets(step.script.secrets)
     folder.refuse_foreign_branch(repository)
-    if paths := _uncommitted(repository):
+    if paths := folder.uncommitted(repository):
+        if all(is_env_file(basename(path)) for path in paths) and not repository.uncommitted(untracked=False):
+            # Neither `ship` nor `shelve` would take it, so their buttons would lead in a circle.
+            raise Failure(f"Git does not ignore {listed(paths)}, so a deploy could publish it. Add it to .gitignore.")
         raise choice.unfinished_work(step, f"uncommitted work in {listed(paths)}")
-
-
-def _uncommitted(repository: Repository) -> list[str]:
-    """On an older commit, what the project's branch has learned to ignore since then is nobody's work."""
-    if repository.current_branch() == repository.branch:
-        return repository.uncommitted()
-    rules = repository.capture("cat-file", "blob", f"refs/heads/{repository.branch}:.gitignore").stdout
-    ignored = [f"--exclude={rule.rstrip()}" for rule in os.fsdecode(rules).splitlines()]
-    others = ("ls-files", "-z", "--others", "--directory", "--no-empty-directory", "--exclude-standard", *ignored)
-    return repository.uncommitted(untracked=False) + repository.entries(*others)
 
 
 def _move(repository: Repository, commit: str, tip: str | None) -> None:

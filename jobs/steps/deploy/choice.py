@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from onelane.jobs.model.command import Offer
 from onelane.jobs.model.steps import Deploy
-from onelane.jobs.steps.deploy import sequence
-from onelane.jobs.steps.git import proposal
+from onelane.jobs.steps.git import agreement, proposal
 from onelane.jobs.steps.git.remote import fetch
 from onelane.jobs.steps.git.repository import Repository, counted, short
 from onelane.jobs.steps.halts import Failure
@@ -23,24 +22,25 @@ class Choice(NamedTuple):
 def choose(step: Deploy, repository: Repository) -> Choice:
     local = repository.resolve(f"refs/heads/{repository.branch}")
     tip = fetch(repository, accept_rewrite=bool(step.ref)) if repository.remote else local
-    if step.ref:
-        commit = _named(step.ref, repository)
-    elif settled := sequence.settled(step, repository):
-        if not _contains(repository, tip, settled):
-            raise _not_on_branch(step, repository, settled)
-        commit = settled
-    elif local and not _contains(repository, tip, local) and not squashed_in(repository, local, tip):
-        unpushed = repository.count(local, *([f"^{tip}"] if tip else []))
-        raise unfinished_work(step, counted(unpushed, "unpushed commit"))
-    elif tip:
-        commit = tip
-    else:
-        raise Failure(f"{step.checkout.project} has no commit on {repository.branch} yet. Ship makes the first.")
+    commit = _named(step.ref, repository) if step.ref else _latest(step, repository, local, tip)
     if step.only_branch:
         accepted = tip if step.only_branch == repository.branch else _branch_tip(step.only_branch, repository)
         if not _contains(repository, accepted, commit):
             raise Failure(f"{step.target} takes only commits of {step.only_branch}, and {short(commit)} is not on it.")
     return Choice(commit, tip)
+
+
+def _latest(step: Deploy, repository: Repository, local: str | None, tip: str | None) -> str:
+    """The branch's tip, unless the job has pushed, deployed or had approved an earlier commit of it."""
+    settled = agreement.settled(repository)
+    if settled and not _contains(repository, tip, settled):
+        raise _not_on_branch(step, repository, settled)
+    if local and not _contains(repository, tip, local) and not squashed_in(repository, local, tip):
+        unpushed = repository.count(local, *([f"^{tip}"] if tip else []))
+        raise unfinished_work(step, counted(unpushed, "unpushed commit"))
+    if not tip:
+        raise Failure(f"{step.checkout.project} has no commit on {repository.branch} yet. Ship makes the first.")
+    return settled or tip
 
 
 def squashed_in(repository: Repository, local: str | None, tip: str | None) -> bool:
@@ -55,7 +55,7 @@ def unfinished_work(step: Deploy, work: str) -> Failure:
     if step.own_checkout:
         return Failure(f"The checkout of {step.target} has {work}. Clear that in {step.checkout.path}, and try again.")
     shelve = Offer("Shelve it", f"shelve {project}")
-    if not sequence.takes_latest(step):
+    if not step.takes_latest:
         return Failure(f"{project} has {work}. Shelve keeps it safe on a branch, and clears the folder.", shelve)
     ship = Offer("Ship it", f"ship {project} to {step.target}")
     return Failure(f"{project} has {work}. Ship it too, or shelve it to deploy without it.", ship, shelve)

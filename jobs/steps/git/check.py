@@ -1,6 +1,7 @@
 """Run the project's `check`, once for each commit."""
 
 from onelane.jobs.model.steps import Script
+from onelane.jobs.steps.git.folder import uncommitted
 from onelane.jobs.steps.git.repository import Repository, listed, short
 from onelane.jobs.steps.halts import Failure
 from onelane.jobs.steps.shell import run_script
@@ -11,10 +12,10 @@ def check(repository: Repository, script: Script | None, commit: str) -> None:
     context = repository.context
     if not script or context.progress.checked == commit:
         return
-    if uncommitted := repository.uncommitted():
+    if work := uncommitted(repository):
         raise Failure(
             f"The check would not test {short(commit)} alone: the folder has uncommitted work in "
-            f"{listed(uncommitted)}. Sync commits it too.",
+            f"{listed(work)}. Sync commits it too.",
             repository.offer("Sync", "sync"),
         )
     with context.mark("check"):

@@ -1,7 +1,5 @@
 """Commit everything in the folder, or leave the folder and its index as they were."""
 
-from pathlib import Path
-
 from onelane.jobs.model.steps import Commit
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.git import scan, submodules
@@ -9,8 +7,6 @@ from onelane.jobs.steps.git.folder import return_to_branch
 from onelane.jobs.steps.git.index import ScratchIndex, scratch_index
 from onelane.jobs.steps.git.repository import Repository, Unreachable, complaint, counted, listed, short
 from onelane.jobs.steps.halts import Failure
-
-_LARGEST_FILE = 100 * 1024 * 1024
 
 
 def commit(step: Commit, context: Context) -> None:
@@ -55,26 +51,13 @@ def _stage(repository: Repository, index: ScratchIndex, before: str | None) -> l
             f"Nothing was committed: {listed(nested)} is a git repository of its own, so a commit would hold none of "
             "its files. Add it to .gitignore, or make it a submodule."
         )
-    _refuse_huge(repository, unstaged)
+    scan.refuse_huge(repository, unstaged)
     submodules.refuse_behind(repository, unstaged)
     index.add_all()
     tree = index.tree()
     if files := repository.changed(before, tree):
         scan.refuse_in_tree(repository, tree, before)
     return files
-
-
-def _refuse_huge(repository: Repository, paths: list[str]) -> None:
-    """Staging a file copies it into the repository, which is slow and can fill the disk."""
-    for path in paths:
-        file = Path(repository.root, path)
-        if file.is_file() and file.lstat().st_size > _LARGEST_FILE:
-            *_, kept_by = repository.entries("check-attr", "-z", "filter", "--", path)
-            # A filter such as Git LFS commits only a pointer.
-            if kept_by in ("unspecified", "unset") and not scan.allowed(repository, path):
-                raise Failure(
-                    f"Nothing was committed: {path} is over 100 MB. Add it to .gitignore, or track it with Git LFS."
-                )
 
 
 def _commit(repository: Repository, index: ScratchIndex, before: str | None, message: bytes) -> None:

@@ -1,13 +1,16 @@
 """Move the folder between commits and branches, without overwriting an edit, an untracked file or an ignored one."""
 
+import os
+
 from onelane.jobs.steps.git import submodules
-from onelane.jobs.steps.git.all_or_nothing import all_or_nothing
+from onelane.jobs.steps.git.all_or_nothing import all_or_nothing, undo_interrupted
 from onelane.jobs.steps.git.repository import NO_HOOKS, Repository, counted, listed, short
 from onelane.jobs.steps.halts import Failure
 
 
 def refuse_foreign_branch(repository: Repository) -> None:
     """Fail if someone is halfway through a git command, or has checked out anything but the project's branch."""
+    undo_interrupted(repository)
     repository.refuse_unfinished()
     current, branch = repository.current_branch(), repository.branch
     folder = f"The folder of {repository.checkout.project}"
@@ -38,6 +41,20 @@ def return_to_branch(repository: Repository) -> None:
     switch(repository, branch, home)
     note = f"The folder went back from {current} to {branch}."
     repository.context.progress.notes.append(f"{note} Left on {current}: {counted(left, 'commit')}." if left else note)
+
+
+def uncommitted(repository: Repository) -> list[str]:
+    """The paths that hold work which no commit has."""
+    return repository.uncommitted(untracked=False) + untracked(repository)
+
+
+def untracked(repository: Repository) -> list[str]:
+    """The new files. On an older commit, what the project's branch has learned to ignore since is nobody's work."""
+    rules = b""
+    if repository.current_branch() != repository.branch:
+        rules = repository.capture("cat-file", "blob", f"refs/heads/{repository.branch}:.gitignore").stdout
+    ignored = [f"--exclude={rule.rstrip()}" for rule in os.fsdecode(rules).splitlines()]
+    return repository.entries("ls-files", "-z", "--others", "--exclude-standard", *ignored)
 
 
 def park(repository: Repository, commit: str) -> str:

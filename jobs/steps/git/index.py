@@ -29,6 +29,12 @@ class ScratchIndex:
     def add_all(self, but: Sequence[str] = ()) -> None:
         self._repository.run("add", "--all", "--", ".", *(f":(exclude,literal){path}" for path in but), env=self.env)
 
+    def add_edits(self, new: Sequence[str]) -> None:
+        """Stage what is tracked, and only these untracked files."""
+        self._repository.run("add", "--update", env=self.env)
+        names = os.fsencode("".join(f"{path}\0" for path in new))
+        self._repository.run("update-index", "--add", "--replace", "-z", "--stdin", env=self.env, stdin=names)
+
     def tree(self) -> str:
         return self._repository.read("write-tree", env=self.env)
 

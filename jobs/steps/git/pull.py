@@ -1,8 +1,8 @@
 """Bring the remote's commits into the folder, under any local ones."""
 
-from onelane.jobs.model.steps import Pull
+from onelane.jobs.model.steps import Gate, Pull
 from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.git import proposal
+from onelane.jobs.steps.git import agreement, proposal
 from onelane.jobs.steps.git.folder import fast_forward, return_to_branch, switch
 from onelane.jobs.steps.git.rebase import Conflict, merged, rebased
 from onelane.jobs.steps.git.remote import fetch
@@ -16,7 +16,7 @@ def pull(step: Pull, context: Context) -> None:
         return_to_branch(repository)
         if not (theirs := fetch(repository)):
             context.progress.done.append("nothing to pull" if repository.remote else "no remote to pull from")
-        elif pulled := catch_up(repository, theirs):
+        elif pulled := catch_up(repository, theirs, step.task_gates):
             mark.note = counted(pulled, "commit")
             context.progress.done.append(f"pulled {mark.note}")
         else:
@@ -24,8 +24,9 @@ def pull(step: Pull, context: Context) -> None:
         context.progress.commit = repository.head()
 
 
-def catch_up(repository: Repository, theirs: str) -> int:
+def catch_up(repository: Repository, theirs: str, gates: tuple[Gate, ...]) -> int:
     """Make the folder's branch contain the remote's commit, or change nothing. Return how many commits it gained."""
+    agreement.admit(repository, theirs, gates)
     ours = repository.head()
     if not (gained := repository.count(theirs, *([f"^{ours}"] if ours else []))):
         return 0

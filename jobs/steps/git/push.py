@@ -19,6 +19,7 @@ def push(step: Push, context: Context) -> None:
     return_to_branch(repository)
     if not repository.remote and step.rebase:  # `sync` and `ship` have done all that there is to do
         context.progress.done.append("no remote to push to")
+        _keep_to(repository, repository.head())
         return
     for _ in range(_ATTEMPTS):
         try:
@@ -39,10 +40,11 @@ def push(step: Push, context: Context) -> None:
 
 def _attempt(step: Push, repository: Repository) -> None:
     progress = repository.context.progress
-    theirs = _pull(repository) if step.rebase else fetch(repository)
+    theirs = _pull(step, repository) if step.rebase else fetch(repository)
     ours = progress.commit = repository.head()
     if not ours or (theirs and repository.is_ancestor(ours, theirs)):
         progress.done.append("nothing to push")
+        _keep_to(repository, ours if ours == theirs else None)
         return
     behind = theirs and not repository.is_ancestor(theirs, ours)
     if behind and not step.checkout.protected:
@@ -57,13 +59,20 @@ def _attempt(step: Push, repository: Repository) -> None:
         else:
             push_commit(repository, ours, repository.branch)
             _report(repository, f"pushed {short(ours)}")
+    _keep_to(repository, ours)
 
 
-def _pull(repository: Repository) -> str | None:
+def _keep_to(repository: Repository, commit: str | None) -> None:
+    """A deploy later in the job takes this commit, whatever the remote gains meanwhile."""
+    if commit:
+        repository.context.progress.pushed[repository.checkout.project] = commit
+
+
+def _pull(step: Push, repository: Repository) -> str | None:
     progress = repository.context.progress
     with repository.context.mark("pull") as mark:
         before, theirs = repository.head(), fetch(repository)
-        if theirs and (pulled := catch_up(repository, theirs)):
+        if theirs and (pulled := catch_up(repository, theirs, step.task_gates)):
             mark.note = counted(pulled, "commit")
             if before and (committed := f"committed {short(before)}") in progress.done:  # the rebase gave it a new ID
                 progress.done[progress.done.index(committed)] = f"committed {short(repository.head() or before)}"

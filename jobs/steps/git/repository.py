@@ -189,12 +189,17 @@ class Repository:
                 raise Failure(f"{folder} is in the middle of a `git {command}`. Finish or abort it there first.")
         if unmerged := self.unmerged():
             raise Failure(f"{folder} has an unresolved conflict in {listed(unmerged)}. Resolve it there first.")
+        if lock := self.lasting_index_lock():
+            raise Failure(f"Another git command is running, or one crashed. If none is running, delete {lock}.")
+
+    def lasting_index_lock(self) -> Path | None:
+        """index.lock, if it is there for longer than an editor would hold it."""
         lock = self.git_directory / "index.lock"
         for _ in range(_EDITORS_NEED * 10):
             if not lock.exists():
-                return
+                return None
             self.context.sleep(0.1)
-        raise Failure(f"Another git command is running, or one crashed. If none is running, delete {lock}.")
+        return lock
 
 
 _UNFINISHED = {

@@ -7,6 +7,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from onelane.jobs.masking import KEY_HEADER, TOKEN_SHAPES
@@ -77,6 +78,16 @@ def refuse_in_tree(repository: Repository, tree: str, base: str | None) -> None:
     _refuse_files(repository, list(_files(changes, None, [base] if base else [])))
 
 
+def refuse_huge(repository: Repository, paths: Iterable[str]) -> None:
+    """Look at files before they are staged, which copies them into the repository and can fill the disk."""
+    for path in paths:
+        file = Path(repository.root, path)
+        if file.is_file() and file.lstat().st_size > _LARGEST:
+            filtered = _attribute(repository, path, "filter") not in ("unspecified", "unset")  # LFS commits a pointer
+            if not filtered and not _allowed(repository, path):
+                raise Failure(_refusal(path, _HUGE))
+
+
 def _by_commit(raw: str) -> Iterable[tuple[str, list[tuple[str, str]]]]:
     changes: dict[str, list[tuple[str, str]]] = defaultdict(list)
     fields, commit = iter(raw.split("\0")[:-1]), ""
@@ -108,14 +119,18 @@ def _refuse_files(repository: Repository, files: Sequence[_File]) -> None:
         faults = [_ENV_FILE] if file.new_name and is_env_file(os.path.basename(file.path)) else []
         if file.new_content:
             faults += [_HUGE] if file.blob in huge else sorted(found.get(file.blob, ()))
-        if faults and not allowed(repository, file.path):
+        if faults and not _allowed(repository, file.path):
             for fault in faults:
                 if not _inherited(repository, file, found.get(file.blob, {}).get(fault, set())):
-                    raise Failure(_refusal(file, fault))
+                    raise Failure(_refusal(file.path, fault, file.commit))
 
 
-def allowed(repository: Repository, path: str) -> bool:
-    return repository.entries("check-attr", "-z", ALLOW, "--", path)[-1] == "set"
+def _allowed(repository: Repository, path: str) -> bool:
+    return _attribute(repository, path, ALLOW) == "set"
+
+
+def _attribute(repository: Repository, path: str, name: str) -> str:
+    return repository.entries("check-attr", "-z", name, "--", path)[-1]
 
 
 def _inherited(repository: Repository, file: _File, clues: set[bytes]) -> bool:
@@ -126,15 +141,15 @@ def _inherited(repository: Repository, file: _File, clues: set[bytes]) -> bool:
     return repository.capture(*grep, *file.parents, "--", env=_AS_STORED, stdin=b"\n".join(clues)).code == 0
 
 
-def _refusal(file: _File, fault: str) -> str:
+def _refusal(path: str, fault: str, commit: str | None = None) -> str:
     way_out = f"If it belongs there, give it the attribute `{ALLOW}` in .gitattributes."
-    if file.commit:
+    if commit:
         return (
-            f"{file.path} in commit {short(file.commit)} {fault}, so nothing was pushed. A later commit cannot take "
+            f"{path} in commit {short(commit)} {fault}, so nothing was pushed. A later commit cannot take "
             f"it back: edit that one in the folder, with `git rebase -i`. {way_out}"
         )
     remedy = _REMEDIES.get(fault, "Take it out, or add the file to .gitignore.")
-    return f"{file.path} {fault}, so nothing was committed. {remedy} {way_out}"
+    return f"{path} {fault}, so nothing was committed. {remedy} {way_out}"
 
 
 def _search(repository: Repository, objects: Iterable[str]) -> dict[str, Clues]:
@@ -171,10 +186,11 @@ class _Reader:
 
     def _look(self, piece: bytes) -> None:
         self._window = self._window[-self._overlap :] + piece
-        for fault, clue in _clues(self._window, self._known):
-            clues = self.found.setdefault(self._object, {}).setdefault(fault, set())
-            if len(clues) < _MOST_CLUES:
-                clues.add(clue)
+        for text in {self._window, self._window.replace(b"\0", b"")}:  # UTF-16 has a zero beside each ASCII letter
+            for fault, clue in _clues(text, self._known):
+                clues = self.found.setdefault(self._object, {}).setdefault(fault, set())
+                if len(clues) < _MOST_CLUES:
+                    clues.add(clue)
 
 
 def _clues(text: bytes, known: Sequence[bytes]) -> Iterator[tuple[str, bytes]]:

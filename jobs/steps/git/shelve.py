@@ -5,9 +5,9 @@ from os.path import basename
 from onelane.jobs.model.steps import Shelve
 from onelane.jobs.secrets import is_env_file
 from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.git import submodules
+from onelane.jobs.steps.git import agreement, submodules
 from onelane.jobs.steps.git.commit import with_trailers
-from onelane.jobs.steps.git.folder import refuse_foreign_branch, switch, unused_branch
+from onelane.jobs.steps.git.folder import refuse_foreign_branch, switch, untracked, unused_branch
 from onelane.jobs.steps.git.index import ScratchIndex, scratch_index
 from onelane.jobs.steps.git.remote import fetch
 from onelane.jobs.steps.git.repository import Repository, listed, short
@@ -22,6 +22,7 @@ def shelve(step: Shelve, context: Context) -> None:
         local = repository.resolve(f"refs/heads/{repository.branch}")
         if not (goal := fetch(repository, accept_rewrite=True) or local):
             raise Failure(f"{repository.branch} has no commit to go back to, so the folder was left as it is.")
+        agreement.admit(repository, goal, step.task_gates)
         with scratch_index(repository) as original, scratch_index(repository) as index:
             work = _snapshot(repository, index)
             # After a deploy at an older commit, the folder and the project's branch can each hold work of their own.
@@ -43,7 +44,9 @@ def _snapshot(repository: Repository, index: ScratchIndex) -> str | None:
     """A commit with all that is in the folder. No hook, signing key or scan can stand in the way of keeping work."""
     tip, staged = repository.head(), index.tree()
     # No commit can hold a repository, and a service may be running on that `.env`. Both stay where they are.
-    index.add_all(but=[path for path in index.untracked() if path.endswith("/") or is_env_file(basename(path))])
+    index.add_edits(
+        [path for path in untracked(repository) if not path.endswith("/") and not is_env_file(basename(path))]
+    )
     # What was staged and then edited again exists nowhere but in the index.
     for tree, subject in ((staged, "Shelve staged work"), (index.tree(), "Shelve uncommitted work")):
         if repository.changed(tip, tree):
