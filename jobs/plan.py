@@ -108,9 +108,10 @@ class _Draft:
                 if checkout.protected:
                     offer = Offer("Propose", f"propose {command.job}")
                     raise Refusal(f"{checkout.project} is protected, so a change goes in by pull request.", offer)
-                return [Land(checkout, command.job or 0, check), *([self._deploy(command)] if command.target else [])]
+                land = Land(checkout, command.job or 0, check, command.text)
+                return [land, self._deploy(command)] if command.target else [land]
             case "propose":
-                return [Propose(checkout, command.job or 0, check)]
+                return [Propose(checkout, command.job or 0, check, command.text)]
             case "discard":
                 return [Discard(checkout)]
         raise Refusal(f"`{command.verb}` does not start a job.")
@@ -177,7 +178,7 @@ class _Draft:
         env = task.env | {f"ONELANE_PARAM_{key.upper().replace('-', '_')}": v for key, v in command.params.items()}
         secrets = (checkout.secrets if checkout else ()) + task.secrets
         gate = self._gate(task, title(command), command.yes)
-        steps: list[AnyStep] = [Confirm(gate, checkout)] if gate else []
+        steps: list[AnyStep] = []
         for number, step in enumerate(task.steps, 1):
             if isinstance(step, Do):
                 inner = parse(step.do, self.config, task.project)
@@ -191,4 +192,15 @@ class _Draft:
                 )
             if len(steps) > _LONGEST_PLAN:
                 raise Refusal(f"The task {name} has over {_LONGEST_PLAN:,} steps. Move some into a script.")
-        return steps
+        if not gate:
+            return steps
+        return [Confirm(gate, checkout), *(_held_to(gate, step, last=step is steps[-1]) for step in steps)]
+
+
+def _held_to(gate: Gate, step: AnyStep, *, last: bool) -> AnyStep:
+    """Have a step of a task ask again before the task goes on with a commit that its question did not name."""
+    if isinstance(step, Deploy) and step.ref:  # an earlier step may be what makes or moves that ref
+        return replace(step, task_gates=(*step.task_gates, replace(gate, subject=f"{gate.subject} at {step.ref}")))
+    if isinstance(step, Confirm | Pull | Push | Shelve) and not last:
+        return replace(step, task_gates=(*step.task_gates, gate))
+    return step

@@ -25,7 +25,9 @@ _SECRET_NAME = re.compile(
     re.I,
 )
 _PUBLIC_NAME = re.compile(r"(?:^|_)(?:PUBLIC|PUBLISHABLE)_|^(?:VITE|REACT_APP|GATSBY|VUE_APP)_|^GIT_CONFIG_KEY_", re.I)
-_IDENTIFIER_NAME = re.compile(r"_(?:ID|SHA|COMMIT|VERSION|REGION|BUCKET|NAME|USER|USERNAME)$", re.I)
+_IDENTIFIER_NAME = re.compile(
+    r"(?:^|_)(?:ID|SHA|COMMIT|REV|REVISION|TAG|RELEASE|VERSION|REGION|BUCKET|NAME|USER|USERNAME)$", re.I
+)
 
 # Settings, stock passwords for local services, and placeholders.
 _NEVER_SECRET = re.compile(

@@ -167,6 +167,7 @@ class TestKnownSecrets:
             ("SITE_URL", "https://example.com/blog/2024"),
             ("NEXT_PUBLIC_API_KEY", RANDOM),
             ("VERCEL_PROJECT_ID", f"prj_{RANDOM}"),
+            ("IMAGE_TAG", RANDOM[1:]),
             ("DATABASE_URL", "postgres://postgres:postgres@localhost/app"),
             ("API_KEY", "your-key-here"),
             ("USE_AUTH", "true"),

@@ -89,7 +89,7 @@ class Site:
 
         def card():
             asking = (card for card in slack.messages() if "Decline" in card.buttons)
-            return next((card for card in asking if card.buttons["Decline"].endswith(job.question.pin)), None)
+            return next((card for card in asking if card.buttons["Decline"].endswith(job.question.ref)), None)
 
         return slack.wait_for(card)
 

@@ -28,6 +28,9 @@ def test_a_deploy_fast_forwards_checks_and_tells_its_steps_the_commits(world, si
 
 def test_unfinished_work_and_a_branch_that_a_person_checked_out_are_refused(world, site):
     site.configure()
+    settings = site.folder.write(".env", "A=b\n")
+    assert "Git does not ignore .env" in site.failure("deploy site")
+    settings.unlink()
     site.folder.write("draft.html", "draft")
     assert "uncommitted work in draft.html" in site.failure("deploy site")
     site.folder.commit({"draft.html": "draft"})
@@ -110,8 +113,9 @@ def test_a_repository_without_a_remote_ships_and_deploys_at_a_tag(world, site):
 def test_a_checkout_of_its_own_gets_the_pushed_commit_although_the_remote_moves_on(world, site):
     own, colleague = site.folder.colleague(), site.folder.colleague()
     overtake = f"cd {colleague} && git pull -q && git commit -qm Later --allow-empty && git push -q"
-    task = toml(project="site", steps=[{"do": "sync"}, overtake, {"do": "deploy"}])
-    site.configure(path=str(own), branch="main", more=f"[tasks.release]\n{task}")
+    task = toml(project="site", steps=[{"do": "sync"}, overtake, {"do": "pull api"}, {"do": "deploy"}])
+    api = toml(path=str(world.project("api")))
+    site.configure(path=str(own), branch="main", more=f"[tasks.release]\n{task}[projects.api]\n{api}")
     site.folder.write("index.html", "mine")
 
     assert world.job("run release")["state"] == "succeeded"
@@ -129,6 +133,13 @@ def test_a_task_sends_production_the_commit_that_staging_got(world, site):
     tested = site.folder.head
     assert world.job("run both")["state"] == "succeeded"
     assert site.deployed == [tested, tested]
+
+
+def test_a_commit_id_that_a_step_keeps_in_a_dot_env_file_is_still_on_record(world, site):
+    site.folder.commit({".gitignore": ".env\n"}, push=True)
+    site.configure(steps=['echo "BUILD=$ONELANE_COMMIT" > .env', COPY])
+    site.folder.write("index.html", "new")
+    assert world.job("ship site")["commit"] == site.folder.head
 
 
 def test_work_that_went_to_a_pull_request_is_not_deployed(world, site):

@@ -143,3 +143,54 @@ def test_an_approved_task_deploys_the_commit_that_its_question_named(world, site
     slack.tap(card, "Confirm")
     world.wait_for_job(2)
     assert (world.user / "ran").exists()
+
+
+def test_a_task_asks_again_before_it_runs_on_commits_that_came_after_its_question(world, site):
+    colleague = site.folder.colleague()
+    overtake = f"cd {colleague} && git pull -q && git commit -qm Later --allow-empty && git push -q"
+    steps = [overtake, {"do": "pull"}, overtake, {"do": "sync"}, {"do": "deploy"}, overtake, {"do": "sync"}]
+    site.configure(more=f"[tasks.release]\n{toml(project='site', approvers=['U0BOB'], steps=steps)}")
+    slack = world.serve(rate_limits=False)
+    slack.command("run release")
+    card = site.asked(1)
+
+    for times in (2, 3):
+        before = site.folder.head if times == 2 else colleague.head
+        slack.tap(card, "Approve", user="U0BOB")
+        card = site.asked(1, times)
+        assert f'Go on with run release at {colleague.head[:7]} "Later"?' in card.content
+        assert (site.folder.head, site.deployed) == (before, [])
+    agreed = colleague.head
+    slack.tap(card, "Approve", user="U0BOB")
+
+    job = world.wait_for_job(1)
+    assert (job.state, site.deployed, site.folder.head) == ("succeeded", [agreed], colleague.head)
+    assert all(mark.ended_at for mark in job.progress.marks)
+
+
+def test_a_task_without_a_project_has_each_commit_that_it_deploys_approved(world, site):
+    steps = [{"do": "deploy site"}, {"do": "deploy site at v1"}]
+    site.configure(more=f"[tasks.release]\n{toml(approvers=['U0BOB'], steps=steps)}")
+    tagged, slack = site.folder.head, world.serve(rate_limits=False)
+    site.folder.git("push", "-q", "origin", "HEAD:refs/tags/v1")
+    slack.command("run release")
+    card = site.asked(1)
+    assert f'is at {tagged[:7]} "First"' in card.content
+
+    newer = site.folder.colleague().commit({"index.html": "newer"}, push=True)
+    for times, commit, deployed in ((2, newer, []), (3, tagged, [newer])):
+        slack.tap(card, "Approve", user="U0BOB")
+        card = site.asked(1, times)
+        assert (commit[:7] in card.content, site.deployed) == (True, deployed)
+    slack.tap(card, "Approve", user="U0BOB")
+    assert (world.wait_for_job(1).state, site.deployed) == ("succeeded", [newer, tagged])
+
+
+def test_a_task_that_named_an_unpushed_commit_deploys_no_other_in_its_place(world, site):
+    site.configure(more=f"[tasks.release]\n{toml(project='site', confirm=True, steps=[{'do': 'deploy'}])}")
+    site.folder.commit({"index.html": "unpushed"})
+    slack = world.serve(rate_limits=False)
+    slack.command("run release")
+    slack.tap(site.asked(1), "Confirm")
+    assert "1 unpushed commit" in world.wait_for_job(1).explanation
+    assert site.deployed == []
