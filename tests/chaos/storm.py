@@ -24,7 +24,7 @@ SCHEDULES = PROJECTS[:2]
 
 KINDS = {"quick": 75, "fails": 8, "chatty": 7, "stubborn": 10}
 COMMANDS = {"slash": 42, "mention": 25, "direct": 6, "terminal": 7, "lock": 6, "cancel": 6, "status": 7, "overrun": 1}
-KILLS = {"supervisor": 45, "step": 15, "terminal": 15, "bot": 13, "restart": 7, "everything": 5}
+KILLS = {"supervisor": 35, "new supervisor": 10, "step": 15, "terminal": 15, "bot": 13, "restart": 7, "everything": 5}
 FAULTS = {"429": 8, "500": 8, "lost answer": 8, "deleted card": 6, "refresh": 3, "drop": 2, "away": 1, "silence": 1}
 
 
@@ -165,14 +165,10 @@ class Storm:
     def _strike(self, victim):
         """False if there is no such victim at the moment."""
         world = self.world
-        if victim in ("supervisor", "step", "terminal"):
-            words = {"supervisor": "onelane.jobs.supervisor", "step": str(HERE / "step.sh")}
-            candidates = self._live_terminals() if victim == "terminal" else processes_named(world, words[victim])
-            if not candidates:
-                return False
+        if victim not in ("bot", "restart", "everything"):
             number = random.choice([signal.SIGKILL] * 3 + [signal.SIGHUP if victim == "terminal" else signal.SIGTERM])
-            with suppress(psutil.NoSuchProcess):
-                random.choice(candidates).send_signal(number)
+            with suppress(psutil.NoSuchProcess, IndexError):
+                random.choice(self._candidates(victim)).send_signal(number)
                 return True
             return False
         if not self.slack.connections:
@@ -181,6 +177,14 @@ class Storm:
         world.bot.wait(30)
         self._serve(wait=False)
         return True
+
+    def _candidates(self, victim):
+        if victim == "terminal":
+            return self._live_terminals()
+        if victim == "step":
+            return processes_named(self.world, str(HERE / "step.sh"))
+        supervisors = processes_named(self.world, "onelane.jobs.supervisor")
+        return [each for each in supervisors if bool(each.children()) == (victim == "supervisor")]
 
     def _live_terminals(self):
         return [terminal for terminal in self._open_terminals if terminal.poll() is None]

@@ -24,7 +24,10 @@ class Verdict:
                 self._by_token[token].append(job)
         self._stale = [card for card in self._slack.messages() if "Cancel" in card.buttons and card.channel != DOOMED]
         heard = [token for token, attempts in storm.deliveries.items() if any(each.acknowledged for each in attempts)]
-        self._without_job = [token for token in heard if not self._by_token[token]]
+        # What is delivered over five minutes late is answered with a button, and not run.
+        offers = [message.buttons.get("Do it now") for message in self._slack.messages()]
+        self._too_late = {offer.rpartition("token=")[2] for offer in offers if offer}
+        self._without_job = [token for token in heard if not self._by_token[token] and token not in self._too_late]
         self._refusals = [message for message in self._slack.messages() if "Nothing was done" in message.text]
         # A busy machine makes these, and the run judges no speed.
         self._late = [breach for breach in self._slack.violations if "acknowledged after" in breach]
@@ -40,6 +43,7 @@ class Verdict:
             "commands": len(storm.deliveries) + len(storm.questions) + len(storm.terminals),
             "acknowledged by the bot": sum(any(d.acknowledged for d in each) for each in storm.deliveries.values())
             + sum(question.acknowledged for question in storm.questions),
+            "answered as too late": len(self._too_late),
             "refused": len(self._refusals),
             "acknowledged late": len(self._late),
             "from terminals": len(storm.terminals),
