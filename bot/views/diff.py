@@ -85,7 +85,7 @@ def masker_for(project: str | None, config: Config, store: Store) -> Masker:
 
 def patch(folder: Path, masker: Masker, *commits: str) -> str:
     """A masked patch. `.env` files are left out, since their old values are secrets that nothing lists any more."""
-    paths = (".", ":(exclude,glob)**/.env", ":(exclude,glob)**/.env.*")
+    paths = (".", ":(exclude,glob,icase)**/*.env", ":(exclude,glob,icase)**/.env[._-]*")
     text = repo.read(folder, "diff", "--no-ext-diff", "--no-textconv", *commits, "--", *paths, limit=LARGEST_PATCH)
     if len(text.encode()) >= LARGEST_PATCH:  # at a line's end, since half a secret would not be masked
         text = text.rpartition("\n")[0] + f"\n[cut at {LARGEST_PATCH // 1_000_000} MB]"

@@ -62,6 +62,17 @@ def test_nothing_secret_is_stored_logged_or_sent(world, site):
     assert [secret for secret in (*secrets, slack.env["SLACK_BOT_TOKEN"]) if secret in seen] == []
 
 
+def test_diff_shows_no_old_value_of_a_tracked_env_file(world, site):
+    site.configure()
+    names = (".env", "app/production.env", ".env-local")
+    site.folder.commit(dict.fromkeys(names, "TOKEN=the-old-value\n"))
+    for name in (*names, "index.html"):
+        site.folder.write(name, "TOKEN=\n")
+    shown = world.onelane("diff site").stdout
+    assert "-first" in shown
+    assert "the-old-value" not in shown
+
+
 def test_messages_file_names_parameters_and_output_stay_text(world, site):
     say = toml(
         project="site", params={"what": "text"}, steps='printf "%s\\n" "$ONELANE_PARAM_WHAT" | tee ../said; false'
