@@ -20,6 +20,7 @@ def test_sync_commits_rebases_checks_once_and_pushes_only_the_branch(world, site
     job = lane.succeeds("sync site", env={"LANGUAGE": "de"})
 
     assert job.progress.done == ["pulled 1 commit", f"pushed {site.head[:7]}"]
+    assert job.progress.marks[0].note == f"{site.head[:7]}, 1 file"
     assert site.remote.git("show-ref") == f"{site.head} refs/heads/main"
     assert site.git("rev-parse", "HEAD~2", "private").split() == [theirs, private]
     assert site.remote.git("show", "main:é.txt") == "new"

@@ -1,5 +1,6 @@
 """Publish the folder's commits, once they are scanned and checked."""
 
+from onelane.jobs.model.job import Progress
 from onelane.jobs.model.steps import Push
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.git import proposal, scan
@@ -74,10 +75,17 @@ def _pull(step: Push, repository: Repository) -> str | None:
         before, theirs = repository.head(), fetch(repository)
         if theirs and (pulled := catch_up(repository, theirs, step.task_gates)):
             mark.note = counted(pulled, "commit")
-            if before and (committed := f"committed {short(before)}") in progress.done:  # the rebase gave it a new ID
-                progress.done[progress.done.index(committed)] = f"committed {short(repository.head() or before)}"
+            if before and f"committed {short(before)}" in progress.done:
+                _rename(progress, short(before), short(repository.head() or before))
             progress.done.append(f"pulled {mark.note}")
     return theirs
+
+
+def _rename(progress: Progress, old: str, new: str) -> None:
+    """A rebase gives the job's commit a new ID, and no branch has the old one."""
+    progress.done = [fact.replace(old, new) for fact in progress.done]
+    for mark in progress.marks:
+        mark.note = mark.note.replace(old, new)
 
 
 def _scan(repository: Repository, ours: str, theirs: str | None) -> None:
