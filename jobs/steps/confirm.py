@@ -1,16 +1,13 @@
 """Ask before a task runs. The question names the code that it would run with, push or deploy, in every project."""
 
-import os
-from collections.abc import Sequence
 from itertools import dropwhile
-from pathlib import Path
 
 from onelane.jobs.model.job import AnyStep
 from onelane.jobs.model.steps import Checkout, Commit, Confirm, Deploy, Pull, Push, Shelve
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.git import agreement
 from onelane.jobs.steps.git.remote import fetch
-from onelane.jobs.steps.git.repository import Repository, listed
+from onelane.jobs.steps.git.repository import Repository
 
 
 def confirm(step: Confirm, context: Context) -> None:
@@ -32,9 +29,10 @@ def confirm(step: Confirm, context: Context) -> None:
             if incoming := agreement.incoming(repository, head, tip):
                 conditions.append(tip)
                 details += incoming
-        if edits := _edits(repository, steps):
-            conditions += (_stamp(Path(repository.root, path)) for path in edits)
-            details.append(f"The folder has uncommitted work in {listed(edits)}.")
+        # Untracked files count only if the task commits them. A log that keeps growing would have it ask for ever.
+        stamps, sentences = agreement.edits(repository, untracked=any(isinstance(each, Commit) for each in steps))
+        conditions += stamps
+        details += sentences
     context.confirm(step.gate, agreement.pin(next(iter(conditions), "task"), conditions), f"{text}?", details)
     for repository, tip in tips:
         agreement.admit(repository, tip, step.task_gates)
@@ -48,13 +46,3 @@ def _checkouts(step: Confirm, context: Context) -> dict[Checkout, list[AnyStep]]
         if isinstance(later, Commit | Pull | Push | Shelve) or (isinstance(later, Deploy) and later.takes_latest):
             found.setdefault(later.checkout, []).append(later)
     return found
-
-
-def _edits(repository: Repository, steps: Sequence[AnyStep]) -> list[str]:
-    """Untracked files count only if the task commits them. A log that keeps growing would have it ask for ever."""
-    return repository.uncommitted(untracked=any(isinstance(step, Commit) for step in steps))
-
-
-def _stamp(file: Path) -> str:
-    """Something that changes whenever the file does."""
-    return f"{file} {file.lstat().st_ctime_ns if os.path.lexists(file) else 'deleted'}"

@@ -160,11 +160,15 @@ def test_a_task_asks_again_before_it_runs_on_commits_that_came_after_its_questio
         card = site.asked(1, times)
         assert f'Go on with run release at {colleague.head[:7]} "Later"?' in card.content
         assert (site.folder.head, site.deployed) == (before, [])
-    agreed = colleague.head
+    site.folder.commit({"index.html": "meanwhile"}, "Slipped in")
+    slack.tap(card, "Approve", user="U0BOB")
+    card = site.asked(1, times=4)
+    assert "Slipped in" in card.content
     slack.tap(card, "Approve", user="U0BOB")
 
     job = world.wait_for_job(1)
-    assert (job.state, site.deployed, site.folder.head) == ("succeeded", [agreed], colleague.head)
+    assert (job.state, site.folder.head) == ("succeeded", colleague.head)
+    assert site.deployed == [site.folder.git("rev-parse", "HEAD^")]
     assert all(mark.ended_at for mark in job.progress.marks)
 
 

@@ -1,3 +1,6 @@
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
+
 from tests.git.lane import branches, hook, offers, state
 
 
@@ -73,6 +76,22 @@ def test_work_is_committed_when_the_remote_is_out_of_reach(world, site, lane):
     job = lane.fails("sync site", saying="origin could not be reached")
 
     assert (job.progress.done, offers(job)) == ([f"committed {site.head[:7]}"], [])
+
+
+def test_a_remote_that_wants_a_password_fails_at_once_without_showing_the_token_in_its_address(site, lane):
+    class Locked(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(401)
+
+    with HTTPServer(("127.0.0.1", 0), Locked) as server:
+        Thread(target=server.serve_forever, args=[0.02]).start()
+        try:
+            site.git("remote", "set-url", "origin", f"http://in-the-address@127.0.0.1:{server.server_port}/site.git")
+            job = lane.fails("sync site", saying="terminal prompts disabled")
+        finally:
+            server.shutdown()
+
+    assert "http://[secret]@127.0.0.1" in job.explanation
 
 
 def test_only_a_commit_that_passed_the_check_goes_out(site, lane):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from zlib import crc32
 
 from onelane.jobs.model.steps import Gate
-from onelane.jobs.steps.git.repository import Repository, counted
+from onelane.jobs.steps.git.repository import Repository, counted, listed
 
 _SHOWN = 8
 
@@ -25,15 +25,32 @@ def admit(repository: Repository, theirs: str, gates: Sequence[Gate]) -> None:
     """Call it before the remote's commit enters the folder. A task asks again if its question did not cover that."""
     if not (agreed := settled(repository)):
         return
-    for gate in () if repository.is_ancestor(theirs, agreed) else gates:
-        text = f"Go on with {gate.subject} at {repository.describe(theirs)}?"
-        repository.context.confirm(gate, pin(theirs, []), text, incoming(repository, agreed, theirs))
+    if gates and not repository.is_ancestor(theirs, agreed):
+        _ask_again(repository, agreed, theirs, gates)
     settle(repository, theirs)
+
+
+def _ask_again(repository: Repository, agreed: str, theirs: str, gates: Sequence[Gate]) -> None:
+    """The job holds no lock while it asks, so the answer has to cover the folder as well."""
+    head = repository.head() or agreed
+    stamps, edited = edits(repository, untracked=False)
+    local = commit_list(repository, theirs, head, "The folder has", "of its own")
+    details = incoming(repository, agreed, theirs) + local + edited
+    for gate in gates:
+        text = f"Go on with {gate.subject} at {repository.describe(theirs)}?"
+        repository.context.confirm(gate, pin(theirs, [head, *stamps]), text, details)
 
 
 def pin(commit: str, conditions: Iterable[str]) -> str:
     """What a yes agrees to. An answer may give only a pin's start, so no whole pin is the start of another."""
     return f"{commit}-{crc32(repr(list(conditions)).encode()):08x}"
+
+
+def edits(repository: Repository, *, untracked: bool) -> tuple[list[str], list[str]]:
+    """Uncommitted work, as conditions for a pin and as lines for a question."""
+    paths = repository.uncommitted(untracked=untracked)
+    stamps = [f"{path} {repository.stamp(path)}" for path in paths]
+    return stamps, [f"The folder has uncommitted work in {listed(paths)}."] if paths else []
 
 
 def incoming(repository: Repository, ours: str | None, theirs: str) -> list[str]:

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from stat import S_ISDIR
 from typing import NamedTuple
 
 from onelane.jobs.steps.git.index import scratch_index
@@ -24,7 +23,7 @@ class _Move(NamedTuple):
 @contextmanager
 def all_or_nothing(repository: Repository, before: str | None, after: str) -> Iterator[None]:
     """Put back the files that a block wrote, if it fails with the folder still at `before`."""
-    move = _Move(before, after, {path: _stamp(repository, path) for path in repository.changed(before, after)})
+    move = _Move(before, after, {path: repository.stamp(path) for path in repository.changed(before, after)})
     journal = repository.git_directory / _JOURNAL
     draft = journal.with_suffix(".draft")
     draft.write_text(json.dumps(move))
@@ -52,7 +51,7 @@ def undo_interrupted(repository: Repository) -> None:
         with scratch_index(repository) as index:
             repository.run("read-tree", move.after, env=index.env)
             edited = {*index.modified(), *repository.entries("ls-files", "-z", "--others", env=index.env)}
-        _put_back(repository, move, [path for path in written if path not in edited or not _stamp(repository, path)])
+        _put_back(repository, move, [path for path in written if path not in edited or not repository.stamp(path)])
     journal.unlink()
 
 
@@ -66,7 +65,7 @@ def _remove_own_lock(repository: Repository, journal: Path) -> None:
 def _written(repository: Repository, move: _Move) -> list[str]:
     if repository.head() != move.before:
         return []
-    return [path for path, stamp in move.stamps.items() if _stamp(repository, path) != stamp]
+    return [path for path, stamp in move.stamps.items() if repository.stamp(path) != stamp]
 
 
 def _put_back(repository: Repository, move: _Move, paths: Sequence[str]) -> None:
@@ -76,11 +75,3 @@ def _put_back(repository: Repository, move: _Move, paths: Sequence[str]) -> None
     if old := [path for path in paths if move.stamps[path]]:
         options = ("--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", "HEAD")
         repository.run(*NO_HOOKS, "--literal-pathspecs", "checkout", *options, stdin=os.fsencode("\0".join(old)))
-
-
-def _stamp(repository: Repository, path: str) -> str | None:
-    try:
-        status = Path(repository.root, path).lstat()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return None if S_ISDIR(status.st_mode) else f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from stat import S_ISDIR
 
 from onelane.jobs.model.command import Offer
 from onelane.jobs.model.steps import Checkout
@@ -174,6 +175,14 @@ class Repository:
         if not untracked:
             which = ("--untracked-files=no", "--ignore-submodules=untracked")
         return [entry[3:] for entry in self.entries("status", "--porcelain", "-z", "--no-renames", *which)]
+
+    def stamp(self, path: str) -> str | None:
+        """Something that changes whenever a file does. None if there is no such file."""
+        try:
+            status = Path(self.root, path).lstat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return None if S_ISDIR(status.st_mode) else f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
 
     def unmerged(self) -> list[str]:
         return sorted({entry.partition("\t")[2] for entry in self.entries("ls-files", "--unmerged", "-z")})
