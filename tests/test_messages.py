@@ -262,6 +262,20 @@ def test_two_questions_of_one_job_about_one_commit_each_need_their_own_button(wo
     slack.message_with("✅ #1 run release")
 
 
+def test_a_tap_that_joins_someone_elses_job_gets_its_outcome_too(world, site):
+    slack = world.serve()
+    slack.command("run slow")
+    world.wait_at("slow")
+    slack.direct("deploy site")
+    slack.command("help", user="U0BOB", channel="C0SITE")
+
+    slack.tap(slack.message_with("Commands"), "Deploy")
+    world.open("slow")
+
+    slack.message_with("✅ #2 deploy site", channel="C0SITE")
+    assert jobs(world) == ["run slow", "deploy site to production"]
+
+
 def test_an_old_button_gets_a_true_answer(world, site):
     slack = world.serve()
     slack.command("run slow")

@@ -100,11 +100,10 @@ def _spend(tap: Tap, address: Address | None, store: Store) -> None:
 def _address(answer: Topic, request: Request, config: Config, store: Store) -> Address | None:
     """Cards and news are for the whole channel. Other answers stay as private as the question was."""
     address = request.address
-    # A schedule, a terminal and the Home tab have no channel of their own.
-    homeless = not address or (request.tap and address.channel == request.person.id)
-    if isinstance(answer, Card) and homeless and request.reports:
-        channel = config.channel_for(store.jobs[answer.job].project)
-        address = Address(channel=channel, user=address.user if address else None) if channel else address
+    if isinstance(answer, Card):
+        channel = request.card_channel(store.jobs[answer.job].project, config)
+        if channel and not (address and address.channel == channel):
+            address = Address(channel=channel, user=address.user if address else None)
     if address and (isinstance(answer, Card) or (isinstance(answer, Said) and answer.reply.public)):
         return replace(address, private=False)
     return address

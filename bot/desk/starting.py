@@ -28,7 +28,7 @@ def start(command: Command, request: Request, config: Config, store: Store) -> T
         explanation = freeze.describe(job.created_at)
         job = replace(job, state=State.SKIPPED, reason="frozen", explanation=explanation, ended_at=job.created_at)
     if twin := _tapped_twice(job, request, store) or _repeated(job, store):
-        return _point_to(twin, request, store)
+        return _point_to(twin, request, config, store)
     if _spent(request, store):
         raise Refusal("That button has been used already, so nothing was done.", offer(command))
     if not job.finished:
@@ -108,9 +108,10 @@ def _spent(request: Request, store: Store) -> bool:
     return bool(tap and (message := store.messages.get(tap.message or 0)) and tap.row in message.spent)
 
 
-def _point_to(twin: Job, request: Request, store: Store) -> Topic:
+def _point_to(twin: Job, request: Request, config: Config, store: Store) -> Topic:
     card = store.messages.card(twin.id)
-    if card and request.address and not request.tap and card.address.channel != request.address.channel:
+    double_tap = request.tap and twin.requester.id == request.person.id
+    if card and not double_tap and card.address.channel != request.card_channel(twin.project, config):
         return Card(twin.id)  # this channel must learn the outcome too
     return Said(Reply(f"That is {twin.label} ({twin.requester.name}) already: {_state(twin)}"))
 

@@ -25,8 +25,8 @@ class Line(Pace):
 
 class Lines:
     def __init__(self) -> None:
-        self._updates = Line(UPDATES_A_MINUTE, burst=8, at_once=4)
-        # One post at a time keeps a channel in order.
+        # One call at a time keeps posts, and outcomes, in order.
+        self._updates = Line(UPDATES_A_MINUTE, burst=8, at_once=1)
         self._channels = defaultdict[str, Line](lambda: Line(POSTS_A_MINUTE, burst=4, at_once=1))
         # Slack sets no limit to speak of on what only one person sees.
         self._people = defaultdict[str | None, Line](lambda: Line(6000, burst=100, at_once=4))

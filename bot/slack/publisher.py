@@ -15,7 +15,7 @@ from onelane.bot.slack import showing
 from onelane.bot.slack.api import Cause, Trouble
 from onelane.bot.slack.courier import Courier
 from onelane.bot.slack.lines import Line, Lines
-from onelane.bot.slack.owed import Owed
+from onelane.bot.slack.owed import Owed, Urgency
 from onelane.bot.topics import ProgramWaits, decode
 from onelane.bot.views import show
 from onelane.bot.views.card import card
@@ -82,13 +82,14 @@ class Publisher:
         now, due = time.time(), []
         for number, owed in self._owed.items():
             urgency = owed.urgency(glances.get(owed.message.job or 0), now)
-            if urgency is not None and number not in left_alone:
+            has_ended = urgency is Urgency.NEWS and owed.message.ts and owed.message.job and not owed.message.settled
+            if urgency is not None and (number not in left_alone or has_ended):
                 due.append((urgency, owed.drawn_at if urgency else 0, number))
-        held_up = set()  # so that no warning is posted above the card of the job that it names
+        held_up = set()  # so that no warning comes before the card of the job that it names, or outcome before outcome
         for urgency, _, number in sorted(due):
             owed = self._owed[number]
             line = self._lines.of(owed.message)
-            if owed.too_early(glances.get(owed.message.job or 0), now):
+            if number in left_alone or owed.too_early(glances.get(owed.message.job or 0), now):
                 held_up.add(line)
             elif line not in held_up and line.enter(keep=urgency):
                 self._on_their_way[number] = asyncio.create_task(self._deliver(owed, line))
