@@ -1,17 +1,19 @@
-"""A key's folder as anyone sees it: which tickets are in it, which are alive, and whose they are.
+"""The lock directory as anyone sees it: which tickets a key has in it, which are alive, and whose they are.
 
-A ticket is a file named NUMBER.ID that its owner keeps flocked, beside a named pipe NUMBER.ID.bell that its owner
-keeps open. The flock is the truth, and the pipe is only a bell.
+A ticket is a file named STEM.NUMBER.ID that its owner keeps flocked, beside a named pipe STEM.NUMBER.ID.bell that its
+owner keeps open. The flock is the truth, and the pipe is only a bell.
+
+All keys share the directory. A folder for each would take and free a block at every turn, and so wait for the disk.
 """
 
 import os
 import re
 import stat
 import time
-from collections.abc import Iterator
+from _blake2 import blake2b  # The one that `hashlib` offers, without loading OpenSSL.
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
-from hashlib import blake2b
 from pathlib import Path
 
 from onelane.locking import system
@@ -21,42 +23,47 @@ from onelane.locking.place import Place, read_place
 BELL = ".bell"
 # A ticket has no description until its place is certain. One that stays empty for longer than this is shown anyway.
 _JOINING = 1.0
-_TICKET = re.compile(r"[0-9]{20}\.[0-9a-f]{16}").fullmatch
+_TICKET = re.compile(r"\w+-[0-9a-f]{24}\.[0-9]{20}\.[0-9a-f]{16}").fullmatch
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9_]+")
 
 
-def folder_of(directory: Path, key: str) -> str:
+def stem_of(directory: Path, key: str) -> str:
     """The digest tells keys apart, even on a disk that ignores case. The part before it is for whoever runs `ls`."""
     digest = blake2b(key.encode(errors="surrogatepass"), digest_size=12).hexdigest()
     return f"{directory}/{_NOT_PLAIN.sub('_', key[:32])}-{digest}"
 
 
-def ticket_name(number: int, ticket_id: str) -> str:
-    """Padded, so that names sort as their numbers do."""
-    return f"{number:020}.{ticket_id}"
+def ticket_path(stem: str, number: int, ticket_id: str) -> str:
+    """Padded, so that a key's tickets sort as their numbers do."""
+    return f"{stem}.{number:020}.{ticket_id}"
 
 
-def number_of(name: str) -> int:
-    return int(name.partition(".")[0])
+def number_of(path: str) -> int:
+    return int(path.rsplit(".", 2)[1])
 
 
-def id_of(name: str) -> str:
-    return name.partition(".")[2]
+def id_of(path: str) -> str:
+    return path.rpartition(".")[2]
 
 
-def list_tickets(folder: str) -> set[str]:
-    """The names of a folder's tickets, dead or alive. Bells left without a ticket are removed."""
+def list_tickets(stem: str) -> set[str]:
+    """The paths of the tickets that begin with `stem`, dead or alive. Bells left without a ticket are removed."""
+    directory, slash, prefix = stem.rpartition("/")
+    directory += slash
     try:
-        entries = os.listdir(folder)
+        entries = {entry for entry in os.listdir(directory) if entry.startswith(prefix)}
     except (FileNotFoundError, NotADirectoryError):
         return set()
-    names = set(filter(_TICKET, entries))
-    for entry in entries:
-        name = entry.removesuffix(BELL)
+    tickets = set()
+    for name in {entry.removesuffix(BELL) for entry in entries}:
+        if not _TICKET(name):
+            continue
         # The disk is asked again, because a listing can miss a ticket that is made while it runs.
-        if name not in names and _TICKET(name) and not os.path.lexists(f"{folder}/{name}"):
-            _clear(f"{folder}/{name}")
-    return names
+        if name in entries or os.path.lexists(directory + name):
+            tickets.add(directory + name)
+        else:
+            _clear(directory + name)
+    return tickets
 
 
 def is_alive(path: str) -> bool:
@@ -84,64 +91,57 @@ def _probe(path: str) -> bool:
         os.close(descriptor)
 
 
-def _read_ticket(folder: str, name: str, key: str) -> Place | None:
+def _read_ticket(path: str, key: str) -> Place | None:
     """Who owns a ticket, or None if it is dead or still joining."""
-    path = f"{folder}/{name}"
     if is_alive(path):
         with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
             description, written_at = file.read(), os.fstat(file.fileno()).st_mtime
             if description or abs(time.time() - written_at) > _JOINING:
-                return read_place(description, Place(key, id_of(name), since=written_at))
+                return read_place(description, Place(key, id_of(path), since=written_at))
     return None
 
 
-def _places(folder: str, key: str) -> Iterator[Place]:
+def _places(directory: Path, key: str, tickets: Iterable[str] = ()) -> Iterator[Place]:
     try:
-        yield from filter(None, map(partial(_read_ticket, folder, key=key), sorted(list_tickets(folder))))
+        for path in sorted(tickets or list_tickets(stem_of(directory, key))):
+            if place := _read_ticket(path, key):
+                yield place
     except OSError as error:
-        raise explain(key, os.path.dirname(folder), error) from error
-    with suppress(OSError):
-        os.rmdir(folder)  # Empty if all its tickets were dead.
+        raise explain(key, str(directory), error) from error
 
 
 def holder(directory: Path, key: str) -> Place | None:
     """The first live ticket."""
-    return next(_places(folder_of(directory, key), key), None)
+    return next(_places(directory, key), None)
 
 
 def queue(directory: Path, key: str) -> list[Place]:
     """The live tickets in order. The first is the holder."""
-    return list(_places(folder_of(directory, key), key))
+    return list(_places(directory, key))
 
 
 def queues(directory: Path) -> dict[str, list[Place]]:
-    """The queue of every key in use."""
-    folders = (folder for folder in sorted(directory.glob("*-*")) if os.access(folder, os.R_OK | os.X_OK))
-    # The folder's name stands in for the key of a ticket whose description cannot be read.
-    found = (list(_places(str(folder), folder.name.partition("-")[0])) for folder in folders)
+    """The queue of every key in use, as far as this user may read it."""
+    by_stem = defaultdict(list)
+    with suppress(PermissionError):
+        for path in sorted(list_tickets(f"{directory}/")):
+            if os.access(path, os.R_OK):
+                by_stem[os.path.basename(path).partition(".")[0]].append(path)
+    # The stem stands in for the key of a ticket whose description cannot be read.
+    found = (list(_places(directory, stem.partition("-")[0], tickets)) for stem, tickets in by_stem.items())
     return {places[0].key: places for places in found if places}
 
 
 def remove(directory: Path, place: Place) -> None:
     """Free a ticket that a leftover process keeps locked. Only once its owner is dead and its work stopped."""
-    folder = folder_of(directory, place.key)
     try:
-        for path in (f"{folder}/{name}" for name in list_tickets(folder) if id_of(name) == place.id):
+        for path in (path for path in list_tickets(stem_of(directory, place.key)) if id_of(path) == place.id):
             system.unlink(path)
             with suppress(OSError), open(os.open(path + BELL, os.O_RDWR | os.O_NONBLOCK), "wb", 0) as bell:
                 bell.write(b".")
             _clear(path)
     except OSError as error:
         raise explain(place.key, str(directory), error) from error
-    with suppress(OSError):
-        os.rmdir(folder)
-
-
-def clear_the_way(folder: str) -> None:
-    """Remove a file or a link that has taken the name of a key's folder."""
-    if os.path.lexists(folder) and not os.path.isdir(folder):
-        with suppress(IsADirectoryError):  # Somebody else has cleared it, and made the folder.
-            system.unlink(folder)
 
 
 def _clear(path: str) -> None:

@@ -1,11 +1,11 @@
-"""The last holdings of a key, in a file beside its folder. Only the holder writes it."""
+"""The last holdings of a key, in a file beside its tickets. Only the holder writes it."""
 
 import json
 import os
 from pathlib import Path
 from typing import NamedTuple
 
-from onelane.locking.folder import folder_of
+from onelane.locking.folder import stem_of
 
 
 class Record(NamedTuple):
@@ -37,4 +37,4 @@ def remember(directory: Path, key: str, record: Record, keep: int) -> None:
 
 
 def _file(directory: Path, key: str) -> Path:
-    return Path(folder_of(directory, key) + ".history")
+    return Path(stem_of(directory, key) + ".history")

@@ -11,21 +11,21 @@ from onelane.locking.folder import BELL, is_alive, list_tickets
 FIRST_PAUSE = 0.001
 _LONGEST_PAUSE = 2.0
 
-# By folder, the tickets that this process has seen and does not know to be gone. Its waiters share what they learn, so
-# a long queue of threads or tasks drains without each of them listing the folder. A name is never used twice.
+# By stem, the tickets that this process has seen and does not know to be gone. Its waiters share what they learn, so
+# a long queue of threads or tasks drains without a listing for each. A path is never used twice.
 _sightings: WeakValueDictionary[str, set[str]] = WeakValueDictionary()
 
 
 class Lookout:
-    """Watches on behalf of the ticket `name`, which found `listing` in its folder."""
+    """Watches on behalf of the ticket at `path`, which found `listing` when it joined."""
 
-    def __init__(self, folder: str, name: str, listing: set[str]) -> None:
+    def __init__(self, stem: str, path: str, listing: set[str]) -> None:
         self.bell: int | None = None
-        self._folder, self._name = folder, name
+        self._stem, self._path = stem, path
         self._ahead: str | None = None
         self._rung = False
         self._pause = FIRST_PAUSE
-        self._seen = _sightings.setdefault(folder, set())
+        self._seen = _sightings.setdefault(stem, set())
         self._seen.update(listing)
         self._watch_nearest()
 
@@ -33,13 +33,12 @@ class Lookout:
         """Whether any earlier ticket is alive. If so, `bell` is the nearest one's."""
         misses = 0
         while self._ahead is not None:
-            path = f"{self._folder}/{self._ahead}"
-            if is_alive(path) and self._listen(path):
+            if is_alive(self._ahead) and self._listen(self._ahead):
                 return True
             self._seen.discard(self._ahead)
             misses += 1
             if misses == 3:  # Many have come and gone, and one listing is cheaper than a probe for each.
-                self._seen.difference_update(self._seen.copy() - list_tickets(self._folder))
+                self._seen.difference_update(self._seen.copy() - list_tickets(self._stem))
             self._watch_nearest()
         return False
 
@@ -55,7 +54,7 @@ class Lookout:
 
     def _watch_nearest(self) -> None:
         self.close()
-        self._ahead = max(filter(self._name.__gt__, self._seen.copy()), default=None)
+        self._ahead = max(filter(self._path.__gt__, self._seen.copy()), default=None)
         self._rung, self._pause = False, FIRST_PAUSE
 
     def _listen(self, path: str) -> bool:

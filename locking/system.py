@@ -62,14 +62,20 @@ def is_readable(descriptor: int) -> bool:
     return bool(listener.poll(0))
 
 
-def make_private_folder(path: str) -> None:
-    """Not `makedirs`, which would leave the folders above it readable by everyone, the home among them."""
+def create(path: str) -> int:
+    """Open a new file for appending. Its folder is made if it is missing."""
+    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL
     try:
-        os.mkdir(path, 0o700)
-    except FileExistsError:
-        pass
+        return os.open(path, flags, 0o666)
     except FileNotFoundError:
-        make_private_folder(os.path.dirname(os.path.abspath(path)))
+        _make_private_folder(os.path.dirname(path))
+        return os.open(path, flags, 0o666)
+
+
+def _make_private_folder(path: str) -> None:
+    """Not `makedirs`, which would leave the folders above it readable by everyone, the home among them."""
+    if not os.path.lexists(path):
+        _make_private_folder(os.path.dirname(os.path.abspath(path)))
         with suppress(FileExistsError):
             os.mkdir(path, 0o700)
 

@@ -1,9 +1,9 @@
 """One acquisition's place in a key's queue. Nothing here waits.
 
 1. Create a ticket numbered by the clock, and lock it.
-2. List the folder. If a live ticket sorts after yours, drop yours and start again with a higher number. Everyone locks
-   before listing, so of two contenders at least one sees the other, and no guard lock is needed. Only then describe the
-   owner, so that nobody who is shown in the queue can still be overtaken.
+2. List the key's tickets. If a live one sorts after yours, drop yours and start again with a higher number. Everyone
+   locks before listing, so of two contenders at least one sees the other, and no guard lock is needed. Only then
+   describe the owner, so that nobody who is shown in the queue can still be overtaken.
 3. Outlast every earlier ticket of that listing.
 4. Check that your own ticket still exists. You hold the lock.
 5. To release or give up: unlink, unlock, ring.
@@ -40,16 +40,18 @@ _changing = threading.RLock()
 class Ticket:
     """A place in a queue, from joining to release. For one thread at a time."""
 
-    def __init__(self, key_folder: str, key: str, ticket_id: str, label: str, job: int | None) -> None:
+    def __init__(self, directory: Path, key: str, *, label: str, job: int | None = None) -> None:
+        """Nothing is on disk until the first `holds()`."""
         self.key = key
-        self.id = ticket_id
+        self.id = os.urandom(8).hex()
         self.probe_at = 0.0
         """After a false `holds()`: the `time.monotonic()` by which to call it again, even if the bell is silent."""
         self.failures = 0
         """Passing I/O errors in a row."""
         self._owner = owner_line(key, label, job)
-        self._folder = key_folder
-        self._name = self._path = ""
+        self._directory, self._stem = directory, folder.stem_of(directory, key)
+        self._number = 0  # It only rises, or a slow probe of an earlier attempt could remove a later one.
+        self._path = ""
         self._descriptors: tuple[int, ...] = ()  # The file, then its pipe.
         self._inode = 0  # An open file keeps its number, so no replacement can have it.
         self._lookout: Lookout | None = None
@@ -59,7 +61,7 @@ class Ticket:
     @classmethod
     def join(cls, directory: Path, key: str, *, label: str, job: int | None = None) -> Self:
         """Go to the back of the queue."""
-        ticket = cls(folder.folder_of(directory, key), key, os.urandom(8).hex(), label, job)
+        ticket = cls(directory, key, label=label, job=job)
         ticket._attempt(ticket._publish)
         return ticket
 
@@ -112,7 +114,7 @@ class Ticket:
 
     def pack(self) -> str:
         """What a child that inherits `descriptors()` needs for `adopt`."""
-        return json.dumps([self._folder, self.key, self._name, self.descriptors(), self._holding])
+        return json.dumps([str(self._directory), self.key, self._path, self.descriptors(), self._holding])
 
     def hand_over(self) -> None:
         """Leave the ticket to the child that inherited it. The lock is not released."""
@@ -123,15 +125,16 @@ class Ticket:
     @classmethod
     def adopt(cls, packed: str, *, label: str, job: int | None = None) -> Self:
         """Take over a ticket from the parent that packed it."""
-        key_folder, key, name, descriptors, holding = json.loads(packed)
-        ticket = cls(key_folder, key, folder.id_of(name), label, job)
-        ticket._name, ticket._path, ticket._holding = name, f"{key_folder}/{name}", holding
+        directory, key, path, descriptors, holding = json.loads(packed)
+        ticket = cls(Path(directory), key, label=label, job=job)
+        ticket.id, ticket._number = folder.id_of(path), folder.number_of(path)
+        ticket._path, ticket._holding = path, holding
         ticket._descriptors, ticket._inode = tuple(descriptors), os.fstat(descriptors[0]).st_ino
         _open.add(ticket)
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         if not holding:
-            ticket._lookout = Lookout(key_folder, name, folder.list_tickets(key_folder))
+            ticket._lookout = Lookout(ticket._stem, path, folder.list_tickets(ticket._stem))
         ticket._describe(ticket._owner)
         return ticket
 
@@ -151,7 +154,7 @@ class Ticket:
                 with suppress(ReleaseFailed):
                     self.release()
                 if code and isinstance(error, OSError):
-                    raise explain(self.key, os.path.dirname(self._folder), error) from error
+                    raise explain(self.key, str(self._directory), error) from error
                 raise
 
     def _advance(self) -> None:
@@ -170,44 +173,42 @@ class Ticket:
 
     def _publish(self) -> None:
         """Steps 1 and 2."""
-        number = 0
         with _changing:
             while not (self._holding or self._lookout):
-                self._withdraw()
-                number = max(time.monotonic_ns(), number + 1)
-                if not self._create(folder.ticket_name(number, self.id)):
+                if self._descriptors:
+                    self._withdraw()
+                self._number = max(time.monotonic_ns(), self._number + 1)
+                if not self._create():
                     continue
-                listing = folder.list_tickets(self._folder)
-                alone = listing == {self._name}
+                listing = folder.list_tickets(self._stem)
+                alone = listing == {self._path}
                 if not alone and (later := self._overtaker(listing)):
-                    number = folder.number_of(later)
+                    self._number = folder.number_of(later)
                     continue
                 os.write(self._descriptors[0], self._owner + since_line(holding=alone))
                 self._holding = alone
-                self._lookout = None if alone else Lookout(self._folder, self._name, listing)
+                self._lookout = None if alone else Lookout(self._stem, self._path, listing)
 
-    def _create(self, name: str) -> bool:
-        """Step 1. False if the folder vanished, or a probe took the file for dead before it was locked."""
-        self._name, self._path = name, f"{self._folder}/{name}"
-        system.make_private_folder(self._folder)
+    def _create(self) -> bool:
+        """Step 1. False if a probe took the file for dead before it was locked."""
+        self._path = folder.ticket_path(self._stem, self._number, self.id)
+        file = system.create(self._path)
+        self._descriptors = (file,)
+        _open.add(self)
+        if not (system.try_flock(file) and (status := os.fstat(file)).st_nlink):
+            return False
+        self._inode = status.st_ino
         try:
-            file = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o666)
-            self._descriptors = (file,)
-            _open.add(self)
-            if not (system.try_flock(file) and (status := os.fstat(file)).st_nlink):
-                return False
-            self._inode = status.st_ino
             os.mkfifo(self._path + BELL)
             self._descriptors = (file, os.open(self._path + BELL, os.O_RDWR | os.O_NONBLOCK))
-        except (FileNotFoundError, NotADirectoryError):
-            folder.clear_the_way(self._folder)
+        except FileNotFoundError:  # Somebody is emptying the directory.
             return False
         return True
 
     def _overtaker(self, listing: set[str]) -> str | None:
         """The last live ticket that sorts after this one. Its owner may have listed before this one existed."""
-        later = sorted(filter(self._name.__lt__, listing), reverse=True)
-        return next((name for name in later if folder.is_alive(f"{self._folder}/{name}")), None)
+        later = sorted((path for path in listing if path > self._path), reverse=True)
+        return next(filter(folder.is_alive, later), None)
 
     def _describe(self, line: bytes) -> None:
         # The description only informs, so a disk that has just filled up is no reason to fail the work.
@@ -227,10 +228,9 @@ class Ticket:
                     system.unlock(self._descriptors[0])
                     for pipe in self._descriptors[1:]:
                         system.ring(pipe)
-                self._close()
                 with suppress(OSError):
                     system.unlink(self._path + BELL)
-                    os.rmdir(self._folder)
+                self._close()
 
     def _close(self) -> None:
         descriptors, lookout = self._descriptors, self._lookout

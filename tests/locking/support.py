@@ -55,7 +55,7 @@ def stranger(key="k"):
 
 
 def ticket_files(locks):
-    return sorted(path for path in locks.glob("*/*") if path.is_file())
+    return sorted(path for path in locks.glob("*") if path.is_file())
 
 
 def status(pid):

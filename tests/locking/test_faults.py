@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from onelane import Lock, LockError, LockLost, ReleaseFailed
-from onelane.locking.folder import folder_of
+from onelane.locking.folder import stem_of
 from onelane.locking.ticket import Ticket, queues
 from tests.locking.support import labels, python, stranger, ticket_files
 
@@ -39,7 +39,7 @@ def replace(ticket):
     ticket.with_name("copy").replace(ticket)
 
 
-@pytest.mark.parametrize("damage", [Path.unlink, replace, lambda ticket: shutil.rmtree(ticket.parents[2])])
+@pytest.mark.parametrize("damage", [Path.unlink, replace, lambda ticket: shutil.rmtree(ticket.parents[1])])
 def test_a_lost_ticket_cancels_the_work_and_raises(damage, locks):
     with pytest.raises(LockLost), Lock("k") as held:
         assert not held.cancelled
@@ -116,28 +116,18 @@ def test_an_error_in_a_probe_never_means_dead(fail, locks):
 @pytest.mark.parametrize("name", [".DS_Store", "7.x", f"{1:020}.{'a' * 16}", f"{'9' * 20}.{'a' * 16}", "x.bell"])
 @pytest.mark.parametrize("make", [Path.touch, Path.mkdir, os.mkfifo, lambda path: path.symlink_to(path)])
 def test_junk_blocks_nobody(name, make, locks):
-    folder = Path(folder_of(locks, "k"))
-    folder.mkdir(parents=True)
-    make(folder / name)
+    locks.mkdir(parents=True)
+    make(Path(f"{stem_of(locks, 'k')}.{name}"))
     make(locks / f"junk-{name}")
     with Lock("k", timeout=0, label="me"):
         assert {key: len(places) for key, places in queues(locks).items()} == {"k": 1}
 
 
-@pytest.mark.parametrize("make", [Path.touch, lambda path: path.symlink_to("nowhere")])
-def test_junk_in_place_of_the_folder_of_a_key_blocks_nobody(make, locks):
-    locks.mkdir(parents=True)
-    make(Path(folder_of(locks, "k")))
-    with Lock("k", timeout=0, label="me"):
-        assert labels() == ["me"]
-
-
 def test_what_a_crash_left_is_cleared(locks):
-    folder = Path(folder_of(locks, "k"))
-    folder.mkdir(parents=True)
+    locks.mkdir(parents=True)
     for number in (1, 10**19):
-        (folder / f"{number:020}.{'a' * 16}").write_text("{")
-        os.mkfifo(folder / f"{number:020}.{'b' * 16}.bell")
+        Path(f"{stem_of(locks, 'k')}.{number:020}.{'a' * 16}").write_text("{")
+        os.mkfifo(f"{stem_of(locks, 'k')}.{number:020}.{'b' * 16}.bell")
     Lock("k", timeout=0).acquire().release()
     assert list(locks.iterdir()) == []
 

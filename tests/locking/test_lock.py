@@ -184,7 +184,7 @@ def test_any_string_is_its_own_key(locks, tmp_path):
     ]
     holdings = [Lock(key, timeout=0).acquire() for key in keys]
     assert [Lock(key).holder().key for key in keys] == keys
-    assert len({folder.name.lower() for folder in locks.iterdir()}) == len(keys)
+    assert len({file.name.lower().partition(".")[0] for file in locks.iterdir()}) == len(keys)
     for held in holdings:
         held.release()
     assert sorted(tmp_path.rglob("*")) == [locks.parent, locks]
@@ -264,6 +264,6 @@ def test_only_the_standard_library_is_loaded():
         from onelane import *
         with Lock("k"):
             print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
-        print("asyncio" in sys.modules)
+        print(not {"asyncio", "_hashlib"}.isdisjoint(set(sys.modules) - before))
     """
     assert subprocess.check_output(python(code, bare=True), text=True).split() == ["onelane", "onelane", "False"]

@@ -68,6 +68,16 @@ def test_a_ticket_with_an_early_number_goes_behind_the_holder(join, monkeypatch)
     assert labels() == ["first", "late"]
 
 
+def test_a_ticket_that_joins_again_never_reuses_its_path(join, locks, monkeypatch):
+    join("first")
+    monkeypatch.setattr(time, "monotonic_ns", lambda: 1)
+    late = join("late")
+    before = ticket_files(locks)[1]
+    late.step_aside()
+    assert not late.holds()
+    assert ticket_files(locks)[1] > before
+
+
 def test_a_probe_between_creating_and_locking_costs_only_a_retry(join, locks, monkeypatch):
     def probed_first(*arguments):
         monkeypatch.setattr(fcntl, "flock", flock)
