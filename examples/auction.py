@@ -19,7 +19,8 @@ async def bid(house: Path, auction: str, bidder: str, price: int) -> bool:
     async with Lock(f"auction/{auction}", timeout=60, label=bidder, directory=house / "locks"):
         if price <= await asyncio.to_thread(highest_price, ledger):
             return False
-        await asyncio.to_thread(record, ledger, bidder, price)
+        # Not in a thread, which would go on writing if this task were cancelled and the lock passed on.
+        record(ledger, bidder, price)
         return True
 
 

@@ -22,9 +22,11 @@ class Record(NamedTuple):
 
 def recall(directory: Path, key: str) -> list[Record]:
     """Newest first. A missing or corrupt history is an empty one."""
+    file = _file(directory, key)
     try:
-        return [Record(**fields) for fields in json.loads(_file(directory, key).read_bytes())]
-    except (FileNotFoundError, ValueError, TypeError):
+        # Opening a pipe would block.
+        return [Record(**fields) for fields in json.loads(file.read_bytes())] if file.is_file() else []
+    except (FileNotFoundError, ValueError, TypeError, RecursionError):
         return []
 
 
@@ -32,6 +34,7 @@ def remember(directory: Path, key: str, record: Record, keep: int) -> None:
     records = [record, *recall(directory, key)][:keep]
     file = _file(directory, key)
     draft = file.with_suffix(".draft")
+    draft.unlink(missing_ok=True)
     draft.write_text(json.dumps([each._asdict() for each in records]))
     os.replace(draft, file)
 

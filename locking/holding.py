@@ -1,12 +1,12 @@
 """Being inside a lock: who is, until when, and what leaving does."""
 
 import logging
+import math
 import os
 import sys
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -30,12 +30,12 @@ class Holding:
         self.directory, self.key, self.ticket = directory, key, ticket
         self._label, self._history = label, history
         self._pid = os.getpid()
-        self._sharers = 1
-        self.counting = threading.RLock()
-        self._asked_at = self._acquired_at = time.time()
+        self._sharers: set[Held] = set()
+        self._over = False
+        self._counting = threading.RLock()
+        self._asked_at = time.time()
+        self._acquired_at: float | None = None
         self._outcome = "released"
-        if ticket and (loop := _running_loop()):
-            _loops[self] = loop
 
     def is_of(self, directory: Path, key: str) -> bool:
         return self.key == key and os.path.realpath(self.directory) == os.path.realpath(directory)
@@ -46,68 +46,77 @@ class Holding:
         neighbours = (other for other, its in _loops.copy().items() if its is loop and other is not self)
         return any(other.is_of(self.directory, self.key) for other in neighbours)
 
-    def abandon(self) -> None:
-        """Leave the queue without having entered."""
-        _loops.pop(self, None)
-        self._sharers = 0
-        log.info("Stopped waiting for %r after %.3fs", self.key, time.time() - self._asked_at)
-        if self.ticket:
-            with suppress(ReleaseFailed):
-                self.ticket.release()
-
     def begin(self) -> None:
-        self._acquired_at = time.time()
-        log.debug("Acquired %r after %.3fs", self.key, self.waited)
+        if self._acquired_at is None:
+            self._acquired_at = time.time()
+            log.debug("Acquired %r after %.3fs", self.key, self.waited)
 
     @property
     def waited(self) -> float:
-        return self._acquired_at - self._asked_at
+        return (self._acquired_at or time.time()) - self._asked_at
 
     @property
     def lasts(self) -> bool:
         """False in a forked child, which has a copy of this object and no part in the lock."""
-        return self._sharers > 0 and self._pid == os.getpid()
+        return not self._over and self._pid == os.getpid()
 
     def intact(self) -> bool:
         return self.ticket.intact() if self.ticket else held_above(self.directory, self.key) is not None
 
-    def share(self) -> bool:
+    def share(self, held: "Held") -> bool:
         """Count one more sharer, unless the last one has just left."""
-        with self.counting:
-            if self.lasts:
-                self._sharers += 1
-            return self.lasts
+        with self._counting:
+            if self._over:
+                return False
+            if self.ticket and not self._sharers and (loop := _running_loop()):
+                _loops[self] = loop
+            self._sharers.add(held)
+            return True
 
-    def unshare(self, outcome: str | None) -> None:
-        with self.counting:
+    def unshare(self, held: "Held", outcome: str | None) -> None:
+        """The last to leave gives up the ticket. A second call finishes a first that was cut short."""
+        if self._pid != os.getpid():
+            return
+        with self._counting:
             self._outcome = outcome or self._outcome
-            self._sharers -= 1
-            if self._sharers or not self.ticket:
+            self._sharers.discard(held)
+            if self._sharers:
                 return
-        _loops.pop(self, None)
+            first, self._over = not self._over, True
+            _loops.pop(self, None)
+            if not self.ticket:
+                return
+            try:
+                if first:
+                    self._record()
+            finally:
+                self.ticket.release()
+
+    def _record(self) -> None:
+        if self._acquired_at is None:
+            log.info("Stopped waiting for %r after %.3fs", self.key, self.waited)
+            return
         now = time.time()
-        try:
-            if self._history:
-                record = Record(self._pid, self._label, self._acquired_at, now, self.waited, self._outcome)
-                remember(self.directory, self.key, record, self._history)
-        except OSError as error:
-            log.warning("The history of %r was not written: %s", self.key, error)
-        finally:
-            self.ticket.release()
         log.debug("Released %r after %.3fs", self.key, now - self._acquired_at)
+        if self._history:
+            record = Record(self._pid, self._label, self._acquired_at, now, self.waited, self._outcome)
+            try:
+                remember(self.directory, self.key, record, self._history)
+            except OSError as error:
+                log.warning("The history of %r was not written: %s", self.key, error)
 
 
 class Held:
     """One entry into a lock: what `with` and `acquire()` give you."""
 
-    def __init__(self, holding: Holding, deadline: float, lock: object) -> None:
+    def __init__(self, holding: Holding, lock: object, deadline: float = math.inf) -> None:
         self.holding = holding
+        self.lock = lock
         self.deadline = deadline
         """The `time.monotonic()` at which the time limit passes. Infinite without one."""
-        self.lock = lock
         self.released = False
+        self._entered = False
         self._trouble: LockError | None = None
-        _inside.set([*entries(), self])
 
     @property
     def key(self) -> str:
@@ -121,13 +130,13 @@ class Held:
     @property
     def cancelled(self) -> bool:
         """True past the time limit, or if the lock is lost. Long work should look now and then, and stop."""
-        if not self.released and not isinstance(self._trouble, LockLost):
+        if self._entered and not self.released and not isinstance(self._trouble, LockLost):
             self._trouble = self._find_trouble()
         return self._trouble is not None
 
     def for_child(self) -> dict[str, Any]:
-        """Arguments for `subprocess.run`, so that the program is inside the lock and keeps it if you are killed."""
-        tickets = [self.holding.ticket] if self.holding.ticket else []
+        """Arguments for `subprocess.run`, so that the program is inside your locks and keeps them if you are killed."""
+        tickets = {held.holding.ticket for held in (*entries(), self) if held.holding.ticket}
         return {
             "pass_fds": [descriptor for ticket in tickets for descriptor in ticket.descriptors()],
             "env": {**os.environ, HELD: held_variable(tickets)},
@@ -137,26 +146,30 @@ class Held:
         """Leave, from any thread or task. Raises what leaving the block would. A second call does nothing."""
         self.leave(None)
 
+    def enter(self, time_limit: float | None) -> "Held":
+        """From here on the caller is inside, and so is whatever it starts."""
+        self.deadline = min(self.deadline, time.monotonic() + (time_limit or math.inf))
+        self._entered = True
+        self.holding.begin()
+        _inside.set([*entries(), self])
+        return self
+
     def _find_trouble(self) -> LockError | None:
         if not self.holding.intact():
             reason = f'The ticket for "{self.key}" was removed or replaced while held, so others may have entered.'
             return LockLost(self.key, f"{reason} Check the work, and keep cleaners out of {self.holding.directory}.")
-        if time.monotonic() >= self.deadline:
-            reason = f'The work under "{self.key}" passed its time limit. Shorten it, or raise time_limit.'
-            return TimeLimitExceeded(self.key, reason)
-        return None
+        return self.overrun() if time.monotonic() >= self.deadline else None
+
+    def overrun(self) -> TimeLimitExceeded:
+        reason = f'The work under "{self.key}" passed its time limit. Shorten it, or raise time_limit.'
+        return TimeLimitExceeded(self.key, reason)
 
     def leave(self, raised: BaseException | None) -> None:
         """Give up this share. Trouble is raised, or noted on what the block `raised`, which it must never hide."""
-        if not self.holding.lasts:
-            return
-        with self.holding.counting:
-            if self.released:
-                return
-            trouble = self._trouble if self.cancelled else None
-            self.released = True
+        trouble = self._trouble if not self.released and self.holding.lasts and self.cancelled else None
+        self.released = True
         try:
-            self.holding.unshare(trouble.code if trouble else "failed" if raised else None)
+            self.holding.unshare(self, trouble.code if trouble else "failed" if raised else None)
         except ReleaseFailed as failure:
             trouble = trouble or failure
         finally:
@@ -167,6 +180,31 @@ class Held:
                 raise trouble
             if type(raised) is not type(trouble):
                 raised.add_note(f"{type(trouble).__name__}: {trouble}")
+
+
+class Alarm:
+    """Cancels the current task when `held` passes its time limit."""
+
+    def __init__(self, held: Held) -> None:
+        import asyncio
+
+        task = asyncio.current_task()
+        assert task
+        self._task, self._cancellations, self._rang = task, task.cancelling(), False
+        self._timer = task.get_loop().call_later(held.deadline - time.monotonic(), self._ring, held)
+
+    def stop(self, raised: BaseException | None) -> bool:
+        """Whether what the block `raised` is this alarm's cancellation, and nobody else's."""
+        import asyncio
+
+        self._timer.cancel()
+        alone = self._rang and self._task.uncancel() <= self._cancellations
+        return alone and isinstance(raised, asyncio.CancelledError)
+
+    def _ring(self, held: Held) -> None:
+        if not held.released:
+            held.deadline = -math.inf  # A loop's clock may run a little ahead.
+            self._rang = self._task.cancel()
 
 
 def entries() -> list[Held]:

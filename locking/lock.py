@@ -5,28 +5,25 @@ import logging
 import math
 import os
 import sys
-import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from onelane.locking import folder
 from onelane.locking.errors import Deadlock, InvalidOption, LockTimeout, ReleaseFailed
 from onelane.locking.history import Record, recall
-from onelane.locking.holding import Held, Holding, entries, log
+from onelane.locking.holding import Alarm, Held, Holding, entries, log
 from onelane.locking.home import lock_directory
 from onelane.locking.place import Place
 from onelane.locking.ticket import Ticket, held_above
 from onelane.locking.waiting import wait, wait_async
 
-if TYPE_CHECKING:
-    import asyncio
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# The `with` blocks around the caller. One Lock object may have many open at once, and each must close its own.
+# Every open `with` block, and those around the caller. One Lock may have many at once, and each must close its own.
+_blocks: dict[Held, Alarm | None] = {}
 _blocks_around: ContextVar[Sequence[Held]] = ContextVar("onelane_blocks", default=())
 
 
@@ -56,18 +53,14 @@ class Lock:
         directory: str | os.PathLike[str] | None = None,
         history: int = 0,
     ) -> None:
+        is_path = isinstance(directory, str | os.PathLike) and directory != "" and "\0" not in str(directory)
         for name, value, fits, wanted in (
             ("key", key, isinstance(key, str) and key, "a string that is not empty"),
-            (
-                "timeout",
-                timeout,
-                timeout is None or _seconds(timeout) >= 0,
-                "None, or seconds or a timedelta from 0 up",
-            ),
+            ("timeout", timeout, timeout is None or _seconds(timeout) >= 0, "None, or a time from 0 up"),
             ("time_limit", time_limit, time_limit is None or _seconds(time_limit) > 0, "None, or a time above 0"),
             ("reentrant", reentrant, isinstance(reentrant, bool), "True or False"),
             ("label", label, isinstance(label, str | None), "a string or None"),
-            ("directory", directory, isinstance(directory, str | os.PathLike | None) and directory != "", "a path"),
+            ("directory", directory, directory is None or is_path, "a path"),
             ("history", history, type(history) is int and history >= 0, "a whole number from 0 up"),
         ):
             if not fits:
@@ -77,41 +70,33 @@ class Lock:
         self.time_limit = None if time_limit is None else _seconds(time_limit)
         self.reentrant = reentrant
         self.label = label or _program_name()
-        self.directory = lock_directory() if directory is None else Path(directory).expanduser().absolute()
+        self.directory = lock_directory() if directory is None else Path(os.path.expanduser(directory)).absolute()
         self._history = history
-        # The open `with` blocks, and for an `async with` whatever will cancel it.
-        self._blocks: dict[Held, asyncio.Timeout | None] = {}
 
     def __repr__(self) -> str:
         return f"Lock({self.key!r})"
 
-    def __getstate__(self) -> dict[str, object]:
-        """Another process gets the options, and no part in a holding."""
-        return {**self.__dict__, "_blocks": {}}
-
     def acquire(self) -> Held:
         """Wait for the lock, for at most `timeout`."""
-        return self._share() or self._acquire(self.timeout)
+        return self._acquire(self.timeout)
 
     def try_acquire(self) -> Held | None:
         """Take the lock if it is free, and else return None."""
         try:
-            return self._share() or self._acquire(0)
+            return self._acquire(0)
         except LockTimeout:
             return None
 
     async def acquire_async(self) -> Held:
         """Like `acquire`, without blocking the event loop. A waiter that is cancelled leaves the queue."""
-        if shared := self._share():
-            return shared
-        holding, ticket = self._join()
+        held = self._ask()
         try:
-            if not ticket.holds():
+            if ticket := self._queue(held):
                 self._log_wait()
                 await wait_async(ticket, self.directory, self.timeout)
-            return self._begin(holding)
-        except BaseException:
-            holding.abandon()
+            return held.enter(self.time_limit)
+        except BaseException as error:
+            held.leave(error)
             raise
 
     def release(self) -> None:
@@ -135,29 +120,33 @@ class Lock:
         return recall(self.directory, self.key)
 
     def __enter__(self) -> Held:
-        return self._open_block(self.acquire(), None)
+        held = self.acquire()
+        try:
+            return _open_block(held, None)
+        except BaseException as error:
+            _close_block(held, error)
+            raise
 
     def __exit__(self, kind: object, raised: BaseException | None, traceback: object) -> None:
-        held, _ = self._close_block()
-        held.leave(raised)
+        held = None
+        try:
+            held = self._innermost_block()
+            _close_block(held, raised)
+        except BaseException as error:
+            _close_block(held or self._innermost_block(), error)  # In case Ctrl-C cut the first attempt short.
+            raise
 
     async def __aenter__(self) -> Held:
-        import asyncio
-
         held = await self.acquire_async()
-        limit = None if held.deadline == math.inf else asyncio.timeout(held.deadline - time.monotonic())
-        return self._open_block(held, limit and await limit.__aenter__())
+        return _open_block(held, None if held.deadline == math.inf else Alarm(held))
 
-    async def __aexit__(self, kind: type[BaseException] | None, raised: BaseException | None, traceback: Any) -> None:
-        held, limit = self._close_block()
-        try:
-            if limit:
-                await limit.__aexit__(kind, raised, traceback)
-        except TimeoutError:
-            # The cancellation was the limit's and nobody else's, so TimeLimitExceeded takes its place.
-            held.deadline, raised = -math.inf, None
-        finally:
-            held.leave(raised)
+    async def __aexit__(self, kind: object, raised: BaseException | None, traceback: object) -> None:
+        held = self._innermost_block()
+        alarm = _blocks[held]
+        cancelled_by_limit = alarm and alarm.stop(raised)
+        _close_block(held, None if cancelled_by_limit else raised)
+        if cancelled_by_limit:  # The work released as it was being cancelled.
+            raise held.overrun()
 
     def __call__(self, function: Function) -> Function:
         """Run each call of a function or coroutine function under the lock."""
@@ -172,68 +161,78 @@ class Lock:
 
         def locked_function(*args: object, **kwargs: object) -> object:
             with self:
-                return function(*args, **kwargs)
+                result = function(*args, **kwargs)
+            if inspect.iscoroutine(result):
+                result.close()
+                reason = "This returns a coroutine, which would run unlocked. Put the Lock right above an `async def`."
+                raise InvalidOption(self.key, reason)
+            return result
 
         locked = locked_coroutine if inspect.iscoroutinefunction(function) else locked_function
         return cast(Function, functools.wraps(function)(locked))
 
     def _acquire(self, timeout: float | None) -> Held:
-        holding, ticket = self._join()
+        held = self._ask()
         try:
-            if not ticket.holds():
-                if timeout != 0 and holding.follows_a_task_on_its_loop():
+            if ticket := self._queue(held):
+                if timeout != 0 and held.holding.follows_a_task_on_its_loop():
                     reason = f'Waiting here for "{self.key}" would stop the event loop, and a task on it is ahead.'
                     raise Deadlock(self.key, f"{reason} Use `async with`.")
                 self._log_wait()
                 wait(ticket, self.directory, timeout)
-            return self._begin(holding)
-        except BaseException:
-            holding.abandon()
+            return held.enter(self.time_limit)
+        except BaseException as error:
+            held.leave(error)
             raise
 
-    def _share(self) -> Held | None:
-        """Enter a holding that the caller is inside already, if there is one."""
+    def _ask(self) -> Held:
+        """A share of the holding that the caller is inside, or a new one. It takes nothing, so needs no undoing."""
         for outer in reversed(entries()):
             if outer.holding.is_of(self.directory, self.key):
                 self._require_reentrant("this code, or the block that started it,")
-                if outer.holding.share():
-                    return Held(outer.holding, min(outer.deadline, self._deadline()), self)
+                return Held(outer.holding, self, outer.deadline)
         if above := held_above(self.directory, self.key):
             self._require_reentrant(f"{above}, which started this process,")
-            return self._begin(Holding(self.directory, self.key, None, self.label, 0))
-        return None
+            return Held(Holding(self.directory, self.key, None, self.label, 0), self)
+        return Held(self._new_holding(), self)
+
+    def _queue(self, held: Held) -> Ticket | None:
+        """Take the share that was asked for. Return its ticket if that has to wait."""
+        if not held.holding.share(held):  # Its last sharer has just left, in another thread.
+            held.holding, held.deadline = self._new_holding(), math.inf
+            held.holding.share(held)
+        ticket = held.holding.ticket
+        return ticket if ticket and not ticket.holds() else None
+
+    def _new_holding(self) -> Holding:
+        ticket = Ticket(self.directory, self.key, label=self.label)
+        return Holding(self.directory, self.key, ticket, self.label, self._history)
 
     def _require_reentrant(self, holder: str) -> None:
         if not self.reentrant:
             reason = f'Waiting for "{self.key}" would never end: {holder} holds it. Pass reentrant=True to share it.'
             raise Deadlock(self.key, reason)
 
-    def _join(self) -> tuple[Holding, Ticket]:
-        ticket = Ticket.join(self.directory, self.key, label=self.label)
-        return Holding(self.directory, self.key, ticket, self.label, self._history), ticket
-
-    def _begin(self, holding: Holding) -> Held:
-        holding.begin()
-        return Held(holding, self._deadline(), self)
-
-    def _deadline(self) -> float:
-        return time.monotonic() + (self.time_limit or math.inf)
-
     def _log_wait(self) -> None:
         if log.isEnabledFor(logging.INFO):
             log.info("Waiting for %r, held by %s", self.key, self.holder())
 
-    def _open_block(self, held: Held, limit: "asyncio.Timeout | None") -> Held:
-        self._blocks[held] = limit
-        _blocks_around.set((*_blocks_around.get(), held))
-        return held
+    def _innermost_block(self) -> Held:
+        """The caller's own, or else any: a framework may leave a block from another thread or task than entered it."""
+        own = [held for held in _blocks_around.get() if held.lock is self and held in _blocks]
+        return (own or [held for held in _blocks.copy() if held.lock is self])[-1]
 
-    def _close_block(self) -> tuple[Held, "asyncio.Timeout | None"]:
-        """The caller's innermost block. A framework may leave a block from another thread or task than entered it."""
-        around = _blocks_around.get()
-        held = ([held for held in around if held in self._blocks] or list(self._blocks))[-1]
-        _blocks_around.set([other for other in around if other is not held])
-        return held, self._blocks.pop(held)
+
+def _open_block(held: Held, alarm: Alarm | None) -> Held:
+    _blocks[held] = alarm
+    _blocks_around.set([*filter(_blocks.__contains__, _blocks_around.get()), held])
+    return held
+
+
+def _close_block(held: Held, raised: BaseException | None) -> None:
+    _blocks.pop(held, None)
+    _blocks_around.set([other for other in _blocks_around.get() if other is not held])
+    held.leave(raised)
 
 
 def _seconds(value: object) -> float:

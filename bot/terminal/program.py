@@ -47,8 +47,9 @@ def run(command: list[str], tickets: list[Ticket], time_limit: float | None) -> 
             signal.signal(number, pass_on)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    signal.signal(signal.SIGALRM, expire)
-    signal.setitimer(signal.ITIMER_REAL, time_limit or 0)
+    if time_limit:
+        signal.signal(signal.SIGALRM, expire)
+        signal.setitimer(signal.ITIMER_REAL, time_limit)
     for ticket in tickets:
         ticket.note_program(pid)
     ended, status = os.wait()

@@ -5,6 +5,7 @@ import functools
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 
@@ -118,6 +119,13 @@ async def test_the_time_limit_cancels_the_work_and_waits_for_its_clean_up():
                 during_clean_up = held.cancelled, await asyncio.to_thread(labels)
     assert during_clean_up == (True, ["me"])
     assert (labels(), asyncio.current_task().cancelling()) == ([], 0)
+
+
+@on_a_loop
+async def test_the_time_limit_ends_with_an_early_release():
+    async with Lock("k", time_limit=0.2) as held:
+        held.release()
+        await eventually(lambda: time.monotonic() > held.deadline + 0.01)
 
 
 @on_a_loop

@@ -156,11 +156,12 @@ def test_a_program_has_the_terminal_and_gets_ctrl_c_once(spawn):
 
 
 @pytest.mark.usefixtures("either_system")
-def test_when_it_is_killed_its_program_keeps_the_lock_to_the_end(spawn):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGALRM])
+def test_when_it_is_killed_its_program_keeps_the_lock_to_the_end(number, spawn):
     holder = spawn(*LOCK, "k", "--", "sh", "-c", "exec 3>&- 4>&- 5>&- 6>&- 7>&- 8>&- 9>&-; echo $$; read line")
     program = int(holder.stdout.readline())
     until(lambda: Lock("k").holder().program == program)
-    holder.kill()
+    holder.send_signal(number)
     holder.wait()
     waiter = spawn(*LOCK, "k", "--", "true")
     assert "Waiting" in waiter.stderr.readline()

@@ -147,6 +147,15 @@ def test_a_corrupt_history_starts_afresh(locks):
     assert [record.label for record in Lock("k").history()] == ["after"]
 
 
+@pytest.mark.parametrize("name", ["history", "draft"])
+@pytest.mark.parametrize("make", [Path.mkdir, os.mkfifo])
+def test_junk_in_place_of_the_history_blocks_nobody(name, make, locks):
+    locks.mkdir(parents=True)
+    make(Path(f"{stem_of(locks, 'k')}.{name}"))
+    Lock("k", history=3).acquire().release()
+    assert (len(Lock("k").history()), labels()) == (make is os.mkfifo, [])
+
+
 def test_a_system_without_flock_gets_a_clear_error():
     code = 'import sys; sys.modules["fcntl"] = sys.modules["resource"] = None; from onelane import Lock'
     assert "needs Linux or macOS" in subprocess.run(python(code, bare=True), capture_output=True, text=True).stderr

@@ -2,13 +2,17 @@
 
 import contextvars
 import gc
+import itertools
 import logging
 import os
 import pickle
 import subprocess
+import sys
 import time
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from datetime import timedelta
 from threading import Barrier
 
@@ -48,6 +52,44 @@ def test_the_decorator_holds_the_lock_and_returns_the_value():
 def test_the_decorator_refuses_a_generator():
     with pytest.raises(InvalidOption, match="generator"):
         Lock("k")(lambda: (yield))
+
+
+def test_the_decorator_refuses_a_coroutine_that_would_run_unlocked():
+    async def work(): ...
+
+    with pytest.raises(InvalidOption, match="coroutine"):
+        Lock("k")(lambda: work())()
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_ctrl_c_at_any_moment_leaves_the_lock_free(nested):
+    def visit(moment):
+        moments = itertools.count()
+
+        def interrupt(frame, event, _):
+            # Python handles signals as a function starts and after a built-in one. `__exit__` cannot guard its start.
+            unguarded = event == "call" and frame.f_code is Lock.__exit__.__code__
+            if event in ("call", "c_return") and not unguarded and next(moments) == moment:
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(interrupt)
+            with lock:
+                pass
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.setprofile(None)
+        return False
+
+    lock = Lock("k", reentrant=True, timeout=0)
+    for moment in itertools.count():
+        with lock if nested else nullcontext():
+            interrupted = visit(moment)
+        assert labels() == [], moment
+        if not interrupted:
+            break
+    assert moment > 20
 
 
 def test_an_exception_releases_and_passes_through():
@@ -146,6 +188,14 @@ def test_leaving_a_block_after_an_early_release_spares_the_next_holder():
     assert labels() == []
 
 
+def test_a_block_that_was_left_from_elsewhere_is_forgotten():
+    lock = Lock("k")
+    held = weakref.ref(lock.__enter__())
+    elsewhere(lock.__exit__, None, None, None)
+    with lock:
+        assert held() is None
+
+
 def test_past_the_time_limit_the_lock_is_kept_until_the_work_leaves():
     with pytest.raises(TimeLimitExceeded), Lock("k", time_limit=0.01, label="me") as held:
         until(lambda: held.cancelled)
@@ -205,6 +255,7 @@ def test_any_string_is_its_own_key(locks, tmp_path):
         ("label", 3),
         ("directory", 3),
         ("directory", ""),
+        ("directory", "\0"),
         ("history", -1),
         ("history", 1.5),
     ],

@@ -177,13 +177,13 @@ def test_a_program_started_with_for_child_keeps_the_lock_of_a_killed_parent(spaw
 def test_a_program_inside_the_lock_is_refused_unless_it_shares():
     nested = python("""
         try:
-            Lock("k").acquire()
+            Lock("k", timeout=0).acquire()
         except Deadlock as refusal:
             print(refusal)
-        with Lock("k", reentrant=True) as held:
+        with Lock("k", timeout=0, reentrant=True) as held:
             print("shared", held.cancelled)
     """)
-    with Lock("k", label="outer") as held:
+    with Lock("k", label="outer"), Lock("inner") as held:
         output = subprocess.check_output(nested, text=True, **held.for_child())
         assert labels() == ["outer"]
     assert "outer" in output and "reentrant=True" in output and output.endswith("shared False\n")
