@@ -1,9 +1,18 @@
 """Holders that are not jobs: how `status` shows them, and how `evict` stops one."""
 
+import os
+import shutil
+import signal
 import subprocess
 import sys
 
+import psutil
+import pytest
+
 from tests.world import alive, wait_for
+
+WITHOUT_ROOTS_REACH = ["setpriv", "--bounding-set=-kill", "--inh-caps=-kill"]
+as_root = pytest.mark.skipif(os.geteuid() or not shutil.which("setpriv"), reason="only root can act as another user")
 
 
 def hold(world, script, key="site"):
@@ -87,6 +96,42 @@ def test_evict_stops_a_python_holder(world):
         holder.stdout.readline()
         assert world.job("evict data --yes")["state"] == "succeeded"
         assert holder.wait(30) == -15
+
+
+@as_root
+def test_evict_touches_nothing_if_some_of_the_work_is_another_users(world):
+    world.configure("")
+    holder = hold(world, f"setpriv --reuid=65534 sleep 600 & echo $! > {world.root}/other.at; wait")
+    other = world.wait_at("other")
+    try:
+        wait_for(lambda: psutil.Process(other).uids().real == 65534)
+
+        done = world.onelane("evict site --yes", through=WITHOUT_ROOTS_REACH)
+
+        assert done.returncode == 1 and f"process {other} is another user's" in done.stdout
+        assert alive(psutil.Process(other).ppid())
+    finally:
+        os.kill(other, signal.SIGKILL)
+    assert holder.wait(30) == 0
+
+
+@as_root
+def test_evict_waits_for_another_users_clean_up_until_it_is_cancelled(world):
+    world.configure("")
+    clean_up = f"setpriv --reuid=65534 sleep 600 & echo $! > {world.root}/other.at; wait"
+    holder = hold(world, f"trap '{clean_up}' TERM; {world.gate('work')}")
+    world.wait_at("work")
+    evict = world.start("evict site --yes", through=WITHOUT_ROOTS_REACH)
+    other = world.wait_at("other")
+    try:
+        assert any(f"Process {other} is another user's" in line for line in evict.stdout)
+        assert psutil.Process(holder.pid).status() == psutil.STATUS_STOPPED
+
+        evict.send_signal(signal.SIGINT)
+
+        assert (evict.wait(30), holder.wait(30)) == (130, 128 + signal.SIGKILL)
+    finally:
+        os.kill(other, signal.SIGKILL)
 
 
 def test_evict_leaves_a_job_alone_and_offers_to_cancel_it(world):

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
 from typing import NoReturn
 
 from onelane.bot.terminal import courtesy, program
@@ -98,7 +99,7 @@ def _lock(key: str, options: argparse.Namespace) -> int:
 def _run(options: argparse.Namespace, tickets: list[Ticket]) -> int:
     name = options.command[0]
     try:
-        code = program.run(options.command, tickets, options.time_limit)
+        code = program.run(options.command, tickets, options.time_limit, _say)
     except FileNotFoundError:
         return _refuse(f"There is no program named {name}. For a shell line, use: -- sh -c '…'", NOT_FOUND)
     except OSError as error:
@@ -145,7 +146,8 @@ def _held_by(holder: Place) -> str:
 
 
 def _say(message: str) -> None:
-    print(f"onelane: {message}", file=sys.stderr)
+    with suppress(OSError):  # A closed pipe must not end the holding while the program still runs.
+        print(f"onelane: {message}", file=sys.stderr)
 
 
 def _refuse(message: str, code: int) -> int:

@@ -5,6 +5,7 @@ It stays in this process's group, so the terminal, pipelines and job control wor
 
 import os
 import signal
+from collections.abc import Callable
 from contextlib import suppress
 
 from onelane.locking.ticket import HELD, Ticket, held_variable
@@ -14,7 +15,9 @@ _PASSED_ON = {*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, si
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
-def run(command: list[str], tickets: list[Ticket], time_limit: float | None) -> int | None:
+def run(
+    command: list[str], tickets: list[Ticket], time_limit: float | None, tell: Callable[[str], object]
+) -> int | None:
     """The exit code as a shell would give it, or None if the time limit stopped the program."""
     timed_out = False
 
@@ -27,7 +30,7 @@ def run(command: list[str], tickets: list[Ticket], time_limit: float | None) -> 
     def expire(number: int, frame: object) -> None:
         nonlocal timed_out
         timed_out = True
-        descendants.stop()
+        descendants.stop(tell)
 
     if time_limit:
         from onelane.bot.terminal.descendants import Descendants  # psutil is slow to import.

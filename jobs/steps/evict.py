@@ -1,5 +1,6 @@
 """Stop a lock's holder that is not a job. The lock is never taken: it passes on when the holder's work has stopped."""
 
+import signal
 import time
 from contextlib import suppress
 
@@ -35,21 +36,35 @@ def evict(step: Evict, context: Context) -> None:
     )
 
     with context.mark(f"stop {holder.label}"):
-        try:
-            # Paused, the owner cannot release the lock while something that it started is still working.
-            if owner:
-                owner.suspend()
-            stopping.stop(lambda: _work(holder, owner))
-        except psutil.AccessDenied:
-            raise Failure(f"{holder} belongs to another user, so only they can stop it.") from None
-        except psutil.NoSuchProcess:
-            stopping.stop(lambda: _work(holder, None))
-        stopping.stop(lambda: [owner] if owner else [])
+        _stop(holder, owner, context)
         if any(place.id == holder.id for place in queue(directory, step.key)):
             raise Failure(
                 f"A process that cannot be traced to {holder} still holds {step.key}. `lsof +D {directory}` shows it."
             )
     context.progress.done.append(f"stopped {holder}")
+
+
+def _stop(holder: Place, owner: psutil.Process | None, context: Context) -> None:
+    owners = [owner] if owner else []
+    for process in filter(stopping.running, (*owners, *_work(holder, owner))):
+        if not stopping.send(process, 0):
+            raise Failure(f"Nothing was stopped: process {process.pid} is another user's, so only they can stop it.")
+    killed_by = time.monotonic() + stopping.GRACE + 1
+
+    def pause(seconds: float) -> None:
+        time.sleep(seconds)
+        if time.monotonic() > killed_by:  # any sooner, and the owner would release beside work that ignores SIGTERM
+            context.check()
+
+    try:
+        # Paused, the owner cannot release the lock while something that it started is still working.
+        if owner:
+            stopping.send(owner, signal.SIGSTOP)
+        stopping.stop(_work(holder, owner), lambda: _work(holder, owner), pause, context.log)
+        stopping.stop(owners, pause=context.sleep, tell=context.log)
+    finally:
+        if owner:
+            stopping.send(owner, signal.SIGCONT)
 
 
 def _work(holder: Place, owner: psutil.Process | None) -> set[psutil.Process]:
