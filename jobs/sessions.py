@@ -4,16 +4,14 @@ A step has a session to itself. Stopping only its process group would miss the c
 """
 
 import os
-import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
 
+from onelane.jobs import stopping
 from onelane.jobs.model.job import Session
-
-GRACE = 5.0
 
 
 def led_by(pid: int) -> Session:
@@ -34,21 +32,11 @@ def belongs_to(session: Session, job: int) -> bool:
 
 def stop(leader: int, pause: Callable[[float], object] = time.sleep, tell: Callable[[str], object] = str) -> None:
     """Send SIGTERM, then SIGKILL after the grace, and return only when nothing is left, however long that takes."""
-    deadline = time.monotonic() + GRACE
     warned = _members(leader)
     with suppress(psutil.Error):  # children that left the session can be found only while their parents live
         warned.update(psutil.Process(leader).children(recursive=True))
-    for process in sorted(warned, key=lambda process: process.pid != leader):  # the shell must start nothing new
-        _send(process, signal.SIGTERM, signal.SIGCONT)
-    out_of_reach: set[psutil.Process] = set()
-    # What starts during the grace may be a step cleaning up after itself, so it gets no SIGTERM.
-    while left := _members(leader) | set(filter(_working, warned)):
-        if time.monotonic() > deadline:
-            for process in left - out_of_reach:
-                if not _send(process, signal.SIGKILL):
-                    out_of_reach.add(process)
-                    tell(f"Process {process.pid} is another user's and cannot be stopped. The lock waits for it.")
-        pause(0.5 if left <= out_of_reach else 0.02)
+    leader_first = sorted(warned, key=lambda process: process.pid != leader)  # the shell must start nothing new
+    stopping.stop(leader_first, lambda: _members(leader), pause, tell)
 
 
 def _members(leader: int) -> set[psutil.Process]:
@@ -58,28 +46,8 @@ def _members(leader: int) -> set[psutil.Process]:
         seen |= unseen
         for pid in unseen:
             with suppress(OSError, psutil.Error):
-                if os.getsid(pid) == leader and _working(process := psutil.Process(pid)):
+                if os.getsid(pid) == leader and stopping.running(process := psutil.Process(pid)):
                     found.add(process)
         if found:
             break
     return found
-
-
-def _working(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-    except psutil.AccessDenied:
-        return True
-
-
-def _send(process: psutil.Process, *signals: signal.Signals) -> bool:
-    """False if this user may not signal it, as after `sudo`."""
-    try:
-        with suppress(psutil.NoSuchProcess):
-            for number in signals:
-                process.send_signal(number)
-    except psutil.AccessDenied:
-        return False
-    return True
