@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from onelane.jobs.commands import parse, title
+from onelane.jobs.commands import line, parse
 from onelane.jobs.config.settings import DEFAULT_TIME_LIMIT, DEFAULT_WAIT, Config, Do, Rules, Work
 from onelane.jobs.model.change import Discard, Land, OpenChange, Prompt, Propose
 from onelane.jobs.model.command import Command, Offer, Person, Refusal
@@ -177,7 +177,7 @@ class _Draft:
             self._locks.add(name)
         env = task.env | {f"ONELANE_PARAM_{key.upper().replace('-', '_')}": v for key, v in command.params.items()}
         secrets = (checkout.secrets if checkout else ()) + task.secrets
-        gate = self._gate(task, title(command), command.yes)
+        gate = self._gate(task, line(replace(command, yes=False, reentrant=False)), command.yes)
         steps: list[AnyStep] = []
         for number, step in enumerate(task.steps, 1):
             if isinstance(step, Do):

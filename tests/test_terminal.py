@@ -156,6 +156,13 @@ def test_a_question_with_nobody_to_answer_it_is_declined_and_yes_answers_it(worl
     assert world.job("run careful --yes")["state"] == "succeeded"
 
 
+def test_a_question_shows_the_whole_of_a_parameter(world):
+    world.configure('tasks.say = { steps = "true", confirm = true, params = { what = "text" } }')
+    what = "a harmless start " * 10 + "and then the part that matters"
+
+    assert what in world.onelane("run", "say", f"what={what}").stderr
+
+
 def test_a_job_inside_a_job_on_the_same_lock_fails_at_once_unless_it_is_reentrant(world, site):
     nested = world.onelane("run nested")
 

@@ -51,7 +51,7 @@ def _next_words(takes: Sequence[str], words: Sequence[str], config: Config) -> I
             return _targets(project_of(Path(), config), config)
         case ["project", "target", *_], [name] | [name, "to"]:
             return _targets(find(name, config.projects), config)
-        case ["job", "target"], [_, "to"]:
+        case ["job", "target", *_], [_, "to"]:
             return [target for project in config.projects.values() for target in project.targets]
     return ()
 
