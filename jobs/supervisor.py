@@ -18,9 +18,12 @@ from onelane.jobs.ownership import own
 from onelane.jobs.steps import performer
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.halts import Asking, Failure, Halt
+from onelane.jobs.steps.watch import Watch
 from onelane.jobs.store import Store, StoreError
 from onelane.locking.errors import LockError
 from onelane.locking.ticket import Ticket
+
+Echo = Callable[[str, Callable[[], object]], None]  # shows text, and may wait only until the job must stop
 
 _STORE_PATIENCE = 60
 _KEEP_TRYING_TO_RECORD = 3600
@@ -36,7 +39,7 @@ def catch_signals() -> list[int]:
 
 
 def supervise(
-    store: Store, job: Job, tickets: Sequence[Ticket], signals: Sequence[int], echo: Callable[[str], None] | None = None
+    store: Store, job: Job, tickets: Sequence[Ticket], signals: Sequence[int], echo: Echo | None = None
 ) -> None:
     """Claim a waiting job, run what is left of its stage, record where that leaves it, and release the tickets."""
     with ExitStack() as stack:
@@ -45,11 +48,12 @@ def supervise(
         steps = job.plan.stages[job.stage].steps
         performers = [performer(step) for step in steps]  # before any step runs, since a step may upgrade onelane
         log = stack.enter_context(closing(Log(store.home, job.id)))
+        watch = Watch(store, job, tickets, signals)
 
         def write(text: str) -> None:
             log.write(text)
             if echo:
-                echo(text)
+                echo(text, watch.halt)
 
         def insist(change: Callable[[], bool], seconds: float) -> bool:
             return _insist(change, seconds, signals, write)
@@ -59,7 +63,8 @@ def supervise(
 
         if not insist(lambda: _claim(store, job), job.ready_at + job.plan.wait - time.time()):
             return
-        context = Context(store, job, tickets, write, signals)
+        watch.start_clock()
+        context = Context(store, job, tickets, write, watch)
         index = job.step
         try:
             for index in range(job.step, len(steps)):

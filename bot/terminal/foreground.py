@@ -9,13 +9,14 @@ import time
 from msgspec.structs import replace
 
 from onelane.bot.desk import Request, handle
+from onelane.bot.terminal.echo import Echo
 from onelane.bot.terminal.screen import PROMPT, Screen, read_yes
 from onelane.bot.views import queues
 from onelane.bot.views.card import card
 from onelane.jobs.config.settings import Config
 from onelane.jobs.lineup import Lineup
 from onelane.jobs.model.job import UNFINISHED, Job, State
-from onelane.jobs.steps.context import halt_for
+from onelane.jobs.steps.watch import halt_for
 from onelane.jobs.store import Store
 from onelane.jobs.supervisor import catch_signals, supervise
 
@@ -26,7 +27,7 @@ class Foreground:
         self._request = request
         self._config = config
         self._store = store
-        self._screen = screen
+        self._echo = Echo(screen)
         self._stderr = Screen(sys.stderr)
         self._told: tuple[State, int] | None = None
         self._live_line = False
@@ -44,7 +45,7 @@ class Foreground:
                     self._store.jobs.move(job, UNFINISHED, halt.state, explanation=str(halt))
                 elif ready := lineup.tick(time.time()):
                     self._redraw("")
-                    supervise(self._store, *ready[0], self._signals, self._screen.write)
+                    supervise(self._store, *ready[0], self._signals, self._echo.write)
                 elif job.state is State.ASKING:
                     self._ask(job)
                 elif self._number in lineup.jobs:
@@ -53,6 +54,7 @@ class Foreground:
         finally:
             self._redraw("")
             lineup.close()
+            self._echo.close()
 
     def _tell_of_wait(self, job: Job) -> None:
         if self._told == (job.state, job.turn) and not self._stderr.fancy:

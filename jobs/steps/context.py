@@ -1,29 +1,31 @@
 """What a step works through: programs that are masked, logged and can be cancelled, and the job's progress."""
 
 import os
-import signal
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 
 from onelane.jobs.config.env import read_env
 from onelane.jobs.durations import span
 from onelane.jobs.masking import Masker
-from onelane.jobs.model.job import Job, Mark, Progress, Question, State
+from onelane.jobs.model.job import Job, Mark, Progress, Question
 from onelane.jobs.model.steps import Gate
 from onelane.jobs.ownership import own
 from onelane.jobs.process import Listener, Program
 from onelane.jobs.secrets import known_secrets
 from onelane.jobs.steps import environment
-from onelane.jobs.steps.halts import Asking, Failure, Halt
+from onelane.jobs.steps.halts import Asking, Failure
+from onelane.jobs.steps.watch import LOOK_EVERY, Watch
 from onelane.jobs.store import Store, StoreError
 from onelane.locking.ticket import Ticket, held_variable
 
-_LOOK_EVERY = 0.1
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
 _UNDO_LIMIT = 120
 _TAIL = 1 << 16
 
@@ -46,7 +48,7 @@ class Captured(NamedTuple):
 
 class Context:
     def __init__(
-        self, store: Store, job: Job, tickets: Sequence[Ticket], log: Callable[[str], None], signals: Sequence[int]
+        self, store: Store, job: Job, tickets: Sequence[Ticket], log: Callable[[str], None], watch: Watch
     ) -> None:
         self.store = store
         self.job = job
@@ -55,11 +57,9 @@ class Context:
         self.known: frozenset[str] = frozenset()  # the secret values that `masker` hides
         self._tickets = tickets
         self._log = log
-        self._signals = signals
+        self._watch = watch
         self._stored: dict[str, str] = {}
-        self._deadline = time.monotonic() + job.plan.time_limit
         self._undo_deadline: float | None = None
-        self._next_look = 0.0
 
     def learn_secrets(self, *folders: str) -> None:
         """Mask from now on what is secret in onelane's `.env`, the environment and these folders' `.env*` files."""
@@ -101,6 +101,18 @@ class Context:
         with suppress(StoreError):
             self.store.jobs.note(self.job.id, progress=self.masked_progress())
 
+    def insist(self, write: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        """Store what the job cannot go on without. Wait out a full disk or a locked store, until the job must stop."""
+        told = False
+        while True:
+            try:
+                return write(*args, **kwargs)
+            except StoreError as error:
+                if not told:
+                    self.log(f"Waiting for the store. {error}")
+                    told = True
+            self.sleep(0.5)
+
     def masked_progress(self) -> Progress:
         masked = msgspec.convert(self._mask_all(msgspec.to_builtins(self.progress)), Progress)
         # Names and commit IDs must stay usable, although a weak password or a value in a `.env` may be among them.
@@ -118,24 +130,17 @@ class Context:
 
     def check(self) -> None:
         """Raise if the job must stop. Call it often from any loop that is not running a program."""
-        now = time.monotonic()
-        if self._undo_deadline is not None:
-            if now > self._undo_deadline:
-                raise Failure(f"Cleaning up took over {span(_UNDO_LIMIT)} and was stopped. Look at the folder.")
-            return
-        if self._signals:
-            raise halt_for(self._signals[0])
-        if now > self._deadline:
-            raise Halt(State.TIMED_OUT, f"It was stopped at its time limit of {span(self.job.plan.time_limit)}.")
-        if now >= self._next_look:
-            self._next_look = now + _LOOK_EVERY
-            self._look()
+        if self._undo_deadline is None:
+            if halt := self._watch.halt():
+                raise halt
+        elif time.monotonic() > self._undo_deadline:
+            raise Failure(f"Cleaning up took over {span(_UNDO_LIMIT)} and was stopped. Look at the folder.")
 
     def sleep(self, seconds: float) -> None:
         end = time.monotonic() + seconds
         while (left := end - time.monotonic()) > 0:
             self.check()
-            time.sleep(min(left, _LOOK_EVERY))
+            time.sleep(min(left, LOOK_EVERY))
 
     @contextmanager
     def undoing(self) -> Iterator[None]:
@@ -159,13 +164,13 @@ class Context:
     ) -> Finished:
         """Run a program that changes something. `listen` takes its raw stdout from the log. `until` ends it early."""
         stdout, stderr = _Output(self.masker, self._log), _Output(self.masker, self._log)
-        self._next_look = 0
+        self._watch.look_afresh()
         with self._program(arguments, folder, env, stdin) as program:
             with own(self.store.home, self.job.id) as ownership:
                 program.guard(ownership)
-            self.store.jobs.note(self.job.id, session=program.session)
+            self.insist(self.store.jobs.note, self.job.id, session=program.session)
             try:
-                code = self._watch(program, listen or stdout.feed, stderr.feed, until)
+                code = self._follow(program, listen or stdout.feed, stderr.feed, until)
                 if code != 0 or not leave_background:
                     program.stop()
             finally:
@@ -188,7 +193,7 @@ class Context:
         """Run a program that only reads, and log nothing. `listen` takes stdout as it comes, if it may be large."""
         stdout, stderr = bytearray(), _Output(self.masker, lambda _: None)
         with self._program(arguments, folder, env, stdin) as program:
-            code = self._watch(program, listen or stdout.extend, stderr.feed, None)
+            code = self._follow(program, listen or stdout.extend, stderr.feed, None)
         stderr.close()
         return Captured(code, bytes(stdout), stderr.tail)
 
@@ -212,7 +217,7 @@ class Context:
         finally:
             program.close()
 
-    def _watch(self, program: Program, stdout: Listener, stderr: Listener, until: Callable[[], bool] | None) -> int:
+    def _follow(self, program: Program, stdout: Listener, stderr: Listener, until: Callable[[], bool] | None) -> int:
         program.begin(stdout, stderr)
         try:
             while (code := program.poll(0.05)) is None:
@@ -223,14 +228,6 @@ class Context:
             program.stop()
             raise
         return code
-
-    def _look(self) -> None:
-        with suppress(StoreError):
-            if name := self.store.jobs.cancelled_by(self.job.id):
-                raise Halt(State.CANCELLED, f"{name} cancelled it.")
-        for ticket in self._tickets:
-            if not ticket.intact():
-                raise Failure(f"Its lock on {ticket.key} was removed from the locks folder, so it was stopped.")
 
     def _mask_all(self, value: object) -> object:
         if isinstance(value, dict):
@@ -261,12 +258,3 @@ class _Output:
         if text:
             self._log(text)
             self.tail = (self.tail + text)[-_TAIL:]
-
-
-def halt_for(number: int) -> Halt:
-    """What a signal to a job's owner means."""
-    if number == signal.SIGINT:
-        return Halt(State.CANCELLED, "It was cancelled with Ctrl-C.")
-    if number == signal.SIGHUP:
-        return Halt(State.INTERRUPTED, "Its terminal was closed.")
-    return Halt(State.INTERRUPTED, "Its process was told to stop, as happens when the machine shuts down.")

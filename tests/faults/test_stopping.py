@@ -42,6 +42,21 @@ def test_nested_shells_children_of_timeout_and_a_step_that_ignores_sigterm_all_e
     assert terminal.wait(60) == code
 
 
+@pytest.mark.parametrize(("limit", "state", "code"), [("1h", "cancelled", 130), ("2s", "timed_out", 124)])
+def test_a_terminal_job_whose_output_nobody_reads_is_stopped_all_the_same(world, limit, state, code):
+    world.configure(f'tasks.chat = {{ steps = "yes", time_limit = "{limit}" }}')
+    terminal = world.start("run chat")
+    world.wait_for_job(1, "running", state)
+
+    if state == "cancelled":
+        world.onelane("cancel 1")
+
+    with Lock("chat", directory=world.home / "locks", timeout=20):
+        assert world.store.jobs[1].state == state
+    terminal.communicate(timeout=60)
+    assert terminal.returncode == code
+
+
 @pytest.mark.skipif(os.geteuid() or not shutil.which("setpriv"), reason="only root can start another user's process")
 def test_a_process_that_may_not_be_signalled_is_named_and_keeps_the_lock_until_it_ends(world):
     as_nobody = f"setpriv --reuid=65534 sleep 600 & echo $! > {world.root}/other.at; wait"

@@ -76,6 +76,21 @@ def test_a_terminal_job_whose_turn_comes_on_a_full_disk_says_so_and_keeps_its_tu
     assert terminal.wait(60) == 0
 
 
+@pytest.mark.parametrize("lines", [["true"], []], ids=["its next line", "its result"])
+def test_a_deploy_that_cannot_store_what_comes_next_waits_and_goes_on(world, lines):
+    site = world.project()
+    world.configure(f"projects.site = {{ path = '{site}', targets.live.steps = {[world.gate('first'), *lines]} }}")
+    terminal = world.start("deploy", through=SMALL_DISK)
+    world.wait_at("first")
+
+    with no_room(world):
+        world.open("first")
+        assert any("Waiting for the store" in line for line in terminal.stdout)
+
+    assert world.wait_for_job(1).state == "succeeded"
+    assert world.store.deploys.current("site", "live").state == "good"
+
+
 def can_mount():
     probe = ["unshare", "--map-root-user", "--mount", "mount", "-t", "tmpfs", "none", "/tmp"]
     return shutil.which("unshare") and subprocess.run(probe, capture_output=True).returncode == 0

@@ -32,7 +32,7 @@ def discard(step: Discard, context: Context) -> None:
 def end(worktree: Worktree, state: ChangeState, **facts: object) -> None:
     context = worktree.context
     with context.undoing():
-        context.store.changes.supersede(worktree.number, state=state, **facts)
+        context.insist(context.store.changes.supersede, worktree.number, state=state, **facts)
         context.progress.changed = True
         worktree.remove()
         if state != "discarded":

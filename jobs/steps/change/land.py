@@ -157,7 +157,7 @@ def _handing_back(worktree: Worktree, *, with_output: bool = False) -> Iterator[
     except Failure as failure:
         output = f"\n{logs.read(context.store.home, context.job.id, 4000)}" if with_output else ""
         account = context.masker.mask(f"{failure}{output}".encode(errors="replace").decode())
-        context.store.changes.note(number, setback=account)
+        context.insist(context.store.changes.note, number, setback=account)
         mend = Offer("Hand it back to the agent", f"revise {number}: Fix what kept this change from going in.")
         raise Failure(f"{failure} The change is still open.", mend, Offer("Discard", f"discard {number}")) from failure
 

@@ -23,7 +23,9 @@ def open_change(step: OpenChange, context: Context) -> None:
             worktree.make(base)
         upstream = f"refs/remotes/{project.remote}" if project.remote else "refs/heads"
         state = "open" if change.ended else change.state
-        context.store.changes.note(change.id, state=state, base=base, upstream=f"{upstream}/{project.branch}")
+        context.insist(
+            context.store.changes.note, change.id, state=state, base=base, upstream=f"{upstream}/{project.branch}"
+        )
         mark.note = short(base)
 
 

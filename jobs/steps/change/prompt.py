@@ -19,7 +19,8 @@ def prompt(step: Prompt, context: Context) -> None:
     if not worktree.ready:
         worktree.set_up(step.setup)
     context.learn_secrets(worktree.folder)
-    context.store.changes.note(worktree.number, state="open")  # if the machine goes down, `changes` lists the work
+    # If the machine goes down, `changes` lists the work.
+    context.insist(context.store.changes.note, worktree.number, state="open")
     agent = Agent(step, worktree.folder, context)
     try:
         # An agent takes a message that starts with one of these for a command to its own program.
@@ -28,7 +29,7 @@ def prompt(step: Prompt, context: Context) -> None:
         with context.mark(step.preset or "agent") as mark:
             _converse(agent, worktree, message)
             mark.note = agent.report.cost and f"{agent.report.cost} so far"
-        context.store.changes.note(worktree.number, setback=None)
+        context.insist(context.store.changes.note, worktree.number, setback=None)
     finally:
         with context.undoing():
             _show(agent, worktree)
@@ -42,7 +43,7 @@ def _converse(agent: Agent, worktree: Worktree, message: str) -> None:
             agent.take_turn(message, conversation)
             return
         except Stale:
-            worktree.context.store.changes.note(worktree.number, conversation=None, resume="")
+            worktree.context.insist(worktree.context.store.changes.note, worktree.number, conversation=None, resume="")
             worktree.context.progress.notes.append(
                 "The agent no longer had this conversation, so it started afresh, with the earlier messages and files."
             )
@@ -81,7 +82,7 @@ def _show(agent: Agent, worktree: Worktree) -> None:
     context, report, changes = worktree.context, agent.report, worktree.context.store.changes
     if agent.preset and report.conversation and _CONVERSATION.fullmatch(report.conversation):
         resume = f"{agent.preset.resume} {report.conversation}"
-        changes.note(worktree.number, conversation=report.conversation, resume=resume)
+        context.insist(changes.note, worktree.number, conversation=report.conversation, resume=resume)
     if report.denied:
         context.progress.notes.append(f"The agent may only edit, so it was refused {listed(report.denied)}.")
     context.learn_secrets(worktree.folder)

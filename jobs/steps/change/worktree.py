@@ -104,7 +104,7 @@ class Worktree:
             note = f"Left out, as a git repository of its own: {listed(nested)}. Edits there end with the worktree."
             self.context.progress.notes += [note] if note not in self.context.progress.notes else []
         self.project.run("update-ref", "--create-reflog", self.work_ref, self._commit(work))
-        self.context.store.changes.note(self.number, base=base)
+        self.context.insist(self.context.store.changes.note, self.number, base=base)
         return work
 
     def carried(self, work: Work, onto: str) -> tuple[Work, list[str]]:
@@ -124,7 +124,7 @@ class Worktree:
         work, conflicts = self.carried(work, onto)
         with self.context.undoing():
             self._check_out(onto, work.tree, holding=self.work_ref)
-            self.context.store.changes.note(self.number, base=onto)
+            self.context.insist(self.context.store.changes.note, self.number, base=onto)
         return conflicts
 
     @contextmanager

@@ -33,7 +33,7 @@ def release(step: Deploy, repository: Repository, commit: str, rolled_back_from:
         rolled_back_from=rolled_back_from,
         at=time.time(),
     )
-    attempt = replace(attempt, id=deploys.put(attempt))
+    attempt = replace(attempt, id=context.insist(deploys.put, attempt))
     progress.changed |= not previous or previous.commit != commit or previous.state != "good"
     offers = list(progress.offers)
 
@@ -46,16 +46,16 @@ def release(step: Deploy, repository: Repository, commit: str, rolled_back_from:
     attempt = replace(attempt, state="unchecked", url=url, at=time.time())
 
     if step.health:
-        deploys.put(attempt)
+        context.insist(deploys.put, attempt)
         progress.offers = _way_out(step, attempt, context) + offers
         progress.missing = "its health is not known"
         try:
             await_health(step.health, step.health_wait, context)
         except Failure:
             progress.missing = "unhealthy"
-            deploys.put(replace(attempt, state="unhealthy"))
+            context.insist(deploys.put, replace(attempt, state="unhealthy"))
             raise
-    deploys.put(replace(attempt, state="good"))
+    context.insist(deploys.put, replace(attempt, state="good"))
     progress.missing, progress.offers = "", offers
     context.save()
 
