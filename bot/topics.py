@@ -45,11 +45,14 @@ Topic = Said | Card | Document | Look | ProgramWaits
 _decoder = msgspec.json.Decoder(Topic)
 
 
-def owe(store: Store, key: str, topic: Topic, address: Address | None) -> None:
-    """Put a message in the outbox, once for each key. Without an address it is only remembered."""
+def owe(store: Store, key: str, topic: Topic, address: Address | None, ts: str | None = None) -> None:
+    """Put a message in the outbox, once for each key. Without an address it is only remembered.
+
+    With `ts`, it overwrites that post.
+    """
     stored = msgspec.json.encode(topic).decode()
     if address:
-        store.messages.add(key, stored, address, topic.job if isinstance(topic, Card) else None)
+        store.messages.add(key, stored, address, job=topic.job if isinstance(topic, Card) else None, ts=ts)
     else:
         store.messages.add(key, stored, Address(channel=""), settled=True)
 

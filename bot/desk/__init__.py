@@ -46,6 +46,8 @@ def handle(request: Request, config: Config, store: Store) -> Topic:
             )
             address = request.address and replace(request.address, private=True)
         else:
+            if request.tap and request.address:
+                _retire_copy(request.tap, request.address.channel, store)
             answer = _answer(request, config, store)
             address = _address(answer, request, config, store)
         if address or request.schedule:  # a slot can come again when the clock is set, even with nobody to tell
@@ -95,6 +97,14 @@ def _spend(tap: Tap, address: Address | None, store: Store) -> None:
         # A message that only one person sees can be replaced only through the response URL of a tap on it.
         reach = message.address if message.ts else replace(message.address, response_url=address.response_url)
         store.messages.revise(message, spent=(*message.spent, tap.row), address=reach)
+
+
+def _retire_copy(tap: Tap, channel: str, store: Store) -> None:
+    """A post whose answer was lost is made again. Only a tap tells where its first copy is."""
+    message = store.messages.get(tap.message or 0)
+    if tap.ts and message and message.ts and float(tap.ts) < float(message.ts):
+        notice = Said(Reply("This copy was out of date. A later message has taken its place."))
+        owe(store, f"copy:{channel}:{tap.ts}", notice, Address(channel=channel), tap.ts)
 
 
 def _address(answer: Topic, request: Request, config: Config, store: Store) -> Address | None:

@@ -21,6 +21,7 @@ class Tap(Struct, frozen=True):
 
     message: int | None
     row: str
+    ts: str | None = None  # Slack's ID for the message that was tapped
 
 
 class Request(Struct, frozen=True, kw_only=True):

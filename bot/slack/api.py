@@ -83,7 +83,7 @@ class Trouble(Exception):
 
     @classmethod
     def answered(cls, status: int, error: str, retry_after: str | None) -> "Trouble":
-        if status == 429:
+        if status == 429 or error in ("ratelimited", "rate_limited"):
             return cls(Cause.THROTTLED, "ratelimited", float(retry_after or 1))
         if status >= 500:
             return cls(Cause.FAULT, f"HTTP {status}")

@@ -79,7 +79,8 @@ class Listeners:
         if line:
             address = _answer_to_tap(body, line)
             message, _, row = action.get("block_id", "").partition(":")
-            tap = Tap(int(message) if message.isdecimal() else None, row.partition(":")[0])
+            ts = (body.get("message") or {}).get("ts")
+            tap = Tap(int(message) if message.isdecimal() else None, row.partition(":")[0], ts)
             key = f"tap:{user}:{action['action_ts']}:{body.get('trigger_id')}"
             failure = await self._take(line, key, address, sent_at=float(action["action_ts"]), tap=tap)
             await self._tell(failure, address)

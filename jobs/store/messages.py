@@ -1,6 +1,7 @@
 """The messages table: the outbox, and the filter for deliveries that have been seen before."""
 
 import time
+from typing import Any
 
 from onelane.jobs.model.records import Address, Message
 from onelane.jobs.store.table import Table
@@ -11,14 +12,11 @@ class Messages(Table[Message]):
     record = Message
     nested = frozenset({"address", "spent"})
 
-    def add(self, key: str, topic: str, address: Address, job: int | None = None, *, settled: bool = False) -> None:
+    def add(self, key: str, topic: str, address: Address, **rest: Any) -> None:
         """Owe a message, unless one with this key has been owed before."""
         with self._database.transaction():
             if not self.find(key):
-                now = time.time()
-                self._put(
-                    Message(id=0, key=key, topic=topic, address=address, job=job, created_at=now, settled=settled)
-                )
+                self._put(Message(id=0, key=key, topic=topic, address=address, created_at=time.time(), **rest))
 
     def get(self, number: int) -> Message | None:
         return self._first("WHERE id = ?", number)

@@ -40,7 +40,18 @@ def test_429_and_500_delay_a_card_and_neither_lose_nor_repeat_it(lane):
     assert slack.throttled == 0
 
 
-def test_a_post_whose_answer_is_lost_is_made_again_and_its_first_copy_is_harmless(lane):
+def test_a_rate_limit_that_comes_without_a_429_only_delays_a_card(lane):
+    slack = lane.serve()
+    slack.fail("chat.postMessage", "rate_limited", times=2)
+
+    slack.command("run slow")
+
+    card = slack.message_with("⏳ #1 run slow", channel="C0DEPLOYS")
+    assert "Cancel" in card.buttons
+    assert "cannot keep a card up to date" not in card.content
+
+
+def test_a_post_whose_answer_is_lost_is_made_again_and_a_tap_puts_its_first_copy_right(lane):
     slack = lane.serve()
     slack.lose_answer("chat.postMessage")
     slack.lose_answer("chat.update")
@@ -52,6 +63,9 @@ def test_a_post_whose_answer_is_lost_is_made_again_and_its_first_copy_is_harmles
     assert slack.message_with("✅ #1 run slow") is card
     slack.tap(stale, "Cancel")
     slack.message_with("#1 run slow has already ended: done.")
+    assert slack.message_with("This copy was out of date") is stale
+    assert not stale.buttons
+    assert "✅" in card.text
     assert [job.state for job in lane.store.jobs.history(None, 10)] == ["succeeded"]
 
 
