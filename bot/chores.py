@@ -51,5 +51,5 @@ def tend_changes(config: Config, store: Store, now: float, *, reports: bool) -> 
 
 
 def clear_out(store: Store, now: float) -> None:
-    logs.remove_old(store.home, now)
+    logs.remove_old(store.home, now, store.jobs.glance())
     store.messages.forget(now - logs.KEPT_FOR)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -75,8 +76,9 @@ def document(home: Path, job: int, suffix: str, first: int = -1) -> str:
     return ""
 
 
-def remove_old(home: Path, now: float) -> None:
-    for first in (home / "logs").glob("*.log"):
+def remove_old(home: Path, now: float, unfinished: Iterable[int]) -> None:
+    """An unfinished job's log is its sign of life, so it stays even when a jump of the clock makes it look old."""
+    for first in set((home / "logs").glob("*.log")) - {path_of(home, job) for job in unfinished}:
         with suppress(FileNotFoundError):
             if first.stat().st_mtime < now - KEPT_FOR:
                 shutil.rmtree(_folder(first), ignore_errors=True)

@@ -61,6 +61,18 @@ def test_a_configuration_of_over_1_mb(world):
     assert (refused.returncode, "limit of 1 MB" in refused.stderr) == (2, True)
 
 
+def test_a_running_jobs_log_is_kept_whatever_its_age_since_it_is_the_jobs_sign_of_life(world):
+    world.configure(f'tasks.slow.steps = "{world.gate("slow")}"')
+    terminal = world.start("run slow")
+    world.wait_at("slow")
+
+    chores.clear_out(world.store, time.time() + 31 * 86400)
+
+    assert world.json("history")[0]["state"] == "running"
+    world.open("slow")
+    assert terminal.wait(60) == 0
+
+
 def test_a_log_is_removed_after_30_days_and_its_job_stays(world):
     world.configure('tasks.say.steps = "echo hello"')
     world.job("run say")
