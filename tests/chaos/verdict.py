@@ -82,6 +82,9 @@ class Verdict:
     def _outcomes(self):
         yield from (f"{job.label} is still {job.state}" for job in self._jobs.values() if not job.finished)
         yield from (f"{token} made {len(jobs)} jobs" for token, jobs in self._by_token.items() if len(jobs) > 1)
+        yield from (f"{job.label}: {job.explanation}" for job in self._jobs.values() if "fault in" in job.explanation)
+        if not any(job.state == "succeeded" for job in self._jobs.values()):
+            yield "no job succeeded, so the other checks prove nothing"
         threads = {message.thread_ts for message in self._slack.messages()}
         # A store that stays locked for a second makes the bot refuse a command, which is an outcome too.
         if len(self._without_job) > len(self._refusals):

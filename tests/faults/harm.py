@@ -24,9 +24,14 @@ def processes_named(world, word):
 
 
 def supervisor_of(world, job):
-    return wait_for(lambda: [p for p in processes_named(world, "onelane.jobs.supervisor") if str(job) in p.cmdline()])[
-        0
-    ]
+    def found():
+        for process in world.processes():
+            with suppress(psutil.Error):
+                if process.cmdline()[3:6] == ["onelane.jobs.supervisor", str(world.home), str(job)]:
+                    return process
+        return None
+
+    return wait_for(found)
 
 
 def cut_the_power(world):
