@@ -3,7 +3,9 @@
 import re
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
+from itertools import islice
 from math import ceil
 from typing import Any
 
@@ -15,15 +17,20 @@ from onelane.jobs.config.names import RESERVED, excerpt, find, is_name, is_ref, 
 from onelane.jobs.config.settings import Config
 from onelane.jobs.model.command import Command, Offer, Refusal
 
+_WORDS_IN_A_TIME = 10
+
 
 def draft(verb: str, parts: Parts, config: Config) -> tuple[Command, list[Word], list[str]]:
     """The command that the parts fill in, the words that found no place in it, and whatever else found none."""
     words = deque(parts.words)
     takes = VERBS[verb].takes
     fields: dict[str, Any] = {}
+    strays = []
     if "job" in takes and (words or verb != "cancel"):
         fields["job"] = job_number(verb, words.popleft().text if words else "")
-    if "project" in takes and (kind := _next_is(words, config)) and (kind != "target" or "target" not in takes):
+    opens_with_time = "duration" in takes and _leading_time(words) and not find(words[0].text, config.projects)
+    kind = _next_is(words, config) if "project" in takes and not opens_with_time else None
+    if kind and (kind != "target" or "target" not in takes):
         fields["project"] = words.popleft().text
     if {"task", "schedule", "lock"} & set(takes) and words and ("lock" in takes or "=" not in words[0].text):
         fields["name"] = words.popleft().text
@@ -33,13 +40,14 @@ def draft(verb: str, parts: Parts, config: Config) -> tuple[Command, list[Word],
         fields["job"] = job_number(verb, words.popleft().text)
     if "ref" in takes and _pass("at", words):
         fields["ref"] = _ref(words.popleft().text)
-    if "duration" in takes and _pass("for", words):
-        fields["seconds"] = _seconds(" ".join(word.text for word in words))
-        words.clear()
+    if "duration" in takes and ((marked := _pass("for", words)) or _leading_time(words)):
+        written = " ".join(words.popleft().text for _ in range(_leading_time(words) or len(words)))
+        fields["seconds"] = _seconds(written)
+        if not marked:
+            strays.append(written)
     if "params" in takes:
         fields["params"] = _params(words)
 
-    strays = []
     if "message" in takes:
         fields["text"] = parts.prose
     elif parts.prose:
@@ -102,6 +110,16 @@ def _ref(word: str) -> str:
     if not is_ref(word):
         raise Refusal(f'"{excerpt(word)}" is not a branch, tag or commit. Give one such as main, v1.2 or 3f2a9c1.')
     return word
+
+
+def _leading_time(words: deque[Word]) -> int:
+    """How many of the first words make a length of time."""
+    texts = [word.text for word in islice(words, _WORDS_IN_A_TIME)]
+    for count in range(len(texts), 0, -1):
+        with suppress(ValueError):
+            if durations.seconds(excerpt(" ".join(texts[:count]))):
+                return count
+    return 0
 
 
 def _seconds(written: str) -> float:

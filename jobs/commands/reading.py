@@ -54,7 +54,7 @@ def _read(verb: str, text: str, config: Config, here: str | None) -> Command:
     command, words, others = draft(verb, parts, config)
     if words or others:
         stray = text[words[0].start :].strip() if words else others[0]
-        if "message" in VERBS[verb].takes and not (parts.prose or parts.options or words[0].quoted):
+        if words and "message" in VERBS[verb].takes and not (parts.prose or parts.options or words[0].quoted):
             command = replace(command, text=stray)  # most likely a message that lacks its colon
         raise Refusal(
             f'"{excerpt(stray)}" does not fit, so nothing was done. Write `{VERBS[verb].usage}`.',
