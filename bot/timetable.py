@@ -76,7 +76,10 @@ def _catch_up(name: str, config: Config, store: Store, now: float, reports: bool
     last = store.jobs.last_of_schedule(name)
     if not fresh:
         missed = next(cron.times_after(schedule.cron, _at(state.slot, config)))
-        headline = f"⏭️ The schedule {name} missed its run of {when(missed)}, because onelane was down or asleep."
+        headline = (
+            f"⏭️ The schedule {name} missed its run of {when(missed)}, and it is now too late. "
+            "onelane was down or asleep, or could not write to its store."
+        )
         reply = Reply(headline, buttons(Offer("Run it now", line(command))))
         announce(store, f"schedule:{name}:missed:{missed.timestamp()}", reply, channel)
     elif last and not last.finished:

@@ -84,6 +84,7 @@ def test_a_run_missed_for_longer_than_its_wait_is_reported_once_and_not_run(cloc
     assert (clock.at(NOON + 601), clock.at(NOON + 700)) == (0, 0)
     (notice,) = clock.notices()
     assert "tidy missed its run of Wed 6 Jan 12:00" in notice
+    assert "down or asleep, or could not write to its store" in notice
 
 
 def test_slots_are_skipped_while_the_last_job_is_unfinished_and_the_channel_is_told_once(clock):
