@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,41 @@ def test_the_readmes_lock_examples_run(world):
     command = subprocess.run(examples("README.md", "sh")[-1], shell=True, **options)
 
     assert (library.stdout, command.stdout[:11]) == ("nobody else is in the lane\n", "git version")
+
+
+def test_the_locking_pages_examples_run(world):
+    (world.user / "deploy.sh").write_text("#!/bin/sh\nonelane lock site --reentrant --wait 0s -- echo inside\n")
+    (world.user / "publish.sh").write_text("#!/bin/sh\necho published\n")
+    for script in world.user.glob("*.sh"):
+        script.chmod(0o755)
+    given = "import asyncio, subprocess\npages, index = ['indexed'], print\nasync def main():\n"
+    # The page's own lock folder is outside the scratch machine.
+    shown = "".join(examples("docs/locking.md", "python")).replace("/var/lib", str(world.root))
+    used = "publish()\nwith AppLock('site'): print('own defaults')\n"
+    program = given + textwrap.indent(shown + used, "    ") + "asyncio.run(main())"
+    options = {"env": world.env, "cwd": world.user, "text": True}
+
+    assert subprocess.check_output([sys.executable, "-uc", program], **options) == "indexed\ninside\nown defaults\n"
+    assert subprocess.check_output(examples("docs/locking.md", "sh")[0], shell=True, **options) == "published\n"
+
+
+def test_the_git_pages_commands_bring_back_what_was_shelved(world):
+    site = world.project()
+    world.configure(f'projects.site.path = "{site}"')
+    site.commit({"index.html": "committed\n"})
+    site.write("FILE", "untracked\n")
+    shelf = f"shelf-{world.job('shelve site')['id']}"
+    look, take_all, take_one = examples("docs/git.md", "sh")[0].replace("shelf-42", shelf).splitlines()
+
+    def run(line):
+        return subprocess.check_output(line, shell=True, env=world.env, cwd=site.path, text=True)
+
+    assert {"+committed", "+untracked"} <= set(run(look).splitlines())
+    run(take_all)
+    assert (site.read("index.html"), site.read("FILE")) == ("committed\n", "untracked\n")
+    site.git("reset", "--hard")
+    run(take_one)
+    assert (site.read("index.html"), site.read("FILE")) == ("first\n", "untracked\n")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
