@@ -27,6 +27,7 @@ from tests.slack_stand_in import Slack
 from tests.world import World, wait_for
 
 MB = 1_000_000
+TIMED = ("status", "history", "history quiet", "pull quiet")
 # At Slack's 50 updates a minute, the cards of 5,000 jobs would take hours, and the backlog would be measured instead.
 UNPACED = """
 import sys
@@ -44,11 +45,14 @@ def scratch() -> Iterator[World]:
 
 
 def twenty_projects(world: World, slack: Slack) -> None:
-    """Each has a channel, and a task that does nothing."""
+    """Each has a channel, a task that does nothing, and a schedule that is not due."""
     slack.channels |= {f"C{number:08}": True for number in range(20)}
     projects = (f'projects.p{number}.path = "{world.project(f"p{number}")}"\n' for number in range(20))
     tasks = (f'tasks.t{number} = {{ project = "p{number}", steps = "true" }}\n' for number in range(20))
-    world.configure("".join([*projects, *tasks]))
+    schedules = (
+        f'schedules.s{number} = {{ cron = "0 3 29 2 *", command = "run t{number}" }}\n' for number in range(20)
+    )
+    world.configure("".join([*projects, *tasks, *schedules]))
 
 
 def send(slack: Slack, count: int) -> list:
@@ -63,13 +67,16 @@ def acknowledgement() -> Iterator[Target]:
             time.sleep(0.02)
         return median(samples)
 
-    with scratch() as world:
-        slack = world.open_slack()
-        with subprocess.Popen(
-            [sys.executable, "-m", "benchmarks.peers.bare_bolt"], env=world.env | slack.env, stdout=subprocess.DEVNULL
-        ) as app:
-            bare = latency(slack)
-            app.kill()
+    def bolt(*options: str) -> float:
+        with scratch() as world:
+            slack = world.open_slack()
+            command = [sys.executable, "-m", "benchmarks.peers.bare_bolt", *options]
+            with subprocess.Popen(command, env=world.env | slack.env, stdout=subprocess.DEVNULL) as app:
+                seconds = latency(slack)
+                app.kill()
+        return seconds
+
+    bare, inline = bolt(), bolt("--inline")
     with scratch() as world:
         world.configure("".join(f'tasks.busy{number}.steps = "sleep 600"\n' for number in range(4)))
         slack = world.serve()
@@ -77,7 +84,10 @@ def acknowledgement() -> Iterator[Target]:
             slack.command(f"run busy{number}")
             world.wait_for_job(number + 1, "running")
         ours = latency(slack)
-    print(f"Acknowledgement, median: onelane {figure(ours * 1e3)} ms, bare Bolt {figure(bare * 1e3)} ms.\n")
+    rows = {"onelane": ours, "bare Bolt": bare, "bare Bolt with `process_before_response`": inline}
+    print(
+        table(("App", "Acknowledgement, ms"), [(name, figure(seconds * 1e3)) for name, seconds in rows.items()]), "\n"
+    )
     yield Target("Acknowledgement with all workers busy, against bare Bolt", ours / bare, 2)
 
 
@@ -90,7 +100,6 @@ def burst() -> Iterator[Target]:
         slowest = max(delivery.latency if delivery.wait(60) else 60 for delivery in deliveries)
         wait_for(lambda: not world.store.jobs.glance() and len(slack.messages()) >= 500, timeout=600)
         succeeded = sum(job.state is State.SUCCEEDED for job in world.store.jobs.history(None, 1000))
-        slack.violations.clear()  # a late acknowledgement is reported below
     yield Target("Burst of 500: slowest acknowledgement", slowest, 3, " s")
     yield Target("Burst of 500: commands lost", 500 - succeeded, 0, "")
     yield Target("Burst of 500: calls refused for their rate", slack.throttled, 0, "")
@@ -116,11 +125,11 @@ def old_jobs() -> Iterator[Target]:
     """In this process, since the start of a program would hide any difference."""
     with scratch() as few, scratch() as many:
         commands = {world: aged(world, count) for world, count in ((few, 100), (many, 100_000))}
-        times = {(world, text): [] for text in ("status", "history", "history site", "pull site") for world in commands}
+        times = {(world, text): [] for text in TIMED for world in commands}
         for _ in range(200):
             for (world, text), samples in times.items():
                 samples.append(commands[world](text))
-    for text in ("status", "history", "history site", "pull site"):
+    for text in TIMED:
         yield Target(
             f"`{text}` with 100,000 old jobs, against 100", median(times[many, text]) / median(times[few, text]), 1.5
         )
@@ -128,8 +137,10 @@ def old_jobs() -> Iterator[Target]:
 
 def aged(world: World, count: int) -> Callable[[str], float]:
     """Fill a store with copies of a real deploy and its card. Return a timer of commands and their replies."""
-    world.configure(f'projects.site = {{ path = "{world.project()}", targets.live.steps = "true" }}')
-    world.job("deploy")
+    names = ("site", "quiet")  # nothing ever ran on the second, so looking for its jobs cannot stop at the first row
+    projects = (f'projects.{n} = {{ path = "{world.project(n)}", targets.live.steps = "true" }}\n' for n in names)
+    world.configure("".join(projects))
+    world.job("deploy site")
     store, config, address = world.store, load(world.home), Address(channel="C0DEPLOYS")
     job, deployment = replace(store.jobs[1], id=0), replace(store.deploys.current("site", "live"), id=0)
     with store.transaction():
@@ -189,6 +200,8 @@ def supervisor() -> Iterator[Target]:
         world.wait_at("deploy")
         (process,) = psutil.Process(world.bot.pid).children()
         memory = process.memory_info().rss
+        (guard,) = (child for child in process.children() if "onelane-guard" in child.cmdline())
+        print(f"The guard beside a step: {figure(guard.memory_info().rss / MB)} MB.\n")
     yield Target("The supervisor of a running `ship`: memory", memory / MB, 25, " MB")
 
 

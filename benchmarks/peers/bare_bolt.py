@@ -1,7 +1,8 @@
-"""A Bolt app at its defaults that only acknowledges."""
+"""A Bolt app that only acknowledges. It is at its defaults, unless --inline turns off its polling for the listener."""
 
 import asyncio
 import os
+import sys
 
 from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
 from slack_bolt.async_app import AsyncAck, AsyncApp
@@ -9,7 +10,8 @@ from slack_sdk.web.async_client import AsyncWebClient
 
 
 async def main() -> None:
-    app = AsyncApp(client=AsyncWebClient(os.environ["SLACK_BOT_TOKEN"], os.environ["SLACK_API_URL"]))
+    client = AsyncWebClient(os.environ.pop("SLACK_BOT_TOKEN"), os.environ["SLACK_API_URL"])
+    app = AsyncApp(client=client, process_before_response="--inline" in sys.argv)
 
     @app.command("/onelane")
     async def acknowledge(ack: AsyncAck) -> None:
