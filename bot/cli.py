@@ -4,7 +4,6 @@ import io
 import os
 import sys
 
-_TERMINAL_ONLY = ("init", "doctor", "serve", "service", "demo", "completion")
 _HELP = ("-h", "--help")
 
 
@@ -49,11 +48,11 @@ def _dispatch(arguments: list[str]) -> int:
 
 def _for_click(arguments: list[str]) -> list[str] | None:
     """None for a command that Slack takes too, which onelane's own parser reads."""
-    from onelane.jobs.commands import VERBS
+    from onelane.jobs.commands.verbs import TERMINAL_ONLY, VERBS
     from onelane.jobs.config.names import nearest
     from onelane.locking.home import home
 
-    names = [*VERBS, *_TERMINAL_ONLY, "lock"]
+    names = [*VERBS, *TERMINAL_ONLY, "lock"]
     match arguments:
         case []:
             return ["--help"]
@@ -61,7 +60,7 @@ def _for_click(arguments: list[str]) -> list[str] | None:
             return ["--help"]
         case ["help", name] if name in names:
             return [name, "--help"]
-        case [first, *_] if first in (*_HELP, "--version") or nearest(first, names) in _TERMINAL_ONLY:
+        case [first, *_] if first in (*_HELP, "--version") or nearest(first, names) in TERMINAL_ONLY:
             return arguments
         case [first, second, *_] if second in _HELP:
             return [first, "--help"]

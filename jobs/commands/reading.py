@@ -9,7 +9,7 @@ from onelane.jobs.commands.grammar import draft
 from onelane.jobs.commands.naming import resolve
 from onelane.jobs.commands.parts import split_parts, split_verb
 from onelane.jobs.commands.prompts import draft_prompt
-from onelane.jobs.commands.verbs import SYNONYMS, VERBS
+from onelane.jobs.commands.verbs import SYNONYMS, TERMINAL_ONLY, VERBS
 from onelane.jobs.commands.writing import line, offer
 from onelane.jobs.config.names import excerpt, find, nearest
 from onelane.jobs.config.settings import Config
@@ -54,7 +54,8 @@ def _read(verb: str, text: str, config: Config, here: str | None) -> Command:
     command, words, others = draft(verb, parts, config)
     if words or others:
         stray = text[words[0].start :].strip() if words else others[0]
-        if words and "message" in VERBS[verb].takes and not (parts.prose or parts.options or words[0].quoted):
+        holds_option = parts.options and (others or len(stray.split()) > len(words))
+        if words and "message" in VERBS[verb].takes and not (parts.prose or holds_option or words[0].quoted):
             command = replace(command, text=stray)  # most likely a message that lacks its colon
         raise Refusal(
             f'"{excerpt(stray)}" does not fit, so nothing was done. Write `{VERBS[verb].usage}`.',
@@ -72,6 +73,8 @@ def _not_a_command(word: str, rest: str, config: Config, here: str | None) -> No
         (verb, rest), remedy = after_name, "Start with my name, and put the command after it."
     elif task := find(word, config.tasks):
         verb, rest, remedy = "run", f" {task}{rest}", f"Did you mean `run {task}`?"
+    elif word in TERMINAL_ONLY:
+        return NotACommand(f"`{word}` works only in a terminal, as `onelane {word}`.", offer(_HELP))
     else:
         verb = SYNONYMS.get(word) or nearest(word, VERBS) or ""
         remedy = f"Did you mean `{verb}`?" if verb else "Say `help` to see what I can do."

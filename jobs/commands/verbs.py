@@ -71,6 +71,8 @@ VERBS = {
 
 JOB_VERBS = frozenset(name for name, verb in VERBS.items() if verb.kind == "job")
 
+TERMINAL_ONLY = ("init", "doctor", "serve", "service", "demo", "completion")
+
 # The verbs that each option goes with.
 OPTIONS = {
     "yes": JOB_VERBS | {"retry", "approve", "unfreeze"},
