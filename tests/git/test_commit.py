@@ -187,3 +187,20 @@ def test_a_new_repository_needs_no_commit_remote_or_upstream(world):
     site.git("remote", "add", "backup", world.root / "empty.git")
     assert lane.succeeds("push site").progress.done == [f"pushed {site.head[:7]}"]
     assert site.git("ls-remote", "backup") == f"{site.head}\trefs/heads/trunk"
+
+
+def test_gits_own_clean_up_is_not_left_running_after_the_lock(world, site, lane):
+    seen = world.root / "seen"
+    hook(site, "post-commit", f"git config gc.autoDetach > {seen}; git config maintenance.autoDetach >> {seen}")
+    site.git("config", "gc.autoDetach", "true")
+    site.write("index.html", "second\n")
+
+    lane.succeeds("commit site")
+
+    assert seen.read_text() == "false\nfalse\n"
+
+
+def test_a_repository_of_another_owner_gets_gits_own_advice(site, lane):
+    site.write("index.html", "second\n")
+
+    lane.fails("commit site", saying="safe.directory", env={"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1"})
