@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from itertools import takewhile
 from weakref import WeakValueDictionary
 
 from onelane.locking import system
@@ -11,13 +12,18 @@ from onelane.locking.folder import BELL, is_alive, list_tickets
 FIRST_PAUSE = 0.001
 _LONGEST_PAUSE = 2.0
 
+
+class _Paths(list[str]):
+    """Sorted. A plain list cannot be referred to weakly."""
+
+
 # By stem, the tickets that this process has seen and does not know to be gone. Its waiters share what they learn, so
 # a long queue of threads or tasks drains without a listing for each. A path is never used twice.
-_sightings: WeakValueDictionary[str, set[str]] = WeakValueDictionary()
+_sightings: WeakValueDictionary[str, _Paths] = WeakValueDictionary()
 
 
 class Lookout:
-    """Watches on behalf of the ticket at `path`, which found `listing` when it joined."""
+    """Watches for the ticket at `path`, which found `listing`. All lookouts together are for one thread at a time."""
 
     def __init__(self, stem: str, path: str, listing: set[str]) -> None:
         self.bell: int | None = None
@@ -25,8 +31,8 @@ class Lookout:
         self._ahead: str | None = None
         self._rung = False
         self._pause = FIRST_PAUSE
-        self._seen = _sightings.setdefault(stem, set())
-        self._seen.update(listing)
+        self._seen = _sightings.setdefault(stem, _Paths())
+        self._seen[:] = sorted([*self._seen, *listing.difference(self._seen)])
         self._watch_nearest()
 
     def blocked(self) -> bool:
@@ -35,10 +41,11 @@ class Lookout:
         while self._ahead is not None:
             if is_alive(self._ahead) and self._listen(self._ahead):
                 return True
-            self._seen.discard(self._ahead)
+            with suppress(ValueError):
+                self._seen.remove(self._ahead)
             misses += 1
             if misses == 3:  # Many have come and gone, and one listing is cheaper than a probe for each.
-                self._seen.difference_update(self._seen.copy() - list_tickets(self._stem))
+                self._seen[:] = sorted(list_tickets(self._stem).intersection(self._seen))
             self._watch_nearest()
         return False
 
@@ -54,7 +61,7 @@ class Lookout:
 
     def _watch_nearest(self) -> None:
         self.close()
-        self._ahead = max(filter(self._path.__gt__, self._seen.copy()), default=None)
+        self._ahead = max(takewhile(self._path.__gt__, self._seen), default=None)
         self._rung, self._pause = False, FIRST_PAUSE
 
     def _listen(self, path: str) -> bool:

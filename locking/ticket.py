@@ -33,7 +33,8 @@ _RETRIES = 7
 _INHERITED_FROM = 100
 
 _open: set["Ticket"] = set()
-# Held while a ticket's descriptors open or close, so that a fork finds them all, and threads do not race in step 2.
+# Held while a ticket moves, so that a fork finds all its descriptors, and threads race neither in step 2 nor in what
+# their lookouts share.
 _changing = threading.RLock()
 
 
@@ -134,14 +135,16 @@ class Ticket:
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         if not holding:
-            ticket._lookout = Lookout(ticket._stem, path, folder.list_tickets(ticket._stem))
+            with _changing:
+                ticket._lookout = Lookout(ticket._stem, path, folder.list_tickets(ticket._stem))
         ticket._describe(ticket._owner)
         return ticket
 
     def _attempt(self, step: Callable[[], None]) -> None:
         """Leave a passing I/O error for the next `holds()` to retry. Leave the queue on any other."""
         try:
-            step()
+            with _changing:
+                step()
             self.failures = 0
         except BaseException as error:
             code = error.errno if isinstance(error, OSError) else None
@@ -173,21 +176,20 @@ class Ticket:
 
     def _publish(self) -> None:
         """Steps 1 and 2."""
-        with _changing:
-            while not (self._holding or self._lookout):
-                if self._descriptors:
-                    self._withdraw()
-                self._number = max(time.monotonic_ns(), self._number + 1)
-                if not self._create():
-                    continue
-                listing = folder.list_tickets(self._stem)
-                alone = listing == {self._path}
-                if not alone and (later := self._overtaker(listing)):
-                    self._number = folder.number_of(later)
-                    continue
-                os.write(self._descriptors[0], self._owner + since_line(holding=alone))
-                self._holding = alone
-                self._lookout = None if alone else Lookout(self._stem, self._path, listing)
+        while not (self._holding or self._lookout):
+            if self._descriptors:
+                self._withdraw()
+            self._number = max(time.monotonic_ns(), self._number + 1)
+            if not self._create():
+                continue
+            listing = folder.list_tickets(self._stem)
+            alone = listing == {self._path}
+            if not alone and (later := self._overtaker(listing)):
+                self._number = folder.number_of(later)
+                continue
+            os.write(self._descriptors[0], self._owner + since_line(holding=alone))
+            self._holding = alone
+            self._lookout = None if alone else Lookout(self._stem, self._path, listing)
 
     def _create(self) -> bool:
         """Step 1. False if a probe took the file for dead before it was locked."""
