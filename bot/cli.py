@@ -37,7 +37,7 @@ def main() -> int:
 def _dispatch(arguments: list[str]) -> int:
     for_click = _for_click(arguments)
     if for_click is not None:
-        from onelane.bot.program import program
+        from onelane.bot.terminal_only import program
 
         program.main(for_click, "onelane")
 

@@ -87,7 +87,7 @@ def _lock(key: str, options: argparse.Namespace) -> int:
                 raise
             wait(ticket, directory, options.wait and max(0, asked_at + options.wait - time.monotonic()))
         if warning := courtesy.freeze_warning(key):
-            print(warning, file=sys.stderr)
+            _say(warning)
         code = _run(options, [ticket])
         if not ticket.intact():
             _say(f"The ticket for {key} was removed while {label} ran, so others may have run at the same time.")

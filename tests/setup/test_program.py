@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from onelane.bot.program import program
+from onelane.bot.terminal_only import program
 from onelane.jobs.commands import VERBS, from_arguments, parse
 from onelane.jobs.config.current import load
 from tests.world import World
