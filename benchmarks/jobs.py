@@ -201,7 +201,8 @@ def supervisor() -> Iterator[Target]:
         (process,) = psutil.Process(world.bot.pid).children()
         memory = process.memory_info().rss
         (guard,) = (child for child in process.children() if "onelane-guard" in child.cmdline())
-        print(f"The guard beside a step: {figure(guard.memory_info().rss / MB)} MB.\n")
+        beside = guard.memory_info().rss
+    print(f"The guard beside a step: {figure(beside / MB)} MB.\n")
     yield Target("The supervisor of a running `ship`: memory", memory / MB, 25, " MB")
 
 
