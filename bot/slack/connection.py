@@ -72,7 +72,9 @@ class Connection:
         client.message_listeners.append(self._on_message)
         try:
             with calling():
-                await asyncio.wait_for(client.connect(), 2 * _PING_EVERY)  # type: ignore[no-untyped-call]
+                # Not `wait_for`: in Python 3.11 it loses a cancellation that comes just as its call ends.
+                async with asyncio.timeout(2 * _PING_EVERY):
+                    await client.connect()  # type: ignore[no-untyped-call]
             misses = 0
             while misses < 3:  # a renewal is over sooner
                 await asyncio.sleep(_LOOK_EVERY)
@@ -81,7 +83,8 @@ class Connection:
             # A silent peer never answers a goodbye, and the second call finishes what the first could not.
             for _ in range(2):
                 with suppress(TimeoutError, OSError):
-                    await asyncio.wait_for(client.close(), 0.3)  # type: ignore[no-untyped-call]
+                    async with asyncio.timeout(0.3):
+                        await client.close()  # type: ignore[no-untyped-call]
 
     async def _on_message(self, _client: object, message: dict[str, Any], _raw: str | None) -> None:
         if message.get("type") == "hello":

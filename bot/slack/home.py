@@ -44,7 +44,8 @@ class Home:
     async def run(self) -> None:
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._woken.wait(), _REDRAW if self._until else None)
+                async with asyncio.timeout(_REDRAW if self._until else None):
+                    await self._woken.wait()
             self._woken.clear()
             self._until = {user: until for user, until in self._until.items() if until > time.monotonic()}
             self._shown = {user: reply for user, reply in self._shown.items() if user in self._until}
