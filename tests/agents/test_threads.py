@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from onelane.bot import chores, timetable
 from onelane.jobs.config.current import load
 from tests.agents.scene import FREE, Scene
+from tests.world import wait_for
 
 TOKEN = "tok-9f8e7d6c5b4a"
 
@@ -62,7 +63,8 @@ def test_messages_to_a_change_go_in_order_and_only_its_first_waits_for_a_deploy(
     world.wait_at("deploy1")
 
     slack.direct("ask what is here?")
-    thread = slack.message_with("#2 ask site", channel="D0ANN").ts
+    # A person is slower than the bot's note of its own post, and a test is not.
+    thread = wait_for(lambda: world.store.messages.card(2).ts)
     replies = ["ask for the email first", "revise 20 of the headings", "ask for the email first"]
     for reply in replies:
         slack.direct(reply, thread=thread)
