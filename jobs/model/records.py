@@ -17,6 +17,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
     commit: str
     job: int
     branch: str = ""  # the checkout's own, so that a rollback need not ask the remote
+    folder: str | None = None  # where its steps ran; 0.1.0 did not record it
     state: Literal["unfinished", "unchecked", "unhealthy", "good"]  # unchecked: it went out, and `health` has not said
     url: str | None = None
     rolled_back_from: str | None = None

@@ -49,4 +49,5 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         )""",
         "CREATE INDEX changes_by_state ON changes (state)",
     ),
+    ("ALTER TABLE deploys ADD COLUMN folder TEXT",),
 )
