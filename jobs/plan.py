@@ -26,6 +26,7 @@ def plan(command: Command, config: Config, requester: Person, change: int = 0, *
         wait=_first((rules.wait for rules in levels), DEFAULT_WAIT),
         time_limit=_first((rules.time_limit for rules in levels), DEFAULT_TIME_LIMIT),
         projects=tuple(sorted(draft.projects)),
+        folders={name: str(config.projects[name].path) for name in sorted(draft.projects)},
         passes_freeze=command.verb == "rollback" and requester.via != "schedule",
         users=tuple(dict.fromkeys(draft.users)),
         withheld=config.secret_names(),
@@ -118,7 +119,9 @@ class _Draft:
 
     def _checkout(self, name: str) -> Checkout:
         project = self.config.projects[name]
-        return Checkout(name, str(project.path), project.branch, project.protected, project.secrets)
+        return Checkout(
+            name, str(project.path), project.branch, project.protected, project.secrets, project.setup, project.copy
+        )
 
     def _check(self, name: str) -> Script | None:
         project = self.config.projects[name]

@@ -60,3 +60,14 @@ def common_directory(path: Path) -> Path:
     if os.path.isfile(path / ".git" / "HEAD"):
         return (path / ".git").resolve()
     return Path(read(path, "rev-parse", "--path-format=absolute", "--git-common-dir")).resolve()
+
+
+def folder_fault(path: Path) -> str | None:
+    """Why a folder cannot be a project's, with the remedy. None if it can."""
+    if os.path.exists(path / ".git"):
+        return None
+    if not os.path.isdir(path):
+        return f"There is no folder {path}. Clone the repository there, or correct `path` in onelane.toml."
+    if top := next((parent for parent in path.parents if os.path.exists(parent / ".git")), None):
+        return f"{path} is only a folder inside the repository {top}. Use that as `path`, and cd in steps."
+    return f"{path} is not a git repository with files. Give the folder of a clone as `path`, or run `git init` there."

@@ -90,7 +90,20 @@ def _claim(store: Store, job: Job) -> bool:
             explanation = freeze.describe(time.time())
             store.jobs.move(job, [State.WAITING], State.SKIPPED, reason="frozen", explanation=explanation)
             return False
+        if explanation := _folder_in_use(store, job):
+            store.jobs.move(job, [State.WAITING], State.SKIPPED, reason="busy", explanation=explanation)
+            return False
         return store.jobs.move(job, [State.WAITING], State.RUNNING, started_at=job.started_at or time.time())
+
+
+def _folder_in_use(store: Store, job: Job) -> str | None:
+    """A project that is renamed gets another lock, which does not keep out a job that runs under the old name."""
+    ours = {folder: name for name, folder in job.folders.items()}
+    for other in store.jobs.running() if ours else ():
+        for name, folder in other.folders.items():
+            if ours.get(folder, name) != name:
+                return f"{other.label} is still working in {folder}, under the name {name}. Try again when it ends."
+    return None
 
 
 def _prepare(context: Context, index: int) -> None:

@@ -11,6 +11,7 @@ import pytest
 from onelane.jobs.config.env import read_env
 from onelane.jobs.config.read import read_config
 from onelane.jobs.config.settings import Agent, ConfigError, Do, Project, Schedule, Target, Task, Work
+from onelane.jobs.repo import folder_fault
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = re.search(r"```toml\n(.*?)```", (ROOT / "docs" / "configuration.md").read_text(), re.DOTALL)[1]
@@ -76,6 +77,21 @@ def test_the_documented_example_loads(load, account):
     assert config.schedules == {"nightly": Schedule("0 3 * * 1-5", "deploy site to staging --yes")}
 
 
+@pytest.mark.parametrize(
+    ("path", "says"),
+    [
+        ("gone", "no folder"),
+        ("code", "not a git repository"),
+        ("code/bare", "not a git repository"),
+        ("code/site/docs", "only a folder inside"),
+    ],
+)
+def test_a_folder_that_is_no_clone_is_a_fault_of_its_project_alone(load, path, says):
+    projects = load(f'{SITE}[projects.other]\npath = "~/{path}"').projects
+    assert says in folder_fault(projects["other"].path)
+    assert folder_fault(projects["site"].path) is None
+
+
 def test_the_documented_example_has_every_key():
     top = tomllib.loads(EXAMPLE)
     projects = list(top["projects"].values())
@@ -136,10 +152,12 @@ def test_the_file_reads_the_same_however_it_was_saved(load, saved):
         ("[projects.example.com]", "projects.example.com", "needs quotes"),
         ('[projects."my site"]', 'projects."my site"', "cannot be a name"),
         (SITE.replace("~/", ""), "projects.site.path", "not a full path"),
-        (SITE.replace("code/site", "gone"), "projects.site.path", "no folder"),
-        (SITE.replace("code/site", "code"), "projects.site.path", "not a git repository"),
-        (SITE.replace("code/site", "code/bare"), "projects.site.path", "not a git repository"),
-        (SITE.replace("code/site", "code/site/docs"), "projects.site.path", "only a folder inside"),
+        (TARGET + 'path = "~/link"', "projects.site.targets.live.path", "is the folder of the project site"),
+        (TARGET + 'path = "~/code"', "projects.site.targets.live.path", "holds the folder of the project site"),
+        (TARGET + 'copy = "../.env"', "projects.site.targets.live.copy", "not inside"),
+        (SITE + 'copy = [".env", "/etc/passwd"]', "projects.site.copy", "not inside"),
+        (SITE + 'copy = ".git/config"', "projects.site.copy", "not inside"),
+        (SITE + 'copy = ".env*"', "projects.site.copy", "is a pattern"),
         (SITE + '[projects.b]\npath = "~/deploy/site"', "projects.b.path", "same repository"),
         (SITE + '[projects.Site]\npath = "~/code/api"', "projects.Site", "only in case"),
         (SITE.replace(".site", ".To"), "projects.To", "a word that commands use"),

@@ -211,7 +211,7 @@ def test_a_word_that_does_not_fit_runs_nothing_and_says_what_would_work(world, s
     [
         ("[projects.site", "line 1"),
         ("wrokers = 2", "workers"),
-        ('projects.site.path = "~"', "not a git repository"),
+        ('projects.site.path = "code"', "not a full path"),
         ('tasks.a.steps = [{ do = "run a" }]', "runs itself"),
         ('schedules.a = { cron = "@daily", command = "status" }', "schedules.a.command"),
     ],

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from onelane.jobs import repo
@@ -11,7 +12,7 @@ from onelane.jobs.config.settings import Config, ConfigError, Work
 
 def check_agreement(config: Config) -> None:
     """Raise ConfigError, naming the place, for the first disagreement."""
-    for check in (_ambiguous_names, _unknown_projects, _confusable_locks, _shared_repositories):
+    for check in (_ambiguous_names, _unknown_projects, _confusable_locks, _targets_in_folders, _shared_repositories):
         for place, fault in check(config):
             raise ConfigError(f"{place}: {fault}")
 
@@ -49,33 +50,51 @@ def _confusable_locks(config: Config) -> Iterator[tuple[str, str]]:
             yield place, f'"{key}" differs from "{first}" only in case. Spell them alike, or rename one.'
 
 
+def _targets_in_folders(config: Config) -> Iterator[tuple[str, str]]:
+    """A deploy overwrites its target's folder, so nobody may be working there."""
+    for place, _, path in _target_paths(config):
+        for name, project in config.projects.items():
+            if _identity(path) in map(_identity, (project.path, *project.path.parents)):
+                yield (
+                    place,
+                    f"{path} {'is' if _identity(path) == _identity(project.path) else 'holds'} the folder of the "
+                    f"project {name}, which a deploy must not overwrite. Remove this line, and the target gets a "
+                    "checkout of its own. To go on serving from there, give the project a new clone as its `path`.",
+                )
+
+
 def _shared_repositories(config: Config) -> Iterator[tuple[str, str]]:
     """Two locks on one repository would let two jobs into it at once."""
     checkouts = [(f"projects.{name}.path", name, project.path) for name, project in config.projects.items()]
-    checkouts += [
-        (f"projects.{name}.targets.{target_name}.path", name, target.path)
-        for name, project in config.projects.items()
-        for target_name, target in project.targets.items()
-        if target.path
-    ]
-    owners: dict[tuple[int, int], str] = {}
-    for place, name, path in checkouts:
-        # Paths cannot be compared: macOS ignores their case.
-        found = _repository(place, path).stat()
-        if (owner := owners.setdefault((found.st_dev, found.st_ino), name)) != name:
+    owners: dict[object, str] = {}
+    for place, name, path in [*checkouts, *_target_paths(config)]:
+        if (owner := owners.setdefault(_identity(_repository(path)), name)) != name:
             remedy = "Use a separate clone, or make them one project with several targets."
             yield place, f"{path} is the same repository that the project {owner} uses. {remedy}"
 
 
-def _repository(place: str, path: Path) -> Path:
-    try:
+def _repository(path: Path) -> Path:
+    """A folder that holds no repository stands for itself: that fault concerns its own project alone."""
+    with suppress(repo.RepoError):
         if os.path.exists(path / ".git"):
             return repo.common_directory(path)
-        top = repo.read(path, "rev-parse", "--show-toplevel")
-    except repo.RepoError as error:
-        remedy = "Give the folder of a clone, or run `git init` there."
-        raise ConfigError(f"{place}: {path} is not a git repository with files. {remedy} Git says: {error}") from None
-    raise ConfigError(f"{place}: {path} is only a folder inside the repository {top}. Use that path, and cd in steps.")
+    return path
+
+
+def _identity(path: Path) -> object:
+    """What two paths to one folder have in common. The paths themselves may differ, since macOS ignores case."""
+    try:
+        found = path.stat()
+    except OSError:
+        return path
+    return found.st_dev, found.st_ino
+
+
+def _target_paths(config: Config) -> Iterator[tuple[str, str, Path]]:
+    for name, project in config.projects.items():
+        for key, target in project.targets.items():
+            if target.path:
+                yield f"projects.{name}.targets.{key}.path", name, target.path
 
 
 def _work(config: Config) -> Iterator[tuple[str, Work]]:

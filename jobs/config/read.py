@@ -99,6 +99,7 @@ def _project(table: Table) -> Project:
         protected=table.get("protected", values.switch, False),
         agent=_agent(table),
         setup=table.get("setup", several(values.shell_line), ()),
+        copy=table.get("copy", several(values.inner_path), ()),
         targets={name: _target(target) for name, target in _named(table, "targets")},
         **_rules(table),
     )
@@ -125,6 +126,7 @@ def _target(table: Table) -> Target:
         health=table.get("health", values.url, None),
         health_wait=table.get("health_wait", values.duration, DEFAULT_HEALTH_WAIT),
         path=table.get("path", values.folder, None),
+        copy=table.get("copy", several(values.inner_path), ()),
         branch=table.get("branch", values.branch, None),
         rollback=table.get("rollback", values.rollback, True),
         **_work(table),

@@ -39,6 +39,7 @@ class Target(Work, frozen=True, kw_only=True):
     health: str | None = None
     health_wait: float = DEFAULT_HEALTH_WAIT
     path: Path | None = None
+    copy: tuple[str, ...] = ()
     branch: str | None = None
     rollback: tuple[str, ...] | bool = True  # True: deploy the older commit again
 
@@ -65,6 +66,7 @@ class Project(Rules, frozen=True, kw_only=True):
     protected: bool = False
     agent: Agent | None = None
     setup: tuple[str, ...] = ()
+    copy: tuple[str, ...] = ()
     targets: dict[str, Target] = {}
 
 

@@ -113,9 +113,16 @@ def folder(value: object) -> Path:
     path = Path(os.path.expanduser(written))
     if not path.is_absolute():
         raise ValueError(f'"{written}" is not a full path. Start it with / or ~/, and use no variables.')
-    if not os.path.isdir(path):
-        raise ValueError(f"there is no folder {path}. Correct the path, or clone the repository there.")
-    return path.resolve()
+    return Path(os.path.realpath(path))
+
+
+def inner_path(value: object) -> str:
+    path = Path(written := text(value))
+    if path.is_absolute() or written.startswith("~") or not path.parts or {"..", ".git"}.intersection(path.parts):
+        raise ValueError(f'"{excerpt(written)}" is not inside the project\'s folder. Give a path such as "web/.env".')
+    if "*" in written:
+        raise ValueError(f'"{excerpt(written)}" is a pattern. Name each file or folder.')
+    return str(path)
 
 
 def branch(value: object) -> str:

@@ -42,6 +42,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     wait: float
     time_limit: float
     projects: tuple[str, ...] = ()  # a freeze on any of these stops the job
+    folders: dict[str, str] = {}  # by project
     passes_freeze: bool = False
     users: tuple[tuple[str, ...], ...] = ()  # whoever runs or steers the job must be on each of these lists
     withheld: tuple[str, ...] = ()  # every secret that the configuration names: a step gets only those it lists
@@ -73,7 +74,7 @@ class Progress(Struct, kw_only=True):
     offers: list[Offer] = []
     commit: str | None = None
     url: str | None = None
-    checked: str | None = None  # the commit that has passed `check`
+    checked: str | None = None  # the project and the commit that have last passed `check`
     settled: dict[str, str] = {}  # by project and branch, the commit that later steps of this job keep to
     pushed: dict[str, str] = {}  # by project, the commit that this job has just pushed
     changed: bool = False  # a schedule that changes nothing stays silent
@@ -88,6 +89,7 @@ class Question(Struct, frozen=True):
     details: tuple[str, ...]
     approvers: tuple[str, ...]
     asked_at: float
+    takes_yes: bool = True  # whether `--yes` can answer it in advance
 
     @property
     def ref(self) -> str:
@@ -154,6 +156,11 @@ class Job(Struct, frozen=True, kw_only=True):
     @property
     def locks(self) -> tuple[str, ...]:
         return self.plan.stages[self.stage].locks
+
+    @property
+    def folders(self) -> dict[str, str]:
+        """By project, the folders that its present stage works in."""
+        return {name: folder for name, folder in self.plan.folders.items() if name in self.locks}
 
     @property
     def label(self) -> str:

@@ -6,13 +6,15 @@ from msgspec import Struct
 
 
 class Checkout(Struct, frozen=True):
-    """A folder that holds a project's repository."""
+    """A project's folder, and what onelane's own checkouts of it need."""
 
     project: str
     path: str
     branch: str | None = None  # None: the remote's default branch, else the one checked out
     protected: bool = False
     secrets: tuple[str, ...] = ()  # the project's own, for its hooks
+    setup: tuple[str, ...] = ()
+    copy: tuple[str, ...] = ()
 
 
 class Script(Struct, frozen=True):
@@ -28,6 +30,7 @@ class Gate(Struct, frozen=True):
 
     subject: str
     approvers: tuple[str, ...] = ()
+    takes_yes: bool = True  # False for one that only a step can know of
 
 
 class Step(Struct, frozen=True, tag=True, kw_only=True):
@@ -82,7 +85,10 @@ class Deploy(Fetching, frozen=True):
     checkout: Checkout  # the target's own, if it has one
     target: str
     script: Script
-    own_checkout: bool = False  # `ship` and `shelve` do not act on it
+    path: str | None = None  # the target's, if the user gave it one
+    copy: tuple[str, ...] = ()  # beside the project's
+    beside_shell: bool = False  # its task also runs shell lines in the project's folder
+    own_checkout: bool = False  # only in plans that 0.1.0 stored, where `checkout.path` is then the target's `path`
     only_branch: str | None = None  # the target accepts no commit that is not on this branch
     ref: str | None = None
     check: Script | None = None

@@ -126,7 +126,9 @@ class Context:
             if any(subject == gate.subject for subject, _ in agreed):
                 text = f"It changed after it was approved. {text}"
             lines = tuple(map(self.masker.mask, details))
-            raise Asking(Question(gate.subject, pin, self.masker.mask(text), lines, gate.approvers, time.time()))
+            raise Asking(
+                Question(gate.subject, pin, self.masker.mask(text), lines, gate.approvers, time.time(), gate.takes_yes)
+            )
 
     def check(self) -> None:
         """Raise if the job must stop. Call it often from any loop that is not running a program."""
@@ -160,9 +162,13 @@ class Context:
         stdin: bytes = b"",
         listen: Listener | None = None,
         until: Callable[[], bool] | None = None,
+        sift: Callable[[bytes], bytes] = bytes,
         leave_background: bool = True,
     ) -> Finished:
-        """Run a program that changes something. `listen` takes its raw stdout from the log. `until` ends it early."""
+        """Run a program that changes something.
+
+        `listen` takes its raw stdout from the log, `sift` returns what to log of its stderr, and `until` ends it early.
+        """
         stdout, stderr = _Output(self.masker, self._log), _Output(self.masker, self._log)
         self._watch.look_afresh()
         with self._program(arguments, folder, env, stdin) as program:
@@ -170,7 +176,7 @@ class Context:
                 program.guard(ownership)
             self.insist(self.store.jobs.note, self.job.id, session=program.session)
             try:
-                code = self._follow(program, listen or stdout.feed, stderr.feed, until)
+                code = self._follow(program, listen or stdout.feed, lambda data: stderr.feed(sift(data)), until)
                 if code != 0 or not leave_background:
                     program.stop()
             finally:

@@ -63,6 +63,9 @@ class Jobs(Table[Job]):
     def unfinished(self) -> list[Job]:
         return sorted(self._select(f"WHERE {_UNFINISHED}"), key=lambda job: job.id)
 
+    def running(self) -> list[Job]:
+        return self._select("WHERE state = 'running'")
+
     def glance(self) -> dict[int, Glance]:
         """Every unfinished job, by number."""
         rows = self._database.query(f"SELECT id, state, turn, queued, blocker NOT NULL FROM jobs WHERE {_UNFINISHED}")

@@ -95,9 +95,9 @@ class Repository:
         """The name of the remote: the one that the branch follows, else origin, else the only one."""
         remotes = self.read("remote").splitlines()
         if len(remotes) < 2:
-            return remotes[0] if remotes else None
-        followed = self.find("config", f"branch.{self.checkout.branch or self.branch_known_here()}.remote")
-        if chosen := next((name for name in (followed, "origin") if name in remotes), None):
+            return choose_remote(remotes, None)
+        followed = self.find("config", f"branch.{self.checkout.branch or self.current_branch()}.remote")
+        if chosen := choose_remote(remotes, followed):
             return chosen
         raise Failure(
             f"{self.checkout.project} has the remotes {listed(remotes)}, and its branch follows none of them. "
@@ -221,6 +221,12 @@ _UNFINISHED = {
     "sequencer": "cherry-pick",
     "BISECT_LOG": "bisect",
 }
+
+
+def choose_remote(remotes: Sequence[str], followed: str | None) -> str | None:
+    """The remote that the project's branch follows, else origin, else the only one. None if that does not decide."""
+    only = remotes[0] if len(remotes) == 1 else None
+    return next((name for name in (followed, "origin") if name in remotes), only)
 
 
 def short(commit: str) -> str:
