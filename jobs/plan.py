@@ -168,7 +168,18 @@ class _Draft:
             raise Refusal(f'{checkout.project} has no agent. Add `agent = "claude"` to it in onelane.toml.')
         setup = Script(project.setup, secrets=project.secrets) if project.setup else None
         withheld = project.secrets + tuple(name for target in project.targets.values() for name in target.secrets)
-        return Prompt(checkout, command.text or "", agent.preset, agent.command, agent.secrets, withheld, setup)
+        return Prompt(
+            checkout,
+            command.text or "",
+            preset=agent.preset,
+            command=agent.command,
+            secrets=agent.secrets,
+            withheld=withheld,
+            setup=setup,
+            sandbox=agent.sandbox,
+            allow=tuple(map(str, agent.allow)),
+            hidden=tuple(map(str, self.config.folders())),
+        )
 
     def _task(self, command: Command, within: tuple[str, ...]) -> list[AnyStep]:
         name = command.name or ""

@@ -116,6 +116,8 @@ def _agent(project: Table) -> Agent | None:
         preset=table.get("preset", values.preset, None),
         command=table.get("command", values.shell_line, None),
         secrets=table.get("secrets", several(values.secret), ()),
+        sandbox=table.get("sandbox", values.switch, True),
+        allow=table.get("allow", several(values.folder), ()),
     )
 
 

@@ -56,6 +56,8 @@ class Agent(Struct, frozen=True, kw_only=True):
     preset: str | None = None
     command: str | None = None
     secrets: tuple[str, ...] = ()
+    sandbox: bool = True
+    allow: tuple[Path, ...] = ()  # what it may read and write in its sandbox, beside its worktree
 
 
 class Project(Rules, frozen=True, kw_only=True):
@@ -92,6 +94,11 @@ class Config(Struct, frozen=True, kw_only=True):
     def project_of_channel(self, channel: str) -> str | None:
         named = [name for name, project in self.projects.items() if project.channel == channel]
         return named[0] if len(named) == 1 else None
+
+    def folders(self) -> list[Path]:
+        """Every project's folder, and every target's own."""
+        targets = [target for project in self.projects.values() for target in project.targets.values()]
+        return [project.path for project in self.projects.values()] + [target.path for target in targets if target.path]
 
     def user_lists(self) -> list[tuple[str, ...]]:
         """Every list of user and group IDs."""

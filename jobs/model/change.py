@@ -71,6 +71,9 @@ class Prompt(Step, frozen=True):
     secrets: tuple[str, ...] = ()  # the agent's own
     withheld: tuple[str, ...] = ()  # the project's and its targets', even one with the name of a preset's key
     setup: Script | None = None
+    sandbox: bool = True
+    allow: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()  # the folders of all projects and targets
 
 
 class Land(Step, frozen=True):

@@ -21,7 +21,10 @@ def install(world, name, start):
 
 
 class Scene:
-    """`turns` is the stand-in's script, and `settings` goes into the project's table."""
+    """`turns` is the stand-in's script, and `settings` goes into the project's table.
+
+    The stand-in keeps its records outside the worktree, so it has no sandbox.
+    """
 
     def __init__(self, world, turns, settings="", *, agent="claude", secrets=None, files=None):
         self._world = world
@@ -29,7 +32,7 @@ class Scene:
         stand_in = Path(__file__).with_name("stand_in.py")
         install(world, agent, f"exec {shlex.join([sys.executable, '-IS', str(stand_in), agent])}")
         (world.root / "agent.json").write_text(json.dumps(turns))
-        chosen = '{ command = "plain" }' if agent == "plain" else f'"{agent}"'
+        chosen = f'{{ {"command" if agent == "plain" else "preset"} = "{agent}", sandbox = false }}'
         deploy = 'targets.production.steps = "echo $ONELANE_COMMIT >> ../deployed"'
         deploy = "" if "production.steps" in settings else deploy
         world.configure(f'[projects.site]\npath = "{self.site}"\nagent = {chosen}\n{deploy}\n{settings}\n', secrets)
