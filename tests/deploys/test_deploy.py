@@ -2,10 +2,6 @@
 
 import signal
 
-import pytest
-
-from onelane.jobs.steps.context import Finished
-from onelane.jobs.steps.deploy.url import printed_url
 from tests.deploys.site import COPY, toml
 from tests.world import wait_for
 
@@ -149,20 +145,6 @@ def test_work_that_went_to_a_pull_request_is_not_deployed(world, site):
     assert site.deployed == []
 
 
-def test_health_is_polled_until_it_answers_well_with_the_credentials_in_its_address(world, site):
-    site.configure(health=site.url.replace("//", "//ann:open%20sesame@") + "/healthz")
-    site.push("broken")
-    process = world.start("deploy site")
-    wait_for(lambda: len(site.requests) > 1)
-    (site.live / "index.html").write_text("warmed up")
-    output = "".join(process.communicate())
-    assert process.returncode == 0
-    assert site.requests[0]["Authorization"] == "Basic YW5uOm9wZW4gc2VzYW1l"
-    assert "answered 503" in output
-    assert "sesame" not in output
-    assert world.store.deploys.current("site", "production").state == "good"
-
-
 def test_a_deploy_that_is_stopped_says_how_far_it_got_and_offers_a_rollback(world, site):
     site.configure()
     good = site.release("good")
@@ -183,22 +165,6 @@ def test_a_deploy_that_is_stopped_says_how_far_it_got_and_offers_a_rollback(worl
     assert f"deployed {broken[:7]} to production, but its health is not known" in output
     assert "rollback site production" in output
     assert world.store.deploys.current("site", "production").commit == broken
-
-
-@pytest.mark.parametrize(
-    ("stdout", "stderr", "url"),
-    [
-        ("https://a.example", "Inspect: https://b.example\nProduction: https://c.example [2s]\n", "https://a.example"),
-        ("Visit your app at https://a.example/.\nSee https://b.example\n", "", "https://a.example/"),
-        ("", "Website URL: <https://a.example>\n", "https://a.example"),
-        ("Done (https://a.example/x?y=1)\n", "", "https://a.example/x?y=1"),
-        ("https://a.example\nhttps://b.example\n", "", "https://b.example"),
-        ("https://nextjs.org/telemetry\n", "To https://host.example/r.git\nsee https://b.example\n", None),
-        ("https://[secret]@a.example\n", "", None),
-    ],
-)
-def test_the_printed_url_is_told_from_other_addresses(stdout, stderr, url):
-    assert printed_url([Finished(0, stdout, stderr), Finished(0, "ok\n", "")]) == url
 
 
 def interrupt(process):

@@ -1,37 +1,45 @@
-"""Poll a target's health address until it answers well, or the time is up."""
+"""Wait until a target's health address answers well, or the time is up."""
 
+import json
 import sys
-import time
-from pathlib import Path
+from collections.abc import Mapping
 
 from onelane.jobs.durations import span
+from onelane.jobs.model.records import Deployment
+from onelane.jobs.model.steps import Deploy
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.halts import Failure
 
-_PROBE = str(Path(__file__).with_name("probe.py"))
-_LONGEST_PAUSE = 2.0
-_LONGEST_TRY, _SHORTEST_TRY = 10, 2
+_PROBE = (sys.executable, "-P", "-m", "onelane.jobs.steps.deploy.probe")
 
 
-def await_health(url: str, wait: float, context: Context) -> None:
-    deadline, pause = time.monotonic() + wait, 0.25
-    shown = url.partition("?")[0]  # a query may hold a key
+def await_health(
+    step: Deploy,
+    attempt: Deployment,
+    previous: Deployment | None,
+    folder: str,
+    env: Mapping[str, str],
+    context: Context,
+) -> None:
+    """Fail unless the target becomes healthy. `folder` and `env` are those of its steps, for their proxy and CA."""
+    assert step.health
+    # If the previous deploy did not take effect either, what is live is the last good one.
+    replaced = {each.commit for each in (previous, context.store.deploys.way_back(attempt)) if each} - {attempt.commit}
+    probe = {"url": step.health, "wait": step.health_wait, "commit": attempt.commit, "replaced": sorted(replaced)}
+    shown = step.health.partition("?")[0]  # a query may hold a key
+    faults: list[str] = []
+
+    def hear(output: bytes) -> None:
+        for fault in output.decode(errors="replace").splitlines():
+            faults.append(fault)
+            context.log(f"{shown} {fault}")
+
+    # The target's settings for Python are meant for its own.
+    env = {name: value for name, value in env.items() if not name.startswith("PYTHON")}
     with context.mark("health"):
-        said = None
-        while fault := _probe(url, deadline - time.monotonic(), context):
-            if fault != said:
-                context.log(f"{shown} {fault}")
-            said = fault
-            if (left := deadline - time.monotonic()) <= 0:
-                raise Failure(f"{shown} {fault}, after {span(wait)} of trying.")
-            context.sleep(min(pause, left))
-            pause = min(2 * pause, _LONGEST_PAUSE)
-
-
-def _probe(url: str, left: float, context: Context) -> str:
-    """What is wrong, if anything. A process of its own can be stopped anywhere, and keeps TLS out of the supervisor."""
-    seconds = max(_SHORTEST_TRY, min(_LONGEST_TRY, round(left)))
-    result = context.read([sys.executable, "-I", "-S", _PROBE, str(seconds)], folder="/", stdin=url.encode())
-    if result.code == 0:
-        return ""
-    return result.stdout.decode(errors="replace").strip() or f"did not answer within {span(seconds)}"
+        result = context.read(_PROBE, folder=folder, env=env, stdin=json.dumps(probe).encode(), listen=hear)
+        if result.code and faults:
+            raise Failure(f"{shown} {faults[-1]}, after {span(step.health_wait)} of trying.")
+        if result.code:
+            context.log(result.stderr)
+            raise Failure(f"{shown} could not be asked: the health check exited with {result.code}. See the log.")

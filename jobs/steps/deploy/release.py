@@ -50,7 +50,8 @@ def release(step: Deploy, repository: Repository, commit: str, rolled_back_from:
         progress.offers = _way_out(step, attempt, context) + offers
         progress.missing = "its health is not known"
         try:
-            await_health(step.health, step.health_wait, context)
+            env = script.env | context.secrets(script.secrets)
+            await_health(step, attempt, previous, step.checkout.path, env, context)
         except Failure:
             progress.missing = "unhealthy"
             context.insist(deploys.put, replace(attempt, state="unhealthy"))

@@ -1,32 +1,55 @@
-"""Find the address of a deploy in what its steps printed."""
+"""Find the address that a visitor would open, in what a deploy's steps printed."""
 
 import re
 from collections.abc import Iterator, Sequence
+from enum import IntEnum
 
 from onelane.jobs.masking import MASK
 from onelane.jobs.steps.context import Finished
 
 _URL = re.compile(r"""https?://[^\s<>|"'`\\]{1,2000}""")
 _ANNOUNCES = re.compile(r"\b(?:deploy\w*|live|production|preview|published|url|visit|available|website)\b", re.I)
-# Build tools advertise these, and git names its remote.
-_ASIDE = re.compile(r"//(?:docs\.|github\.com/|[\w.]*npmjs\.)|/(?:docs|telemetry)\b|\.git$")
+_ADVISES = re.compile(r"\b(?:(?:learn|read|for) more|more info\w*|for (?:details|help))\b", re.I)
+_REFERS = re.compile(r"\b(?:see|read|check|refer|docs|documentation)\b", re.I)
+_MANUAL = re.compile(r"//docs\.|/docs\b")
+# Build tools advertise their makers' sites and dashboards, and git names its remote.
+_TOOLS = re.compile(
+    r"//(?:[\w-]+\.)*(?:(?:github|npmjs|vercel|netlify|docker|cloudflare)\.com|(?:nextjs|npmjs)\.org|fly\.io)(?:/|$)"
+    r"|/telemetry\b|\.git$"
+)
+# Vercel prints a deployment's own address, which is behind a sign-in, and then the public one in these words.
+_VERCEL_ALIAS = re.compile(r"\bAliased\b[: ]+https?://|https?://\S+ now points to ")
+_VERCEL_OWN = re.compile(r"\.vercel\.app/?$")
+
+
+class _Rank(IntEnum):
+    ON_STDOUT = 1
+    ANNOUNCED_MANUAL = 2  # the site itself, or a tool's tip
+    ANNOUNCED = 3
+    CERTAIN = 4
 
 
 def printed_url(results: Sequence[Finished]) -> str | None:
-    """The last address on a line of its own, else the last on a line that announces it, else the last on stdout."""
-    return max(_candidates(results), default=(0, 0, None))[2]
+    """The last address of the highest rank."""
+    found = [candidate for result in results for candidate in _candidates(result)]
+    return max(reversed(found), key=lambda candidate: candidate[0])[1] if found else None
 
 
-def _candidates(results: Sequence[Finished]) -> Iterator[tuple[int, int, str]]:
-    streams = [(text, is_stdout) for result in results for text, is_stdout in ((result.stderr, 0), (result.stdout, 1))]
-    lines = ((line.strip(), is_stdout) for text, is_stdout in streams for line in text.splitlines())
-    for position, (line, is_stdout) in enumerate(lines):
-        found = _URL.search(line)
-        if not found or MASK in found[0] or _ASIDE.search(url := found[0].rstrip(".,;:!?)]}")):
-            continue
-        if is_stdout and line == url:
-            yield 3, position, url
-        elif _ANNOUNCES.search(line[: found.start()]):
-            yield 2, position, url
-        elif is_stdout:
-            yield 1, position, url
+def _candidates(result: Finished) -> Iterator[tuple[_Rank, str]]:
+    aliased = _VERCEL_ALIAS.search(f"{result.stderr}\n{result.stdout}")
+    for text, is_stdout in ((result.stderr, False), (result.stdout, True)):
+        for line in map(str.strip, text.splitlines()):
+            found = _URL.search(line)
+            if not found or MASK in found[0] or _TOOLS.search(url := found[0].rstrip(".,;:!?)]}")):
+                continue
+            before = line[: found.start()]
+            if _VERCEL_ALIAS.search(line):
+                yield _Rank.CERTAIN, url
+            elif _ADVISES.search(before) or (aliased and _VERCEL_OWN.search(url)):
+                continue
+            elif is_stdout and line == url:
+                yield _Rank.CERTAIN, url
+            elif _ANNOUNCES.search(before):
+                yield _Rank.ANNOUNCED_MANUAL if _MANUAL.search(url) else _Rank.ANNOUNCED, url
+            elif is_stdout and not _REFERS.search(before):
+                yield _Rank.ON_STDOUT, url
