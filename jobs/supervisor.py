@@ -90,8 +90,8 @@ def _claim(store: Store, job: Job) -> bool:
             explanation = freeze.describe(time.time())
             store.jobs.move(job, [State.WAITING], State.SKIPPED, reason="frozen", explanation=explanation)
             return False
-        if explanation := _folder_in_use(store, job):
-            store.jobs.move(job, [State.WAITING], State.SKIPPED, reason="busy", explanation=explanation)
+        if busy := _folder_in_use(store, job):
+            store.jobs.move(job, [State.WAITING], State.SKIPPED, reason="busy", explanation=busy)
             return False
         return store.jobs.move(job, [State.WAITING], State.RUNNING, started_at=job.started_at or time.time())
 
