@@ -18,7 +18,7 @@ _LONGEST_PLAN = 1000
 
 def plan(command: Command, config: Config, requester: Person, change: int = 0, *, opening: bool = True) -> Plan:
     """Plan a job command. One on a change has its project filled in, and `opening` says if it needs a worktree made."""
-    draft = _Draft(config, approves=command.yes and requester.via == "terminal")
+    draft = _Draft(config)
     stages = draft.stages(command, change, opening)
     levels = draft.levels(command)
     return Plan(
@@ -27,7 +27,7 @@ def plan(command: Command, config: Config, requester: Person, change: int = 0, *
         time_limit=_first((rules.time_limit for rules in levels), DEFAULT_TIME_LIMIT),
         projects=tuple(sorted(draft.projects)),
         folders={name: str(config.projects[name].path) for name in sorted(draft.projects)},
-        passes_freeze=command.verb == "rollback" and requester.via != "schedule",
+        passes_freeze=command.verb == "rollback" and requester.role != "schedule",
         users=tuple(dict.fromkeys(draft.users)),
         withheld=config.secret_names(),
         reentrant=command.reentrant,
@@ -41,12 +41,11 @@ def _first(values: Iterable[float | None], default: float) -> float:
 class _Draft:
     """Gathers the projects, locks and lists of users that a command touches, through any depth of `do`."""
 
-    def __init__(self, config: Config, approves: bool) -> None:
+    def __init__(self, config: Config) -> None:
         self.config = config
         self.projects: set[str] = set()
         self.users: list[tuple[str, ...]] = []
         self._locks: set[str] = set()
-        self._approves = approves
 
     def levels(self, command: Command) -> list[Rules]:
         """Whose settings apply, the nearest first."""
@@ -107,7 +106,7 @@ class _Draft:
                 return [OpenChange(checkout), self._prompt(command, checkout)]
             case "land":
                 if checkout.protected:
-                    offer = Offer("Propose", f"propose {command.job}")
+                    offer = Offer("Propose", line(Command(verb="propose", job=command.job, text=command.text)))
                     raise Refusal(f"{checkout.project} is protected, so a change goes in by pull request.", offer)
                 land = Land(checkout, command.job or 0, check, command.text)
                 return [land, self._deploy(command)] if command.target else [land]
@@ -128,9 +127,7 @@ class _Draft:
         return Script(project.check, secrets=project.secrets) if project.check else None
 
     def _gate(self, work: Work, subject: str, yes: bool) -> Gate | None:
-        if self._approves or not (work.approvers or (work.confirm and not yes)):
-            return None
-        return Gate(subject, work.approvers)
+        return Gate(subject, work.approvers) if work.approvers or (work.confirm and not yes) else None
 
     def _deploy(self, command: Command) -> Deploy:
         name = command.project or ""

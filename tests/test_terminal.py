@@ -242,6 +242,31 @@ def test_a_missing_or_wrong_token_gets_one_message_and_code_2(world, site, chang
     assert cause in done.stderr
 
 
+def test_a_missing_folder_stops_only_the_jobs_that_need_it(world):
+    site, api = world.project("site"), world.project("api")
+    both = 'tasks.both.steps = [{ do = "pull api" }, { do = "pull site" }]'
+    world.configure(f'projects.site.path = "{site}"\nprojects.api.path = "{api}"\n{both}')
+    away = site.path.rename(world.root / "away")
+    slack = world.serve(rate_limits=False)
+
+    for line in ("pull site", "run both"):
+        done = world.onelane(line)
+        assert (done.returncode, f"There is no folder {site}." in done.stderr) == (2, True)
+    slack.command("pull site")
+    slack.message_with(f"There is no folder {site}.")
+
+    assert world.job("pull api")["state"] == "succeeded"
+    assert [project["name"] for project in world.json("status")["projects"]] == ["site", "api"]
+    slack.command("pull api")
+    slack.message_with("✅ #2 pull api")
+    slack.command("status")
+    slack.message_with("Every lock is free", "*site*", "*api*")
+
+    away.rename(site.path)
+    slack.command("pull site")
+    slack.message_with("✅ #3 pull site")
+
+
 def test_a_second_serve_on_one_home_is_refused(world, site):
     slack = world.serve()
 

@@ -36,10 +36,11 @@ class Request(Struct, frozen=True, kw_only=True):
     sent_at: float = field(default_factory=time.time)
     tap: Tap | None = None
     schedule: str | None = None
+    overrides: str | None = None  # the target or task whose name a person has typed at the keyboard
 
     def on(self, users: Iterable[str]) -> bool:
         """The terminal and the schedules belong to the machine's owner, whom no list binds."""
-        return self.person.via != "slack" or not self.groups.union([self.person.id]).isdisjoint(users)
+        return self.person.role != "slack" or not self.groups.union([self.person.id]).isdisjoint(users)
 
     def card_channel(self, project: str | None, config: Config) -> str | None:
         """Where its job's card goes. A schedule, a terminal and the Home tab have no channel of their own."""

@@ -44,7 +44,7 @@ def unfreeze(command: Command, request: Request, config: Config, store: Store) -
         return Said(Reply(f"Lift it? {standing.describe(time.time())}", buttons(yes), asks=True, code=NOT_NOW))
     store.freezes.lift(project)
     whose = f"{standing.by.name}'s" if theirs else "the"
-    owner = (standing.by.id,) if theirs and standing.by.via == "slack" else ()
+    owner = (standing.by.id,) if theirs and standing.by.role == "slack" else ()
     reply = Reply(f"{request.person.name} lifted {whose} freeze on {project}.", mention=owner)
     if owner:  # they may not be in this channel
         announce(store, f"{request.key}:owner", replace(reply, mention=()), owner[0])

@@ -1,6 +1,7 @@
 """Commands that make a job."""
 
 import time
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -14,6 +15,7 @@ from onelane.jobs.config.settings import Config
 from onelane.jobs.model.command import Command, Offer, Refusal
 from onelane.jobs.model.job import Job, State
 from onelane.jobs.plan import plan
+from onelane.jobs.repo import folder_fault
 from onelane.jobs.store import Store
 
 MOST_IN_A_LANE = 200
@@ -32,6 +34,7 @@ def start(command: Command, request: Request, config: Config, store: Store) -> T
     if _spent(request, store):
         raise Refusal("That button has been used already, so nothing was done.", offer(command))
     if not job.finished:
+        _require_folders(job)
         _keep_limits(job, store)
     job = store.jobs.add(job)
     if command.verb == "ask":
@@ -74,7 +77,7 @@ def _draft(command: Command, request: Request, config: Config, store: Store) -> 
         project=change.project if change else command.project,
         target=command.target,
         change=change.id if change else None,
-        requester=request.person,
+        requester=replace(request.person, groups=request.groups),
         schedule=request.schedule,
         plan=planned,
         lane=next(iter(planned.stages[0].locks), None),
@@ -118,6 +121,12 @@ def _point_to(twin: Job, request: Request, config: Config, store: Store) -> Topi
 
 def _state(job: Job) -> str:
     return outcome(job) if job.finished else f"it is {job.state}."
+
+
+def _require_folders(job: Job) -> None:
+    for project, folder in job.plan.folders.items():
+        if fault := folder_fault(Path(folder)):
+            raise Refusal(f"Nothing was done, because {project} cannot be worked on. {fault}")
 
 
 def _keep_limits(job: Job, store: Store) -> None:

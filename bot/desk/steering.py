@@ -3,8 +3,8 @@
 import time
 
 from onelane.bot.desk.request import Request, job_numbered, plan_today
-from onelane.bot.reply import Reply
-from onelane.bot.topics import Said, Topic
+from onelane.bot.reply import NOT_NOW, Output, Reply, Text, buttons
+from onelane.bot.topics import Said, Topic, announce
 from onelane.bot.views.words import outcome
 from onelane.jobs.config.settings import Config
 from onelane.jobs.model.command import Command, Offer, Refusal
@@ -32,7 +32,9 @@ def answer(command: Command, request: Request, config: Config, store: Store) -> 
     if job.state is not State.ASKING or not question:
         return _too_late(job)
     approving = command.verb == "approve"
-    own = request.person.via == "slack" and request.person.id == job.requester.id
+    if approving and request.person.borrowed:
+        raise Refusal(f"A program that a job started cannot approve. A person must answer {job.label}.")
+    own = request.person.role == "slack" and request.person.id == job.requester.id
     today = plan_today(job, config)
     approvers = _approvers(today, question)
     if approvers and approving and own:
@@ -43,6 +45,10 @@ def answer(command: Command, request: Request, config: Config, store: Store) -> 
         return Said(Reply(f"The question of {job.label} is over an hour old, so nothing was done.", code=1))
     if command.ref and not question.ref.startswith(command.ref):
         return Said(Reply(f"That answers an older question. {job.label} now asks: {question.text}", code=1))
+    if approving and approvers and request.person.via != "slack":
+        if request.overrides != question.name:
+            return _ask_to_override(job, question)
+        _tell_of_override(job, question, approvers, request, config, store)
     if approving:
         store.jobs.move(
             job, [State.ASKING], State.WAITING, approvals=(*job.approvals, Approval(question, request.person))
@@ -56,6 +62,29 @@ def answer(command: Command, request: Request, config: Config, store: Store) -> 
 def _approvers(plan: Plan, question: Question) -> tuple[str, ...]:
     gates = (getattr(step, "gate", None) for stage in plan.stages for step in stage.steps)
     return next((gate.approvers for gate in gates if gate and gate.subject == question.subject), question.approvers)
+
+
+def _ask_to_override(job: Job, question: Question) -> Topic:
+    headline = f"{job.label} needs one of its approvers, in Slack. Only a person at a keyboard can override them."
+    details = [Output("\n".join(question.details))] if question.details else []
+    yes = buttons(Offer("Override", f"approve {job.id} at {question.ref}"))
+    return Said(Reply(headline, (Text(question.text), *details, *yes), asks=True, override=question.name, code=NOT_NOW))
+
+
+def _tell_of_override(
+    job: Job, question: Question, approvers: tuple[str, ...], request: Request, config: Config, store: Store
+) -> None:
+    """This is owed even while no bot is running, or stopping the bot would be a way to override unseen."""
+    headline = f"⚠️ {request.person.name} overrode the approvers of {job.label}, at the machine's keyboard."
+    reply = Reply(headline, (Text(question.text),), mention=approvers)
+    for place in places_of_approvers(job, approvers, config):
+        announce(store, f"override:{job.id}:{job.turn}:{place}", reply, place)
+
+
+def places_of_approvers(job: Job, approvers: tuple[str, ...], config: Config) -> list[str]:
+    """The channels of the job's projects or, without any, each approver's direct messages."""
+    channels = dict.fromkeys(map(config.channel_for, job.plan.projects or [None]))
+    return [channel for channel in channels if channel] or [who for who in approvers if not who.startswith("S")]
 
 
 def _only_unfinished(request: Request, store: Store) -> Job:

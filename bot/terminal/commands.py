@@ -1,6 +1,5 @@
 """The commands that Slack takes too, typed in a terminal."""
 
-import getpass
 import json
 import os
 import sys
@@ -12,9 +11,10 @@ from pathlib import Path
 
 from onelane.bot.desk import Request, handle
 from onelane.bot.reply import BAD_COMMAND, Buttons, Reply
+from onelane.bot.terminal.caller import at_keyboard, caller
 from onelane.bot.terminal.folders import project_of
 from onelane.bot.terminal.foreground import Foreground
-from onelane.bot.terminal.screen import PROMPT, Screen, read_yes
+from onelane.bot.terminal.screen import Screen, prompt, read_yes
 from onelane.bot.topics import Card
 from onelane.bot.views import changes, show
 from onelane.jobs.commands import from_arguments
@@ -49,22 +49,27 @@ def _converse(text: str, screen: Screen) -> Reply:
     for thread in recover(store, store.jobs.unfinished(), time.time()):
         thread.join()
 
-    reply = _carry_out(text, config, store, screen)
-    if reply.asks and sys.stdin.isatty():
-        Screen(sys.stderr).write(PROMPT)
-        if read_yes():
+    person = caller(store)
+    reply = _carry_out(text, person, config, store, screen)
+    if reply.asks and at_keyboard(person):
+        Screen(sys.stderr).write(prompt(reply.override))
+        if read_yes(reply.override):
             yes = next(part for part in reply.parts if isinstance(part, Buttons)).offers[0]
-            return _carry_out(yes.line, config, store, screen)
+            return _carry_out(yes.line, person, config, store, screen, reply.override)
     return reply
 
 
-def _carry_out(text: str, config: Config, store: Store, screen: Screen) -> Reply:
+def _carry_out(
+    text: str, person: Person, config: Config, store: Store, screen: Screen, overrides: str | None = None
+) -> Reply:
     request = Request(
         text=text,
-        person=Person("terminal", _user(), "terminal"),
+        person=person,
         key=f"terminal:{os.urandom(12).hex()}",
         here=project_of(Path(), config),
         reports=reporting(store.home),
+        groups=person.groups,
+        overrides=overrides,
     )
     with ExitStack() as ownership:
         with store.transaction():
@@ -79,10 +84,3 @@ def _carry_out(text: str, config: Config, store: Store, screen: Screen) -> Reply
     for document in changes.documents(store.jobs[answer.job]) if isinstance(answer, Card) else ():
         screen.show(changes.document(document, store))
     return reply
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return "terminal"

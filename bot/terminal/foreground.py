@@ -9,13 +9,18 @@ import time
 from msgspec.structs import replace
 
 from onelane.bot.desk import Request, handle
+from onelane.bot.desk.steering import places_of_approvers
+from onelane.bot.terminal.caller import at_keyboard
 from onelane.bot.terminal.echo import Echo
-from onelane.bot.terminal.screen import PROMPT, Screen, read_yes
+from onelane.bot.terminal.screen import Screen, prompt, read_yes
+from onelane.bot.topics import Card, owe
 from onelane.bot.views import queues
 from onelane.bot.views.card import card
 from onelane.jobs.config.settings import Config
 from onelane.jobs.lineup import Lineup
-from onelane.jobs.model.job import UNFINISHED, Job, State
+from onelane.jobs.model.job import UNFINISHED, Job, Question, State
+from onelane.jobs.model.records import Address
+from onelane.jobs.ownership import reporting
 from onelane.jobs.steps.watch import halt_for
 from onelane.jobs.store import Store
 from onelane.jobs.supervisor import catch_signals, supervise
@@ -46,8 +51,8 @@ class Foreground:
                 elif ready := lineup.tick(time.time()):
                     self._redraw("")
                     supervise(self._store, *ready[0], self._signals, self._echo.write)
-                elif job.state is State.ASKING:
-                    self._ask(job)
+                elif job.state is State.ASKING and job.question:
+                    self._ask(job, job.question)
                 elif self._number in lineup.jobs:
                     self._tell_of_wait(job)
                     lineup.sleep()
@@ -65,24 +70,38 @@ class Foreground:
             else:
                 self._redraw(warning.headline)
 
-    def _ask(self, job: Job) -> None:
-        interactive = sys.stdin.isatty()
+    def _ask(self, job: Job, question: Question) -> None:
+        interactive = at_keyboard(self._request.person)
+        override = question.name if question.approvers else None
         if self._is_news(job):
             if interactive:  # what was typed during the wait, or for an earlier question, is no answer to this one
                 termios.tcflush(sys.stdin, termios.TCIFLUSH)
             self._stderr.show(card(job, self._config, self._store, time.time()), hints=False)
+            in_slack = self._put_to_slack(job, question)
             if interactive:
-                self._stderr.write(PROMPT)
-            elif self._store.messages.card(job.id):
-                self._stderr.say("Waiting for an answer in Slack. --yes answers in advance.")
+                waiting = "Waiting for an approver in Slack. " if in_slack and override else ""
+                self._stderr.write(waiting + prompt(override))
+            elif in_slack:
+                self._stderr.say(f"Waiting for an answer in Slack. {_remedy(question)}")
             else:
-                explanation = "Nobody is here to answer its question. Add --yes to answer in advance."
+                explanation = (
+                    f"Nobody is here to answer its question, and it cannot be put in Slack. {_remedy(question)}"
+                )
                 self._store.jobs.move(job, [State.ASKING], State.SKIPPED, reason="declined", explanation=explanation)
                 return
         if select.select([sys.stdin] if interactive else [], [], [], 0.25)[0]:
-            verb = "approve" if read_yes() else "decline"
+            verb = "approve" if read_yes(override) else "decline"
             answer = replace(self._request, text=f"{verb} {job.id}", key=f"{self._request.key}:{job.turn}")
-            handle(replace(answer, sent_at=time.time()), self._config, self._store)
+            handle(replace(answer, sent_at=time.time(), overrides=override), self._config, self._store)
+
+    def _put_to_slack(self, job: Job, question: Question) -> bool:
+        """Return whether someone can answer there. The bot may have started or stopped since the job was made."""
+        if not reporting(self._store.home):
+            return False
+        if not self._store.messages.card(job.id):
+            for place in places_of_approvers(job, question.approvers, self._config):
+                owe(self._store, f"approvers:{job.id}:{place}", Card(job.id), Address(channel=place))
+        return self._store.messages.card(job.id) is not None
 
     def _is_news(self, job: Job) -> bool:
         told, self._told = self._told, (job.state, job.turn)
@@ -94,3 +113,9 @@ class Foreground:
             shown = "".join(filter(str.isprintable, text))[: self._stderr.console.width - 4]
             self._stderr.write(f"\r\x1b[K{shown}")
             self._live_line = bool(text)
+
+
+def _remedy(question: Question) -> str:
+    if question.approvers:
+        return "It needs one of its approvers, or a person at a keyboard."
+    return "Add --yes to answer in advance." if question.takes_yes else "It needs a person's answer."

@@ -10,8 +10,6 @@ from rich.console import Console
 
 from onelane.bot.reply import Aside, Buttons, Heading, Hyperlink, Output, Reply
 
-PROMPT = "Go ahead? [y/N] "
-
 # A commit subject or a label could otherwise move the cursor, or retitle the window.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -62,8 +60,13 @@ class Screen:
             self.write(_CONTROLS.sub("", reply.file.content).removesuffix("\n") + "\n")
 
 
-def read_yes() -> bool:
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+def prompt(override: str | None) -> str:
+    """`override` is the name to type in place of a yes, since a habit of typing y must not pass the approvers."""
+    return f"To override its approvers, type {override}. The channel is told: " if override else "Go ahead? [y/N] "
+
+
+def read_yes(override: str | None) -> bool:
+    return sys.stdin.readline().strip().casefold() in ([override.casefold()] if override else ["y", "yes"])
 
 
 def complain(error: object) -> None:

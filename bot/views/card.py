@@ -32,7 +32,7 @@ def card(job: Job, config: Config, store: Store, now: float) -> Reply:
 
 def nudge(job: Job) -> Reply | None:
     """An update notifies nobody. This is what is said in the card's thread to whoever must not miss the news."""
-    requester = (job.requester.id,) if job.requester.via == "slack" else ()
+    requester = (job.requester.id,) if job.requester.role == "slack" else ()
     if job.state is State.ASKING and job.question:
         people = tuple(person for person in job.question.approvers if person not in requester) or requester
         return Reply(f"❓ {job.label} needs your answer: {job.question.text}", mention=people) if people else None
@@ -64,7 +64,7 @@ def _running(job: Job, store: Store, now: float) -> Reply:
 def _asking(job: Job, question: Question) -> Reply:
     parts: list[Part] = [Output("\n".join(question.details))] if question.details else []
     so_far = f"So far: {', '.join(job.progress.done)}. " if job.progress.done else ""
-    who = ", who cannot approve it" if question.approvers else ""
+    who = ", who cannot approve it" if question.approvers and job.requester.role == "slack" else ""
     parts.append(Aside(f"{so_far}Requested by {job.requester.name}{who}. The question lasts an hour."))
     yes = Offer("Approve" if question.approvers else "Confirm", f"approve {job.id} at {question.ref}")
     no = Offer("Decline", f"decline {job.id} at {question.ref}")
@@ -118,7 +118,9 @@ def _output(job: Job, store: Store, lines: int) -> Iterator[Output]:
 
 def _small_print(job: Job, store: Store) -> Iterator[Aside]:
     facts = [f"Requested by {job.requester.name}"] if job.finished else []
-    facts += [f"approved by {approval.by.name}" for approval in job.approvals[-1:]]
+    for approval in job.approvals[-1:]:
+        overridden = approval.question.approvers and approval.by.via == "terminal"
+        facts.append(f"{'approvers overridden' if overridden else 'approved'} by {approval.by.name}")
     facts += [f"retried as #{job.retried_as}"] if job.retried_as else []
     if job.blocker:
         waited = (job.started_at or 0) - job.created_at

@@ -1,6 +1,6 @@
 """`help` and `whoami`."""
 
-from onelane.bot.reply import Aside, Heading, Part, Reply, Text, buttons
+from onelane.bot.reply import BAD_COMMAND, Aside, Heading, Part, Reply, Text, buttons
 from onelane.jobs.commands import VERBS
 from onelane.jobs.config.settings import Config
 from onelane.jobs.model.command import Offer, Person
@@ -33,8 +33,8 @@ def _listed(names: list[str]) -> list[Text]:
 
 
 def whoami(person: Person) -> Reply:
-    if person.via == "terminal":
-        headline = f"You are {person.name}, at a terminal. As the machine's owner you are bound only by freezes."
+    if person.role == "terminal":
+        headline = f"You are {person.name}, at a terminal. Freezes and `approvers` bind you, and `users` does not."
     else:
         headline = f"You are {person.name}, and your ID is {person.id}."
     return Reply(headline, data={"id": person.id, "name": person.name})
@@ -42,4 +42,5 @@ def whoami(person: Person) -> Reply:
 
 def stranger(user: str) -> Reply:
     """All that someone who is not listed ever learns."""
-    return Reply(f"onelane does not take commands from you yet. Ask its owner to add your ID, {user}, to slack.users.")
+    headline = f"onelane does not take commands from you yet. Ask its owner to add your ID, {user}, to slack.users."
+    return Reply(headline, code=BAD_COMMAND)

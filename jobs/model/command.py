@@ -4,13 +4,22 @@ from typing import Literal
 
 from msgspec import Struct
 
+Via = Literal["slack", "terminal", "schedule"]
+
 
 class Person(Struct, frozen=True):
     """Whoever gives a command. The ID is a Slack user's, `terminal`, or `schedule:NAME`."""
 
     id: str
     name: str
-    via: Literal["slack", "terminal", "schedule"]
+    via: Via
+    borrowed: Via | None = None  # set for a program that a job started, which has the ID and role of its requester
+    groups: frozenset[str] = frozenset()  # a requester's user groups, kept since a job's program cannot ask Slack
+
+    @property
+    def role(self) -> Via:
+        """Whose rights it has. `via` is only the way that it came in."""
+        return self.borrowed or self.via
 
 
 class Command(Struct, frozen=True, kw_only=True):

@@ -96,6 +96,12 @@ class Question(Struct, frozen=True):
         """How a button names it. One job can ask about one commit twice, as for staging and then production."""
         return f"{self.pin}-{crc32(self.subject.encode()):08x}"
 
+    @property
+    def name(self) -> str:
+        """The task of `run TASK …`, or the target of `deploy PROJECT TARGET`. Typing it overrides the approvers."""
+        words = self.subject.split()
+        return words[1].strip('"') if words[0] == "run" else words[-1]
+
 
 class Approval(Struct, frozen=True):
     question: Question

@@ -35,7 +35,7 @@ class Freeze(Struct, frozen=True, kw_only=True):
 
     def binds(self, person: Person) -> bool:
         """Cron jobs and agents share the terminal with its owner, so only a Slack user passes their own freeze."""
-        return self.binds_owner or person.via != "slack" or person.id != self.by.id
+        return self.binds_owner or person.role != "slack" or person.id != self.by.id
 
     def describe(self, now: float) -> str:
         ending = f", for another {span(self.until - now)}" if self.until else ""

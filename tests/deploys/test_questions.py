@@ -71,8 +71,9 @@ def test_a_ship_that_is_confirmed_late_does_not_quietly_undo_a_newer_deploy(worl
 def test_no_route_leads_around_the_approvers(world, site):
     task = toml(project="site", steps=[{"do": "deploy --yes"}])
     schedule = toml(cron="* * * * *", command="deploy site --yes")
-    site.configure(approvers=["U0BOB"], more=f"[tasks.sneak]\n{task}")
+    site.configure()
     deployed = [site.release("one"), site.release("two")]
+    site.configure(approvers=["U0BOB"], more=f"[tasks.sneak]\n{task}")
     slack = world.serve(rate_limits=False)
 
     lines = ["deploy site --yes", "ship site --yes", "run sneak --yes", "rollback site --yes", "retry 2 --yes"]

@@ -149,8 +149,9 @@ def test_a_task_rolls_back_two_targets_past_the_freeze_that_the_first_leaves(wor
 
 
 def test_an_approval_from_before_a_freeze_does_not_pass_it(world, site):
-    site.configure(approvers=["U0BOB"])
+    site.configure()
     one, two = map(site.release, ["one", "two"])
+    site.configure(approvers=["U0BOB"])
     slack = world.serve(rate_limits=False)
     slack.command("rollback site")
     before = site.asked(3).versions[-1]

@@ -1,0 +1,41 @@
+"""Who is behind this process: the machine's owner, or a job, which lends it the rights of its requester."""
+
+import getpass
+import os
+import sys
+
+import psutil
+from msgspec.structs import replace
+
+from onelane.jobs.model.command import Person
+from onelane.jobs.model.job import Job
+from onelane.jobs.store import Store
+
+
+def caller(store: Store) -> Person:
+    if job := _job_above(store):
+        requester = job.requester
+        return replace(requester, name=f"{requester.name} via #{job.id}", via="terminal", borrowed=requester.role)
+    return Person("terminal", _user(), "terminal")
+
+
+def at_keyboard(person: Person) -> bool:
+    """A job's program may give its children a terminal, and still nobody sits there."""
+    return sys.stdin.isatty() and not person.borrowed
+
+
+def _job_above(store: Store) -> Job | None:
+    """The job that started this process. Build tools clear the environment, and daemons leave their parents."""
+    number = os.environ.get("ONELANE_JOB", "")
+    if number.isdecimal() and (job := store.jobs.get(int(number[:15]))):
+        return job
+    steps = {job.session.id: job for job in store.jobs.unfinished() if job.session}
+    lineage = [os.getsid(0), *(parent.pid for parent in psutil.Process().parents())] if steps else []
+    return next((steps[pid] for pid in lineage if pid in steps), None)
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "terminal"
