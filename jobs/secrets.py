@@ -11,12 +11,22 @@ from urllib.parse import unquote
 
 from dotenv.parser import parse_stream
 
+from onelane.jobs.config.env import read_env
+from onelane.jobs.config.settings import Config
+from onelane.jobs.masking import Masker
+from onelane.jobs.store import Store
+
 _SHORTEST = 4
 _LARGEST_FILE = 1 << 20
 _MOST_FOLDERS = 300
 _NOT_ITS_OWN = ("node_modules", "venv", "vendor")
 
 _ENV_FILE = re.compile(r"\.env(?:[._-].*)?|.+\.env", re.I | re.S)
+_CREDENTIAL_FILE = re.compile(
+    r"(?:.*/)?(?:\.envs/.+"
+    r"|#?(?:\.env|[^/]+\.env|\.envrc|\.flaskenv|\.dev\.vars|\.npmrc|\.git-credentials)(?:[.~# ][^/]*)?)",
+    re.I | re.S,
+)
 _TEMPLATE = re.compile(r"(?:^|[._-])(?:example|sample|template|tmpl|tpl|dist|defaults?|schema)(?:[._-]|$)", re.I)
 
 _SECRET_NAME = re.compile(
@@ -48,6 +58,17 @@ _SETTING = re.compile(
 def is_env_file(name: str) -> bool:
     """Whether a file of this name holds real settings, and is no template."""
     return bool(_ENV_FILE.fullmatch(name)) and not _TEMPLATE.search(name)
+
+
+def keeps_secrets(path: str) -> bool:
+    """Whether programs keep their secrets in a file at this path, so that no diff may show it."""
+    name = os.path.basename(path)
+    return is_env_file(name) or (bool(_CREDENTIAL_FILE.fullmatch(path)) and not _TEMPLATE.search(name))
+
+
+def masker_for(project: str | None, config: Config, store: Store) -> Masker:
+    folders = [found.path] if (found := config.projects.get(project or "")) else []
+    return Masker(known_secrets(read_env(store.home), config.secret_names(), folders))
 
 
 def known_secrets(stored: Mapping[str, str], listed: Iterable[str], folders: Iterable[Path]) -> frozenset[str]:

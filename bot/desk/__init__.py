@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from onelane.bot.desk import changes, standing, starting, steering
 from onelane.bot.desk.request import UNREADABLE, Request, Tap, job_numbered, plan_today
+from onelane.bot.desk.screening import Screening, screen
 from onelane.bot.reply import BAD_COMMAND, Reply, buttons
 from onelane.bot.topics import Card, Look, Said, Topic, decode, owe
-from onelane.bot.views.diff import masker_for
 from onelane.bot.views.help import stranger
 from onelane.jobs.commands import JOB_VERBS, VERBS, line
 from onelane.jobs.config.settings import Config
@@ -17,11 +17,9 @@ from onelane.jobs.model.command import Command, Offer, Refusal
 from onelane.jobs.model.records import Address
 from onelane.jobs.store import Store
 
-__all__ = ["Request", "Tap", "handle"]
+__all__ = ["Request", "Screening", "Tap", "handle", "screen"]
 
 _LATE = 300
-_LONGEST_QUOTED = 40_000  # a longer text is refused unread
-_HOLDS_A_SECRET = "Nothing was done, because that holds what looks like a secret. Send it again without."
 _ACTIONS = {
     **dict.fromkeys(JOB_VERBS, starting.start),
     "retry": starting.retry,
@@ -35,8 +33,12 @@ _ACTIONS = {
 }
 
 
-def handle(request: Request, config: Config, store: Store) -> Topic:
-    """Return what answers the request. A delivery that was seen before changes nothing, and gets its old answer."""
+def handle(request: Request, config: Config, store: Store, screening: Screening | None = None) -> Topic:
+    """Return what answers the request. A delivery that was seen before changes nothing, and gets its old answer.
+
+    A caller that opens a transaction of its own calls `screen` before it, and passes the result.
+    """
+    screening = screening or screen(request, config, store)
     with store.transaction():
         if seen := store.messages.find(request.key):
             return decode(seen.topic)
@@ -48,19 +50,18 @@ def handle(request: Request, config: Config, store: Store) -> Topic:
         else:
             if request.tap and request.address:
                 _retire_copy(request.tap, request.address.channel, store)
-            answer = _answer(request, config, store)
+            answer = _answer(request, screening, config, store)
             address = _address(answer, request, config, store)
         if address or request.schedule:  # a slot can come again when the clock is set, even with nobody to tell
             owe(store, request.key, answer, address)
         return answer
 
 
-def _answer(request: Request, config: Config, store: Store) -> Topic:
+def _answer(request: Request, screening: Screening, config: Config, store: Store) -> Topic:
     try:
+        screening.refuse_secret()  # first, since another refusal could quote a piece of it
         with store.transaction():
             command = changes.read(request, config, store)
-            if command.text or command.params or command.ref or command.verb == "evict":
-                _refuse_secrets(request.text, changes.project_of(command, store), config, store)
             if VERBS[command.verb].kind == "reads":
                 return _look(command, request, config, store)
             if (late := time.time() - request.sent_at) > _LATE:
@@ -71,15 +72,8 @@ def _answer(request: Request, config: Config, store: Store) -> Topic:
                 _spend(request.tap, request.address, store)
             return answer
     except Refusal as refusal:
-        # The refusal and its offers may quote a piece of a secret.
-        if masker_for(request.here, config, store).holds_secret(request.text[:_LONGEST_QUOTED]):
-            return Said(Reply(_HOLDS_A_SECRET, code=BAD_COMMAND))
-        return Said(Reply(str(refusal), buttons(*refusal.offers), code=BAD_COMMAND))
-
-
-def _refuse_secrets(text: str, project: str | None, config: Config, store: Store) -> None:
-    if masker_for(project, config, store).holds_secret(text):
-        raise Refusal(_HOLDS_A_SECRET)
+        shown = screening.masked(refusal)
+        return Said(Reply(str(shown), buttons(*shown.offers), code=BAD_COMMAND))
 
 
 def _look(command: Command, request: Request, config: Config, store: Store) -> Topic:

@@ -6,11 +6,10 @@ from typing import NamedTuple
 from onelane.bot.reply import Aside, File, Heading, Output, Part, Reply, Text, buttons
 from onelane.bot.views.words import count, shorten
 from onelane.jobs import repo
-from onelane.jobs.config.env import read_env
 from onelane.jobs.config.settings import Config, Project
 from onelane.jobs.masking import Masker
 from onelane.jobs.model.command import Offer
-from onelane.jobs.secrets import known_secrets
+from onelane.jobs.secrets import keeps_secrets, masker_for
 from onelane.jobs.store import Store
 
 LARGEST_PATCH = 2_000_000
@@ -78,14 +77,10 @@ def _read(name: str, project: Project, masker: Masker, store: Store) -> _Work:
     return _Work(files, unpushed, undeployed, patch(project.path, masker, "HEAD") if files and commits("-1") else "")
 
 
-def masker_for(project: str | None, config: Config, store: Store) -> Masker:
-    folders = [found.path] if (found := config.projects.get(project or "")) else []
-    return Masker(known_secrets(read_env(store.home), config.secret_names(), folders))
-
-
 def patch(folder: Path, masker: Masker, *commits: str) -> str:
-    """A masked patch. `.env` files are left out, since their old values are secrets that nothing lists any more."""
-    paths = (".", ":(exclude,glob,icase)**/*.env", ":(exclude,glob,icase)**/.env[._-]*")
+    """A masked patch. Files that keep secrets are left out, since nothing knows their old values any more."""
+    tracked = repo.read(folder, "ls-files", "--full-name", "--with-tree=HEAD", "-z").split("\0")
+    paths = (".", *(f":(top,exclude,literal){path}" for path in tracked if keeps_secrets(path)))
     text = repo.read(folder, "diff", "--no-ext-diff", "--no-textconv", *commits, "--", *paths, limit=LARGEST_PATCH)
     if len(text.encode()) >= LARGEST_PATCH:  # at a line's end, since half a secret would not be masked
         text = text.rpartition("\n")[0] + f"\n[cut at {LARGEST_PATCH // 1_000_000} MB]"

@@ -64,7 +64,7 @@ def test_nothing_secret_is_stored_logged_or_sent(world, site):
 
 def test_diff_shows_no_old_value_of_a_tracked_env_file(world, site):
     site.configure()
-    names = (".env", "app/production.env", ".env-local")
+    names = (".env", "app/production.env", ".env-local", ".envrc", "api/.dev.vars", ".envs/.production/.django")
     site.folder.commit(dict.fromkeys(names, "TOKEN=the-old-value\n"))
     for name in (*names, "index.html"):
         site.folder.write(name, "TOKEN=\n")

@@ -1,11 +1,10 @@
 """Put an agent's diff and answer before people: their start on the job's card, and the whole beside its log."""
 
-import os
 import re
 
 from onelane.jobs import logs
 from onelane.jobs.model.change import Review
-from onelane.jobs.secrets import is_env_file
+from onelane.jobs.secrets import keeps_secrets
 from onelane.jobs.steps.change.worktree import Work, Worktree
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.git.repository import Repository, listed
@@ -67,7 +66,7 @@ def _patch(project: Repository, work: Work, paths: list[str]) -> tuple[str, bool
         if len(patch) <= logs.KEPT:
             patch.extend(data)
 
-    hidden = [f":(exclude,literal){path}" for path in paths if is_env_file(os.path.basename(path))]
+    hidden = [f":(exclude,literal){path}" for path in paths if keeps_secrets(path)]
     project.read(*_DIFF, "--patch", "--find-renames", *work, "--", ".", *hidden, listen=hear)
     if cut := len(patch) > logs.KEPT:
         del patch[patch.rfind(b"\n", 0, logs.KEPT) :]  # between lines, since half a secret would not be recognised
