@@ -48,6 +48,7 @@ def _dispatch(arguments: list[str]) -> int:
 
 def _for_click(arguments: list[str]) -> list[str] | None:
     """None for a command that Slack takes too, which onelane's own parser reads."""
+    from onelane.jobs.commands import take_options
     from onelane.jobs.commands.verbs import TERMINAL_ONLY, VERBS
     from onelane.jobs.config.names import nearest
     from onelane.locking.home import home
@@ -62,9 +63,7 @@ def _for_click(arguments: list[str]) -> list[str] | None:
             return [name, "--help"]
         case [first, *_] if first in (*_HELP, "--version") or nearest(first, names) in TERMINAL_ONLY:
             return arguments
-        case [first, second, *_] if second in _HELP:
-            return [first, "--help"]
-        case [first, *_, before, last] if last in _HELP and before not in ("-m", "--message"):
+        case [first, *_] if take_options(arguments, _HELP)[0]:
             return [first, "--help"]
     return None
 

@@ -1,15 +1,17 @@
 """What people type is read as they meant it, or runs nothing."""
 
 import json
+import shlex
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from onelane.bot.slack.text import plain
-from onelane.jobs.commands import JOB_VERBS, VERBS, NotACommand, from_arguments, line, parse, title
+from onelane.jobs.commands import JOB_VERBS, VERBS, NotACommand, from_arguments, line, parse, take_options, title
 from onelane.jobs.config.settings import Config, Project, Schedule, Target, Task
 from onelane.jobs.model.command import Command, Refusal
 
@@ -137,13 +139,16 @@ def test_formatting_and_politeness_change_nothing(text):
         ("deploy prod", "site", ["deploy site to production"]),
         ("ship api don't round, ok", None, ["ship API to live: don't round, ok"]),
         ("ship --yes api fix it", None, ["ship API to live --yes: fix it"]),
-        ("ship api fix it --yes", None, ["ship API to live --yes"]),
         ("ship api :rocket:", None, ["ship API to live: :rocket:"]),
         ('ship api ""', None, ["ship API to live"]),
         ('commit "api"', "site", ["commit site: api", "commit API: api", "commit notes: api"]),
-        ("deploy api: fix", None, ["deploy API to live"]),
-        ("deploy api --dry-run", None, ["deploy API to live"]),
-        ("deploy api --yes=no", None, ["deploy API to live"]),
+        ("deploy feature/x to staging", None, ["deploy site to staging at feature/x"]),
+        ("deploy main to stagin", "site", ["deploy site to staging at main"]),
+        ("deploy site staging v1.2", None, ["deploy site to staging at v1.2"]),
+        ("deploy staging site", None, ["deploy site to staging"]),
+        ("deploy the site on staging now", None, ["deploy site to staging"]),
+        ("deploy api now", None, ["deploy API to live"]),
+        ("status of api", None, ["status"]),
         ("run reindex scop=all", None, ["run reindex scope=all"]),
         ("run reindex scope=al", None, ["run reindex scope=all"]),
         ("run reindex scope=all??", None, ["run reindex scope=all"]),
@@ -154,7 +159,6 @@ def test_formatting_and_politeness_change_nothing(text):
         ("freeze api for 2 hours demo at 3", None, ["freeze API for 2h: demo at 3"]),
         ("freeze api 2 bugs left", None, ["freeze API: 2 bugs left"]),
         ("cancel 4?", None, ["cancel 4"]),
-        ("cancel 4 5", None, ["cancel 4"]),
         ("sync api?: fix", None, ["sync API: fix"]),
         ("ask fix it", None, ["ask site: fix it", "ask API: fix it", "ask notes: fix it"]),
         ("ask api calls are slow", "site", ["ask API: calls are slow", "ask site: api calls are slow"]),
@@ -168,12 +172,32 @@ def test_what_is_missing_or_doubtful_is_offered_with_the_rest_of_the_line(text, 
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        *("deploy production in 2 hours", "deploy tomorrow", "deploy site tonight", "deploy hotfix to staging"),
+        *("deploy api --dry-run", "deploy api --yes=no", "deploy api: v1", "deploy production to staging"),
+        *("ship feature/x to staging", "ship production in 2 hours", "ship fix it to staging", "ship api use -y"),
+        *("freeze until monday", "freeze site over the holidays", "freeze site demo till 5", "freeze 2h from noon"),
+        *("rollback production to v1", "commit only the footer", "cancel 4 5", "land 7 after lunch"),
+        *("run reindex dry=true", "run reindex scope=all scop=changed"),
+    ],
+)
+def test_nothing_is_offered_that_would_do_something_else(text):
+    assert offered(text, here="site") == []
+
+
+@pytest.mark.parametrize(
     ("text", "offer"),
     [
         ("make it blue", "help"),
         ("don't push site", "help"),
         ("stop 4", "cancel 4"),
         ("serve", "help"),
+        ("roll back production", "rollback site production"),
+        ("roll out staging", "deploy site to staging"),
+        ("undeploy api", "help"),
+        ("tomorrow @onelane push site", "help"),
+        ("please don't @onelane push site", "help"),
         ("hey @onelane push site", "push site"),
         ("reindex", "run reindex scope=changed"),
     ],
@@ -193,7 +217,7 @@ def test_text_without_a_verb_is_not_a_command(text, offer):
         ("run announce", 'note="…"'),
         ("run announce note=a Note=b", "given twice"),
         ("ask site", "What should the agent do?"),
-        ("revise: 4", "What should the agent do?"),
+        ("revise: 4 --yes do it", "Which job?"),
         ("revise 4", "What should the agent do?"),
         ("revise make it blue", "not a job's number"),
         ("retry", "Which job?"),
@@ -243,9 +267,15 @@ def test_a_title_has_no_prose_or_options(text, short):
     [
         ([], "help"),
         (['sync site: it\'s  "x"'], 'sync site: it\'s  "x"'),
-        (["sync site: fix it", "--yes"], "sync site --yes: fix it"),
+        (["sync site: fix it", "--yes"], "sync site: fix it --yes"),
+        (["sync site", "--yes"], "sync site --yes"),
         (["sync", "site", "fix: it", "-y"], "sync site --yes: fix: it"),
-        (["sync", "site:", "fix", "it", "--yes"], "sync site --yes: fix it"),
+        (["sync", "site:", "fix", "it", "--yes"], "sync site: fix it --yes"),
+        (["sync", "site", "-y:", "fix", "it"], "sync site --yes: fix it"),
+        (["ask", "add", "-y", "to", "apt"], "ask notes: add -y to apt"),
+        (["revise", "#7:", "fix it"], "revise 7: fix it"),
+        (["evict", "--yes", "change:7"], "evict change:7 --yes"),
+        (["run", "announce", "note=a:b", "-y"], "run Announce note=a:b --yes"),
         (["--yes", "sync", "-m", "-y", "site"], "sync site --yes: -y"),
         (["sync", "site", "--message=a b"], "sync site: a b"),
         (["freeze", "site", "for", "2 hours", "the demo"], "freeze site for 2h: the demo"),
@@ -258,6 +288,23 @@ def test_a_title_has_no_prose_or_options(text, short):
 )
 def test_arguments_mean_what_the_shell_made_of_them(argv, means):
     assert line(parse(from_arguments(argv), MANY, "notes")) == means
+
+
+@pytest.mark.parametrize(
+    ("typed", "left"),
+    [
+        ("commit site --json: add --json", "commit site : add --json"),
+        ("commit -m --json --json", "commit -m --json"),
+        ("commit 'fix: it' --json", "commit 'fix: it'"),
+        ("schedules --from 2030-01-31T09:00 --json", "schedules --from 2030-01-31T09:00"),
+        ("ask --json add --json output", "ask add --json output"),
+        ("ask site --json 'fix it'", "ask site 'fix it'"),
+        ("ask site add --json output --json", "ask site add --json output"),
+        ("revise 7 --json add --json output", "revise 7 add --json output"),
+    ],
+)
+def test_an_option_is_taken_only_from_outside_the_prose(typed, left):
+    assert take_options(shlex.split(typed), ["--json"]) == (["--json"], shlex.split(left))
 
 
 def test_an_unset_shell_variable_is_not_a_project_left_out():
@@ -301,6 +348,72 @@ def test_prose_survives_a_terminal_and_a_button(text):
         command = parse(from_arguments(argv), MANY)
         assert read(command) == text
         assert parse(line(command), MANY) == command
+
+
+OPTIONS = ["--yes", "-y", "—yes", "--reentrant", "--json", "--json:", "--help", "-h", "-m", "--message=x", "--limit"]
+
+
+@examples
+@given(
+    st.sampled_from(
+        ["ship api", "commit", "freeze for 2h", "land 7 to live", "propose 7", "ask", "ask api", "revise 7"]
+    ),
+    st.sampled_from([": ", " : ", ":"]),
+    st.lists(st.sampled_from([*OPTIONS, "fix", "to", "staging", "please", "a:b", "two words"]), min_size=1),
+)
+def test_nothing_after_the_colon_is_an_option(head, colon, words):
+    text = " ".join(words)
+    assume(colon != ":" or words[0] != "two words")
+    meant = replace(parse(f"{head}: x", MANY, "site"), text=text)
+    argv = [*f"{head}{colon}{words[0]}".split(), *words[1:]]
+
+    assert parse(f"{head}{colon}{text}", MANY, "site") == meant
+    for arguments in (argv, [f"{head}{colon}{words[0]}", *words[1:]]):
+        assert take_options(arguments, ["--json", "--help", "-h"]) == ([], arguments)
+        assert parse(from_arguments(arguments), MANY, "site") == meant
+
+
+# Each phrase changes what a command does, and is given with the test of whether a command heeds it.
+MEANINGS = {
+    **dict.fromkeys(["site", "stie"], lambda command: command.project == "site"),
+    "api": lambda command: command.project == "API",
+    **dict.fromkeys(["staging", "to staging", "on staging", "to stagin"], lambda command: command.target == "staging"),
+    **dict.fromkeys(["production", "to production"], lambda command: command.target == "production"),
+    **dict.fromkeys(["feature/x", "at feature/x"], lambda command: command.ref == "feature/x"),
+    **dict.fromkeys(["v1.2", "to v1.2"], lambda command: command.ref == "v1.2"),
+    "--yes": lambda command: command.yes,
+    "for 2h": lambda command: command.seconds == 7200,
+    "scope=all": lambda command: command.params.get("scope") == "all",
+    **dict.fromkeys(["--dry-run", "dry=true"], lambda command: False),
+    # These may be prose where they cannot be meant otherwise.
+    **dict.fromkeys(["in 2 hours", "tomorrow", "until monday"], lambda command: command.seconds and command.text),
+    "to qa": lambda command: command.text and "target" not in VERBS[command.verb].takes,
+}
+OPENINGS = [
+    *("deploy", "deplyo", "release", "ship", "rollback", "roll back", "sync", "commit", "push", "freeze", "lock"),
+    *("unfreeze", "land 7", "propose 7", "cancel 7", "run reindex", "reindex", "hey @onelane deploy"),
+]
+
+
+def reachable(text, here):
+    """Every command that tapping through the offers for a text can lead to."""
+    try:
+        return [parse(text, MANY, here)]
+    except Refusal as refused:
+        return [command for offer in refused.offers for command in reachable(offer.line, here)]
+
+
+@settings(examples, max_examples=1000)
+@given(
+    st.sampled_from(OPENINGS),
+    st.lists(st.sampled_from([*MEANINGS, "now", "the", "zebra"]), max_size=4, unique=True),
+    st.sampled_from([None, "site"]),
+)
+def test_an_offer_never_drops_a_word_that_changes_the_effect(opening, phrases, here):
+    for command in reachable(" ".join([opening, *phrases]), here):
+        if VERBS[command.verb].kind != "reads":
+            assert [phrase for phrase in phrases if phrase in MEANINGS and not MEANINGS[phrase](command)] == []
+            assert "zebra" not in phrases or "zebra" in line(command)
 
 
 ACTING = [

@@ -156,6 +156,16 @@ def test_a_question_with_nobody_to_answer_it_is_declined_and_yes_answers_it(worl
     assert world.job("run careful --yes")["state"] == "succeeded"
 
 
+def test_nothing_after_the_colon_is_an_option(world):
+    site = world.project()
+    world.configure(f'[projects.site]\npath = "{site}"\ntargets.live = {{ steps = "true", confirm = true }}')
+
+    for verb, message, code in (("ship", "run apt with -y", 75), ("commit", "add --json and --help", 0)):
+        site.write("index.html", message)
+        assert world.onelane(f"{verb} site: {message}").returncode == code
+        assert site.git("log", "-1", "--format=%s") == message
+
+
 def test_a_question_shows_the_whole_of_a_parameter(world):
     world.configure('tasks.say = { steps = "true", confirm = true, params = { what = "text" } }')
     what = "a harmless start " * 10 + "and then the part that matters"

@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from itertools import pairwise
 from pathlib import Path
 
 from onelane.bot.desk import Request, handle
@@ -17,7 +16,7 @@ from onelane.bot.terminal.foreground import Foreground
 from onelane.bot.terminal.screen import Screen, prompt, read_yes
 from onelane.bot.topics import Card
 from onelane.bot.views import changes, show
-from onelane.jobs.commands import from_arguments
+from onelane.jobs.commands import from_arguments, take_options
 from onelane.jobs.config.current import load
 from onelane.jobs.config.settings import Config, ConfigError
 from onelane.jobs.model.command import Person
@@ -29,9 +28,9 @@ from onelane.locking.home import home
 
 
 def main(arguments: Sequence[str]) -> int:
-    words = [word for before, word in pairwise(["", *arguments]) if word != "--json" or before in ("-m", "--message")]
+    wants_json, words = take_options(arguments, ["--json"])
     text = from_arguments(words)
-    if len(words) == len(arguments):
+    if not wants_json:
         return _converse(text, Screen(sys.stdout)).code
     try:
         reply = _converse(text, Screen(sys.stderr))

@@ -7,9 +7,10 @@ from contextlib import suppress
 from datetime import datetime
 from itertools import islice
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 from onelane.jobs import durations
+from onelane.jobs.commands.mending import looks_like_ref, target_names
 from onelane.jobs.commands.parts import Parts
 from onelane.jobs.commands.scanner import Word
 from onelane.jobs.commands.verbs import OPTIONS, VERBS
@@ -20,12 +21,18 @@ from onelane.jobs.model.command import Command, Offer, Refusal
 _WORDS_IN_A_TIME = 10
 
 
-def draft(verb: str, parts: Parts, config: Config) -> tuple[Command, list[Word], list[str]]:
-    """The command that the parts fill in, the words that found no place in it, and whatever else found none."""
+class Draft(NamedTuple):
+    command: Command
+    words: list[Word]  # those that found no place in it
+    others: list[str]  # the prose and options that found none
+    guess: str  # a length of time that it took, although `for` was missing
+
+
+def draft(verb: str, parts: Parts, config: Config) -> Draft:
     words = deque(parts.words)
     takes = VERBS[verb].takes
     fields: dict[str, Any] = {}
-    strays = []
+    strays, guess = [], ""
     if "job" in takes and (words or verb != "cancel"):
         fields["job"] = job_number(verb, words.popleft().text if words else "")
     opens_with_time = "duration" in takes and _leading_time(words) and not find(words[0].text, config.projects)
@@ -43,8 +50,7 @@ def draft(verb: str, parts: Parts, config: Config) -> tuple[Command, list[Word],
     if "duration" in takes and ((marked := _pass("for", words)) or _leading_time(words)):
         written = " ".join(words.popleft().text for _ in range(_leading_time(words) or len(words)))
         fields["seconds"] = _seconds(written)
-        if not marked:
-            strays.append(written)
+        guess = "" if marked else written
     if "params" in takes:
         fields["params"] = _params(words)
 
@@ -61,7 +67,7 @@ def draft(verb: str, parts: Parts, config: Config) -> tuple[Command, list[Word],
             fields["start"] = _start(value, config)
         else:
             fields[option] = True
-    return Command(verb=verb, **fields), list(words), strays
+    return Draft(Command(verb=verb, **fields), list(words), strays, guess)
 
 
 def job_number(verb: str, word: str) -> int:
@@ -76,10 +82,11 @@ def _next_is(words: deque[Word], config: Config) -> str | None:
     """Whether the next word is meant as a "project", as a "target", or as some "name" that does not exist."""
     if not words or not _could_be_name(words[0].text):
         return None
-    kinds = {target: "target" for project in config.projects.values() for target in project.targets}
-    kinds |= dict.fromkeys(config.projects, "project")
+    kinds = dict.fromkeys(target_names(config), "target") | dict.fromkeys(config.projects, "project")
     if meant := find(words[0].text, kinds) or nearest(words[0].text, kinds):
         return kinds[meant]
+    if looks_like_ref(words[0].text):
+        return None
     # Unknown words in a row are a sentence, not a project and a target.
     return "name" if len(words) == 1 or find(words[1].text, RESERVED) else None
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
+from onelane.jobs.commands.mending import FILLER, target_names
 from onelane.jobs.commands.verbs import VERBS
 from onelane.jobs.commands.writing import line, offer
 from onelane.jobs.config.names import excerpt, find, listing, nearest
@@ -52,10 +53,7 @@ def _candidates(command: Command, config: Config) -> list[str]:
 
 
 def _target(command: Command, config: Config) -> str:
-    if command.project is None:
-        names = [name for project in config.projects.values() for name in project.targets]
-    else:
-        names = list(config.projects[command.project].targets)
+    names = target_names(config) if command.project is None else list(config.projects[command.project].targets)
     if not names:
         project = command.project or "PROJECT"
         raise Refusal(
@@ -73,11 +71,11 @@ def _params(command: Command, declared: dict[str, tuple[str, ...] | None]) -> di
     given = {find(name, declared) or name: value for name, value in command.params.items()}
     for name in given:
         if name not in declared:
-            near = nearest(name, declared)
+            near = nearest(name, declared.keys() - given.keys())
             mended = {near if key == name and near else key: value for key, value in given.items()}
             raise Refusal(
                 f'{command.name} has no parameter "{excerpt(name)}". It takes {listing(declared) or "none"}.',
-                offer(replace(command, params={key: value for key, value in mended.items() if key in declared})),
+                *([offer(replace(command, params=mended))] if near else []),
             )
     return {name: _value(replace(command, params=given), name, choices) for name, choices in declared.items()}
 
@@ -95,7 +93,7 @@ def _value(command: Command, name: str, choices: tuple[str, ...] | None) -> str:
 
 
 def _pick(kind: str, typed: str | None, names: Collection[str], choose: Callable[[str], Command]) -> str:
-    """The name that was typed. Anything else is refused, with the nearest name or with all of them."""
+    """The name that was typed. Anything else is refused, with an offer of the nearest name."""
     if not names:
         raise Refusal(f"There is no {kind} yet. Add one to onelane.toml, under [{kind}s.NAME].")
     if typed is None:
@@ -105,6 +103,8 @@ def _pick(kind: str, typed: str | None, names: Collection[str], choose: Callable
     fault = f'There is no {kind} "{excerpt(typed)}".'
     if near := nearest(typed, names):
         raise Refusal(f"{fault} Did you mean {near}?", offer(choose(near)))
-    # Whoever asked for staging did not mean production, so it is named and not suggested.
+    # Whoever wrote "staging" or "tomorrow" did not mean production, so it is named and not offered.
     others = f"Choose {listing(names)}." if len(names) > 1 else f"The only one is {listing(names)}."
-    raise Refusal(f"{fault} {others}", *(offer(choose(name)) for name in names))
+    choices = [choose(name) for name in names]
+    harmless = typed.lower() in FILLER or VERBS[choices[0].verb].kind == "reads"
+    raise Refusal(f"{fault} {others}", *map(offer, choices if harmless else []))

@@ -42,7 +42,7 @@ def split_verb(text: str) -> tuple[str, str]:
 def split_parts(verb: str, text: str) -> Parts:
     """Take apart what follows a verb that has no prompt."""
     takes = VERBS[verb].takes
-    colon_starts_prose = "project" in takes or "message" in takes
+    colon_starts_prose = VERBS[verb].heeds_colon
     parts = Parts()
     scanner = Scanner(text)
     while scanner.more():

@@ -21,8 +21,8 @@ def draft_prompt(verb: str, text: str, config: Config, here: str | None) -> Comm
     """The command that `text` completes. Its project is None if the line names none."""
     whole, marked = _with_prose(Command(verb=verb), text)
     opening = _OPENING.match(whole.text or "")
-    if verb == "revise":
-        command = _revision(whole, opening)
+    if verb == "revise":  # after a colon, a number is prose
+        command = replace(whole, job=job_number(verb, "")) if marked else _revision(whole, opening)
     else:
         command = _request(whole, opening, config, here) if opening and not marked else whole
     if not command.text:

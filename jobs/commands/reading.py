@@ -3,9 +3,8 @@
 import re
 from collections.abc import Callable
 
-from msgspec.structs import replace
-
-from onelane.jobs.commands.grammar import draft
+from onelane.jobs.commands.grammar import Draft, draft
+from onelane.jobs.commands.mending import is_greeting, rearranged, with_message
 from onelane.jobs.commands.naming import resolve
 from onelane.jobs.commands.parts import split_parts, split_verb
 from onelane.jobs.commands.prompts import draft_prompt
@@ -51,15 +50,13 @@ def _read(verb: str, text: str, config: Config, here: str | None) -> Command:
     if "prompt" in VERBS[verb].takes:
         return resolve(draft_prompt(verb, text, config, here), config, here)
     parts = split_parts(verb, text)
-    command, words, others = draft(verb, parts, config)
-    if words or others:
-        stray = text[words[0].start :].strip() if words else others[0]
-        holds_option = parts.options and (others or len(stray.split()) > len(words))
-        if words and "message" in VERBS[verb].takes and not (parts.prose or holds_option or words[0].quoted):
-            command = replace(command, text=stray)  # most likely a message that lacks its colon
+    command, words, others, guess = drafted = draft(verb, parts, config)
+    if words or others or guess:
+        stray = text[words[0].start :].strip() if words else others[0] if others else guess
+        mended = _mend(drafted, stray, config)
         raise Refusal(
             f'"{excerpt(stray)}" does not fit, so nothing was done. Write `{VERBS[verb].usage}`.',
-            *_offers(lambda: resolve(command, config, here)),
+            *(_offers(lambda: resolve(mended, config, here)) if mended else ()),
         )
     command = resolve(command, config, here)
     if parts.question and VERBS[verb].kind != "reads":
@@ -67,19 +64,38 @@ def _read(verb: str, text: str, config: Config, here: str | None) -> Command:
     return command
 
 
+def _mend(drafted: Draft, stray: str, config: Config) -> Command | None:
+    """What to offer for a line with stray words. Only a command that changes nothing may do without some."""
+    command, words, others, _ = drafted
+    whole = None if others else rearranged(command, [word.text for word in words], config)
+    if not whole and not others and not words[0].quoted:
+        whole = with_message(command, stray, config)
+    return whole or (command if VERBS[command.verb].kind == "reads" else None)
+
+
 def _not_a_command(word: str, rest: str, config: Config, here: str | None) -> NotACommand:
-    after_name = split_verb(rest.partition("@onelane")[2].lstrip(",:"))
-    if after_name[0] in VERBS:
-        (verb, rest), remedy = after_name, "Start with my name, and put the command after it."
+    before_name, _, after_name = rest.partition("@onelane")
+    mentioned, second = split_verb(after_name.lstrip(",:")), split_verb(rest)
+    if mentioned[0] in VERBS:
+        verb, rest = mentioned if is_greeting(word + before_name, config) else ("", rest)
+        remedy = "Start with my name, and put the command after it."
     elif task := find(word, config.tasks):
         verb, rest, remedy = "run", f" {task}{rest}", f"Did you mean `run {task}`?"
     elif word in TERMINAL_ONLY:
         return NotACommand(f"`{word}` works only in a terminal, as `onelane {word}`.", offer(_HELP))
     else:
-        verb = SYNONYMS.get(word) or nearest(word, VERBS) or ""
+        if (phrase := f"{word} {second[0]}") in SYNONYMS:
+            word, rest = phrase, second[1]
+        verb = _verb_meant(word)
         remedy = f"Did you mean `{verb}`?" if verb else "Say `help` to see what I can do."
     offers = _offers(lambda: _read(verb, rest, config, here)) if verb else ()
     return NotACommand(f'"{excerpt(word or rest)}" is not a command. {remedy}', *(offers or [offer(_HELP)]))
+
+
+def _verb_meant(word: str) -> str:
+    """Empty if there is none. `undeploy` is spelled much like `deploy`, and means its opposite."""
+    verb = SYNONYMS.get(word) or nearest(word, VERBS) or ""
+    return "" if word.startswith("un") and word not in SYNONYMS and not verb.startswith("un") else verb
 
 
 def _offers(attempt: Callable[[], Command]) -> tuple[Offer, ...]:

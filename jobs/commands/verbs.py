@@ -13,6 +13,11 @@ class Verb(Struct, frozen=True):
     takes: tuple[str, ...] = ()
     kind: Literal["reads", "acts", "job"] = "reads"
 
+    @property
+    def heeds_colon(self) -> bool:
+        """Whether a colon starts prose. Elsewhere it may be part of a word, as in `evict change:7`."""
+        return not {"project", "message", "prompt"}.isdisjoint(self.takes)
+
 
 VERBS = {
     "status": Verb("status [project]", "Show the lock, the queue, the freeze and the last deploys.", ("project",)),
@@ -94,6 +99,8 @@ SYNONYMS = {
     "jobs": "history",
     "merge": "land",
     "rerun": "retry",
+    "roll back": "rollback",
+    "roll out": "deploy",
     "stash": "shelve",
     "unpause": "resume",
 }
