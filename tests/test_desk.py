@@ -6,6 +6,7 @@ import time
 import pytest
 
 from onelane.bot.desk import Request, Tap, handle
+from onelane.bot.reply import Buttons
 from onelane.bot.topics import Card
 from onelane.bot.views import show
 from onelane.jobs.config.current import load
@@ -20,6 +21,7 @@ class Desk:
     def __init__(self, world):
         self._world = world
         self._site = world.project()
+        self.thread = None
         self.configure()
 
     def configure(self, extra=""):
@@ -27,12 +29,19 @@ class Desk:
         self._world.configure(f'{site}{extra}\n[slack]\nusers = ["U0ANN", "U0BOB", "U0EVE"]')
 
     def say(self, text, user="U0ANN", tap=None):
-        """The number of the job whose card answers, or else the answer's first line."""
+        """The number of the job whose card answers, or else the answer's first line. Its buttons go to `offered`."""
         config, store = load(self._world.home), self._world.store
-        person, address = Person(user, user[2:].title(), "slack"), Address(channel="C0SITE", user=user)
+        person, address = (
+            Person(user, user[2:].title(), "slack"),
+            Address(channel="C0SITE", thread=self.thread, user=user),
+        )
         request = Request(text=text, person=person, key=os.urandom(8).hex(), address=address, tap=tap)
         answer = handle(request, config, store)
-        return answer.job if isinstance(answer, Card) else show(answer, config, store, time.time()).headline
+        if isinstance(answer, Card):
+            return answer.job
+        reply = show(answer, config, store, time.time())
+        self.offered = [offer.line for part in reply.parts if isinstance(part, Buttons) for offer in part.offers]
+        return reply.headline
 
     def move(self, number, state, **changes):
         job = self._world.store.jobs[number]
@@ -110,3 +119,61 @@ def test_an_approver_who_was_removed_cannot_answer_an_open_question(desk):
 
     assert desk.say("approve 1", "U0BOB").startswith("You may not")
     assert desk.say("approve 1", "U0EVE") == "Approved #1 deploy site."
+
+
+@pytest.fixture
+def thread(world, desk):
+    """The desk, in the thread of change 1, whose diff has been shown."""
+    desk.configure('agent = "claude"')
+    desk.thread = "1.0"
+    desk.say("ask add a footer")
+    desk.move(1, State.SUCCEEDED)
+    world.store.changes.note(1, state="open", shown_by=1)
+    return desk
+
+
+@pytest.mark.parametrize(
+    ("text", "command"),
+    [
+        ("land", "land 1"),
+        ("Please land.", "land 1"),
+        ("land to live --yes: Add a footer", "land 1 to live --yes: Add a footer"),
+        ("land #1", "land 1"),
+        ("propose: 2 links", "propose 1: 2 links"),
+        ("`discard`", "discard 1"),
+        ("pull", "pull site"),
+        *(
+            (text, f"revise 1: {text}")
+            for text in ("looks good, but make it blue", "not good", "discard the second link", "the site", "2")
+        ),
+    ],
+)
+def test_what_is_said_in_a_changes_thread_is_about_that_change(world, thread, text, command):
+    assert world.store.jobs[thread.say(text)].command == command
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("ship", "ship it", "ship site: add a footer", "deploy to live", "deploy this when you can", "sync", "push"),
+        *("land it", "land to nowhere", "land?", "merge", "discard it", "approve", "can you deploy this to live?"),
+        *("looks good, thanks", "LGTM", "That’s perfect, thank you!", "ok go ahead", ":+1::skin-tone-3:", "👍", "+1"),
+    ],
+)
+def test_shipping_and_approving_in_a_changes_thread_start_nothing_and_get_its_buttons(world, thread, text):
+    thread.say(text)
+
+    assert world.store.jobs.get(2) is None
+    assert thread.offered[:4] == ["land 1", "land 1 to live", "propose 1", "discard 1"]
+
+
+def test_a_yes_can_still_be_sent_to_the_agent(world, thread):
+    thread.say("yes")
+
+    assert world.store.jobs[thread.say(thread.offered[-1], tap=HOME_TAB)].command == "revise 1: yes"
+
+
+def test_a_land_without_a_number_takes_no_diff_that_came_after_it_was_written(world, thread):
+    world.store.jobs.note(1, ended_at=time.time() + 60)
+
+    assert "has shown a diff since" in thread.say("land")

@@ -1,10 +1,13 @@
 """Which change a request is about, and when plain words are meant for an agent."""
 
+import re
+
 from msgspec.structs import replace
 
 from onelane.bot.desk.request import Request, job_numbered
+from onelane.bot.views.changes import next_steps
 from onelane.bot.views.words import shorten
-from onelane.jobs.commands import VERBS, NotACommand, line, parse
+from onelane.jobs.commands import VERBS, NotACommand, is_verdict, line, parse, split_verb
 from onelane.jobs.config.settings import Config
 from onelane.jobs.model.change import ON_A_CHANGE, Change
 from onelane.jobs.model.command import Command, Offer, Refusal
@@ -14,26 +17,21 @@ from onelane.jobs.store import Store
 
 _MOST_AGENTS_OFFERED = 5
 _LIST = Offer("Changes", "changes")
+_DECISIONS = ("land", "propose", "discard")
+_ON_THE_PROJECT = ("commit", "push", "sync", "ship", "deploy")  # they would succeed, and leave the change out
+_NUMBER = re.compile(r"\s*#?\d")
 
 
 def read(request: Request, config: Config, store: Store) -> Command:
-    """Parse a request. In a change's thread, whatever is not exactly a command is a message to its agent."""
+    """Parse a request. What is typed in a change's thread is about that change."""
     address, text = request.address, request.text.strip()
     change = store.changes.in_thread(address.channel, address.thread or "") if address and address.thread else None
-    if not change or request.tap or text.lower().rstrip(".!") in VERBS:
-        try:
-            return parse(request.text, config, change.project if change else request.here)
-        except NotACommand as refusal:
-            raise Refusal(str(refusal), *refusal.offers, *_asks(text, request.here, config)) from None
+    if change and not request.tap:
+        return _read_in_thread(text, change, request.sent_at, config, store)
     try:
-        if not _only_sounds_like(command := parse(text, config, change.project), text, store):
-            return command
-    except Refusal:
-        pass
-    revision = parse(f"revise {change.id}: {text}", config)
-    if change.ended:  # "thanks" must not set an agent to work
-        raise _ended(change, revision, config)
-    return revision
+        return parse(request.text, config, change.project if change else request.here)
+    except NotACommand as refusal:
+        raise Refusal(str(refusal), *refusal.offers, *_asks(text, request.here, config)) from None
 
 
 def project_of(command: Command, store: Store) -> str | None:
@@ -73,6 +71,48 @@ def begin(job: Job, command: Command, config: Config, store: Store) -> None:
     title = shorten(" ".join((command.text or "").partition("\n")[0].split()), 72)
     store.changes.put(Change(id=job.id, project=job.project or "", title=title, touched_at=job.created_at))
     store.jobs.note(job.id, change=job.id, plan=plan(command, config, job.requester, job.id))
+
+
+def _read_in_thread(text: str, change: Change, sent_at: float, config: Config, store: Store) -> Command:
+    """Whatever is neither exactly a command nor a verdict on the change is a message to its agent."""
+    verb, rest = split_verb(text)
+    command = _command_in_thread(verb, rest, change, sent_at, config, store)
+    if command and verb not in _ON_THE_PROJECT and not _only_sounds_like(command, text, store):
+        return command
+    revision = parse(f"revise {change.id}: {text}", config)
+    send = [] if change.ended else [Offer("Send to the agent", line(revision))]
+    if verb in ("ship", "deploy") or (command and verb in _ON_THE_PROJECT):
+        raise _undecided(f"`{verb}` works on the project, and this thread is about a change.", change, config, *send)
+    if change.ended:  # "thanks" must not set an agent to work
+        raise _ended(change, revision, config)
+    if verb == "land" or is_verdict(text, config):
+        raise _undecided("What should happen to this change?", change, config, *send)
+    return revision
+
+
+def _command_in_thread(
+    verb: str, rest: str, change: Change, sent_at: float, config: Config, store: Store
+) -> Command | None:
+    """The command that the words make, with the change's number where it is left out."""
+    alone = not rest.strip(" .!?")
+    if verb == "diff" and alone:
+        return Command(verb=verb, project=change.project, job=change.latest)
+    implied = verb in _DECISIONS and not _NUMBER.match(rest)
+    try:
+        command = parse(f"{verb} {change.latest}{rest}" if implied else verb + rest, config, change.project)
+    except Refusal:
+        if alone and verb in VERBS and not is_verdict(verb, config):
+            raise
+        return None
+    if implied and (store.jobs[change.latest].ended_at or 0) > sent_at:
+        raise Refusal(f"#{change.latest} has shown a diff since you wrote that, so nothing was done.")
+    return command
+
+
+def _undecided(reason: str, change: Change, config: Config, *more: Offer) -> Refusal:
+    """Start nothing, and offer what can be done with the change."""
+    state = change.ending if change.ended else "" if change.state == "open" else f"Change #{change.id} has no diff."
+    return Refusal(f"{reason} Nothing was started. {state}".strip(), *next_steps(change, config), *more)
 
 
 def _only_sounds_like(command: Command, text: str, store: Store) -> bool:

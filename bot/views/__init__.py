@@ -34,6 +34,8 @@ def _look(look: Look, config: Config, store: Store, now: float) -> Reply:
     match command.verb:
         case "status":
             return show_status(command.project, config, store, now)
+        case "diff" if command.job:
+            return changes.last_diff(store.jobs[command.job], config, store)
         case "diff":
             return diff(command.project or "", config, store)
         case "changes":

@@ -36,7 +36,7 @@ def result(job: Job, config: Config, store: Store) -> Iterator[Part]:
         if review:
             yield Aside(change.ending if change.ended else f"#{change.shown_by} shows this change as it is now.")
     elif change.base and not change.ended and (review or change.setback or job.verb in ("ask", "revise")):
-        yield from buttons(*_offers(change, config)) if review else ()
+        yield from buttons(*next_steps(change, config)) if review else ()
         resume = f" && {change.resume}" if change.resume else ""
         yield Aside(
             "To go on in Slack, reply in the thread. In a channel, the reply must mention @onelane.\n"
@@ -81,7 +81,7 @@ def listing(project: str | None, config: Config, store: Store, now: float) -> Re
         asker = store.jobs[change.id].requester.name
         parts += [Heading(f"#{change.id} {change.title}"), Text(f"{change.project} · {asker} · {state}")]
         if not busy and len(changes) <= _WITH_BUTTONS:
-            parts += buttons(*_offers(change, config))
+            parts += buttons(*next_steps(change, config))
         facts = {"id": change.id, "project": change.project, "title": change.title, "shown_by": change.shown_by}
         data.append(facts | {"worktree": str(change.folder(store.home))})
     where = f" on {project}" if project else ""
@@ -89,9 +89,26 @@ def listing(project: str | None, config: Config, store: Store, now: float) -> Re
     return Reply(headline, tuple(parts), data=data)
 
 
-def _offers(change: Change, config: Config) -> Iterator[Offer]:
-    number = change.shown_by or change.id
-    if not (project := config.projects.get(change.project)):
+def last_diff(job: Job, config: Config, store: Store) -> Reply:
+    """`diff` in a change's thread: what the job showed, which is what `land` would take."""
+    change, review = store.changes[job.change or 0], job.progress.review
+    if not review:
+        return Reply(f"Change #{change.id} has shown no diff.")
+    parts: list[Part] = [Text("\n".join(review.files)), *map(Text, job.progress.notes)]
+    whole = None if _fits(review.patch, _PATCH_ROOM) else document(Document(job.id, logs.DIFF), store)
+    parts += [Aside(whole.headline)] if whole else [Patch(review.patch)] if review.patch else []
+    parts += [Aside(change.ending)] if change.ended else []
+    headline = f"Change #{change.id}, as #{job.id} showed it."
+    return Reply(headline, (*parts, *buttons(*next_steps(change, config))), file=whole.file if whole else None)
+
+
+def next_steps(change: Change, config: Config) -> Iterator[Offer]:
+    """What can be done with a change now."""
+    number, project = change.latest, config.projects.get(change.project)
+    if project and change.commit and change.state == "landed":
+        for target in list(project.targets)[:_MOST_TARGETS]:
+            yield Offer(f"Deploy {change.commit[:7]} to {target}", f"land {number} to {target}")
+    if not project or change.state != "open":
         return
     if not project.protected:
         yield Offer("Land", f"land {number}")

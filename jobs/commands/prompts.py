@@ -5,6 +5,7 @@ import re
 from msgspec.structs import replace
 
 from onelane.jobs.commands.grammar import job_number
+from onelane.jobs.commands.mending import target_names
 from onelane.jobs.commands.scanner import DASHES, Scanner
 from onelane.jobs.commands.verbs import VERBS
 from onelane.jobs.commands.writing import offer
@@ -15,6 +16,26 @@ from onelane.jobs.model.command import Command, Refusal
 _SWITCH = re.compile(rf"[{DASHES}]{{1,2}}(yes|y|reentrant)(?![^\s:])", re.IGNORECASE)
 # A name or a number that opens the text. There is no `rest` if it is only part of a word, as in "site's".
 _OPENING = re.compile(r"[`*]?(?P<word>#?\w(?:[\w.-]*[\w-])?)(?:[`*]?[,.!?]?(?![^\s:])(?P<rest>.*))?", re.DOTALL)
+
+_EMOJI = re.compile(r":[\w+-]+:")  # as Slack delivers them
+_VERDICT = re.compile(
+    "approved?|lgtm|sgtm|ok(ay)?|k|yes|yep|yeah|yup|sure|go|do|done|good|great|perfect|nice|fine|cool|awesome|excellent"
+    "|amazing|beautiful|brilliant|lovely|love|works|thanks?|thx|ty|cheers|confirm(ed)?|accept(ed)?|ready|alright"
+    "|ship(it)?|deploy|land|merge|push|publish|release|propose|discard|diff"
+)
+_SMALL_TALK = re.compile(
+    "a|ahead|all|and|can|changes?|could|for|i|is|it|job|let|lets|live|looking|looks?|lot|me|much|now|out|please|prod"
+    "|really|right|s|seems|so|sounds|that|thats|the|then|this|to|us|very|we|well|with|work|you|1"
+)
+
+
+def is_verdict(text: str, config: Config) -> bool:
+    """Whether a text only approves of a change or says what to do with it, and so holds no request for an agent."""
+    names = {name.casefold() for name in (*config.projects, *target_names(config))}
+    words = set(re.findall(r"\w(?:[\w.-]*\w)?", _EMOJI.sub(" ", text).casefold()))
+    others = {word for word in words if not _VERDICT.fullmatch(word)}
+    says_one = others != words or words <= {"1"}  # an emoji or +1 is one too
+    return says_one and all(word in names or _SMALL_TALK.fullmatch(word) for word in others)
 
 
 def draft_prompt(verb: str, text: str, config: Config, here: str | None) -> Command:

@@ -34,6 +34,11 @@ class Change(Struct, frozen=True, kw_only=True):
         return self.state not in ("empty", "open")
 
     @property
+    def latest(self) -> int:
+        """The number that stands for it as it is now."""
+        return self.shown_by or self.id
+
+    @property
     def ending(self) -> str:
         how = f"was {self.state} as {self.commit[:7]}" if self.commit else f"was {self.state}"
         return f"Change #{self.id} {'has ended' if self.state == 'expired' else how}."

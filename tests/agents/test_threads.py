@@ -79,6 +79,34 @@ def test_messages_to_a_change_go_in_order_and_only_its_first_waits_for_a_deploy(
     assert slack.message_with("site is held by #6 deploy site.").thread_ts == thread
 
 
+def test_in_its_thread_a_change_needs_no_number_and_nothing_else_goes_out_in_its_place(world):
+    turns = {"free": FREE, "shorter": {"write": {"index.html": "Free tier.\n"}}}
+    scene = Scene(world, turns, 'targets.staging.steps = "echo staging $ONELANE_COMMIT >> $TEST_WORLD/staged"')
+    slack = world.serve(rate_limits=False)
+    slack.mention("ask site mention the free tier")
+    thread = slack.message_with("✅ #1").thread_ts
+    slack.mention("looks good, but shorter", thread=thread)
+    slack.message_with("✅ #2 revise 1")
+    scene.site.write("draft.html", "half written\n")
+
+    slack.mention("ship", thread=thread)
+    assert slack.message_with("Nothing was started").buttons["Land"] == "land 2"
+    slack.mention("diff", thread=thread)
+    diff = slack.message_with("Change #1, as #2 showed it", "+Free tier.")
+    assert (diff.thread_ts, "draft.html" in diff.content) == (thread, False)
+    (scene.site.path / "draft.html").unlink()
+    slack.mention("land to staging: Say it is free", thread=thread)
+
+    slack.message_with("✅ #3 land 2 to staging")
+    landed = scene.site.remote.head
+    assert (world.root / "staged").read_text() == f"staging {landed}\n"
+    assert (scene.site.remote.git("log", "-1", "--format=%s"), scene.published()) == ("Say it is free", "Free tier.")
+    slack.mention("deploy to production", thread=thread)
+    offered = slack.message_with("Nothing was started", "was landed").buttons
+    assert offered[f"Deploy {landed[:7]} to production"] == "land 2 to production"
+    assert (len(scene.calls), scene.deployed) == (2, [])
+
+
 def test_plain_words_start_no_agent_until_asked_and_a_question_leaves_nothing_to_review(world):
     answer = "## Plans\n- See [the docs](https://example.com/a?b&c), <!channel> <@U0BOB>"
     scene = Scene(world, {"plans": {"answer": answer}, "free": FREE}, 'setup = "echo x > left; echo y >> index.html"')
