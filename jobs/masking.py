@@ -3,8 +3,13 @@
 import codecs
 import json
 import re
+from base64 import b64encode
 from collections.abc import Iterable, Iterator
-from urllib.parse import quote
+from functools import lru_cache
+from html.entities import codepoint2name
+from typing import NamedTuple
+
+from onelane.jobs.secret_values import is_issued, looks_random
 
 MASK = "[secret]"
 
@@ -28,15 +33,19 @@ TOKEN_SHAPES = (
 )
 KEY_HEADER = r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
 
-# Hidden, but no reason to refuse a commit: sites publish some of these on purpose, and docs are full of the others.
+# Masked, but no reason to refuse a commit: sites publish some of these on purpose, and docs are full of the others.
 _DOUBTFUL_SHAPES = (
-    r"AIza[A-Za-z0-9_-]{35}",
-    r"eyJ(?<![A-Za-z0-9_-]...)[A-Za-z0-9_-]{8,2000}+\.eyJ[A-Za-z0-9_-]{8,8000}+\.[A-Za-z0-9_-]{8,2000}",
-    r"uthorization: (?:Bearer|Basic|[Tt]oken) (?P<secret>[A-Za-z0-9._~+/=-]{8,4000})",
-    r"://(?P<secret>[^\s/:@\"<>]{0,250}+:[^\s/\"<>]{1,1000}|(?!git@)[^\s/:@\"<>]{16,1000}+)@",
-    r"://(?:(?<=http://)|(?<=https://))(?P<secret>[^\s/:@\"<>]{1,15}+)@",
+    ("a Google API key", r"AIza[A-Za-z0-9_-]{35}"),
+    (
+        "a JSON web token",
+        r"eyJ(?<![A-Za-z0-9_-]...)[A-Za-z0-9_-]{8,2000}+\.eyJ[A-Za-z0-9_-]{8,8000}+\.[A-Za-z0-9_-]{8,2000}",
+    ),
+    ("an Authorization header", r"uthorization: (?:Bearer|Basic|[Tt]oken) (?P<secret>[A-Za-z0-9._~+/=-]{8,4000})"),
+    ("a URL's password", r"://(?P<secret>[^\s/:@\"<>]{0,250}+:[^\s/\"<>]{1,1000}|(?!git@)[^\s/:@\"<>]{16,1000}+)@"),
+    ("a URL's password", r"://(?:(?<=http://)|(?<=https://))(?P<secret>[^\s/:@\"<>]{1,15}+)@"),
 )
-_SHAPES = [re.compile(shape) for shape in (*(shape for _, shape in TOKEN_SHAPES), *_DOUBTFUL_SHAPES)]
+_TOKENS = [(kind, re.compile(shape)) for kind, shape in TOKEN_SHAPES]
+_DOUBTFUL = [(kind, re.compile(shape)) for kind, shape in _DOUBTFUL_SHAPES]
 
 _LONGEST_SHAPE = 16_384
 _KEY = re.compile(
@@ -49,13 +58,35 @@ _UNFINISHED_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}|\][^\x07\x1b\n]
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 _ASCII_CONTROL = dict.fromkeys(code for code in range(128) if _CONTROL.match(chr(code)))
 
+_NEVER_ESCAPED = re.compile(r"([A-Za-z0-9_.-]+)")
+_MOST_ESCAPED = 64  # a value with more such characters is a document, whose secret parts are known one by one
+_BASE64 = re.compile(r"[A-Za-z0-9+/_-]{0,76}")
+_URL_SAFE = str.maketrans("+/", "-_")
+
 Span = tuple[int, int]
+
+
+class _Forms(NamedTuple):
+    """A secret as programs print it."""
+
+    literal: frozenset[str]
+    escaped: re.Pattern[str] | None
+    anchor: str  # a part that no escaping changes, and that is much quicker to look for
+    base64: frozenset[str]  # pieces, of which each line of its base64 holds one
 
 
 class Masker:
     def __init__(self, secrets: Iterable[str]) -> None:
-        self._values = {form for secret in secrets for form in _forms(secret) if form}
-        self.reach = max([_LONGEST_SHAPE, *map(len, self._values)])  # no secret is longer than this
+        self._secrets: dict[str, _Forms] = {}
+        self.reach = _LONGEST_SHAPE  # no secret is longer than this
+        for secret in secrets:
+            self.add(secret)
+
+    def add(self, secret: str) -> None:
+        """Mask this too from now on, also in the streams that are open."""
+        if secret not in self._secrets:
+            forms = self._secrets[secret] = _forms(secret)
+            self.reach = max([self.reach, *(3 * len(form) for form in forms.literal)])
 
     def mask(self, text: str) -> str:
         """The text without its secrets, and without the control codes that could split one."""
@@ -71,13 +102,15 @@ class Masker:
     def find(self, text: str) -> list[Span]:
         """Where the secrets are. Spans may overlap."""
         spans = list(_keys(text))
-        for shape in _SHAPES:
+        for _, shape in _TOKENS:
+            spans += (match.span() for match in shape.finditer(text) if is_issued(match[0]))
+        for _, shape in _DOUBTFUL:
             spans += (match.span(match.lastgroup or 0) for match in shape.finditer(text))
-        for value in self._values:
-            end = 0
-            while (start := text.find(value, end)) >= 0:
-                end = start + len(value)
-                spans.append((start, end))
+        for forms in self._secrets.values():
+            spans += _occurrences(forms.literal, text)
+            if forms.escaped and forms.anchor in text:
+                spans += (match.span() for match in forms.escaped.finditer(text))
+            spans += (_whole_base64(span, text) for span in _occurrences(forms.base64, text))
         return spans
 
 
@@ -122,11 +155,67 @@ class Stream:
         return _cover(text, (span for span in spans if span[0] < length))
 
 
-def _forms(secret: str) -> set[str]:
-    """A secret as programs print it. One of several lines is known line by line, however they are then prefixed."""
-    secret = _plain(secret.encode(errors="replace").decode())
-    lines = [line.strip() for line in secret.splitlines()]
-    return {secret, quote(secret, safe=""), json.dumps(secret)[1:-1], *(line for line in lines if len(line) >= 4)}
+def credential_in(text: str) -> str | None:
+    """The kind of a credential in a typed text, if it has one that is no mere example."""
+    if any(_KEY_LINE.search(key["body"]) for key in _KEY.finditer(text)):
+        return "a private key"
+    for shapes, is_real in ((_TOKENS, is_issued), (_DOUBTFUL, looks_random)):
+        for kind, shape in shapes:
+            if any(is_real(match[match.lastgroup or 0]) for match in shape.finditer(text)):
+                return kind
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _forms(secret: str) -> _Forms:
+    data = secret.encode(errors="replace")
+    secret = _plain(data.decode())
+    pieces = _NEVER_ESCAPED.split(secret)
+    escaped = None
+    if 0 < len("".join(pieces[::2])) <= _MOST_ESCAPED:
+        parts = (re.escape(piece) if odd % 2 else "".join(map(_spellings, piece)) for odd, piece in enumerate(pieces))
+        escaped = re.compile("".join(parts))
+    literal = frozenset({secret, json.dumps(secret)[1:-1]} - {""})
+    return _Forms(literal, escaped, max(pieces[1::2], key=len, default=""), frozenset(_base64_pieces(data)))
+
+
+def _spellings(character: str) -> str:
+    """A pattern for one character as a shell, a URL, JSON, a string literal or HTML writes it, even twice over."""
+    data, units, code = character.encode(), character.encode("utf-16-be").hex(" ", 2).split(), ord(character)
+    codes = [
+        "".join(f"%(?:25)?{byte:02x}" for byte in data),
+        "".join(rf"\\{{1,2}}(?:x{byte:02x}|{byte:03o})" for byte in data),
+        "".join(rf"\\{{1,2}}u{unit}" for unit in units),
+        rf"\\x{code:02x}|&#0*{code};|&#x0*{code:x};|&{codepoint2name.get(code, 'apos')};",
+    ]
+    special = {"'": r"""'\\{1,2}''|'"'"'|''|""", '"': '""|', " ": r"\+|", "$": r"\$\$|", "\n": r"\\n|", "\t": r"\\t|"}
+    itself = r"\\{1,4}" if character == "\\" else rf"\\{{0,3}}{re.escape(character)}"
+    return f"(?:{special.get(character, '')}(?i:{'|'.join(codes)})|{itself})"
+
+
+def _base64_pieces(data: bytes) -> Iterator[str]:
+    """Base64 takes three bytes at a time, so what comes before a secret, such as `user:`, gives it three spellings."""
+    for shift, unsure in enumerate((0, 2, 3)):
+        own = b64encode(bytes(shift) + data).decode()[unsure : (shift + len(data)) * 4 // 3]
+        pieces = [own] if len(own) <= 24 else [own[:16], own[-12:], *re.findall(".{32}", own[16:])]
+        if len(own) >= 5:
+            yield from (*pieces, *(piece.translate(_URL_SAFE) for piece in pieces))
+
+
+def _occurrences(values: Iterable[str], text: str) -> Iterator[Span]:
+    for value in values:
+        end = 0
+        while (start := text.find(value, end)) >= 0:
+            end = start + len(value)
+            yield start, end
+
+
+def _whole_base64(span: Span, text: str) -> Span:
+    start, end = span
+    before, after = _BASE64.match(text[max(0, start - 76) : start][::-1]), _BASE64.match(text, end)
+    assert before and after
+    padding = text[after.end() : after.end() + 2]
+    return start - before.end(), after.end() + len(padding) - len(padding.lstrip("="))
 
 
 def _keys(text: str) -> Iterator[Span]:

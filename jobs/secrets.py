@@ -1,58 +1,42 @@
-"""Decide which values are secret. They are masked and never committed, so an ordinary value must not be one."""
+"""Where secrets are kept, and which of them a job or a request knows about."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from io import StringIO
-from itertools import islice
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
 from pathlib import Path
-from urllib.parse import unquote
+from typing import NamedTuple
 
-from dotenv.parser import parse_stream
-
-from onelane.jobs.config.env import read_env
-from onelane.jobs.config.settings import Config
-from onelane.jobs.masking import Masker
+from onelane.jobs.config.env import salvage_env
+from onelane.jobs.config.settings import Config, ConfigError
+from onelane.jobs.file_search import FileSearch
+from onelane.jobs.masking import Masker, credential_in
+from onelane.jobs.secret_values import Secret, is_words, secrets_in
 from onelane.jobs.store import Store
 
-_SHORTEST = 4
-_LARGEST_FILE = 1 << 20
-_MOST_FOLDERS = 300
-_NOT_ITS_OWN = ("node_modules", "venv", "vendor")
-
 _ENV_FILE = re.compile(r"\.env(?:[._-].*)?|.+\.env", re.I | re.S)
-_CREDENTIAL_FILE = re.compile(
-    r"(?:.*/)?(?:\.envs/.+"
-    r"|#?(?:\.env|[^/]+\.env|\.envrc|\.flaskenv|\.dev\.vars|\.npmrc|\.git-credentials)(?:[.~# ][^/]*)?)",
+_TEMPLATE = re.compile(r"(?:^|[._-])(?:example|sample|template|tmpl|tpl|dist|defaults?|schema)(?:[._-]|$)", re.I)
+# Each may be followed by what an editor or a person adds to the name of a copy.
+_SETTINGS_FILE = re.compile(
+    r"(?:^|/)(?:\.envs/.+|[^/]+\.env|[^/]+\.tfvars|\.env[_-][^/]*|#?(?:\.env|\.envrc|\.flaskenv|\.dev\.vars|\.secrets"
+    r"|\.npmrc|\.yarnrc\.yml|\.pypirc|[._]netrc|\.git-credentials|\.pgpass|\.my\.cnf|\.s3cfg"
+    r"|\.aws/credentials|\.docker/config\.json)(?:[.~# ][^/]*)?)~?\Z",
     re.I | re.S,
 )
-_TEMPLATE = re.compile(r"(?:^|[._-])(?:example|sample|template|tmpl|tpl|dist|defaults?|schema)(?:[._-]|$)", re.I)
+_SETTINGS_HINT = re.compile(r"/[.#_]|\.(?:env|tfvars)|^\.")
 
-_SECRET_NAME = re.compile(
-    r"(?:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|APIKEY|CREDENTIAL|(?:^|_)(?:KEY|PASS|AUTH|PAT|SALT)|_PWD?)S?"
-    r"(?:_(?:BASE|BASE64|B64|JSON|VALUE|PROD|PRODUCTION|STAGING|DEV|LIVE|TEST|OLD|NEW|V?\d+))*$",
-    re.I,
+_VALUE = (
+    r"""[ \t]*+(?:(?P<quote>["'])(?P<quoted>(?:\\.|(?!(?P=quote))[^\\])*+)(?P=quote)(?![^\s,;}])|(?P<bare>[^\n]*))"""
 )
-_PUBLIC_NAME = re.compile(r"(?:^|_)(?:PUBLIC|PUBLISHABLE)_|^(?:VITE|REACT_APP|GATSBY|VUE_APP)_|^GIT_CONFIG_KEY_", re.I)
-_IDENTIFIER_NAME = re.compile(
-    r"(?:^|_)(?:ID|SHA|COMMIT|REV|REVISION|TAG|RELEASE|VERSION|REGION|BUCKET|NAME|USER|USERNAME)$", re.I
-)
-
-# Settings, stock passwords for local services, and placeholders.
-_NEVER_SECRET = re.compile(
-    r"true|false|none|null|undefined|enabled|disabled|required|optional|default|auto|debug|info|warn|warning|error"
-    r"|prod|production|staging|preview|development|test|testing|local|localhost|main|master"
-    r"|root|admin|user|guest|pass|password|secret|token|postgres|mysql|redis|example|dummy|todo|change[_-]?(?:me|it)"
-    r"|your[_ -].*|<.*>|\$\{.*\}|\$[A-Z_]+|x+|\*+|\d{1,5}",
-    re.I,
-)
-_PATH = re.compile(r"(?:~|\.{1,2})?/[\w .@/-]*")
-_URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:[^/:@]*(?::(?P<password>[^/]*))?@)?[^/?]*(?P<rest>.*)", re.I)
-# A word, a region, a host or an address.
-_SETTING = re.compile(
-    r"[a-z_-]{1,12}|[a-z]{2}(?:-[a-z]+)+-?\d|(?:[\w.+-]+@)?[a-z0-9-]+(?:\.[a-z0-9-]+)+(?::[\w/.~-]+)?"
-)
+_ASSIGNMENT = re.compile(rf"(?<![\w-])(?P<name>[\w-]++)[ \t]*+={_VALUE}", re.S)
+_FIELD = re.compile(rf"""(?<![\w-])(?P<name>[\w-]++)"?:(?=[ "]){_VALUE}""", re.S)
+_PASSWORDS = {
+    "netrc": re.compile(r"\bpassword\s+(?P<bare>\S+)"),
+    "pgpass": re.compile(r"^(?:[^:\n]*:){4}(?P<bare>.+)", re.M),
+    "git-credentials": re.compile(r"(?P<bare>\S+)"),
+}
 
 
 def is_env_file(name: str) -> bool:
@@ -61,73 +45,127 @@ def is_env_file(name: str) -> bool:
 
 
 def keeps_secrets(path: str) -> bool:
-    """Whether programs keep their secrets in a file at this path, so that no diff may show it."""
-    name = os.path.basename(path)
-    return is_env_file(name) or (bool(_CREDENTIAL_FILE.fullmatch(path)) and not _TEMPLATE.search(name))
+    """Whether programs keep their secrets in a file at this path. No diff shows it, as nothing knows its old values."""
+    return _holds_settings(path) and not _is_template(path)
+
+
+def secrets_of_file(path: str, content: bytes) -> list[tuple[str, Secret]]:
+    """The secrets in a file that keeps them, each with its name. Lines that are commented out count too."""
+    text = content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    return [(name, secret) for name, value in _settings(path, text) for secret in secrets_in(name, value, guess=True)]
+
+
+class Known:
+    """The secrets that have been seen so far. None is forgotten, since it may be printed after its file has changed."""
+
+    def __init__(self, home: Path, listed: Iterable[str]) -> None:
+        self.masker = Masker(())
+        self.sure: dict[str, str] = {}  # by value, where it is kept: "API_TOKEN in .env.local"
+        self.stored: dict[str, str] = {}  # onelane's `.env`
+        self.fault: ConfigError | None = None  # why a name may be missing from `stored`
+        self._home = home
+        self._listed = set(listed)
+        self._folders: set[Path] = set()
+
+    def learn(self, folders: Iterable[Path]) -> None:
+        """Read onelane's `.env`, the environment, and the files in these folders that keep secrets."""
+        stored, self.fault = salvage_env(self._home)
+        self.stored |= stored
+        declared = self._listed.union(self.stored)
+        for place, variables in (("onelane's .env", stored), ("the environment", os.environ)):
+            for name, value in variables.items():
+                self._add(f"{name} in {place}", _secrets_of_variable(name, value, name in declared))
+        for folder in folders:
+            self._folders.add(folder)
+            for origin, secret in _secrets_of_folder(folder):
+                self._add(origin, [secret])
+
+    def learn_again(self) -> None:
+        self.learn(list(self._folders))
+
+    def named_in(self, text: str) -> str | None:
+        """What a text surely holds that is secret, by its variable or its kind."""
+        for value, origin in self.sure.items():
+            if stands_in(text.encode(errors="replace"), value.encode(errors="replace")):
+                return value_of(origin)
+        return credential_in(text)
+
+    def _add(self, origin: str, secrets: Iterable[Secret]) -> None:
+        for secret in secrets:
+            self.masker.add(secret.value)
+            if secret.sure:
+                self.sure.setdefault(secret.value, origin)
+
+
+def known_for(project: str | None, config: Config, store: Store) -> Known:
+    known = Known(store.home, config.secret_names())
+    known.learn([found.path] if (found := config.projects.get(project or "")) else [])
+    return known
 
 
 def masker_for(project: str | None, config: Config, store: Store) -> Masker:
-    folders = [found.path] if (found := config.projects.get(project or "")) else []
-    return Masker(known_secrets(read_env(store.home), config.secret_names(), folders))
+    return known_for(project, config, store).masker
 
 
-def known_secrets(stored: Mapping[str, str], listed: Iterable[str], folders: Iterable[Path]) -> frozenset[str]:
-    """The secret values in onelane's `.env` (`stored`), the environment and these folders' `.env*` files."""
-    declared = {*stored, *listed}
-    found: set[str] = set()
-    for name, value in (*stored.items(), *os.environ.items()):
-        found.update(_secrets_in(name, value, declared=name in declared, guess=False))
-    for folder in folders:
-        for name, value in _settings_in(folder):
-            values = _secrets_in(name, value, declared=name in declared, guess=True)
-            found.update(set(values) - {folder.name})  # a local database often has the project's name for a password
-    return frozenset(value for value in found if len(value) >= _SHORTEST and not _NEVER_SECRET.fullmatch(value))
+def value_of(origin: str) -> str:
+    return f"a secret value ({origin})"
 
 
-def _secrets_in(name: str, value: str, *, declared: bool, guess: bool) -> list[str]:
-    """`declared`: the user keeps it with their secrets. `guess`: looking random is enough, whatever its name."""
-    value, named = value.strip(), bool(_SECRET_NAME.search(name))
-    if _PUBLIC_NAME.search(name) or name in ("PATH", "HOME"):
-        return []
-    if url := _URL.fullmatch(value):
-        if password := url["password"]:
-            return [password, unquote(password)]
-        return [value] if (named or declared or guess) and _looks_random(url["rest"]) else []  # a webhook
-    if _PATH.fullmatch(value) and (os.path.exists(value) or not _looks_random(value.replace("/", ""), mixed=True)):
-        return []
-    if named:
-        return [value]
-    if _IDENTIFIER_NAME.search(name):
-        return []
-    return [value] if (declared and not _SETTING.fullmatch(value)) or (guess and _looks_random(value)) else []
+def stands_in(text: bytes, value: bytes) -> bool:
+    """A short value turns up by chance inside longer words, where it does not count."""
+    return value in text and (len(value) >= 12 or bool(re.search(rb"(?<!\w)%s(?!\w)" % re.escape(value), text)))
 
 
-def _looks_random(text: str, *, mixed: bool = False) -> bool:
-    """Whether a long run in it keeps changing between letters and digits, or cases, as words and versions do not."""
-    for run in re.findall(r"[A-Za-z0-9+_-]{10,}", text):
-        changes = len(re.findall(r"[a-z](?=[A-Z0-9])|[A-Z](?=[0-9])|[0-9](?=[A-Za-z])", run))
-        if changes >= max(4, len(run) // 6) and not (mixed and run.islower()):
-            return True
-    return False
+@lru_cache(maxsize=1024)
+def _secrets_of_variable(name: str, value: str, declared: bool) -> tuple[Secret, ...]:
+    return tuple(secrets_in(name, value, declared=declared))
 
 
-def _settings_in(folder: Path) -> Iterator[tuple[str, str]]:
-    """These files are other programs', so one that cannot be read is passed over."""
-    for file in _env_files(folder):
-        with suppress(OSError):
-            if file.is_file() and file.stat().st_size <= _LARGEST_FILE:
-                entries = parse_stream(StringIO(file.read_text("utf-8-sig", errors="replace")))
-                yield from ((entry.key, entry.value) for entry in entries if entry.key and entry.value)
+class _File(NamedTuple):
+    path: str
+    secrets: list[tuple[str, Secret]]
 
 
-def _env_files(top: Path) -> Iterator[Path]:
-    """Those in a folder and, in a repository, in the folders nearest its top, where a monorepo keeps its apps."""
-    folders, descend = [str(top)], os.path.exists(top / ".git")
-    for folder in islice(folders, _MOST_FOLDERS):
-        with suppress(OSError), os.scandir(folder) as entries:
-            for entry in entries:
-                if not entry.is_dir(follow_symlinks=False):
-                    if entry.name == ".envrc" or is_env_file(entry.name):
-                        yield Path(entry)
-                elif descend and not entry.name.startswith(".") and entry.name not in _NOT_ITS_OWN:
-                    folders.append(entry.path)
+@cache
+def _search_of(folder: Path) -> tuple[threading.Lock, FileSearch[_File]]:
+    """One for the life of the process, since it remembers what it has read."""
+    search = FileSearch(folder, _SETTINGS_HINT, _holds_settings, lambda path, b: _File(path, secrets_of_file(path, b)))
+    return threading.Lock(), search
+
+
+def _secrets_of_folder(folder: Path) -> Iterator[tuple[str, Secret]]:
+    mutex, search = _search_of(folder.resolve())
+    with mutex:
+        files = search.contents()
+    # Words that a template has too came from it. Anything less plain may have been copied into it by mistake.
+    examples = defaultdict[str, set[str]](set)
+    for path, secrets in files:
+        if _is_template(path):
+            examples[os.path.dirname(path)].update(secret.value for _, secret in secrets if is_words(secret.value))
+    for path, secrets in files:
+        for name, secret in () if _is_template(path) else secrets:
+            if secret.value != folder.name:  # a local database often has the project's name for a password
+                example = secret.value in examples[os.path.dirname(path)]
+                yield f"{name} in {path}", Secret(secret.value, secret.sure and not example)
+
+
+def _holds_settings(path: str) -> bool:
+    return bool(_SETTINGS_FILE.search(path))
+
+
+def _is_template(path: str) -> bool:
+    return bool(_TEMPLATE.search(os.path.basename(path)))
+
+
+def _settings(path: str, text: str) -> Iterator[tuple[str, str]]:
+    """Names and values, in whichever of the dialects other programs would read them."""
+    name = os.path.basename(path).lower()
+    if pattern := next((pattern for kind, pattern in _PASSWORDS.items() if kind in name), None):
+        yield from (("the password", found["bare"]) for found in pattern.finditer(text))
+        return
+    for found in (_FIELD if name.endswith((".yml", ".yaml", ".json")) else _ASSIGNMENT).finditer(text):
+        if (value := found["quoted"]) is None:
+            yield found["name"], re.split(r"\s#|^#\s", found["bare"])[0]
+        else:
+            unescaped = re.sub(r"""\\([n"'\\$])""", lambda escape: "\n" if escape[1] == "n" else escape[1], value)
+            yield from ((found["name"], form) for form in dict.fromkeys([value, unescaped]))

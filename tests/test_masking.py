@@ -1,16 +1,25 @@
 """What counts as a secret, and how it is hidden in text and in streams."""
 
+import html
+import json
 import os
+import random
+import shlex
+import string
+import subprocess
 import time
 import tracemalloc
+from base64 import b64encode, encodebytes, urlsafe_b64encode
+from urllib.parse import quote, quote_plus
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onelane.jobs.masking import Masker
-from onelane.jobs.secrets import is_env_file, known_secrets
-from tests.deploys.samples import GITHUB_TOKEN, KEY_LINES, PRIVATE_KEY, RANDOM
+from onelane.jobs.masking import Masker, credential_in
+from onelane.jobs.secrets import Known, is_env_file, keeps_secrets
+from tests.deploys.samples import GITHUB_TOKEN, KEY_LINES, PLACEHOLDERS, PRIVATE_KEY, RANDOM
+from tests.world import wait_for
 
 SECRET = "s3cr€t/value+42"
 
@@ -65,6 +74,7 @@ def test_secrets_are_hidden_however_the_text_arrives(text, masked):
         "task-proj-0123456789012345678901234567890123456789 npm_config_cache",
         "AK" + "IAIOSFODNN7EXAMPLE",
         "café ✓ 日本語",
+        *PLACEHOLDERS,
     ],
 )
 def test_ordinary_text_is_left_alone(text):
@@ -75,9 +85,53 @@ def test_overlapping_secrets_leave_nothing_of_either():
     assert Masker(["abcdef", "defghi", "cd"]).mask("<abcdefghi>") == "<[secret]>"
 
 
-def test_a_value_of_several_lines_is_hidden_when_its_lines_are_prefixed():
-    masker = Masker(["first part\nsecond part"])
-    assert streamed(masker, bytewise("1 first part\r\n2 second part\r\n")) == "1 [secret]\r\n2 [secret]\r\n"
+def in_bash(line):
+    def printed(secret):
+        return subprocess.check_output(["bash", "-c", line], env={"V": secret}, stderr=subprocess.STDOUT, text=True)
+
+    return printed
+
+
+ENCODINGS = {
+    "set -x": in_bash('set -x; : "$V"'),
+    "export -p": in_bash("export -p | grep V="),
+    "printf %q": in_bash('printf %q "$V"'),
+    "shlex": shlex.quote,
+    "encodeURIComponent": lambda secret: quote(secret, safe="!*'()"),
+    "encodeURI": lambda secret: quote(secret, safe="!*'();/?:@&=+$,#"),
+    "form": quote_plus,
+    "a URL in a URL": lambda secret: quote(quote(secret, safe=""), safe=""),
+    "JSON in JSON": lambda secret: json.dumps(json.dumps(secret)),
+    "PHP's JSON": lambda secret: json.dumps(secret).replace("/", "\\/"),
+    "bytes": lambda secret: repr(secret.encode()),
+    "HTML": html.escape,
+}
+AWKWARD = ["it's-a-Vq7kite93", "Hn4moss$fern61z", "Vq7/kite lamp!93@x", 'Vq7"é\\kite`&<😀z']
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize("secret", AWKWARD)
+def test_a_secret_is_hidden_however_it_is_escaped(secret, encoding):
+    shown = streamed(Masker([secret]), bytewise(ENCODINGS[encoding](secret)))
+    assert "[secret]" in shown
+    assert not any(part in shown for part in ("Vq7", "kite", "moss", "fern"))
+
+
+@pytest.mark.parametrize("encode", [b64encode, urlsafe_b64encode, encodebytes])
+@pytest.mark.parametrize("around", ["{}", "{}\n", "user:{}", "ann:{}", "me:{} and more"])
+@pytest.mark.parametrize("secret", [*AWKWARD, "hunter", RANDOM * 5])
+def test_a_secret_is_hidden_in_base64(secret, around, encode):
+    encoded = encode(around.format(secret).encode()).decode().strip()
+    shown = streamed(Masker([secret]), bytewise(f"auth {encoded} sent"))
+    assert shown.replace("[secret]\n", "") == "auth [secret] sent"
+
+
+def test_random_tokens_are_not_taken_for_placeholders():
+    chance, alphabet = random.Random(1), string.ascii_letters + string.digits
+    kinds = [("gh" + "p_", alphabet, 36), ("AK" + "IA", string.ascii_uppercase + "234567", 16)]
+    kinds += [("xox" + "b-1234567890-1234567890-", alphabet, 24), ("sk-" + "ant-api03-", alphabet + "-_", 95)]
+    tokens = [start + "".join(chance.choices(letters, k=size)) for start, letters, size in kinds for _ in range(500)]
+    assert [token for token in tokens if not credential_in(token)] == []
 
 
 def test_a_key_that_is_cut_short_is_hidden_and_what_follows_is_not():
@@ -132,65 +186,141 @@ def test_no_repeated_text_makes_masking_slow(unit):
 
 
 @pytest.fixture
-def bare_environment(monkeypatch):
-    monkeypatch.setattr(os, "environ", {})
+def folder(tmp_path, monkeypatch):
+    """A repository, on a machine with no secret in its environment."""
+    monkeypatch.setattr(os, "environ", {"PATH": os.environ["PATH"]})
+    subprocess.run(["git", "init", "-q", tmp_path / "site"], check=True)
+    return tmp_path / "site"
 
 
-@pytest.mark.usefixtures("bare_environment")
-class TestKnownSecrets:
-    @pytest.mark.parametrize(
-        ("name", "value", "secret"),
-        [
-            ("API_TOKEN", "hunter", "hunter"),
-            ("DB_PASSWORD", "12345678", "12345678"),
-            ("SECRET_KEY_BASE", "two words", "two words"),
-            ("AWS_SECRET_ACCESS_KEY", f"/{RANDOM}", f"/{RANDOM}"),
-            ("DATABASE_URL", "postgres://app:tiger99@db/app", "tiger99"),
-            ("DEPLOY_HOOK", f"https://ci.example/{RANDOM}", f"https://ci.example/{RANDOM}"),
-            ("WHATEVER", RANDOM, RANDOM),
-        ],
-    )
-    def test_secret_values_are_known(self, tmp_path, name, value, secret):
-        (tmp_path / ".env.local").write_text(f'\ufeffexport {name}="{value}"\r\n')
-        assert known_secrets({}, [], [tmp_path]) == {secret}
-        assert known_secrets({name: value}, [], []) == {secret}
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
 
-    @pytest.mark.parametrize(
-        ("name", "value"),
-        [
-            ("NODE_ENV", "production"),
-            ("STAGE", "canary"),
-            ("PORT", "8080"),
-            ("REGION", "eu-central-1"),
-            ("DEPLOY_TO", "deploy@web1.example.com:/srv/site"),
-            ("SSH_KEY", "/home/ann/.ssh/id_ed25519"),
-            ("SITE_URL", "https://example.com/blog/2024"),
-            ("NEXT_PUBLIC_API_KEY", RANDOM),
-            ("VERCEL_PROJECT_ID", f"prj_{RANDOM}"),
-            ("IMAGE_TAG", RANDOM[1:]),
-            ("DATABASE_URL", "postgres://postgres:postgres@localhost/app"),
-            ("API_KEY", "your-key-here"),
-            ("USE_AUTH", "true"),
-            ("API_TOKEN", ""),
-        ],
-    )
-    def test_ordinary_values_are_not_secret_even_when_listed(self, tmp_path, name, value):
-        (tmp_path / ".env").write_text(f"{name}={value}\n")
-        assert known_secrets({name: value}, [name], [tmp_path]) == set()
 
-    def test_the_environment_counts_by_name(self):
-        os.environ.update(NPM_TOKEN="one-1111", LISTED="two-2222", SESSION=RANDOM, PWD="/srv/x9Y8z7W6v5U4t3")
-        assert known_secrets({}, ["LISTED"], []) == {"one-1111", "two-2222"}
+def learned(folder, files=(), listed=()):
+    """What is known once these files are written. `../.env` is onelane's own."""
+    write(folder, dict(files))
+    known = Known(folder.parent, listed)
+    known.learn([folder])
+    return known
 
-    def test_the_apps_of_a_monorepo_count_and_templates_and_packages_do_not(self, tmp_path):
-        files = ["apps/web/.env.local", "prod.env", ".env.example", "node_modules/x/.env", ".git/.env", ".env/bin/x"]
-        for number, name in enumerate(files):
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_bytes(b"\xff not a setting\nTOKEN=value-%d\n" % number)
-        os.mkfifo(tmp_path / ".env.pipe")
-        assert known_secrets({}, [], [tmp_path, tmp_path / "gone"]) == {"value-0", "value-1"}
+
+@pytest.mark.parametrize("file", [".env.local", "../.env"])
+@pytest.mark.parametrize(
+    ("name", "value", "secret", "sure"),
+    [
+        ("API_TOKEN", "hunter", "hunter", False),
+        ("DB_PASSWORD", "12345678", "12345678", False),
+        ("DB_PASSWORD", "password123", "password123", False),
+        ("DB_PASSWORD", "your-Vq7kite93", "your-Vq7kite93", True),
+        ("SECRET_KEY_BASE", "more than two words", "more than two words", True),
+        ("AWS_SECRET_ACCESS_KEY", f"/{RANDOM}", f"/{RANDOM}", True),
+        ("MAPS_KEY", RANDOM, RANDOM, True),
+        ("VAULT_SECRET_ID", RANDOM, RANDOM, True),
+        ("DATABASE_URL", "postgres://app:tiger99@db/app", "tiger99", True),
+        ("DEPLOY_HOOK", f"https://ci.example/{RANDOM}", f"https://ci.example/{RANDOM}", True),
+    ],
+)
+def test_a_likely_secret_is_masked_and_a_sure_one_is_named(folder, file, name, value, secret, sure):
+    known = learned(folder, {file: f'\ufeffexport {name}="{value}"\r\n'})
+    assert known.masker.mask(f"<{secret}>") == "<[secret]>"
+    assert (name in (known.named_in(f"<{secret}>") or "")) == sure
+
+
+def test_a_value_that_only_looks_random_is_masked_and_refuses_nothing(folder):
+    known = learned(folder, {".env": f"WHATEVER={RANDOM}"})
+    assert (known.masker.mask(RANDOM), known.sure) == ("[secret]", {})
+
+
+@pytest.mark.parametrize(
+    ("line", "files"),
+    [
+        *(
+            (line, [".env", "../.env"])
+            for line in (
+                *("NODE_ENV=production", "STAGE=canary", "PORT=8080", "REGION=eu-central-1", "USE_AUTH=true"),
+                *("DEPLOY_HOST=web1", "HEROKU_APP=acme-shop-staging", "DEPLOY_PATH=apps/web", "PRIMARY=db-02"),
+                *("DEPLOY_TO=deploy@web1.example.com:/srv/site", "SSH_KEY=/home/ann/.ssh/id_ed25519"),
+                *("SITE_URL=https://example.com/blog/2024", "DATABASE_URL=postgres://postgres:postgres@localhost/app"),
+                *(f"NEXT_PUBLIC_API_KEY={RANDOM}", f"VERCEL_PROJECT_ID=prj_{RANDOM}", f"IMAGE_TAG={RANDOM}"),
+                *("API_KEY=your-key-here", "SECRET_KEY=changethis", "STRIPE_SECRET_KEY=sk_test_***", "API_TOKEN="),
+                *("MAX_TOKENS=100000", "NPM_TOKEN=${NPM_TOKEN}", "API_TOKEN=$(pass show api)"),
+            )
+        ),
+        *((line, [".env"]) for line in ("SESSION_KEY=session", "CACHE_KEY=users", "SORT_KEY=last_seen_at")),
+        (f"BUILT_FROM={'3f2a9c1d8e' * 4}", [".env"]),
+    ],
+)
+def test_ordinary_values_are_not_secret_even_when_listed(folder, line, files):
+    known = learned(folder, dict.fromkeys(files, line), [line.partition("=")[0]])
+    assert (known.masker.mask(line), known.sure) == (line.replace("postgres:postgres", "[secret]"), {})
+
+
+def test_the_environment_counts_by_name(folder):
+    os.environ.update(NPM_TOKEN="one-1111", LISTED="two-2222", SESSION=RANDOM, PWD="/srv/x9Y8z7W6v5U4t3")
+    masker = learned(folder, listed=["LISTED"]).masker
+    assert masker.mask(f"one-1111 two-2222 {RANDOM} /srv/x9Y8z7W6v5U4t3").count("[secret]") == 2
+    assert masker.mask("one-1111 two-2222") == "[secret] [secret]"
+
+
+ACCOUNT = {"type": "service_account", "client_secret": "of-the-client", "scopes": ["write"], "key": PRIVATE_KEY}
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        json.dumps(ACCOUNT),
+        json.dumps({"installed": ACCOUNT}, indent=2),
+        b64encode(json.dumps(ACCOUNT).encode()).decode(),
+        f"type: service_account\nclient_secret: of-the-client\nmode: write\nkey: |\n{PRIVATE_KEY}",
+    ],
+    ids=["JSON", "indented JSON", "JSON in base64", "YAML"],
+)
+def test_a_structured_secret_is_masked_by_its_values(folder, value):
+    masker = learned(folder, {"../.env": f"ACCOUNT='{value}'"}).masker
+    assert masker.mask(f"of-the-client {KEY_LINES[1]}") == "[secret] [secret]"
+    assert not masker.holds_secret('"type": "service_account",\n"scopes": [\n"write"\n]\nmode: write')
+    assert "of-the-client" not in streamed(masker, [value.encode()])
+    assert masker.mask(b64encode(value.encode()).decode()) == "[secret]"
+
+
+def test_a_value_of_several_lines_is_hidden_when_its_lines_are_prefixed(folder):
+    masker = learned(folder, {"../.env": 'CODES="first part\\nsecond part"'}).masker
+    assert streamed(masker, bytewise("1 first part\r\n2 second part\r\n")) == "1 [secret]\r\n2 [secret]\r\n"
+
+
+def test_every_app_of_a_monorepo_counts_and_templates_and_packages_do_not(folder):
+    read = ["packages/p399/src/deep/.env.local", "prod.env", ".deploy/.env", "ignored/prod/.env", ".envs/.live/.web"]
+    passed_over = [".env.example", "node_modules/x/.env", ".git/.env", "src/settings.py"]
+    write(folder, {f"packages/p{number}/index.js": "" for number in range(400)} | {".gitignore": "ignored/"})
+    write(folder, {name: f'BROKEN="no end\nTOKEN="value of {name}"\n' for name in (*read, *passed_over)})
+    os.mkfifo(folder / ".env.pipe")
+    known = learned(folder)
+    known.learn([folder / "gone"])
+    assert known.sure == {f"value of {name}": f"TOKEN in {name}" for name in read}
+
+
+def test_a_folder_is_listed_once_until_it_changes_and_a_large_ignored_one_only_in_part(folder, monkeypatch):
+    write(folder, {f"{top}/{number}/file": "" for top in ("src", "build") for number in range(100)})
+    known, listed, scandir = learned(folder, {".gitignore": "build", ".env": "TOKEN=value-1"}), [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
+
+    def listings():
+        listed.clear()
+        known.learn_again()
+        return listed
+
+    wait_for(lambda: not listings())
+    write(folder, {"src/7/.env": "TOKEN=value-2", ".env": "TOKEN=value-3", "build/99/.env": "TOKEN=value-4"})
+    assert listings() == [str(folder / "src/7")]
+    assert known.sure.keys() == {"value-1", "value-2", "value-3"}
 
 
 def test_env_files_are_told_from_templates():
-    assert all(map(is_env_file, [".env", ".ENV", ".env.production", ".env.local.bak", "prod.env"]))
-    assert not any(map(is_env_file, [".env.example", ".env.local.sample", "example.env", ".envrc", "env.py"]))
+    real = [".env", ".ENV", ".env.production", ".env.local.bak", ".env-local", "prod.env"]
+    templates = [".env.example", ".env.local.sample", "example.env", "env.py", ".environment"]
+    assert all(is_env_file(name) and keeps_secrets(f"app/{name}") for name in real)
+    assert not any(is_env_file(name) or keeps_secrets(name) for name in templates)
+    assert not is_env_file(".envrc")

@@ -7,7 +7,7 @@ from onelane.bot.desk.request import Request
 from onelane.jobs.config.settings import Config
 from onelane.jobs.masking import Masker
 from onelane.jobs.model.command import Refusal
-from onelane.jobs.secrets import masker_for
+from onelane.jobs.secrets import known_for
 from onelane.jobs.store import Store
 
 _LONGEST_QUOTED = 40_000  # a longer text is refused unread
@@ -40,5 +40,5 @@ def screen(request: Request, config: Config, store: Store) -> Screening:
         if not (command.text or command.params or command.ref or command.verb == "evict"):
             return Screening()  # every word of it is onelane's own, or a name from the configuration
         project, text = changes.project_of(command, store), request.text
-    masker = masker_for(project, config, store)
-    return Screening("what looks like a secret" if masker.holds_secret(text) else None, masker)
+    known = known_for(project, config, store)
+    return Screening(known.named_in(text), known.masker)

@@ -1,32 +1,79 @@
-"""Reading `.env`. No error here ever shows what a line holds."""
+"""Reading `.env`. No error here ever shows a value."""
 
 import re
-from io import StringIO
+from collections.abc import Iterator
 from pathlib import Path
-
-from dotenv.parser import parse_stream
 
 from onelane.jobs.config.files import read_text
 from onelane.jobs.config.settings import ConfigError
 
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
+# python-dotenv is not used, because it takes backslashes out of a value even within single quotes.
+_BLANK = r"[^\S\n]"
+_LINE = re.compile(
+    rf"""{_BLANK}*+(?:
+        (?:export{_BLANK}+)? (?P<name>{VARIABLE.pattern}) {_BLANK}*+ = (?:
+            {_BLANK}*+ (?: '(?P<single>[^'\0]*+)' | "(?P<double>(?:\\[^\0]|[^"\\\0])*+)" ) {_BLANK}*+ (?:\#.*)?
+            | (?!{_BLANK}*+['"]) (?P<bare>[^\n\0]*+)
+        )
+        | (?:\#.*)?
+        | (?P<unreadable>.+)
+    )(?:\n|\Z)""",
+    re.VERBOSE,
+)
+_COMMENT = re.compile(r"\s#")
+_ESCAPE = re.compile(r"\\(.)")
+_ESCAPED = {"n": "\n", '"': '"'}
+_ESCAPES_ELSEWHERE = set("\\'abfrtv")
+
 
 def read_env(home: Path) -> dict[str, str]:
     """The values in the home's `.env` alone. Nothing is interpolated, so a `$` in a secret stays a `$`."""
-    file = home / ".env"
-    values = {}
-    for name, value, (written, first_line), unreadable in parse_stream(StringIO(read_text(file) or "")):
-        if name is None and not unreadable:
-            continue
-        # The parser counts the blank lines above an entry as part of it.
-        number = first_line + written.removesuffix(written.lstrip()).count("\n")
-        if name is None or value is None or not VARIABLE.fullmatch(name) or "\0" in value:
-            raise ConfigError(
-                f"{file}, line {number}: this is not NAME=value. "
-                "A name has only letters, digits and _, and a quote needs its closing quote."
-            )
-        if value.startswith(("“", "”", "‘", "’", "„")):
-            raise ConfigError(f"{file}, line {number}: the value is in curly quotes. Use straight quotes, or none.")
-        values[name] = value
+    values, fault = salvage_env(home)
+    if fault:
+        raise fault
     return values
+
+
+def salvage_env(home: Path) -> tuple[dict[str, str], ConfigError | None]:
+    """The values on the lines that can be read, and the first fault. A job needs only the names that it lists."""
+    file = home / ".env"
+    try:
+        text = read_text(file) or ""
+    except ConfigError as error:
+        return {}, error
+    values: dict[str, str] = {}
+    fault = None
+    for number, line in _numbered(text):
+        if problem := _problem(line):
+            fault = fault or ConfigError(f"{file}, line {number}: {problem}")
+        elif line["name"]:
+            values[line["name"]] = _value(line)
+    return values, fault
+
+
+def _numbered(text: str) -> Iterator[tuple[int, re.Match[str]]]:
+    number = 1
+    for line in _LINE.finditer(text):
+        yield number, line
+        number += line[0].count("\n")
+
+
+def _problem(line: re.Match[str]) -> str | None:
+    if line["unreadable"]:
+        return "this is not NAME=value. A name has only letters, digits and _, and a quote needs its closing quote."
+    if line["bare"] and line["bare"].lstrip().startswith(("“", "”", "‘", "’", "„")):
+        return f"the value of {line['name']} is in curly quotes. Use straight quotes, or none."
+    if _ESCAPES_ELSEWHERE.intersection(_ESCAPE.findall(line["double"] or "")):
+        return (
+            f"the value of {line['name']} has a backslash that could be an escape or a part of it. "
+            "Put the value in single quotes, exactly as steps should get it."
+        )
+    return None
+
+
+def _value(line: re.Match[str]) -> str:
+    if line["double"] is not None:
+        return _ESCAPE.sub(lambda escape: _ESCAPED.get(escape[1], escape[0]), line["double"])
+    return line["single"] if line["single"] is not None else _COMMENT.split(line["bare"])[0].strip()

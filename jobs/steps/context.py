@@ -9,16 +9,16 @@ from typing import NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 
-from onelane.jobs.config.env import read_env
 from onelane.jobs.durations import span
 from onelane.jobs.masking import Masker
 from onelane.jobs.model.job import Job, Mark, Progress, Question
 from onelane.jobs.model.steps import Gate
 from onelane.jobs.ownership import own
 from onelane.jobs.process import Listener, Program
-from onelane.jobs.secrets import known_secrets
+from onelane.jobs.secrets import Known
 from onelane.jobs.steps import environment
 from onelane.jobs.steps.halts import Asking, Failure
+from onelane.jobs.steps.relay import Relay
 from onelane.jobs.steps.watch import LOOK_EVERY, Watch
 from onelane.jobs.store import Store, StoreError
 from onelane.locking.ticket import Ticket, held_variable
@@ -53,31 +53,28 @@ class Context:
         self.store = store
         self.job = job
         self.progress = job.progress
-        self.masker = Masker(())
-        self.known: frozenset[str] = frozenset()  # the secret values that `masker` hides
+        self.known = Known(store.home, job.plan.withheld)
+        self.masker = self.known.masker
         self._tickets = tickets
         self._log = log
         self._watch = watch
-        self._stored: dict[str, str] = {}
         self._undo_deadline: float | None = None
 
     def learn_secrets(self, *folders: str) -> None:
         """Mask from now on what is secret in onelane's `.env`, the environment and these folders' `.env*` files."""
-        self._stored = read_env(self.store.home)
-        known = self.known | known_secrets(self._stored, self.job.plan.withheld, map(Path, folders))
-        if known != self.known:
-            self.known, self.masker = known, Masker(known)
+        self.known.learn(map(Path, folders))
 
     def secrets(self, names: Sequence[str], *, required: bool = True) -> dict[str, str]:
         """The values of listed secrets. The real environment wins over `.env`."""
-        found = {name: value for name in names if (value := os.environ.get(name) or self._stored.get(name))}
+        found = {name: value for name in names if (value := os.environ.get(name) or self.known.stored.get(name))}
         if required and (missing := [name for name in names if name not in found]):
-            raise Failure(f"The secret {', '.join(missing)} is not set. Add it to {self.store.home / '.env'}.")
+            remedy = self.known.fault or f"Add it to {self.store.home / '.env'}."
+            raise Failure(f"The secret {', '.join(missing)} is not set. {remedy}")
         return found
 
     def inherited(self) -> dict[str, str]:
         """The variables that every program gets."""
-        return environment.for_steps(self.job, os.environ, self._stored)
+        return environment.for_steps(self.job, os.environ, self.known.stored)
 
     def log(self, line: str) -> None:
         self._log(self.masker.mask(line) + "\n")
@@ -117,6 +114,8 @@ class Context:
         masked = msgspec.convert(self._mask_all(msgspec.to_builtins(self.progress)), Progress)
         # Names and commit IDs must stay usable, although a weak password or a value in a `.env` may be among them.
         usable = ("offers", "commit", "checked", "settled", "pushed")
+        if masked.review and (review := self.progress.review):
+            masked.review = msgspec.structs.replace(masked.review, base=review.base, tree=review.tree)
         return msgspec.structs.replace(masked, **{name: getattr(self.progress, name) for name in usable})
 
     def confirm(self, gate: Gate | None, pin: str, text: str, details: Sequence[str] = ()) -> None:
@@ -170,16 +169,24 @@ class Context:
         `listen` takes its raw stdout from the log, `sift` returns what to log of its stderr, and `until` ends it early.
         """
         stdout, stderr = _Output(self.masker, self._log), _Output(self.masker, self._log)
+        relay = Relay(self.known.learn_again)
+        hear = relay.to(listen or stdout.feed), relay.to(lambda data: stderr.feed(sift(data)))
+
+        def is_over() -> bool:
+            relay.flush_if_due()
+            return bool(until and until())
+
         self._watch.look_afresh()
         with self._program(arguments, folder, env, stdin) as program:
             with own(self.store.home, self.job.id) as ownership:
                 program.guard(ownership)
             self.insist(self.store.jobs.note, self.job.id, session=program.session)
             try:
-                code = self._follow(program, listen or stdout.feed, lambda data: stderr.feed(sift(data)), until)
+                code = self._follow(program, *hear, is_over)
                 if code != 0 or not leave_background:
                     program.stop()
             finally:
+                relay.flush()
                 stdout.close()
                 stderr.close()
         if code == 0:  # what it left running must not be stopped if the supervisor dies later

@@ -7,3 +7,10 @@ KEY_LINES = [b64encode(sha384(bytes([number])).digest()).decode() for number in 
 RANDOM = "".join(filter(str.isalnum, KEY_LINES.pop()))[:40]
 GITHUB_TOKEN = "gh" + "p_" + RANDOM[::-1][:36]
 PRIVATE_KEY = "\n".join(["-----BEGIN RSA " + "PRIVATE KEY-----", *KEY_LINES, "-----END RSA " + "PRIVATE KEY-----", ""])
+PLACEHOLDERS = [
+    "ghp_" + "x" * 36,
+    "ghp_" + "abcdefghijklmnopqrstuvwxyz0123456789",
+    "sk-ant-api03-your-key-goes-here-replace-me",
+    "xoxb-1234567890-your-bot-token-here",
+    "https://hooks.slack.com/services/" + "T00000000/B00000000/" + "X" * 24,
+]

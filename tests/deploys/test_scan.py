@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.deploys.samples import GITHUB_TOKEN, KEY_LINES, PRIVATE_KEY
+from tests.deploys.samples import GITHUB_TOKEN, KEY_LINES, PLACEHOLDERS, PRIVATE_KEY, RANDOM
 
 KNOWN = "known-value-42"
 CONFLICT = f"{'<' * 7} HEAD\nours\n=======\ntheirs\n{'>' * 7} other\n"
@@ -35,7 +35,7 @@ def refusal(world, folder):
         ("my app/.env.é", "A=b\n", "is a .env file"),
         ("id", PRIVATE_KEY, "holds a private key"),
         ("account.json", PRIVATE_KEY.replace("\n", "\\n"), "holds a private key"),
-        ("config.py", f"TOKEN = '{KNOWN}'", "holds a secret value"),
+        ("config.py", f"TOKEN = '{KNOWN}'", "holds a secret value (API_TOKEN in onelane's .env)"),
         ("data.bin", "\0" * (65536 - 70) + GITHUB_TOKEN + "\0" * 99_999, "holds a GitHub token"),
         ("setup.ps1", f"$token = '{KNOWN}'".encode("utf-16"), "holds a secret value"),
         ("index.html", CONFLICT, "has conflict markers"),
@@ -87,8 +87,12 @@ def test_the_first_commit_of_all_is_read_too(world, folder):
 
 
 def test_lookalikes_and_allowed_files_go_through(world, folder):
-    folder.write("README.md", "Title\n=======\n\nIt runs in production.\n")
-    folder.write(".env.example", "API_TOKEN=your-token\n")
+    folder.write("README.md", "Title\n=======\n\nIt runs in production, a session for users.\n")
+    folder.write("docs/tokens.md", "\n".join(PLACEHOLDERS))
+    example = "SECRET_KEY=changethis\nSTRIPE_SECRET_KEY=sk_test_***\nJWT_SECRET=some-long-random-string\n"
+    folder.write(".env.example", example)
+    folder.write(".env", f"{example}SESSION_KEY=session\nCACHE_KEY=users\n")
+    folder.write(".gitignore", ".env\n")
     folder.write("parse.py", f"HEADER = '{PRIVATE_KEY.splitlines()[0]}'\nDIGEST = '{KEY_LINES[0]}'\n")
     folder.write("tests/fixtures/server.pem", PRIVATE_KEY)
     folder.write(".gitattributes", "tests/fixtures/*.pem onelane-allow\n")
@@ -106,3 +110,57 @@ def test_what_the_remote_already_has_does_not_block_but_more_of_it_does(world, f
 
     folder.write("moved", old + PRIVATE_KEY.replace(KEY_LINES[1], KEY_LINES[1][::-1]))
     assert "moved holds a private key" in refusal("sync site")
+
+
+SETTINGS_FILES = {
+    ".dev.vars": "PORT=8787\nAPI_TOKEN={}\n",
+    ".env~": "# DB_PASSWORD={}\nDEBUG=true\n",
+    ".envrc": "use flake\nexport API_TOKEN={}\n",
+    ".envs/.production/.django": "DJANGO_SETTINGS_MODULE=config.production\nDJANGO_SECRET_KEY={}\n",
+    "web/.npmrc": "registry=https://npm.example.com/\n//npm.example.com:4873/:_authToken={}\n",
+    ".yarnrc.yml": 'nodeLinker: node-modules\nnpmAuthToken: "{}"\n',
+    ".git-credentials": "https://ann:{}@git.example.com\n",
+    ".netrc": "machine example.com login ann password {}\n",
+    "infra/prod.tfvars": 'region = "eu-west-1"\ndb_password = "{}"\n',
+}
+
+
+def test_one_refusal_names_every_file_of_settings_with_a_live_value_and_without_one_they_pass(world, folder, refusal):
+    for number, (name, text) in enumerate(SETTINGS_FILES.items()):
+        folder.write(name, text.format("sunshine" + "s" * number))
+    said = refusal("sync site")
+    assert [name for name in SETTINGS_FILES if f"{name} holds a secret value (" not in said] == []
+    assert "sunshine" not in said
+
+    for name, text in SETTINGS_FILES.items():
+        folder.write(name, text.format("${FROM_THE_VAULT}"))
+    assert world.job("sync site")["commit"] == folder.remote.head
+
+
+def test_one_refusal_names_every_commit_although_the_files_are_gone(folder, refusal):
+    first = folder.commit({".dev.vars": f"API_TOKEN={RANDOM}"})
+    second = folder.commit({".dev.vars": "", "notes": GITHUB_TOKEN})
+    said = refusal("push site")
+    assert f".dev.vars in commit {first[:7]} holds a secret value (API_TOKEN)" in said
+    assert f"notes in commit {second[:7]} holds a GitHub token" in said
+
+
+def test_files_that_do_not_fit_on_a_card_are_in_the_log(world, folder, refusal):
+    for number in range(30):
+        folder.write(f"{number}.txt", GITHUB_TOKEN)
+    assert "10 others, which the log lists" in refusal("sync site")
+    assert (world.home / "logs" / "1.log").read_text().count("holds a GitHub token") == 30
+
+
+def test_a_real_value_in_a_template_is_not_committed(folder, refusal):
+    folder.commit({".gitignore": ".env\n"}, push=True)
+    for name in (".env", ".env.example"):
+        folder.write(name, "DB_PASSWORD=Hn4moss$fern61z\n")
+    assert ".env.example holds a secret value (DB_PASSWORD in .env)" in refusal("sync site")
+
+
+def test_a_published_value_may_be_copied_to_another_file(world, folder):
+    folder.commit({"old": f"{GITHUB_TOKEN} {KNOWN}", ".npmrc": f"_authToken={RANDOM}\n"}, push=True)
+    folder.write("new", f"{KNOWN}\n{GITHUB_TOKEN}")
+    folder.write(".npmrc", f"_authToken={RANDOM}\nfund=false\n")
+    assert world.job("sync site")["commit"] == folder.remote.head

@@ -2,7 +2,10 @@
 
 import json
 
-from tests.deploys.samples import GITHUB_TOKEN, KEY_LINES, PRIVATE_KEY, RANDOM
+import pytest
+
+from tests.agents.scene import FREE, Scene
+from tests.deploys.samples import GITHUB_TOKEN, KEY_LINES, PLACEHOLDERS, PRIVATE_KEY, RANDOM
 from tests.deploys.site import COPY, toml
 from tests.slack_stand_in.messages import markup
 
@@ -60,6 +63,64 @@ def test_nothing_secret_is_stored_logged_or_sent(world, site):
     seen = everything_kept_or_sent(world) + site.folder.remote.git("log")
     secrets = ["of-the-target", "of-the-project", "of-the-machine", "in-a-url", RANDOM, GITHUB_TOKEN, *KEY_LINES]
     assert [secret for secret in (*secrets, slack.env["SLACK_BOT_TOKEN"]) if secret in seen] == []
+
+
+def test_a_secret_that_a_line_puts_on_the_disk_is_masked_in_that_line(world, site):
+    (world.root / "vault").write_text("DB_PASSWORD=from-the-vault\n")
+    site.folder.commit({".gitignore": ".env\n"}, push=True)
+    site.configure(steps='echo building && mkdir api && cp ../vault api/.env && . api/.env && echo "is $DB_PASSWORD"')
+    assert "is [secret]" in world.onelane("deploy site").stdout
+
+
+def test_a_command_is_refused_only_for_a_sure_secret_which_it_names(world, site):
+    site.folder.commit({".gitignore": ".env\n"}, push=True)
+    site.folder.write(".env", "CACHE_KEY=users\nMAX_TOKENS=100000\nDB_PASSWORD=Hn4moss$fern61z\n")
+    site.configure(secrets=["DEPLOY_HOST"], stored={"DEPLOY_HOST": "web1"})
+    site.folder.write("index.html", "new")
+    for secret, name in (("Hn4moss$fern61z", "DB_PASSWORD in .env"), (GITHUB_TOKEN, "a GitHub token")):
+        refused = world.onelane(f"commit site: use {secret}")
+        assert refused.returncode == 2 and name in refused.stderr and secret not in refused.stderr
+    message = f"Allow 100000 users on web1 with {PLACEHOLDERS[0]}"
+    world.onelane(f"commit site: {message}")
+    assert site.folder.git("log", "-1", "--format=%s") == message
+
+
+@pytest.mark.parametrize("saved", [b'TOKEN="half of', b"", b"\xff\xfe"], ids=["malformed", "empty", "not UTF-8"])
+def test_a_bad_env_file_does_not_disturb_a_running_job(world, site, saved):
+    site.configure(steps=[world.gate("saving"), 'echo "$TOKEN" > ../got'], secrets=["TOKEN"], stored={"TOKEN": RANDOM})
+    job = world.start("deploy site")
+    world.wait_at("saving")
+    (world.home / ".env").write_bytes(saved)
+    world.open("saving")
+    assert job.wait() == 0, job.communicate()
+    assert (world.root / "got").read_text() == f"{RANDOM}\n"
+
+
+def test_a_job_that_starts_after_a_bad_edit_needs_only_its_own_lines(world):
+    tasks = "".join(f'tasks.{name} = {{ steps = "true", secrets = ["{name.upper()}"] }}\n' for name in ("good", "bad"))
+    world.configure(f'workers = 1\ntasks.busy.steps = "{world.gate("busy")}"\n{tasks}', {"GOOD": "1", "BAD": "2"})
+    slack = world.serve(rate_limits=False)
+    for name in ("busy", "good", "bad"):
+        slack.command(f"run {name}")
+    world.wait_at("busy")
+    (world.home / ".env").write_text('BAD="2\nGOOD="1"\n')
+    world.open("busy")
+    assert world.wait_for_job(2).state == "succeeded"
+    assert ".env, line 1: this is not NAME=value" in world.wait_for_job(3).explanation
+
+
+@pytest.mark.parametrize("name", ["BUILT_FROM", "CACHE_KEY", "BUILD_TOKEN"])
+def test_a_commit_id_in_an_env_file_disturbs_no_job(world, name):
+    scene = Scene(world, {"": FREE}, files={"index.html": "first\n", ".gitignore": ".env\n"})
+    scene.site.write(".env", f"{name}={scene.site.head}\n")
+    scene.run("ask site free")
+    scene.run("land 1")
+    assert scene.published() == "There is a free tier."
+
+    scene.site.write(".env", f"{name}={scene.site.head}\n")
+    scene.site.write("index.html", "third")
+    scene.run("ship site")
+    assert scene.deployed == [scene.site.remote.head]
 
 
 def test_diff_shows_no_old_value_of_a_tracked_env_file(world, site):

@@ -1,0 +1,135 @@
+"""Find and read a few files in a large folder, again and again, at the cost of one `stat` for each subfolder."""
+
+import os
+import re
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from stat import S_ISREG
+from typing import Generic, NamedTuple, TypeVar
+
+Content = TypeVar("Content")
+
+_NEVER_ENTERED = frozenset({".git", "node_modules", "vendor", "venv", ".venv", "site-packages", "__pycache__"})
+# A folder that git ignores may be a build of any size. It may also be `secrets` or `.vercel`, which are small.
+_FOLDERS_OF_IGNORED, _ENTRIES_OF_IGNORED = 20, 200
+_LARGEST_FILE = 1 << 20
+_ASK_GIT_AGAIN = 60
+
+
+class _Listing(NamedTuple):
+    files: list[str]
+    folders: list[str]
+
+
+class _Memo(Generic[Content]):
+    """What was read of each path, until the path changes."""
+
+    def __init__(self, read: Callable[[str], Content]) -> None:
+        self._read = read
+        self._before: dict[str, tuple[object, Content]] = {}
+        self._now: dict[str, tuple[object, Content]] = {}
+
+    def forget_unused(self) -> None:
+        self._before, self._now = self._now, {}
+
+    def __getitem__(self, path: str) -> Content:
+        status = os.stat(path)
+        stamp, age = (status.st_ino, status.st_ctime_ns), time.time() - status.st_ctime
+        entry = self._before.get(path)
+        if not entry or entry[0] != stamp:
+            # A second change within one tick of the file system's clock would leave the stamp as it is.
+            tick = 0.02 if status.st_ctime_ns % 10**9 else 2
+            entry = (stamp if age > tick else None), self._read(path)
+        self._now[path] = entry
+        return entry[1]
+
+
+class FileSearch(Generic[Content]):
+    """The files below `top` whose path from there is `wanted`, each as `parse` makes it of that path and its bytes.
+
+    `hint` is found in the lower-case path of every such file. It saves asking `wanted` about each of many thousands.
+    """
+
+    def __init__(
+        self, top: Path, hint: re.Pattern[str], wanted: Callable[[str], bool], parse: Callable[[str, bytes], Content]
+    ) -> None:
+        self._top = os.path.join(top, "")
+        self._descends = top != Path.home().resolve()  # where a task without a project runs
+        self._hint, self._wanted, self._parse = hint, wanted, parse
+        self._whole = _Memo(self._list)
+        self._partial = _Memo(lambda folder: self._list(folder, _ENTRIES_OF_IGNORED))
+        self._contents = _Memo(self._read)
+        self._ignored: dict[str, bool] = {}
+        self._asked_at = time.monotonic()
+
+    def contents(self) -> list[Content]:
+        """The files are other programs', so one that cannot be read is passed over."""
+        if time.monotonic() > self._asked_at + _ASK_GIT_AGAIN:
+            self._ignored, self._asked_at = {}, time.monotonic()
+        for memo in (self._whole, self._partial, self._contents):
+            memo.forget_unused()
+        found = []
+        for file in self._files():
+            with suppress(OSError):
+                found.append(self._contents[file])
+        return found
+
+    def _files(self) -> Iterator[str]:
+        level = [self._top]
+        while level:
+            below: list[str] = []
+            for folder in level:
+                try:
+                    listing = self._whole[folder]
+                except OSError:
+                    continue
+                yield from listing.files
+                below += listing.folders if self._descends else ()
+            self._ask_git([folder for folder in below if folder not in self._ignored])
+            level = [folder for folder in below if not self._ignored[folder]]
+            for folder in filter(self._ignored.get, below):
+                yield from self._files_of_ignored(folder)
+
+    def _files_of_ignored(self, top: str) -> Iterator[str]:
+        folders = [top]
+        for folder in islice(folders, _FOLDERS_OF_IGNORED):
+            with suppress(OSError):
+                listing = self._partial[folder]
+                yield from listing.files
+                folders += listing.folders
+
+    def _list(self, folder: str, most: int | None = None) -> _Listing:
+        with os.scandir(folder) as scan:
+            entries = list(islice(scan, most))
+        folders = [entry for entry in entries if entry.is_dir(follow_symlinks=False)]
+        files, here = [], folder.removeprefix(self._top)
+        if self._hint.search("/".join([here, *[entry.name for entry in entries]]).lower()):
+            files = [e.path for e in entries if self._wanted(os.path.join(here, e.name)) and not e.is_dir()]
+        return _Listing(sorted(files), sorted(entry.path for entry in folders if entry.name not in _NEVER_ENTERED))
+
+    def _read(self, file: str) -> Content:
+        status = os.stat(file)
+        readable = S_ISREG(status.st_mode) and status.st_size <= _LARGEST_FILE  # a pipe would block
+        return self._parse(file.removeprefix(self._top), Path(file).read_bytes() if readable else b"")
+
+    def _ask_git(self, folders: Sequence[str]) -> None:
+        """Outside a repository, every folder counts as ignored."""
+        if not folders:
+            return
+        names = [os.fsencode("./" + folder.removeprefix(self._top)) for folder in folders]
+        ignored = set(names)
+        with suppress(OSError):
+            answer = subprocess.run(
+                ["git", "check-ignore", "--no-index", "--stdin", "-z"],
+                input=b"\0".join(names),
+                capture_output=True,
+                cwd=self._top,
+                env={name: os.environ[name] for name in ("PATH", "HOME", "XDG_CONFIG_HOME") if name in os.environ},
+            )
+            if answer.returncode in (0, 1):
+                ignored = set(answer.stdout.split(b"\0"))
+        self._ignored |= {folder: name in ignored for folder, name in zip(folders, names, strict=True)}

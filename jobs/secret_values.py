@@ -1,0 +1,194 @@
+"""Judge whether a named value is secret, and how surely.
+
+Masking too much costs a word in a log, so a likely secret is masked. Refusing too much blocks someone's work, so only
+a sure one refuses a commit or a command.
+"""
+
+import json
+import os
+import re
+from base64 import b64decode
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+from urllib.parse import unquote
+
+_SHORTEST = 4
+_LARGEST_STRUCTURE = 1 << 16
+
+
+def _ending_in(words: str) -> re.Pattern[str]:
+    variant = r"BASE|BASE64|B64|JSON|VALUE|PROD|PRODUCTION|STAGING|DEV|LIVE|TEST|OLD|NEW|V?\d+"
+    return re.compile(rf"(?:{words})(?:_(?:{variant}))*$")
+
+
+_PASSWORD_NAME = _ending_in(r"SECRETS?|PASSWORDS?|PASSWD|PASSPHRASE|(?:^|_)PASS|_PWD?")
+_TOKEN_NAME = _ending_in(
+    r"TOKENS?|CREDENTIALS?|(?:^|_)PAT"
+    r"|(?:API|ACCESS|SECRET|PRIVATE|SIGNING|ENCRYPTION|MASTER|ADMIN|LICENSE|AUTH|DEPLOY)_?KEYS?"
+)
+_KEY_NAME = _ending_in(r"(?:^|_)(?:KEYS?|AUTH|SALT)")  # as often a cache's key, or a way of signing in
+_HINTING_NAME = re.compile(r"TOKEN|SECRET|PASSW|HOOK|(?:^|_)KEY_")
+_PUBLIC_NAME = re.compile(
+    r"(?:^|_)(?:PUBLIC|PUBLISHABLE)_|^(?:VITE|REACT_APP|GATSBY|VUE_APP|GIT_CONFIG_KEY)_|^(?:PATH|HOME)$"
+)
+_IDENTIFIER_NAME = re.compile(
+    r"(?:^|_)(?:(?<!SECRET_)ID|SHA|COMMIT|REV|REVISION|TAG|RELEASE|VERSION|REGION|BUCKET|NAME|USER|USERNAME)$"
+)
+_PLACE_NAME = re.compile(
+    r"(?:HOST|HOSTNAME|SERVER|DOMAIN|PORT|PATH|DIR|DIRECTORY|FOLDER|FILE|ROOT|PREFIX|APP|SITE|SERVICE|PROJECT|ORG|TEAM"
+    r"|ACCOUNT|CLUSTER|NAMESPACE|CONTEXT|STACK|ZONE|IMAGE|REGISTRY|REPO|REPOSITORY|BRANCH|TARGET|ENV|ENVIRONMENT|STAGE"
+    r"|PROFILE|DB|DATABASE|CHANNEL|EMAIL|SCOPE|TYPE|KIND|MODE)S?$"
+)
+
+_STOCK = r"root|admin|user|guest|pass|password|secret|token|postgres|mysql|redis|test|dev|example|dummy"
+# Settings, stock passwords for local services, and references to a value that is kept elsewhere.
+_NEVER_SECRET = re.compile(
+    r"true|false|none|null|undefined|enabled|disabled|required|optional|default|auto|debug|info|warn|warning|error"
+    rf"|prod|production|staging|preview|development|testing|local|localhost|main|master|{_STOCK}|\d{{1,5}}"
+    r"|<.*>|\[[a-z _-]*\]|\{\{.*\}\}|`.*`|\$[({].*[)}].*|(?-i:\$[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+|\$[A-Z]+)(?:/.*)?|op://.*",
+    re.I,
+)
+_WELL_KNOWN = re.compile(rf"(?:(?:{_STOCK}|my|local)[_-]?){{1,2}}(?:1|12|123|1234|12345|123456)?!?", re.I)
+_FILL_ME_IN = re.compile(
+    r"(?<![a-z0-9])(?:your|todo|fixme|tbd|insert|paste|x{3,})(?![a-z0-9])|(?:change|replace)[ _-]?(?:me|this|it|with)"
+    r"|placeholder|redacted|goes[ _-]?here|x{6}|\*{3}|\.{3}$|…",
+    re.I,
+)
+_PATH = re.compile(r"(?:~|\.{1,2})?/[\w .@/-]*")
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:(?P<user>[^/:@]*)(?::(?P<password>[^/]*))?@)?[^/?]*(?P<rest>.*)", re.I)
+# A word, a numbered machine, a region, a relative path, a host or an address.
+_SETTING = re.compile(
+    r"[a-z_-]{1,12}|[a-z]{1,4}-?\d\d?|[a-z]{2}(?:-[a-z]+)+-?\d|[a-z_-]+(?:/[a-z_.-]+)+"
+    r"|(?:[\w.+-]+@)?[a-z0-9-]+(?:\.[a-z0-9-]+)+(?::[\w/.~-]+)?"
+)
+_WORDS = re.compile(r"(?:[A-Z]?[a-z]++|[A-Z]++)(?:[ _.:/-]++(?:[A-Z]?[a-z]++|[A-Z]++))*+")
+_COMMIT_ID = re.compile(r"[0-9a-f]{40}")
+# What people write for a token in docs and tests: repeats, counting, words and numbers.
+_FILLER = re.compile(
+    r"(.)\1{3,}|(?:0?1234|a?bcde|A?BCDE)(?:5(?:6(?:7(?:8(?:90?)?)?)?)?|f[g-z]*|F[G-Z]*)?"
+    r"|(?<![A-Za-z0-9])(?:[a-z]{3,15}|[A-Z]{3,15}|[0-9]{3,}|[TB][A-Z0-9]{8,10}(?=/))(?![A-Za-z0-9])"
+    r"|(?:[A-Z][a-z]{3,}){3,}|(?i:example|placeholder|redacted)|[^A-Za-z0-9]"
+)
+_SETTING_LINE = re.compile(r"(?:export |- )?(?P<name>[A-Za-z_][\w.-]*)(?: ?= ?(?=[^=])|:(?: |$))(?P<value>.*)")
+_FRAME_LINE = re.compile(r"-----.*-----|\[.*\]|\W*")
+
+
+class Secret(NamedTuple):
+    value: str
+    sure: bool  # it is a secret, and would not turn up in other text by chance
+
+
+def secrets_in(name: str, value: str, *, declared: bool = False, guess: bool = False) -> Iterator[Secret]:
+    """`declared`: the user keeps it with their secrets. `guess`: looking random is enough, whatever its name."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]", "_", name).upper()
+    if not _PUBLIC_NAME.search(name):
+        for secret in _candidates(name, value.strip(), declared, guess):
+            if len(secret.value) >= _SHORTEST and not _is_placeholder(secret.value):
+                yield secret
+
+
+def looks_random(text: str) -> bool:
+    """Whether a long run in it keeps changing between letters and digits, or cases, as words and versions do not."""
+    for run in re.findall(r"[A-Za-z0-9+_-]{10,}", text):
+        changes = len(re.findall(r"[a-z](?=[A-Z0-9])|[A-Z](?=[0-9])|[0-9](?=[A-Za-z])", run))
+        if changes >= max(4, len(run) // 6):
+            return True
+    return False
+
+
+def is_issued(token: str) -> bool:
+    """Whether a text in the shape of a token has enough in it to be a real one."""
+    return len(_FILLER.sub("", token)) >= 12
+
+
+def is_words(value: str) -> bool:
+    return bool(_WORDS.fullmatch(value))
+
+
+def _candidates(name: str, value: str, declared: bool, guess: bool) -> Iterator[Secret]:
+    named = bool(_PASSWORD_NAME.search(name) or _TOKEN_NAME.search(name))
+    vague, hinting = bool(_KEY_NAME.search(name)), bool(_HINTING_NAME.search(name))
+    if not (named or vague or declared or guess or "://" in value):
+        return
+    if url := _URL.fullmatch(value):
+        if password := url["password"]:
+            yield from (Secret(form, _is_distinctive(form)) for form in (password, unquote(password)))
+        elif looks_random(url["user"] or ""):
+            yield Secret(url["user"], sure=not name.endswith("DSN"))  # Sentry's is made to be published
+        elif (named or declared or guess) and looks_random(url["rest"]):  # a webhook
+            yield Secret(value, sure=named or hinting)
+    elif (parts := _parts(name, value)) is not None:
+        inside = declared or named or vague
+        found = [secret for part in parts for secret in secrets_in(*part, declared=inside, guess=guess)]
+        yield from [*found, Secret(value, sure=False)] if found else ()
+    elif _is_path(value):
+        return
+    elif named:
+        if _PASSWORD_NAME.search(name) or not re.fullmatch(r"[\d_,]{,9}", value):  # MAX_TOKENS is a count
+            yield Secret(value, _is_distinctive(value))
+    elif vague:
+        if looks_random(value):
+            yield Secret(value, sure=declared or not _COMMIT_ID.fullmatch(value))
+        elif declared or not (is_words(value) or _SETTING.fullmatch(value) or value.isdigit()):
+            yield Secret(value, sure=_has_mixed_characters(value))
+    elif _IDENTIFIER_NAME.search(name):
+        return
+    elif _PLACE_NAME.search(name):
+        if declared and (looks_random(value) or _has_mixed_characters(value)):
+            yield Secret(value, sure=False)
+    elif declared and not _SETTING.fullmatch(value):
+        yield Secret(value, sure=looks_random(value) or _has_mixed_characters(value))
+    elif guess and looks_random(value) and (hinting or not _COMMIT_ID.fullmatch(value)):
+        yield Secret(value, sure=hinting)
+
+
+def _parts(name: str, value: str) -> list[tuple[str, str]] | None:
+    """The named values within JSON, which may be in base64, or within several lines. None for a plain value."""
+    if value.startswith(("{", "[", "eyJ", "ewo")) and len(value) <= _LARGEST_STRUCTURE:
+        with suppress(ValueError, RecursionError):
+            if not value.startswith("e"):
+                return list(_leaves(name, json.loads(value, strict=False)))
+            return list(_leaves(name, json.loads(b64decode(value, validate=True))))
+    if "\n" not in value:
+        return None
+    lines = [line for line in map(str.strip, value.splitlines()) if not _FRAME_LINE.fullmatch(line)]
+    settings = ((line, _SETTING_LINE.fullmatch(line)) for line in lines)
+    return [(found["name"], found["value"].strip("\"'")) if found else (name, line) for line, found in settings]
+
+
+def _leaves(name: str, data: object) -> Iterator[tuple[str, str]]:
+    if isinstance(data, dict):
+        for key, item in data.items():
+            yield from _leaves(key, item)
+    elif isinstance(data, list):
+        for item in data:
+            yield from _leaves(name, item)
+    elif isinstance(data, str) or (isinstance(data, int) and _PASSWORD_NAME.search(name.upper())):
+        yield name, str(data)
+
+
+def _is_path(value: str) -> bool:
+    """A key in base64 may begin with a slash too."""
+    letters = value.replace("/", "")
+    return bool(_PATH.fullmatch(value)) and (os.path.exists(value) or letters.islower() or not looks_random(letters))
+
+
+def _is_placeholder(value: str) -> bool:
+    if _NEVER_SECRET.fullmatch(value) or len(set(value) - set("-_ ")) == 1:
+        return True
+    return bool(_FILL_ME_IN.search(value)) and not looks_random(value) and not _has_mixed_characters(value)
+
+
+def _is_distinctive(value: str) -> bool:
+    """Whether it is more than a word or a number that any text could hold."""
+    if _WELL_KNOWN.fullmatch(value):
+        return False
+    return len(value) >= (12 if is_words(value) or value.isdigit() else 7)
+
+
+def _has_mixed_characters(value: str) -> bool:
+    """Whether it has what sites demand of a password, and is no title, list or quantity."""
+    kinds = ("[a-z]", "[A-Z]", "[0-9]")
+    glued = re.search(r"[A-Za-z][0-9]+[A-Za-z]|[a-z][A-Z]\w*[0-9]|[A-Za-z0-9][!@#$%^&*][!@#$%^&*]?(?!\*)", value)
+    return len(value) >= 8 and bool(glued) and all(re.search(kind, value) for kind in kinds)
