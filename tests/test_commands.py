@@ -222,6 +222,7 @@ def test_text_without_a_verb_is_not_a_command(text, offer):
         ("revise make it blue", "not a job's number"),
         ("retry", "Which job?"),
         ("deploy api staging", 'There is no target "staging". The only one is live.'),
+        ("deploy hotfix to staging", "goes after `at`"),
         ("pull it", 'There is no project "it". Choose site, API or notes.'),
         ("reindex", "Did you mean `run reindex`?"),
         ("logs " + "9" * 5000, "not a job's number"),

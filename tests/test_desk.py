@@ -121,6 +121,17 @@ def test_an_approver_who_was_removed_cannot_answer_an_open_question(desk):
     assert desk.say("approve 1", "U0EVE") == "Approved #1 deploy site."
 
 
+def test_an_approver_who_was_removed_cannot_answer_a_tasks_later_question_either(desk):
+    task = '[tasks.out]\nsteps = [{{ do = "deploy site at v1" }}]\napprovers = ["{}"]'
+    desk.configure(task.format("U0BOB"))
+    desk.say("run out")
+    desk.move(1, State.ASKING, question=Question("run out at v1", "3f2a9c1", "?", (), ("U0BOB",), time.time()))
+
+    desk.configure(task.format("U0EVE"))
+
+    assert desk.say("approve 1", "U0BOB").startswith("You may not")
+
+
 @pytest.fixture
 def thread(world, desk):
     """The desk, in the thread of change 1, whose diff has been shown."""

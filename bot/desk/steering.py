@@ -60,14 +60,15 @@ def answer(command: Command, request: Request, config: Config, store: Store) -> 
 
 
 def _approvers(plan: Plan, question: Question) -> tuple[str, ...]:
-    gates = (getattr(step, "gate", None) for stage in plan.stages for step in stage.steps)
+    steps = [step for stage in plan.stages for step in stage.steps]
+    gates = [gate for step in steps for gate in (getattr(step, "gate", None), *getattr(step, "task_gates", ()))]
     return next((gate.approvers for gate in gates if gate and gate.subject == question.subject), question.approvers)
 
 
 def _ask_to_override(job: Job, question: Question) -> Topic:
     headline = f"{job.label} needs one of its approvers, in Slack. Only a person at a keyboard can override them."
     details = [Output("\n".join(question.details))] if question.details else []
-    yes = buttons(Offer("Override", f"approve {job.id} at {question.ref}"))
+    yes = buttons(Offer("At a keyboard", f"approve {job.id} at {question.ref}"))
     return Said(Reply(headline, (Text(question.text), *details, *yes), asks=True, override=question.name, code=NOT_NOW))
 
 

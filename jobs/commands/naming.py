@@ -106,5 +106,6 @@ def _pick(kind: str, typed: str | None, names: Collection[str], choose: Callable
     # Whoever wrote "staging" or "tomorrow" did not mean production, so it is named and not offered.
     others = f"Choose {listing(names)}." if len(names) > 1 else f"The only one is {listing(names)}."
     choices = [choose(name) for name in names]
+    others += " A branch or tag goes after `at`." if choices[0].verb == "deploy" else ""
     harmless = typed.lower() in FILLER or VERBS[choices[0].verb].kind == "reads"
     raise Refusal(f"{fault} {others}", *map(offer, choices if harmless else []))
