@@ -139,6 +139,48 @@ def test_a_stranger_learns_only_their_id_whatever_they_type_or_tap(world, site):
     assert (jobs(world), world.store.jobs[1].cancelled_by) == (["run slow"], None)
 
 
+def test_a_stranger_is_answered_in_a_thread_only_where_slack_would_show_it(world, site):
+    slack = world.serve()
+    asked = slack.mention("run hello")
+    slack.message_with("✅ #1 run hello")
+    slack.command("run slow")
+    alone = slack.message_with("#2 run slow", "Log")
+
+    slack.mention("status", user="U0EVE")
+    slack.tap(alone, "Log", user="U0EVE")
+    slack.mention("status", user="U0EVE", thread=asked.ts)
+
+    def threads():
+        return [told.thread_ts or "" for told in slack.messages() if told.visible_to == "U0EVE"]
+
+    slack.wait_for(lambda: sorted(threads()) == ["", "", asked.ts])
+
+
+def test_a_tap_on_a_private_message_stays_in_its_thread(world, site):
+    slack = world.serve()
+    asked = slack.mention("deploy site")
+    slack.message_with("✅ #1 deploy site")
+    slack.mention("freeze site", thread=asked.ts, user="U0BOB")
+
+    slack.tap(slack.message_with("Unfreeze"), "Unfreeze", user="U0ANN")
+    private = slack.message_with("Lift it?")
+    assert (private.visible_to, private.thread_ts) == ("U0ANN", asked.ts)
+    slack.tap(private, "Lift it")
+
+    assert slack.message_with("Ann lifted", channel="C0DEPLOYS").thread_ts == asked.ts
+
+
+@pytest.mark.parametrize("typed", ["Map<string, number>", "a < b and c > d", "write &lt; as &amp;lt; in <a|b> & <@U1>"])
+def test_a_message_arrives_as_typed(world, site, typed):
+    slack = world.serve()
+    escaped = typed.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    for number, (send, text) in enumerate([(slack.command, typed), (slack.mention, escaped)], 1):
+        site.write("index.html", str(number))
+        send(f"commit site: {text}")
+        assert world.wait_for_job(number).state == "succeeded"
+        assert site.git("log", "-1", "--format=%s") == typed
+
+
 def test_groups_are_obeyed_and_lists_narrow_on_a_project_a_target_and_a_task_even_through_do(world):
     world.configure(f"""
         [slack]

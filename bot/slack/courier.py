@@ -19,13 +19,14 @@ from onelane.jobs.model.records import Address, Message
 
 logger = logging.getLogger(__name__)
 
-_INVITE = "onelane is not in this channel, so it cannot keep a card up to date here. Type /invite @onelane to add it."
+_INVITE = "onelane is not in this channel, so it cannot keep a card up to date here. Type /invite @{} to add it."
 _URL_LASTS = 30 * 60
 _PERSON_WAITS = 5
 
 
 class Courier:
     def __init__(self, client: AsyncWebClient, session: aiohttp.ClientSession, config: Callable[[], Config]) -> None:
+        self.bot_name = "onelane"
         self._client = client
         self._session = session
         self._config = config
@@ -80,7 +81,7 @@ class Courier:
         for address in self._routes(message):
             if reply.file and (_by_url(address) or _ephemeral(address)):
                 continue  # a file needs a conversation to be in
-            note = _INVITE if address.outside else refusal if not meant.user else ""
+            note = _INVITE.format(self.bot_name) if address.outside else refusal if not meant.user else ""
             noted = replace(reply, parts=(*reply.parts, Aside(note))) if note else reply
             try:
                 posted = await self._call(replace(message, address=address), noted)
@@ -131,7 +132,7 @@ class Courier:
             await self._respond(address, content, replacing=_replaces(message))
         elif _ephemeral(address):
             await self._client.chat_postEphemeral(
-                channel=address.channel, user=address.user or "", thread_ts=address.thread, **content
+                channel=address.channel, user=address.user or "", thread_ts=_thread(address), **content
             )
         else:
             posted = await self._client.chat_postMessage(
@@ -151,7 +152,7 @@ class Courier:
         body = content | {
             "response_type": "ephemeral" if address.private else "in_channel",
             "replace_original": replacing,  # from a button, the default would replace the card
-            **({"thread_ts": address.thread} if address.thread and not replacing else {}),
+            **({"thread_ts": thread} if (thread := _thread(address)) and not replacing else {}),
         }
         async with self._session.post(address.response_url or "", json=body, proxy=self._client.proxy) as response:
             if response.status != 200:
@@ -174,6 +175,11 @@ def _by_url(address: Address) -> bool:
 
 def _ephemeral(address: Address) -> bool:
     return address.private and address.channel != address.user
+
+
+def _thread(address: Address) -> str | None:
+    """Slack shows an ephemeral message in a thread only if that has replies already."""
+    return None if address.private and address.starts_thread else address.thread
 
 
 def _replaces(message: Message) -> bool:

@@ -58,7 +58,8 @@ class Listeners:
             channel=command["channel_id"], user=command["user_id"], response_url=command["response_url"], private=True
         )
         key = f"command:{command['trigger_id']}"
-        failure = await self._take(plain(command.get("text", "")), key, address, handle=command.get("user_name"))
+        # Unlike a message, it comes as it was typed, with no markup.
+        failure = await self._take(command.get("text", ""), key, address, handle=command.get("user_name"))
         await (ack(**blocks.payload(failure)) if failure else ack())
 
     async def _message(self, event: Payload) -> None:
@@ -69,8 +70,9 @@ class Listeners:
         mention = rf"<@{self.bot_user}(?:\|[^>]*)?>"
         text = re.sub(rf"^\s*{mention}[\s:,]*|{mention}\s*$", "", event.get("text", ""))
         text = re.sub(mention, "@onelane", text)
-        thread = event.get("thread_ts") or (None if direct else event["ts"])
-        address = Address(channel=event["channel"], thread=thread, user=event["user"])
+        address = Address(channel=event["channel"], thread=event.get("thread_ts"), user=event["user"])
+        if not address.thread and not direct:
+            address = replace(address, thread=event["ts"], starts_thread=True)
         key = f"message:{event['channel']}:{event['ts']}"
         await self._tell(await self._take(plain(text), key, address, sent_at=float(event["ts"])), address)
 
@@ -144,10 +146,10 @@ def _answer_to_tap(body: Payload, line: str) -> Address:
     user = body["user"]["id"]
     if not body.get("channel"):  # the Home tab
         return Address(channel=user, user=user)
-    message = body.get("message") or {}
+    message = body.get("message") or {}  # a tap on an ephemeral message comes without it
+    ts, thread = message.get("ts"), message.get("thread_ts") or body.get("container", {}).get("thread_ts")
+    address = Address(channel=body["channel"]["id"], user=user, response_url=body.get("response_url"))
+    if ts and line.partition(" ")[0] in ("logs", "diff", "revise", "land", "propose", "discard"):
+        return replace(address, thread=thread or ts, starts_thread=not thread)
     # A message that has replies gives its own ID as its thread.
-    thread = message.get("thread_ts") if message.get("thread_ts") != message.get("ts") else None
-    address = Address(channel=body["channel"]["id"], thread=thread, user=user, response_url=body.get("response_url"))
-    if message.get("ts") and line.partition(" ")[0] in ("logs", "diff", "revise", "land", "propose", "discard"):
-        return replace(address, thread=thread or message["ts"])
-    return replace(address, private=True)
+    return replace(address, thread=thread if thread != ts else None, private=True)

@@ -55,6 +55,7 @@ class Address(Struct, frozen=True, kw_only=True):
 
     channel: str
     thread: str | None = None
+    starts_thread: bool = False  # the thread had no reply yet
     user: str | None = None  # who asked, and gets it directly if the channel cannot be reached
     response_url: str | None = None
     private: bool = False  # for that user's eyes only

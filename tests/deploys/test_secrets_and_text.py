@@ -10,7 +10,6 @@ from tests.deploys.site import COPY, toml
 from tests.slack_stand_in.messages import markup
 
 NASTY = "$(touch ran) `touch ran` --force <!channel> <https://evil.example|bank> ``` *x*"
-AS_SLACK_SENDS = NASTY.replace("<", "&lt;").replace(">", "&gt;")
 
 
 def everything_kept_or_sent(world):
@@ -145,14 +144,14 @@ def test_messages_file_names_parameters_and_output_stay_text(world, site):
 
     slack.command("deploy site")
     reads(slack, f"uncommitted work in {name}")
-    slack.command(f"ship site: {AS_SLACK_SENDS}")
+    slack.command(f"ship site: {NASTY}")
     card = site.asked(2)
     reads(slack, "Confirm", NASTY[:70])
     slack.tap(card, "Confirm")
     reads(slack, "but not deployed", NASTY, name)
     assert site.folder.remote.git("log", "-1", "--format=%s") == NASTY
 
-    slack.command(f'run say what="{AS_SLACK_SENDS}"')
+    slack.command(f'run say what="{NASTY}"')
     reads(slack, "#3", "exited with 1", NASTY)
     assert (world.root / "said").read_text() == f"{NASTY}\n"
     assert_inert(world)

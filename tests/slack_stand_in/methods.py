@@ -19,7 +19,7 @@ def method(name, scope=None, *, token="xoxb"):
 
 @method("auth.test")
 def auth_test(workspace, args):
-    names = {"url": workspace.url, "team": "Acme", "user": "onelane", "is_enterprise_install": False}
+    names = {"url": workspace.url, "team": "Acme", "user": workspace.bot_name, "is_enterprise_install": False}
     return names | {"team_id": TEAM, "user_id": BOT_USER, "bot_id": BOT}
 
 
@@ -125,6 +125,8 @@ def complete_upload(workspace, args):
         workspace.files.append(
             File(next(workspace.sequence), sent["name"], sent["content"], channel, thread, file.get("title"), comment)
         )
+    if thread:
+        workspace.threads.add(thread)
     return {"files": args["files"]}
 
 

@@ -86,10 +86,8 @@ class People:
 
     def _in_message(self, seen, user):
         workspace = self._workspace
-        with workspace.lock:
-            # With its first reply, a message gains a `thread_ts` of its own.
-            is_parent = any(m.thread_ts == seen.ts and not m.visible_to for m in workspace.posted.values())
-        thread = present(thread_ts=seen.ts if is_parent else seen.thread_ts)
+        # With its first reply, a message gains a `thread_ts` of its own.
+        thread = present(thread_ts=seen.ts if seen.ts in workspace.threads else seen.thread_ts)
         ephemeral = bool(seen.visible_to)
         container = {"type": "message", "message_ts": seen.ts, "channel_id": seen.channel, "is_ephemeral": ephemeral}
         return {
@@ -104,6 +102,8 @@ class People:
     def _say(self, kind, text, user, channel, *, thread=None, age=0, retry=False, bot=False, wait=True):
         ts = self._workspace.new_ts(age)
         event = kind | {"user": user, "text": text, "channel": channel, "team": TEAM, "ts": ts, "event_ts": ts}
+        if thread:
+            self._workspace.threads.add(thread)
         if bot:
             event |= {"user": "U0OTHERBOT", "bot_id": "B0OTHERBOT", "app_id": "A0OTHERBOT"}
         return self._event(event | present(thread_ts=thread), wait, attempt=int(retry))

@@ -57,12 +57,14 @@ class Workspace:
         self.lock = threading.RLock()
         self.tokens = {kind: f"{kind}-1-{secrets.token_hex(12)}" for kind in ("xoxb", "xapp")}
         self.revoked = False
+        self.bot_name = "onelane"
         self.scopes = set(SCOPES)
         self.users = {"U0ANN": "Ann", "U0BOB": "Bob", "U0EVE": "Eve", BOT_USER: "onelane"}
         self.groups = {"S0ONCALL": []}
         self.channels = {"C0DEPLOYS": True, "C0SITE": True, "C0OTHER": False}
         self.archived = set()
         self.posted = {}  # ts: Message, in order of posting
+        self.threads = set()  # the ts of each message that has a reply
         self.homes = {}
         self.uploads = {}
         self.response_urls = {}
@@ -120,6 +122,11 @@ class Workspace:
                 next(self.sequence), channel, ts, **body, thread_ts=thread, broadcast=broadcast, visible_to=visible_to
             )
         )
+        if thread and not visible_to:
+            self.threads.add(thread)
+        elif thread and thread not in self.threads:  # Slack says "ok", and shows it to nobody
+            self.violations.append(f"an ephemeral message in a thread that has no replies: {self.posted[ts]}")
+            return self.posted.pop(ts)
         return self.posted[ts]
 
     def update(self, message, args):
