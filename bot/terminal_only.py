@@ -8,6 +8,7 @@ from typing import Any
 import click
 from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
+from onelane.bot.slack import manifest
 from onelane.bot.terminal import manual
 from onelane.bot.terminal.manual import examples
 from onelane.bot.terminal.screen import complain
@@ -53,6 +54,7 @@ def _read_as(kind: Callable[[object], object]) -> Callable[[click.Context, click
     epilog=examples(
         "init",
         "init --no-slack",
+        "init --app-name onelane-laptop --command /laptop",
         "init --no-input --project ~/code/site --deploy ./deploy.sh --user U0ANN --channel C0DEPLOYS",
     )
 )
@@ -73,6 +75,18 @@ def _read_as(kind: Callable[[object], object]) -> Callable[[click.Context, click
     help="A Slack user or group to obey. Repeat it for more.",
 )
 @click.option("--channel", metavar="ID", callback=_read_as(values.channel), help="The Slack channel to report to.")
+@click.option(
+    "--app-name",
+    metavar="NAME",
+    callback=_read_as(manifest.app_name),
+    help="The new Slack app's name. Default: onelane.",
+)
+@click.option(
+    "--command",
+    metavar="/NAME",
+    callback=_read_as(manifest.slash_command),
+    help="Its slash command, which no other app in the workspace may have. Default: the app's name.",
+)
 @click.option("--no-slack", is_flag=True, help="Set up only the terminal.")
 @click.option("--no-input", is_flag=True, help="Ask nothing. This is the default without a terminal.")
 def init(no_input: bool, no_slack: bool, **given: Any) -> None:

@@ -1,27 +1,113 @@
+"""The Socket Mode connection: renewed, silent, crowded and cancelled."""
+
 import asyncio
+import threading
+from contextlib import suppress
 
-from slack_sdk.socket_mode.aiohttp import SocketModeClient
+import aiohttp
+import pytest
 
+from onelane.bot.slack import connection
 from onelane.bot.slack.api import Access, open_session, web_client
-from onelane.bot.slack.connection import Connection, bolt_app
+from tests.world import wait_for
 
 
-def test_a_connection_that_is_cancelled_just_as_it_opens_ends(world, monkeypatch):
+@pytest.fixture
+def slack(world, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
-    env = world.open_slack().env
-    access = Access(env["SLACK_BOT_TOKEN"], env["SLACK_APP_TOKEN"], env["SLACK_API_URL"])
-    connect = SocketModeClient.connect
+    return world.open_slack()
+
+
+async def keep_connected(slack, warn):
+    async def acknowledge(ack):
+        await ack()
+
+    access = Access(*slack.env.values())
+    async with open_session() as session:
+        app = connection.bolt_app(web_client(access, session, with_token=False))
+        app.command("/onelane")(acknowledge)
+        await connection.Connection(app, access.app_token, warn).run()
+
+
+@pytest.fixture
+def connect(slack, monkeypatch):
+    """Start a connection that is quick to notice silence, and return the list of its warnings."""
+    monkeypatch.setattr(connection, "_PING_EVERY", 2)
+    loop, warnings = asyncio.new_event_loop(), []
+    running = loop.create_task(keep_connected(slack, warnings.append))
+
+    def run():
+        with suppress(asyncio.CancelledError):
+            loop.run_until_complete(running)
+
+    thread = threading.Thread(target=run)
+    yield lambda: thread.start() or warnings
+    loop.call_soon_threadsafe(running.cancel)
+    thread.join()
+    loop.close()
+
+
+def attempts(slack):
+    return [call.at for call in slack.calls if call.method == "apps.connections.open"]
+
+
+def test_a_renewal_is_no_cause_for_a_warning(slack, connect):
+    warnings = connect()
+    for _ in range(3):
+        assert slack.command("status").acknowledged
+        slack.refresh()
+    assert slack.command("status").acknowledged
+    assert (warnings, len(attempts(slack))) == ([], 4)
+
+
+def test_a_silent_connection_is_not_taken_for_another_copy_and_is_closed_once_the_network_is_back(slack, connect):
+    warnings = connect()
+    assert slack.command("status").acknowledged
+
+    slack.go_silent(linger=True)
+
+    (warning,) = wait_for(lambda: warnings)
+    assert "was dropped" in warning and "send it again" in warning and "elsewhere" not in warning
+    slack.hear_again()
+    wait_for(lambda: not slack.lingering)
+    assert all(slack.command("status").acknowledged for _ in range(2))
+
+
+def test_connections_from_before_the_start_are_reported_once_with_both_causes(slack, connect):
+    slack.lingering = 3
+    warnings = connect()
+    wait_for(lambda: warnings)
+    slack.refresh()
+    wait_for(lambda: slack.connections)
+    slack.lingering = 0
+    assert slack.command("status").acknowledged
+    (warning,) = warnings
+    assert "dropped earlier" in warning and "runs elsewhere" in warning
+
+
+def test_when_slack_has_too_many_connections_it_says_so_and_waits(slack, connect):
+    slack.lingering = 10
+    warnings = connect()
+    assert "ten connections" in wait_for(lambda: warnings)[0]
+    slack.lingering = 0
+    assert slack.command("status").acknowledged
+    first, second = attempts(slack)
+    assert second - first >= 5
+
+
+def test_a_connection_that_is_cancelled_just_as_it_opens_ends(slack, monkeypatch):
+    ws_connect = aiohttp.ClientSession.ws_connect
 
     async def cancelled():
-        async def connect_and_cancel(client):
-            await connect(client)
+        async def connect_and_cancel(*arguments, **options):
+            socket = await ws_connect(*arguments, **options)
             asyncio.get_running_loop().call_soon(running.cancel)
+            return socket
 
-        monkeypatch.setattr(SocketModeClient, "connect", connect_and_cancel)
-        async with open_session() as session:
-            app = bolt_app(web_client(access, session, with_token=False))
-            running = asyncio.create_task(Connection(app, access.app_token, print).run())
-            await asyncio.wait([running], timeout=20)
-            return running.cancelled()
+        monkeypatch.setattr(aiohttp.ClientSession, "ws_connect", connect_and_cancel)
+        running = asyncio.create_task(keep_connected(slack, print))
+        await asyncio.wait([running], timeout=20)
+        return running.cancelled()
 
     assert asyncio.run(cancelled())
+    wait_for(lambda: not slack.connections)

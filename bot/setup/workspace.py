@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
-from onelane.bot.slack.api import Access, Cause, Trouble, calling, open_session, web_client
+from onelane.bot.slack.api import ROTATING, Access, Cause, Trouble, calling, open_session, rotates, web_client
 from onelane.bot.slack.manifest import SCOPES
 
 WHERE = {
@@ -33,12 +33,15 @@ def ask(access: Access, call: Callable[[AsyncWebClient], Awaitable[AsyncSlackRes
         return asyncio.run(once())
     except Trouble as trouble:
         if trouble.cause in (Cause.AWAY, Cause.FAULT, Cause.THROTTLED):
-            raise Unanswered(f"Slack did not answer ({trouble}). Check the network, and try again.") from None
+            remedy = trouble.remedy or "Check the network, and try again."
+            raise Unanswered(f"Slack did not answer ({trouble}). {remedy}") from None
         raise
 
 
 def refusal_of(name: str, token: str, url: str | None) -> str | None:
     """Why Slack does not take a token, with the remedy. Asking for a connection's address opens none."""
+    if rotates(token):
+        return ROTATING
     try:
         if name == "SLACK_BOT_TOKEN":
             ask(Access(token, "", url), lambda slack: slack.auth_test())
@@ -47,6 +50,11 @@ def refusal_of(name: str, token: str, url: str | None) -> str | None:
     except Trouble as trouble:
         return f"Slack refuses {name} ({trouble}). {WHERE[name]}"
     return None
+
+
+def invitation(access: Access) -> str:
+    """What a person sends in a channel to add the bot to it."""
+    return f"/invite @{ask(access, lambda slack: slack.auth_test())['user']}"
 
 
 def missing_scopes(access: Access) -> str | None:

@@ -1,7 +1,7 @@
 """Slack's Web API: the tokens, the client, and what its failures mean."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import Enum, auto
 from pathlib import Path
@@ -13,10 +13,20 @@ import aiohttp
 from slack_sdk.errors import SlackApiError, SlackRequestError
 from slack_sdk.web.async_client import AsyncWebClient
 
+from onelane.jobs import network
 from onelane.jobs.config.env import read_env
 from onelane.jobs.config.settings import ConfigError
 
 TOKENS = {"SLACK_BOT_TOKEN": "xoxb-", "SLACK_APP_TOKEN": "xapp-"}
+ROTATING = (
+    "SLACK_BOT_TOKEN is a rotating token, which expires after 12 hours, and Slack cannot turn an app's rotation off. "
+    "Remove both tokens from .env, run `onelane init` to create a new app, and leave token rotation off there."
+)
+_ABOUT_CERTIFICATES = (
+    "If a proxy or firewall inspects TLS here, add SSL_CERT_FILE=/path/to/its-ca.pem to onelane's .env, "
+    "and restart onelane. Otherwise check this machine's clock."
+)
+_ABOUT_THE_PROXY = "Check HTTPS_PROXY, as in http://name:password@host:3128, and restart onelane."
 
 
 class Access(NamedTuple):
@@ -33,13 +43,25 @@ def read_access(home: Path) -> Access | None:
     for name, prefix in TOKENS.items():
         if not values.get(name):
             raise ConfigError(f"{name} is not set. Add it to {home / '.env'}, or run `onelane init`.")
+        if rotates(values[name]):
+            raise ConfigError(ROTATING)
         if not values[name].startswith(prefix):
             raise ConfigError(f"{name} must start with {prefix}. Are the two tokens in {home / '.env'} swapped?")
     return Access(values["SLACK_BOT_TOKEN"].strip(), values["SLACK_APP_TOKEN"].strip(), values.get("SLACK_API_URL"))
 
 
+def rotates(token: str) -> bool:
+    return token.startswith(("xoxe.xoxb-", "xoxe-"))  # the token itself, or the one that refreshes it
+
+
+def use_network_settings(stored: Mapping[str, str]) -> None:
+    """Put the proxy and certificates of `.env` in this process's environment, where the SDK and OpenSSL look."""
+    os.environ.update(network.settings(stored, os.environ))
+
+
 def open_session() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=300, connect=10, sock_read=15))
+    timeout = aiohttp.ClientTimeout(total=300, connect=10, sock_read=15)
+    return aiohttp.ClientSession(timeout=timeout, connector=aiohttp.TCPConnector(ssl=network.trust()))
 
 
 def web_client(access: Access, session: aiohttp.ClientSession, *, with_token: bool = True) -> AsyncWebClient:
@@ -48,6 +70,8 @@ def web_client(access: Access, session: aiohttp.ClientSession, *, with_token: bo
     client = AsyncWebClient(access.bot_token if with_token else None, url, session=session, retry_handlers=[])
     if proxy_bypass(urlsplit(url).netloc):  # the SDK reads HTTPS_PROXY, and not NO_PROXY
         client.proxy = None
+    elif client.proxy and "://" not in client.proxy:  # as curl and git take it
+        client.proxy = f"http://{client.proxy}"
     return client
 
 
@@ -71,10 +95,11 @@ _CAUSES = {
 
 
 class Trouble(Exception):
-    def __init__(self, cause: Cause, detail: str, retry_after: float = 0) -> None:
+    def __init__(self, cause: Cause, detail: str, retry_after: float = 0, remedy: str = "") -> None:
         super().__init__(detail)
         self.cause = cause
         self.retry_after = retry_after
+        self.remedy = remedy  # if waiting is none
 
     @property
     def lasting(self) -> bool:
@@ -94,6 +119,10 @@ def refusal_of(token: str, trouble: Trouble) -> str:
     return f"Slack refuses {token} ({trouble}). Put the right one in .env or run `onelane init`, then restart onelane."
 
 
+def unreachable(trouble: Trouble) -> str:
+    return f"Slack cannot be reached ({trouble}). Jobs go on, and onelane keeps trying. {trouble.remedy}".strip()
+
+
 @contextmanager
 def calling() -> Iterator[None]:
     """Turn every way in which a call can fail into `Trouble`."""
@@ -109,5 +138,12 @@ def calling() -> Iterator[None]:
         raise Trouble.answered(response.status_code, name, response.headers.get("Retry-After")) from None
     except SlackRequestError:  # the upload of a file's bytes
         raise Trouble(Cause.FAULT, "the upload failed") from None
+    except aiohttp.ClientConnectorCertificateError as error:
+        why = getattr(error.certificate_error, "verify_message", "")
+        raise Trouble(Cause.AWAY, f"its certificate is not trusted: {why}", remedy=_ABOUT_CERTIFICATES) from None
+    except aiohttp.ClientHttpProxyError as error:
+        raise Trouble(Cause.AWAY, f"the proxy answered {error.status}", remedy=_ABOUT_THE_PROXY) from None
+    except aiohttp.ClientProxyConnectionError:
+        raise Trouble(Cause.AWAY, "the proxy does not answer", remedy=_ABOUT_THE_PROXY) from None
     except (aiohttp.ClientError, OSError) as error:
         raise Trouble(Cause.AWAY, type(error).__name__) from None

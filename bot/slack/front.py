@@ -3,13 +3,24 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot.reply import Reply
-from onelane.bot.slack.api import Access, Cause, Trouble, calling, open_session, refusal_of, web_client
+from onelane.bot.slack.api import (
+    Access,
+    Cause,
+    Trouble,
+    calling,
+    open_session,
+    refusal_of,
+    unreachable,
+    use_network_settings,
+    web_client,
+)
 from onelane.bot.slack.connection import Connection
 from onelane.bot.slack.courier import Courier
 from onelane.bot.slack.home import Home
@@ -20,13 +31,18 @@ from onelane.bot.slack.publisher import Publisher
 from onelane.bot.topics import announce
 from onelane.jobs.complaints import Complaint
 from onelane.jobs.config.current import Current
+from onelane.jobs.config.env import read_env
 from onelane.jobs.config.settings import ConfigError
+from onelane.jobs.ownership import serve_directory
 from onelane.jobs.store import Store, StoreError
+from onelane.locking.errors import LockError
+from onelane.locking.ticket import Ticket, queue
 
 logger = logging.getLogger(__name__)
 
 _CHECK_TOKEN_EVERY = 300
 _START_AGAIN_AFTER = 1
+_CONNECTED = "connected"
 
 
 async def run(access: Access, current: Current, store: Store, wake_runner: Callable[[], None]) -> None:
@@ -36,24 +52,38 @@ async def run(access: Access, current: Current, store: Store, wake_runner: Calla
         wake_runner()
         publisher.wake()
 
-    warned = Complaint()
-
     def warn(text: str) -> None:
-        if warned.say(text):
-            with suppress(StoreError):
-                announce(store, f"slack:{time.time()}", Reply(f"⚠️ {text}"), current.config.channel)
+        logger.error("%s", text)
+        with suppress(StoreError):
+            announce(store, f"slack:{time.time()}", Reply(f"⚠️ {text}"), current.config.channel)
 
+    use_network_settings(read_env(current.home))
     async with open_session() as session, asyncio.TaskGroup() as tasks:
         client = web_client(access, session)
         courier, people, inbox = Courier(client, session, lambda: current.config), People(client), Inbox(store, wake)
         publisher = Publisher(store, courier, lambda: current.config)
         home = Home(client, store, people, current.refresh)
         listeners = Listeners(current, inbox, people, home, courier)
-        listeners.bot_user = await _introduce(client)
-        connection = Connection(listeners.app(web_client(access, session, with_token=False)), access.app_token, warn)
+        listeners.bot_user, courier.bot_name = await _introduce(client)
+        app = listeners.app(web_client(access, session, with_token=False))
+        connection = Connection(app, access.app_token, warn, lambda: _shown_as_connected(current.home))
         for part in (publisher.run, inbox.run, home.run, lambda: _watch_token(courier, connection.lost)):
             tasks.create_task(_keep_going(part))
         tasks.create_task(_connect(connection))
+
+
+def connected(home: Path) -> bool:
+    """Whether this home's bot is taking commands from Slack now."""
+    return bool(queue(serve_directory(home), _CONNECTED))
+
+
+@contextmanager
+def _shown_as_connected(home: Path) -> Iterator[None]:
+    """It holds a lock, since a note would outlive a bot that is killed."""
+    with ExitStack() as stack:
+        with suppress(LockError, OSError):  # with a full disk, commands must still be answered
+            stack.callback(Ticket.join(serve_directory(home), _CONNECTED, label="onelane serve").release)
+        yield
 
 
 async def _connect(connection: Connection) -> None:
@@ -83,17 +113,17 @@ async def _watch_token(courier: Courier, connection_lost: asyncio.Event) -> None
         await courier.check_token()
 
 
-async def _introduce(client: AsyncWebClient) -> str:
-    """The bot's own user ID, whenever Slack is there to tell it."""
-    failures = 0
+async def _introduce(client: AsyncWebClient) -> tuple[str, str]:
+    """The bot's own user ID and name, whenever Slack is there to tell them."""
+    complaint, failures = Complaint(), 0
     while True:
         try:
             with calling():
-                return str((await client.auth_test())["user_id"])
+                bot = await client.auth_test()
+            return bot["user_id"], bot["user"]
         except Trouble as trouble:
             if trouble.cause in (Cause.TOKEN, Cause.REFUSED):
                 raise ConfigError(refusal_of("SLACK_BOT_TOKEN", trouble)) from None
-            if not failures:
-                logger.error("Slack cannot be reached (%s). Jobs go on, and onelane keeps trying.", trouble)
+            complaint.say(unreachable(trouble))
             failures += 1
             await asyncio.sleep(trouble.retry_after or min(failures, 10))

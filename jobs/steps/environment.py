@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from onelane.jobs import network
 from onelane.jobs.model.job import Job
 
 _NEVER = re.compile(
@@ -21,5 +22,8 @@ def for_steps(job: Job, real: Mapping[str, str], stored: Mapping[str, str]) -> d
     loaded = {name for name, value in stored.items() if real.get(name) == value} - {"PATH", "HOME"}
     withheld = loaded.union(job.plan.withheld)
     inherited = {name: value for name, value in real.items() if name not in withheld and not _NEVER.fullmatch(name)}
+    inherited |= {
+        name: value for name, value in network.settings(stored, real).items() if name not in job.plan.withheld
+    }
     ours = {"ONELANE_JOB": str(job.id), "ONELANE_PROJECT": job.project, "GIT_TERMINAL_PROMPT": "0"}
     return inherited | {name: value for name, value in ours.items() if value}

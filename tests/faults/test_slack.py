@@ -78,7 +78,7 @@ def test_the_bot_comes_back_from_a_renewed_a_dropped_and_a_silent_connection(lan
         assert slack.command("run quick").acknowledged
         slack.message_with(f"✅ #{number} run quick")
 
-    assert "Another copy" not in lane.bot_log
+    assert "Slack counts more" not in lane.bot_log
 
 
 @pytest.mark.timeout(400)
@@ -217,10 +217,8 @@ def test_both_copies_of_a_bot_on_one_app_report_the_other(lane, tmp_path_factory
     with World(tmp_path_factory.mktemp("second")) as second:
         second.configure('[slack]\nchannel = "C0SITE"\nusers = ["U0ANN"]')
         second.start("serve", env=slack.env, stderr=subprocess.DEVNULL)
-        slack.message_with("Another copy of onelane", channel="C0SITE")
+        slack.message_with("also runs elsewhere", channel="C0SITE")
 
         # Slack counts connections only in its greeting, so the first copy learns when its own is renewed.
-        for first_copy in (0, 1):
-            slack.refresh(only=first_copy)
-            wait_for(lambda: slack.connections == 2)
-        slack.message_with("Another copy of onelane", channel="C0DEPLOYS")
+        slack.refresh(only=0)
+        slack.message_with("also runs elsewhere", channel="C0DEPLOYS")

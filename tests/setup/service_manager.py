@@ -1,4 +1,4 @@
-"""Stand-ins for `systemctl` and `launchctl`, which really start what the installed file says. This file is both."""
+"""Stand-ins for `systemctl`, `loginctl` and `launchctl`, which really start what the installed file says."""
 
 import os
 import plistlib
@@ -15,7 +15,7 @@ class ServiceManager:
     def __init__(self, world):
         self.folder = world.root / "manager"
         self.folder.mkdir()
-        for name in ("systemctl", "launchctl"):
+        for name in ("systemctl", "loginctl", "launchctl"):
             self.replace(name, f'exec {shlex.join([sys.executable, "-IS", __file__, str(self.folder)])} "$@"')
         world.env["PATH"] = f"{self.folder}{os.pathsep}{world.env['PATH']}"
 
@@ -49,6 +49,10 @@ def _act(folder, verb, *arguments):
             _start(folder, agent["ProgramArguments"], agent["EnvironmentVariables"])
         case "is-active" | "print" | "list":
             print(f'"PID" = {running.read_text()};') if running.exists() else sys.exit(3)
+        case "enable-linger":
+            (folder / "linger").touch()
+        case "show-user":
+            print(f"Linger={'yes' if (folder / 'linger').exists() else 'no'}")
         case _:
             assert verb in ("daemon-reload", "stop", "bootout"), verb
 

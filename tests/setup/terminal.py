@@ -43,8 +43,8 @@ class Terminal:
         self.expect(question)
         os.write(self._ours, f"{text}\n".encode())
 
-    def code(self):
-        return self.expect(r"(?<=/onelane )[A-Z]{4}-[A-Z]{4}")
+    def code(self, command="/onelane"):
+        return self.expect(rf"(?<={command} )[A-Z]{{4}}-[A-Z]{{4}}")
 
     def finish(self):
         wait_for(lambda: self.screen is not None and self.process.poll() is not None, explain=lambda: self.screen)

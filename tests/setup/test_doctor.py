@@ -1,12 +1,15 @@
 import os
+import platform
 import shutil
+import subprocess
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from onelane.bot.setup.doctor import repositories
+from onelane.bot.setup.doctor import repositories, surroundings
 from onelane.jobs.shell_lines import programs
+from tests.world import wait_for
 
 
 def found(done, level):
@@ -69,7 +72,7 @@ def test_every_fault_is_reported_in_one_run(world, onelane, connected):
     assert done.returncode == 1
     assert_exactly(
         found(done, "FAULT"),
-        *("workers:", "projects.lost.path:", "targets.bad.wait:", "schedules.nightly.cron:", "chmod 700", "chmod 600"),
+        *("workers:", "There is no folder", "targets.bad.wait:", "schedules.nightly.cron:", "chmod 700", "chmod 600"),
         *("refuses SLACK_APP_TOKEN", "lacks files:write", "not in #other", "is archived", "U0TYPO"),
         *("no identity", "cannot fetch", "plain.sh is not executable", "no-such-agent is not on the PATH"),
         *("VERCEL_TOKEN is not set", "would upload .env", "not linked to a Vercel project", "absent.sh"),
@@ -174,6 +177,78 @@ def test_the_nearest_mount_says_whether_the_home_is_on_the_network(world, onelan
 )
 def test_the_programs_that_a_line_is_sure_to_need(line, expected):
     assert list(programs(line)) == expected
+
+
+def test_a_running_bot_must_be_connected(world, onelane, connected, monkeypatch):
+    world.configure("")
+    world.serve()
+    assert "It is running, and connected to Slack." in found(onelane("doctor"), "ok")
+
+    monkeypatch.setattr(surroundings, "_TIME_TO_CONNECT", 0.1)
+    connected.lingering = 10
+    connected.drop_socket()
+    wait_for(lambda: "ten connections" in world.bot_log)
+    assert_exactly(found(onelane("doctor"), "FAULT"), "not connected to Slack")
+
+
+def test_a_bot_that_was_started_before_it_had_tokens_must_be_restarted(world, onelane, slack, monkeypatch):
+    monkeypatch.setattr(surroundings, "_TIME_TO_CONNECT", 0.1)
+    world.configure('tasks.tidy.steps = "true"\nschedules.yearly = { cron = "@yearly", command = "run tidy" }')
+    world.start("serve")
+    wait_for(lambda: "It is running, without Slack." in found(onelane("doctor"), "ok"))
+    assert_exactly(found(onelane("doctor", env=slack.env), "FAULT"), "started without Slack's tokens")
+
+
+def test_an_installed_service_needs_lingering(world, onelane, monkeypatch):
+    monkeypatch.setattr(platform, "system", lambda: "Linux")
+    world.configure("")
+    unit = world.user / ".config/systemd/user/onelane.service"
+    unit.parent.mkdir(parents=True)
+    unit.touch()
+    assert "loginctl enable-linger" in onelane("doctor").stdout
+    subprocess.run(["loginctl", "enable-linger"], env=world.env, check=True)
+    assert "linger" not in onelane("doctor").stdout.replace(str(world.root), "")
+
+
+@pytest.mark.parametrize(
+    ("system", "folder", "protected"),
+    [("Darwin", "documents/code", True), ("Darwin", "Documents-old", False), ("Linux", "Documents", False)],
+)
+def test_a_project_in_a_folder_that_macos_protects(world, onelane, monkeypatch, system, folder, protected):
+    monkeypatch.setattr(platform, "system", lambda: system)
+    (world.user / folder).mkdir(parents=True)
+    (world.user / "link").symlink_to(world.project().path.rename(world.user / folder / "site"))
+    world.configure('projects.site.path = "~/link"')
+    assert ("Full Disk Access" in onelane("doctor").stdout) == protected
+
+
+def test_network_settings_must_be_in_dot_env_and_usable(world, onelane):
+    site = world.project()
+    site.git("config", "remote.origin.uploadpack", 'test -n "$no_proxy" && git-upload-pack')
+    world.configure(f'projects.site.path = "{site}"', {"no_proxy": "*", "SSL_CERT_FILE": "~/ca.pem"})
+    (world.home / ".env").chmod(0o600)
+    done = onelane("doctor", env={"SSL_CERT_DIR": str(world.root)})
+    assert_exactly(found(done, "FAULT"), "not the full path of a file")
+    assert_exactly(found(done, "warning"), "this terminal's SSL_CERT_DIR.", "no tokens", "not running")
+
+
+@pytest.mark.parametrize(
+    ("follows", "branch", "said"),
+    [({"main": "work"}, None, None), ({"live": "work"}, "live", None), ({}, None, "follows none of them")],
+)
+def test_it_takes_the_remote_that_jobs_take(world, onelane, follows, branch, said):
+    site = world.project()
+    site.git("branch", "--unset-upstream")
+    site.git("push", "-q", "origin", "HEAD:live")
+    site.git("remote", "rename", "origin", "work")
+    site.git("remote", "add", "fork", world.root / "gone")
+    if branch:
+        site.git("switch", "-qc", branch)
+    for name, remote in follows.items():
+        site.git("branch", f"--set-upstream-to={remote}/{name}", name)
+    world.configure(f'[projects.site]\npath = "{site}"\n' + (f'branch = "{branch}"' if branch else ""))
+    assert_exactly(found(onelane("doctor"), "FAULT"), *filter(None, [said]))
+    assert world.job("pull site")["state"] == ("failed" if said else "succeeded")
 
 
 def test_a_git_that_is_too_old_is_a_fault(world, onelane):

@@ -1,6 +1,8 @@
 import codecs
+import json
 import re
 import signal
+from urllib.parse import unquote
 
 import pytest
 
@@ -152,6 +154,48 @@ def test_a_running_bot_takes_the_code_and_keeps_the_only_connection(world, conne
     assert terminal.finish() == 0
     slack.command("whoami")
     slack.message_with("You are Ann")
+
+
+@pytest.mark.parametrize(
+    ("options", "names"),
+    [
+        ((), ("onelane", "onelane", "/onelane")),
+        (("--app-name", "Site Lane"), ("Site Lane", "site-lane", "/site-lane")),
+        (("--app-name", "laptop", "--command", "lap"), ("laptop", "laptop", "/lap")),
+        (("--command", "/lap"), ("lap", "lap", "/lap")),
+    ],
+)
+def test_the_app_and_its_command_can_be_named(onelane, options, names):
+    manifest = json.loads(unquote(re.search(r"manifest_json=(\S+)", onelane("init", "--no-input", *options).stdout)[1]))
+    features = manifest["features"]
+    bot, (slash,) = features["bot_user"], features["slash_commands"]
+    assert (manifest["display_information"]["name"], bot["display_name"], slash["command"]) == names
+
+
+@pytest.mark.parametrize("option", [("--app-name", "a" * 32), ("--app-name", ""), ("--command", "/two words")])
+def test_a_name_that_slack_would_not_take_is_refused(onelane, option):
+    done = onelane("init", *option)
+    assert done.returncode == 2 and "must be up to 31" in done.stderr
+
+
+def test_a_later_run_tells_people_the_apps_own_name_and_command(onelane, slack, terminal, world):
+    onelane("init --app-name laptop --command /lap")
+    slack.bot_name = "laptop"
+    world.env |= slack.env
+    terminal.start("init")
+    terminal.answer("Enter for none: ")
+    slack.command(terminal.code("/lap"))
+    assert terminal.finish() == 0 and "/invite @laptop" in terminal.screen
+    slack.message_with("`/lap help`")
+
+
+def test_a_rotating_token_is_refused_everywhere_with_its_own_remedy(world, onelane, slack):
+    world.configure("")
+    slack.rotate_bot_token()
+    for command in ("init", "doctor", "serve"):
+        done = world.onelane(command, env=slack.env)
+        assert done.returncode and "leave token rotation off" in done.stdout + done.stderr
+    assert "SLACK_BOT_TOKEN" not in read_env(world.home)
 
 
 def test_a_code_counts_once_and_only_while_it_is_open(tmp_path):

@@ -11,7 +11,7 @@ from tests.slack_stand_in.methods import METHODS
 from tests.slack_stand_in.workspace import SCOPES
 
 ROOT = Path(__file__).parents[2]
-MANIFEST = json.loads(parse_qs(urlsplit(creation_link()).query)["manifest_json"][0])
+MANIFEST = json.loads(parse_qs(urlsplit(creation_link("onelane", "/onelane")).query)["manifest_json"][0])
 NODES = [node for file in (ROOT / "bot").rglob("*.py") for node in ast.walk(ast.parse(file.read_bytes()))]
 EVENT_SCOPES = {"app_mention": "app_mentions:read", "message.im": "im:history", "app_home_opened": None}
 
@@ -50,6 +50,7 @@ def test_the_manifest_turns_on_every_way_in():
     assert settings["socket_mode_enabled"] and settings["interactivity"]["is_enabled"]
     assert features["app_home"]["home_tab_enabled"] and not features["app_home"]["messages_tab_read_only_enabled"]
     assert [command["command"] for command in features["slash_commands"]] == ["/onelane"]
+    assert not features["slash_commands"][0]["should_escape"]  # the listener takes its text as typed
 
 
 def test_the_set_up_page_explains_every_scope():

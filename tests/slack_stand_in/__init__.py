@@ -1,6 +1,6 @@
 """A Slack workspace on loopback: the Web API, Socket Mode, people who type and tap, and things that go wrong.
 
-    with Slack() as slack:                    # or Slack(rate_limits=False), Slack(away=True)
+    with Slack() as slack:                    # or Slack(rate_limits=False), Slack(away=True), Slack(tls=context)
         start_the_bot(env=slack.env)          # SLACK_BOT_TOKEN, SLACK_APP_TOKEN, SLACK_API_URL
         slack.command("deploy site", user="U0BOB")
         slack.tap(slack.message_with("deploy site", "waiting"), "Cancel", user="U0BOB")
@@ -14,7 +14,8 @@ The workspace
     C0DEPLOYS and C0SITE, and not in C0OTHER. To change any of it, edit `users` (ID: name), `groups` (S0ONCALL: a list
     of members, at first empty), `channels` (ID: whether the bot is a member) or `scopes` (a set).
 
-People, by default Ann in C0DEPLOYS. Text goes out untouched, so write it as Slack delivers it: `&amp;`, `<url|label>`.
+People, by default Ann in C0DEPLOYS. Text goes out untouched, so write it as Slack delivers it: a slash command's
+as typed, and a message's with `&amp;` and `<url|label>`.
     command(text, user=, channel=)
     mention(text, user=, channel=, thread=), direct(text, user=, thread=)
         Both also take `age=` (seconds late), `retry=True` (a first delivery marked as a retry) and `bot=True`
@@ -28,7 +29,8 @@ Reading
     messages(channel=None)                  what the bot posted, ephemeral or not, less what was deleted
     home(user), files, calls, deliveries, connections (how many), transcript()
     wait_for(predicate, timeout=30), message_with(*fragments, channel=None)     fail with the transcript
-    violations                              each broken limit, ping, non-verbatim text and late acknowledgement
+    violations                              each broken limit, ping, non-verbatim text, late acknowledgement,
+                                            and ephemeral message in a thread without replies
     throttled                               how many 429s the client earned; injected ones do not count
     A `Message` is live and reads as its newest `Version`. A version never changes.
 
@@ -38,7 +40,9 @@ Faults. A method is a Web API name, "response_url", "upload", or None for any.
     mend()                                          forget the faults that are left
     refresh(), drop_socket(), go_silent()           on the open connections; a new one works
     refresh(only=0)                                 on one of them, counted from the oldest
-    away(), back(), revoke_tokens(), delete(message), archive(channel)
+    go_silent(linger=True), hear_again()            they are counted and take envelopes, until their goodbye is heard
+    lingering                                       how many do so; set it to add some. The eleventh is turned away.
+    away(), back(), revoke_tokens(), rotate_bot_token(), delete(message), archive(channel)
     skip(seconds)                                   move the clock of the rate limits and of `response_url`
 
 Where Slack's behaviour is unconfirmed, this takes the less convenient reading: a slash command's `response_url` has

@@ -10,7 +10,9 @@ RESPONSE_URL_USES, RESPONSE_URL_SECONDS = 5, 30 * 60
 POST_TEXT, UPDATE_TEXT = 40_000, 4_000
 MESSAGE_BLOCKS, HOME_BLOCKS = 50, 100
 POST_BURST = 5
+CONNECTIONS = 10
 PER_MINUTE = {"chat.update": 50, "usergroups.users.list": 20, "views.publish": 100, "users.info": 100}
+PER_MINUTE["apps.connections.open"] = 30  # Tier 1, which is one a minute with bursts of no stated size
 
 # Type, path, greatest length, whether it is required. Nothing that is present may be empty.
 LENGTHS = [

@@ -16,11 +16,12 @@ def _reserve(port):
 
 
 class Server:
-    def __init__(self):
+    def __init__(self, tls=None):
+        self._tls = tls
         self._socket = _reserve(0)
         self._port = self._socket.getsockname()[1]
         self._listener = None
-        self.url = f"http://127.0.0.1:{self._port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._port}"
 
     def start(self, routes):
         app = web.Application(client_max_size=2**30)
@@ -46,7 +47,9 @@ class Server:
 
     async def listen(self):
         if not self._listener:
-            self._listener = await self.loop.create_server(self._runner.server, sock=self._socket, backlog=1024)
+            self._listener = await self.loop.create_server(
+                self._runner.server, sock=self._socket, backlog=1024, ssl=self._tls
+            )
 
     async def hang_up(self):
         if self._listener:

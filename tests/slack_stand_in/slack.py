@@ -21,10 +21,11 @@ class Slack(People):
     """See the package's docstring."""
 
     users, groups, channels, scopes = map(_shared, ["users", "groups", "channels", "scopes"])
+    bot_name = _shared("bot_name")
     files, calls, violations, throttled = map(_shared, ["files", "calls", "violations", "throttled"])
 
-    def __init__(self, *, rate_limits=True, away=False):
-        self._server = Server()
+    def __init__(self, *, rate_limits=True, away=False, tls=None):
+        self._server = Server(tls)
         self._workspace = Workspace(self._server.url)
         self._api = WebApi(self._workspace, rate_limits=rate_limits)
         self._sockets = SocketMode(self._workspace)
@@ -133,8 +134,22 @@ class Slack(People):
     def drop_socket(self):
         self._server.run(self._sockets.drop())
 
-    def go_silent(self):
-        self._server.run(self._sockets.go_silent())
+    def go_silent(self, *, linger=False):
+        self._server.run(self._sockets.go_silent(linger))
+
+    def hear_again(self):
+        self._server.run(self._sockets.hear_again())
+
+    @property
+    def lingering(self):
+        return len(self._sockets.lingering)
+
+    @lingering.setter
+    def lingering(self, count):
+        self._sockets.lingering = set(range(count))
+
+    def rotate_bot_token(self):
+        self.env["SLACK_BOT_TOKEN"] = self._workspace.tokens["xoxb"] = f"xoxe.{self.env['SLACK_BOT_TOKEN']}"
 
     def away(self):
         self._server.run(self._server.hang_up())

@@ -6,9 +6,9 @@ import threading
 import time
 import uuid
 
-from aiohttp import WSMsgType, web
+from aiohttp import WSCloseCode, WSMsgType, web
 
-from tests.slack_stand_in.limits import ACKNOWLEDGE_SECONDS
+from tests.slack_stand_in.limits import ACKNOWLEDGE_SECONDS, CONNECTIONS
 from tests.slack_stand_in.messages import APP
 from tests.slack_stand_in.workspace import Refusal
 
@@ -49,6 +49,9 @@ class SocketMode:
     def __init__(self, workspace):
         self.workspace = workspace
         self.connections = {}  # Socket: transport, for those that are given envelopes.
+        self.lingering = set()  # Those that are dead to the bot, and that Slack counts and gives envelopes to.
+        self._renewing = set()  # Those that are counted until the bot closes them.
+        self._stalled = []
         self.outbox = asyncio.Queue()
         self.routes = [web.get("/link", self._handle)]
         self._connected = asyncio.Event()
@@ -61,15 +64,18 @@ class SocketMode:
             while not self.connections:
                 self._connected.clear()
                 await self._connected.wait()
-            turn = (turn + 1) % len(self.connections)
+            turn = (turn + 1) % (len(self.connections) + len(self.lingering))
             self._unanswered[delivery.id] = delivery
             delivery.sent_at = time.monotonic()
+            if turn >= len(self.connections):
+                continue
             with contextlib.suppress(ConnectionError):
                 await list(self.connections)[turn].send_json(delivery.envelope())
 
     async def refresh(self, only):
         for socket in list(self.connections) if only is None else [list(self.connections)[only]]:
-            self.connections.pop(socket, None)
+            if self.connections.pop(socket, None):
+                self._renewing.add(socket)
             with contextlib.suppress(ConnectionError):
                 await socket.send_json({"type": "disconnect", "reason": "refresh_requested"})
 
@@ -77,10 +83,17 @@ class SocketMode:
         for transport in self._retire().values():
             transport.abort()
 
-    async def go_silent(self):
+    async def go_silent(self, linger):
         # What is never read is never answered: pings, and the closing handshake too.
-        for transport in self._retire().values():
+        for socket, transport in self._retire().items():
             transport.pause_reading()
+            self._stalled.append(transport)
+            if linger:
+                self.lingering.add(socket)
+
+    async def hear_again(self):
+        while self._stalled:
+            self._stalled.pop().resume_reading()
 
     def _retire(self):
         retired, self.connections = self.connections, {}
@@ -92,17 +105,23 @@ class SocketMode:
         socket = web.WebSocketResponse(compress=False)
         await socket.prepare(request)
         try:
-            count = len(self.connections) + 1
-            await socket.send_json({"type": "hello", "num_connections": count, "connection_info": {"app_id": APP}})
-            self.connections[socket] = request.transport
-            self._connected.set()
+            count = len(self.connections) + len(self.lingering) + len(self._renewing) + 1
+            if count > CONNECTIONS:
+                await socket.send_json({"type": "disconnect", "reason": "too_many_websockets"})
+            else:
+                await socket.send_json({"type": "hello", "num_connections": count, "connection_info": {"app_id": APP}})
+                self.connections[socket] = request.transport
+                self._connected.set()
             async for frame in socket:
                 if frame.type is WSMsgType.TEXT:
                     self._acknowledge(frame.json())
+            if socket.close_code == WSCloseCode.OK:
+                self.lingering.discard(socket)
         except ConnectionError:
             pass  # Tests kill the bot at any moment.
         finally:
             self.connections.pop(socket, None)
+            self._renewing.discard(socket)
         return socket
 
     def _acknowledge(self, answer):

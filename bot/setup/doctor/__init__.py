@@ -9,6 +9,7 @@ from onelane.bot.setup.doctor import configuration, disk, repositories, slack, s
 from onelane.bot.setup.doctor.finding import Finding, Level
 from onelane.bot.setup.doctor.surroundings import Surroundings
 from onelane.bot.terminal.screen import Screen
+from onelane.jobs.repo import folder_fault
 from onelane.jobs.steps.git.repository import counted
 
 _LOOKS = {Level.FINE: ("ok", "green"), Level.WARNING: ("warning", "yellow"), Level.FAULT: ("FAULT", "red")}
@@ -30,13 +31,23 @@ def _examinations(home: Path) -> Iterator[tuple[str, Iterable[Finding], str]]:
     """Each subject, what is found about it, and what it means if nothing is."""
     config, faults = configuration.usable_part(home)
     around = Surroundings(home)
-    yield "Configuration", [*faults, *around.faults], f"{home / 'onelane.toml'} is valid."
+    yield "Configuration", [*faults, *around.faults, *around.check_network()], f"{home / 'onelane.toml'} is valid."
     if home.is_dir():
         yield "Home", disk.check(home), f"{home} is private, and on a local disk."
     yield "Slack", slack.check(config, around), "The tokens work, with every scope, and the bot is in its channels."
+    # Steps cannot be examined without the folder that they run in.
+    unusable = {name for name, project in config.projects.items() if folder_fault(project.path)}
     for name, project in config.projects.items():
-        findings = [*repositories.check(project, around), *steps.of_project(project, around)]
+        findings = [
+            *repositories.check(project, around),
+            *(() if name in unusable else steps.of_project(project, around)),
+        ]
         yield f"Project {name}", findings, "Git can commit, fetch and push, and steps have their programs and secrets."
     for name, task in config.tasks.items():
-        yield f"Task {name}", steps.of_task(task, config, around), "Its steps have their programs and secrets."
-    yield "Bot", around.check_bot(), "It is running."
+        if task.project not in unusable:
+            yield f"Task {name}", steps.of_task(task, config, around), "Its steps have their programs and secrets."
+    folders = [project.path for project in config.projects.values()]
+    folders += [
+        target.path for project in config.projects.values() for target in project.targets.values() if target.path
+    ]
+    yield "Bot", around.check_bot(folders), "It is running."

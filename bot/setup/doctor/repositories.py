@@ -1,4 +1,4 @@
-"""Whether git can commit, fetch and push in a project's folders, with nobody there to answer it."""
+"""Whether git can commit, fetch and push in a project's folder, with nobody there to answer it."""
 
 import os
 import re
@@ -13,7 +13,8 @@ from onelane.bot.setup.doctor.finding import Finding, fault, warning
 from onelane.bot.setup.doctor.surroundings import Surroundings
 from onelane.jobs.config.settings import Project
 from onelane.jobs.masking import Masker
-from onelane.jobs.repo import RepoError
+from onelane.jobs.repo import RepoError, folder_fault
+from onelane.jobs.steps.git.repository import choose_remote, listed
 
 _PATIENCE = 20
 _CREDENTIALS = (
@@ -26,12 +27,14 @@ _TRIAL_PUSH = ("push", "--dry-run", "--no-verify", "--no-follow-tags", "--recurs
 
 
 def check(project: Project, around: Surroundings) -> Iterator[Finding]:
+    if unusable := folder_fault(project.path):
+        yield fault(unusable)
+        return
     if not shutil.which("git", path=around.variables["PATH"]):
         yield fault("git is not on the bot's PATH. Install it, and run `onelane service install` again.")
         return
     secrets = {name: around.secret(name) for name in project.secrets}
-    for folder in dict.fromkeys([project.path, *(target.path or project.path for target in project.targets.values())]):
-        yield from _Checkout(folder, around, secrets).check(writes=folder == project.path, branch=project.branch)
+    yield from _Checkout(project.path, around, secrets).check(project.branch)
 
 
 class _Checkout:
@@ -40,7 +43,7 @@ class _Checkout:
         self._around = around
         self._secrets = secrets
 
-    def check(self, *, writes: bool, branch: str | None) -> Iterator[Finding]:
+    def check(self, branch: str | None) -> Iterator[Finding]:
         folder, typed = self._folder, shlex.quote(str(self._folder))
         if folder.stat().st_uid != os.getuid():
             yield warning(f'{folder} belongs to another user. Make it yours: sudo chown -R "$USER" {typed}')
@@ -52,19 +55,20 @@ class _Checkout:
         version = self._git("version").removeprefix("git version ")
         if [int(number) for number in re.findall(r"\d+", version)[:2]] < [2, 38]:
             yield fault(f"onelane needs git 2.38 or newer, and the bot's PATH has {version}. Upgrade it.")
-        if writes:
-            remedy = 'Run: git config --global user.name "Your Name" && git config --global user.email you@example.com'
-            yield from self._attempt(f"Git has no identity to commit with in {folder}", remedy, _IDENTITY, quote=False)
+        remedy = 'Run: git config --global user.name "Your Name" && git config --global user.email you@example.com'
+        yield from self._attempt(f"Git has no identity to commit with in {folder}", remedy, _IDENTITY, quote=False)
 
-        remotes, current = self._git("remote").split(), self._git("branch", "--show-current")
-        followed = self._git("config", "--default=", f"branch.{branch or current or 'HEAD'}.remote")
-        remote = next((name for name in (followed, "origin") if name in remotes), remotes[0] if remotes else None)
-        if not remote:
+        if not (remotes := self._git("remote").splitlines()):
             yield warning(f"{folder} has no remote, so nothing is pushed. Add one with `git remote add origin URL`.")
+            return
+        branch = branch or self._git("branch", "--show-current")
+        if not (remote := choose_remote(remotes, self._git("config", "--default=", f"branch.{branch}.remote"))):
+            remedy = "Choose one there, with `git push --set-upstream`."
+            yield fault(f"{folder} has the remotes {listed(remotes)}, and its branch follows none of them. {remedy}")
             return
         fetch = ("ls-remote", "--end-of-options", remote, "HEAD")
         yield from (unreachable := self._attempt(f"Git cannot fetch from {remote} in {folder}", _CREDENTIALS, fetch))
-        if writes and not unreachable and self._git("rev-list", "--ignore-missing", "--max-count=1", "HEAD"):
+        if not unreachable and self._git("rev-list", "--ignore-missing", "--max-count=1", "HEAD"):
             push = (*_TRIAL_PUSH, remote, "HEAD:refs/heads/onelane-doctor")
             yield from self._attempt(f"Git cannot push to {remote} in {folder}", _CREDENTIALS, push)
 

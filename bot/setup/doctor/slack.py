@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from onelane.bot.setup.doctor.finding import Finding, fault, warning
 from onelane.bot.setup.doctor.surroundings import Surroundings
-from onelane.bot.setup.workspace import Unanswered, ask, missing_scopes, refusal_of
-from onelane.bot.slack.api import TOKENS, Access, Cause, Trouble
+from onelane.bot.setup.workspace import Unanswered, ask, invitation, missing_scopes, refusal_of
+from onelane.bot.slack.api import TOKENS, Access, Cause, Trouble, rotates
 from onelane.jobs.commands import parse
 from onelane.jobs.config.settings import Config, Work
 
@@ -32,7 +32,7 @@ def _online(config: Config, around: Surroundings, members: dict[str, list[str]])
         yield from around.check_secret(name)
         if token := around.secret(name).strip():
             if refusal := refusal_of(name, token, url):
-                yield fault(f"{refusal} Then run `onelane init`.")
+                yield fault(refusal if rotates(token) else f"{refusal} Then run `onelane init`.")
             else:
                 working[name] = token
     if "SLACK_BOT_TOKEN" not in working:
@@ -52,14 +52,15 @@ def _channel(access: Access, channel: str) -> Iterator[Finding]:
         found = ask(access, lambda slack: slack.conversations_info(channel=channel))["channel"]
     except Trouble as trouble:
         if trouble.cause is Cause.CHANNEL:
-            yield fault(f"The bot cannot see {channel}. Correct the ID or, if it is private, `/invite @onelane` there.")
+            remedy = f"Correct the ID or, if it is private, `{invitation(access)}` there."
+            yield fault(f"The bot cannot see {channel}. {remedy}")
         else:
             yield warning(f"{channel} could not be checked ({trouble}).")
         return
     if found.get("is_archived"):
         yield fault(f"#{found['name']} ({channel}) is archived. Unarchive it, or list another channel.")
     elif not found.get("is_member"):
-        yield fault(f"The bot is not in #{found['name']} ({channel}). Send `/invite @onelane` there.")
+        yield fault(f"The bot is not in #{found['name']} ({channel}). Send `{invitation(access)}` there.")
 
 
 def _listed(access: Access, who: str, members: dict[str, list[str]]) -> Iterator[Finding]:
@@ -69,7 +70,9 @@ def _listed(access: Access, who: str, members: dict[str, list[str]]) -> Iterator
         elif ask(access, lambda slack: slack.users_info(user=who))["user"].get("deleted"):
             yield warning(f"{who} is listed, and has been deactivated. Remove the ID.")
     except Trouble as trouble:
-        yield fault(f"Slack tells nothing of {who} ({trouble}). Check the ID: `/onelane whoami` shows a person theirs.")
+        yield fault(
+            f"Slack tells nothing of {who} ({trouble}). Check the ID: the bot tells a person theirs on `whoami`."
+        )
 
 
 def _unheard_approvers(config: Config, members: Mapping[str, list[str]]) -> Iterator[Finding]:

@@ -2,16 +2,21 @@
 
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from onelane.bot.setup.doctor.finding import Finding, fault, warning
+from onelane.bot.setup.doctor.finding import Finding, Level, fault, warning
 from onelane.bot.setup.service import service_of
+from onelane.bot.setup.service.control import comes_true
+from onelane.bot.slack.api import TOKENS, use_network_settings
+from onelane.bot.slack.front import connected
+from onelane.jobs import network
 from onelane.jobs.config.env import read_env
 from onelane.jobs.config.settings import ConfigError
-from onelane.jobs.ownership import serving
+from onelane.jobs.ownership import reporting, serving
 
 _FROM_A_SESSION = ("HOME", "USER", "LOGNAME", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
+_TIME_TO_CONNECT = 10  # for a bot that has just been started
 
 
 class Surroundings:
@@ -28,6 +33,8 @@ class Surroundings:
         path = (self.installed and self._service.path()) or os.pathsep.join(os.get_exec_path())
         given = (*_FROM_A_SESSION, "SSH_AUTH_SOCK") if platform.system() == "Darwin" else _FROM_A_SESSION
         self.variables = {name: os.environ[name] for name in given if name in os.environ} | {"PATH": path}
+        self.variables |= network.settings(self._stored, {})
+        use_network_settings(self._stored)
 
     def secret(self, name: str) -> str:
         return os.environ.get(name) or self._stored.get(name, "")
@@ -45,9 +52,28 @@ class Surroundings:
         elif not self._stored.get(name):
             yield self.only_here(f"{name} is set only in this terminal, which a service does not see. {remedy}")
 
-    def check_bot(self) -> Iterator[Finding]:
+    def check_network(self) -> Iterator[Finding]:
+        file, stored = self.home / ".env", network.settings(self._stored, {})
+        in_terminal = {name.upper() for name in network.settings({}, os.environ)}
+        if not self.faults and (lacking := ", ".join(sorted(in_terminal - {name.upper() for name in stored}))):
+            yield warning(f"A service does not see this terminal's {lacking}. Add to {file} what the bot needs.")
+        for name in network.CA_FILES:
+            if (path := stored.get(name)) and not (os.path.isabs(path) and os.path.isfile(path)):
+                yield fault(f"{name} in {file} is {path}, which is not the full path of a file. Correct it.")
+
+    def check_bot(self, folders: Iterable[Path]) -> Iterator[Finding]:
+        """`folders` are those that its jobs work in."""
+        yield from map(warning, self._service.obstacles([self.home, *folders]))
+        log = self._service.log if self.installed else "the output of `onelane serve`"
+        restart = "onelane service install" if self.installed else "stop it, and run `onelane serve`"
         if not serving(self.home):
             stopped = "It is not running, so nothing comes from Slack or a schedule. Start it: onelane service install"
-            yield (
-                fault(f"{stopped}, or see why it stopped: {self._service.log}") if self.installed else warning(stopped)
-            )
+            yield fault(f"{stopped}, or see why it stopped: {log}") if self.installed else warning(stopped)
+        elif not any(map(self.secret, TOKENS)) and not reporting(self.home):
+            yield Finding(Level.FINE, "It is running, without Slack.")
+        elif comes_true(lambda: connected(self.home), _TIME_TO_CONNECT):
+            yield Finding(Level.FINE, "It is running, and connected to Slack.")
+        elif reporting(self.home):
+            yield fault(f"It is running, but not connected to Slack, so it takes no commands. See why: {log}")
+        else:
+            yield fault(f"It was started without Slack's tokens, so it takes no commands. Restart it: {restart}")

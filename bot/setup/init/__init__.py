@@ -19,6 +19,8 @@ def main(
     deploy: str | None,
     users: Sequence[str],
     channel: str | None,
+    app_name: str | None,
+    command: str | None,
     prompts: bool,
     slack: bool,
 ) -> int:
@@ -26,7 +28,7 @@ def main(
     project.add(home, files.start_configuration(home), dialogue, folder, name, deploy)
     if users or channel:
         people.list_given(home, dialogue, users, channel)
-    access = tokens.obtain(home, dialogue) if slack else None
+    access = tokens.obtain(home, dialogue, app_name, command) if slack else None
     try:
         if access and (missing := workspace.missing_scopes(access)):
             dialogue.problem(f"{missing} Then run `onelane init` again.")

@@ -8,12 +8,12 @@ from onelane.bot.reply import Reply
 from onelane.bot.setup import files
 from onelane.bot.setup.init.dialogue import Dialogue
 from onelane.bot.setup.init.listening import wait_for_sender
-from onelane.bot.setup.workspace import ask
+from onelane.bot.setup.init.tokens import command_of
+from onelane.bot.setup.workspace import ask, invitation
 from onelane.bot.slack import blocks, pairing
 from onelane.bot.slack.api import Access, Cause, Trouble
 from onelane.jobs.config.current import load
 
-_GREETING = Reply("👋 onelane reports here. Once it runs, `/onelane help` shows what it can do.")
 _TRY_EVERY = 2  # Slack allows about one post a second in a channel
 
 
@@ -29,7 +29,7 @@ def meet(home: Path, access: Access, dialogue: Dialogue, given_channel: str | No
     config = load(home)
     if config.users and config.channel:
         if given_channel == config.channel:
-            _greet(access, config.channel, dialogue, patient=False)
+            _greet(home, access, config.channel, dialogue, patient=False)
     elif not dialogue.prompts:
         lacking = "slack.channel is not set" if config.users else "The bot obeys nobody"
         dialogue.say(f"{lacking} yet. Give --user and --channel, or run `onelane init` with prompts.")
@@ -38,25 +38,26 @@ def meet(home: Path, access: Access, dialogue: Dialogue, given_channel: str | No
         files.add_to_slack(home, users=[sender.user])
         person = ask(access, lambda slack: slack.users_info(user=sender.user))["user"]
         dialogue.done(f"The bot obeys {person.get('real_name') or person['name']} ({sender.user}).")
-        if _greet(access, config.channel or sender.channel, dialogue, patient=True):
+        if _greet(home, access, config.channel or sender.channel, dialogue, patient=True):
             files.add_to_slack(home, channel=sender.channel)
 
 
 def _sender_of_code(home: Path, access: Access, dialogue: Dialogue) -> pairing.Sender:
     with pairing.open_code(home) as code:
         dialogue.heading("In Slack, in the channel where the bot should report, send these two messages:")
-        dialogue.say(f"\n    /invite @onelane\n    /onelane {code}\n", "cyan")
+        dialogue.say(f"\n    {invitation(access)}\n    {command_of(home)} {code}\n", "cyan")
         dialogue.say("The bot will obey whoever sends that code, so keep it to yourself. Waiting…")
         return wait_for_sender(home, access, code, lambda: dialogue.say("A message came without the code. Waiting…"))
 
 
-def _greet(access: Access, channel: str, dialogue: Dialogue, *, patient: bool) -> bool:
-    told = False
+def _greet(home: Path, access: Access, channel: str, dialogue: Dialogue, *, patient: bool) -> bool:
+    greeting = Reply(f"👋 onelane reports here. Once it runs, `{command_of(home)} help` shows what it can do.")
+    told, invite = False, invitation(access)
     while True:
         try:
-            ask(access, lambda slack: slack.chat_postMessage(channel=channel, **blocks.payload(_GREETING)))
+            ask(access, lambda slack: slack.chat_postMessage(channel=channel, **blocks.payload(greeting)))
         except Trouble as trouble:
-            fault = f"The bot cannot post in {channel} ({trouble}). Send `/invite @onelane` there."
+            fault = f"The bot cannot post in {channel} ({trouble}). Send `{invite}` there."
             if not patient or trouble.cause is not Cause.CHANNEL:
                 dialogue.problem(fault)
                 return False

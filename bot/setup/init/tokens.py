@@ -6,21 +6,31 @@ from pathlib import Path
 
 from onelane.bot.setup import files, workspace
 from onelane.bot.setup.init.dialogue import Dialogue
-from onelane.bot.slack.api import TOKENS, Access
-from onelane.bot.slack.manifest import creation_link
+from onelane.bot.slack.api import TOKENS, Access, rotates, use_network_settings
+from onelane.bot.slack.manifest import creation_link, handle
 from onelane.jobs.config.env import read_env
 from onelane.jobs.config.settings import ConfigError
 from onelane.jobs.ownership import serving
 
 _URL = "SLACK_API_URL"
+_COMMAND = "SLACK_COMMAND"  # Slack does not tell an app what its command is
 
 
-def obtain(home: Path, dialogue: Dialogue) -> Access | None:
+def command_of(home: Path) -> str:
+    return read_env(home).get(_COMMAND) or "/onelane"
+
+
+def obtain(home: Path, dialogue: Dialogue, app_name: str | None, command: str | None) -> Access | None:
     """None if the user goes without Slack for now."""
+    if (command := command or (app_name and f"/{handle(app_name)}")) and command != command_of(home):
+        files.set_variable(home, _COMMAND, command)
     stored = read_env(home)
+    use_network_settings(stored)
+    if command and any(map(stored.get, TOKENS)):
+        dialogue.say(f"The app exists already. Its name and its command, {command}, are changed in its own settings.")
     known = {name: (os.environ.get(name) or stored.get(name, "")).strip() for name in (*TOKENS, _URL)}
     url = known[_URL] or None
-    if not any(known[name] for name in TOKENS) and not _offer_app(dialogue):
+    if not any(known[name] for name in TOKENS) and not _offer_app(dialogue, app_name, command_of(home)):
         return None
 
     tokens = []
@@ -40,12 +50,17 @@ def obtain(home: Path, dialogue: Dialogue) -> Access | None:
     return Access(tokens[0], tokens[1], url)
 
 
-def _offer_app(dialogue: Dialogue) -> bool:
+def _offer_app(dialogue: Dialogue, name: str | None, command: str) -> bool:
     dialogue.say("")
     if dialogue.prompts and not dialogue.agrees("Connect Slack? The terminal works without it.", unasked=False):
         return False
-    dialogue.say("This link creates the Slack app. Open it, choose your workspace, and press Create:\n")
-    dialogue.say(creation_link(), "cyan")
+    name = name or command.removeprefix("/")
+    dialogue.say(
+        f"The Slack app will be {name}, with the command {command}. If another app in the workspace has that command, "
+        "this one takes it over. In that case, stop here and run `onelane init --app-name NAME`.\n"
+    )
+    dialogue.say("This link creates the app. Open it, choose your workspace, and press Create:\n")
+    dialogue.say(creation_link(name, command), "cyan")
     if not dialogue.prompts:
         dialogue.say(f"\nThen run `onelane init` again, with {' and '.join(TOKENS)} in the environment.")
     return dialogue.prompts
@@ -66,6 +81,6 @@ def _accepted(name: str, token: str, url: str | None, dialogue: Dialogue) -> str
 def _fault(name: str, token: str, url: str | None) -> str | None:
     if not token:
         return f"{name} is not set. {workspace.WHERE[name]}"
-    if not re.fullmatch(rf"{TOKENS[name]}[A-Za-z0-9._-]+", token):
+    if not rotates(token) and not re.fullmatch(rf"{TOKENS[name]}[A-Za-z0-9._-]+", token):
         return f"That is no {name}, which is one word that starts with {TOKENS[name]}. {workspace.WHERE[name]}"
     return workspace.refusal_of(name, token, url)

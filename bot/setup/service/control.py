@@ -30,8 +30,8 @@ def run(*command: str, remedy: str) -> str:
     return done.stdout
 
 
-def comes_true(condition: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + _PATIENCE
+def comes_true(condition: Callable[[], bool], patience: float | None = None) -> bool:
+    deadline = time.monotonic() + (patience or _PATIENCE)
     while not condition():
         if time.monotonic() > deadline:
             return False

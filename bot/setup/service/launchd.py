@@ -3,13 +3,16 @@
 import os
 import plistlib
 import shlex
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 from onelane.bot.setup.service.control import ServiceError, comes_true, run, succeeds
 
 _NO_SESSION = "That needs you to be logged in at this Mac's screen, and onelane to be allowed under Login Items."
+_PROTECTED = ("~/Desktop", "~/Documents", "~/Downloads", "~/Library/Mobile Documents", "~/Library/CloudStorage")
 
 
 class Launchd:
@@ -56,6 +59,15 @@ class Launchd:
             return '"PID" =' in run("launchctl", "list", self._name, remedy="")
         return False
 
+    def obstacles(self, folders: Sequence[Path]) -> Iterator[str]:
+        """What may keep the service from its work in these folders, each with its remedy."""
+        for folder, protected in product(folders, _PROTECTED):
+            if _folded(folder).is_relative_to(_folded(Path(protected).expanduser())):
+                yield (
+                    f"{folder} is in {protected}, which macOS closes to a service even if Terminal may read it. "
+                    f"Move it elsewhere, or give Full Disk Access to {os.path.realpath(sys.executable)}."
+                )
+
     def path(self) -> str | None:
         """The PATH that the installed agent sets."""
         path: str | None = plistlib.loads(self.file.read_bytes()).get("EnvironmentVariables", {}).get("PATH")
@@ -67,3 +79,8 @@ class Launchd:
             succeeds("launchctl", "bootout", self._target)
             if not comes_true(lambda: not succeeds("launchctl", "print", self._target)):
                 raise ServiceError(f"launchd has not stopped the bot. See why: launchctl bootout {self._target}")
+
+
+def _folded(path: Path) -> Path:
+    """The same for every way to write it on a Mac's disk, which ignores case."""
+    return Path(os.path.realpath(path).casefold())

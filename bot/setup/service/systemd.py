@@ -1,10 +1,12 @@
 """The bot as a systemd user unit."""
 
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from onelane.bot.setup.service.control import run, succeeds
+from onelane.bot.setup.service.control import ServiceError, run, succeeds
 
 _UNIT = """\
 # `onelane service install` writes this file anew. Put changes of your own in `systemctl --user edit {name}`.
@@ -67,10 +69,21 @@ class Systemd:
     def active(self) -> bool:
         return succeeds("systemctl", "--user", "is-active", self.file.name)
 
+    def obstacles(self, folders: Sequence[Path]) -> Iterator[str]:
+        """What may keep the service from its work in these folders, each with its remedy."""
+        if self.file.exists() and not _lingers():
+            yield "Lingering is off, so logging out stops the bot and its jobs. Run: loginctl enable-linger"
+
     def path(self) -> str | None:
         """The PATH that the installed unit sets."""
         found = re.search(r'(?m)^Environment="PATH=(.*)"$', self.file.read_text(encoding="utf-8"))
         return re.sub(r"\\x(..)|%%", lambda it: chr(int(it[1], 16)) if it[1] else "%", found[1]) if found else None
+
+
+def _lingers() -> bool:
+    with suppress(ServiceError):  # as for a user who neither lingers nor is logged in
+        return "Linger=yes" in run("loginctl", "show-user", str(os.getuid()), "--property=Linger", remedy="")
+    return False
 
 
 def _systemctl(*arguments: str) -> None:

@@ -5,25 +5,24 @@ As a process of its own it can be stopped anywhere, and has the target's proxy a
 
 import os
 import re
-import ssl
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from queue import Empty, SimpleQueue
 from threading import Thread
 from urllib.request import getproxies, proxy_bypass
 
-import certifi
 import httpx
 import msgspec
+
+from onelane.jobs import network
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 2.0
 _SHORTEST_TRY = 2.0
 _ASK_AGAIN_AFTER = 5.0
 _MOST_REDIRECTS = 20
 _MOST_BYTES = 4 << 20
-_CA_FILES = ("CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")  # OpenSSL reads SSL_CERT_FILE itself
 
 
 class Probe(msgspec.Struct, frozen=True):
@@ -102,10 +101,7 @@ class _Transport(httpx.BaseTransport):
     """
 
     def __init__(self) -> None:
-        self._trust = ssl.create_default_context()
-        for file in filter(None, (certifi.where(), *map(os.environ.get, _CA_FILES))):
-            with suppress(OSError):  # it may be meant for another tool, and the site may not need it
-                self._trust.load_verify_locations(file)
+        self._trust = network.trust()
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         proxies = {} if proxy_bypass(request.url.netloc.decode()) else getproxies()
