@@ -1,6 +1,7 @@
 """A scripted model on loopback, for real agent programs. It speaks Anthropic's, OpenAI's and Google's APIs.
 
-Asked for one of `EDITS`, it has the agent write that text to `PAGE`, and then gives `ANSWER`.
+Asked for one of `EDITS`, it has the agent write that text to `PAGE`, and then gives `ANSWER`. Given `calls`, it has
+claude or codex make those tool calls instead, one after another.
 """
 
 import json
@@ -23,15 +24,26 @@ def _wanted(history):
     return EDITS[request], EDITS[request] in text[text.rfind(request) :]
 
 
-def _messages(body, folder):
+def _claude_edit(body, folder):
     text, written = _wanted(body["messages"])
-    if written or not any(tool["name"] == "Write" for tool in body.get("tools", ())):
-        block, delta, stop = {"type": "text", "text": ""}, {"type": "text_delta", "text": ANSWER}, "end_turn"
+    last = json.dumps([message for message in body["messages"] if message["role"] == "assistant"][-1:])
+    tool, given = ("Write", {"content": f"{text}\n"}) if '"Read"' in last else ("Read", {})
+    return None if written else (tool, {"file_path": str(folder / PAGE), **given})
+
+
+def _codex_edit(body, folder):
+    text, written = _wanted(body["input"])
+    patch = f"*** Begin Patch\n*** Update File: {PAGE}\n@@\n-{(folder / PAGE).read_text()}+{text}\n*** End Patch"
+    return None if written else ("apply_patch", patch)
+
+
+def _messages(body, folder, calls):
+    working = any(tool["name"] == "Write" for tool in body.get("tools", ()))
+    if call := working and (next(calls, None) if calls else _claude_edit(body, folder)):
+        block, stop = {"type": "tool_use", "id": f"toolu_{next(_ids)}", "name": call[0], "input": {}}, "tool_use"
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(call[1])}
     else:
-        last = json.dumps([message for message in body["messages"] if message["role"] == "assistant"][-1:])
-        tool, given = ("Write", {"content": f"{text}\n"}) if '"Read"' in last else ("Read", {})
-        block, stop = {"type": "tool_use", "id": f"toolu_{next(_ids)}", "name": tool, "input": {}}, "tool_use"
-        delta = {"type": "input_json_delta", "partial_json": json.dumps({"file_path": str(folder / PAGE), **given})}
+        block, delta, stop = {"type": "text", "text": ""}, {"type": "text_delta", "text": ANSWER}, "end_turn"
     usage = {"input_tokens": 9000, "output_tokens": 500}
     message = {"id": f"msg_{next(_ids)}", "type": "message", "role": "assistant", "model": body["model"]}
     yield {"type": "message_start", "message": message | {"content": [], "usage": usage}}
@@ -42,14 +54,15 @@ def _messages(body, folder):
     yield {"type": "message_stop"}
 
 
-def _responses(body, folder):
-    text, written = _wanted(body["input"])
-    if written:
-        item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": ANSWER}]}
-    else:
-        old = (folder / PAGE).read_text()
-        patch = f"*** Begin Patch\n*** Update File: {PAGE}\n@@\n-{old}+{text}\n*** End Patch"
-        item = {"type": "custom_tool_call", "name": "apply_patch", "call_id": f"call_{next(_ids)}", "input": patch}
+def _responses(body, folder, calls):
+    match next(calls, None) if calls else _codex_edit(body, folder):
+        case (tool, str(text)):
+            item = {"type": "custom_tool_call", "name": tool, "call_id": f"call_{next(_ids)}", "input": text}
+        case (tool, given):
+            item = {"type": "function_call", "name": tool, "call_id": f"call_{next(_ids)}"}
+            item["arguments"] = json.dumps(given)
+        case None:
+            item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": ANSWER}]}
     response = {"id": f"resp_{next(_ids)}"}
     usage = {"input_tokens": 9000, "output_tokens": 500, "total_tokens": 9500}
     yield {"type": "response.created", "response": response}
@@ -71,9 +84,9 @@ def _generation(body, folder):
 
 
 @contextmanager
-def model_server(folder):
+def model_server(folder, calls=()):
     """Yield its address, and the list of the bodies that it has been sent. `folder` is where the agent works."""
-    requests = []
+    requests, remaining = [], iter(calls)
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -81,7 +94,7 @@ def model_server(folder):
             requests.append(body)
             path = self.path.partition("?")[0]
             if script := {"/v1/messages": _messages, "/v1/responses": _responses}.get(path):
-                events = script(json.loads(body), folder)
+                events = script(json.loads(body), folder, remaining if calls else None)
                 self._send(
                     "text/event-stream", "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events)
                 )

@@ -25,7 +25,7 @@ def test_an_agent_gets_the_prompt_on_stdin_and_its_own_key_and_no_other_secret(w
 
     (call,) = scene.calls
     assert "1,234 tokens" in done.stdout
-    assert call["arguments"] == ["exec", "--sandbox", "workspace-write", "--json", "-"]
+    assert call["arguments"] == ["exec", "--sandbox", "danger-full-access", "--json", "-"]
     assert call["prompt"] == "Request: /init --help $(touch x)"
     assert call["env"].keys() & secrets.keys() == {"CODEX_API_KEY"}
     assert "NPM_TOKEN" not in (world.user / "spied").read_text()

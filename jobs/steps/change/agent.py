@@ -6,14 +6,17 @@ import time
 
 from onelane.jobs import logs
 from onelane.jobs.model.change import Prompt
+from onelane.jobs.steps.change.confinement import confine
 from onelane.jobs.steps.change.presets import PRESETS, Report
-from onelane.jobs.steps.context import Context, Finished
+from onelane.jobs.steps.change.worktree import Worktree
+from onelane.jobs.steps.context import Finished
 from onelane.jobs.steps.halts import Failure
 from onelane.jobs.steps.shell import BASH, exit_sentence, program_of
 
 _EXITS_WITHIN = 3  # seconds after its result: claude has been seen never to exit
 _LONGEST_EVENT = 3 * logs.KEPT
 _STALE = re.compile(r"no (conversation|rollout|saved session) found|(session|thread) not found|is not a UUID", re.I)
+_TOO_OLD = re.compile(r"^error: (unknown option|unexpected argument) '--", re.M)
 _SIGNED_OUT = re.compile(
     r"/login|not (logged|signed) in|(invalid|missing).{0,40}api.key|authenticat|unauthorized", re.I
 )
@@ -26,14 +29,15 @@ class Stale(Failure):
 class Agent:
     """`report` holds what it has said, however its turn ends."""
 
-    def __init__(self, step: Prompt, folder: str, context: Context) -> None:
+    def __init__(self, step: Prompt, worktree: Worktree) -> None:
         self.preset = PRESETS.get(step.preset or "")
         self.report = Report()
         self._step = step
         self._name = step.preset or program_of(step.command or "")
-        self._folder = folder
-        self._context = context
-        self._stream = context.masker.stream()
+        self._worktree = worktree
+        self._folder = worktree.folder
+        self._context = worktree.context
+        self._stream = worktree.context.masker.stream()
         self._unread = bytearray()
         self._last_event = 0.0
 
@@ -41,16 +45,18 @@ class Agent:
         step, context, preset = self._step, self._context, self.preset
         keys = [key for key in preset.keys if key not in step.withheld] if preset else []
         self.report = Report()
+        secrets = context.secrets(keys, required=False) | context.secrets(step.secrets)
         try:
-            finished = context.run(
-                preset.arguments(conversation) if preset else [*BASH, step.command or ""],
-                folder=self._folder,
-                env=context.secrets(keys, required=False) | context.secrets(step.secrets),
-                stdin=prompt.encode(errors="replace"),
-                listen=self._hear_events if preset else self._hear_answer,
-                until=lambda: self.report.over and time.monotonic() > self._last_event + _EXITS_WITHIN,
-                leave_background=False,
-            )
+            with confine(step, self._worktree, secrets) as (launcher, sandbox):
+                finished = context.run(
+                    [*launcher, *(preset.arguments(conversation, sandbox) if preset else [*BASH, step.command or ""])],
+                    folder=self._folder,
+                    env=secrets,
+                    stdin=prompt.encode(errors="replace"),
+                    listen=self._hear_events if preset else self._hear_answer,
+                    until=lambda: self.report.over and time.monotonic() > self._last_event + _EXITS_WITHIN,
+                    leave_background=False,
+                )
         finally:
             if preset:
                 self._hear_events(b"\n")
@@ -103,6 +109,8 @@ class Agent:
             return Stale(said)
         if preset and finished.code == 127:
             return Failure(f"{name} was not found on the PATH. Install it with `npm install -g {preset.package}`.")
+        if preset and _TOO_OLD.search(said):
+            return Failure(f"This {name} is too old for onelane. Update it with `npm install -g {preset.package}`.")
         if preset and _SIGNED_OUT.search(said):
             key = preset.keys[0]
             where = "to the agent's own `secrets`" if key in self._step.withheld else "to onelane's .env"

@@ -4,6 +4,7 @@ import re
 
 from onelane.jobs.model.change import Prompt
 from onelane.jobs.steps.change.agent import Agent, Stale
+from onelane.jobs.steps.change.confinement import require_sandbox
 from onelane.jobs.steps.change.review import show_answer, show_diff
 from onelane.jobs.steps.change.worktree import Worktree
 from onelane.jobs.steps.context import Context
@@ -16,12 +17,13 @@ _CONVERSATION = re.compile(r"\w[\w-]{0,99}")  # it becomes an argument, and part
 def prompt(step: Prompt, context: Context) -> None:
     worktree = Worktree(step.checkout, context)
     worktree.refuse_ended()
+    require_sandbox(step, context)
     if not worktree.ready:
         worktree.set_up(step.setup)
     context.learn_secrets(worktree.folder)
     # If the machine goes down, `changes` lists the work.
     context.insist(context.store.changes.note, worktree.number, state="open")
-    agent = Agent(step, worktree.folder, context)
+    agent = Agent(step, worktree)
     try:
         # An agent takes a message that starts with one of these for a command to its own program.
         message = f"Request: {step.text}" if step.text.startswith(("/", "!")) else step.text
@@ -84,7 +86,7 @@ def _show(agent: Agent, worktree: Worktree) -> None:
         resume = f"{agent.preset.resume} {report.conversation}"
         context.insist(changes.note, worktree.number, conversation=report.conversation, resume=resume)
     if report.denied:
-        context.progress.notes.append(f"The agent may only edit, so it was refused {listed(report.denied)}.")
+        context.progress.notes.append(f"The agent was refused {listed(report.denied)}.")
     context.learn_secrets(worktree.folder)
     show_answer(context, report.answer)
     if files := show_diff(worktree, worktree.keep()):
