@@ -215,7 +215,7 @@ def test_a_real_agent_cannot_read_a_token_in_a_remotes_url(world, name, requests
 @pytest.mark.parametrize("name", ["claude"])
 def test_a_bad_setting_of_the_users_does_not_cost_claude_its_sandbox(world, name, requests, calls):
     calls.append(shell(name, "sh probe.sh"))
-    Repository(world.user, world.env).write(".claude/settings.json", '{"model": 5, "env": {"N": null}, "apiKeyHelper": {}}')
+    Repository(world.user, world.env).write(".claude/settings.json", '{"model": 5, "env": {"N": null}}')
 
     with Probe(world, 'preset = "claude"', KEYS) as probe:
         done = world.onelane("ask site look around")

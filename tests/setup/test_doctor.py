@@ -52,7 +52,7 @@ def test_every_fault_is_reported_in_one_run(world, onelane, connected):
         path = "{site}"
         channel = "C0SITE"
         check = "./plain.sh"
-        agent = {{ command = "no-such-agent" }}
+        agent = {{ command = "no-such-agent", sandbox = false }}
         targets.bad = {{ steps = "true", wait = "soon" }}
         targets.live = {{ steps = "true || vercel --prod", secrets = ["VERCEL_TOKEN"] }}
         [tasks]
