@@ -137,7 +137,7 @@ def _access(home: Path, config: Config) -> Access | None:
             "SLACK_BOT_TOKEN and SLACK_APP_TOKEN are not set, so only schedules run, and nothing is reported."
         )
     elif not config.users:
-        logger.warning("slack.users lists nobody, so no command from Slack is obeyed. `/onelane whoami` shows an ID.")
+        logger.warning("slack.users lists nobody, so no command from Slack is obeyed. Send `whoami` to see an ID.")
     return access
 
 

@@ -115,6 +115,16 @@ def bot(slack):
         yield bot
 
 
+def test_an_ephemeral_message_shows_only_in_a_thread_that_has_replies(slack, client):
+    ts = client.chat_postMessage(channel=SITE, text="card")["ts"]
+    client.chat_postEphemeral(channel=SITE, user="U0ANN", text="unseen", thread_ts=ts)
+    client.chat_postMessage(channel=SITE, text="reply", thread_ts=ts)
+    client.chat_postEphemeral(channel=SITE, user="U0ANN", text="seen", thread_ts=ts)
+
+    assert [message.text for message in slack.messages()] == ["card", "reply", "seen"]
+    assert "has no replies" in slack.violations.pop()
+
+
 def test_a_message_reads_as_its_newest_version(slack, client):
     metadata = {"event_type": "job", "event_payload": {"id": 1}}
     blocks = [section("<@U0BOB> a &lt;!here&gt; &amp;amp;"), actions(button())]

@@ -20,7 +20,7 @@ _NEW_CONFIGURATION = """\
 # docs/configuration.md, in onelane's source, shows every key.
 
 [slack]
-# The bot obeys only `users`. `/onelane whoami` shows anyone their ID. Schedules and terminal jobs report to `channel`.
+# The bot obeys only `users`, and tells anyone their ID on `whoami`. Schedules and terminal jobs report to `channel`.
 users = []
 """
 _NEW_ENV = "# Slack's tokens, and the secrets that steps list, as NAME=value.\n"

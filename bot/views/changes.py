@@ -39,7 +39,7 @@ def result(job: Job, config: Config, store: Store) -> Iterator[Part]:
         yield from buttons(*next_steps(change, config)) if review else ()
         resume = f" && {change.resume}" if change.resume else ""
         yield Aside(
-            "To go on in Slack, reply in the thread. In a channel, the reply must mention @onelane.\n"
+            "To go on in Slack, reply in the thread. In a channel, the reply must mention the bot.\n"
             f"From a terminal: `onelane revise {change.id} TEXT`, "
             f"or `cd {shlex.quote(str(change.folder(store.home)))}{resume}`"
         )

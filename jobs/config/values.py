@@ -92,7 +92,7 @@ def secret(value: object) -> str:
 
 
 def user(value: object) -> str:
-    return _slack_id(value, "UWS", "user or user-group", "U0123ABCD. Anyone gets theirs with `/onelane whoami`.")
+    return _slack_id(value, "UWS", "user or user-group", "U0123ABCD. The bot tells anyone theirs on `whoami`.")
 
 
 def channel(value: object) -> str:

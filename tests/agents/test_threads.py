@@ -28,7 +28,7 @@ def test_a_sentence_becomes_a_reviewed_and_deployed_change_across_a_restart(worl
     world.serve()
     slack.message_with("✅ #1", "I added *one line*.", "index.html  +1 -1", "+There is a free tier.", "$0.04")
     assert list(first.buttons) == ["Land", "Land and deploy", "Propose", "Discard", "Log"]
-    assert "must mention @onelane" in first.content
+    assert "must mention the bot" in first.content
     assert (scene.site.read("index.html"), scene.site.git("branch")) == ("first\n", "* main")
 
     slack.mention("push the button lower", thread=first.thread_ts)
