@@ -46,7 +46,8 @@ _STOCK = r"root|admin|user|guest|pass|password|secret|token|postgres|mysql|redis
 _NEVER_SECRET = re.compile(
     r"true|false|none|null|undefined|enabled|disabled|required|optional|default|auto|debug|info|warn|warning|error"
     rf"|prod|production|staging|preview|development|testing|local|localhost|main|master|{_STOCK}|\d{{1,5}}"
-    r"|<.*>|\[[a-z _-]*\]|\{\{.*\}\}|`.*`|\$[({].*[)}].*|(?-i:\$[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+|\$[A-Z]+)(?:/.*)?|op://.*",
+    r"|<[\w .,:/'-]*>|\[[a-z _-]*\]|\{\{.*\}\}|op://.*|`[\w./-]+ .*`|\$\([\w./-]+(?: .*)?\)|\$\{\w+(?:[:?-].*)?\}.*"
+    r"|(?-i:\$[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+|\$[A-Z]+)(?:/[\w./-]*)?",
     re.I,
 )
 _WELL_KNOWN = re.compile(rf"(?:(?:{_STOCK}|my|local)[_-]?){{1,2}}(?:1|12|123|1234|12345|123456)?!?", re.I)
@@ -62,14 +63,16 @@ _SETTING = re.compile(
     r"[a-z_-]{1,12}|[a-z]{1,4}-?\d\d?|[a-z]{2}(?:-[a-z]+)+-?\d|[a-z_-]+(?:/[a-z_.-]+)+"
     r"|(?:[\w.+-]+@)?[a-z0-9-]+(?:\.[a-z0-9-]+)+(?::[\w/.~-]+)?"
 )
-_WORDS = re.compile(r"(?:[A-Z]?[a-z]++|[A-Z]++)(?:[ _.:/-]++(?:[A-Z]?[a-z]++|[A-Z]++))*+")
+_WORDS = re.compile(r"(?:(?:[A-Z]?[a-z]{1,15}|[A-Z]{1,15})(?:[ _.:/-]++|$))++")
 _COMMIT_ID = re.compile(r"[0-9a-f]{40}")
 # What people write for a token in docs and tests: repeats, counting, words and numbers.
 _FILLER = re.compile(
     r"(.)\1{3,}|(?:0?1234|a?bcde|A?BCDE)(?:5(?:6(?:7(?:8(?:90?)?)?)?)?|f[g-z]*|F[G-Z]*)?"
-    r"|(?<![A-Za-z0-9])(?:[a-z]{3,15}|[A-Z]{3,15}|[0-9]{3,}|[TB][A-Z0-9]{8,10}(?=/))(?![A-Za-z0-9])"
+    r"|(?<![A-Za-z0-9])(?:[a-z]{2,15}|api\d\d|[A-Z]{3,15}|[0-9]{3,}|[TB][A-Z0-9]{8,10}(?=/))(?![A-Za-z0-9])"
     r"|(?:[A-Z][a-z]{3,}){3,}|(?i:example|placeholder|redacted)|[^A-Za-z0-9]"
 )
+# The accounts and tokens that Slack and GitHub show in their own references, from which tests copy them.
+_DOCUMENTED = re.compile(r"xox.-17653672481-19874698323-|gh._16C7e42F292c6912E7710c")
 _SETTING_LINE = re.compile(r"(?:export |- )?(?P<name>[A-Za-z_][\w.-]*)(?: ?= ?(?=[^=])|:(?: |$))(?P<value>.*)")
 _FRAME_LINE = re.compile(r"-----.*-----|\[.*\]|\W*")
 
@@ -84,7 +87,7 @@ def secrets_in(name: str, value: str, *, declared: bool = False, guess: bool = F
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]", "_", name).upper()
     if not _PUBLIC_NAME.search(name):
         for secret in _candidates(name, value.strip(), declared, guess):
-            if len(secret.value) >= _SHORTEST and not _is_placeholder(secret.value):
+            if len(secret.value) >= _SHORTEST and not _is_placeholder(secret.value, name):
                 yield secret
 
 
@@ -99,7 +102,7 @@ def looks_random(text: str) -> bool:
 
 def is_issued(token: str) -> bool:
     """Whether a text in the shape of a token has enough in it to be a real one."""
-    return len(_FILLER.sub("", token)) >= 12
+    return len(_FILLER.sub("", token)) >= 9 and not _DOCUMENTED.match(token)
 
 
 def is_words(value: str) -> bool:
@@ -174,10 +177,11 @@ def _is_path(value: str) -> bool:
     return bool(_PATH.fullmatch(value)) and (os.path.exists(value) or letters.islower() or not looks_random(letters))
 
 
-def _is_placeholder(value: str) -> bool:
+def _is_placeholder(value: str, name: str) -> bool:
     if _NEVER_SECRET.fullmatch(value) or len(set(value) - set("-_ ")) == 1:
         return True
-    return bool(_FILL_ME_IN.search(value)) and not looks_random(value) and not _has_mixed_characters(value)
+    asks = bool(_FILL_ME_IN.search(value)) or ("_" in name and name in value)  # as in `SET DB_PASSWORD`
+    return asks and not looks_random(value) and not _has_mixed_characters(value)
 
 
 def _is_distinctive(value: str) -> bool:

@@ -51,7 +51,7 @@ def keeps_secrets(path: str) -> bool:
 
 def secrets_of_file(path: str, content: bytes) -> list[tuple[str, Secret]]:
     """The secrets in a file that keeps them, each with its name. Lines that are commented out count too."""
-    text = content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    text = re.sub(r"\r\n?", "\n", content.decode("utf-8-sig", errors="replace"))
     return [(name, secret) for name, value in _settings(path, text) for secret in secrets_in(name, value, guess=True)]
 
 

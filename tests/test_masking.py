@@ -229,6 +229,17 @@ def test_a_likely_secret_is_masked_and_a_sure_one_is_named(folder, file, name, v
     assert (name in (known.named_in(f"<{secret}>") or "")) == sure
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_a_projects_file_is_read_as_any_program_might_read_it(folder, ending):
+    lines = ["A_TOKEN = first-1 # note", "not a setting", r"B_TOKEN='k7\\Qp2x9'", "# C_TOKEN=retired-3"]
+    assert learned(folder, {".env": ending.join(lines)}).sure.keys() == {
+        "first-1",
+        r"k7\\Qp2x9",
+        r"k7\Qp2x9",
+        "retired-3",
+    }
+
+
 def test_a_value_that_only_looks_random_is_masked_and_refuses_nothing(folder):
     known = learned(folder, {".env": f"WHATEVER={RANDOM}"})
     assert (known.masker.mask(RANDOM), known.sure) == ("[secret]", {})
@@ -247,6 +258,7 @@ def test_a_value_that_only_looks_random_is_masked_and_refuses_nothing(folder):
                 *(f"NEXT_PUBLIC_API_KEY={RANDOM}", f"VERCEL_PROJECT_ID=prj_{RANDOM}", f"IMAGE_TAG={RANDOM}"),
                 *("API_KEY=your-key-here", "SECRET_KEY=changethis", "STRIPE_SECRET_KEY=sk_test_***", "API_TOKEN="),
                 *("MAX_TOKENS=100000", "NPM_TOKEN=${NPM_TOKEN}", "API_TOKEN=$(pass show api)"),
+                "DB_PASSWORD=!!!SET DB_PASSWORD!!!",
             )
         ),
         *((line, [".env"]) for line in ("SESSION_KEY=session", "CACHE_KEY=users", "SORT_KEY=last_seen_at")),

@@ -11,6 +11,8 @@ PLACEHOLDERS = [
     "ghp_" + "x" * 36,
     "ghp_" + "abcdefghijklmnopqrstuvwxyz0123456789",
     "sk-ant-api03-your-key-goes-here-replace-me",
+    "sk-ant-api03-put-it-in-my-env-or-it-is-of-no-use",
     "xoxb-1234567890-your-bot-token-here",
+    "xox" + f"b-17653672481-19874698323-{RANDOM[:24]}",
     "https://hooks.slack.com/services/" + "T00000000/B00000000/" + "X" * 24,
 ]
