@@ -80,6 +80,7 @@ _FRAME_LINE = re.compile(r"-----.*-----|\[.*\]|\W*")
 class Secret(NamedTuple):
     value: str
     sure: bool  # it is a secret, and would not turn up in other text by chance
+    named: bool = False  # its name, or its place in a URL, says that it is one
 
 
 def secrets_in(name: str, value: str, *, declared: bool = False, guess: bool = False) -> Iterator[Secret]:
@@ -116,7 +117,7 @@ def _candidates(name: str, value: str, declared: bool, guess: bool) -> Iterator[
         return
     if url := _URL.fullmatch(value):
         if password := url["password"]:
-            yield from (Secret(form, _is_distinctive(form)) for form in (password, unquote(password)))
+            yield from (Secret(form, _is_distinctive(form), named=True) for form in (password, unquote(password)))
         elif looks_random(url["user"] or ""):
             yield Secret(url["user"], sure=not name.endswith("DSN"))  # Sentry's is made to be published
         elif (named or declared or guess) and looks_random(url["rest"]):  # a webhook
@@ -129,7 +130,7 @@ def _candidates(name: str, value: str, declared: bool, guess: bool) -> Iterator[
         return
     elif named:
         if _PASSWORD_NAME.search(name) or not re.fullmatch(r"[\d_,]{,9}", value):  # MAX_TOKENS is a count
-            yield Secret(value, _is_distinctive(value))
+            yield Secret(value, _is_distinctive(value), named=True)
     elif vague:
         if looks_random(value):
             yield Secret(value, sure=declared or not _COMMIT_ID.fullmatch(value))

@@ -18,11 +18,17 @@ from onelane.jobs.store import Store
 
 _ENV_FILE = re.compile(r"\.env(?:[._-].*)?|.+\.env", re.I | re.S)
 _TEMPLATE = re.compile(r"(?:^|[._-])(?:example|sample|template|tmpl|tpl|dist|defaults?|schema)(?:[._-]|$)", re.I)
-# Each may be followed by what an editor or a person adds to the name of a copy.
-_SETTINGS_FILE = re.compile(
-    r"(?:^|/)(?:\.envs/.+|[^/]+\.env|[^/]+\.tfvars|\.env[_-][^/]*|#?(?:\.env|\.envrc|\.flaskenv|\.dev\.vars|\.secrets"
-    r"|\.npmrc|\.yarnrc\.yml|\.pypirc|[._]netrc|\.git-credentials|\.pgpass|\.my\.cnf|\.s3cfg"
-    r"|\.aws/credentials|\.docker/config\.json)(?:[.~# ][^/]*)?)~?\Z",
+_COPY = r"(?:[.~# ][^/]*)?\Z"  # what an editor or a person adds to the name of a copy
+_PRIVATE_SETTINGS = re.compile(
+    r"(?:^|/)#?(?:[^/]*\.env(?=[~#]|\Z)|\.env(?:[_-][^/]*)?|\.dev\.vars|\.secrets"
+    r"|\.envs/(?!.*bin/)(?:.+/)?\.?[^/.]+\Z"  # the folder may hold virtual environments instead
+    rf"|[._]netrc|\.git-credentials|\.pgpass|\.aws/credentials){_COPY}",
+    re.I | re.S,
+)
+# Projects often commit these, with checksums and IDs in them.
+_SHARED_SETTINGS = re.compile(
+    r"(?:^|/)#?(?:\.envrc|\.flaskenv|\.npmrc|\.yarnrc\.yml|\.pypirc|\.my\.cnf|\.s3cfg|\.docker/config\.json"
+    rf"|(?:terraform|secrets?)(?:\.auto)?\.tfvars){_COPY}",
     re.I | re.S,
 )
 _SETTINGS_HINT = re.compile(r"/[.#_]|\.(?:env|tfvars)|^\.")
@@ -49,10 +55,12 @@ def keeps_secrets(path: str) -> bool:
     return _holds_settings(path) and not _is_template(path)
 
 
-def secrets_of_file(path: str, content: bytes) -> list[tuple[str, Secret]]:
-    """The secrets in a file that keeps them, each with its name. Lines that are commented out count too."""
-    text = re.sub(r"\r\n?", "\n", content.decode("utf-8-sig", errors="replace"))
-    return [(name, secret) for name, value in _settings(path, text) for secret in secrets_in(name, value, guess=True)]
+def live_values(path: str, content: bytes) -> dict[str, str]:
+    """By value, the names of what must not be committed in a file that keeps secrets. A weak password counts here."""
+    private = _PRIVATE_SETTINGS.search(path)
+    return {
+        secret.value: name for name, secret in _read(path, content).secrets if private or secret.sure or secret.named
+    }
 
 
 class Known:
@@ -126,11 +134,17 @@ class _File(NamedTuple):
     secrets: list[tuple[str, Secret]]
 
 
+def _read(path: str, content: bytes) -> _File:
+    """Lines that are commented out count too."""
+    text = re.sub(r"\r\n?", "\n", content.decode("utf-8-sig", errors="replace"))
+    settings = _settings(path, text)
+    return _File(path, [(name, secret) for name, value in settings for secret in secrets_in(name, value, guess=True)])
+
+
 @cache
 def _search_of(folder: Path) -> tuple[threading.Lock, FileSearch[_File]]:
     """One for the life of the process, since it remembers what it has read."""
-    search = FileSearch(folder, _SETTINGS_HINT, _holds_settings, lambda path, b: _File(path, secrets_of_file(path, b)))
-    return threading.Lock(), search
+    return threading.Lock(), FileSearch(folder, _SETTINGS_HINT, _holds_settings, _read)
 
 
 def _secrets_of_folder(folder: Path) -> Iterator[tuple[str, Secret]]:
@@ -144,13 +158,13 @@ def _secrets_of_folder(folder: Path) -> Iterator[tuple[str, Secret]]:
             examples[os.path.dirname(path)].update(secret.value for _, secret in secrets if is_words(secret.value))
     for path, secrets in files:
         for name, secret in () if _is_template(path) else secrets:
-            if secret.value != folder.name:  # a local database often has the project's name for a password
+            if secret.value not in folder.parts:  # a local database often has the project's name for a password
                 example = secret.value in examples[os.path.dirname(path)]
-                yield f"{name} in {path}", Secret(secret.value, secret.sure and not example)
+                yield f"{name} in {path}", secret._replace(sure=secret.sure and not example)
 
 
 def _holds_settings(path: str) -> bool:
-    return bool(_SETTINGS_FILE.search(path))
+    return bool(_PRIVATE_SETTINGS.search(path) or _SHARED_SETTINGS.search(path))
 
 
 def _is_template(path: str) -> bool:

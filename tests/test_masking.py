@@ -305,7 +305,7 @@ def test_a_value_of_several_lines_is_hidden_when_its_lines_are_prefixed(folder):
 
 def test_every_app_of_a_monorepo_counts_and_templates_and_packages_do_not(folder):
     read = ["packages/p399/src/deep/.env.local", "prod.env", ".deploy/.env", "ignored/prod/.env", ".envs/.live/.web"]
-    passed_over = [".env.example", "node_modules/x/.env", ".git/.env", "src/settings.py"]
+    passed_over = [".env.example", "node_modules/x/.env", ".git/.env", "src/settings.py", ".envs/py/lib/auth.py"]
     write(folder, {f"packages/p{number}/index.js": "" for number in range(400)} | {".gitignore": "ignored/"})
     write(folder, {name: f'BROKEN="no end\nTOKEN="value of {name}"\n' for name in (*read, *passed_over)})
     os.mkfifo(folder / ".env.pipe")

@@ -118,10 +118,10 @@ SETTINGS_FILES = {
     ".envrc": "use flake\nexport API_TOKEN={}\n",
     ".envs/.production/.django": "DJANGO_SETTINGS_MODULE=config.production\nDJANGO_SECRET_KEY={}\n",
     "web/.npmrc": "registry=https://npm.example.com/\n//npm.example.com:4873/:_authToken={}\n",
-    ".yarnrc.yml": 'nodeLinker: node-modules\nnpmAuthToken: "{}"\n',
+    ".yarnrc.yml": f"checksum: {RANDOM}\n" + 'npmAuthToken: "{}"\n',
     ".git-credentials": "https://ann:{}@git.example.com\n",
     ".netrc": "machine example.com login ann password {}\n",
-    "infra/prod.tfvars": 'region = "eu-west-1"\ndb_password = "{}"\n',
+    "infra/terraform.tfvars": 'region = "eu-west-1"\ndb_password = "{}"\n',
 }
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from onelane.jobs.masking import KEY_HEADER, TOKEN_SHAPES
 from onelane.jobs.secret_values import is_issued
-from onelane.jobs.secrets import is_env_file, keeps_secrets, secrets_of_file, stands_in, value_of
+from onelane.jobs.secrets import is_env_file, keeps_secrets, live_values, stands_in, value_of
 from onelane.jobs.steps.git.repository import Repository, counted, short
 from onelane.jobs.steps.halts import Failure
 
@@ -207,9 +207,9 @@ def _in_contents(repository: Repository, files: Sequence[_File], known: Clues) -
 
 
 def _live_values(path: str, content: bytes) -> Clues:
-    """In a file that is made for secrets, a weak password is as sure as a strong one."""
-    values = ((name, secret.value.encode(errors="replace")) for name, secret in secrets_of_file(path, content))
-    return {value: f"holds {value_of(name)}" for name, value in values if value in content and b"\n" not in value}
+    """Only as they are written there, which is how a parent would have them."""
+    values = ((value.encode(errors="replace"), name) for value, name in live_values(path, content).items())
+    return {value: f"holds {value_of(name)}" for value, name in values if value in content and b"\n" not in value}
 
 
 def _new_clues(repository: Repository, clues: set[bytes], nearby: Sequence[str], parents: Sequence[str]) -> set[bytes]:
