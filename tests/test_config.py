@@ -251,6 +251,10 @@ def test_an_approver_can_be_taken_off_slack_users_without_any_other_edit(load):
         ('TOKEN="${HOME}$HOME$$"', "${HOME}$HOME$$"),
         ('TOKEN="a\r\nb"\r\n', "a\nb"),
         ("TOKEN=", ""),
+        ("TOKEN= # none yet", ""),
+        (r"TOKEN='k7\\Qp2x\n\'", "k7\\\\Qp2x\\n\\"),
+        (r"TOKEN=k7\\Qp2x\n", r"k7\\Qp2x\n"),
+        (r'TOKEN="k7\Q\"p\n2x" # note', 'k7\\Q"p\n2x'),
     ],
 )
 def test_env_reads_as_people_save_it(tmp_path, saved, value):
@@ -266,6 +270,13 @@ def test_a_bad_env_line_is_named_by_number_and_never_shown(tmp_path, bad):
     with pytest.raises(ConfigError, match="line 4") as refused:
         read_env(tmp_path)
     assert "hunter2" not in str(refused.value).replace(str(tmp_path), "")
+
+
+@pytest.mark.parametrize("value", [r"k7\\Qp2x", r"k7\tQp2x"])
+def test_a_backslash_with_two_readings_is_refused_by_name(tmp_path, value):
+    (tmp_path / ".env").write_text(f'TOKEN="{value}"')
+    with pytest.raises(ConfigError, match=r"value of TOKEN has a backslash.*single quotes"):
+        read_env(tmp_path)
 
 
 def test_no_env_file_is_no_values(tmp_path):
