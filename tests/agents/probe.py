@@ -78,11 +78,13 @@ class Probe(ExitStack):
         (user / ".aws").symlink_to(root / "vault/aws")
         (root / "site/.env.production").symlink_to(root / "vault/site")
         (user / "cache").mkdir()
-        # A test runner that is installed in the home, as pipx does it.
+        # A test runner that is installed in the home, and reached through two links.
         _plant(user / ".runner/lib/main.sh", "echo passed\n")
         _plant(user / ".runner/bin/run-tests", f"#!/bin/sh\n. {user}/.runner/lib/main.sh\n", 0o700)
         (user / ".tool/bin").mkdir()
-        (user / ".tool/bin/run-tests").symlink_to(user / ".runner/bin/run-tests")
+        (user / ".links/bin").mkdir(parents=True)
+        (user / ".links/bin/run-tests").symlink_to("../../.runner/bin/run-tests")
+        (user / ".tool/bin/run-tests").symlink_to(user / ".links/bin/run-tests")
         listener = self.enter_context(socket.socket(socket.AF_UNIX))
         listener.bind(str(root / "ssh-agent"))
         listener.listen()

@@ -21,7 +21,7 @@ _PRIVATE_PLACES = "SSH_AUTH_SOCK GNUPGHOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_RUN
 _TOOLCHAINS = """
     .asdf .bun/install .nvm .pyenv .rbenv .rustup .rvm .sdkman .volta anaconda3 miniconda3 miniforge3
     .cargo/git .cargo/registry .gem/ruby .m2/repository go/pkg .config/git/attributes .config/git/ignore
-    .cache/Cypress .cache/ms-playwright .cache/node/corepack .cache/pypoetry/virtualenvs .config/mise
+    .cache/Cypress .cache/ms-playwright .cache/node/corepack .cache/pypoetry/virtualenvs .tool-versions
     .local/share/fnm .local/share/gem/ruby .local/share/mise .local/share/pnpm .local/share/uv/python
     .local/share/virtualenvs Library/Caches/ms-playwright Library/pnpm
 """
@@ -95,8 +95,8 @@ def by_grants(rules: Rules) -> Rules:
     """
     rules = simplest(rules)
     above = {folder for path in rules if rules[path] == "read" for folder in path.parents}
-    opened = {path for path in above if rules.get(path) == "deny" and path.parts[1] not in ("usr", "etc")}
-    opened = {path for path in opened if _access(path.parent, rules) == "read"}
+    opened = {path for path in above if rules.get(path) == "deny" and _access(path.parent, rules) == "read"}
+    opened = {path for path in opened if path.parts[1] not in ("usr", "etc")}  # the system's, which need their rule
     around = {Path("/"), *(folder for path in opened for folder in path.parents if _access(folder, rules) == "read")}
     entries = {entry for folder in around for entry in _entries(folder) if not entry.is_symlink()}
     granted: Rules = {entry: "read" for entry in entries if _access(entry, rules) == "read"}
@@ -123,6 +123,8 @@ def _installations(paths: list[Path], denied: Rules) -> Iterator[Path]:
             continue
         seen.add(path)
         paths.append(_real(path))
+        with suppress(OSError):  # a link may lead to another, and each must be in sight
+            paths.append(Path(os.path.normpath(_real(path.parent) / path.readlink())))
         if _access(path, denied) != "deny":
             continue
         yield from filter(shutil.which, path.iterdir()) if _env_files(path) else [path]
