@@ -18,6 +18,7 @@ from onelane.bot.reply import Reply, Text
 from onelane.bot.slack import front
 from onelane.bot.slack.api import Access, read_access
 from onelane.bot.topics import announce
+from onelane.bot.views.help import out_of_order
 from onelane.jobs.complaints import Complaint
 from onelane.jobs.config.current import Current
 from onelane.jobs.config.settings import Config, ConfigError
@@ -115,10 +116,9 @@ class Bot:
             self._complaint.about("Schedules and reminders must wait.", error)
 
     def _complain(self, kept: Config, error: ConfigError) -> None:
-        headline = "⚠️ The edited configuration cannot be used, so onelane keeps the last good one."
-        logger.error("%s %s", headline, error)
+        reply = out_of_order(kept.fault) if kept.fault else Reply("⚠️ The edited .env has a fault.", (Text(str(error)),))
+        logger.error("%s %s", reply.headline, error)
         with suppress(StoreError):
-            reply = Reply(headline, (Text(str(error)),))
             announce(self._store, f"configuration:{time.time()}", reply, kept.channel if self._access else None)
 
 

@@ -1,9 +1,12 @@
-"""`approvers` from a terminal, and the rights of a program that a job started."""
+"""`approvers` from a terminal, the rights of a program that a job started, and access after a bad edit."""
 
 import sys
+import time
 
 import pytest
 
+from onelane.bot import timetable
+from onelane.jobs.config.current import Current
 from tests.setup.terminal import Terminal
 
 
@@ -143,3 +146,67 @@ def test_lists_and_freezes_bind_a_program_as_they_bind_its_requester(world, conf
     slack.command("run step", user="U0BOB")
     assert (world.wait_for_job(2).state, ran(world)) == ("succeeded", ["private"])
     assert world.json("history site")[0]["requester"] == "U0BOB"
+
+
+def test_while_the_file_does_not_load_nothing_from_slack_is_obeyed_and_jobs_go_on(world, configure):
+    configure(world.gate("step"))
+    slack = world.serve(rate_limits=False)
+    slack.command("run step")
+    slack.command("deploy staging", user="U0BOB")
+    card = slack.message_with("❓ #2")
+    good = (world.home / "onelane.toml").read_text()
+
+    world.configure(good.replace('users = ["U0ANN", "U0BOB"]', 'users = ["U0ANN"]\nchanel = 1'))
+    slack.command("deploy private", user="U0BOB")
+    slack.tap(card, "Confirm", user="U0BOB")
+    slack.mention("cancel 1")
+    slack.direct("status")
+    slack.direct("status", user="U0EVE")
+    slack.open_home("U0BOB")
+
+    assert "chanel" not in slack.message_with("does not take commands from you").content
+    assert "chanel" in slack.wait_for(lambda: slack.home("U0BOB")).content
+    slack.wait_for(lambda: sum("chanel" in message.content for message in slack.messages()) == 5)  # one is the notice
+    world.open("step")
+    assert (world.wait_for_job(1).state, world.store.jobs[2].state) == ("succeeded", "asking")
+    assert world.store.jobs.get(3) is None
+
+    world.configure(good)
+    slack.tap(card, "Confirm", user="U0BOB")
+    assert (world.wait_for_job(2).state, ran(world)) == ("succeeded", ["staging"])
+
+
+def test_a_bad_edit_is_reported_once_and_schedules_go_on(world):
+    good, heard = 'tasks.a.steps = "true"\nschedules.a = { cron = "* * * * *", command = "run a" }\n', []
+    world.configure(good)
+    current = Current(world.home, lambda _, error: heard.append(error))
+    timetable.run_due(current.config, world.store, time.time() - 61, reports=False)
+
+    world.configure(f"{good}wrokers = 2")
+    for _ in range(2):
+        timetable.run_due(current.refresh(), world.store, time.time(), reports=False)
+
+    assert ([str(error) for error in heard], world.store.jobs[1].schedule) == ([current.config.fault], "a")
+
+
+def test_a_bad_env_file_does_not_hold_back_the_removal_of_a_user(world):
+    world.configure("")
+    current = Current(world.home, lambda *_: None)
+
+    (world.home / ".env").write_text("not a variable\n")
+    world.configure('[slack]\nusers = ["U0ANN"]')
+
+    assert (current.refresh().users, current.config.fault) == (("U0ANN",), None)
+
+
+def test_a_fault_that_passes_without_an_edit_ends_the_refusals(world):
+    site, link = world.project(), world.root / "link"
+    link.symlink_to(site.path)
+    world.configure("")
+    current = Current(world.home, lambda *_: None)
+    world.configure(f'projects.site.path = "{site}"\nprojects.api.path = "{link}"')
+    assert "same repository" in current.refresh().fault
+
+    link.unlink()
+
+    assert current.edited() and current.refresh().fault is None

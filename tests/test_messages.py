@@ -224,7 +224,7 @@ def test_a_group_that_cannot_be_read_admits_nobody(world):
     assert jobs(world) == []
 
 
-def test_a_removed_user_is_refused_from_the_next_command_on_and_a_bad_edit_is_reported_once(world):
+def test_a_removed_user_is_refused_from_the_next_command_on(world):
     settings = 'tasks.hello.steps = "true"\n[slack]\nchannel = "C0DEPLOYS"\nusers = {}\n'
     world.configure(settings.format(["U0ANN", "U0BOB"]))
     slack = world.serve()
@@ -233,12 +233,6 @@ def test_a_removed_user_is_refused_from_the_next_command_on_and_a_bad_edit_is_re
     world.configure(settings.format(["U0ANN"]))
     slack.command("run hello", user="U0BOB")
     assert len(jobs(world)) == 1
-
-    world.configure(settings.format(["U0ANN"]) + "chanel = 1\n")
-    slack.command("run hello")
-    slack.command("run hello")
-    slack.message_with("✅ #3 run hello")
-    assert len([message for message in slack.messages() if "keeps the last good one" in message.text]) == 1
 
 
 def test_what_is_left_out_is_asked_for_and_a_double_tap_gives_one_job_and_spends_the_buttons(world):

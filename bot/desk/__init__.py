@@ -9,7 +9,7 @@ from onelane.bot.desk.request import UNREADABLE, Request, Tap, job_numbered, pla
 from onelane.bot.desk.screening import Screening, screen
 from onelane.bot.reply import BAD_COMMAND, Reply, buttons
 from onelane.bot.topics import Card, Look, Said, Topic, decode, owe
-from onelane.bot.views.help import stranger
+from onelane.bot.views.help import out_of_order, stranger
 from onelane.jobs.commands import JOB_VERBS, VERBS, line
 from onelane.jobs.config.settings import Config
 from onelane.jobs.durations import span
@@ -47,6 +47,8 @@ def handle(request: Request, config: Config, store: Store, screening: Screening 
                 Reply(UNREADABLE) if request.unreadable.intersection(config.users) else stranger(request.person.id)
             )
             address = request.address and replace(request.address, private=True)
+        elif config.fault and request.person.via == "slack":
+            answer, address = Said(out_of_order(config.fault)), request.address
         else:
             if request.tap and request.address:
                 _retire_copy(request.tap, request.address.channel, store)

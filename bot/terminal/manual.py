@@ -44,7 +44,7 @@ EXAMPLES = {
     "whoami": ("",),
 }
 _OPTIONS = {
-    "yes": click.Option(["--yes", "-y"], is_flag=True, help="Answer its question in advance."),
+    "yes": click.Option(["--yes", "-y"], is_flag=True, help="Confirm in advance. This never answers for approvers."),
     "reentrant": click.Option(["--reentrant"], is_flag=True, help="Share a lock that the calling program holds."),
     "limit": click.Option(["--limit"], metavar="N", help="How many jobs to list."),
     "from": click.Option(["--from"], metavar="ISO-TIME", help="Count from this time instead of now."),

@@ -40,6 +40,12 @@ def whoami(person: Person) -> Reply:
     return Reply(headline, data={"id": person.id, "name": person.name})
 
 
+def out_of_order(fault: str) -> Reply:
+    """What those who were listed get while onelane.toml does not load. The bad edit may have meant to remove them."""
+    headline = "⚠️ onelane.toml does not load, so no command from Slack is obeyed until it is corrected."
+    return Reply(headline, (Text(fault), Aside("Jobs and schedules go on as they were.")), code=BAD_COMMAND)
+
+
 def stranger(user: str) -> Reply:
     """All that someone who is not listed ever learns."""
     headline = f"onelane does not take commands from you yet. Ask its owner to add your ID, {user}, to slack.users."

@@ -6,6 +6,7 @@ from typing import Any
 
 from onelane.bot.reply import Aside, Heading, Part, Reply, Text, buttons
 from onelane.bot.views import schedules
+from onelane.bot.views.help import out_of_order
 from onelane.bot.views.queues import holder_of
 from onelane.bot.views.words import count, iso
 from onelane.jobs.commands import line, parse
@@ -23,6 +24,8 @@ _IN_FULL_AT_HOME = 30
 
 def status(project: str | None, config: Config, store: Store, now: float, *, home: bool = False) -> Reply:
     """Projects that need attention come first. Past a screenful, the rest get a line each."""
+    if home and config.fault:
+        return out_of_order(config.fault)
     board = _Board(config, store, now)
     names = [project] if project else sorted(config.projects, key=lambda name: not board.lively(name))
     others = [] if project else sorted(board.queues.keys() - config.projects.keys())

@@ -3,7 +3,10 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from onelane.jobs.commands import JOB_VERBS, parse
 from onelane.jobs.config.env import read_env
@@ -16,10 +19,17 @@ from onelane.jobs.plan import plan
 _SAVING = 0.1  # an editor may have been caught halfway through the file
 _NOBODY = Person("", "", "schedule")
 
+_Stamp = list[tuple[int, int, int] | None]
+
 
 def load(home: Path) -> Config:
-    config = read_config(home)
+    config = _load_toml(home)
     read_env(home)
+    return config
+
+
+def _load_toml(home: Path) -> Config:
+    config = read_config(home)
     place = ""
     try:
         for name, task in config.tasks.items():
@@ -38,7 +48,7 @@ def load(home: Path) -> Config:
 
 
 class Current:
-    """The last good configuration. `complain` hears once of each edit that is refused."""
+    """The last good configuration, with today's fault if there is one. `complain` hears once of each bad edit."""
 
     def __init__(self, home: Path, complain: Callable[[Config, ConfigError], None]) -> None:
         self.home = home
@@ -48,22 +58,33 @@ class Current:
         self.config = load(home)
 
     def edited(self) -> bool:
-        return self._look() != self._stamp
+        """Whether `refresh` may have news. A fault can pass with no edit, as when a folder was to blame."""
+        return self._look() != self._stamp or self.config.fault is not None
 
     def refresh(self) -> Config:
         with self._mutex:
+            if self.config.fault:
+                with suppress(ConfigError):
+                    self.config = _load_toml(self.home)
             while (stamp := self._look()) != self._stamp:
-                try:
-                    self.config = load(self.home)
-                except ConfigError as error:
-                    time.sleep(_SAVING)
-                    if self._look() == stamp:
-                        self._complain(self.config, error)
+                self._take_edit(stamp)
                 self._stamp = stamp  # last, so that nobody who finds no edit is given the old configuration
             return self.config
 
-    def _look(self) -> list[tuple[int, int, int] | None]:
-        stamps: list[tuple[int, int, int] | None] = []
+    def _take_edit(self, stamp: _Stamp) -> None:
+        """A bad `.env` does not hold back a good onelane.toml, which may be removing someone."""
+        loaded = None
+        try:
+            self.config = loaded = _load_toml(self.home)
+            read_env(self.home)
+        except ConfigError as error:
+            time.sleep(_SAVING)
+            if self._look() == stamp:
+                self.config = loaded or replace(self.config, fault=str(error))
+                self._complain(self.config, error)
+
+    def _look(self) -> _Stamp:
+        stamps: _Stamp = []
         for name in ("onelane.toml", ".env"):
             try:
                 status = (self.home / name).stat()

@@ -85,6 +85,7 @@ class Config(Struct, frozen=True, kw_only=True):
     projects: dict[str, Project] = {}
     tasks: dict[str, Task] = {}
     schedules: dict[str, Schedule] = {}
+    fault: str | None = None  # why the file no longer loads, if this is the last that did
 
     def channel_for(self, project: str | None) -> str | None:
         """Where a project's schedules and terminal jobs report."""
