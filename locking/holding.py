@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from contextvars import ContextVar
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from onelane.locking.errors import LockError, LockLost, ReleaseFailed, TimeLimitExceeded
@@ -117,6 +118,7 @@ class Held:
         self.released = False
         self._entered = False
         self._trouble: LockError | None = None
+        self._thread, self._pool_call = threading.get_ident(), _pool_call()
 
     @property
     def key(self) -> str:
@@ -133,6 +135,10 @@ class Held:
         if self._entered and not self.released and not isinstance(self._trouble, LockLost):
             self._trouble = self._find_trouble()
         return self._trouble is not None
+
+    def of_an_earlier_pool_call(self) -> bool:
+        """Whether the caller merely has the pool's thread that acquired this, in a call that has since returned."""
+        return bool(self._pool_call) and self._thread == threading.get_ident() and self._pool_call is not _pool_call()
 
     def for_child(self) -> dict[str, Any]:
         """Arguments for `subprocess.run`, so that the program is inside your locks and keeps them if you are killed."""
@@ -210,6 +216,14 @@ class Alarm:
 def entries() -> list[Held]:
     """What the caller is inside, outermost first."""
     return [held for held in _inside.get() if held.holding.lasts]
+
+
+def _pool_call() -> FrameType | None:
+    """The frame in which a ThreadPoolExecutor runs the present call. Its threads keep one context for all calls."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__") != "concurrent.futures.thread":
+        frame = frame.f_back
+    return frame
 
 
 def _running_loop() -> object:

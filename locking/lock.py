@@ -77,7 +77,7 @@ class Lock:
         return f"Lock({self.key!r})"
 
     def acquire(self) -> Held:
-        """Wait for the lock, for at most `timeout`."""
+        """Wait for the lock, for at most `timeout`. A coroutine uses `acquire_async`, never this in an executor."""
         return self._acquire(self.timeout)
 
     def try_acquire(self) -> Held | None:
@@ -189,6 +189,13 @@ class Lock:
         """A share of the holding that the caller is inside, or a new one. It takes nothing, so needs no undoing."""
         for outer in reversed(entries()):
             if outer.holding.is_of(self.directory, self.key):
+                if outer.of_an_earlier_pool_call():
+                    reason = (
+                        f'An earlier call on this thread of the pool acquired "{self.key}", and returned with it held. '
+                        "In a coroutine, use `await lock.acquire_async()` or `async with lock`, which need no thread. "
+                        "Elsewhere, acquire and release within one call."
+                    )
+                    raise Deadlock(self.key, reason)
                 self._require_reentrant("this code, or the block that started it,")
                 return Held(outer.holding, self, outer.deadline)
         if above := held_above(self.directory, self.key):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -107,6 +108,19 @@ async def test_blocking_the_loop_that_the_holder_needs_is_a_deadlock():
         Lock("k").acquire()
     assert labels() == ["holder"]
     holder.cancel()
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@on_a_loop
+async def test_a_second_task_on_a_pools_reused_thread_is_kept_out_and_led_to_acquire_async(reentrant):
+    lock, loop = Lock("k", reentrant=reentrant), asyncio.get_running_loop()
+    with ThreadPoolExecutor(1) as pool:
+        first = await loop.run_in_executor(pool, lock.acquire)
+        with pytest.raises(Deadlock, match="acquire_async") as refusal:
+            await loop.run_in_executor(pool, lambda: lock.acquire())
+        assert "reentrant" not in refusal.value.reason
+        first.release()
+        assert await loop.run_in_executor(pool, lock(Lock("k", reentrant=True)(lambda: "nested"))) == "nested"
 
 
 @on_a_loop
