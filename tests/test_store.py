@@ -112,3 +112,9 @@ def test_the_migrations_still_make_what_each_version_stored(stored):
         made = {sql for (sql,) in fresh.execute("SELECT sql FROM sqlite_master")}
 
     assert made == {row["sql"] for row in query(stored, "SELECT sql FROM sqlite_master")}
+
+
+def test_a_commit_reaches_the_drive_on_macos_too(world):
+    flushing = [world.store.jobs._database.query(f"PRAGMA {name}") for name in ("synchronous", "fullfsync")]
+
+    assert flushing == [[(2,)], [(1,)]]

@@ -107,6 +107,7 @@ class Database:
             existing = f"{self.path.absolute().as_uri()}?mode=rw"
             connection = sqlite3.connect(existing, uri=True, timeout=self._patience, isolation_level=None)
             connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync leaves data in the drive's cache
             # 128 KB. Every write by another thread empties this cache, and the system's cache stays warm.
             connection.execute("PRAGMA cache_size = -128")
             self._local.connection = connection
