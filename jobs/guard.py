@@ -12,11 +12,12 @@ import threading
 from collections.abc import Sequence
 
 from onelane.jobs import sessions
+from onelane.jobs.tags import Tag
 
 
-def post(leader: int, output: Sequence[int], keep: Sequence[int]) -> subprocess.Popen[bytes]:
-    """Guard a session. `output` is the reading ends of its pipes. Kill the guard to dismiss it."""
-    this_module = [sys.executable, "-P", "-m", "onelane.jobs.guard", str(leader), *map(str, output)]
+def post(leader: int, tag: Tag, output: Sequence[int], keep: Sequence[int]) -> subprocess.Popen[bytes]:
+    """Guard a program. `output` is the reading ends of its pipes. Kill the guard to dismiss it."""
+    this_module = [sys.executable, "-P", "-m", "onelane.jobs.guard", str(leader), *tag, *map(str, output)]
     return subprocess.Popen(
         ["/bin/sh", "-c", 'read -r _; exec "$@"', "onelane-guard", *this_module],
         cwd="/",
@@ -28,10 +29,11 @@ def post(leader: int, output: Sequence[int], keep: Sequence[int]) -> subprocess.
     )
 
 
-def _take_over(leader: int, *output: int) -> None:
+def _take_over(leader: str, tag_id: str, tag_file: str, *output: str) -> None:
     for pipe in output:
-        threading.Thread(target=_discard, args=(pipe,), daemon=True).start()
-    sessions.stop(leader)
+        threading.Thread(target=_discard, args=(int(pipe),), daemon=True).start()
+    sessions.stop(int(leader), tag_id)
+    Tag(tag_id, tag_file).remove()
 
 
 def _discard(pipe: int) -> None:
@@ -41,4 +43,4 @@ def _discard(pipe: int) -> None:
 
 
 if __name__ == "__main__":
-    _take_over(*map(int, sys.argv[1:]))
+    _take_over(*sys.argv[1:])

@@ -1,14 +1,16 @@
 """Keep waiting jobs in their locks' queues, and say whose turn has come. A waiting job needs no thread."""
 
 import logging
+import resource
 import select
 import time
 from collections.abc import Callable, Sequence
+from math import inf
 
 from onelane.jobs.durations import span
 from onelane.jobs.model.job import Blocker, Job, State
 from onelane.jobs.ownership import serving
-from onelane.jobs.recovery import recover
+from onelane.jobs.recovery import close_abandoned, continue_stopped
 from onelane.jobs.store import Store
 from onelane.jobs.store.jobs import Glance
 from onelane.locking.errors import LockError
@@ -64,12 +66,13 @@ class Lineup:
         self._mine = mine
         self._waiters: dict[int, Waiter] = {}
         self._given: dict[int, int] = {}  # the turn for which a job's tickets were given away
+        self._continue_at = 0.0
 
     def tick(self, now: float, admits: Admits = lambda job, working: True) -> list[tuple[Job, list[Ticket]]]:
         """The jobs that may start, with their tickets, which are then the caller's. An error gives none away."""
         glances = self._store.jobs.glance()
         self._catch_up(glances)
-        recover(self._store, self.jobs.values(), now)
+        self._recover(now)
         working = [job for job in self.jobs.values() if job.state is State.RUNNING or job.id in self._given]
         starting = []
         for waiter in self._advance(glances, now):
@@ -101,6 +104,12 @@ class Lineup:
         while self._waiters:
             self._waiters.popitem()[1].leave()
 
+    def _recover(self, now: float) -> None:
+        close_abandoned(self._store, self.jobs.values(), now)
+        if time.monotonic() >= self._continue_at:
+            continue_stopped(self._store.home)
+            self._continue_at = time.monotonic() + 1 + len(self.jobs) / 100  # it reads every ticket
+
     def _catch_up(self, glances: dict[int, Glance]) -> None:
         """Read the jobs that have moved, and forget the turns that are over."""
         for number, glance in glances.items():
@@ -125,28 +134,36 @@ class Lineup:
         """Queue what is new, and move each waiter on. A job joins only after those before it in its lane have."""
         waiting = [job for job in self.jobs.values() if job.state is State.WAITING and job.id not in self._given]
         held_up: set[str | None] = set()
+        queued: set[str | None] = set()
         waiters = []
+        room = _most_waiters()
         # Not by number: a job that was approved went to the back, and must be there after a restart too.
-        for job in sorted(waiting, key=lambda job: (job.ready_at, job.id)):
+        for job in sorted(waiting, key=lambda job: (job.arrival, job.ready_at, job.id)):
             if not self._mine(job):
                 if not glances[job.id].queued and self._about_to_join(job, now):
                     held_up.add(job.lane)
+            elif job.id not in self._waiters and job.lane in queued and len(self._waiters) >= room:
+                self._wait_without_ticket(job, now, f"{job.lane} was busy for all of its {span(job.plan.wait)} wait.")
             elif (job.id in self._waiters or job.lane not in held_up) and (waiter := self._attend(job, now)):
                 waiters.append(waiter)
+                queued.add(job.lane)
         return waiters
 
     def _about_to_join(self, job: Job, now: float) -> bool:
-        return now < job.ready_at + _JOINS_WITHIN and (job.requester.via == "terminal" or serving(self._store.home))
+        recent = abs(now - job.ready_at) < _JOINS_WITHIN
+        return recent and (job.requester.via == "terminal" or serving(self._store.home))
 
     def _attend(self, job: Job, now: float) -> Waiter | None:
         """None if the job has had to end, or may not queue yet."""
+        if job.unknown:
+            self._end(job, State.FAILED, explanation=job.unknown.explanation)
+            return None
         if now > job.ready_at + job.plan.wait + 2 * _JOINS_WITHIN:
             explanation = f"It could not start within {span(job.plan.wait)}, because onelane was down or asleep."
             self._end(job, State.SKIPPED, reason="expired", explanation=explanation)
             return None
         if job.change and (earlier := next(filter(job.waits_for, self.jobs.values()), None)):
-            if now >= job.ready_at + job.plan.wait:
-                self._end(job, State.SKIPPED, reason="busy", explanation=f"{earlier.label} still had its change.")
+            self._wait_without_ticket(job, now, f"{earlier.label} still had its change.")
             return None
         try:
             waiter = self._waiters.get(job.id) or self._enter(job)
@@ -155,6 +172,10 @@ class Lineup:
             self._end(job, State.FAILED, explanation=str(error))
             return None
         return waiter
+
+    def _wait_without_ticket(self, job: Job, now: float, explanation: str) -> None:
+        if now >= job.ready_at + job.plan.wait:
+            self._end(job, State.SKIPPED, reason="busy", explanation=explanation)
 
     def _enter(self, job: Job) -> Waiter:
         may_be_nested = job.locks if job.requester.via == "terminal" else ()
@@ -194,6 +215,12 @@ class Lineup:
         if waiter := self._waiters.pop(job.id, None):
             waiter.leave()
         self._store.jobs.move(job, [State.WAITING], state, **changes)
+
+
+def _most_waiters() -> float:
+    """How many fit in half of the descriptors that this process can ever have, at three each."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    return inf if hard == resource.RLIM_INFINITY else hard / 6
 
 
 class _HeldAbove(Exception):

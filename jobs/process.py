@@ -4,8 +4,11 @@ import os
 import selectors
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 from onelane.jobs import guard, sessions
+from onelane.jobs.tags import Tag
+from onelane.locking.ticket import HELD, Ticket, held_variable
 
 Listener = Callable[[bytes], object]
 
@@ -17,33 +20,49 @@ class Program:
     """It is created held at a gate, so that its session can be stored before it does anything."""
 
     def __init__(
-        self, arguments: Sequence[str], *, folder: str, env: Mapping[str, str], inherit: Sequence[int], stdin: bytes
+        self,
+        arguments: Sequence[str],
+        *,
+        folder: str,
+        env: Mapping[str, str],
+        tickets: Sequence[Ticket],
+        tag: Tag,
+        stdin: bytes,
     ) -> None:
         gate = 'read -r _ && exec "$@"' + ("" if stdin else " </dev/null")
-        self._child = subprocess.Popen(
-            ["/bin/sh", "-c", gate, "onelane", *map(_encoded, arguments)],
-            cwd=folder,
-            env={name: _encoded(value) for name, value in env.items()},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            bufsize=0,
-            pass_fds=inherit,
-            start_new_session=True,
-        )
+        env = {**env, HELD: f"{held_variable(tickets)} {tag.id}"}
+        # Without their bells, which hang up when the supervisor and the guard are gone, whatever else runs on.
+        locks = [ticket.descriptors()[0] for ticket in tickets]
+        try:
+            with tag.passed_on() as tagged:
+                self._child = subprocess.Popen(
+                    ["/bin/sh", "-c", gate, "onelane", *map(_encoded, arguments)],
+                    cwd=folder,
+                    env={name: _encoded(value) for name, value in env.items()},
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    bufsize=0,
+                    pass_fds=[*locks, *tagged],
+                    start_new_session=True,
+                )
+        except BaseException:
+            tag.remove()
+            raise
         assert self._child.stdin and self._child.stdout and self._child.stderr
         self._pipes = self._child.stdin, self._child.stdout, self._child.stderr
         self._unsent = memoryview(b"\n" + stdin)
         self._selector = selectors.PollSelector()
-        self._inherit = inherit
+        self._tickets, self._tag = tickets, tag
         self._guard: subprocess.Popen[bytes] | None = None
         self._on_stderr: Listener = len
-        self.session = sessions.led_by(self._child.pid)
+        self.session = sessions.led_by(self._child.pid, tag.id)
 
     def guard(self, ownership: int) -> None:
-        """If this process dies, have the session stopped before its tickets, or the job's own lock, are let go."""
+        """If this process dies, have the program stopped before its tickets, or the job's own lock, are let go."""
         output = [pipe.fileno() for pipe in self._pipes[1:]]
-        self._guard = guard.post(self.session.id, output, keep=[*self._inherit, ownership])
+        tickets = [descriptor for ticket in self._tickets for descriptor in ticket.descriptors()]
+        self._guard = guard.post(self.session.id, self._tag, output, keep=[*tickets, ownership])
 
     def begin(self, on_stdout: Listener, on_stderr: Listener) -> None:
         stdin, stdout, stderr = self._pipes
@@ -69,18 +88,23 @@ class Program:
                     break
         return self._child.returncode
 
-    def stop(self) -> None:
-        """End the whole session. Its last words are passed on."""
+    def stop(self, *, spare_daemons: bool = False) -> None:
+        """End all that it started, or all but the daemons that have left its session. Its last words are passed on."""
+        tag = "" if spare_daemons else self._tag.id
         try:
-            sessions.stop(self.session.id, self._pump, lambda news: self._on_stderr(f"\n{news}\n".encode()))
+            sessions.stop(self.session.id, tag, self._pump, lambda news: self._on_stderr(f"\n{news}\n".encode()))
         except Exception:  # a listener's failure must not leave the session running
-            sessions.stop(self.session.id)
+            sessions.stop(self.session.id, tag)
             raise
         self._child.wait()
         self.poll(0)
 
     def close(self) -> None:
-        """Let go. What still runs in the background gets a reader, so that it does not die of a closed pipe."""
+        """Let go. What still runs in the background loses the locks, and gets a reader in place of a closed pipe."""
+        if self._tag.remove():
+            for ticket in self._tickets:
+                with suppress(OSError):  # then recovery frees the lock, should this process be killed
+                    ticket.take_back()
         if self._guard:
             with self._guard:
                 self._guard.kill()

@@ -1,18 +1,44 @@
-"""Close the jobs that nobody else will: those whose owner has died, and questions that have run out."""
+"""Look after the jobs that nobody else will: those whose owner has died or is stopped, and expired questions."""
 
+import signal
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
-from onelane.jobs import sessions
+import psutil
+
+from onelane.jobs import sessions, stopping, tags
 from onelane.jobs.model.job import QUESTION_LASTS, UNFINISHED, Job, State
-from onelane.jobs.ownership import take_over
+from onelane.jobs.ownership import SERVE, serve_directory, take_over
 from onelane.jobs.store import Store, StoreError
 from onelane.locking.errors import LockError
-from onelane.locking.ticket import queue, remove
+from onelane.locking.ticket import queue, queues, remove
 
 
 def recover(store: Store, jobs: Iterable[Job], now: float) -> list[threading.Thread]:
+    """All of the below, once."""
+    continue_stopped(store.home)
+    return close_abandoned(store, jobs, now)
+
+
+def continue_stopped(home: Path) -> None:
+    """Send SIGCONT to each job's owner that is stopped. It would keep its locks past a cancellation or a time limit."""
+    with suppress(LockError, OSError, psutil.Error):
+        owners = {
+            place.program or place.pid: place
+            for places in queues(home / "locks").values()
+            for place in places
+            if place.job
+        }
+        for bot in queue(serve_directory(home), SERVE):  # it only keeps the places of waiting jobs
+            owners.pop(bot.pid, None)
+        for pid, place in owners.items():
+            if (owner := stopping.named_by(place, pid)) and owner.status() == psutil.STATUS_STOPPED:
+                stopping.send(owner, signal.SIGCONT)
+
+
+def close_abandoned(store: Store, jobs: Iterable[Job], now: float) -> list[threading.Thread]:
     """Look over unfinished jobs. It never blocks: it returns the threads on which dead owners' steps are stopped."""
     threads = []
     for job in jobs:
@@ -37,9 +63,10 @@ def _interrupt(store: Store, number: int) -> None:
     with suppress(StoreError, LockError, OSError), take_over(store.home, number) as ownerless:
         job = store.jobs[number]  # its owner may have recorded an outcome, and then left
         if ownerless and _claimed(job):
-            if job.session and sessions.belongs_to(job.session, job.id):  # its guard was killed too
-                sessions.stop(job.session.id)
-            # A server that an earlier step left running has inherited the tickets, and would keep them alive.
+            if session := job.session:  # its guard may have been killed too
+                sessions.stop(session.id if sessions.belongs_to(session, job.id) else None, session.tag)
+                tags.in_home(store.home, session.tag).remove()
+            # What was left running still has the tickets if they could not be taken back, as on a full disk.
             for key in job.locks:
                 for place in queue(store.home / "locks", key):
                     if place.job == job.id:

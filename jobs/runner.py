@@ -104,6 +104,8 @@ class Runner:
                 pass_fds=[descriptor for ticket in tickets for descriptor in ticket.descriptors()],
                 start_new_session=True,
             )
+            for ticket in tickets:
+                ticket.note_program(supervisor.pid)
         finally:
             for ticket in tickets:
                 ticket.hand_over()

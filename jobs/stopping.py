@@ -1,15 +1,20 @@
-"""Stop processes: politely first, and for certain in the end."""
+"""Find the processes that belong together, and stop them: politely first, and for certain in the end."""
 
+import os
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import psutil
 
-from onelane.locking.ticket import HELD
+from onelane.jobs import tags
+from onelane.locking.folder import TAG
+from onelane.locking.ticket import HELD, Place
 
 GRACE = 5.0
+_CLOCK_SLACK = 2  # the system reports a process's start only to about a second
 
 
 def stop(
@@ -59,10 +64,58 @@ def running(process: psutil.Process) -> bool:
         return True
 
 
-def started_under(ticket_ids: set[str]) -> set[psutil.Process]:
-    """The processes that were started under these tickets. It finds orphans, which have no parent to trace."""
-    return {
-        process
-        for process in psutil.process_iter(["environ"])
-        if ticket_ids.intersection((process.info["environ"] or {}).get(HELD, "").split())
-    }
+def named_by(place: Place, pid: int | None) -> psutil.Process | None:
+    """A ticket's owner or program. A process that started after the ticket named it only reuses the number."""
+    with suppress(psutil.Error):
+        if pid and (process := psutil.Process(pid)).create_time() <= place.alive_at + _CLOCK_SLACK:
+            return process
+    return None
+
+
+class Family:
+    """The processes that carry a tag, are in a session or are given, and all that descend from any of those."""
+
+    def __init__(self, tag: str = "", *, session: int | None = None, members: Iterable[psutil.Process] = ()) -> None:
+        self._tag = tag
+        self._sessions = {session}
+        self._members = set(members)
+        self._seen = {0}  # nobody joins a family, so each process is looked at once
+
+    def find(self) -> set[psutil.Process]:
+        """Those that are running now."""
+        while True:
+            self._members = set(filter(running, self._members))
+            listed = {0, *psutil.pids()}
+            new, self._seen = listed - self._seen, listed
+            self._take_in(new)
+            # One may fork and exit before it is looked at, so only a listing with nothing new shows that none is left.
+            if self._members or not new:
+                return set(self._members)
+
+    def _take_in(self, pids: set[int]) -> None:
+        others = {}
+        for pid in pids:
+            with suppress(OSError, psutil.Error):
+                if running(process := psutil.Process(pid)):
+                    others[process] = process.ppid(), os.getsid(pid)
+        self._members |= {process for process in others if self._tag and _carries(process, self._tag)}
+        while True:
+            ours = {member.pid for member in self._members}
+            self._sessions |= ours.intersection(session for _, session in others.values())  # those that members began
+            found = {each for each, (parent, session) in others.items() if parent in ours or session in self._sessions}
+            if found <= self._members:
+                return
+            self._members |= found
+
+
+def _carries(process: psutil.Process, tag: str) -> bool:
+    if sys.platform == "linux":
+        with suppress(psutil.Error):
+            if process.rlimit(tags.RLIMIT_LOCKS)[0] == tags.limit_for(tag):
+                return True
+    with suppress(psutil.Error, OSError):
+        if tag in process.environ().get(HELD, "").split():
+            return True
+    with suppress(psutil.Error, OSError):
+        return any(file.path.endswith(tag + TAG) for file in process.open_files())
+    return False

@@ -154,7 +154,9 @@ def main(home: str, number: str, turn: str, *packed: str) -> None:
     store = Store(Path(home), patience=_STORE_PATIENCE)
     with own(store.home, int(number)):
         job = store.jobs[int(number)]
-        if job.turn == int(turn):
+        if job.unknown:  # onelane has been downgraded under the bot
+            store.jobs.move(job, [State.WAITING], State.FAILED, explanation=job.unknown.explanation)
+        elif job.turn == int(turn):
             tickets = [Ticket.adopt(ticket, label=job.label, job=job.id) for ticket in packed]
             supervise(store, job, tickets, signals)
 

@@ -21,6 +21,8 @@ from onelane.locking.errors import explain
 from onelane.locking.place import Place, read_place
 
 BELL = ".bell"
+# An owner may keep these beside its ticket, and they go when a dead ticket does.
+DRAFT, TAG = ".draft", ".tag"
 # A ticket has no description until its place is certain. One that stays empty for longer than this is shown anyway.
 _JOINING = 1.0
 _TICKET = re.compile(r"\w+-[0-9a-f]{24}\.[0-9]{20}\.[0-9a-f]{16}").fullmatch
@@ -145,6 +147,6 @@ def remove(directory: Path, place: Place) -> None:
 
 
 def _clear(path: str) -> None:
-    for leftover in (path, path + BELL):
+    for leftover in (path, path + BELL, path + DRAFT, path + TAG):
         with suppress(OSError):
             os.unlink(leftover)

@@ -28,7 +28,7 @@ class Place(NamedTuple):
     holding: bool = False
     """Whether the owner has noticed that its turn has come."""
     program: int | None = None
-    """The pid of the program that `onelane lock` runs."""
+    """The pid of the program that `onelane lock` runs, or of a job's supervisor."""
     alive_at: float = 0.0
     """Epoch seconds at which `pid` and `program` both existed. A process that started later only reuses the number."""
 

@@ -16,6 +16,7 @@ except ImportError:
 
 PASSING = {errno.EIO, errno.EAGAIN, errno.EBUSY, errno.EINTR, errno.ENOLCK, errno.ENOMEM, errno.ENFILE, errno.ESTALE}
 """Errors that are worth another try."""
+HIGH = 100
 _HIGHEST_PID = 2**22
 
 
@@ -32,8 +33,9 @@ def unlock(descriptor: int) -> None:
     fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
-def duplicate(descriptor: int, lowest: int) -> int:
-    return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, lowest)
+def duplicate_high(descriptor: int) -> int:
+    """A copy for a child to inherit. Shell scripts reuse low descriptors, which would close it."""
+    return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, HIGH)
 
 
 def open_bell(path: str) -> int:
@@ -91,6 +93,12 @@ def unlink(path: str, retries: int = 3) -> None:
             raise
         time.sleep(0.001)
         unlink(path, retries - 1)
+
+
+def leave_room_above(descriptor: int) -> None:
+    """Keep half of the descriptors free. A queue that took the last would fail whatever else the process opens."""
+    if 2 * descriptor > resource.getrlimit(resource.RLIMIT_NOFILE)[0]:
+        allow_more_files()
 
 
 def allow_more_files() -> bool:

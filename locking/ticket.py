@@ -15,13 +15,13 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
 from onelane.locking import folder, system
 from onelane.locking.errors import LockError, ReleaseFailed, explain
-from onelane.locking.folder import BELL, queue, queues, remove
+from onelane.locking.folder import BELL, DRAFT, TAG, queue, queues, remove
 from onelane.locking.lookout import FIRST_PAUSE, Lookout
 from onelane.locking.place import Place, owner_line, program_line, since_line
 
@@ -29,8 +29,6 @@ __all__ = ["HELD", "Place", "Ticket", "held_above", "held_variable", "queue", "q
 
 HELD = "ONELANE_HELD"
 _RETRIES = 7
-# Shell scripts reuse low descriptors, which would close an inherited ticket.
-_INHERITED_FROM = 100
 
 _open: set["Ticket"] = set()
 # Held while a ticket moves, so that a fork finds all its descriptors, and threads race neither in step 2 nor in what
@@ -54,6 +52,7 @@ class Ticket:
         self._number = 0  # It only rises, or a slow probe of an earlier attempt could remove a later one.
         self._path = ""
         self._descriptors: tuple[int, ...] = ()  # The file, then its pipe.
+        self._replaced: list[int] = []  # Its earlier files.
         self._inode = 0  # An open file keeps its number, so no replacement can have it.
         self._lookout: Lookout | None = None
         self._holding = False
@@ -103,11 +102,35 @@ class Ticket:
         """For `pass_fds`. A child that has them keeps the lock held if this process is killed."""
         with _changing:
             low = self._descriptors
-            if low and min(low) < _INHERITED_FROM:
-                self._descriptors = tuple(system.duplicate(descriptor, _INHERITED_FROM) for descriptor in low)
+            if low and min(low) < system.HIGH:
+                self._descriptors = tuple(map(system.duplicate_high, low))
                 for descriptor in low:
                     os.close(descriptor)
             return self._descriptors
+
+    def take_back(self) -> None:
+        """Go on holding, but not through the descriptors that children have inherited so far.
+
+        They share this file's flock, so a locked copy takes its place. The old file stays open, since a probe that has
+        just opened it must not find it dead. A listing that misses the renamed file still finds its bell.
+        """
+        if not self.intact():
+            return
+        with _changing, ExitStack() as undo:
+            copy = system.create(self._path + DRAFT)
+            undo.callback(os.close, copy)
+            undo.callback(system.unlink, self._path + DRAFT)
+            system.try_flock(copy)
+            os.write(copy, Path(self._path).read_bytes())
+            os.replace(self._path + DRAFT, self._path)
+            undo.pop_all()
+            self._replaced.append(self._descriptors[0])
+            self._descriptors, self._inode = (copy, *self._descriptors[1:]), os.fstat(copy).st_ino
+
+    @property
+    def tag_file(self) -> str:
+        """A name for a file of the owner's, which is cleared away with this ticket if the owner dies."""
+        return self._path + TAG
 
     def note_program(self, pid: int) -> None:
         """Tell readers of the queue which program runs under this ticket."""
@@ -205,6 +228,7 @@ class Ticket:
             self._descriptors = (file, os.open(self._path + BELL, os.O_RDWR | os.O_NONBLOCK))
         except FileNotFoundError:  # Somebody is emptying the directory.
             return False
+        system.leave_room_above(self._descriptors[1])
         return True
 
     def _overtaker(self, listing: set[str]) -> str | None:
@@ -235,8 +259,8 @@ class Ticket:
                 self._close()
 
     def _close(self) -> None:
-        descriptors, lookout = self._descriptors, self._lookout
-        self._descriptors, self._lookout = (), None
+        descriptors, lookout = (*self._descriptors, *self._replaced), self._lookout
+        self._descriptors, self._replaced, self._lookout = (), [], None
         _open.discard(self)
         for descriptor in descriptors:
             os.close(descriptor)

@@ -8,6 +8,8 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 
+from onelane.jobs import tags
+from onelane.locking.home import home
 from onelane.locking.ticket import HELD, Ticket, held_variable
 
 _FROM_KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
@@ -19,6 +21,17 @@ def run(
     command: list[str], tickets: list[Ticket], time_limit: float | None, tell: Callable[[str], object]
 ) -> int | None:
     """The exit code as a shell would give it, or None if the time limit stopped the program."""
+    # Tagged with its ticket's ID, which is all that `evict` has to go by.
+    tag = tags.Tag(tickets[0].id, tickets[0].tag_file) if tickets else tags.in_home(home())
+    try:
+        return _run(command, tickets, tag, time_limit, tell)
+    finally:
+        tag.remove()
+
+
+def _run(
+    command: list[str], tickets: list[Ticket], tag: tags.Tag, time_limit: float | None, tell: Callable[[str], object]
+) -> int | None:
     timed_out = False
 
     def pass_on(number: int, frame: object) -> None:
@@ -30,34 +43,33 @@ def run(
     def expire(number: int, frame: object) -> None:
         nonlocal timed_out
         timed_out = True
-        descendants.stop(tell)
+        stopping.stop(family.find(), family.find, tell=tell)
 
-    if time_limit:
-        from onelane.bot.terminal.descendants import Descendants  # psutil is slow to import.
+    if time_limit:  # Slow to import, and the program may upgrade them.
+        import psutil
 
-        descendants = Descendants({ticket.id for ticket in tickets})
+        from onelane.jobs import stopping
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If the caller ignores it, the exit code would be thrown away.
     # Signals are held back until there is a program to pass them to.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
     try:
-        for ticket in tickets:
-            for descriptor in ticket.descriptors():
+        environment = {**os.environ, HELD: f"{held_variable(())} {tag.id}".lstrip()}
+        with tag.passed_on() as tagged:
+            for descriptor in (*tagged, *(each for ticket in tickets for each in ticket.descriptors())):
                 os.set_inheritable(descriptor, True)
-        environment = {**os.environ, HELD: held_variable(tickets)}
-        # Unlike `pass_fds`, this keeps what the shell opened for the program, such as `<(…)`.
-        pid = os.posix_spawnp(command[0], command, environment, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON)
+            # Unlike `pass_fds`, this keeps what the shell opened for the program, such as `<(…)`.
+            pid = os.posix_spawnp(command[0], command, environment, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON)
         for number in _PASSED_ON:
             signal.signal(number, pass_on)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     if time_limit:
+        family = stopping.Family(tag.id, members=[psutil.Process(pid)])
         signal.signal(signal.SIGALRM, expire)
         signal.setitimer(signal.ITIMER_REAL, time_limit)
     for ticket in tickets:
         ticket.note_program(pid)
-    ended, status = os.wait()
-    while ended != pid:
-        ended, status = os.wait()
+    _, status = os.waitpid(pid, 0)
     signal.setitimer(signal.ITIMER_REAL, 0)
     code = os.waitstatus_to_exitcode(status)
     return None if timed_out else code if code >= 0 else 128 - code

@@ -7,9 +7,9 @@ from msgspec import Struct, field
 
 from onelane.jobs.model.change import ChangeStep, Review
 from onelane.jobs.model.command import Offer, Person
-from onelane.jobs.model.steps import Commit, Confirm, Deploy, Evict, Pull, Push, Shell, Shelve
+from onelane.jobs.model.steps import Commit, Confirm, Deploy, Evict, Pull, Push, Shell, Shelve, Unknown
 
-AnyStep = Shell | Confirm | Commit | Pull | Push | Shelve | Deploy | Evict | ChangeStep
+AnyStep = Shell | Confirm | Commit | Pull | Push | Shelve | Deploy | Evict | ChangeStep | Unknown
 
 QUESTION_LASTS = 3600
 
@@ -29,7 +29,7 @@ class State(StrEnum):
 UNFINISHED = (State.WAITING, State.RUNNING, State.ASKING)
 
 
-class Stage(Struct, frozen=True):
+class Stage(Struct, frozen=True, forbid_unknown_fields=True):
     """Steps that run under one holding of some locks, which are taken in the order given."""
 
     locks: tuple[str, ...]
@@ -37,7 +37,7 @@ class Stage(Struct, frozen=True):
     agent: bool = False  # agents are slow, so they never fill the whole pool
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     stages: tuple[Stage, ...]
     wait: float
     time_limit: float
@@ -122,6 +122,7 @@ class Session(Struct, frozen=True):
 
     id: int
     started: float
+    tag: str = ""  # carried by all that the step starts, in this session or not
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -150,6 +151,7 @@ class Job(Struct, frozen=True, kw_only=True):
     cancelled_by: str | None = None
     retried_as: int | None = None
     created_at: float
+    arrival: int = 0  # orders waiting jobs, which a clock that is set back would not
     ready_at: float  # when it last began to wait
     queued: bool = False  # it has had a ticket since then
     started_at: float | None = None
@@ -167,6 +169,11 @@ class Job(Struct, frozen=True, kw_only=True):
     def folders(self) -> dict[str, str]:
         """By project, the folders that its present stage works in."""
         return {name: folder for name, folder in self.plan.folders.items() if name in self.locks}
+
+    @property
+    def unknown(self) -> Unknown | None:
+        """Set if a newer onelane stored it, and it must not run here."""
+        return next((step for step in self.plan.stages[self.stage].steps if isinstance(step, Unknown)), None)
 
     @property
     def label(self) -> str:

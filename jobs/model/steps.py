@@ -1,11 +1,14 @@
-"""Steps as data. Each carries all that it needs from the configuration, which a running job never reads."""
+"""Steps as data. Each carries all that it needs from the configuration, which a running job never reads.
+
+An unknown field in a stored plan may be a newer version's safeguard, so every class in a plan forbids them.
+"""
 
 from typing import ClassVar
 
 from msgspec import Struct
 
 
-class Checkout(Struct, frozen=True):
+class Checkout(Struct, frozen=True, forbid_unknown_fields=True):
     """A project's folder, and what onelane's own checkouts of it need."""
 
     project: str
@@ -17,7 +20,7 @@ class Checkout(Struct, frozen=True):
     copy: tuple[str, ...] = ()
 
 
-class Script(Struct, frozen=True):
+class Script(Struct, frozen=True, forbid_unknown_fields=True):
     """Shell lines, with the variables that they get."""
 
     lines: tuple[str, ...]
@@ -25,7 +28,7 @@ class Script(Struct, frozen=True):
     secrets: tuple[str, ...] = ()
 
 
-class Gate(Struct, frozen=True):
+class Gate(Struct, frozen=True, forbid_unknown_fields=True):
     """A question that must be answered first: by one of the approvers or, without any, by whoever may run the job."""
 
     subject: str
@@ -33,7 +36,7 @@ class Gate(Struct, frozen=True):
     takes_yes: bool = True  # False for one that only a step can know of
 
 
-class Step(Struct, frozen=True, tag=True, kw_only=True):
+class Step(Struct, frozen=True, tag=True, kw_only=True, forbid_unknown_fields=True):
     """Stored plans name a step by its class, so a class keeps its name and a new field has a default."""
 
     aim: ClassVar[str] = ""  # completes "but not …" when the job stops short of this step's end
@@ -111,3 +114,16 @@ class Evict(Step, frozen=True):
 
     key: str
     gate: Gate | None = None
+
+
+class Unknown(Step, frozen=True):
+    """Never stored. It stands for each step of a job that only a newer onelane can read."""
+
+    fault: str
+
+    @property
+    def explanation(self) -> str:
+        return (
+            f"A newer onelane stored it, and this one cannot read all of it ({self.fault}), so it went no further. "
+            "Upgrade onelane and restart the bot, then send it again."
+        )

@@ -9,6 +9,7 @@ from typing import NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 
+from onelane.jobs import tags
 from onelane.jobs.durations import span
 from onelane.jobs.masking import Masker
 from onelane.jobs.model.job import Job, Mark, Progress, Question
@@ -21,7 +22,7 @@ from onelane.jobs.steps.halts import Asking, Failure
 from onelane.jobs.steps.relay import Relay
 from onelane.jobs.steps.watch import LOOK_EVERY, Watch
 from onelane.jobs.store import Store, StoreError
-from onelane.locking.ticket import Ticket, held_variable
+from onelane.locking.ticket import Ticket
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -183,15 +184,16 @@ class Context:
             self.insist(self.store.jobs.note, self.job.id, session=program.session)
             try:
                 code = self._follow(program, *hear, is_over)
-                if code != 0 or not leave_background:
+                if code < 0 or not leave_background:
                     program.stop()
+                elif code > 0:  # it has ended by itself, and a service that it started may be meant to last
+                    program.stop(spare_daemons=True)
             finally:
                 relay.flush()
                 stdout.close()
                 stderr.close()
-        if code == 0:  # what it left running must not be stopped if the supervisor dies later
-            with suppress(StoreError):
-                self.store.jobs.note(self.job.id, session=None)
+        with suppress(StoreError):  # what it left running must not be stopped if the supervisor dies later
+            self.store.jobs.note(self.job.id, session=None)
         return Finished(code, stdout.tail, stderr.tail)
 
     def read(
@@ -217,12 +219,13 @@ class Context:
         self.check()
         if not os.path.isdir(folder):
             raise Failure(f"The folder {folder} is gone. Put it back, or correct its path in onelane.toml.")
-        ours = {"PWD": folder, "ONELANE_HOME": str(self.store.home), "ONELANE_HELD": held_variable(self._tickets)}
+        ours = {"PWD": folder, "ONELANE_HOME": str(self.store.home)}
         program = Program(
             arguments,
             folder=folder,
             env=self.inherited() | ours | dict(env or {}),
-            inherit=[descriptor for ticket in self._tickets for descriptor in ticket.descriptors()],
+            tickets=self._tickets,
+            tag=tags.in_home(self.store.home),
             stdin=stdin,
         )
         try:

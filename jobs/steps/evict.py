@@ -14,8 +14,6 @@ from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.halts import Failure
 from onelane.locking.ticket import Place, queue
 
-_CLOCK_SLACK = 2  # the system reports a process's start only to about a second
-
 
 def evict(step: Evict, context: Context) -> None:
     directory = context.store.home / "locks"
@@ -27,8 +25,8 @@ def evict(step: Evict, context: Context) -> None:
         raise Failure(
             f"{step.key} is held by a job, {holder.label}.", Offer(f"Cancel #{holder.job}", f"cancel {holder.job}")
         )
-    owner = _process(holder.pid, holder)
-    if psutil.Process() in _work(holder, owner):
+    owner = stopping.named_by(holder, holder.pid)
+    if psutil.Process() in _work(holder, owner).find():
         raise Failure(f"{holder} started this very command, so stopping it would stop this too.")
     held_for = span(time.time() - holder.since)
     context.confirm(
@@ -46,7 +44,7 @@ def evict(step: Evict, context: Context) -> None:
 
 def _stop(holder: Place, owner: psutil.Process | None, context: Context) -> None:
     owners = [owner] if owner else []
-    for process in filter(stopping.running, (*owners, *_work(holder, owner))):
+    for process in filter(stopping.running, (*owners, *_work(holder, owner).find())):
         if not stopping.send(process, 0):
             raise Failure(f"Nothing was stopped: process {process.pid} is another user's, so only they can stop it.")
     killed_by = time.monotonic() + stopping.GRACE + 1
@@ -60,26 +58,17 @@ def _stop(holder: Place, owner: psutil.Process | None, context: Context) -> None
         # Paused, the owner cannot release the lock while something that it started is still working.
         if owner:
             stopping.send(owner, signal.SIGSTOP)
-        stopping.stop(_work(holder, owner), lambda: _work(holder, owner), pause, context.log)
+        work = _work(holder, owner)
+        stopping.stop(work.find(), work.find, pause, context.log)
         stopping.stop(owners, pause=context.sleep, tell=context.log)
     finally:
         if owner:
             stopping.send(owner, signal.SIGCONT)
 
 
-def _work(holder: Place, owner: psutil.Process | None) -> set[psutil.Process]:
+def _work(holder: Place, owner: psutil.Process | None) -> stopping.Family:
     """All that the holder has started. A killed `onelane lock` leaves its program holding the lock."""
-    program = _process(holder.program, holder)
-    found = stopping.started_under({holder.id}) | ({program} if program else set())
-    for parent in filter(None, (owner, program)):
-        with suppress(psutil.Error):
-            found.update(parent.children(recursive=True))
-    return found
-
-
-def _process(pid: int | None, holder: Place) -> psutil.Process | None:
-    """A process that started after the ticket named it only reuses the number."""
+    started = [stopping.named_by(holder, holder.program)]
     with suppress(psutil.Error):
-        if pid and (process := psutil.Process(pid)).create_time() <= holder.alive_at + _CLOCK_SLACK:
-            return process
-    return None
+        started += owner.children() if owner else []
+    return stopping.Family(holder.id, members=filter(None, started))

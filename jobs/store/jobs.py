@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from onelane.jobs.model.job import UNFINISHED, Blocker, Job, State
+from onelane.jobs.store.newer import read_job
 from onelane.jobs.store.table import Table, slots
 
 _UNFINISHED = "state IN ('waiting', 'running', 'asking')"
@@ -28,7 +29,9 @@ class Jobs(Table[Job]):
 
     def add(self, job: Job) -> Job:
         """Store a new job, and return it with its number."""
-        return replace(job, id=self._put(job))
+        with self._database.transaction():
+            job = replace(job, arrival=self._next_arrival())
+            return replace(job, id=self._put(job))
 
     def get(self, number: int) -> Job | None:
         return self._first("WHERE id = ?", number)
@@ -40,12 +43,14 @@ class Jobs(Table[Job]):
 
     def move(self, job: Job, sources: Sequence[State], state: State, **changes: object) -> bool:
         """Change the state if the job is still in one of the sources and on the same turn. Say whether it was."""
-        if state is State.WAITING:
-            changes |= {"turn": job.turn + 1, "ready_at": time.time(), "queued": False}
-        elif state not in UNFINISHED:
-            changes |= {"ended_at": time.time(), "session": None}
         where = f"id = ? AND turn = ? AND state IN ({slots(sources)})"
-        return self._update(where, job.id, job.turn, *sources, state=state, **changes)
+        with self._database.transaction():
+            if state is State.WAITING:
+                changes |= {"turn": job.turn + 1, "arrival": self._next_arrival(), "ready_at": time.time()}
+                changes["queued"] = False
+            elif state not in UNFINISHED:
+                changes |= {"ended_at": time.time(), "session": None}
+            return self._update(where, job.id, job.turn, *sources, state=state, **changes)
 
     def note(self, number: int, **changes: object) -> None:
         """Change anything but the state."""
@@ -78,7 +83,7 @@ class Jobs(Table[Job]):
         return int(in_lane), in_all
 
     def last_waiting(self, lane: str | None) -> Job | None:
-        return self._first("WHERE state = 'waiting' AND lane IS ? ORDER BY ready_at DESC, id DESC", lane)
+        return self._first("WHERE state = 'waiting' AND lane IS ? ORDER BY arrival DESC, ready_at DESC, id DESC", lane)
 
     def made_since(self, since: float) -> list[Job]:
         """The jobs of the last moments, newest first, and a hundred at most."""
@@ -107,3 +112,9 @@ class Jobs(Table[Job]):
 
     def of_change(self, change: int) -> list[Job]:
         return self._select("WHERE change = ? ORDER BY id", change)
+
+    def _next_arrival(self) -> int:
+        return int(self._database.query("SELECT coalesce(max(arrival), 0) + 1 FROM jobs")[0][0])
+
+    def _convert(self, fields: dict[str, Any]) -> Job:
+        return read_job(fields)

@@ -1,7 +1,8 @@
 """The store's tables, as a list of migrations. `PRAGMA user_version` counts those that have been applied.
 
 A supervisor that started before an upgrade goes on writing to the newer store. So a migration only adds, a new column
-has a default, and a released migration never changes.
+has a default, and a released migration never changes. An older onelane does not see a new column, so whatever
+restricts a job belongs in its plan, where an unknown field keeps it from running.
 """
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
@@ -49,5 +50,9 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         )""",
         "CREATE INDEX changes_by_state ON changes (state)",
     ),
-    ("ALTER TABLE deploys ADD COLUMN folder TEXT",),
+    (
+        "ALTER TABLE deploys ADD COLUMN folder TEXT",
+        "ALTER TABLE jobs ADD COLUMN arrival INTEGER NOT NULL DEFAULT 0",
+        "CREATE INDEX jobs_by_arrival ON jobs (arrival)",
+    ),
 )

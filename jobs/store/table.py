@@ -56,6 +56,9 @@ class Table(Generic[Record]):
             field: msgspec.json.decode(value) if field in self.nested and value is not None else value
             for field, value in zip(self._fields, row, strict=True)
         }
+        return self._convert(fields)
+
+    def _convert(self, fields: dict[str, Any]) -> Record:
         return msgspec.convert(fields, self.record, strict=False)
 
 

@@ -62,3 +62,8 @@ def database(world):
 def stubborn(world):
     """A shell line that arrives at the gate `stubborn`, where only SIGKILL stops it."""
     return f"{sys.executable} {Path(__file__).with_name('stubborn.py')} {world.root}"
+
+
+def daemon(world, trace):
+    """A shell line that ends at once, and leaves a process at the gate `daemon`."""
+    return f"{sys.executable} {Path(__file__).with_name('daemon.py')} {world.root} {trace}"

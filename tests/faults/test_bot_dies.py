@@ -6,6 +6,10 @@ import time
 import pytest
 
 from onelane import Lock
+from onelane.bot.desk import Request, handle
+from onelane.jobs.config.current import load
+from onelane.jobs.model.job import State
+from tests.faults.harm import ANN
 from tests.world import alive, wait_for
 
 
@@ -65,6 +69,23 @@ def test_a_surviving_job_takes_up_a_worker_and_an_approved_job_stays_at_the_back
 
     assert world.wait_for_job(1).state == "succeeded"
     assert record.read_text().split() == ["slow", "plain", "asks"]
+
+
+def test_waiting_jobs_keep_their_order_when_the_clock_is_set_back(world, monkeypatch):
+    world.configure(f'tasks.note.steps = "echo $ONELANE_JOB >> {world.root}/record"')
+    now = time.time()
+    with monkeypatch.context() as clock:
+        for ahead in (900, 600, 300):
+            clock.setattr(time, "time", lambda ahead=ahead: now + ahead)
+            request = Request(text="run note", person=ANN, key="", reports=False, sent_at=time.time())
+            handle(request, load(world.home), world.store)
+    world.store.jobs.move(world.store.jobs[2], ["waiting"], State.WAITING)  # to the back, as after an approval
+    assert world.store.jobs.last_waiting("note").id == 2
+
+    world.serve()
+
+    wait_for(lambda: not world.store.jobs.unfinished())
+    assert (world.root / "record").read_text().split() == ["1", "3", "2"]
 
 
 def test_a_job_can_restart_the_bot_that_started_it(world):

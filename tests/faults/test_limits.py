@@ -3,6 +3,8 @@
 import os
 import time
 
+import pytest
+
 from onelane import Lock
 from onelane.bot import chores
 from onelane.bot.desk import Request, handle
@@ -50,6 +52,28 @@ def test_200_jobs_waiting_on_one_lock_and_2000_in_all(world):
     assert world.bot.returncode == 0
     for lock in locks:
         lock.release()
+
+
+@pytest.mark.parametrize("limit", ["-Sn 256", "-n 256"], ids=["soft", "hard"])
+def test_a_long_queue_leaves_descriptors_for_other_jobs_and_keeps_its_order(world, limit):
+    world.configure(f'tasks.busy.steps = "echo $ONELANE_JOB >> {world.root}/ran"\ntasks.other.steps = "true"')
+    config = load(world.home)
+
+    def send(text):
+        return handle(Request(text=text, person=ANN, key="", reports=False), config, world.store).job
+
+    with Lock("busy", directory=world.home / "locks"):
+        world.serve(through=limited(limit))
+        waiting = [send("run busy") for _ in range(60)]
+        # Some length of the queue would leave just too few to start a supervisor.
+        for _ in range(12):
+            waiting += [send("run busy"), send("run busy")]
+            assert world.wait_for_job(send("run other")).state == "succeeded"
+        for number in waiting[1:-3]:
+            handle(Request(text=f"cancel {number}", person=ANN, key=""), config, world.store)
+
+    world.wait_for_job(waiting[-1])
+    assert [*map(int, (world.root / "ran").read_text().split())] == [waiting[0], *waiting[-3:]]
 
 
 def test_a_configuration_of_over_1_mb(world):

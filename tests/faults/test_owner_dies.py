@@ -52,18 +52,6 @@ def test_a_plain_waiter_is_kept_out_though_no_bot_runs_and_the_shell_dies_before
     assert "Its terminal died" in world.store.jobs[1].explanation
 
 
-def test_a_server_left_by_a_dead_job_keeps_its_lock_only_until_the_next_command(world):
-    world.configure(f'tasks.first.steps = ["sleep 600 & echo $! > {world.root}/server.at", "{world.gate("first")}"]')
-    terminal = world.start("run first")
-    server, _ = world.wait_at("server"), world.wait_at("first")
-
-    terminal.kill()
-    wait_for(lambda: world.json("history")[0]["state"] == "interrupted")
-
-    assert not Lock("first", directory=world.home / "locks").holder()
-    assert alive(server)
-
-
 def test_a_chatty_step_whose_owner_is_killed_can_still_print_while_it_cleans_up(world):
     clean_up = f"seq 100000 && touch {world.root}/cleaned; exit"
     configure(world, f"trap '{clean_up}' TERM; echo $$ > {world.root}/shell.at; while echo chat; do sleep 0.01; done")

@@ -4,11 +4,13 @@ import os
 import shutil
 import signal
 import time
+from contextlib import nullcontext
 
+import psutil
 import pytest
 
 from onelane import Lock
-from tests.faults.harm import processes_named, stubborn
+from tests.faults.harm import processes_named, stubborn, supervisor_of
 from tests.world import alive, wait_for
 
 # What `timeout` does that matters here, where it is not installed: its child is in a process group of its own.
@@ -74,6 +76,53 @@ def test_a_process_that_may_not_be_signalled_is_named_and_keeps_the_lock_until_i
     finally:
         os.kill(other, signal.SIGKILL)
     assert terminal.wait(60) == 130
+
+
+def suspend(pid):
+    os.kill(pid, signal.SIGSTOP)
+    wait_for(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+
+
+@pytest.mark.parametrize("state", ["running", "waiting"])
+def test_a_stopped_terminals_job_can_be_cancelled_without_a_bot(world, state):
+    world.configure(f'tasks.slow.steps = "{world.gate("slow")}"')
+    lock = Lock("slow", directory=world.home / "locks", timeout=60)
+    with lock if state == "waiting" else nullcontext():
+        terminal = world.start("run slow")
+        if state == "waiting":
+            wait_for(lambda: (job := world.store.jobs.get(1)) and job.blocker)
+        else:
+            world.wait_at("slow")
+        suspend(terminal.pid)
+
+        world.onelane("cancel 1")
+
+    with lock:
+        assert world.store.jobs[1].state == "cancelled"
+    assert terminal.wait(60) == 130
+
+
+@pytest.mark.parametrize("moment", ["as it starts", "in a step"])
+def test_a_stopped_supervisors_job_can_be_cancelled_from_slack(world, moment):
+    world.configure(f'tasks.slow.steps = "{world.gate("slow")}"')
+    slack = world.serve()
+    slack.command("run slow")
+    if moment == "in a step":
+        world.wait_at("slow")
+    supervisor_of(world, 1).suspend()
+
+    slack.command("cancel 1")
+
+    with Lock("slow", directory=world.home / "locks", timeout=60):
+        assert world.store.jobs[1].state == "cancelled"
+
+
+def test_a_stopped_supervisor_still_keeps_its_time_limit(world):
+    world.configure('tasks.slow = { steps = "kill -STOP $PPID; sleep 600", time_limit = "1s" }')
+
+    world.serve().command("run slow")
+
+    assert world.wait_for_job(1).state == "timed_out"
 
 
 def test_cancel_racing_with_the_start_and_the_end_gives_one_true_outcome(world):

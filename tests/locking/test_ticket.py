@@ -168,3 +168,25 @@ def test_only_a_live_ticket_named_in_the_environment_is_held_above(join, locks, 
     outer.release()
     with stranger():
         assert held_above(locks, "k") is None
+
+
+def test_a_ticket_that_is_taken_back_keeps_its_place_and_dies_without_the_children_that_had_it(locks, spawn):
+    holder = Ticket.join(locks, "k", label="holder")
+    waiter = Ticket.join(locks, "k", label="waiter")
+    child = spawn("sleep", "600", pass_fds=holder.descriptors())
+    before = queue(locks, "k")
+
+    holder.take_back()
+
+    assert (queue(locks, "k"), holder.intact(), waiter.holds()) == (before, True, False)
+    holder.hand_over()  # closes its descriptors, as its death would
+    assert waiter.holds() and child.poll() is None
+    waiter.release()
+    assert list(locks.iterdir()) == []
+
+
+def test_taking_back_does_not_revive_a_ticket_that_was_removed(locks):
+    with stranger() as holder:
+        ticket_files(locks)[0].unlink()
+        holder.take_back()
+        assert (holder.intact(), ticket_files(locks)) == (False, [])
