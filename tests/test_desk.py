@@ -184,6 +184,14 @@ def test_a_yes_can_still_be_sent_to_the_agent(world, thread):
     assert world.store.jobs[thread.say(thread.offered[-1], tap=HOME_TAB)].command == "revise 1: yes"
 
 
+def test_a_secret_of_the_changes_project_is_not_kept_in_a_button(world, thread):
+    thread.configure(f'agent = "claude"\n[projects.api]\npath = "{world.project("api")}"')
+    (world.root / "site" / ".env").write_text("API_TOKEN=q8Zr4Lm2Xv9Tb7Kd\n")
+
+    assert "API_TOKEN" in thread.say("deploy with q8Zr4Lm2Xv9Tb7Kd")
+    assert thread.offered == []
+
+
 def test_a_land_without_a_number_takes_no_diff_that_came_after_it_was_written(world, thread):
     world.store.jobs.note(1, ended_at=time.time() + 60)
 

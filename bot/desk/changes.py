@@ -24,14 +24,18 @@ _NUMBER = re.compile(r"\s*#?\d")
 
 def read(request: Request, config: Config, store: Store) -> Command:
     """Parse a request. What is typed in a change's thread is about that change."""
-    address, text = request.address, request.text.strip()
-    change = store.changes.in_thread(address.channel, address.thread or "") if address and address.thread else None
+    change, text = of_thread(request, store), request.text.strip()
     if change and not request.tap:
         return _read_in_thread(text, change, request.sent_at, config, store)
     try:
         return parse(request.text, config, change.project if change else request.here)
     except NotACommand as refusal:
         raise Refusal(str(refusal), *refusal.offers, *_asks(text, request.here, config)) from None
+
+
+def of_thread(request: Request, store: Store) -> Change | None:
+    address = request.address
+    return store.changes.in_thread(address.channel, address.thread) if address and address.thread else None
 
 
 def project_of(command: Command, store: Store) -> str | None:

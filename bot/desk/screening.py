@@ -35,7 +35,8 @@ def screen(request: Request, config: Config, store: Store) -> Screening:
     try:
         command = changes.read(request, config, store)
     except Refusal:
-        project, text = request.here, request.text[:_LONGEST_QUOTED]
+        change = changes.of_thread(request, store)
+        project, text = change.project if change else request.here, request.text[:_LONGEST_QUOTED]
     else:
         if not (command.text or command.params or command.ref or command.verb == "evict"):
             return Screening()  # every word of it is onelane's own, or a name from the configuration
