@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple, ParamSpec, TypeVar
 
@@ -172,18 +172,13 @@ class Context:
         stdout, stderr = _Output(self.masker, self._log), _Output(self.masker, self._log)
         relay = Relay(self.known.learn_again)
         hear = relay.to(listen or stdout.feed), relay.to(lambda data: stderr.feed(sift(data)))
-
-        def is_over() -> bool:
-            relay.flush_if_due()
-            return bool(until and until())
-
         self._watch.look_afresh()
         with self._program(arguments, folder, env, stdin) as program:
             with own(self.store.home, self.job.id) as ownership:
                 program.guard(ownership)
             self.insist(self.store.jobs.note, self.job.id, session=program.session)
             try:
-                code = self._follow(program, *hear, is_over)
+                code = self._follow(program, *hear, until, relay.batching)
                 if code < 0 or not leave_background:
                     program.stop()
                 elif code > 0:  # it has ended by itself, and a service that it started may be meant to last
@@ -208,7 +203,7 @@ class Context:
         """Run a program that only reads, and log nothing. `listen` takes stdout as it comes, if it may be large."""
         stdout, stderr = bytearray(), _Output(self.masker, lambda _: None)
         with self._program(arguments, folder, env, stdin) as program:
-            code = self._follow(program, listen or stdout.extend, stderr.feed, None)
+            code = self._follow(program, listen or stdout.extend, stderr.feed)
         stderr.close()
         return Captured(code, bytes(stdout), stderr.tail)
 
@@ -233,17 +228,27 @@ class Context:
         finally:
             program.close()
 
-    def _follow(self, program: Program, stdout: Listener, stderr: Listener, until: Callable[[], bool] | None) -> int:
+    def _follow(
+        self,
+        program: Program,
+        stdout: Listener,
+        stderr: Listener,
+        until: Callable[[], bool] | None = None,
+        batching: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> int:
         program.begin(stdout, stderr)
         try:
-            while (code := program.poll(0.05)) is None:
+            while True:
+                with batching():
+                    code = program.poll(0.05)
+                if code is not None:
+                    return code
                 self.check()
                 if until and until():
                     program.stop()
         except BaseException:
             program.stop()
             raise
-        return code
 
     def _mask_all(self, value: object) -> object:
         if isinstance(value, dict):

@@ -2,7 +2,8 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from onelane.jobs.process import Listener
 
@@ -12,24 +13,32 @@ _WHILE_SILENT = 0.25  # a file may be gone again by the time that its secret is 
 
 
 class Relay:
-    """Passes output on in batches, each after a call of `look`."""
+    """Passes output on, always after a call of `look`."""
 
     def __init__(self, look: Callable[[], None]) -> None:
         self._look = look
         self._held: deque[tuple[Listener, bytes]] = deque()
         self._size = 0
+        self._batching = False
         self._due = time.monotonic()
 
     def to(self, listener: Listener) -> Listener:
         def hold(data: bytes) -> None:
             self._held.append((listener, data))
             self._size += len(data)
-            if self._size > _MOST_HELD:
+            if self._size > _MOST_HELD or not self._batching:
                 self.flush()
 
         return hold
 
-    def flush_if_due(self) -> None:
+    @contextmanager
+    def batching(self) -> Iterator[None]:
+        """What comes in this block may wait for a later one, and share its look. At other times nothing waits."""
+        self._batching = True
+        try:
+            yield
+        finally:
+            self._batching = False
         if time.monotonic() >= self._due + (0 if self._held else _WHILE_SILENT):
             self._pass_on()
 
