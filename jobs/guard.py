@@ -17,7 +17,7 @@ from onelane.jobs.tags import Tag
 
 def post(leader: int, tag: Tag, output: Sequence[int], keep: Sequence[int]) -> subprocess.Popen[bytes]:
     """Guard a program. `output` is the reading ends of its pipes. Kill the guard to dismiss it."""
-    this_module = [sys.executable, "-P", "-m", "onelane.jobs.guard", str(leader), *tag, *map(str, output)]
+    this_module = [sys.executable, "-P", "-m", "onelane.jobs.guard", str(leader), *map(str, output), *tag]
     return subprocess.Popen(
         ["/bin/sh", "-c", 'read -r _; exec "$@"', "onelane-guard", *this_module],
         cwd="/",
@@ -29,8 +29,9 @@ def post(leader: int, tag: Tag, output: Sequence[int], keep: Sequence[int]) -> s
     )
 
 
-def _take_over(leader: str, tag_id: str, tag_file: str, *output: str) -> None:
-    for pipe in output:
+def _take_over(leader: str, stdout: str, stderr: str, tag_id: str = "", tag_file: str = "") -> None:
+    """A guard that was posted before an upgrade ends up here too, so arguments are only ever added, with defaults."""
+    for pipe in (stdout, stderr):
         threading.Thread(target=_discard, args=(int(pipe),), daemon=True).start()
     sessions.stop(int(leader), tag_id)
     Tag(tag_id, tag_file).remove()

@@ -143,6 +143,7 @@ class Lineup:
                 if not glances[job.id].queued and self._about_to_join(job, now):
                     held_up.add(job.lane)
             elif job.id not in self._waiters and job.lane in queued and len(self._waiters) >= room:
+                held_up.add(job.lane)
                 self._wait_without_ticket(job, now, f"{job.lane} was busy for all of its {span(job.plan.wait)} wait.")
             elif (job.id in self._waiters or job.lane not in held_up) and (waiter := self._attend(job, now)):
                 waiters.append(waiter)

@@ -17,7 +17,7 @@ from onelane.locking.ticket import queue, queues, remove
 
 
 def recover(store: Store, jobs: Iterable[Job], now: float) -> list[threading.Thread]:
-    """All of the below, once."""
+    """What a terminal does before each command, since there may be no bot to do it."""
     continue_stopped(store.home)
     return close_abandoned(store, jobs, now)
 

@@ -93,15 +93,20 @@ class Family:
                 return set(self._members)
 
     def _take_in(self, pids: set[int]) -> None:
-        others = {}
+        sessions, others = {}, {}
         for pid in pids:
-            with suppress(OSError, psutil.Error):
+            with suppress(OSError):
+                sessions[pid] = os.getsid(pid)
+        if not (self._tag or self._members) and self._sessions.isdisjoint(sessions.values()):
+            return  # as after most programs that fail, and looking closer takes far longer than they did
+        for pid, session in sessions.items():
+            with suppress(psutil.Error):
                 if running(process := psutil.Process(pid)):
-                    others[process] = process.ppid(), os.getsid(pid)
+                    others[process] = process.ppid(), session
         self._members |= {process for process in others if self._tag and _carries(process, self._tag)}
         while True:
             ours = {member.pid for member in self._members}
-            self._sessions |= ours.intersection(session for _, session in others.values())  # those that members began
+            self._sessions |= ours.intersection(sessions.values())  # those that members began
             found = {each for each, (parent, session) in others.items() if parent in ours or session in self._sessions}
             if found <= self._members:
                 return
@@ -116,6 +121,6 @@ def _carries(process: psutil.Process, tag: str) -> bool:
     with suppress(psutil.Error, OSError):
         if tag in process.environ().get(HELD, "").split():
             return True
-    with suppress(psutil.Error, OSError):
+    with suppress(psutil.Error, OSError, RuntimeError):  # the last on macOS, when the listing fails with no errno
         return any(file.path.endswith(tag + TAG) for file in process.open_files())
     return False
