@@ -1,7 +1,7 @@
 """What a release stored opens, whole, in every later one.
 
-Each file in `stored/` was written by a real bot of its format version, with made-up people, and must never change. It
-was taken with one job running, one waiting and one asking.
+Each file in `stored/` was written by a real bot of its format version, with made-up people, and must never change
+once that is released. It was taken with one job running, one waiting and one asking. `stored/write.py` makes the newest.
 """
 
 import json
@@ -82,11 +82,12 @@ def test_its_history_deploys_freeze_pause_and_change_are_shown(world, stored):
 
 
 def test_its_running_job_is_closed_and_its_waiting_job_runs_from_the_stored_plan(world, stored):
-    world.store.jobs.note(20, ready_at=time.time())
+    number = {job.state: job.id for job in world.store.jobs.unfinished()}
+    world.store.jobs.note(number["waiting"], ready_at=time.time())
 
     world.start("serve")
 
-    assert (world.wait_for_job(18).state, world.wait_for_job(20).state) == ("interrupted", "succeeded")
+    assert [world.wait_for_job(number[state]).state for state in ("running", "waiting")] == ["interrupted", "succeeded"]
     assert (world.user / "ran").read_text() == "kept\n"
 
 
