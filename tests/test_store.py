@@ -1,7 +1,7 @@
 """What a release stored opens, whole, in every later one.
 
 Each file in `stored/` was written by a real bot of its format version, with made-up people, and must never change
-once that is released. It was taken with one job running, one waiting and one asking. `stored/write.py` makes the newest.
+once that is released. It was taken with one job running, one waiting and one asking, as `stored/write.py` does.
 """
 
 import json

@@ -66,8 +66,8 @@ def test_a_long_queue_leaves_descriptors_for_other_jobs_and_keeps_its_order(worl
         world.serve(through=limited(limit))
         waiting = [send("run busy") for _ in range(60)]
         # Some length of the queue would leave just too few to start a supervisor.
-        for _ in range(12):
-            waiting += [send("run busy"), send("run busy")]
+        for _ in range(24):
+            waiting.append(send("run busy"))
             assert world.wait_for_job(send("run other")).state == "succeeded"
         for number in waiting[1:-3]:
             handle(Request(text=f"cancel {number}", person=ANN, key=""), config, world.store)
