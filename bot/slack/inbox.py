@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from onelane.bot.desk import Request, handle
+from onelane.bot.desk import Request, Screening, handle, screen
 from onelane.bot.slack.pace import Pace
 from onelane.bot.topics import Card, Look, Said, Topic
 from onelane.jobs.config.settings import Config
@@ -53,14 +53,23 @@ class Inbox:
 
     def _handle_all(self, batch: list[_Entry]) -> list[Topic | Exception]:
         try:
+            screened = [(request, config, self._screen(request, config)) for request, config, _ in batch]
             with self._store.transaction():
-                return [self._handle(request, config) for request, config, _ in batch]
+                return [self._handle(*entry) for entry in screened]
         except StoreError as error:
             return [error] * len(batch)
 
-    def _handle(self, request: Request, config: Config) -> Topic | Exception:
+    def _screen(self, request: Request, config: Config) -> Screening | Exception:
         try:
-            return handle(request, config, self._store)
+            return screen(request, config, self._store)
+        except Exception as error:  # it must not fail the others
+            return error
+
+    def _handle(self, request: Request, config: Config, screening: Screening | Exception) -> Topic | Exception:
+        if isinstance(screening, Exception):
+            return screening
+        try:
+            return handle(request, config, self._store, screening)
         except StoreError:
             raise
         except Exception as error:  # only this request's part has been undone

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from onelane.bot.desk import Request, handle
+from onelane.bot.desk import Request, handle, screening
 from onelane.bot.reply import BAD_COMMAND, Buttons, Reply
 from onelane.bot.terminal.caller import at_keyboard, caller
 from onelane.bot.terminal.folders import project_of
@@ -70,9 +70,10 @@ def _carry_out(
         groups=person.groups,
         overrides=overrides,
     )
+    screened = screening.screen(request, config, store)
     with ExitStack() as ownership:
         with store.transaction():
-            answer = handle(request, config, store)
+            answer = handle(request, config, store, screened)
             if isinstance(answer, Card):  # before the job can be seen, or it would be taken for an orphan
                 ownership.enter_context(own(store.home, answer.job))
                 foreground = Foreground(answer.job, request, config, store, screen)

@@ -12,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from onelane.jobs.secrets import keeps_secrets
+
 Access = Literal["deny", "read", "write"]
 Rules = dict[Path, Access]  # outer paths first. The innermost rule holds, and what has none can only be read.
 
@@ -140,7 +142,7 @@ def _installations(paths: list[Path], denied: Rules) -> Iterator[Path]:
 
 def _env_files(folder: Path) -> list[Path]:
     try:
-        return [file for file in folder.glob(".env*") if file.is_file() and file.suffix != ".example"]
+        return [file for file in folder.iterdir() if keeps_secrets(file.name) and file.is_file()]
     except OSError:
         return []
 
