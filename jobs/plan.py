@@ -59,7 +59,7 @@ class _Draft:
             key = command.name or ""
             self.users += [rules.users for rules in self._owners(key) if rules.users is not None]
             return (Stage((), (Evict(key, None if command.yes else Gate(f"evict {key}")),)),)
-        steps = tuple(self._steps(command, ()))
+        steps = _beside_shell(self._steps(command, ()))
         own = (f"change:{change}",) if change else ()
         self._locks.update(own)
         if command.verb in ("ask", "revise"):
@@ -138,14 +138,15 @@ class _Draft:
         if rollback and target.rollback is False:
             raise Refusal(f"{name} {command.target} has `rollback = false`. Ship a fix, or deploy at an older commit.")
         checkout = self._checkout(name)
-        if target.path and target.path != project.path:
-            checkout = replace(checkout, path=str(target.path), branch=target.branch or project.branch)
+        if target.path:
+            checkout = replace(checkout, branch=target.branch or project.branch)
         script = Script(target.steps, target.env, project.secrets + target.secrets)
         return Deploy(
             checkout,
             command.target or "",
             script,
-            own_checkout=checkout.path != str(project.path),
+            path=str(target.path) if target.path else None,
+            copy=target.copy,
             only_branch=target.branch,
             ref=command.ref,
             check=None if rollback else self._check(name),
@@ -206,6 +207,15 @@ class _Draft:
         if not gate:
             return steps
         return [Confirm(gate, checkout), *(_held_to(gate, step, last=step is steps[-1]) for step in steps)]
+
+
+def _beside_shell(steps: list[AnyStep]) -> tuple[AnyStep, ...]:
+    """Mark the deploys of a project in whose folder the job also runs shell lines."""
+    folders = {step.folder for step in steps if isinstance(step, Shell)}
+    return tuple(
+        replace(step, beside_shell=step.checkout.path in folders) if isinstance(step, Deploy) else step
+        for step in steps
+    )
 
 
 def _held_to(gate: Gate, step: AnyStep, *, last: bool) -> AnyStep:

@@ -20,7 +20,7 @@ _REDIRECTS = frozenset(
         "GIT_WORK_TREE",
     }
 )
-_QUIET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+QUIET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
 _OPTIONS = ("-c", "diff.autoRefreshIndex=false", "-c", "core.quotePath=false", "-c", "color.ui=false")
 
 
@@ -28,17 +28,24 @@ class RepoError(Exception):
     """Git could not answer. The message is its own."""
 
 
-def read(path: Path, *arguments: str, limit: int | None = None) -> str:
-    """What `git ARGUMENTS` prints in a folder, less its final newline, or the first `limit` bytes of that."""
+def command(path: Path, *arguments: str, also: Path | None = None) -> list[str]:
+    """GitPython can only add variables, so `env` removes them. It also ignores a missing folder, and `-C` does not."""
+    unset = [part for name in os.environ if name in _REDIRECTS or name.startswith("SLACK_") for part in ("-u", name)]
+    objects = [f"GIT_ALTERNATE_OBJECT_DIRECTORIES={also / 'objects'}"] if also and also.is_dir() else []
+    return ["/usr/bin/env", *unset, *objects, "git", "-C", str(path.absolute()), *_OPTIONS, *arguments]
+
+
+def read(path: Path, *arguments: str, limit: int | None = None, also: Path | None = None) -> str:
+    """What `git ARGUMENTS` prints in a folder, less its final newline, or the first `limit` bytes of that.
+
+    `also` is a bare repository whose commits count as the folder's own.
+    """
     try:
         import git  # slow to import, and raises when the git program is missing
     except ImportError as error:
         raise RepoError("git was not found. Install it, or add its folder to PATH.") from error
 
-    # GitPython can only add variables, so `env` removes them. It also ignores a missing folder, which `-C` does not.
-    unset = [part for name in os.environ if name in _REDIRECTS or name.startswith("SLACK_") for part in ("-u", name)]
-    command = ["/usr/bin/env", *unset, "git", "-C", str(path.absolute()), *_OPTIONS, *arguments]
-    running = git.Git(path).execute(command, as_process=True, env=_QUIET)
+    running = git.Git(path).execute(command(path, *arguments, also=also), as_process=True, env=QUIET)
     process = running.proc
     assert process and process.stdout and process.stderr
     # Warnings are drained alongside, or git would stall on a full pipe while its output is being waited for.

@@ -147,6 +147,11 @@ def _search_of(folder: Path) -> tuple[threading.Lock, FileSearch[_File]]:
     return threading.Lock(), FileSearch(folder, _SETTINGS_HINT, _holds_settings, _read)
 
 
+def look_ahead(folder: Path) -> None:
+    """List a large folder while git is at work, so that learning its secrets afterwards is quick."""
+    threading.Thread(target=list, args=[_secrets_of_folder(folder)], daemon=True).start()
+
+
 def _secrets_of_folder(folder: Path) -> Iterator[tuple[str, Secret]]:
     mutex, search = _search_of(folder.resolve())
     with mutex:

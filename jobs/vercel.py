@@ -1,8 +1,8 @@
-"""Spot the ways in which a shell line that runs `vercel` would do harm."""
+"""Spot the two ways in which a deploy to Vercel would do harm: by uploading a `.env` file, or creating a project."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
@@ -17,11 +17,7 @@ _OTHER_COMMANDS = ("api", "build", "cache", "certs", "dev", "env", "git", "link"
 # What Vercel leaves out unasked, as far as it can hold a `.env`. It does not read .gitignore.
 _NEVER_UPLOADED = (".git", ".cache", ".next", ".vercel", ".env.local", ".env.*.local", ".venv", "venv", "node_modules")
 _GLOB = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-
-
-class Trap(NamedTuple):
-    sentence: str  # with its remedy
-    refuses: bool  # False: it is only advice
+_PROJECT_LINK, _REPOSITORY_LINK = _LINKS = ".vercel/project.json", ".vercel/repo.json"
 
 
 class _Call(NamedTuple):
@@ -30,37 +26,58 @@ class _Call(NamedTuple):
     options: dict[str, str]
 
 
-def traps(folder: Path, lines: Iterable[str], variables: Mapping[str, str]) -> list[Trap]:
-    """What is wrong with running these lines in a folder. Only the lines are read, not the scripts that they start."""
+def link_files(root: Path, entries: Iterable[str]) -> list[str]:
+    """The files that `vercel link` wrote at the top of a folder, or in one of these entries of `git status`."""
+    places = {"", *(entry.rpartition(".vercel/")[0] if ".vercel/" in entry else entry for entry in entries)}
+    links = (place + name for place in places if not place or place[-1] == "/" for name in _LINKS)
+    return sorted(link for link in links if os.path.isfile(root / link))
+
+
+def traps(
+    folder: Path,
+    lines: Sequence[str],
+    variables: Mapping[str, str],
+    links: Iterable[str] = (),
+    *,
+    done: int = 0,
+    counts: Callable[[Path], bool] = Path.exists,
+) -> list[str]:
+    """What is wrong with running these lines in a checkout, but for the first `done`. `links` is from `link_files`.
+
+    What would be uploaded follows from the links, so a `vercel` inside a script is covered too. `counts` says
+    whether a `.env` file is in the checkout, for judging that from the project's folder.
+    """
+    deploying = [number for number, line in enumerate(lines) if any(map(_source, _calls(folder, line)))]
+    if deploying and deploying[-1] < done:
+        return []
     found = []
-    linked = bool(variables.get("VERCEL_PROJECT_ID"))
+    uploads = {(folder / link).parents[1] for link in {*links, *link_files(folder, ())} if (folder / link).exists()}
+    linked, prebuilt = bool(variables.get("VERCEL_PROJECT_ID")), []
+    by_variable = {folder} if linked else set()
     for line in lines:
         linked = linked or "VERCEL_PROJECT_ID=" in line
         for call in _calls(folder, line):
-            if call.options.keys() & {"--token", "-t"}:
-                advice = "`vercel --token` shows in process lists. Drop it, and list VERCEL_TOKEN in `secrets`."
-                found.append(Trap(advice, refuses=False))
             named = "--project" in call.options
             linked = linked or (named and call.words[:1] in (["link"], ["pull"]))
             if source := _source(call):
-                found += _upload_traps(source, prebuilt="--prebuilt" in call.options, linked=linked or named)
+                prebuilt.append("--prebuilt" in call.options)
+                top = next((above for above in (source, *source.parents) if (above / _REPOSITORY_LINK).exists()), None)
+                uploads.add(top or source)
+                by_variable.clear()
+                if not (linked or named or top or (source / _PROJECT_LINK).exists()):
+                    found.append(
+                        f"{os.path.relpath(source, folder.parent)} is not linked to a Vercel project, so Vercel could "
+                        "create a new one. Run `vercel link` there, in the project's folder, or set VERCEL_ORG_ID and "
+                        "VERCEL_PROJECT_ID in the target's `env`."
+                    )
+    for source in sorted(uploads | by_variable) if not (prebuilt and all(prebuilt)) else ():
+        if file := next((name for name in _uploaded_env_files(source) if counts(source / name)), None):
+            found.append(
+                f"Vercel would upload {file}, because it does not read .gitignore. Add the line `.env*` to "
+                f"{os.path.relpath(source / '.vercelignore', folder)}, and ship that. "
+                f"For a file that it should get, add `!{file}` below."
+            )
     return list(dict.fromkeys(found))
-
-
-def _upload_traps(source: Path, *, prebuilt: bool, linked: bool) -> Iterator[Trap]:
-    if not prebuilt and (file := next(_uploaded_env_files(source), None)):
-        yield Trap(
-            f"Vercel would upload {file}, because it does not read .gitignore. Add the line `.env*` to "
-            f"{source / '.vercelignore'}, and ship that. For a file that it should get, add `!{file}` below.",
-            refuses=True,
-        )
-    links = [source / ".vercel/project.json", *(folder / ".vercel/repo.json" for folder in (source, *source.parents))]
-    if not linked and not any(map(os.path.isfile, links)):
-        yield Trap(
-            f"{source} is not linked to a Vercel project, so Vercel could create a new one. "
-            "Run `vercel link` there, or set VERCEL_ORG_ID and VERCEL_PROJECT_ID in the target's `env`.",
-            refuses=True,
-        )
 
 
 def _calls(folder: Path, line: str) -> Iterator[_Call]:

@@ -9,7 +9,7 @@ def test_a_ship_holds_the_lock_a_deploy_is_warned_and_follows_and_another_projec
         [projects.site]
         path = "{site}"
         [projects.site.targets.production]
-        steps = ["echo uploading", "{world.gate("site")}", "echo $ONELANE_JOB $ONELANE_COMMIT >> ../deployed",
+        steps = ["echo uploading", "{world.gate("site")}", "echo $ONELANE_JOB $ONELANE_COMMIT >> $TEST_WORLD/deployed",
                  "echo https://site.example.com"]
         [projects.api]
         path = "{api}"
@@ -102,7 +102,7 @@ def test_a_failed_step_stops_the_job_and_its_card_says_how_far_it_got_and_offers
     site = world.project()
     world.configure(f"""
         projects.site.path = "{site}"
-        projects.site.targets.production.steps = ["echo checking quota; test -e ../quota", "touch ../deployed"]
+        projects.site.targets.production.steps = ["echo checking quota; test -e ~/../quota", "touch ~/../deployed"]
     """)
     slack = world.serve()
     site.write("index.html", "second\n")

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import signal
+import time
 from datetime import datetime
 
 import pytest
@@ -85,6 +86,19 @@ def test_diff_knows_of_unpushed_work_without_an_upstream_and_of_what_a_rollback_
     assert headline == "site has 1 uncommitted file, 1 unpushed commit, 1 commit not deployed to production."
     assert [line.split()[1] for line in rest if line.endswith(("Fix", "Second"))] == ["Fix", "Second"]
     assert "Files marked ?? are new, and their content is not shown." in rest
+
+
+def test_diff_has_what_teammates_have_pushed_or_says_how_old_it_is(world, site):
+    world.job("deploy")
+    before = site.git("show-ref", "--heads"), site.git("rev-parse", "origin/main")
+    site.colleague().commit({"theirs.html": "theirs\n"}, "Theirs", push=True)
+
+    assert world.onelane("diff").stdout.startswith("site has 1 commit to pull, 1 commit not deployed to production.\n")
+    assert (site.git("show-ref", "--heads"), site.git("rev-parse", "origin/main")) == before
+
+    site.remote.path.rename(world.root / "away")
+    os.utime(site.path / ".git/logs/refs/remotes/origin/main", (0, time.time() - 3 * 3600))
+    assert "The remote did not answer, so what was pushed in the last 3h may be missing" in world.onelane("diff").stdout
 
 
 def test_json_names_the_error_of_a_refusal_and_of_a_bad_configuration(world, site):

@@ -37,7 +37,7 @@ def _look(look: Look, config: Config, store: Store, now: float) -> Reply:
         case "diff" if command.job:
             return changes.last_diff(store.jobs[command.job], config, store)
         case "diff":
-            return diff(command.project or "", config, store)
+            return diff(command.project or "", config, store, now)
         case "changes":
             return changes.listing(command.project, config, store, now)
         case "history":

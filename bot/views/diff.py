@@ -1,15 +1,20 @@
-"""`diff`: uncommitted, unpushed and undeployed work. It only reads, so it takes no lock."""
+"""`diff`: uncommitted, unpushed, unpulled and undeployed work. It changes no file or branch, so it takes no lock."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from onelane.bot.reply import Aside, File, Heading, Output, Part, Reply, Text, buttons
-from onelane.bot.views.words import count, shorten
-from onelane.jobs import repo
+from onelane.bot.views.words import count, iso, shorten
+from onelane.jobs import remote_tips, repo
 from onelane.jobs.config.settings import Config, Project
+from onelane.jobs.durations import span
 from onelane.jobs.masking import Masker
 from onelane.jobs.model.command import Offer
+from onelane.jobs.paths import mirror_of
+from onelane.jobs.remote_tips import Tips
 from onelane.jobs.secrets import keeps_secrets, masker_for
+from onelane.jobs.steps.git.repository import choose_remote
 from onelane.jobs.store import Store
 
 LARGEST_PATCH = 2_000_000
@@ -22,19 +27,22 @@ class _Work(NamedTuple):
 
     uncommitted: list[str]
     unpushed: list[str]
+    unpulled: list[str]
     undeployed: dict[str, list[str]]  # for each target that onelane has deployed to
     patch: str
+    as_of: float | None  # when the remote was last heard of, if it did not answer now
 
 
-def diff(name: str, config: Config, store: Store) -> Reply:
+def diff(name: str, config: Config, store: Store, now: float) -> Reply:
     targets = config.projects[name].targets
     masker = masker_for(name, config, store)
     try:
-        files, unpushed, undeployed, text = _read(name, config.projects[name], masker, store)
+        files, unpushed, unpulled, undeployed, text, as_of = _read(name, config.projects[name], masker, store)
     except repo.RepoError as error:
         return Reply(f"The folder of {name} cannot be read: {masker.mask(str(error))}", code=1)
 
     lists = {count(len(files), "uncommitted file"): files, count(len(unpushed), "unpushed commit"): unpushed}
+    lists[f"{count(len(unpulled), 'commit')} to pull"] = unpulled
     lists |= {f"{count(len(log), 'commit')} not deployed to {target}": log for target, log in undeployed.items()}
     parts: list[Part] = []
     for heading, items in lists.items():
@@ -51,30 +59,49 @@ def diff(name: str, config: Config, store: Store) -> Reply:
         parts += buttons(Offer("Sync", f"sync {name}"), *([Offer("Ship", f"ship {name}")] if targets else []))
     elif any(undeployed.values()):
         parts += buttons(Offer("Deploy", f"deploy {name}"))
+    elif unpulled:
+        parts += buttons(Offer("Pull", f"pull {name}"))
     summary = ", ".join(heading for heading, items in lists.items() if items) or "nothing uncommitted or unpushed"
-    data = {"project": name, "uncommitted": files, "unpushed": unpushed, "undeployed": undeployed}
-    return Reply(f"{name} has {summary}.", tuple(parts), file=File(f"{name}.diff", text) if long else None, data=data)
+    data: dict[str, object] = {"project": name, "uncommitted": files, "unpushed": unpushed, "undeployed": undeployed}
+    data |= {"unpulled": unpulled, "as_of": iso(as_of or now)}
+    old = as_of and f" The remote did not answer, so what was pushed in the last {span(now - as_of)} may be missing."
+    return Reply(
+        f"{name} has {summary}.{old or ''}", tuple(parts), file=File(f"{name}.diff", text) if long else None, data=data
+    )
 
 
 def _read(name: str, project: Project, masker: Masker, store: Store) -> _Work:
     def lines(*arguments: str) -> list[str]:
-        return masker.mask(repo.read(project.path, *arguments, limit=LARGEST_PATCH)).splitlines()
+        text = repo.read(project.path, *arguments, limit=LARGEST_PATCH, also=mirror_of(store.home, name))
+        return masker.mask(text).splitlines()
 
     def commits(*revisions: str) -> list[str]:
-        try:
-            return lines("log", "--format=%h %s", "--no-show-signature", *revisions, "--")
-        except repo.RepoError:  # there is no commit yet, or the deployed one is gone
-            return []
+        return lines("log", "--format=%h %s", "--no-show-signature", "--ignore-missing", *revisions, "--")
+
+    def ask(*arguments: str) -> str:
+        with suppress(repo.RepoError):
+            return repo.read(project.path, *arguments)
+        return ""
+
+    current = ask("branch", "--show-current")
+    remote = choose_remote(ask("remote").split(), ask("config", f"branch.{project.branch or current}.remote"))
+    deploys = {target: last for target in project.targets if (last := store.deploys.current(name, target))}
+    default = ask("symbolic-ref", f"refs/remotes/{remote}/HEAD").removeprefix(f"refs/remotes/{remote}/")
+    main = project.branch or default or next((last.branch for last in deploys.values()), current) or "main"
+    branches = {target: (project.targets[target].path and project.targets[target].branch) or main for target in deploys}
+    wanted = {main, *branches.values()}
+    local = Tips({branch: f"refs/heads/{branch}" for branch in wanted}, None)
+    refs, as_of = remote_tips.look(project.path, remote, wanted) if remote else local
 
     files = lines("status", "--porcelain", "--untracked-files=all")
-    unpushed = commits("HEAD", "--not", "--remotes") if lines("remote") else []
-    undeployed = {}
-    for target, settings in project.targets.items():
-        if last := store.deploys.current(name, target):
-            # After a rollback HEAD is the deployed commit, and the next deploy would take the branch.
-            tip = last.branch if last.branch and not settings.path else "HEAD"
-            undeployed[target] = commits(f"{last.commit}..{tip}")
-    return _Work(files, unpushed, undeployed, patch(project.path, masker, "HEAD") if files and commits("-1") else "")
+    return _Work(
+        uncommitted=files,
+        unpushed=commits("HEAD", "--not", "--remotes", refs[main]) if remote else [],
+        unpulled=commits(refs[main], "--not", f"refs/heads/{main}"),
+        undeployed={target: commits(refs[branches[target]], "--not", last.commit) for target, last in deploys.items()},
+        patch=patch(project.path, masker, "HEAD") if files and commits("-1", "HEAD") else "",
+        as_of=as_of,
+    )
 
 
 def patch(folder: Path, masker: Masker, *commits: str) -> str:

@@ -3,8 +3,9 @@
 from itertools import dropwhile
 
 from onelane.jobs.model.job import AnyStep
-from onelane.jobs.model.steps import Checkout, Commit, Confirm, Deploy, Pull, Push, Shelve
+from onelane.jobs.model.steps import Checkout, Commit, Confirm, Deploy, Pull, Push, Shell, Shelve
 from onelane.jobs.steps.context import Context
+from onelane.jobs.steps.deploy.choice import mirror_for
 from onelane.jobs.steps.git import agreement
 from onelane.jobs.steps.git.remote import fetch
 from onelane.jobs.steps.git.repository import Repository
@@ -17,6 +18,13 @@ def confirm(step: Confirm, context: Context) -> None:
     tips: list[tuple[Repository, str]] = []
     for checkout, steps in _checkouts(step, context).items():
         context.learn_secrets(checkout.path)
+        if not any(isinstance(each, Shell | Commit | Pull | Push | Shelve) for each in steps):  # the folder has no part
+            for mirror in [mirror_for(each, context) for each in steps[:1] if isinstance(each, Deploy)]:
+                if tip := mirror.fetch():
+                    conditions.append(tip)
+                    tips.append((mirror, tip))
+                    details.append(f"It deploys {mirror.describe(tip)} of {checkout.project}.")
+            continue
         repository = Repository(checkout, context)
         if head := repository.head():
             conditions.append(head)
@@ -24,8 +32,10 @@ def confirm(step: Confirm, context: Context) -> None:
                 text += f" at {repository.describe(head)}"
             else:
                 details.append(f"{checkout.path} is at {repository.describe(head)}.")
-        if any(not isinstance(each, Commit) for each in steps) and (tip := fetch(repository) or head):
+        if any(not isinstance(each, Commit | Shell) for each in steps) and (tip := fetch(repository) or head):
             tips.append((repository, tip))
+            if tip != head and not any(isinstance(each, Pull | Push | Shelve) for each in steps):
+                details.append(f"It deploys {repository.describe(tip)} of {checkout.project}.")
             if incoming := agreement.incoming(repository, head, tip):
                 conditions.append(tip)
                 details += incoming
@@ -45,4 +55,6 @@ def _checkouts(step: Confirm, context: Context) -> dict[Checkout, list[AnyStep]]
     for later in dropwhile(lambda each: each is not step, context.job.plan.stages[context.job.stage].steps):
         if isinstance(later, Commit | Pull | Push | Shelve) or (isinstance(later, Deploy) and later.takes_latest):
             found.setdefault(later.checkout, []).append(later)
+        elif isinstance(later, Shell) and step.checkout and later.folder == step.checkout.path:
+            found[step.checkout].append(later)
     return found

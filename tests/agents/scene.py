@@ -33,7 +33,7 @@ class Scene:
         install(world, agent, f"exec {shlex.join([sys.executable, '-IS', str(stand_in), agent])}")
         (world.root / "agent.json").write_text(json.dumps(turns))
         chosen = f'{{ {"command" if agent == "plain" else "preset"} = "{agent}", sandbox = false }}'
-        deploy = 'targets.production.steps = "echo $ONELANE_COMMIT >> ../deployed"'
+        deploy = 'targets.production.steps = "echo $ONELANE_COMMIT >> $TEST_WORLD/deployed"'
         deploy = "" if "production.steps" in settings else deploy
         world.configure(f'[projects.site]\npath = "{self.site}"\nagent = {chosen}\n{deploy}\n{settings}\n', secrets)
 

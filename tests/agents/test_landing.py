@@ -111,7 +111,7 @@ def test_a_conflict_changes_nothing_and_the_agent_is_handed_it_to_resolve(world)
 def test_the_check_tests_what_would_be_pushed_and_its_failure_changes_nothing_and_reaches_the_agent(world):
     check = "touch litter; test -e installed; if grep -h rotten *.txt; then exit 3; fi"
     turns = {"free": FREE, "rotten apple": {"shell": "rm fruit.txt"}}
-    scene = Scene(world, turns, f'setup = "echo once >> ../../setups; touch installed"\ncheck = "{check}"')
+    scene = Scene(world, turns, f'setup = "pwd >> ~/setups; touch installed"\ncheck = "{check}"')
     scene.run("ask site free")
     theirs = scene.site.colleague().commit({"fruit.txt": "rotten apple\n"}, push=True)
     files = sorted(scene.worktree().path.iterdir())
@@ -122,7 +122,9 @@ def test_the_check_tests_what_would_be_pushed_and_its_failure_changes_nothing_an
     scene.run("revise 1 fix it")
     scene.run("land 3 to production")
     assert scene.site.remote.git("ls-tree", "--name-only", "main") == "index.html"
-    assert (scene.deployed, (world.home / "setups").read_text()) == ([scene.site.remote.head], "once\n")
+    assert scene.deployed == [scene.site.remote.head]
+    checkout = str(world.home / "checkouts/site/check/site")
+    assert (world.user / "setups").read_text().split() == [str(scene.worktree()), checkout, checkout]
 
 
 def test_a_secret_is_masked_in_the_diff_and_neither_it_nor_a_frozen_project_lands(world):
@@ -150,7 +152,7 @@ def test_landing_after_the_branch_was_rewound_does_not_bring_back_what_was_remov
 
 
 def test_retry_deploys_a_landed_change_again_only_while_it_is_the_latest(world):
-    scene = Scene(world, {"": FREE}, 'targets.production.steps = "echo $ONELANE_COMMIT >> ../deployed; false"')
+    scene = Scene(world, {"": FREE}, 'targets.production.steps = "echo $ONELANE_COMMIT >> $TEST_WORLD/deployed; false"')
     scene.run("ask site free")
     assert "but not deployed" in scene.run("land 1 to production", code=1)
     landed = scene.site.remote.head

@@ -87,7 +87,7 @@ def configure(world, name, key=True):
     recipe = re.search(rf"### {name}\n+```toml\n(.*?)```", DOCS.read_text(), re.DOTALL)
     world.configure(
         f'[projects.site]\npath = "{site}"\ncheck = "grep -i free {PAGE}"\n'
-        f'targets.production.steps = "cp {PAGE} ../live"\n' + (recipe[1] if recipe else f'agent = "{name}"'),
+        f'targets.production.steps = "cp {PAGE} $TEST_WORLD/live"\n' + (recipe[1] if recipe else f'agent = "{name}"'),
         secrets=KEYS if key else None,
     )
     return site

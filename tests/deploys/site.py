@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.request import ProxyHandler, build_opener
 
-from tests.world import wait_for
+from tests.world import Repository, wait_for
 
 COPY = 'cp index.html "$LIVE/index.html" && echo "$ONELANE_COMMIT" >> "$LIVE/commits"'
 
@@ -65,6 +65,11 @@ class Site:
         done = self.world.onelane(line)
         assert done.returncode == 1, done
         return done.stdout + done.stderr
+
+    @property
+    def checkout(self):
+        """The one that onelane keeps for `production`."""
+        return Repository(self.world.home / "checkouts/site/targets/production/site", self.world.env)
 
     @property
     def deployed(self):

@@ -1,4 +1,4 @@
-"""Which commit a deploy takes, where it leaves the folder, and what it reports."""
+"""Which commit a deploy takes, and what it reports."""
 
 import signal
 
@@ -6,7 +6,7 @@ from tests.deploys.site import COPY, toml
 from tests.world import wait_for
 
 
-def test_a_deploy_fast_forwards_checks_and_tells_its_steps_the_commits(world, site):
+def test_a_deploy_fetches_checks_and_tells_its_steps_the_commits(world, site):
     said = 'echo "$ONELANE_JOB $ONELANE_PROJECT $ONELANE_TARGET [$ONELANE_PREVIOUS_COMMIT]" >> "$LIVE/said"'
     site.configure(steps=[COPY, said, f"echo {site.url}"], project={"check": f"cat index.html >> {site.live}/checked"})
     first = site.release("one")
@@ -15,25 +15,40 @@ def test_a_deploy_fast_forwards_checks_and_tells_its_steps_the_commits(world, si
     job = world.job("deploy site")
 
     assert (job["state"], job["commit"], job["url"]) == ("succeeded", second, site.url)
-    assert (site.page, site.folder.head, site.deployed) == ("two", second, [first, second])
+    assert (site.page, site.folder.head, site.deployed) == ("two", first, [first, second])
     assert (site.live / "said").read_text() == f"1 site production []\n2 site production [{first}]\n"
     assert (site.live / "checked").read_text() == "onetwo"
     (target,) = world.json("status")["projects"][0]["targets"]
     assert (target["commit"], target["url"]) == (second, site.url)
 
 
-def test_unfinished_work_and_a_branch_that_a_person_checked_out_are_refused(world, site):
+def test_local_work_is_left_out_and_the_card_says_so(world, site):
     site.configure()
-    settings = site.folder.write(".env", "A=b\n")
-    assert "Git does not ignore .env" in site.failure("deploy site")
-    settings.unlink()
+    pushed = site.folder.head
+    site.folder.commit({"index.html": "unpushed"})
     site.folder.write("draft.html", "draft")
-    assert "uncommitted work in draft.html" in site.failure("deploy site")
-    site.folder.commit({"draft.html": "draft"})
-    assert "1 unpushed commit" in site.failure("deploy site")
-    site.folder.git("checkout", "-qb", "experiment")
-    assert "on the branch experiment" in site.failure("deploy site at main")
-    assert site.deployed == []
+    slack = world.serve(rate_limits=False)
+
+    slack.command("deploy site")
+
+    card = slack.message_with("✅ #1", "Left out: uncommitted work in draft.html, and 1 unpushed commit")
+    assert (site.deployed, site.page) == ([pushed], "first\n")
+    slack.tap(card, "Ship")
+    assert (world.wait_for_job(2).progress.notes, site.page) == ([], "unpushed")
+
+
+def test_a_task_with_shell_lines_deploys_only_from_a_clean_folder_at_that_commit(world, site):
+    task = toml(project="site", steps=["cat index.html", {"do": "deploy"}])
+    site.configure(more=f"[tasks.release]\n{task}[tasks.plain]\n{toml(project='site', steps=[{'do': 'deploy'}])}")
+    draft, first = site.folder.write("draft.html", "draft"), site.folder.head
+    assert "It has uncommitted work in draft.html" in site.failure("run release")
+    assert world.job("run plain")["state"] == "succeeded"
+    draft.unlink()
+    newer = site.folder.colleague().commit({"index.html": "newer"}, push=True)
+    assert f"must be exactly {newer[:7]}. It is at {first[:7]}" in site.failure("run release")
+    world.job("pull site")
+    world.job("run release")
+    assert site.deployed == [first, newer]
 
 
 def test_a_failed_check_deploys_nothing(world, site):
@@ -50,7 +65,7 @@ def test_ship_checks_once_and_says_when_it_pushed_but_did_not_deploy(world, site
     assert (site.live / "checked").read_text() == "ran\n"
 
 
-def test_a_ref_means_what_the_remote_has_and_the_folder_comes_back_afterwards(world, site):
+def test_a_ref_means_what_the_remote_has(world, site):
     site.configure()
     first, colleague = site.folder.head, site.folder.colleague()
     site.folder.git("branch", "feature")
@@ -63,13 +78,11 @@ def test_a_ref_means_what_the_remote_has_and_the_folder_comes_back_afterwards(wo
     colleague.git("push", "-q", "origin", "feature", "v1")
 
     for ref in (middle[:8], "v1", "feature"):
-        done = world.onelane(f"deploy site at {ref}")
+        world.onelane(f"deploy site at {ref}")
     assert site.deployed == [middle, tagged, tip]
-    assert f"stays on {tip[:7]}" in done.stdout + done.stderr
-    assert site.folder.git("branch", "--show-current").startswith("onelane/")
 
     assert world.job("deploy site")["commit"] == first
-    assert site.folder.git("branch", "--show-current") == "main"
+    assert site.folder.git("branch", "--format=%(refname:short)").split() == ["feature", "main"]
 
 
 def test_a_ref_that_is_only_here_or_is_ambiguous_is_refused(world, site):
@@ -141,8 +154,19 @@ def test_a_commit_id_that_a_step_keeps_in_a_dot_env_file_is_still_on_record(worl
 def test_work_that_went_to_a_pull_request_is_not_deployed(world, site):
     site.configure(project={"protected": True})
     site.folder.write("index.html", "new")
-    assert "but not deployed. site is protected" in site.failure("ship site")
-    assert site.deployed == []
+    done = world.onelane("ship site")
+    assert (done.returncode, site.deployed) == (0, [])
+    assert (
+        "✅" in done.stdout and "It is not deployed yet" in done.stdout and "deploy site to production" in done.stdout
+    )
+
+    assert world.job("deploy site")["commit"] == site.folder.remote.head
+    assert world.store.jobs[2].progress.notes == []
+
+    task = toml(project="site", steps=[{"do": "ship"}, "touch ~/announced"])
+    site.configure(project={"protected": True}, more=f"[tasks.release]\n{task}")
+    assert "has to be merged into main first" in site.failure("run release")
+    assert not (world.user / "announced").exists()
 
 
 def test_a_deploy_that_is_stopped_says_how_far_it_got_and_offers_a_rollback(world, site):

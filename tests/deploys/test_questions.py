@@ -180,7 +180,7 @@ def test_a_task_without_a_project_has_each_commit_that_it_deploys_approved(world
     site.folder.git("push", "-q", "origin", "HEAD:refs/tags/v1")
     slack.command("run release")
     card = site.asked(1)
-    assert f'is at {tagged[:7]} "First"' in card.content
+    assert f'It deploys {tagged[:7]} "First" of site' in card.content
 
     newer = site.folder.colleague().commit({"index.html": "newer"}, push=True)
     for times, commit, deployed in ((2, newer, []), (3, tagged, [newer])):
@@ -191,11 +191,13 @@ def test_a_task_without_a_project_has_each_commit_that_it_deploys_approved(world
     assert (world.wait_for_job(1).state, site.deployed) == ("succeeded", [newer, tagged])
 
 
-def test_a_task_that_named_an_unpushed_commit_deploys_no_other_in_its_place(world, site):
+def test_a_task_that_only_deploys_names_the_remotes_commit_whatever_goes_on_in_the_folder(world, site):
     site.configure(more=f"[tasks.release]\n{toml(project='site', confirm=True, steps=[{'do': 'deploy'}])}")
-    site.folder.commit({"index.html": "unpushed"})
+    pushed, unpushed = site.folder.head, site.folder.commit({"index.html": "unpushed"})
     slack = world.serve(rate_limits=False)
     slack.command("run release")
-    slack.tap(site.asked(1), "Confirm")
-    assert "1 unpushed commit" in world.wait_for_job(1).explanation
-    assert site.deployed == []
+    card = site.asked(1)
+    assert pushed[:7] in card.content and unpushed[:7] not in card.content
+    site.folder.write("index.html", "saved meanwhile")
+    slack.tap(card, "Confirm")
+    assert (world.wait_for_job(1).state, site.deployed) == ("succeeded", [pushed])

@@ -41,8 +41,12 @@ def test_vercel(world, site, cook):
     assert "not linked to a Vercel project" in site.failure("deploy site")
     site.folder.write(".vercel/project.json", "{}")
     site.folder.write(".env", "A=b\n")
+    assert world.job("deploy site")["state"] == "succeeded"
+    (site.live / "index.html").unlink()
+    configuration = world.home / "onelane.toml"
+    configuration.write_text(configuration.read_text().replace("secrets =", 'copy = ".env"\nsecrets ='))
     assert "Vercel would upload .env" in site.failure("deploy site")
-    assert world.store.deploys.latest("site", "production") is None
+    assert not (site.live / "index.html").exists()
 
     site.folder.write(".vercelignore", ".env*\n")
     job = world.job("ship site")
@@ -58,6 +62,19 @@ def test_an_env_file_that_an_earlier_step_writes_is_not_uploaded_either(site, co
     site.configure(steps=["echo A=b > .env", "vercel --yes"], env={"VERCEL_PROJECT_ID": "prj_1"})
     assert "Vercel would upload .env" in site.failure("deploy site")
     assert not (site.live / "calls").exists()
+
+
+def test_a_link_in_a_monorepo_comes_along_and_guards_a_vercel_inside_a_script(world, site, cook):
+    cook("Vercel", {"npm": f"test -e web/.vercel/project.json && {RECORD}"})
+    site.folder.commit({".gitignore": ".env\n.vercel\n", "web/index.html": "web"}, push=True)
+    for name in ("web/.vercel/project.json", "web/.vercel/output/old.js", "web/.env"):
+        site.folder.write(name, "{}")
+    site.configure(steps="npm run deploy", copy="web/.env")
+    assert "`.env*` to web/.vercelignore" in site.failure("deploy site")
+
+    site.folder.commit({"web/.vercelignore": ".env*\n"}, push=True)
+    assert world.job("deploy site")["state"] == "succeeded"
+    assert [file.name for file in (site.checkout.path / "web/.vercel").iterdir()] == ["project.json"]
 
 
 def test_docker_compose(world, site, cook):

@@ -24,7 +24,7 @@ def test_a_bad_deploy_is_caught_rolled_back_and_fixed_from_slack(world, site):
 
     slack.tap(card, "Rollback")
     card = slack.message_with(f"rolled production back to {good[:7]}", "frozen for everyone")
-    assert (site.page, site.folder.head) == ("good", good)
+    assert (site.page, site.folder.head) == ("good", bad)
     assert "Rollback" not in card.buttons
 
     slack.command("deploy site")
@@ -110,20 +110,6 @@ def test_a_rollback_that_fails_leaves_the_freeze_and_aims_at_the_same_commit_aga
     (site.live / "ready").touch()
     assert world.job("rollback site --yes")["state"] == "succeeded"
     assert (site.live / "undone").read_text().split() == [three, two]
-
-
-def test_build_output_that_an_older_commit_does_not_ignore_blocks_nothing(world, site):
-    site.configure(steps=[COPY, "if [ -e .gitignore ]; then mkdir -p dist; touch dist/app.js; fi"])
-    site.release("one")
-    site.folder.commit({".gitignore": "dist/\n"})
-    two = site.release("two")
-    world.job("rollback site")
-    world.onelane("unfreeze site")
-
-    draft = site.folder.write("draft.html", "draft")
-    assert "uncommitted work in draft.html." in site.failure("deploy site")
-    draft.unlink()
-    assert (world.job("deploy site")["state"], site.deployed[-1]) == ("succeeded", two)
 
 
 def test_no_rollback_is_offered_where_there_can_be_none(world, site):

@@ -28,7 +28,7 @@ def everything_kept_or_sent(world):
 def test_a_step_gets_only_the_secrets_that_it_lists(world, site):
     stored = {"LISTED": "a$b c-1", "UNLISTED": "unlisted-2", "SLACK_SIGNING_SECRET": "signing-3"}
     other = site.target("staging", secrets=["OF_STAGING"])
-    site.configure(steps="env > ../env", secrets=["LISTED"], stored=stored, more=other)
+    site.configure(steps="env > $TEST_WORLD/env", secrets=["LISTED"], stored=stored, more=other)
     slack = world.serve(rate_limits=False, env={"OF_STAGING": "staging-4", "CLAUDECODE": "1"})
     slack.command("deploy site production")
     assert world.wait_for_job(1).state == "succeeded"
@@ -47,15 +47,15 @@ def test_nothing_secret_is_stored_logged_or_sent(world, site):
     site.folder.write(".env.local", f"SESSION_SECRET=of-the-project\nNODE_ENV=production\nOTHER={RANDOM}\n")
     (world.root / "spill").write_text(f"{PRIVATE_KEY}{GITHUB_TOKEN}\nLive at https://ann:in-a-url@example.com\n")
     split = r'printf %s "${TOKEN:0:5}"; printf "\033[31m"; printf "%s\n" "${TOKEN:5}"'
-    steps = ["cat ../spill .env.local", split, 'echo "$NPM_TOKEN" >&2; exit 1']
-    site.configure(steps=steps, secrets=["TOKEN"], stored={"TOKEN": "of-the-target"})
+    steps = ["cat $TEST_WORLD/spill .env.local", split, 'echo "$NPM_TOKEN" >&2; exit 1']
+    site.configure(steps=steps, secrets=["TOKEN"], copy=".env.local", stored={"TOKEN": "of-the-target"})
     slack = world.serve(rate_limits=False, env={"NPM_TOKEN": "of-the-machine"})
 
     site.folder.write("index.html", "new")
     for line in ("ship site: of-the-project", f"ship site: {GITHUB_TOKEN}", "freeze: of-the-target", "of-the-target"):
         slack.command(line)
     slack.command("ship site")
-    card = slack.message_with("but not deployed", "NODE_ENV=production", "[secret]")
+    card = slack.message_with("only partly deployed", "NODE_ENV=production", "[secret]")
     slack.command("logs 1")
     slack.wait_for(lambda: slack.files or any(m is not card and "▸ deploy" in m.content for m in slack.messages()))
 
@@ -67,7 +67,9 @@ def test_nothing_secret_is_stored_logged_or_sent(world, site):
 def test_a_secret_that_a_line_puts_on_the_disk_is_masked_in_that_line(world, site):
     (world.root / "vault").write_text("DB_PASSWORD=from-the-vault\n")
     site.folder.commit({".gitignore": ".env\n"}, push=True)
-    site.configure(steps='echo building && mkdir api && cp ../vault api/.env && . api/.env && echo "is $DB_PASSWORD"')
+    site.configure(
+        steps='echo building && mkdir api && cp $TEST_WORLD/vault api/.env && . api/.env && echo "is $DB_PASSWORD"'
+    )
     assert "is [secret]" in world.onelane("deploy site").stdout
 
 
@@ -86,7 +88,9 @@ def test_a_command_is_refused_only_for_a_sure_secret_which_it_names(world, site)
 
 @pytest.mark.parametrize("saved", [b'TOKEN="half of', b"", b"\xff\xfe"], ids=["malformed", "empty", "not UTF-8"])
 def test_a_bad_env_file_does_not_disturb_a_running_job(world, site, saved):
-    site.configure(steps=[world.gate("saving"), 'echo "$TOKEN" > ../got'], secrets=["TOKEN"], stored={"TOKEN": RANDOM})
+    site.configure(
+        steps=[world.gate("saving"), 'echo "$TOKEN" > $TEST_WORLD/got'], secrets=["TOKEN"], stored={"TOKEN": RANDOM}
+    )
     job = world.start("deploy site")
     world.wait_at("saving")
     (world.home / ".env").write_bytes(saved)
@@ -141,14 +145,16 @@ def test_messages_file_names_parameters_and_output_stay_text(world, site):
     slack = world.serve(rate_limits=False)
     name = "--force $(touch ran) <!channel> ```"
     site.folder.write(name, "x")
+    site.folder.colleague().commit({name: "x"}, push=True)
 
-    slack.command("deploy site")
+    slack.command("pull site")
     reads(slack, f"uncommitted work in {name}")
+    site.folder.write(f"{name} too", "x")
     slack.command(f"ship site: {NASTY}")
     card = site.asked(2)
     reads(slack, "Confirm", NASTY[:70])
     slack.tap(card, "Confirm")
-    reads(slack, "but not deployed", NASTY, name)
+    reads(slack, "only partly deployed", NASTY, name)
     assert site.folder.remote.git("log", "-1", "--format=%s") == NASTY
 
     slack.command(f'run say what="{NASTY}"')
@@ -164,7 +170,7 @@ def test_branch_names_stay_text(world, site):
         slack.command(f"deploy site at {ref}")
     branch = "$(touch${IFS}ran)<!channel>```"
     site.folder.git("checkout", "-qb", branch)
-    slack.command("deploy site")
+    slack.command("ship site")
     reads(slack, f"on the branch {branch}")
     assert site.deployed == []
     assert_inert(world)

@@ -34,9 +34,7 @@ def make(folder, *names):
 )
 def test_an_unlinked_folder(tmp_path, line, creates):
     make(tmp_path, "web/.vercel/project.json", "other/index.html", "build/index.html")
-    assert ["could create" in trap.sentence and trap.refuses for trap in traps(tmp_path, [line], {})] == [
-        True
-    ] * creates
+    assert ["could create" in trap for trap in traps(tmp_path, [line], {})] == [True] * creates
     assert traps(tmp_path, [line], LINKED) == []
 
 
@@ -64,11 +62,21 @@ def test_an_env_file(tmp_path, file, ignored, uploads):
     (tmp_path / ".vercelignore").write_text(ignored)
     (tmp_path / ".gitignore").write_text(".env*\n")
     found = traps(tmp_path, ["vercel"], LINKED)
-    assert [f"would upload {file}," in trap.sentence and trap.refuses for trap in found] == [True] * uploads
+    assert [f"would upload {file}," in trap for trap in found] == [True] * uploads
     assert traps(tmp_path, ["vercel deploy --prebuilt"], LINKED) == []
 
 
-def test_a_token_on_the_command_line_only_earns_advice(tmp_path):
-    (trap,) = traps(tmp_path, ['vercel pull --token "$T"', "vercel --token=$T"], LINKED)
-    assert not trap.refuses
-    assert "VERCEL_TOKEN" in trap.sentence
+@pytest.mark.parametrize("line", ["cd web && vercel --yes", "npm run deploy"])
+def test_with_a_repository_link_only_the_roots_rules_count(tmp_path, line):
+    make(tmp_path, ".vercel/repo.json", "web/.env")
+    (tmp_path / "web/.vercelignore").write_text(".env*\n")
+    assert ["upload web/.env," in trap and "to .vercelignore" in trap for trap in traps(tmp_path, [line], {})] == [True]
+    (tmp_path / ".vercelignore").write_text(".env*\n")
+    assert traps(tmp_path, [line], {}) == []
+
+
+def test_an_env_file_counts_only_while_an_upload_may_follow(tmp_path):
+    make(tmp_path, ".env")
+    assert traps(tmp_path, ["docker compose up"], {}) == []
+    assert traps(tmp_path, ["npm run deploy"], LINKED)
+    assert traps(tmp_path, ["vercel", "./announce.sh"], LINKED, done=1) == []

@@ -1,6 +1,8 @@
 """One project's commands through the real program, and ways to look at its folder."""
 
 import json
+import os
+import threading
 
 
 class Lane:
@@ -53,3 +55,35 @@ def branches(repository):
 def hook(repository, name, script):
     folder = repository.git("rev-parse", "--git-path", "hooks")
     return repository.write(f"{folder}/{name}", f"#!/bin/sh\n{script}\n", executable=True)
+
+
+class Editor(threading.Thread):
+    """Adds a line to a file every few milliseconds, and saves it by a rename as editors do."""
+
+    def __init__(self, repository, name, every=0.01):
+        super().__init__()
+        self.lines = []
+        self._file, self._every = repository.path / name, every
+        self._text = self._file.read_text() if self._file.exists() else ""
+        self._draft = repository.path / ".git" / f"draft-{self._file.name}"
+        self._closed = threading.Event()
+
+    def __enter__(self):
+        self.save()
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self._closed.set()
+        self.join()
+
+    def run(self):
+        while not self._closed.wait(self._every):
+            self.save()
+
+    def save(self):
+        line = f"saved-{os.urandom(6).hex()}"
+        self._text += f"{line}\n"
+        self._draft.write_text(self._text)
+        self._draft.replace(self._file)
+        self.lines.append(line)

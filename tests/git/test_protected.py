@@ -54,7 +54,7 @@ def test_a_deploy_follows_a_squashed_pull_request(world, site):
     site.write("index.html", "second\n")
     world.job("sync")
     [branch] = proposed(site)
-    assert "unpushed" in world.job("deploy")["reason"]
+    assert world.job("deploy")["commit"] == site.remote.head
     reviewer = site.colleague()
     reviewer.git("merge", "--squash", f"origin/{branch}")
     merged = reviewer.commit({}, "Pull request 1", push=True)
@@ -62,7 +62,7 @@ def test_a_deploy_follows_a_squashed_pull_request(world, site):
     job = world.job("deploy")
 
     assert (job["state"], job["commit"]) == ("succeeded", merged)
-    assert (site.head, site.git("branch", "--show-current")) == (merged, "main")
+    assert world.store.jobs[job["id"]].progress.notes == []
 
 
 def test_a_reviewers_commit_is_not_overwritten(site, lane):

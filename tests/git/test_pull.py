@@ -130,14 +130,15 @@ def test_a_checkout_that_stops_halfway_is_undone(world, site, lane, download, en
     assert not (site.path / ".git/index.lock").exists()
 
 
-def test_the_next_job_undoes_half_a_checkout_after_a_power_cut_but_keeps_later_edits(world, site, lane, download):
+def test_a_power_cut_in_mid_checkout_leaves_the_folder_as_it_was(world, site, lane, download):
+    before = state(site)
     process = world.start("pull site")
     git = waiting_git(world)
     process.send_signal(signal.SIGSTOP)
     git.kill()
     process.kill()
     process.wait(60)
-    assert (site.path / ".git/index.lock").exists()
+    assert state(site) == before
     site.write("added", "edited since\n")
 
     lane.succeeds("commit site")
@@ -168,19 +169,37 @@ def test_a_rewritten_history_is_refused_until_the_work_is_shelved(world, site, f
     assert site.remote.git("log", "--format=%h", "--", "leak") == ""
 
 
-def test_the_folder_comes_back_from_a_deploy_and_reports_what_stays_behind(site, lane):
-    old = site.head
-    site.commit({"index.html": "second\n"}, push=True)
-    lane.configure('[projects.site.targets.live]\nsteps = "true"\n')
-    lane.succeeds(f"deploy site at {old}")
-    parked = site.git("branch", "--show-current")
-    hotfix = site.commit({"hotfix": "1\n"})
+def test_files_become_folders_and_links_and_back(site, lane):
+    site.commit({"a": "file\n", "b/inner": "in a folder\n", "c/inner": "in a folder\n", "run": "1\n"}, push=True)
+    colleague, first = site.colleague(), state(site)[0]
+    colleague.git("rm", "-qr", "a", "b", "c")
+    (colleague.path / "c").symlink_to("a")
+    (colleague.path / "run").chmod(0o755)
+    colleague.git("add", "--all")
+    colleague.commit({"a/inner": "in a folder\n", "b": "file\n"}, push=True)
 
-    job = lane.succeeds("pull site")
+    lane.succeeds("pull site")
+    assert (files(site), site.git("diff-files"), site.git("status", "--porcelain")) == (files(colleague), "", "")
 
-    assert site.git("branch", "--show-current") == "main"
-    assert job.progress.notes == [f"The folder went back from {parked} to main. Left on {parked}: 1 commit."]
-    assert site.git("rev-parse", parked) == hotfix
+    colleague.git("revert", "--no-edit", "HEAD")
+    colleague.git("push", "-q")
+    lane.succeeds("pull site")
+    assert (files(site), site.git("status", "--porcelain")) == (first, "")
+
+
+def test_a_pull_obeys_new_attributes_a_filter_in_the_folder_and_a_sparse_checkout(site, lane):
+    site.commit({"shown/a": "1\n", "hidden/a": "1\n"}, push=True)
+    site.git("sparse-checkout", "set", "shown")
+    site.write("shout.local", "#!/bin/sh\ntr a-z A-Z\n", executable=True)
+    site.git("config", "filter.shout.smudge", "./shout.local")
+    site.git("config", "filter.shout.clean", "tr A-Z a-z")
+    news = {".gitattributes": "*.loud filter=shout\n", "shown/b.loud": "hi\n", "hidden/a": "2\n", "hidden/b": "2\n"}
+    site.colleague().commit(news, push=True)
+
+    lane.succeeds("pull site")
+
+    assert (site.read("shown/b.loud"), (site.path / "hidden").exists()) == ("HI\n", False)
+    assert site.git("status", "--porcelain") == ""
 
 
 def test_submodules_follow_a_pull_and_a_stale_one_is_never_committed(world, site, lane):

@@ -101,11 +101,15 @@ def test_only_a_commit_that_passed_the_check_goes_out(site, lane):
         ("exit 3", "The check failed"),
         ("git commit -q --allow-empty -m Unchecked", "during the check"),
         ("echo formatted > index.html", "index.html changed during the check"),
-        ("true", "uncommitted work in index.html"),
     ):
         lane.configure(check=check)
         lane.fails("push site", saying=saying)
-        assert site.remote.head == pushed
+        assert (site.remote.head, site.read("index.html")) == (pushed, "second\n")
+
+    site.write("index.html", "uncommitted\n")
+    lane.configure(check="grep second index.html")
+    lane.succeeds("push site")
+    assert (site.remote.git("show", "main:index.html"), site.read("index.html")) == ("second", "uncommitted\n")
 
 
 def test_a_history_rewritten_during_the_check_is_not_undone(site, lane):

@@ -40,37 +40,6 @@ def test_an_ignored_file_in_the_way_leaves_the_folder_as_it_was(site, lane):
     assert state(site) == before
 
 
-def test_work_on_a_deploys_branch_and_on_the_projects_is_kept_apart(site, lane):
-    old = site.head
-    site.commit({"index.html": "second\n"}, push=True)
-    lane.configure('[projects.site.targets.live]\nsteps = "true"\n')
-    lane.succeeds(f"deploy site at {old}")
-    unpushed = site.git("commit-tree", "-p", "main", "-m", "Unpushed", "main^{tree}")
-    site.git("branch", "--force", "main", unpushed)
-    site.write("index.html", "hotfix\n")
-
-    lane.succeeds("shelve site")
-
-    shelves = [name for name in branches(site) if "shelf" in name]
-    assert {site.git("show", f"{name}:index.html") for name in shelves} == {"hotfix", "second"}
-    assert site.git("branch", "--contains", unpushed)
-    assert site.git("status", "--porcelain", "--branch") == "## main...origin/main"
-
-
-def test_on_an_older_commit_what_the_branch_ignores_is_not_work(site, lane):
-    old = site.head
-    site.commit({".gitignore": "*.local\ndata/\n"}, push=True)
-    site.write("data/live.db", "in use\n")
-    lane.configure('[projects.site.targets.live]\nsteps = "true"\n', check="true")
-    lane.succeeds(f"deploy site at {old}")
-    site.write("draft", "untracked\n")
-
-    job = lane.succeeds("shelve site")
-
-    assert site.git("diff", "--name-only", old, f"onelane/shelf-{job.id}") == "draft"
-    assert site.read("data/live.db") == "in use\n"
-
-
 def test_a_shelf_that_a_person_checked_out_is_theirs(site, lane):
     site.git("switch", "-q", "-c", "onelane/shelf-1")
     lane.fails("shelve site", saying="the branch onelane/shelf-1")

@@ -54,7 +54,7 @@ def test_every_fault_is_reported_in_one_run(world, onelane, connected):
         check = "./plain.sh"
         agent = {{ command = "no-such-agent", sandbox = false }}
         targets.bad = {{ steps = "true", wait = "soon" }}
-        targets.live = {{ steps = "true || vercel --prod", secrets = ["VERCEL_TOKEN"] }}
+        targets.live = {{ steps = "true || vercel --prod", secrets = ["VERCEL_TOKEN"], copy = ".env" }}
         [tasks]
         first = {{ steps = [{{ do = "run second" }}] }}
         second = {{ steps = "./absent.sh" }}
@@ -258,3 +258,19 @@ def test_a_git_that_is_too_old_is_a_fault(world, onelane):
     world.env["PATH"] = f"{site.write('.git/bin/git', old, executable=True).parent}:{world.env['PATH']}"
 
     assert any("needs git 2.38" in finding and "2.34.1" in finding for finding in found(onelane("doctor"), "FAULT"))
+
+
+def test_it_names_what_a_checkout_will_lack(world, onelane, connected):
+    site = world.project("site", {"package-lock.json": "{}", ".gitignore": ".venv\n*.local\n.env\n.vercel\n"})
+    for name in (".venv/pyvenv.cfg", ".venv/bin/pytest", "deploy.local", ".env", ".vercel/project.json"):
+        site.write(name, "", executable=True)
+    project = f'[projects.site]\npath = "{site}"\ncheck = ".venv/bin/pytest"\ntargets.live.steps = "./deploy.local"\n'
+    world.configure(f'{project}copy = "gone"')
+    done = onelane("doctor")
+    assert_exactly(found(done, "FAULT"), "`copy` lists gone")
+    lacking = ('setup = "npm ci"', "uses the virtualenv", "deploy.local is not committed")
+    assert_exactly(found(done, "warning"), *lacking, "It is not running")
+
+    world.configure(f'{project}copy = "deploy.local"\nsetup = "true"')
+    assert_exactly(found(done := onelane("doctor"), "warning"), "It is not running")
+    assert done.returncode == 0

@@ -204,3 +204,10 @@ def test_a_code_counts_once_and_only_while_it_is_open(tmp_path):
         assert pairing.claim(tmp_path, f"`{code}`", ann) and not pairing.claim(tmp_path, code, eve)
         assert pairing.sender_of(tmp_path, code) == ann
     assert not pairing.claim(tmp_path, code, eve)
+
+
+def test_it_suggests_a_setup_from_the_lock_file(world):
+    site = world.project("site", {"pnpm-lock.yaml": ""})
+    done = world.onelane("init", "--project", site)
+    assert 'setup = "pnpm install --frozen-lockfile"' in done.stdout
+    assert '# setup = "pnpm install --frozen-lockfile"' in (world.home / "onelane.toml").read_text()

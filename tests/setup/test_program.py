@@ -58,7 +58,7 @@ def test_help_at_the_end_of_a_line_runs_nothing(onelane):
         ("lo", "lock logs"),
         ("service ", "install status uninstall"),
         ("sync ", "site api"),
-        ("deploy Site ", "staging production"),
+        ("deploy Site ", "staging production docs"),
         ("ship site to p", "production"),
         ("deploy site --y", "--yes"),
         ("land 4 to s", "staging"),

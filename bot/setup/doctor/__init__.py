@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from onelane.bot.setup.doctor import agent, configuration, disk, repositories, slack, steps
+from onelane.bot.setup.doctor import agent, checkouts, configuration, disk, repositories, slack, steps
 from onelane.bot.setup.doctor.finding import Finding, Level
 from onelane.bot.setup.doctor.surroundings import Surroundings
 from onelane.bot.terminal.screen import Screen
@@ -41,6 +41,7 @@ def _examinations(home: Path) -> Iterator[tuple[str, Iterable[Finding], str]]:
         findings = [
             *repositories.check(project, around),
             *(() if name in unusable else steps.of_project(project, around)),
+            *checkouts.check(project, around),
         ]
         findings += agent.check(project.agent, around)
         yield f"Project {name}", findings, "Git can commit, fetch and push, and steps have their programs and secrets."

@@ -1,4 +1,4 @@
-"""Whether steps have their programs and secrets, and keep clear of Vercel's traps."""
+"""Whether steps have their programs and secrets."""
 
 import os
 import shutil
@@ -8,19 +8,18 @@ from pathlib import Path
 
 from onelane.bot.setup.doctor.finding import Finding, fault, warning
 from onelane.bot.setup.doctor.surroundings import Surroundings
-from onelane.jobs import shell_lines, vercel
+from onelane.jobs import shell_lines
 from onelane.jobs.config.settings import Config, Project, Task
 
 
 def of_project(project: Project, around: Surroundings) -> Iterator[Finding]:
     agent = project.agent
     agent_lines = [agent.preset or agent.command or ""] if agent else []
-    for lines in (project.check, project.setup):
-        yield from _script(lines, project.path, {}, project.secrets, around)
+    yield from _script(project.setup + project.check, project.path, {}, project.secrets, around)
     yield from _script(agent_lines, project.path, {}, agent.secrets if agent else (), around)
     for target in project.targets.values():
         for lines in (target.steps, target.rollback if isinstance(target.rollback, tuple) else ()):
-            yield from _script(lines, target.path or project.path, target.env, project.secrets + target.secrets, around)
+            yield from _script(lines, project.path, target.env, project.secrets + target.secrets, around)
 
 
 def of_task(task: Task, config: Config, around: Surroundings) -> Iterator[Finding]:
@@ -37,8 +36,6 @@ def _script(
         yield from around.check_secret(name)
     variables = {**around.variables, **env, **{name: around.secret(name) for name in secrets}}
     yield from _programs(lines, folder, variables, installed=around.installed)
-    for trap in vercel.traps(folder, lines, variables):
-        yield fault(trap.sentence) if trap.refuses else warning(trap.sentence)
 
 
 def _programs(lines: Sequence[str], folder: Path, env: Mapping[str, str], *, installed: bool) -> Iterator[Finding]:

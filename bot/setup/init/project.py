@@ -8,6 +8,7 @@ import tomlkit
 
 from onelane.bot.setup import files
 from onelane.bot.setup.init.dialogue import Dialogue
+from onelane.bot.setup.installers import installer
 from onelane.bot.terminal.folders import project_of
 from onelane.jobs import repo
 from onelane.jobs.config import values
@@ -35,6 +36,11 @@ def add(
         name = _name(name or re.sub(r"[^\w.-]+", "-", top.name).strip(".-"), config, dialogue)
         files.add_tables(home, _tables(name, top, *_steps(top, deploy, dialogue)))
         dialogue.done(f"Added the project {name}.")
+        if found := installer(top):
+            dialogue.say(
+                f"It has {found[0]}, and checks and deploys run in fresh checkouts. With a `check` or an agent, "
+                f'uncomment setup = "{found[1]}". A deploy that needs the packages installs them in its steps.'
+            )
 
 
 def _choose(config: Config, dialogue: Dialogue) -> Path | None:
@@ -92,10 +98,12 @@ def _steps(top: Path, deploy: str | None, dialogue: Dialogue) -> tuple[str, bool
 def _tables(name: str, top: Path, steps: str, agreed: bool) -> str:
     user, key = Path.home().resolve(), tomlkit.key(name).as_string()
     path = Path("~", top.relative_to(user)) if top.is_relative_to(user) else top
+    found = installer(top)
     project = [
         f"[projects.{key}]",
         f"path = {tomlkit.string(str(path)).as_string()}",
         '# check = "npm test"    # must pass before a commit is pushed or deployed',
+        *([f'# setup = "{found[1]}"    # installs what `check` and an agent need'] if found else []),
         '# agent = "claude"      # or "codex": does the work of `ask`',
         "",
     ]

@@ -34,6 +34,6 @@ def end(worktree: Worktree, state: ChangeState, **facts: object) -> None:
     with context.undoing():
         context.insist(context.store.changes.supersede, worktree.number, state=state, **facts)
         context.progress.changed = True
-        worktree.remove()
+        worktree.retire()
         if state != "discarded":
             worktree.forget()

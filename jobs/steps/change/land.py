@@ -1,25 +1,26 @@
 """Publish exactly the diff that a job showed, as one commit on the branch's latest: there, or for a pull request."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from onelane.jobs import logs
 from onelane.jobs.model.change import Land, Propose
 from onelane.jobs.model.command import Offer
-from onelane.jobs.model.steps import Script
 from onelane.jobs.steps.change.ending import end
 from onelane.jobs.steps.change.opening import latest
 from onelane.jobs.steps.change.review import show_diff
 from onelane.jobs.steps.change.worktree import Work, Worktree
+from onelane.jobs.steps.checkouts.check import carry_setup_over, check, prepared
+from onelane.jobs.steps.checkouts.inherit import require_hooks
+from onelane.jobs.steps.checkouts.mirror import Mirror
 from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.git import scan
-from onelane.jobs.steps.git.commit import with_trailers
-from onelane.jobs.steps.git.folder import fast_forward, return_to_branch
+from onelane.jobs.steps.git.commit import HOOKS, edited_message, refuse_unfit, run_hook, with_trailers, write_commit
+from onelane.jobs.steps.git.folder import fast_forward, require_branch
 from onelane.jobs.steps.git.pull_request import pull_request_link
 from onelane.jobs.steps.git.remote import Moved, Refused, push_commit
-from onelane.jobs.steps.git.repository import Repository, listed, short
+from onelane.jobs.steps.git.repository import NO_HOOKS, Repository, listed, short
+from onelane.jobs.steps.git.saving import unsigned_commit
 from onelane.jobs.steps.halts import Failure
-from onelane.jobs.steps.shell import run_script
 
 _ATTEMPTS = 3
 
@@ -77,8 +78,8 @@ def _publish(worktree: Worktree, work: Work, step: Land) -> str:
         if (commit := _checked_commit(worktree, work, onto, step)) == onto:
             worktree.context.progress.notes.append(f"{project.branch} already had all of this change.")
         elif not project.remote:
-            return_to_branch(project)
-            fast_forward(project, commit)
+            require_branch(project)
+            fast_forward(project, onto, commit)
         elif not _pushed(worktree, onto, commit):
             continue
         return commit
@@ -112,40 +113,46 @@ def _checked_commit(worktree: Worktree, work: Work, onto: str, step: Land | Prop
         if not project.changed(onto, tree):
             return onto
         context.learn_secrets(worktree.folder)
-        scan.refuse_in_tree(project, tree, onto)
-    with worktree.visiting(onto, tree), context.mark("commit"):
-        commit = _commit(worktree, Work(onto, tree), step.message or worktree.change.title)
-    if check := step.check:
-        context.secrets(check.secrets)  # a missing one is not the agent's to fix
-        with worktree.visiting(commit, commit), _handing_back(worktree, with_output=True), context.mark("check"):
-            _check(worktree, check, commit)
-        context.progress.checked = commit
+        refuse_unfit(project, tree, onto)
+    if step.check or project.checkout.setup:
+        context.secrets(project.checkout.secrets)  # a missing one is not the agent's to fix
+    commit = _commit(worktree, Work(onto, tree), step.message or worktree.change.title)
+    if step.check:
+        mirror = _fresh_mirror(project)
+        with _handing_back(worktree, with_output=True):
+            check(mirror, step.check, commit)
     return commit
 
 
-def _commit(worktree: Worktree, staged: Work, message: str) -> str:
-    """Like `git commit`, except that its hooks can only refuse the files, and never alter what was reviewed."""
-    context = worktree.context
-    here = Repository(worktree.project.checkout, context, worktree.folder)  # with the secrets, as for `check`
+def _commit(worktree: Worktree, staged: Work, subject: str) -> str:
+    """Like `git commit`, except that its hooks see only what was reviewed, and can refuse it but never alter it."""
+    project, context = worktree.project, worktree.context
+    message, hooks = with_trailers(subject, context), project.hooks_folder()
+    if "core.hookspath" not in project.settings() and not any((hooks / name).exists() for name in HOOKS):
+        with context.mark("commit"):
+            return write_commit(project, staged.tree, staged.base, message)
+    mirror = _fresh_mirror(project)
     with _handing_back(worktree, with_output=True):
-        if not here.hook("pre-commit"):
-            raise Failure("The pre-commit hook refused it.")
-    draft = here.git_directory / "COMMIT_EDITMSG"
-    draft.write_bytes(with_trailers(message, context))
-    if not (here.hook("prepare-commit-msg", str(draft), "message") and here.hook("commit-msg", str(draft))):
-        raise Failure(f"A hook refused the commit's message. Give another with `{context.job.title}: MESSAGE`.")
-    # Unlike `git commit`, `commit-tree` does not read this setting.
-    signing = ["--gpg-sign"] if worktree.project.find("config", "--type=bool", "commit.gpgSign") == "true" else []
-    return worktree.project.read("commit-tree", *signing, "-F", str(draft), "-p", staged.base, staged.tree)
+        there = prepared(mirror, unsigned_commit(project, staged.tree, [staged.base])).repository
+    with context.mark("commit"):
+        require_hooks(project, there, HOOKS)
+        there.run(*NO_HOOKS, "reset", "--soft", staged.base)
+        with _handing_back(worktree, with_output=True):
+            run_hook(there, "pre-commit")
+        try:
+            message = edited_message(there, message)
+        except Failure as failure:
+            raise Failure(f"{failure} Give another message with `{context.job.title}: MESSAGE`.") from failure
+        commit = write_commit(project, staged.tree, staged.base, message)
+    carry_setup_over(there, commit)
+    return commit
 
 
-def _check(worktree: Worktree, check: Script, commit: str) -> None:
-    try:
-        run_script(check, worktree.folder, worktree.context, {"ONELANE_COMMIT": commit})
-    except Failure as failure:
-        raise Failure(f"The check failed: {failure}") from failure
-    if edited := worktree.repository.entries("diff", "--name-only", "-z", commit, "--"):
-        raise Failure(f"{listed(edited)} changed during the check, so what passed is not what was shown.")
+def _fresh_mirror(project: Repository) -> Mirror:
+    """It fetches now, because a remote that is away is not the agent's to fix."""
+    mirror = Mirror(project)
+    mirror.fetch()
+    return mirror
 
 
 @contextmanager
@@ -174,11 +181,12 @@ def _only_deploy(worktree: Worktree) -> None:
 
 def _bring_folder_along(project: Repository, commit: str) -> None:
     """The change is in, so nothing about the project's folder can fail the job any more."""
-    head, notes = project.head(), project.context.progress.notes
-    if project.current_branch() != project.branch or not head:
+    ours, notes = project.local_tip(), project.context.progress.notes
+    if project.current_branch() != project.branch or not ours or project.is_ancestor(commit, ours):
         return
-    try:
-        project.refuse_unfinished()
-        fast_forward(project, commit)
-    except Failure:
-        notes.append("The project's folder has work of its own, so it was left as it is. Sync brings the change in.")
+    with suppress(Failure):
+        require_branch(project)
+        if project.is_ancestor(ours, commit):
+            fast_forward(project, ours, commit)
+            return
+    notes.append("The project's folder has work of its own, so it was left as it is. Sync brings the change in.")

@@ -3,7 +3,6 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -14,9 +13,10 @@ from onelane.jobs.model.change import Change
 from onelane.jobs.model.command import Offer
 from onelane.jobs.model.steps import Checkout, Script
 from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.git import submodules
+from onelane.jobs.steps.git import saving, submodules
 from onelane.jobs.steps.git.index import ScratchIndex, scratch_index
-from onelane.jobs.steps.git.repository import NO_HOOKS, Repository, complaint, listed
+from onelane.jobs.steps.git.move import move, recover
+from onelane.jobs.steps.git.repository import NO_HOOKS, Repository, complaint, listed, nul_separated
 from onelane.jobs.steps.halts import Failure
 from onelane.jobs.steps.shell import run_script
 
@@ -55,10 +55,16 @@ class Worktree:
 
     @cached_property
     def repository(self) -> Repository:
-        """An agent can edit what git's hooks and filters run here, so they get none of the project's secrets."""
         if not self.exists:
             raise self.missing()
-        return Repository(replace(self.project.checkout, secrets=()), self.context, self.folder)
+        return self._open(self.folder)
+
+    def _open(self, folder: str) -> Repository:
+        """Git runs outside the agent's sandbox, so it must run nothing from this folder: no hook, and no filter."""
+        settings = {"core.hooksPath": os.devnull, "core.fsmonitor": "false", "diff.ignoreSubmodules": "dirty"}
+        return Repository(replace(self.project.checkout, secrets=()), self.context, folder).with_settings(
+            settings | self.project.filters_in_place()
+        )
 
     def missing(self) -> Failure:
         again = Offer("Bring it back", f"revise {self.number}: Carry on from where you stopped.")
@@ -90,16 +96,15 @@ class Worktree:
                     raise Failure(f"The setup failed, so the agent did not start: {failure}") from failure
         prepared = self._commit(Work(head, self._everything()))
         if kept := self.project.resolve(self.work_ref):
-            self._check_out(head, kept)
+            self.repository.run(*NO_HOOKS, "read-tree", "--reset", "-u", kept)
         self.project.run("update-ref", self._setup_ref, prepared)
 
     def keep(self) -> Work:
         """Take the work as it now stands, and put it where it outlasts the worktree."""
+        recover(self.repository)
         base = self._base()
-        with scratch_index(self.repository) as index:
-            nested = self._stage(index) + submodules.edited(self.repository)
-            self._leave_out_setup(index, base)
-            work = Work(base, index.tree())
+        tree, nested = self._snapshot(self.repository, base)
+        work = Work(base, tree)
         if nested:
             note = f"Left out, as a git repository of its own: {listed(nested)}. Edits there end with the worktree."
             self.context.progress.notes += [note] if note not in self.context.progress.notes else []
@@ -121,32 +126,37 @@ class Worktree:
 
     def catch_up(self, work: Work, onto: str) -> list[str]:
         """Move the work onto another commit, and return the paths that it leaves in conflict."""
-        work, conflicts = self.carried(work, onto)
-        with self.context.undoing():
-            self._check_out(onto, work.tree, holding=self.work_ref)
+        moved, conflicts = self.carried(work, onto)
+        with self.context.undoing(), scratch_index(self.repository) as index:
+            self.repository.run("read-tree", "--reset", work.tree, env=index.env)
+            # What `setup` wrote gives way too. Anything else that the work lacks has only just been saved.
+            written = set(self.project.changed(f"{self._setup_ref}^", self._setup_ref))
+            written.difference_update(self.project.changed(*work))
+            self._reset(index, self._setup_ref, written.intersection(self.project.changed(work.tree, moved.tree)))
+            move(index, None, self.repository.head(), onto, (index.tree(), moved.tree))
             self.context.insist(self.context.store.changes.note, self.number, base=onto)
         return conflicts
-
-    @contextmanager
-    def visiting(self, commit: str, staged: str) -> Iterator[None]:
-        """Be on a commit with a tree staged for a while, beside what `setup` made, and then put every file back."""
-        head, files = self.repository.read("rev-parse", "HEAD"), self._everything()
-        found = None
-        try:
-            self._check_out(commit, staged, holding=self.work_ref)
-            found = self._everything()
-            yield
-        finally:
-            with self.context.undoing():
-                if (left := self._everything()) != found:
-                    self.context.log(f"What was written in the worktree meanwhile is undone. Git has it as {left}.")
-                self._check_out(head, files, holding=left)
-                self.repository.run("read-tree", "--reset", self.work_ref)
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
         self.project.capture("worktree", "remove", "--force", "--force", self.folder)  # git may not know of it
         self.project.run("update-ref", "-d", self._setup_ref)
+
+    def retire(self) -> None:
+        """Remove it, but first save what has been written there since the work was last kept."""
+        if self.ready and (kept := self.project.resolve(self.work_ref)):
+            aside = f"{self.folder}.ended-{self.context.job.id}"
+            os.rename(self.folder, aside)  # an editor cannot reach it there
+            there = self._open(aside)
+            tree, _ = self._snapshot(there, f"{kept}^")
+            if late := self.project.changed(kept, tree):
+                saving.save(self.project, tree, [f"what was written in the worktree meanwhile, {listed(late)}"], [kept])
+            if late and self._snapshot(there, f"{kept}^")[0] != tree:  # a program is at work inside it
+                self.context.progress.notes.append(f"Something is still writing there, so it stays, as {aside}.")
+                self.project.capture("worktree", "repair", aside)
+            else:
+                shutil.rmtree(aside, ignore_errors=True)
+        self.remove()
 
     def forget(self) -> None:
         self.project.run("update-ref", "-d", self.work_ref)
@@ -159,28 +169,39 @@ class Worktree:
         return shared if shared and self.project.is_ancestor(base, shared) else base
 
     def _stage(self, index: ScratchIndex) -> list[str]:
-        nested = [path for path in index.untracked() if path.endswith("/")]
-        index.add_all(but=nested)
+        """`git add` would look into each submodule, under a configuration that the agent may have written."""
+        nested, links = [path for path in index.untracked() if path.endswith("/")], index.submodules()
+        index.add_all(but=nested + links)
+        if links:
+            index.add(links)
         return nested
+
+    def _edited_submodules(self, repository: Repository) -> Iterator[str]:
+        """Only one whose repository is in the project's own is looked into. Any other counts as edited."""
+        for path in submodules.recorded(repository, "HEAD"):
+            if os.path.lexists(os.path.join(repository.root, path, ".git")):
+                inner = self._open(os.path.join(repository.root, path))
+                trusted = inner.git_directory.resolve().is_relative_to(self.project.common_directory)
+                if not trusted or inner.read("status", "--porcelain", "--ignore-submodules=dirty"):
+                    yield path
 
     def _everything(self) -> str:
         with scratch_index(self.repository) as index:
             self._stage(index)
             return index.tree()
 
-    def _leave_out_setup(self, index: ScratchIndex, base: str) -> None:
-        """What `setup` wrote is no part of the work, unless it has been edited since."""
-        if written := set(self.project.changed(f"{self._setup_ref}^", self._setup_ref)):
-            written.difference_update(self.project.changed(self._setup_ref, index.tree()))
-        if written:
-            reset = ("--literal-pathspecs", "reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", base)
-            self.repository.run(*reset, env=index.env, stdin=os.fsencode("\0".join(written)))
+    def _snapshot(self, repository: Repository, base: str) -> tuple[str, list[str]]:
+        """The work as a tree, and the repositories inside it. What `setup` wrote is left out, unless it was edited."""
+        with scratch_index(repository) as index:
+            nested = self._stage(index) + list(self._edited_submodules(repository))
+            if written := set(self.project.changed(f"{self._setup_ref}^", self._setup_ref)):
+                self._reset(index, base, written.difference(self.project.changed(self._setup_ref, index.tree())))
+            return index.tree(), nested
 
-    def _check_out(self, head: str, tree: str, holding: str = "HEAD") -> None:
-        """Put a tree's files in place of those of `holding`."""
-        self.repository.run("read-tree", "--reset", holding)
-        self.repository.run(*NO_HOOKS, "read-tree", "--reset", "-u", tree)
-        self.repository.run(*NO_HOOKS, "update-ref", "--no-deref", "HEAD", head)
+    def _reset(self, index: ScratchIndex, tree: str, paths: set[str]) -> None:
+        if paths:
+            options = ("--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", tree)
+            index.repository.run("--literal-pathspecs", "reset", *options, env=index.env, stdin=nul_separated(paths))
 
     def _commit(self, work: Work) -> str:
         message = f"Change #{self.number}"

@@ -1,116 +1,76 @@
-"""Decide which commit a deploy takes, without moving the folder."""
+"""Decide which commit a deploy takes."""
 
 import re
-from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from onelane.jobs.model.command import Offer
 from onelane.jobs.model.steps import Deploy
-from onelane.jobs.steps.git import agreement, proposal
-from onelane.jobs.steps.git.remote import fetch
-from onelane.jobs.steps.git.repository import Repository, counted, short
+from onelane.jobs.steps.checkouts.mirror import Mirror
+from onelane.jobs.steps.context import Context
+from onelane.jobs.steps.git import agreement
+from onelane.jobs.steps.git.repository import Repository, short
 from onelane.jobs.steps.halts import Failure
 
-_FETCH = ("fetch", "--quiet", "--no-prune", "--no-tags", "--no-recurse-submodules", "--refmap=")
 _COMMIT_ID = re.compile(r"[0-9a-fA-F]{4,64}")
 
 
-class Choice(NamedTuple):
-    commit: str
-    tip: str | None  # of the checkout's branch, on the remote if there is one
+def mirror_for(step: Deploy, context: Context) -> Mirror:
+    """Where no remote names the branch, it must not be whichever one somebody has checked out just now."""
+    project = Repository(step.checkout, context)
+    if not project.remote and not step.checkout.branch:
+        last = context.store.deploys.latest(step.checkout.project, step.target)
+        known = (name for name in (last and last.branch, "main", "master") if project.resolve(f"refs/heads/{name}"))
+        project.checkout = replace(step.checkout, branch=next(known, None))
+    return Mirror(project)
 
 
-def choose(step: Deploy, repository: Repository) -> Choice:
-    local = repository.resolve(f"refs/heads/{repository.branch}")
-    tip = fetch(repository, accept_rewrite=bool(step.ref)) if repository.remote else local
-    commit = _named(step.ref, repository) if step.ref else _latest(step, repository, local, tip)
-    if step.only_branch:
-        accepted = tip if step.only_branch == repository.branch else _branch_tip(step.only_branch, repository)
-        if not _contains(repository, accepted, commit):
-            raise Failure(f"{step.target} takes only commits of {step.only_branch}, and {short(commit)} is not on it.")
-    return Choice(commit, tip)
+def choose(step: Deploy, mirror: Mirror) -> str | None:
+    """The commit. None if the job's work has gone to a pull request, which is as far as it can take it."""
+    tip = mirror.fetch(["*"] if step.ref else [step.only_branch or mirror.branch])
+    commit = _named(step.ref, mirror) if step.ref else _latest(step, mirror, tip)
+    if commit and step.only_branch and not _contains(mirror, mirror.resolve(f"refs/heads/{step.only_branch}"), commit):
+        raise Failure(f"{step.target} takes only commits of {step.only_branch}, and {short(commit)} is not on it.")
+    return commit
 
 
-def _latest(step: Deploy, repository: Repository, local: str | None, tip: str | None) -> str:
+def _latest(step: Deploy, mirror: Mirror, tip: str | None) -> str | None:
     """The branch's tip, unless the job has pushed, deployed or had approved an earlier commit of it."""
-    settled = agreement.settled(repository)
-    if settled and not _contains(repository, tip, settled):
-        raise _not_on_branch(step, repository, settled)
-    if local and not _contains(repository, tip, local) and not squashed_in(repository, local, tip):
-        unpushed = repository.count(local, *([f"^{tip}"] if tip else []))
-        raise unfinished_work(step, counted(unpushed, "unpushed commit"))
+    settled, project, branch = agreement.settled(mirror), step.checkout.project, mirror.branch
+    if settled and not _contains(mirror, tip, settled):
+        job, progress = mirror.context.job, mirror.context.progress
+        offer = Offer(f"Deploy {branch}", f"deploy {project} to {step.target}")
+        if not step.checkout.protected:
+            raise Failure(f"{step.target} deploys from {branch}, and {short(settled)} is not on it.", offer)
+        if job.plan.stages[-1].steps[-1] is not step:  # what follows in a task counts on the deploy
+            raise Failure(f"{project} is protected, so {short(settled)} has to be merged into {branch} first.", offer)
+        progress.notes.append(f"It is not deployed yet. Deploy {branch} once the pull request is merged.")
+        progress.offers.append(offer)
+        return None
     if not tip:
-        raise Failure(f"{step.checkout.project} has no commit on {repository.branch} yet. Ship makes the first.")
+        raise Failure(f"{project} has no commit on {branch} yet. Ship makes the first.")
     return settled or tip
 
 
-def squashed_in(repository: Repository, local: str | None, tip: str | None) -> bool:
-    """Whether the folder's own commits are exactly a pull request that the remote has taken in under other IDs."""
-    proposed = proposal.latest(repository) if repository.checkout.protected else None
-    return bool(tip and proposed and proposed.commit == local and proposal.is_merged(repository, proposed, tip))
+def _contains(mirror: Mirror, tip: str | None, commit: str) -> bool:
+    return tip == commit or bool(tip and mirror.resolve(commit) and mirror.is_ancestor(commit, tip))
 
 
-def unfinished_work(step: Deploy, work: str) -> Failure:
-    """What goes out must be exactly a commit that everyone can see."""
-    project = step.checkout.project
-    if step.own_checkout:
-        return Failure(f"The checkout of {step.target} has {work}. Clear that in {step.checkout.path}, and try again.")
-    shelve = Offer("Shelve it", f"shelve {project}")
-    if not step.takes_latest:
-        return Failure(f"{project} has {work}. Shelve keeps it safe on a branch, and clears the folder.", shelve)
-    ship = Offer("Ship it", f"ship {project} to {step.target}")
-    return Failure(f"{project} has {work}. Ship it too, or shelve it to deploy without it.", ship, shelve)
-
-
-def _contains(repository: Repository, tip: str | None, commit: str) -> bool:
-    return bool(tip and repository.resolve(commit) and repository.is_ancestor(commit, tip))
-
-
-def _not_on_branch(step: Deploy, repository: Repository, commit: str) -> Failure:
-    project, branch = step.checkout.project, repository.branch
-    offer = Offer(f"Deploy {branch}", f"deploy {project} to {step.target}")
-    if step.checkout.protected:
-        return Failure(f"{project} is protected, so {short(commit)} has to be merged into {branch} first.", offer)
-    return Failure(f"{step.target} deploys from {branch}, and {short(commit)} is not on it.", offer)
-
-
-def _named(ref: str, repository: Repository) -> str:
+def _named(ref: str, mirror: Mirror) -> str:
     """What a branch, tag or commit ID stands for on the remote. A local branch or tag of that name may be stale."""
-    if not (remote := repository.remote):
-        if commit := repository.resolve(ref):
+    if not (remote := mirror.remote):
+        if commit := mirror.project.resolve(ref):
+            mirror.take(commit)
             return commit
-        raise Failure(f"{repository.checkout.project} has no branch, tag or commit {ref}.")
-    refs = _remote_refs(repository, "refs/heads/*", "refs/tags/*")
-    names = (ref, f"refs/heads/{ref}", f"refs/tags/{ref}", f"refs/heads/{ref.removeprefix(f'{remote}/')}")
-    commits = {_fetched(repository, name, refs[name]) for name in names if name in refs}
+        raise Failure(f"{mirror.checkout.project} has no branch, tag or commit {ref}.")
+    refs = mirror.read("for-each-ref", "--format=%(refname)", "refs/heads", "refs/tags").splitlines()
+    names = {ref, f"refs/heads/{ref}", f"refs/tags/{ref}", f"refs/heads/{ref.removeprefix(f'{remote}/')}"}
+    commits = {commit for name in names.intersection(refs) if (commit := mirror.resolve(name))}
     if len(commits) > 1:
         raise Failure(f"{ref} is both a branch and a tag on {remote}. Say refs/heads/{ref} or refs/tags/{ref}.")
     if commits:
         return commits.pop()
-    if _COMMIT_ID.fullmatch(ref) and refs:
-        repository.run(*_FETCH, "--stdin", "--end-of-options", remote, stdin="\n".join(refs).encode())
-        if (commit := repository.resolve(ref)) and commit.startswith(ref.lower()):
-            published = "".join(f"^{target}\n" for target in refs.values()).encode()
-            if not repository.read("rev-list", "-1", "--ignore-missing", commit, "--stdin", stdin=published):
-                return commit
-    raise Failure(f"{remote} has no branch, tag or commit {ref}. If it is only on this machine, push it first.")
-
-
-def _branch_tip(branch: str, repository: Repository) -> str | None:
-    name = f"refs/heads/{branch}"
-    if not repository.remote:
-        return repository.resolve(name)
-    target = _remote_refs(repository, name).get(name)
-    return target and _fetched(repository, name, target)
-
-
-def _remote_refs(repository: Repository, *patterns: str) -> dict[str, str]:
-    rows = (line.split("\t") for line in repository.ask_remote(*patterns).splitlines() if not line.startswith("ref:"))
-    return {name: target for target, name in rows if not name.endswith("^{}")}
-
-
-def _fetched(repository: Repository, name: str, target: str) -> str:
-    """The commit that a ref of the remote points to. It is fetched without making a branch or a tag here."""
-    repository.run(*_FETCH, "--end-of-options", repository.remote or "", name)
-    if commit := repository.resolve(target):
+    commit = mirror.resolve(ref) if _COMMIT_ID.fullmatch(ref) else None
+    if commit and not mirror.read("rev-list", "-1", commit, "--not", "--branches", "--tags", "--"):
         return commit
-    raise Failure(f"{name} on {repository.remote} is not a commit, or has just been replaced.")
+    raise Failure(f"{remote} has no branch, tag or commit {ref}. If it is only on this machine, push it first.")

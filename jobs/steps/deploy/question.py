@@ -1,11 +1,16 @@
-"""Ask before a deploy, showing what it adds to the last one and what it takes away."""
+"""Ask before a deploy: about its commit, showing what that adds and takes away, and about a change of folder."""
 
+import os
 import time
+from pathlib import Path
 
 from onelane.jobs.model.records import Freeze
 from onelane.jobs.model.steps import Deploy, Gate
+from onelane.jobs.steps.checkouts.mirror import Mirror
+from onelane.jobs.steps.checkouts.survey import Survey
 from onelane.jobs.steps.git.agreement import commit_list, pin
-from onelane.jobs.steps.git.repository import Repository, short
+from onelane.jobs.steps.git.repository import Repository, listed, short
+from onelane.jobs.steps.halts import Failure
 
 
 def ask(step: Deploy, repository: Repository, commit: str, freeze: Freeze | None = None) -> None:
@@ -23,7 +28,7 @@ def ask(step: Deploy, repository: Repository, commit: str, freeze: Freeze | None
     elif current.commit == commit:
         details = ["It is the same commit as the last deploy."]
     elif not repository.resolve(current.commit):
-        details = [f"It replaces {short(current.commit)}, which the folder no longer has."]
+        details = [f"It replaces {short(current.commit)}, which onelane no longer has."]
     else:
         last = f"the last deploy, {short(current.commit)}"
         removed = commit_list(repository, commit, current.commit, "It takes", f"off {last}")
@@ -36,3 +41,22 @@ def ask(step: Deploy, repository: Repository, commit: str, freeze: Freeze | None
     context.progress.commit = commit
     for gate in gates:
         context.confirm(gate, pin(commit, conditions), text, details)
+
+
+def ask_about_folder(step: Deploy, mirror: Mirror, folder: Path) -> None:
+    """Return if the last deploy ran in this folder. A service may still run from the old one, with its data."""
+    context, name = mirror.context, f"{step.checkout.project} {step.target}"
+    if not (last := context.store.deploys.latest(step.checkout.project, step.target)):
+        return
+    old = last.folder or step.path or step.checkout.path
+    if os.path.realpath(old) == os.path.realpath(folder):
+        return
+    try:
+        left = Survey(Repository(step.checkout, context, old)).ignored
+    except Failure:
+        left = []
+    details = ["A service that runs from the old folder goes on running from there."]
+    details += [f"Ignored files that stay behind: {listed(left, 20)}."] if left else []
+    details += ["To stay there, decline, and make it the target's `path`. `copy` brings ignored files along."]
+    text = f"{name} last ran in {old}. Run it in {folder} from now on?"
+    context.confirm(Gate(f"move {name}", takes_yes=False), pin("folder", [old, str(folder)]), text, details)

@@ -1,4 +1,4 @@
-"""Run a target's steps on the commit that is checked out, and keep the record true at every moment."""
+"""Move a target's checkout to a commit and run its steps there, keeping the record true at every moment."""
 
 import time
 from pathlib import Path
@@ -9,25 +9,44 @@ from onelane.jobs import vercel
 from onelane.jobs.model.command import Offer
 from onelane.jobs.model.records import Deployment
 from onelane.jobs.model.steps import Deploy, Script
+from onelane.jobs.steps.checkouts.checkout import Checkout
+from onelane.jobs.steps.checkouts.copies import Copies
+from onelane.jobs.steps.checkouts.mirror import Mirror
 from onelane.jobs.steps.context import Context, Finished
 from onelane.jobs.steps.deploy.health import await_health
 from onelane.jobs.steps.deploy.url import printed_url
-from onelane.jobs.steps.git.repository import Repository, short
+from onelane.jobs.steps.git.repository import short
 from onelane.jobs.steps.halts import Failure
 from onelane.jobs.steps.shell import run_script
 
 
-def release(step: Deploy, repository: Repository, commit: str, rolled_back_from: str | None = None) -> None:
-    context, progress, deploys = repository.context, repository.context.progress, repository.context.store.deploys
+def target_folder(step: Deploy, mirror: Mirror) -> Path:
+    """Where the target's checkout is. Compose names its project after the last part, so that is the project's own."""
+    if not step.path:
+        return mirror.directory / "targets" / step.target / Path(step.checkout.path).name
+    folder = Path(step.path)
+    if not folder.parent.is_dir():
+        raise Failure(f"There is no folder {folder.parent}. Make it, or correct the `path` of {step.target}.")
+    if not (folder / ".git").exists() and any(folder.glob("*")):
+        raise Failure(f"{folder} holds files, and is no git checkout. Give {step.target} an empty folder or a clone.")
+    return folder
+
+
+def release(
+    step: Deploy, mirror: Mirror, commit: str, folder: Path, copies: Copies, rolled_back_from: str | None = None
+) -> None:
+    context, progress, deploys = mirror.context, mirror.context.progress, mirror.context.store.deploys
     script, previous = step.undo or step.script, deploys.current(step.checkout.project, step.target)
-    _refuse_traps(step, script, context)
+    checkout = Checkout(mirror.project, folder, users=bool(step.path))
+    mirror.keep_deployed(commit)
     context.check()
     attempt = Deployment(
         id=0,
         project=step.checkout.project,
         target=step.target,
         commit=commit,
-        branch=repository.branch,
+        branch=mirror.branch,
+        folder=str(folder),
         job=context.job.id,
         state="unfinished",
         rolled_back_from=rolled_back_from,
@@ -38,7 +57,13 @@ def release(step: Deploy, repository: Repository, commit: str, rolled_back_from:
     offers = list(progress.offers)
 
     progress.offers = _way_out(step, attempt, context) + offers
-    url = printed_url(_run(step, script, commit, previous.commit if previous else "", context))
+    verb, past = ("rollback", "rolled back") if step.rollback else ("deploy", "deployed")
+    progress.missing = f"perhaps only partly {past}"  # from here on, since a service may run from the checkout
+    with context.mark(f"{verb} {step.target}"):
+        checkout.move_to(mirror, commit, copies)
+        checkout.run_hook(commit)
+        links = copies.links + checkout.links()
+        url = printed_url(_run(step, script, attempt, previous, links, context))
     progress.url = url
     fact = "rolled {target} back to {commit}" if step.rollback else "deployed {commit} to {target}"
     progress.done.append(fact.format(target=step.target, commit=short(commit)))
@@ -51,7 +76,7 @@ def release(step: Deploy, repository: Repository, commit: str, rolled_back_from:
         progress.missing = "its health is not known"
         try:
             env = script.env | context.secrets(script.secrets)
-            await_health(step, attempt, previous, step.checkout.path, env, context)
+            await_health(step, attempt, previous, str(folder), env, context)
         except Failure:
             progress.missing = "unhealthy"
             context.insist(deploys.put, replace(attempt, state="unhealthy"))
@@ -61,32 +86,34 @@ def release(step: Deploy, repository: Repository, commit: str, rolled_back_from:
     context.save()
 
 
-def _run(step: Deploy, script: Script, commit: str, previous: str, context: Context) -> list[Finished]:
-    variables = {"ONELANE_TARGET": step.target, "ONELANE_COMMIT": commit, "ONELANE_PREVIOUS_COMMIT": previous}
+def _run(
+    step: Deploy, script: Script, attempt: Deployment, previous: Deployment | None, links: list[str], context: Context
+) -> list[Finished]:
+    variables = {"ONELANE_TARGET": step.target, "ONELANE_COMMIT": attempt.commit}
+    variables["ONELANE_PREVIOUS_COMMIT"] = previous.commit if previous else ""
     variables["ONELANE_PROJECT"] = step.checkout.project  # a task's job may belong to another
-    verb, past = ("rollback", "rolled back") if step.rollback else ("deploy", "deployed")
-    context.progress.missing = f"perhaps only partly {past}"
+    folder, seen = attempt.folder or "", context.inherited() | script.env | context.secrets(script.secrets)
     results: list[Finished] = []
-    try:
-        with context.mark(f"{verb} {step.target}"):
-            for line in script.lines:
-                single = replace(script, lines=(line,))
-                if results:  # the line before may have written a `.env`
-                    _refuse_traps(step, single, context)
-                results += run_script(single, step.checkout.path, context, variables)
-    except Failure:
-        context.progress.missing = f"not {past}"
-        raise
+    for number, line in enumerate(script.lines):
+        try:
+            # Before each line, since the one before may have written a `.env`.
+            if traps := vercel.traps(Path(folder), script.lines, seen, links, done=number):
+                raise Failure(" ".join(traps))
+            results += run_script(replace(script, lines=(line,)), folder, context, variables)
+        except Failure:
+            context.progress.missing = _how_far(step, script, number)
+            if step.path:
+                context.progress.notes.append(f"{step.path} has the files of {short(attempt.commit)}.")
+            raise
     return results
 
 
-def _refuse_traps(step: Deploy, script: Script, context: Context) -> None:
-    variables = context.inherited() | script.env | context.secrets(script.secrets)
-    traps = vercel.traps(Path(step.checkout.path), script.lines, variables)
-    if refusals := [trap.sentence for trap in traps if trap.refuses]:
-        raise Failure(" ".join(refusals))
-    for advice in traps:
-        context.log(advice.sentence)
+def _how_far(step: Deploy, script: Script, done: int) -> str:
+    """What is true of the target when a line fails, after `done` lines that did not."""
+    past = "rolled back" if step.rollback else "deployed"
+    if not done:
+        return f"not {past}"
+    return f"perhaps only partly {past} to {step.target}: {done} of its {len(script.lines)} steps ran"
 
 
 def _way_out(step: Deploy, attempt: Deployment, context: Context) -> list[Offer]:

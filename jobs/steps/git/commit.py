@@ -1,51 +1,64 @@
 """Commit everything in the folder, or leave the folder and its index as they were."""
 
+from contextlib import suppress
+
+from msgspec.structs import replace
+
 from onelane.jobs.model.steps import Commit
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.git import scan, submodules
-from onelane.jobs.steps.git.folder import return_to_branch
+from onelane.jobs.steps.git.dependencies import refuse_dependencies
+from onelane.jobs.steps.git.folder import require_branch
 from onelane.jobs.steps.git.index import ScratchIndex, scratch_index
-from onelane.jobs.steps.git.repository import Repository, Unreachable, complaint, counted, listed, short
+from onelane.jobs.steps.git.move import Overtaken, move
+from onelane.jobs.steps.git.repository import Repository, Unreachable, Variables, counted, listed, said, short
 from onelane.jobs.steps.halts import Failure
+
+HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg")
+
+_ATTEMPTS = 3
+_NOTHING = "Nothing was committed, and your edits are still in the folder."
 
 
 def commit(step: Commit, context: Context) -> None:
     with context.mark("commit") as mark:
         repository = Repository(step.checkout, context)
-        _return_to_branch(repository)
-        before = repository.head()
-        with scratch_index(repository) as index:
-            files = _stage(repository, index, before)
-            if files:
-                _commit(repository, index, before, with_trailers(step.message or f"Update {listed(files)}", context))
-            else:
-                index.install()  # a change of line endings alone looks uncommitted until it is staged
-                context.progress.done.append("nothing to commit")
-        head = context.progress.commit = repository.head()
-        mark.note = f"{short(head)}, {counted(len(files), 'file')}" if head and files else "nothing new"
+        for _ in range(_ATTEMPTS):
+            with suppress(Overtaken):
+                mark.note = _attempt(repository, step.message)
+                break
+        else:
+            raise Failure(f"{_NOTHING} Someone kept using git there meanwhile. Try again when it is quieter.")
         if inside := submodules.edited(repository):
             context.progress.notes.append(f"Edits inside the submodule {listed(inside)} were not committed.")
 
 
-def with_trailers(message: str, context: Context) -> bytes:
-    """A commit message that says who asked for it, for git's stdin."""
-    requester = context.job.requester
-    name = " ".join(requester.name.split()) + (f" ({requester.id})" if requester.via == "slack" else "")
-    text = f"{message.strip()}\n\nRequested-by: {name}\nOnelane-Job: {context.job.id}\n"
-    return context.masker.mask(text).replace("\0", "").encode(errors="replace")
-
-
-def _return_to_branch(repository: Repository) -> None:
+def _attempt(repository: Repository, message: str | None) -> str:
+    """The commit's parent is the one that was scanned against, whatever anyone commits meanwhile. Return a summary."""
+    progress = repository.context.progress
     try:
-        return_to_branch(repository)
+        require_branch(repository)
     except Unreachable:  # only the remote knows its default branch, and a commit should not need the network
-        if repository.current_branch() != repository.branch_known_here():
-            raise
+        repository.checkout = replace(repository.checkout, branch=repository.current_branch())
+    branch, before = repository.branch, repository.local_tip()
+    with scratch_index(repository) as index:
+        files = _stage(repository, index, before)
+        made = _make(index, before, message or f"Update {listed(files)}") if files else before
+        move(index, branch, before, made, None)  # also without files: a change of line endings alone must be staged
+    progress.commit = made
+    if not (made and files):
+        progress.done.append("nothing to commit")
+        return "nothing new"
+    progress.changed = True
+    progress.done.append(f"committed {short(made)}")
+    repository.hook("post-commit")
+    return f"{short(made)}, {counted(len(files), 'file')}"
 
 
 def _stage(repository: Repository, index: ScratchIndex, before: str | None) -> list[str]:
     """Stage everything, and return the paths that a commit would change."""
     unstaged = index.modified() + index.untracked()
+    refuse_dependencies(repository, unstaged, before, "committed")  # before git copies them all
     if nested := [path for path in unstaged if path.endswith("/")]:
         raise Failure(
             f"Nothing was committed: {listed(nested)} is a git repository of its own, so a commit would hold none of "
@@ -54,40 +67,57 @@ def _stage(repository: Repository, index: ScratchIndex, before: str | None) -> l
     scan.refuse_huge(repository, unstaged)
     submodules.refuse_behind(repository, unstaged)
     index.add_all()
-    tree = index.tree()
-    if files := repository.changed(before, tree):
-        scan.refuse_in_tree(repository, tree, before)
+    return refuse_unfit(repository, index.tree(), before)
+
+
+def refuse_unfit(repository: Repository, tree: str, base: str | None) -> list[str]:
+    """Fail if a tree adds to `base` what must not be committed. Return the paths in which they differ."""
+    if files := repository.changed(base, tree):
+        refuse_dependencies(repository, files, base, "committed")
+        scan.refuse_in_tree(repository, tree, base)
     return files
 
 
-def _commit(repository: Repository, index: ScratchIndex, before: str | None, message: bytes) -> None:
-    scanned, result = index.tree(), None
+def _make(index: ScratchIndex, parent: str | None, message: str) -> str:
+    repository, scanned = index.repository, index.tree()
     try:
-        result = repository.attempt("commit", "--cleanup=whitespace", "--file=-", env=index.env, stdin=message)
-    finally:
-        with repository.context.undoing():
-            made = repository.head()
-            # A job can be stopped in a post-commit hook, with the commit made. A person can commit meanwhile, too.
-            if made and made != before and (result.code == 0 if result else _is_this_jobs(repository, made)):
-                _keep(repository, index, before, made, scanned)
+        run_hook(repository, "pre-commit", env=index.env)
+        text = edited_message(repository, with_trailers(message, repository.context), index.env)
+        if (tree := index.tree()) != scanned:
+            refuse_unfit(repository, tree, parent)
+        return write_commit(repository, tree, parent, text)
+    except Failure as failure:
+        raise Failure(f"{_NOTHING} {failure}") from failure
+
+
+def with_trailers(message: str, context: Context) -> bytes:
+    """A commit message that says who asked for it, for git's stdin."""
+    requester = context.job.requester
+    name = " ".join(requester.name.split()) + (f" ({requester.id})" if requester.role == "slack" else "")
+    text = f"{message.strip()}\n\nRequested-by: {name}\nOnelane-Job: {context.job.id}\n"
+    return context.masker.mask(text).replace("\0", "").encode(errors="replace")
+
+
+def run_hook(repository: Repository, name: str, *arguments: str, env: Variables = None) -> None:
+    """Run one of HOOKS as `git commit` would, and fail if it does."""
+    variables = {"GIT_EDITOR": ":", **(env or {})}
+    result = repository.attempt("hook", "run", "--ignore-missing", name, "--", *arguments, env=variables)
     if result.code:
-        raise Failure(f"Nothing was committed, and your edits are still in the folder. {complaint(result)}")
+        raise Failure(f"The {name} hook refused it{f': {words}' if (words := said(result)) else ''}.")
 
 
-def _is_this_jobs(repository: Repository, made: str) -> bool:
-    message = repository.read("log", "-1", "--format=%B", made, "--")
-    return f"Onelane-Job: {repository.context.job.id}" in message.splitlines()
+def edited_message(repository: Repository, message: bytes, env: Variables = None) -> bytes:
+    """A message as the hooks leave it."""
+    draft = repository.git_directory / "ONELANE_EDITMSG"  # a person's editor may have COMMIT_EDITMSG open
+    draft.write_bytes(message)
+    run_hook(repository, "prepare-commit-msg", str(draft), "message", env=env)
+    run_hook(repository, "commit-msg", str(draft), env=env)
+    return draft.read_bytes()
 
 
-def _keep(repository: Repository, index: ScratchIndex, before: str | None, made: str, scanned: str) -> None:
-    """Accept a new commit, unless a hook has added something to it that the scan refuses."""
-    if repository.changed(scanned, made):
-        try:
-            scan.refuse_in_tree(repository, made, before)
-        except Failure:
-            repository.run("update-ref", *(("HEAD", before) if before else ("-d", "HEAD")), made)
-            raise
-    index.install()
-    progress = repository.context.progress
-    progress.commit, progress.changed = made, True
-    progress.done.append(f"committed {short(made)}")
+def write_commit(repository: Repository, tree: str, parent: str | None, message: bytes) -> str:
+    """Make a commit as `git commit` would, without moving a branch."""
+    signing = ["--gpg-sign"] if repository.find("config", "--type=bool", "commit.gpgSign") == "true" else []
+    if not (text := repository.capture("stripspace", stdin=message).stdout):
+        raise Failure("A hook left its message empty.")
+    return repository.read("commit-tree", *signing, *(["-p", parent] if parent else []), tree, stdin=text)

@@ -1,52 +1,156 @@
-"""Stage into a copy of the index, so that the real one changes only once all has gone well."""
+"""Work in a copy of git's index, and put it in the real one's place without dropping what others have staged."""
 
+import filecmp
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
-from onelane.jobs.steps.git.repository import Repository
+from onelane.jobs.steps.git.repository import NO_HOOKS, Repository, nul_separated
+
+GITLINK = "160000"
+
+_TRIES = 4
+_OUR_LOCK = b"onelane\n"
+_WAITING = "onelane-index-for-"  # an index that belongs to the commit in its name
 
 
-class ScratchIndex:
+class Difference(NamedTuple):
+    """One path's modes in an index and in a tree. A side that lacks the path has None."""
+
+    path: str
+    indexed: str | None
+    wanted: str | None
+
+
+class Index:
+    """An index file of onelane's own."""
+
     def __init__(self, repository: Repository, path: Path) -> None:
-        self._repository = repository
-        self._path = path
-        self._real = repository.git_directory / "index"
+        self.repository = repository
+        self.path = path
         self.env = {"GIT_INDEX_FILE": str(path)}
-        with suppress(FileNotFoundError):  # a new repository has none
-            shutil.copy2(self._real, path)  # with its time, by which git knows which entries it cannot trust
 
     def modified(self) -> list[str]:
-        return self._repository.entries("ls-files", "-z", "--modified", env=self.env)
+        return self.repository.entries("ls-files", "-z", "--modified", env=self.env)
 
     def untracked(self) -> list[str]:
         """A repository inside this one ends in a slash."""
-        return self._repository.entries("ls-files", "-z", "--others", "--exclude-standard", env=self.env)
+        return self.repository.entries("ls-files", "-z", "--others", "--exclude-standard", env=self.env)
+
+    def submodules(self) -> list[str]:
+        entries = self.repository.entries("ls-files", "-z", "--stage", env=self.env)
+        return [entry.partition("\t")[2] for entry in entries if entry.startswith(GITLINK)]
+
+    def differences(self, tree: str) -> list[Difference]:
+        options = ("--cached", "-z", "--no-renames", "--ignore-submodules=none")
+        fields = self.repository.entries("diff-index", *options, tree, "--", env=self.env)
+        modes = ([None if mode == "000000" else mode for mode in raw[1:].split()[:2]] for raw in fields[::2])
+        return [Difference(path, indexed, wanted) for path, (wanted, indexed) in zip(fields[1::2], modes, strict=True)]
 
     def add_all(self, but: Sequence[str] = ()) -> None:
-        self._repository.run("add", "--all", "--", ".", *(f":(exclude,literal){path}" for path in but), env=self.env)
+        self._stage("add", "--all", "--", ".", *(f":(exclude,literal){path}" for path in but))
 
-    def add_edits(self, new: Sequence[str]) -> None:
+    def add_edits(self, new: Iterable[str]) -> None:
         """Stage what is tracked, and only these untracked files."""
-        self._repository.run("add", "--update", env=self.env)
-        names = os.fsencode("".join(f"{path}\0" for path in new))
-        self._repository.run("update-index", "--add", "--replace", "-z", "--stdin", env=self.env, stdin=names)
+        self._stage("add", "--update")
+        self.add(new)
+
+    def add(self, paths: Iterable[str]) -> None:
+        """Stage these files as they are now, ignored or not."""
+        self._stage("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=nul_separated(paths))
+
+    def _stage(self, *arguments: str, stdin: bytes = b"") -> None:
+        """Git gives up if a file vanishes or shrinks as it reads, as one does while an editor saves it."""
+        for _ in range(_TRIES - 1):
+            if not self.repository.attempt(*NO_HOOKS, *arguments, env=self.env, stdin=stdin).code:
+                return
+        self.repository.run(*NO_HOOKS, *arguments, env=self.env, stdin=stdin)
+
+    def refresh(self) -> None:
+        """Note which files are unchanged although their times are not."""
+        self.repository.capture(*NO_HOOKS, "update-index", "-q", "--ignore-submodules", "--refresh", env=self.env)
 
     def tree(self) -> str:
-        return self._repository.read("write-tree", env=self.env)
+        return self.repository.read("write-tree", env=self.env)
 
-    def install(self) -> None:
-        """Make this the real index."""
-        if self._path.exists():
-            os.replace(self._path, self._real)
-        else:
-            self._real.unlink(missing_ok=True)
+
+class ScratchIndex(Index):
+    """It begins as a copy of the real index."""
+
+    def __init__(self, repository: Repository, folder: Path) -> None:
+        super().__init__(repository, folder / "index")
+        self._real = repository.git_directory / "index"
+        self._original = folder / "original"
+        with suppress(FileNotFoundError):  # a new repository has none
+            shutil.copy2(self._real, self._original)
+            shutil.copy2(self._original, self.path)  # with its time, by which git knows which entries it cannot trust
+
+    @contextmanager
+    def locked(self) -> Iterator[set[str]]:
+        """Hold git's index.lock. Take over what others have staged since the copy was made, and yield those paths."""
+        lock = self._real.with_name("index.lock")
+        while not _create(lock):
+            self.repository.refuse_unfinished()
+        try:
+            yield self._take_over_staged()
+        finally:
+            release_lock(self.repository)
+
+    @contextmanager
+    def installed(self, commit: str | None) -> Iterator[None]:
+        """Under the lock, become the real index when the block has moved HEAD to `commit`. None: HEAD stays."""
+        waiting = self._real.with_name(f"{_WAITING}{commit}")
+        with suppress(FileNotFoundError):
+            self.path.replace(waiting)
+        yield
+        with suppress(FileNotFoundError):
+            waiting.replace(self._real)
+
+    def _take_over_staged(self) -> set[str]:
+        with suppress(FileNotFoundError):
+            if filecmp.cmp(self._original, self._real, shallow=False):
+                return set()
+        then, now = (
+            set(self.repository.entries("ls-files", "--stage", "-z", env={"GIT_INDEX_FILE": str(file)}))
+            for file in (self._original, self._real)
+        )
+        if entries := [f"0 {entry.partition(' ')[2]}" for entry in then - now] + sorted(now - then):  # mode 0 removes
+            self.repository.run("update-index", "-z", "--index-info", env=self.env, stdin=nul_separated(entries))
+        return {entry.partition("\t")[2] for entry in entries}
 
 
 @contextmanager
 def scratch_index(repository: Repository) -> Iterator[ScratchIndex]:
     with TemporaryDirectory(dir=repository.git_directory, prefix="onelane-") as folder:
-        yield ScratchIndex(repository, Path(folder, "index"))
+        yield ScratchIndex(repository, Path(folder))
+
+
+def release_lock(repository: Repository) -> None:
+    """Let go of index.lock if it is onelane's, as after a crash. If HEAD had moved by then, the index follows it."""
+    lock, ours = repository.git_directory / "index.lock", False
+    with suppress(FileNotFoundError), lock.open("rb") as file:
+        ours = file.read(len(_OUR_LOCK)) == _OUR_LOCK
+    for waiting in repository.git_directory.glob(f"{_WAITING}*"):
+        if ours and waiting.name == f"{_WAITING}{repository.head()}":
+            waiting.replace(lock.with_name("index"))
+        else:
+            waiting.unlink()
+    if ours:
+        lock.unlink()
+
+
+def _create(lock: Path) -> bool:
+    """Make a lock that says whose it is from its first moment. False if there is one."""
+    draft = lock.with_name("onelane-lock")
+    draft.write_bytes(_OUR_LOCK)
+    try:
+        os.link(draft, lock)
+    except FileExistsError:
+        return False
+    finally:
+        draft.unlink()
+    return True

@@ -19,7 +19,9 @@ def new(repository: Repository, commit: str) -> Proposal:
 
 def latest(repository: Repository) -> Proposal | None:
     """The last proposal, if the folder's branch still holds it."""
-    found = repository.read("for-each-ref", "--merged=HEAD", "--format=%(refname) %(objectname)", _REFS).split()
+    found = repository.read(
+        "for-each-ref", f"--merged=refs/heads/{repository.branch}", "--format=%(refname) %(objectname)", _REFS
+    ).split()
     return Proposal(found[0].removeprefix(_REFS), found[1]) if found else None
 
 

@@ -3,7 +3,8 @@
 from onelane.jobs.model.steps import Gate, Pull
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.git import agreement, proposal
-from onelane.jobs.steps.git.folder import fast_forward, return_to_branch, switch
+from onelane.jobs.steps.git.folder import fast_forward, require_branch, reset
+from onelane.jobs.steps.git.index import scratch_index
 from onelane.jobs.steps.git.rebase import Conflict, merged, rebased
 from onelane.jobs.steps.git.remote import fetch
 from onelane.jobs.steps.git.repository import Repository, counted
@@ -13,7 +14,7 @@ from onelane.jobs.steps.halts import Failure
 def pull(step: Pull, context: Context) -> None:
     with context.mark("pull") as mark:
         repository = Repository(step.checkout, context)
-        return_to_branch(repository)
+        require_branch(repository)
         if not (theirs := fetch(repository)):
             context.progress.done.append("nothing to pull" if repository.remote else "no remote to pull from")
         elif pulled := catch_up(repository, theirs, step.task_gates):
@@ -21,17 +22,17 @@ def pull(step: Pull, context: Context) -> None:
             context.progress.done.append(f"pulled {mark.note}")
         else:
             context.progress.done.append("already up to date")
-        context.progress.commit = repository.head()
+        context.progress.commit = repository.local_tip()
 
 
 def catch_up(repository: Repository, theirs: str, gates: tuple[Gate, ...]) -> int:
     """Make the folder's branch contain the remote's commit, or change nothing. Return how many commits it gained."""
     agreement.admit(repository, theirs, gates)
-    ours = repository.head()
+    ours = repository.local_tip()
     if not (gained := repository.count(theirs, *([f"^{ours}"] if ours else []))):
         return 0
     if not ours or repository.is_ancestor(ours, theirs):
-        fast_forward(repository, theirs)
+        fast_forward(repository, ours, theirs)
         return gained
     try:
         combined = _combine(repository, ours, theirs)
@@ -40,9 +41,8 @@ def catch_up(repository: Repository, theirs: str, gates: tuple[Gate, ...]) -> in
             f"Your edit to {conflict}. The folder is as it was, and your work is safe in it.",
             repository.offer("Shelve it", "shelve"),
         ) from conflict
-    if (repository.head(), repository.current_branch()) != (ours, repository.branch):
-        raise Failure("Someone used git in the folder during the rebase, so it was left as it is. Try again.")
-    switch(repository, repository.branch, combined)
+    with scratch_index(repository) as index:
+        reset(index, ours, combined, holding=ours)
     return gained
 
 

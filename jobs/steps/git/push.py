@@ -2,10 +2,13 @@
 
 from onelane.jobs.model.job import Progress
 from onelane.jobs.model.steps import Push
+from onelane.jobs.steps.checkouts.check import check
+from onelane.jobs.steps.checkouts.mirror import Mirror
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.git import proposal, scan
-from onelane.jobs.steps.git.check import check
-from onelane.jobs.steps.git.folder import return_to_branch
+from onelane.jobs.steps.git.dependencies import refuse_dependencies
+from onelane.jobs.steps.git.folder import require_branch
+from onelane.jobs.steps.git.move import Overtaken
 from onelane.jobs.steps.git.pull import catch_up
 from onelane.jobs.steps.git.pull_request import pull_request_link
 from onelane.jobs.steps.git.remote import Moved, Refused, fetch, push_commit, remote_commit
@@ -17,10 +20,10 @@ _ATTEMPTS = 3
 
 def push(step: Push, context: Context) -> None:
     repository = Repository(step.checkout, context)
-    return_to_branch(repository)
+    require_branch(repository)
     if not repository.remote and step.rebase:  # `sync` and `ship` have done all that there is to do
         context.progress.done.append("no remote to push to")
-        _keep_to(repository, repository.head())
+        _keep_to(repository, repository.local_tip())
         return
     for _ in range(_ATTEMPTS):
         try:
@@ -30,6 +33,8 @@ def push(step: Push, context: Context) -> None:
             if not step.rebase:
                 sync, shelve = repository.offer("Sync", "sync"), repository.offer("Shelve it", "shelve")
                 raise Failure(f"{moved} Sync puts yours on top of them.", sync, shelve) from moved
+        except Overtaken:
+            require_branch(repository)
         except Refused as refused:
             shelve = repository.offer("Shelve it", "shelve")
             raise Failure(f"{refused} Your work is safe in the folder.", shelve) from refused
@@ -42,7 +47,7 @@ def push(step: Push, context: Context) -> None:
 def _attempt(step: Push, repository: Repository) -> None:
     progress = repository.context.progress
     theirs = _pull(step, repository) if step.rebase else fetch(repository)
-    ours = progress.commit = repository.head()
+    ours = progress.commit = repository.local_tip()
     if not ours or (theirs and repository.is_ancestor(ours, theirs)):
         progress.done.append("nothing to push")
         _keep_to(repository, ours if ours == theirs else None)
@@ -52,7 +57,7 @@ def _attempt(step: Push, repository: Repository) -> None:
         raise Moved(f"{repository.branch} on {repository.remote} has newer commits.")
     _scan(repository, ours, theirs)
     if step.check:
-        check(repository, step.check, ours)
+        check(Mirror(repository), step.check, ours)
         fetch(repository)  # the remote's history may have been rewritten during a long check
     with repository.context.mark("push") as mark:
         if step.checkout.protected:
@@ -72,11 +77,11 @@ def _keep_to(repository: Repository, commit: str | None) -> None:
 def _pull(step: Push, repository: Repository) -> str | None:
     progress = repository.context.progress
     with repository.context.mark("pull") as mark:
-        before, theirs = repository.head(), fetch(repository)
+        before, theirs = repository.local_tip(), fetch(repository)
         if theirs and (pulled := catch_up(repository, theirs, step.task_gates)):
             mark.note = counted(pulled, "commit")
             if before and f"committed {short(before)}" in progress.done:
-                _rename(progress, short(before), short(repository.head() or before))
+                _rename(progress, short(before), short(repository.local_tip() or before))
             progress.done.append(f"pulled {mark.note}")
     return theirs
 
@@ -90,7 +95,9 @@ def _rename(progress: Progress, old: str, new: str) -> None:
 
 def _scan(repository: Repository, ours: str, theirs: str | None) -> None:
     published = theirs or f"--remotes={repository.remote}"
+    added = ("log", "--format=", "--name-only", "-z", "--no-renames", "--diff-filter=A")
     try:
+        refuse_dependencies(repository, repository.entries(*added, ours, "--not", published, "--"), theirs, "pushed")
         scan.refuse_secrets(repository, ours, "--not", published)
     except Failure as failure:
         raise Failure(str(failure), repository.offer("Shelve it", "shelve")) from failure

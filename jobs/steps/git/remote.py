@@ -24,9 +24,10 @@ def fetch(repository: Repository, *, accept_rewrite: bool = False) -> str | None
         return None
     tracking = f"refs/remotes/{remote}/{branch}"
     only_this = ("--refmap=", "--no-prune", "--no-recurse-submodules", "--end-of-options")
-    result = repository.attempt(
-        "-c", "core.logAllRefUpdates=true", "fetch", "--quiet", *only_this, remote, f"+refs/heads/{branch}:{tracking}"
-    )
+    command = ("-c", "core.logAllRefUpdates=true", "fetch", "--quiet", "--progress", *only_this, remote)
+    result = repository.contact(remote, *command, f"+refs/heads/{branch}:{tracking}")
+    if result.code and "cannot lock ref" in result.stderr:  # someone else fetched or pushed from the folder just then
+        result = repository.contact(remote, *command, f"+refs/heads/{branch}:{tracking}")
     if result.code:
         if remote_commit(repository, branch):
             raise Unreachable(f"{branch} could not be fetched from {remote}. {complaint(result)}")
@@ -44,7 +45,7 @@ def fetch(repository: Repository, *, accept_rewrite: bool = False) -> str | None
 
 def _refuse_rewrite(repository: Repository, tracking: str, latest: str) -> None:
     """A force-push is how a secret is purged, and a rebase or a push from here would bring it back."""
-    local = repository.resolve(f"refs/heads/{repository.branch}")
+    local = repository.local_tip()
     if not local or repository.is_ancestor(local, latest):
         return
     # The reflog knows where the remote has been, and forgets after a month. The pin does not.
@@ -79,9 +80,10 @@ def push_commit(repository: Repository, commit: str, branch: str) -> str:
     remote = repository.remote
     if not remote:
         raise Failure(f"{repository.checkout.project} has no remote. Add one in its folder, with `git remote add`.")
-    result = repository.attempt(
+    result = repository.contact(
+        remote,
         *("-c", f"remote.{remote}.mirror=false", "-c", "core.logAllRefUpdates=true"),
-        *("push", "--porcelain", "--no-follow-tags", "--recurse-submodules=check"),
+        *("push", "--porcelain", "--progress", "--no-follow-tags", "--recurse-submodules=check"),
         *("--end-of-options", remote, f"{commit}:refs/heads/{branch}"),
     )
     if result.code == 0:

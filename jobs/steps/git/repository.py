@@ -2,15 +2,19 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from stat import S_ISDIR
 
+from onelane.jobs.durations import span
 from onelane.jobs.model.command import Offer
 from onelane.jobs.model.steps import Checkout
 from onelane.jobs.process import Listener
 from onelane.jobs.steps.context import Captured, Context, Finished
+from onelane.jobs.steps.git import silence
 from onelane.jobs.steps.halts import Failure
 
 Variables = Mapping[str, str] | None
@@ -23,7 +27,7 @@ _SETTINGS = (
     *("-c", "color.ui=false", "-c", "core.quotePath=false", "-c", "log.showSignature=false"),
     *("-c", "submodule.recurse=false"),
 )
-_LOOK_ONLY = {"GIT_OPTIONAL_LOCKS": "0"}
+LOOK_ONLY = {"GIT_OPTIONAL_LOCKS": "0"}
 _EDITORS_NEED = 2  # seconds, for which an editor may hold index.lock
 
 
@@ -42,8 +46,30 @@ class Repository:
         self.checkout = checkout
         self.context = context
         self.folder = self.root = folder or checkout.path
-        self.root, git_directory = self.read("rev-parse", "--show-toplevel", "--absolute-git-dir").split("\n")
-        self.git_directory = Path(git_directory)  # this work tree's own
+        self.options: tuple[str, ...] = ()  # git's own, for every command
+        self.env: dict[str, str] = {}
+        facts = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
+        self.root, own, shared, self.object_format = self.read("rev-parse", "--path-format=absolute", *facts).split(
+            "\n"
+        )
+        self.git_directory = Path(own)  # this work tree's own
+        self.common_directory = Path(shared)
+        if not os.path.samefile(self.root, self.folder):  # git has found a repository further up
+            raise Failure(f"{self.folder} is no longer a git repository. Put its .git back, or clone it again.")
+
+    def with_settings(self, settings: Mapping[str, str]) -> "Repository":
+        """The same repository, with these in place of the user's for every command."""
+        other = copy(self)
+        other.options = self.options + tuple(
+            word for key in sorted(settings) for word in ("-c", f"{key}={settings[key]}")
+        )
+        return other
+
+    def command(self, *arguments: str) -> list[str]:
+        return ["git", *_SETTINGS, *self.options, *arguments]
+
+    def variables(self, env: Variables = None) -> dict[str, str]:
+        return self.context.secrets(self.checkout.secrets, required=False) | self.env | dict(env or {})
 
     def read(self, *arguments: str, env: Variables = None, stdin: bytes = b"", listen: Listener | None = None) -> str:
         """What git prints, less its last newline, with nothing logged. `listen` takes the bytes instead."""
@@ -67,9 +93,8 @@ class Repository:
         self, *arguments: str, env: Variables = None, stdin: bytes = b"", listen: Listener | None = None
     ) -> Captured:
         """Like `read`, but with raw bytes, and the exit code left to the caller."""
-        variables = self._secrets() | _LOOK_ONLY | dict(env or {})
-        command = ["git", *_SETTINGS, *arguments]
-        return self.context.read(command, folder=self.root, env=variables, stdin=stdin, listen=listen)
+        variables = LOOK_ONLY | self.variables(env)
+        return self.context.read(self.command(*arguments), folder=self.root, env=variables, stdin=stdin, listen=listen)
 
     def run(self, *arguments: str, env: Variables = None, stdin: bytes = b"") -> Finished:
         """Run a git command that changes something, with its output in the log. Fail with git's own message."""
@@ -80,15 +105,44 @@ class Repository:
 
     def attempt(self, *arguments: str, env: Variables = None, stdin: bytes = b"") -> Finished:
         """Like `run`, but with the exit code left to the caller."""
-        command, variables = ["git", *_SETTINGS, *arguments], self._secrets() | dict(env or {})
-        return self.context.run(command, folder=self.root, env=variables, stdin=stdin)
+        return self.context.run(self.command(*arguments), folder=self.root, env=self.variables(env), stdin=stdin)
+
+    def contact(self, remote: str, *arguments: str, env: Variables = None, output: bytearray | None = None) -> Finished:
+        """Like `attempt`, for a command that talks to a remote. Give it `--progress`. `output` takes its stdout."""
+        with silence.watched() as watch:
+            result = self.context.run(
+                self.command(*arguments),
+                folder=self.root,
+                env=self.variables(env) | watch.variables,
+                listen=None if output is None else output.extend,
+                until=watch.too_long,
+                sift=watch.hear,
+            )
+        if result.code and watch.gave_up:
+            doubt = " The push may have arrived all the same." if "push" in arguments else ""
+            raise Unreachable(f"{remote} did not answer for {span(silence.PATIENCE)}, so onelane gave up on it.{doubt}")
+        return result
 
     def hook(self, name: str, *arguments: str) -> bool:
         """Run the user's hook, for a command that ran with NO_HOOKS. False if there is one and it failed."""
         return self.attempt("hook", "run", "--ignore-missing", name, "--", *arguments).code == 0
 
-    def _secrets(self) -> dict[str, str]:
-        return self.context.secrets(self.checkout.secrets, required=False)
+    def filters_in_place(self) -> dict[str, str]:
+        """Settings with which each filter runs in this folder, among its scripts and keys, for another work tree."""
+        here = f'cd {shlex.quote(self.root)} && export GIT_WORK_TREE="$PWD" && '
+        return {
+            # Git expands % in a command for one file, and not in a long-running one.
+            key: (here if key.endswith(".process") else here.replace("%", "%%")) + command
+            for key, command in self.settings().items()
+            if re.fullmatch(r"filter\..*\.(clean|smudge|process)", key) and command
+        }
+
+    def hooks_folder(self) -> Path:
+        return Path(self.root, self.read("rev-parse", "--git-path", "hooks"))
+
+    def settings(self) -> dict[str, str]:
+        """Git's configuration as it holds here: each key's last value."""
+        return dict(entry.partition("\n")[::2] for entry in self.entries("config", "--list", "-z"))
 
     @cached_property
     def remote(self) -> str | None:
@@ -107,7 +161,7 @@ class Repository:
     @cached_property
     def branch(self) -> str:
         """The project's branch: the configured one, else the remote's default, else the one checked out."""
-        if name := self.checkout.branch or self._default_branch() or self.branch_known_here():
+        if name := self.checkout.branch or self._default_branch() or self.current_branch():
             return name
         raise Failure(
             f"The folder of {self.checkout.project} is on no branch (a detached head). "
@@ -124,17 +178,13 @@ class Repository:
         named = re.match(r"ref: refs/heads/(\S+)\tHEAD\n", self.ask_remote("HEAD"))
         return named[1] if named else None
 
-    def branch_known_here(self) -> str | None:
-        """The branch that is checked out or, if a deploy left the folder on one of onelane's, the one before."""
-        current = self.current_branch()
-        return current and (self.find("config", f"branch.{current}.returnTo") or current)
-
     def ask_remote(self, *patterns: str) -> str:
         """What `git ls-remote` says of these refs."""
-        result = self.capture("ls-remote", "--symref", "--end-of-options", self.remote or "", *patterns)
+        remote, output = self.remote or "", bytearray()
+        result = self.contact(remote, "ls-remote", "--symref", "--end-of-options", remote, *patterns, output=output)
         if result.code:
-            raise Unreachable(f"{self.remote} could not be reached. {complaint(result)}")
-        return os.fsdecode(result.stdout)
+            raise Unreachable(f"{remote} could not be reached. {complaint(result)}")
+        return os.fsdecode(bytes(output))
 
     def current_branch(self) -> str | None:
         """The branch that is checked out, or None for a detached head."""
@@ -144,6 +194,24 @@ class Repository:
     def head(self) -> str | None:
         """The commit that is checked out, or None before the first one."""
         return self.resolve("HEAD")
+
+    def local_tip(self) -> str | None:
+        """The latest commit of the project's branch here. HEAD will not do: someone may have just switched away."""
+        return self.resolve(f"refs/heads/{self.branch}")
+
+    def empty_tree(self) -> str:
+        return self.read("hash-object", "-t", "tree", os.devnull)
+
+    def has(self, tree: str, path: str) -> bool:
+        return self.find("rev-parse", "--quiet", "--verify", f"{tree}:{path}") is not None
+
+    def ignored(self, paths: Iterable[str], env: Variables = None) -> list[str]:
+        """Those of the paths that git ignores."""
+        stdin = nul_separated(f"./{path}" for path in paths)  # a name may start like a pathspec's magic
+        result = self.capture("check-ignore", "-z", "--stdin", env=env, stdin=stdin)
+        if result.code not in (0, 1):
+            raise Failure(complaint(result))
+        return [path.removeprefix("./") for path in os.fsdecode(result.stdout).split("\0")[:-1]]
 
     def resolve(self, name: str) -> str | None:
         """The commit that a name stands for here, or None. The name can be any text."""
@@ -198,17 +266,12 @@ class Repository:
                 raise Failure(f"{folder} is in the middle of a `git {command}`. Finish or abort it there first.")
         if unmerged := self.unmerged():
             raise Failure(f"{folder} has an unresolved conflict in {listed(unmerged)}. Resolve it there first.")
-        if lock := self.lasting_index_lock():
-            raise Failure(f"Another git command is running, or one crashed. If none is running, delete {lock}.")
-
-    def lasting_index_lock(self) -> Path | None:
-        """index.lock, if it is there for longer than an editor would hold it."""
         lock = self.git_directory / "index.lock"
         for _ in range(_EDITORS_NEED * 10):
             if not lock.exists():
-                return None
+                return
             self.context.sleep(0.1)
-        return lock
+        raise Failure(f"Another git command is running, or one crashed. If none is running, delete {lock}.")
 
 
 _UNFINISHED = {
@@ -227,6 +290,11 @@ def choose_remote(remotes: Sequence[str], followed: str | None) -> str | None:
     """The remote that the project's branch follows, else origin, else the only one. None if that does not decide."""
     only = remotes[0] if len(remotes) == 1 else None
     return next((name for name in (followed, "origin") if name in remotes), only)
+
+
+def nul_separated(entries: Iterable[str]) -> bytes:
+    """For the stdin of a command that was given `-z`."""
+    return os.fsencode("".join(f"{entry}\0" for entry in entries))
 
 
 def short(commit: str) -> str:
@@ -248,8 +316,12 @@ def complaint(result: Captured | Finished) -> str:
     """Git's own reason for failing, as a sentence or two."""
     if result.code == 127:
         return "git was not found. Install it, or add its folder to PATH."
+    return f"Git says: {words}." if (words := said(result)) else f"git exited with {result.code}."
+
+
+def said(result: Captured | Finished) -> str:
+    """The gist of what git or a hook printed, on one line."""
     lines = [line.strip()[:300] for line in result.stderr.splitlines() if line.strip() and not line.startswith("hint:")]
     if len(lines) > 7:  # git gives its reason first, and a hook last
         lines[3:-3] = ["…"]
-    said = " ".join(re.sub(r"^(fatal|error): ", "", line) for line in lines)
-    return f"Git says: {said.rstrip('.')}." if said else f"git exited with {result.code}."
+    return " ".join(re.sub(r"^(fatal|error): ", "", line) for line in lines).rstrip(".")

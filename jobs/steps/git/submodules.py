@@ -1,17 +1,19 @@
 """Keep submodules in step with the commit that is checked out."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
-from onelane.jobs.steps.git.all_or_nothing import all_or_nothing
-from onelane.jobs.steps.git.repository import Repository
+from onelane.jobs.steps.git.index import GITLINK, scratch_index
+from onelane.jobs.steps.git.move import move
+from onelane.jobs.steps.git.repository import Repository, complaint
 from onelane.jobs.steps.halts import Failure
 
-_GITLINK = "160000 commit "
+_GITLINK = f"{GITLINK} commit "
 
 
 def recorded(repository: Repository, tree: str | None) -> dict[str, str]:
     """The commit that a tree records for each repository inside it, by path."""
-    if not tree or repository.find("rev-parse", "--quiet", "--verify", f"{tree}:.gitmodules") is None:
+    if not tree or not repository.has(tree, ".gitmodules"):
         return {}
     entries = repository.entries("ls-tree", "-r", "-d", "-z", tree)
     links = (entry.removeprefix(_GITLINK).split("\t", 1) for entry in entries if entry.startswith(_GITLINK))
@@ -25,17 +27,21 @@ def to_update(repository: Repository, before: str | None, after: str) -> dict[st
     old = recorded(repository, before)
     moved = (path for path, commit in new.items() if commit != old.get(path))
     return {
-        path: new[path] for path in moved if not (inner := _inner(repository, path)) or inner.head() == old.get(path)
+        path: new[path]
+        for path in moved
+        if not (inner := inner_repository(repository, path)) or inner.head() == old.get(path)
     }
 
 
 def update(repository: Repository, commits: dict[str, str]) -> None:
     for path, commit in commits.items():
         try:
-            if inner := _inner(repository, path):
+            if inner := inner_repository(repository, path):
                 _check_out(inner, commit)
             else:
-                repository.run("submodule", "update", "--init", "--recursive", "--", f":(literal){path}")
+                _download(
+                    repository, "submodule", "update", "--init", "--recursive", "--progress", "--", f":(literal){path}"
+                )
         except Failure as failure:
             raise Failure(
                 f"The folder moved, but its submodule {path} could not follow. {failure} "
@@ -46,24 +52,39 @@ def update(repository: Repository, commits: dict[str, str]) -> None:
 def _check_out(inner: Repository, commit: str) -> None:
     """As `git submodule update` does, except that it would overwrite ignored files."""
     if not inner.resolve(commit):
-        inner.run("fetch", "--quiet", "--no-recurse-submodules", "--end-of-options", inner.remote or "origin", commit)
+        options = ("--quiet", "--progress", "--no-recurse-submodules", "--end-of-options")
+        _download(inner, "fetch", *options, inner.remote or "origin", commit)
     before = inner.head()
     following = to_update(inner, before, commit)
-    with all_or_nothing(inner, before, commit):
-        inner.run("checkout", "--quiet", "--no-overwrite-ignore", "--detach", commit)
+    with scratch_index(inner) as index:
+        move(index, None, before, commit, (before, commit))
+    inner.hook("post-checkout", before or "0" * len(commit), commit, "1")
     update(inner, following)
+
+
+def _download(repository: Repository, *arguments: str) -> None:
+    if (result := repository.contact("Its remote", *arguments)).code:
+        raise Failure(complaint(result))
+
+
+def checked_out(repository: Repository) -> Iterator[Repository]:
+    """The submodules that are there, at any depth."""
+    if Path(repository.root, ".gitmodules").exists():
+        for path in recorded(repository, "HEAD"):
+            if inner := inner_repository(repository, path):
+                yield from (inner, *checked_out(inner))
 
 
 def edited(repository: Repository) -> list[str]:
     """The submodules with uncommitted work inside, which no commit of the outer repository takes."""
     paths = recorded(repository, "HEAD")
-    return [path for path in paths if (inner := _inner(repository, path)) and inner.uncommitted()]
+    return [path for path in paths if (inner := inner_repository(repository, path)) and inner.uncommitted()]
 
 
 def refuse_behind(repository: Repository, unstaged: list[str]) -> None:
     """A plain `git pull` leaves a submodule behind, and committing it as it stands would undo someone's update."""
     for path, commit in recorded(repository, "HEAD").items():
-        inner = _inner(repository, path) if path in unstaged else None
+        inner = inner_repository(repository, path) if path in unstaged else None
         if inner and inner.head() != commit and not (inner.resolve(commit) and inner.count(f"{commit}..HEAD")):
             raise Failure(
                 f"Nothing was committed: the submodule {path} is behind the commit that the project records. "
@@ -75,10 +96,10 @@ def keep(repository: Repository, branch: str, work: str, goal: str) -> None:
     """Give a branch to each submodule's commit that moving from `work` to `goal` would leave without one."""
     theirs = recorded(repository, goal)
     for path, commit in recorded(repository, work).items():
-        if commit != theirs.get(path) and (inner := _inner(repository, path)) and inner.resolve(commit):
+        if commit != theirs.get(path) and (inner := inner_repository(repository, path)) and inner.resolve(commit):
             inner.run("update-ref", f"refs/heads/{branch}", commit)
 
 
-def _inner(repository: Repository, path: str) -> Repository | None:
+def inner_repository(repository: Repository, path: str) -> Repository | None:
     folder = Path(repository.root, path)
     return Repository(repository.checkout, repository.context, str(folder)) if (folder / ".git").exists() else None

@@ -1,0 +1,58 @@
+"""Measure a repeat deploy of a large repository beside plain git: `python -m benchmarks.deploys`."""
+
+import subprocess
+import time
+from statistics import median
+
+from benchmarks.jobs import scratch
+from benchmarks.measuring import Target, figure, machine, progress, table, verdicts
+
+FOLDERS, FILES_EACH, ROUNDS = 500, 100, 11
+PLAIN = "git fetch -q && git checkout -q --force --detach origin/main && git clean -qfd"
+
+
+def main() -> None:
+    print(machine(), end="\n\n")
+    with scratch() as world:
+        progress(f"Making {FOLDERS * FILES_EACH:,} files")
+        first = world.project("first")
+        for number in range(FOLDERS * FILES_EACH):
+            first.write(f"folder{number // FILES_EACH}/file{number}.txt", f"{number}\n")
+        first.git("config", "gc.auto", "0")
+        first.git("add", "--all")
+        first.commit({}, push=True)
+        first.remote.git("gc", "-q")
+        site, plain = first.colleague(), first.colleague()
+        world.configure(f'projects.site = {{ path = "{site}", targets.live.steps = "true" }}')
+        slack = world.serve(rate_limits=False)
+
+        def from_slack() -> None:
+            number = len(world.store.jobs.history(None, 1000)) + 1
+            slack.command("deploy site")
+            assert world.wait_for_job(number).progress.commit == first.head
+
+        def from_a_terminal() -> None:
+            assert world.job("deploy site")["commit"] == first.head
+
+        def with_git() -> None:
+            subprocess.run(PLAIN, shell=True, cwd=plain.path, env=world.env, check=True)
+
+        ways = {"onelane, from Slack": from_slack, "onelane, from a terminal": from_a_terminal, "git": with_git}
+        times: dict[str, list[float]] = {name: [] for name in ways}
+        progress("Deploying")
+        for turn in range(2 + ROUNDS):  # the first makes the checkouts, and in the second git still distrusts its index
+            site.git("status")  # as the people who work there do
+            for name, deploy in ways.items():
+                first.commit({"index.html": f"{turn} {name}\n"}, push=True)
+                start = time.perf_counter()
+                deploy()
+                times[name] += [time.perf_counter() - start] if turn >= 2 else []
+
+    middle = {name: median(samples) for name, samples in times.items()}
+    print(table(("", "ms"), ((name, figure(1000 * seconds)) for name, seconds in middle.items())), end="\n\n")
+    git = middle.pop("git")
+    print(verdicts(Target(f"{name}, over git", seconds / git, 3) for name, seconds in middle.items()))
+
+
+if __name__ == "__main__":
+    main()

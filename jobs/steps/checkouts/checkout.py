@@ -1,0 +1,188 @@
+"""A checkout for checks or for a target: a repository of its own, which onelane moves to exactly one commit."""
+
+import os
+import re
+from pathlib import Path
+
+from onelane.jobs.secrets import look_ahead
+from onelane.jobs.steps.checkouts import inherit
+from onelane.jobs.steps.checkouts.copies import Copies
+from onelane.jobs.steps.checkouts.files import Files, Spared, UsersFiles
+from onelane.jobs.steps.checkouts.mirror import DEPLOYED, FETCH, Mirror, clear_locks, deepening
+from onelane.jobs.steps.checkouts.survey import Survey
+from onelane.jobs.steps.git import saving, submodules
+from onelane.jobs.steps.git.repository import Repository, complaint, listed, said, short
+from onelane.jobs.steps.halts import Failure
+from onelane.jobs.vercel import link_files
+
+# Whatever the user's settings say, every file is written, and every change to one is seen.
+_EXACT = {
+    **dict.fromkeys(("core.sparseCheckout", "core.ignoreStat", "core.fsmonitor", "core.splitIndex"), "false"),
+    "core.trustCtime": "true",
+    "core.checkStat": "default",
+    "core.hooksPath": "/dev/null",
+}
+_TAGS = "refs/tags/*:refs/tags/*"
+
+
+class Checkout:
+    def __init__(
+        self, source: Repository, folder: Path, *, users: bool = False, store: Path | None = None, origin: str = ""
+    ) -> None:
+        """Open or make it. It takes after `source`. `users`: it is the user's, so nothing in it may be lost.
+
+        A submodule keeps its repository in `store`. It has an `origin` if `source` is only the project around it.
+        """
+        self.folder, self._source, self._users = folder, source, users
+        if not (folder / ".git").is_file() and not (folder / ".git/objects/pack").exists():
+            (store or folder).parent.mkdir(parents=True, exist_ok=True)
+            apart = [f"--separate-git-dir={store}"] if store else []
+            source.run("init", "--quiet", "--template=", f"--object-format={source.object_format}", *apart, str(folder))
+        self.repository = found = Repository(source.checkout, source.context, str(folder))  # as steps and hooks find it
+        self._shares_refs = found.git_directory != found.common_directory  # the user made it with `git worktree add`
+        if not users:
+            clear_locks(found.git_directory)
+        self._filters = inherit.strict_filters(found.settings() if self._shares_refs else self._inherit(origin))
+        # Git LFS looks beside an alternate for content, which the folder may have and the remote not yet.
+        lfs = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": str(source.common_directory / "objects"), "GIT_LFS_SKIP_SMUDGE": "0"}
+        self._git = found.with_settings(_EXACT | self._filters)
+        self.files = (UsersFiles if users else Files)(self._git, lfs)
+        self._previous = self._git.head()
+        self._on: str | None = None  # the branch that HEAD is to be on
+
+    def move_to(self, mirror: Mirror, commit: str, copies: Copies, spared: Spared = lambda _: False) -> None:
+        look_ahead(self.folder)
+        tip, save = mirror.local_tip(), self.files.save if self._users else None
+        self._fetch(mirror, commit, tip)
+        if any(not key.startswith(("filter.lfs.", "lfs.")) for key in self._filters):  # one may need a copied key
+            copies.put(self._git, commit, save)
+        branch = None if self._shares_refs else mirror.branch
+        self._hold(commit, tip, lambda path: copies.covers(path) or spared(path), branch)
+        # A step may push the branch, so it always names the commit. A tool must not take a feature for it, though.
+        self._on = branch if tip and mirror.is_ancestor(commit, tip) else None
+        self._attach()
+        copies.put(self._git, commit, save)
+
+    def run_hook(self, commit: str) -> None:
+        """Run `post-checkout`, if the checkout has it."""
+        if os.access(self.repository.hooks_folder() / "post-checkout", os.X_OK):
+            arguments = (self._previous or "0" * len(commit), commit, "1")
+            if (result := self.repository.attempt("hook", "run", "post-checkout", "--", *arguments)).code:
+                raise Failure(f"The post-checkout hook failed in {self.folder}. {said(result)}".strip())
+            self.restore(commit)
+
+    def links(self) -> list[str]:
+        """Vercel's link files that are committed or, in a checkout of the user's, were made there."""
+        committed = self._git.entries("ls-files", "-z", "--", "*.vercel/*.json")
+        return link_files(self.folder, committed + (Survey(self._git).outside_git if self._users else []))
+
+    def restore(self, commit: str) -> None:
+        """Undo changes to the commit's own files."""
+        self.files.replace(commit, (), lambda _: True)
+        self.files.publish_index()
+        self._attach()
+
+    def _attach(self) -> None:
+        if self._on:
+            self._git.read("symbolic-ref", "HEAD", f"refs/heads/{self._on}")
+
+    def _inherit(self, origin: str) -> dict[str, str]:
+        inherit.inherit_keys(self._source, self.repository)
+        if not self._users and not origin:
+            inherit.inherit_rules_and_hooks(self._source, self.repository)
+        return inherit.inherit_settings(self._source, self.repository, origin)
+
+    def _fetch(self, mirror: Mirror, commit: str, tip: str | None) -> None:
+        git, source = self._git, ("--update-shallow", "--end-of-options", str(mirror.git_directory))
+        if self._shares_refs:  # they are not onelane's to change, so it only adds the tags that are missing
+            git.run(*FETCH, *source, commit, tip or commit)
+            git.capture(*FETCH, *source, _TAGS)
+            return
+        if self._users:
+            self._save_tags(mirror)
+        branch = f"+refs/heads/{mirror.branch}*:refs/remotes/{mirror.remote or 'origin'}/{mirror.branch}*"
+        git.run(*FETCH, "--prune", *deepening(git), *source, commit, branch, f"+{_TAGS}")
+
+    def _hold(self, commit: str, tip: str | None, spared: Spared, branch: str | None = None) -> None:
+        refs = ["HEAD", *([f"refs/heads/{branch}"] if branch else [])]
+        try:
+            if self._users:
+                self._save_commits(commit, refs, branch)
+            self.files.replace(commit, {self._previous, tip} - {commit}, spared)
+        except (Failure, OSError) as error:
+            hint = " If the filter needs an ignored file, list that in `copy`." if "filter" in str(error) else ""
+            raise Failure(f"{short(commit)} could not be checked out in {self.folder}. {error}{hint}") from error
+        updates = "".join(f"update {ref} {commit}\n" for ref in (*refs[1:], f"{DEPLOYED}/{commit}"))
+        self._git.read("update-ref", "--stdin", stdin=updates.encode())
+        self.files.publish_index()
+        if recorded := submodules.recorded(self._git, commit):
+            tips = submodules.recorded(self._git, tip)
+            for name, path, address in self._declared(commit):
+                if path in recorded:
+                    inner = self._submodule(name, path, address, recorded[path])
+                    inner._hold(recorded[path], inner._git.resolve(tips.get(path, "HEAD")), _below(path, spared))
+
+    def _declared(self, commit: str) -> list[tuple[str, str, str]]:
+        """The name, path and address of each submodule that git would check out."""
+        entries = self._git.entries("config", "--blob", f"{commit}:.gitmodules", "--list", "-z")
+        declared, settings = dict(entry.partition("\n")[::2] for entry in entries), self._git.settings()
+        names = (found[1] for key in declared if (found := re.fullmatch(r"submodule\.(.+)\.path", key)))
+        base = settings.get(f"remote.{settings.get('remote.lfsdefault', 'origin')}.url", self._source.root)
+        return [
+            (name, declared[f"submodule.{name}.path"], _resolved(declared.get(f"submodule.{name}.url", ""), base))
+            for name in names
+            if (declared | settings).get(f"submodule.{name}.update") != "none" and ".." not in name.split("/")
+        ]
+
+    def _submodule(self, name: str, path: str, address: str, commit: str) -> "Checkout":
+        """Its checkout, with the commit fetched: from the folder's own copy, or from where that came from."""
+        theirs = submodules.inner_repository(self._source, path)
+        chosen = self._git.settings().get(f"submodule.{name}.url", address)
+        store = self._git.git_directory / "modules" / name
+        origin = "" if theirs else chosen
+        inner = Checkout(theirs or self._source, self.folder / path, users=self._users, store=store, origin=origin)
+        git, fault = inner._git, ""
+        for source in dict.fromkeys([*([theirs.root] if theirs else []), chosen, address]):
+            if not git.resolve(commit):
+                # An address from a commit is not the user's own, so git restricts its protocols.
+                trust = {} if theirs and source == theirs.root else {"GIT_PROTOCOL_FROM_USER": "0"}
+                options = (*FETCH, "--progress", "--update-shallow", "--end-of-options", source)
+                fault = complaint(git.contact(f"The remote of {path}", *options, commit, f"+{_TAGS}", env=trust))
+        if not git.resolve(commit):
+            raise Failure(f"The submodule {path} could not be fetched at {short(commit)}. {fault}")
+        if not self._shares_refs:
+            self._git.read("config", f"submodule.{name}.active", "true")
+        return inner
+
+    def _save_commits(self, commit: str, refs: list[str], branch: str | None) -> None:
+        """Keep what only HEAD, the branch or git's own index has."""
+        git = self._git
+        others = (*([f"--exclude={branch}"] if branch else []), "--branches", "--remotes", "--glob=refs/onelane")
+        tips = [tip for tip in map(git.resolve, refs) if tip]
+        if tips and git.read("rev-list", "-1", *tips, "--not", commit, "--tags", *others, "--"):
+            saving.save(git, f"{tips[0]}^{{tree}}", ["commits that were made there"], tips)
+        staged = tips and git.entries("diff-index", "--cached", "--name-only", "-z", tips[0], "--")
+        if staged and not (tree := git.capture("write-tree")).code:  # a conflict cannot be stored, but its file is
+            saving.save(git, tree.stdout.decode().strip(), [f"what was staged in {listed(staged)}"], tips)
+
+    def _save_tags(self, mirror: Mirror) -> None:
+        listing = ("for-each-ref", "--format=%(refname:strip=2) %(objectname)", "refs/tags")
+        if own := sorted(set(self._git.read(*listing).splitlines()) - set(mirror.read(*listing).splitlines())):
+            place = f"refs/onelane/saved-tags/{self._git.context.job.id}"
+            self._git.run("update-ref", "--stdin", stdin=os.fsencode("".join(f"update {place}/{tag}\n" for tag in own)))
+            names = listed([tag.split()[0] for tag in own])
+            self._git.context.progress.notes.append(f"Saved under `{place}` in {self.folder}: the local tag {names}.")
+
+
+def _resolved(address: str, base: str) -> str:
+    """A submodule's address may be relative to the project's own."""
+    while address.startswith(("./", "../")):
+        step, _, address = address.partition("/")
+        base = re.sub(r"[^/:]*/*$", "", base, count=1) if step == ".." else base.rstrip("/") + "/"
+        if not address.startswith(("./", "../")):
+            return base + address
+    return address
+
+
+def _below(folder: str, spared: Spared) -> Spared:
+    return lambda path: spared(f"{folder}/{path}")

@@ -1,0 +1,41 @@
+"""Refuse to commit or push a folder of installed packages that someone forgot to ignore."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from onelane.jobs.steps.git.repository import Repository, counted, listed, nul_separated
+from onelane.jobs.steps.git.scan import ALLOW
+from onelane.jobs.steps.halts import Failure
+
+# Not `vendor` itself, which Go and PHP projects often commit on purpose.
+_FOLDER = re.compile(
+    r"(?:.*?/)??(?:node_modules|bower_components|jspm_packages|\.pnpm-store|\.venv|site-packages|__pypackages__"
+    r"|\.tox|\.nox|\.terraform|vendor/bundle)(?=/)",
+    re.DOTALL,
+)
+
+
+def refuse_dependencies(repository: Repository, paths: Iterable[str], base: str | None, verb: str) -> None:
+    """Fail if these paths lie in such a folder, and the commit `base` does not have it. `verb`: what was not done."""
+    paths = list(paths)
+    virtualenvs = [path.removesuffix("pyvenv.cfg") for path in paths if path.endswith("/pyvenv.cfg")]
+    folders = defaultdict(list)
+    for path in paths:
+        named = _FOLDER.match(path)
+        if folder := next((top[:-1] for top in virtualenvs if path.startswith(top)), named and named[0]):
+            folders[folder].append(path)
+    new = [folder for folder in folders if not base or not repository.has(base, folder)]
+    if refused := [folder for folder in new if not _allowed(repository, folder, folders[folder])]:
+        files = counted(sum(len(folders[folder]) for folder in refused), "file")
+        remedy = "Take it out of its commit, with `git rebase -i`" if verb == "pushed" else "Add it to .gitignore"
+        raise Failure(
+            f"{listed([f'{folder}/' for folder in refused])} holds installed packages ({files}), so nothing was "
+            f"{verb}. {remedy}. If it belongs there, add `{refused[0]}/** {ALLOW}` to .gitattributes."
+        )
+
+
+def _allowed(repository: Repository, folder: str, files: list[str]) -> bool:
+    answers = repository.read("check-attr", "-z", "--stdin", ALLOW, stdin=nul_separated([f"{folder}/", *files]))
+    whole, *each = (value == "set" for value in answers.split("\0")[2::3])
+    return whole or all(each)

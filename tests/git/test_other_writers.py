@@ -1,0 +1,260 @@
+"""Git beside an editor, a person at a terminal, a crash, a full disk and a silent remote."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.agents.scene import FREE, Scene
+from tests.git.lane import Editor, branches, files, hook, offers, state
+from tests.git.small_disk import nearly_full, needs_mount, small_disk
+
+# The real program, but with a second's patience in place of a minute's.
+IMPATIENT = """
+import sys
+from onelane.bot.cli import main
+from onelane.jobs.steps.git import silence
+silence.PATIENCE = 1
+del sys.argv[0]
+sys.exit(main())
+"""
+
+
+def pause_at_the_ref(world, site, phase):
+    """Stop a job once: just before (`prepared`) or after (`committed`) the branch moves."""
+    return hook(
+        site,
+        "reference-transaction",
+        f'test "$1" = {phase} && grep -q " refs/heads/main$" && rm "$0" || exit 0\n{world.gate("ref")}',
+    )
+
+
+def kill_at_the_ref(world, line):
+    process = world.start(line)
+    shell = psutil.Process(world.wait_at("ref"))
+    git = shell.parent()
+    process.kill()
+    process.wait()
+    psutil.wait_procs([git, shell])
+
+
+@pytest.mark.parametrize("verb", ["pull", "sync", "shelve"])
+def test_a_file_that_is_saved_all_the_while_loses_nothing(site, lane, verb):
+    theirs = site.colleague().commit({"index.html": "theirs\nfirst\n", "pricing.html": "theirs\n"}, push=True)
+    with Editor(site, "index.html") as editor:
+        job = lane.run(f"{verb} site")
+    assert job.state == "succeeded" or "index.html" in job.explanation
+    assert site.read("index.html").split()[1:] == editor.lines or verb == "shelve"
+    assert set(editor.lines) <= {
+        *site.read("index.html").split(),
+        *site.git("log", "--all", "-p").replace("+", "").split(),
+    }
+    assert site.read("pricing.html") == ("theirs\n" if job.state == "succeeded" else "free\n")
+    assert site.remote.git("rev-list", theirs, "^main") == ""
+
+
+@pytest.mark.parametrize("verb", ["pull", "shelve"])
+@pytest.mark.parametrize("name", ["index.html", "new.html"])
+def test_a_save_after_git_has_looked_is_not_overwritten(world, site, lane, verb, name):
+    site.commit({".gitattributes": "z filter=slow\n"}, push=True)
+    site.colleague().commit(dict.fromkeys(("a", "index.html", "new.html", "z"), "theirs\n"), push=True)
+    site.git("config", "filter.slow.smudge", f"echo just saved > {site}/{name}; cat")
+    before = files(site)
+
+    lane.fails(f"{verb} site", saying=f"uncommitted work in {name}")
+
+    assert files(site) == before | {name: b"just saved\n"}
+
+
+def test_an_editor_beside_land_keeps_its_work_and_so_does_one_in_the_worktree(world):
+    scene = Scene(world, {"": FREE}, f'check = "{world.gate("check")}"')
+    scene.run("ask site free")
+    with Editor(scene.site, "index.html") as editor:
+        landing = world.start("land 1")
+        world.wait_at("check")
+        scene.worktree().write("late.txt", "written during land\n")
+        world.open("check")
+        output = "".join(landing.communicate())
+
+    assert (landing.returncode, scene.published()) == (0, "There is a free tier.")
+    assert scene.site.read("index.html").split() == ["first", *editor.lines]
+    assert "refs/onelane/saved/2" in output and "late.txt" in output
+    assert scene.site.git("show", "refs/onelane/saved/2:late.txt") == "written during land"
+    assert scene.site.remote.git("ls-tree", "--name-only", "main") == "index.html"
+    assert os.listdir(world.home / "worktrees") == [".env"]
+
+
+@needs_mount
+def test_a_file_that_does_not_fit_on_the_disk_fails_the_job_and_is_never_shipped_cut(world, site, lane):
+    large = "a line of text\n" * 200_000
+    site.colleague().commit({"large.txt": large, "index.html": "theirs\n"}, push=True)
+    lane.configure('[projects.site.targets.live]\nsteps = "cp large.txt ~"\n')
+    with small_disk(site.path):
+        before = state(site)
+        with nearly_full(site.path, 1_000_000):
+            lane.fails("sync site", saying="could not move")
+        assert state(site) == before
+        lane.succeeds("ship site")
+    assert (world.user / "large.txt").read_text() == large
+
+
+@needs_mount
+def test_a_checkout_that_does_not_fit_on_the_disk_runs_no_step(world, site, lane):
+    large = "a line of text\n" * 200_000
+    lane.configure('[projects.site.targets.live]\nsteps = "cat *.txt > ~/live || true"\n')
+    lane.succeeds("deploy site")
+    site.commit({"large.txt": large}, push=True)
+    with small_disk(targets := world.home / "checkouts/site/targets"):
+        with nearly_full(targets, 1_000_000):
+            lane.fails("deploy site", saying="could not be checked out")
+        assert (world.user / "live").read_text() == ""
+        lane.succeeds("deploy site")
+    assert (world.user / "live").read_text() == large
+
+
+@pytest.mark.parametrize("phase", ["prepared", "committed"])
+@pytest.mark.parametrize("verb", ["pull", "shelve"])
+def test_the_next_job_mends_what_a_kill_left_and_keeps_later_edits(world, site, lane, verb, phase):
+    colleague = site.colleague()
+    colleague.git("rm", "-q", "pricing.html")
+    colleague.commit({"index.html": "theirs\n", "new/a": "theirs\n", "new/b": "theirs\n"}, push=True)
+    site.write("draft", "mine\n")
+    pause_at_the_ref(world, site, phase)
+    kill_at_the_ref(world, f"{verb} site")
+    assert site.git("branch", "--show-current") == "main"
+    site.write("later", "mine\n")
+
+    lane.succeeds("sync site")
+
+    shelved = verb == "shelve" and phase == "committed"
+    mine = dict.fromkeys(["later"] if shelved else ["later", "draft"], b"mine\n")
+    assert files(site) == files(colleague) | mine
+    assert (site.remote.head, site.git("status", "--porcelain")) == (site.head, "")
+    assert not shelved or site.git("show", "onelane/shelf-1:draft") == "mine"
+
+
+def test_a_file_that_is_edited_after_a_kill_is_not_put_back(world, site, lane):
+    site.colleague().commit({"index.html": "theirs\n", "pricing.html": "theirs\n"}, push=True)
+    pause_at_the_ref(world, site, "prepared")
+    kill_at_the_ref(world, "pull site")
+    site.write("index.html", "edited since\n")
+
+    lane.succeeds("commit site")
+
+    assert (site.read("index.html"), site.read("pricing.html")) == ("edited since\n", "free\n")
+
+
+def test_what_a_crash_of_0_1_0_may_have_half_written_is_named_and_not_committed(site, lane):
+    journal = site.write(".git/onelane-move.json", json.dumps([site.head, site.head, {"index.html": "1 2 3"}]))
+    site.write("index.html", "fir")
+    assert str(journal) in lane.fails("sync site", saying="index.html, which may be incomplete").explanation
+
+
+def test_a_commit_that_a_person_pushes_meanwhile_is_not_reverted(world, site, lane):
+    site.write("index.html", "for the job\n")
+    hook(site, "pre-commit", f'rm "$0"; {world.gate("scanned")}')
+    job = world.start("sync site")
+    world.wait_at("scanned")
+    theirs = site.commit({"pricing.html": "by a person\n"}, push=True)
+    world.open("scanned")
+
+    assert job.wait(60) == 0
+    assert site.remote.git("rev-parse", "main^") == theirs
+    assert site.remote.git("show", "main:pricing.html", "main:index.html") == "by a person\nfor the job"
+
+
+def test_what_a_person_stages_during_a_hook_stays_staged(world, site, lane):
+    site.write("index.html", "for the job\n")
+    hook(site, "pre-commit", world.gate("hook"))
+    job = world.start("commit site")
+    world.wait_at("hook")
+    site.write("new.html", "only in the index\n")
+    site.write("index.html", "staged later\n")
+    site.git("add", "new.html", "index.html")
+    site.git("rm", "-q", "pricing.html")
+    (site.path / "new.html").unlink()
+    world.open("hook")
+
+    assert job.wait(60) == 0
+    assert site.git("status", "--porcelain") == "M  index.html\nAD new.html\nD  pricing.html"
+    assert site.git("show", ":new.html", "HEAD:index.html") == "only in the index\nfor the job"
+
+
+def test_a_branch_that_a_person_switches_to_meanwhile_is_neither_committed_to_nor_pushed(world, site, lane):
+    pushed = site.head
+    site.write("index.html", "second\n")
+    hook(site, "pre-commit", "unset GIT_INDEX_FILE; git switch -qc feature")
+    lane.fails("sync site", saying="on the branch feature")
+    assert site.git("rev-parse", "main", "feature").split() == [pushed, pushed] and site.remote.head == pushed
+
+
+def test_a_new_folder_of_packages_is_refused_by_name_unless_it_is_allowed(site, lane):
+    pushed = site.head
+    for name in ("web/node_modules/a/index.js", "web/node_modules/a/node_modules/b.js", "env/pyvenv.cfg", "env/bin/x"):
+        site.write(name, name)
+    objects = site.git("count-objects")
+    lane.fails("sync site", saying="env/ and web/node_modules/ holds installed packages (4 files)")
+    assert site.git("count-objects") == objects
+
+    site.commit({".gitignore": "env\n", "web/node_modules/a/index.js": "1"})
+    assert offers(lane.fails("push site", saying="web/node_modules/ holds")) == ["shelve site"]
+    assert site.remote.head == pushed
+
+    site.write(".gitattributes", "web/node_modules/** onelane-allow\n")
+    lane.succeeds("sync site")
+    site.commit({".gitattributes": "", "web/node_modules/c.js": "once it is there, it is the project's own"})
+    lane.succeeds("sync site")
+
+
+def test_an_agents_folder_of_packages_does_not_land(world):
+    scene = Scene(world, {"": {"shell": "mkdir node_modules; touch node_modules/a.js"}})
+    scene.run("ask site install")
+    assert "node_modules/ holds installed packages" in scene.run("land 1", code=1)
+
+
+@pytest.mark.parametrize("scheme", ["http", "git", "ssh"])
+@pytest.mark.parametrize("line", ["pull site", "deploy site"])
+def test_a_remote_that_never_answers_is_given_up(world, site, lane, scheme, line):
+    lane.configure('[projects.site.targets.live]\nsteps = "true"\n', branch="main")
+    site.git("config", "core.sshCommand", "cat > /dev/null #")
+    site.git("config", "ssh.variant", "ssh")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        site.git("remote", "set-url", "origin", f"{scheme}://127.0.0.1:{silent.getsockname()[1]}/site.git")
+        lane.fails(line, saying="origin did not answer for 1", through=[sys.executable, "-c", IMPATIENT])
+
+
+def test_time_in_a_hook_is_not_silence(site, lane):
+    for repository, name in ((site, "pre-push"), (site.remote, "pre-receive")):
+        hook(repository, name, "sleep 1.5")
+    site.write("index.html", "second\n")
+    job = lane.run("sync site", through=[sys.executable, "-c", IMPATIENT.replace("= 1", "= 1.2")])
+    assert (job.state, site.remote.head) == ("succeeded", site.head)
+
+
+def test_a_project_that_is_renamed_gets_no_second_job_until_the_first_has_ended(world, site, lane):
+    task = f'[tasks.slow]\nproject = "site"\nsteps = "{world.gate("slow")}"\n'
+    lane.configure(task)
+    first = world.start("run slow")
+    world.wait_at("slow")
+    world.configure(f'projects.shop.path = "{site}"')
+    site.write("index.html", "second\n")
+
+    job = lane.run("sync shop")
+    assert (job.state, job.reason, branches(site.remote)) == ("skipped", "busy", ["main"])
+    assert "#1 run slow is still working" in job.explanation and site.git("status", "--porcelain")
+
+    first.send_signal(signal.SIGINT)
+    first.wait(60)
+    lane.succeeds("sync shop")
+
+
+def test_a_folder_that_loses_its_repository_does_not_fall_to_one_further_up(world, site, lane):
+    subprocess.run(["git", "init", "-q", world.root], check=True, env=world.env)
+    task = '[tasks.odd]\nproject = "site"\nsteps = ["rm -rf .git", { do = "commit" }]\n'
+    lane.configure(task)
+    lane.fails("run odd", saying="is no longer a git repository")
