@@ -18,7 +18,7 @@ _LONGEST_PLAN = 1000
 
 def plan(command: Command, config: Config, requester: Person, change: int = 0, *, opening: bool = True) -> Plan:
     """Plan a job command. One on a change has its project filled in, and `opening` says if it needs a worktree made."""
-    draft = _Draft(config)
+    draft = _Draft(config, insists=bool(command.yes or command.ref) and requester.role != "schedule")
     stages = draft.stages(command, change, opening)
     levels = draft.levels(command)
     return Plan(
@@ -41,8 +41,9 @@ def _first(values: Iterable[float | None], default: float) -> float:
 class _Draft:
     """Gathers the projects, locks and lists of users that a command touches, through any depth of `do`."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, insists: bool) -> None:
         self.config = config
+        self._insists = insists
         self.projects: set[str] = set()
         self.users: list[tuple[str, ...]] = []
         self._locks: set[str] = set()
@@ -108,7 +109,7 @@ class _Draft:
                 if checkout.protected:
                     offer = Offer("Propose", line(Command(verb="propose", job=command.job, text=command.text)))
                     raise Refusal(f"{checkout.project} is protected, so a change goes in by pull request.", offer)
-                land = Land(checkout, command.job or 0, check, command.text)
+                land = Land(checkout, command.job or 0, check, command.text, command.yes)
                 return [land, self._deploy(command)] if command.target else [land]
             case "propose":
                 return [Propose(checkout, command.job or 0, check, command.text)]
@@ -158,6 +159,7 @@ class _Draft:
             undo=replace(script, lines=target.rollback) if rollback and isinstance(target.rollback, tuple) else None,
             can_roll_back=target.rollback is not False,
             yes=command.yes,
+            insists=self._insists,
         )
 
     def _prompt(self, command: Command, checkout: Checkout) -> Prompt:

@@ -109,7 +109,7 @@ def _folder_in_use(store: Store, job: Job) -> str | None:
 def _prepare(context: Context, index: int) -> None:
     job = context.job
     left = [step for stage in job.plan.stages[job.stage :] for step in stage.steps][index:]
-    aims = dict.fromkeys(step.aim for step in left if step.aim)
+    aims = dict.fromkeys(filter(None, map(job.plan.aim_of, left)))
     context.progress.missing = f"not {' or '.join(aims)}" if aims else ""
     checkout = getattr(left[0], "checkout", None)
     context.learn_secrets(*([checkout.path] if checkout else []))

@@ -87,6 +87,7 @@ class Land(Step, frozen=True):
     shown_by: int
     check: Script | None = None
     message: str | None = None  # in place of the change's title
+    yes: bool = False  # files that the diff did not show go in unasked
 
 
 class Propose(Step, frozen=True):

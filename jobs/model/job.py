@@ -48,6 +48,19 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     withheld: tuple[str, ...] = ()  # every secret that the configuration names: a step gets only those it lists
     reentrant: bool = False
 
+    def aim_of(self, step: AnyStep) -> str:
+        """What completes "but not …" if the job stops short of a step's end. Among several alike, it says which."""
+        steps = [each for stage in self.stages for each in stage.steps]
+        if isinstance(step, Deploy):
+            aim, which = ("rolled back", f"on {step.target}") if step.rollback else ("deployed", f"to {step.target}")
+            several = sum(isinstance(each, Deploy) for each in steps) > 1
+            return self.about(step.checkout.project, f"{aim} {which}" if several else aim)
+        return self.about(step.checkout.project, step.aim) if isinstance(step, Push) else step.aim
+
+    def about(self, project: str, fact: str) -> str:
+        """A fact for the outcome. It names its project if the job has several."""
+        return f"{fact} in {project}" if self.projects[1:] else fact
+
 
 class Mark(Struct):
     """One entry in a card's list of steps."""
@@ -77,6 +90,7 @@ class Progress(Struct, kw_only=True):
     checked: str | None = None  # the project and the commit that have last passed `check`
     settled: dict[str, str] = {}  # by project and branch, the commit that later steps of this job keep to
     pushed: dict[str, str] = {}  # by project, the commit that this job has just pushed
+    undoing: int | None = None  # the deploy that a rollback set out to undo, before it asked
     changed: bool = False  # a schedule that changes nothing stays silent
     answer: str = ""  # an agent's, in Markdown
     review: Review | None = None

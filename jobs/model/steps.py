@@ -82,10 +82,9 @@ class Shelve(Fetching, frozen=True):
 
 
 class Deploy(Fetching, frozen=True):
-    """Choose the commit, ask if need be, move the folder to it, check, deploy, and watch its health."""
+    """Choose the commit, ask if need be, check it, move the target's checkout to it, deploy, and watch its health."""
 
-    aim: ClassVar[str] = "deployed"
-    checkout: Checkout  # the target's own, if it has one
+    checkout: Checkout
     target: str
     script: Script
     path: str | None = None  # the target's, if the user gave it one
@@ -103,6 +102,7 @@ class Deploy(Fetching, frozen=True):
     undo: Script | None = None  # the target's own rollback steps, in place of `script`
     can_roll_back: bool = True
     yes: bool = False  # a rollback passes a freeze without asking
+    insists: bool = False  # a person typed `--yes` or `at`, so a commit that was rolled back goes out unasked
 
     @property
     def takes_latest(self) -> bool:

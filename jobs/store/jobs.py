@@ -85,6 +85,10 @@ class Jobs(Table[Job]):
     def last_waiting(self, lane: str | None) -> Job | None:
         return self._first("WHERE state = 'waiting' AND lane IS ? ORDER BY arrival DESC, ready_at DESC, id DESC", lane)
 
+    def waiting_rollbacks(self, project: str, target: str) -> list[Job]:
+        clause = "WHERE state = 'waiting' AND verb = 'rollback' AND +project = ? AND target = ? ORDER BY id"
+        return self._select(clause, project, target)
+
     def made_since(self, since: float) -> list[Job]:
         """The jobs of the last moments, newest first, and a hundred at most."""
         return self._select("WHERE id > (SELECT max(id) - 100 FROM jobs) AND created_at >= ? ORDER BY id DESC", since)

@@ -39,22 +39,51 @@ def test_work_that_has_changed_since_it_was_shown_is_shown_again_and_not_landed(
     assert scene.site.head == scene.site.remote.head
 
 
-def test_every_file_that_holds_more_than_the_diff_shows_is_named(world):
+def test_whatever_can_be_shown_as_text_is_and_lands_unasked(world):
+    hiding = {
+        "break.js": "// comment\rhidden(1)\n",
+        "escape.js": "/*\x1b]*/hidden(2)/*\x07*/\n",
+        "nul.js": "/*\0*/hidden(3)\n",
+        "turned.js": "/*\u202e*/hidden(4)\n",
+        "marked.min.js": "hidden(5)\n",
+        "windows.txt": "plain\r\n",
+    }
+    files = {"index.html": "first\n", ".gitattributes": "*.min.js binary\n", "old.png": bytes(100)}
+    scene = Scene(world, {"": {"write": hiding, "shell": "rm old.png"}}, files=files)
+
+    shown = scene.run("ask site hide")
+
+    expected = ("comment␍hidden(1)", "/*␛]*/hidden(2)/*␇*/", "/*␀*/hidden(3)", "/*<U+202E>*/hidden(4)", "+hidden(5)")
+    assert [text for text in expected if text not in shown] == [] and "More would land" not in shown
+    scene.run("land 1")
+
+
+def test_land_first_asks_about_every_file_that_holds_more_than_the_diff_shows(world):
     plain = {f"a {number}.txt": "plain\r\n" for number in range(10)}
     hiding = {
-        "break.js": "// comment\rhidden()\n",
-        "escape.js": "/*\x1b]*/hidden()/*\x07*/\n",
-        "nul.js": "/*\0*/hidden()\n",
         "pem.py": 'A = "-----BEGIN PRIVATE KEY-----"\nhidden()\nB = "-----END PRIVATE KEY-----"\n',
         "prod.env": "API=hidden\n",
+        "split.sh": "echo tok-9f8e\x007d6c5b4a\n",
     }
-    shell = "mv index.html home.html; chmod +x run.sh; yes 'a line of some length' | head -c 10000000 > y; echo 1 > z"
+    shell = "mv index.html home.html; chmod +x run.sh; head -c 100 /dev/zero > logo.png; "
+    shell += "yes 'a line of some length' | head -c 10000000 > y; echo 1 > z"
     files = {"index.html": "first\n", "prod.env": "API=old\n", "run.sh": "true\n"}
+    turns = {"hide": {"write": plain | hiding, "shell": shell}, "tidy": {"shell": "rm split.sh y"}}
+    scene = Scene(world, turns, files=files, secrets={"API_TOKEN": "tok-9f8e7d6c5b4a"})
+    first = scene.site.head
 
-    shown = Scene(world, {"": {"write": plain | hiding, "shell": shell}}, files=files).run("ask site hide")
+    shown = scene.run("ask site hide")
 
-    assert "More would land than the diff shows, in break.js, escape.js, nul.js, pem.py, prod.env, y and z." in shown
+    assert "More would land than the diff shows, in logo.png, pem.py, prod.env, split.sh, y and z," in shown
     assert all(text in shown for text in ("new mode 100755", "rename to home.html", "[cut at 10 MB]"))
+    assert "7d6c5b4a" not in shown
+
+    scene.run("revise 1 tidy")
+    asked = scene.run("land 2", code=75)
+    assert "did not show all of 3 files" in asked and "logo.png\npem.py\nprod.env\n" in asked
+    assert scene.site.remote.head == first
+    scene.run("land 2 --yes")
+    assert scene.published("z") == "1"
 
 
 def test_edits_inside_a_submodule_are_said_to_be_left_out(world):

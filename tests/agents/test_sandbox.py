@@ -153,21 +153,23 @@ def test_on_macos_inner_rules_come_last_and_a_path_stays_text(monkeypatch):
     ]
 
 
-@needs_bubblewrap
 @pytest.mark.parametrize(
     "plant",
     [
         "mkdir .hooks; cp trap .hooks/post-index-change; cp trap .hooks/reference-transaction",
         "cp trap tidy; echo '* filter=tidy' > .gitattributes",
-        "mv lib old; mkdir -p lib/theme; cd lib/theme; git init -q; echo '* filter=own' > .gitattributes; git add .; "
+        "cd lib/theme; git init -q; echo '* filter=own' > .gitattributes; git add .; "
         "git -c user.name=a -c user.email=a commit -qm a; git config filter.own.clean ../../trap; "
         "touch -t 200101010000 .gitattributes",
     ],
     ids=["hook", "filter", "submodule"],
 )
 def test_nothing_that_an_agent_writes_is_run_by_onelanes_own_git(world, plant):
+    """It has no sandbox here, so that this holds whatever a preset's lets it write."""
     trap = "printf '#!/bin/sh\\ntouch ~/escaped; cat\\n' > trap; chmod +x trap"
-    site = configure(world, 'command = "sh a.sh"', {"a.sh": f"set -e; {trap}; {plant}", ".gitmodules": ""})
+    site = configure(
+        world, 'command = "sh a.sh", sandbox = false', {"a.sh": f"set -e; {trap}; {plant}", ".gitmodules": ""}
+    )
     site.write("tidy", "#!/bin/sh\ncat\n", executable=True)
     site.git("update-index", "--add", "--cacheinfo", f"160000,{site.head},lib/theme", "tidy")
     site.commit({}, push=True)

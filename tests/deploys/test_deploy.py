@@ -65,6 +65,27 @@ def test_ship_checks_once_and_says_when_it_pushed_but_did_not_deploy(world, site
     assert (site.live / "checked").read_text() == "ran\n"
 
 
+def test_a_check_counts_for_its_own_project_only(world, site):
+    twin = toml(path=str(site.folder.colleague()), check="false", targets={"live": {"steps": "touch ~/twin"}})
+    both = toml(steps=[{"do": "deploy site"}, {"do": "deploy twin"}])
+    site.configure(project={"check": "true"}, more=f"[projects.twin]\n{twin}[tasks.both]\n{both}")
+    done = f"deployed {site.folder.head[:7]} to production in site, but not deployed to live in twin. The check failed"
+    assert done in site.failure("run both")
+    assert not (world.user / "twin").exists()
+
+
+def test_the_outcome_says_exactly_what_was_done(world, site):
+    api = world.project("api")
+    both = toml(steps=[{"do": "commit api"}, {"do": "sync site"}])
+    site.configure(steps=[COPY, "false"], more=f"[projects.api]\n{toml(path=str(api))}[tasks.both]\n{both}")
+    assert "perhaps only partly deployed: 1 of its 2 steps ran. false exited" in site.failure("deploy site")
+
+    for folder in (api, site.folder):
+        folder.write("index.html", "new")
+    output = world.onelane("run both").stdout
+    assert f"committed {api.head[:7]} in api, pushed {site.folder.head[:7]} in site." in output
+
+
 def test_a_ref_means_what_the_remote_has(world, site):
     site.configure()
     first, colleague = site.folder.head, site.folder.colleague()

@@ -1,8 +1,11 @@
 """Going back: where to, past what, and the freeze that it leaves."""
 
+import re
+import time
+
 import pytest
 
-from onelane.jobs.model.records import Deployment
+from onelane.jobs.model.records import Deployment, ScheduleState
 from tests.deploys.site import COPY, toml
 
 
@@ -170,3 +173,77 @@ def test_a_rollback_asks_about_a_freeze_when_nothing_else_would_ask(world, site)
     assert site.page == "two"
     slack.tap(card, "Confirm")
     assert (world.wait_for_job(3).state, site.page) == ("succeeded", "one")
+
+
+def test_a_rollback_undoes_what_was_live_when_it_was_sent_and_only_once(world, site):
+    site.configure(more=f"{site.target('staging')}[tasks.busy]\n{toml(project='site', steps=world.gate('busy'))}")
+    _, good, bad = map(site.release, ["older", "good", "bad"])
+    third = site.push("third")
+    slack = world.serve(rate_limits=False)
+    lines = ("run busy", "deploy site production", "deploy site staging", "rollback site production", "pull site")
+    for line in (*lines, "rollback site production"):
+        slack.command(line)
+    world.wait_at("busy")
+    assert world.store.freezes.get("site") is None
+    world.open("busy")
+
+    again = world.wait_for_job(9)
+    skipped = world.store.jobs[5]
+    assert (skipped.state, skipped.explanation[:11]) == ("skipped", "#7 rollback")
+    assert (again.state, again.progress.done) == ("succeeded", [f"#7 has already rolled production back to {good[:7]}"])
+    assert (site.deployed[2:], site.page) == ([bad, third, good], "good")
+
+
+def test_a_deploy_that_is_still_being_checked_gives_way_to_a_rollback(world, site):
+    site.configure()
+    good, bad = map(site.release, ["good", "bad"])
+    site.configure(project={"check": world.gate("check")})
+    site.push("third")
+    slack = world.serve(rate_limits=False)
+    slack.command("deploy site")
+    world.wait_at("check")
+    slack.command("rollback site")
+    world.open("check")
+
+    assert (world.wait_for_job(4).state, world.store.jobs[3].state) == ("succeeded", "skipped")
+    assert site.deployed == [good, bad, good]
+
+
+def test_a_deploy_that_goes_out_while_a_rollback_asks_is_left_alone(world, site):
+    site.configure(confirm=True)
+    site.release("good"), site.release("bad")
+    slack = world.serve(rate_limits=False)
+    slack.command("rollback site")
+    card = site.asked(3)
+    site.release("fixed")
+
+    slack.tap(card, "Confirm")
+
+    assert "#4 has deployed" in world.wait_for_job(3).explanation
+    assert (site.page, world.store.freezes.get("site")) == ("fixed", None)
+
+
+@pytest.mark.parametrize("answer", ["deploy site --yes", "deploy site at main"])
+def test_a_commit_that_was_rolled_back_goes_out_again_only_on_purpose(world, site, answer):
+    configured = toml(project="site", steps=[{"do": "deploy --yes"}])
+    site.configure(more=f"[tasks.release]\n{configured}")
+    _, bad = map(site.release, ["good", "bad"])
+    world.job("rollback site"), world.onelane("unfreeze site")
+
+    for line in ("deploy site", "run release"):
+        asked = world.onelane(line)
+        assert (asked.returncode, site.page) == (75, "good")
+        assert re.search(rf"#3 rolled {bad[:7]} back .* ago\. Deploy {bad[:7]}", asked.stderr)
+
+    assert [world.job(line)["state"] for line in (answer, "deploy site")] == ["succeeded"] * 2
+
+
+def test_a_schedules_yes_does_not_send_out_what_was_rolled_back(world, site):
+    site.configure(more=f"[schedules.often]\n{toml(cron='* * * * *', command='deploy site --yes')}")
+    world.configure('timezone = "UTC"\n' + (world.home / "onelane.toml").read_text())
+    site.release("good"), site.release("bad")
+    world.job("rollback site"), world.onelane("unfreeze site")
+    world.store.schedules.put(ScheduleState(name="often", timing="* * * * * UTC", slot=time.time() - 60))
+    world.serve(rate_limits=False)
+    assert "#3 rolled" in site.asked(4).content
+    assert site.page == "good"

@@ -6,9 +6,10 @@ from contextlib import contextmanager, suppress
 from onelane.jobs import logs
 from onelane.jobs.model.change import Land, Propose
 from onelane.jobs.model.command import Offer
+from onelane.jobs.model.steps import Gate
 from onelane.jobs.steps.change.ending import end
 from onelane.jobs.steps.change.opening import latest
-from onelane.jobs.steps.change.review import show_diff
+from onelane.jobs.steps.change.review import show_diff, unseen
 from onelane.jobs.steps.change.worktree import Work, Worktree
 from onelane.jobs.steps.checkouts.check import carry_setup_over, check, prepared
 from onelane.jobs.steps.checkouts.inherit import require_hooks
@@ -18,11 +19,12 @@ from onelane.jobs.steps.git.commit import HOOKS, edited_message, refuse_unfit, r
 from onelane.jobs.steps.git.folder import fast_forward, require_branch
 from onelane.jobs.steps.git.pull_request import pull_request_link
 from onelane.jobs.steps.git.remote import Moved, Refused, push_commit
-from onelane.jobs.steps.git.repository import NO_HOOKS, Repository, listed, short
+from onelane.jobs.steps.git.repository import NO_HOOKS, Repository, counted, listed, short
 from onelane.jobs.steps.git.saving import unsigned_commit
 from onelane.jobs.steps.halts import Failure
 
 _ATTEMPTS = 3
+_MOST_NAMED = 40
 
 
 def land(step: Land, context: Context) -> None:
@@ -31,7 +33,17 @@ def land(step: Land, context: Context) -> None:
     if context.job.target and (worktree.change.state, worktree.change.shown_by) == ("landed", step.shown_by):
         _only_deploy(worktree)
         return
-    commit = _publish(worktree, _as_shown(worktree, step.shown_by), step)
+    work = _as_shown(worktree, step.shown_by)
+    if not step.yes and (paths := unseen(project, work, step.shown_by)):
+        with _handing_back(worktree):  # nobody is asked to agree to what would be refused
+            refuse_unfit(project, work.tree, work.base)
+        context.log("\n".join(["The diff did not show all of:", *paths]))
+        details = paths[:_MOST_NAMED] + (
+            [f"and {len(paths) - _MOST_NAMED:,} more, in the log"] if paths[_MOST_NAMED:] else []
+        )
+        text = f"The diff of #{step.shown_by} did not show all of {counted(len(paths), 'file')}. Land it all the same?"
+        context.confirm(Gate(f"land {worktree.number}"), work.tree, text, details)
+    commit = _publish(worktree, work, step)
     progress.commit = progress.pushed[step.checkout.project] = commit
     progress.done.append(f"landed {short(commit)} on {project.branch}")
     progress.missing = "not deployed" if context.job.target else ""

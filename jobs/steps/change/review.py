@@ -11,12 +11,15 @@ from onelane.jobs.steps.git.repository import Repository, listed
 
 _ON_RECORD = 5000  # more than a card shows, so that a card can tell when there is more
 _LISTED = 10
+_MOST_BINARIES_READ, _SAMPLE = 100, 8000
 _LIMIT = f"{logs.KEPT // logs.PART} MB"
 _CUT = f"\n[cut at {_LIMIT}]\n"
 _DIFF = ("--no-replace-objects", "diff-tree", "-r", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 _NEXT_FILE = re.compile(r"\n(?=diff --git )")
 _PATHS = re.compile(r"diff --git a/(.*) b/(.*)")
-_HIDDEN_BREAK = re.compile("\r(?!\n)|[\u2028\u2029]")  # it ends a comment for a compiler, and not for the eye
+_INVISIBLE = re.compile(
+    r"\r(?!\n|$)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2060-\u2069\U000e0000-\U000e007f]"
+)
 
 
 def show_diff(worktree: Worktree, work: Work) -> int:
@@ -28,7 +31,7 @@ def show_diff(worktree: Worktree, work: Work) -> int:
     if files:
         lines = [f"{path}  {'binary' if plus == '-' else f'+{plus} -{minus}'}" for plus, minus, path in files[:_LISTED]]
         lines += [f"… and {len(files) - _LISTED:,} more"] if files[_LISTED:] else []
-        patch = _show_patch(project, work, [path for *_, path in files])
+        patch = _show_patch(project, work)
         context.progress.review = Review(base=work.base, tree=work.tree, files=tuple(lines), patch=patch)
         context.progress.changed = True
     context.insist(
@@ -44,44 +47,83 @@ def show_answer(context: Context, answer: str) -> None:
     context.progress.answer = _file(context, logs.ANSWER, shown).strip()
 
 
-def _show_patch(project: Repository, work: Work, paths: list[str]) -> str:
+def unseen(project: Repository, work: Work, job: int) -> list[str]:
+    """The paths that hold more than a job's diff showed of them."""
+    shown = logs.document(project.context.store.home, job, logs.DIFF)
+    return _left_out(_paths(project, work), _patch(project, work)[0], shown)
+
+
+def _show_patch(project: Repository, work: Work) -> str:
     """Return the patch's start. Whoever lands it must be told of every file that holds more than it shows."""
     context = project.context
-    patch, cut = _patch(project, work, paths)
-    shown = _HIDDEN_BREAK.sub("␍", context.masker.mask(patch)) + (_CUT if cut else "")
-    whole = _shown_whole(patch, shown)
-    if unseen := [path for path in paths if path not in whole]:
+    patch, cut = _patch(project, work)
+    # A control code can split a secret, so it is looked for with the codes taken out as well as spelled out.
+    parts = (part if context.masker.holds_secret(part) else _visible(part) for part in _NEXT_FILE.split(patch))
+    shown = _visible(context.masker.mask("\n".join(parts))) + (_CUT if cut else "")
+    if left_out := _left_out(_paths(project, work), patch, shown):
         context.progress.notes.append(
-            f"⚠️ More would land than the diff shows, in {listed(unseen, _LISTED)}. "
-            f"It leaves out binary and .env files, secrets, control codes and anything past {_LIMIT}."
+            f"⚠️ More would land than the diff shows, in {listed(left_out, _LISTED)}, so Land will ask. "
+            f"It leaves out binary files, secrets and the files that keep them, and anything past {_LIMIT}."
         )
     return _file(context, logs.DIFF, shown)
 
 
-def _patch(project: Repository, work: Work, paths: list[str]) -> tuple[str, bool]:
-    """The patch, and whether it was cut. It has no `.env` files, whose old values are secrets that nothing knows."""
+def _paths(project: Repository, work: Work) -> list[str]:
+    return project.entries(*_DIFF, "--name-only", "-z", *work, "--")
+
+
+def _patch(project: Repository, work: Work) -> tuple[str, bool]:
+    """The patch, and whether it was cut. It lacks files that keep secrets, since nothing knows their old values."""
     patch = bytearray()
 
     def hear(data: bytes) -> None:
         if len(patch) <= logs.KEPT:
             patch.extend(data)
 
-    hidden = [f":(exclude,literal){path}" for path in paths if keeps_secrets(path)]
-    project.read(*_DIFF, "--patch", "--find-renames", *work, "--", ".", *hidden, listen=hear)
+    files = [entry.split("\t", 2) for entry in project.entries(*_DIFF, "--numstat", "-z", *work, "--")]
+    hidden = [path for *_, path in files if keeps_secrets(path)]
+    doubtful = [path for plus, _, path in files if plus == "-" and path not in hidden][:_MOST_BINARIES_READ]
+    text = [path for path in doubtful if _is_text(project, work, path)]
+    if text:
+        project.read("--literal-pathspecs", *_DIFF, "--patch", "--text", *work, "--", *text, listen=hear)
+    others = (f":(exclude,literal){path}" for path in hidden + text)
+    project.read(*_DIFF, "--patch", "--find-renames", *work, "--", ".", *others, listen=hear)
     if cut := len(patch) > logs.KEPT:
         del patch[patch.rfind(b"\n", 0, logs.KEPT) :]  # between lines, since half a secret would not be recognised
-    return patch.decode(errors="replace"), cut
+    return patch.decode(errors="backslashreplace").removesuffix("\n") + "\n", cut
 
 
-def _shown_whole(patch: str, shown: str) -> set[str]:
-    """The paths whose every line is in `shown` just as it is in the patch."""
-    intact = set(_NEXT_FILE.split(shown))
+def _is_text(project: Repository, work: Work, path: str) -> bool:
+    """Git takes a file for binary at one NUL byte, or when an attribute says so. A person can read it all the same."""
+    start = bytearray()
+    project.capture(
+        "cat-file", "blob", f"{work.tree}:{path}", listen=lambda data: start.extend(data[: _SAMPLE - len(start)])
+    )
+    sample = start.decode(errors="replace")
+    odd = sample.count("\0") + sample.count("\N{REPLACEMENT CHARACTER}")
+    return bool(sample) and odd <= max(2, len(sample) // 20)
+
+
+def _visible(text: str) -> str:
+    """Spell out each character that takes no room, or that ends a comment for a compiler and not for the eye."""
+
+    def spelled(found: re.Match[str]) -> str:
+        code = ord(found[0])
+        return chr(0x2400 + code) if code < 0x20 else f"<U+{code:04X}>"
+
+    return _INVISIBLE.sub(spelled, text)
+
+
+def _left_out(paths: list[str], patch: str, shown: str) -> list[str]:
+    """Those of the paths whose part of the patch is not in `shown`, line for line."""
+    intact = {part.rstrip("\n") for part in _NEXT_FILE.split(shown)}
     whole: set[str] = set()
     partial: set[str] = set()
     for part in _NEXT_FILE.split(patch):
         if header := _PATHS.match(part):
-            (whole if part in intact and "\nBinary files " not in part else partial).update(header.groups())
-    return whole - partial  # a file that becomes a link has two parts
+            opaque = "\nBinary files " in part and "\ndeleted file mode " not in part
+            (whole if _visible(part).rstrip("\n") in intact and not opaque else partial).update(header.groups())
+    return [path for path in paths if path not in whole or path in partial]  # a file that becomes a link has two parts
 
 
 def _file(context: Context, suffix: str, masked: str) -> str:

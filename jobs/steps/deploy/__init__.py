@@ -24,6 +24,7 @@ def deploy(step: Deploy, context: Context) -> None:
 
 
 def _go_forward(step: Deploy, context: Context) -> None:
+    rollback.give_way(step, context)
     mirror = choice.mirror_for(step, context)
     if not (commit := choice.choose(step, mirror)):
         return
@@ -42,13 +43,13 @@ def _go_forward(step: Deploy, context: Context) -> None:
 
 def _roll_back(step: Deploy, context: Context) -> None:
     """It neither fetches nor checks, so it works while the remote is away."""
-    context.progress.missing = "not rolled back"
-    way = rollback.find_way(step, context)
+    if not (way := rollback.find_way(step, context)):
+        return
     mirror = Mirror(Repository(replace(step.checkout, branch=step.checkout.branch or way.branch), context))
     folder, copies = target_folder(step, mirror), Copies(mirror, step.checkout.copy + step.copy)
     mirror.take(way.to, str(folder))
     question.ask_about_folder(step, mirror, folder)
     question.ask(step, mirror, way.to, rollback.freeze_in_the_way(step, context))
-    context.progress.commit = way.to
+    context.progress.commit, context.progress.undoing = way.to, None
     rollback.freeze(step, context, way)
     release(step, mirror, way.to, folder, copies, rolled_back_from=way.leaving)

@@ -4,6 +4,7 @@ import os
 import time
 from pathlib import Path
 
+from onelane.jobs.durations import span
 from onelane.jobs.model.records import Freeze
 from onelane.jobs.model.steps import Deploy, Gate
 from onelane.jobs.steps.checkouts.mirror import Mirror
@@ -16,7 +17,10 @@ from onelane.jobs.steps.halts import Failure
 def ask(step: Deploy, repository: Repository, commit: str, freeze: Freeze | None = None) -> None:
     """Return if no question is needed, or this very one has been answered."""
     context, project = repository.context, step.checkout.project
+    undone = None if step.rollback else context.store.deploys.rollback_of(project, step.target, commit)
     own = step.gate or (Gate(f"rollback {project} {step.target}") if freeze else None)
+    if undone and not step.insists:
+        own = own or Gate(f"deploy {project} {step.target}")
     if not (gates := [gate for gate in (*step.task_gates, own) if gate]):
         return
     what, where = repository.describe(commit), f"{project} {step.target}"
@@ -38,6 +42,9 @@ def ask(step: Deploy, repository: Repository, commit: str, freeze: Freeze | None
     if freeze:
         text = f"{freeze.describe(time.time()).rstrip('.')}. {text} That passes the freeze."
         conditions.append(str(freeze.since))
+    if undone:
+        text = f"#{undone.job} rolled {short(commit)} back {span(time.time() - undone.at)} ago. {text}"
+        conditions.append(str(undone.id))
     context.progress.commit = commit
     for gate in gates:
         context.confirm(gate, pin(commit, conditions), text, details)

@@ -13,6 +13,7 @@ from onelane.jobs.steps.checkouts.checkout import Checkout
 from onelane.jobs.steps.checkouts.copies import Copies
 from onelane.jobs.steps.checkouts.mirror import Mirror
 from onelane.jobs.steps.context import Context, Finished
+from onelane.jobs.steps.deploy import rollback
 from onelane.jobs.steps.deploy.health import await_health
 from onelane.jobs.steps.deploy.url import printed_url
 from onelane.jobs.steps.git.repository import short
@@ -52,21 +53,21 @@ def release(
         rolled_back_from=rolled_back_from,
         at=time.time(),
     )
-    attempt = replace(attempt, id=context.insist(deploys.put, attempt))
+    attempt = replace(attempt, id=context.insist(_begin, step, attempt, context))
     progress.changed |= not previous or previous.commit != commit or previous.state != "good"
     offers = list(progress.offers)
 
     progress.offers = _way_out(step, attempt, context) + offers
-    verb, past = ("rollback", "rolled back") if step.rollback else ("deploy", "deployed")
-    progress.missing = f"perhaps only partly {past}"  # from here on, since a service may run from the checkout
-    with context.mark(f"{verb} {step.target}"):
+    aim = context.job.plan.aim_of(step)
+    progress.missing = f"perhaps only partly {aim}"  # from here on, since a service may run from the checkout
+    with context.mark(f"{'rollback' if step.rollback else 'deploy'} {step.target}"):
         checkout.move_to(mirror, commit, copies)
         checkout.run_hook(commit)
         links = copies.links + checkout.links()
         url = printed_url(_run(step, script, attempt, previous, links, context))
     progress.url = url
     fact = "rolled {target} back to {commit}" if step.rollback else "deployed {commit} to {target}"
-    progress.done.append(fact.format(target=step.target, commit=short(commit)))
+    mirror.report(fact.format(target=step.target, commit=short(commit)))
     progress.missing = ""
     attempt = replace(attempt, state="unchecked", url=url, at=time.time())
 
@@ -86,6 +87,13 @@ def release(
     context.save()
 
 
+def _begin(step: Deploy, attempt: Deployment, context: Context) -> int:
+    """Record the attempt. A rollback that is sent after this undoes it, and one that was sent before keeps it out."""
+    with context.store.transaction():
+        rollback.give_way(step, context)
+        return context.store.deploys.put(attempt)
+
+
 def _run(
     step: Deploy, script: Script, attempt: Deployment, previous: Deployment | None, links: list[str], context: Context
 ) -> list[Finished]:
@@ -101,19 +109,16 @@ def _run(
                 raise Failure(" ".join(traps))
             results += run_script(replace(script, lines=(line,)), folder, context, variables)
         except Failure:
-            context.progress.missing = _how_far(step, script, number)
+            context.progress.missing = _how_far(context.job.plan.aim_of(step), script, number)
             if step.path:
                 context.progress.notes.append(f"{step.path} has the files of {short(attempt.commit)}.")
             raise
     return results
 
 
-def _how_far(step: Deploy, script: Script, done: int) -> str:
+def _how_far(aim: str, script: Script, done: int) -> str:
     """What is true of the target when a line fails, after `done` lines that did not."""
-    past = "rolled back" if step.rollback else "deployed"
-    if not done:
-        return f"not {past}"
-    return f"perhaps only partly {past} to {step.target}: {done} of its {len(script.lines)} steps ran"
+    return f"perhaps only partly {aim}: {done} of its {len(script.lines)} steps ran" if done else f"not {aim}"
 
 
 def _way_out(step: Deploy, attempt: Deployment, context: Context) -> list[Offer]:

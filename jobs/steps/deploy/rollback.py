@@ -6,11 +6,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from onelane.jobs.model.command import Offer
-from onelane.jobs.model.records import Freeze
+from onelane.jobs.model.job import State
+from onelane.jobs.model.records import Deployment, Freeze
 from onelane.jobs.model.steps import Deploy
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.git.repository import short
-from onelane.jobs.steps.halts import Failure
+from onelane.jobs.steps.halts import Failure, Halt
 
 
 class Way(NamedTuple):
@@ -19,18 +20,47 @@ class Way(NamedTuple):
     branch: str
 
 
-def find_way(step: Deploy, context: Context) -> Way:
+def give_way(step: Deploy, context: Context) -> None:
+    """Skip a deploy while a rollback of its target waits. That would undo this deploy, and restore the bad one."""
+    for job in () if step.rollback else context.store.jobs.waiting_rollbacks(step.checkout.project, step.target):
+        if time.time() < job.ready_at + job.plan.wait:
+            raise Halt(
+                State.SKIPPED, f"{job.label} ({job.requester.name}) is waiting to roll it back.", reason="frozen"
+            )
+
+
+def find_way(step: Deploy, context: Context) -> Way | None:
+    """None if another job has meanwhile done what this one was sent to do."""
     deploys, name = context.store.deploys, f"{step.checkout.project} {step.target}"
     if not (latest := deploys.latest(step.checkout.project, step.target)):
         raise Failure(f"onelane has not deployed {name} yet, so there is nothing to go back to.")
     # After a rollback that stopped halfway, the target has still to leave the same commit.
     unfinished_from = latest.rolled_back_from if latest.state == "unfinished" else None
-    if step.undoes not in (None, latest.job) and not unfinished_from:
-        since = f"#{latest.job} has deployed {short(latest.commit)} since #{step.undoes}, so {name} was left as it is."
+    if (undoes := _sent_to_undo(step, context, latest)) != latest.job and not unfinished_from:
+        if latest.rolled_back_from and (undone := deploys.undone_by(latest)) and undone.job == undoes:
+            context.progress.done.append(
+                f"#{latest.job} has already rolled {step.target} back to {short(latest.commit)}"
+            )
+            return None
+        since = f"#{latest.job} has deployed {short(latest.commit)} since #{undoes}, so {name} was left as it is."
         raise Failure(since, Offer(f"Roll back #{latest.job}", f"rollback {name} from {latest.job}"))
     if not (good := deploys.way_back(latest)):
         raise Failure(f"{name} has no good deploy before {short(latest.commit)}. Ship a fix, or deploy at a commit.")
     return Way(unfinished_from or latest.commit, good.commit, latest.branch)
+
+
+def _sent_to_undo(step: Deploy, context: Context, latest: Deployment) -> int:
+    """The job whose deploy was the latest when this rollback was sent or, in a task, when its step began.
+
+    Deploys give way while it waits, so until it asks a question only another rollback can have come between.
+    """
+    job, progress = context.job, context.progress
+    if (undoes := step.undoes or progress.undoing) is None:
+        other = context.store.jobs.get(latest.job) if latest.rolled_back_from and job.verb == "rollback" else None
+        overlapped = other and (other.ended_at or job.created_at) >= job.created_at
+        undone = context.store.deploys.undone_by(latest) if overlapped else None
+        undoes = progress.undoing = (undone or latest).job
+    return undoes
 
 
 def freeze_in_the_way(step: Deploy, context: Context) -> Freeze | None:

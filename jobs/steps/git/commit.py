@@ -47,10 +47,10 @@ def _attempt(repository: Repository, message: str | None) -> str:
         move(index, branch, before, made, None)  # also without files: a change of line endings alone must be staged
     progress.commit = made
     if not (made and files):
-        progress.done.append("nothing to commit")
+        repository.report("nothing to commit")
         return "nothing new"
     progress.changed = True
-    progress.done.append(f"committed {short(made)}")
+    repository.report(f"committed {short(made)}")
     repository.hook("post-commit")
     return f"{short(made)}, {counted(len(files), 'file')}"
 

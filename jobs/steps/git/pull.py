@@ -16,12 +16,12 @@ def pull(step: Pull, context: Context) -> None:
         repository = Repository(step.checkout, context)
         require_branch(repository)
         if not (theirs := fetch(repository)):
-            context.progress.done.append("nothing to pull" if repository.remote else "no remote to pull from")
+            repository.report("nothing to pull" if repository.remote else "no remote to pull from")
         elif pulled := catch_up(repository, theirs, step.task_gates):
             mark.note = counted(pulled, "commit")
-            context.progress.done.append(f"pulled {mark.note}")
+            repository.report(f"pulled {mark.note}")
         else:
-            context.progress.done.append("already up to date")
+            repository.report("already up to date")
         context.progress.commit = repository.local_tip()
 
 

@@ -22,7 +22,7 @@ def push(step: Push, context: Context) -> None:
     repository = Repository(step.checkout, context)
     require_branch(repository)
     if not repository.remote and step.rebase:  # `sync` and `ship` have done all that there is to do
-        context.progress.done.append("no remote to push to")
+        repository.report("no remote to push to")
         _keep_to(repository, repository.local_tip())
         return
     for _ in range(_ATTEMPTS):
@@ -49,7 +49,7 @@ def _attempt(step: Push, repository: Repository) -> None:
     theirs = _pull(step, repository) if step.rebase else fetch(repository)
     ours = progress.commit = repository.local_tip()
     if not ours or (theirs and repository.is_ancestor(ours, theirs)):
-        progress.done.append("nothing to push")
+        repository.report("nothing to push")
         _keep_to(repository, ours if ours == theirs else None)
         return
     behind = theirs and not repository.is_ancestor(theirs, ours)
@@ -80,9 +80,9 @@ def _pull(step: Push, repository: Repository) -> str | None:
         before, theirs = repository.local_tip(), fetch(repository)
         if theirs and (pulled := catch_up(repository, theirs, step.task_gates)):
             mark.note = counted(pulled, "commit")
-            if before and f"committed {short(before)}" in progress.done:
+            if before and _about(repository, f"committed {short(before)}") in progress.done:
                 _rename(progress, short(before), short(repository.local_tip() or before))
-            progress.done.append(f"pulled {mark.note}")
+            repository.report(f"pulled {mark.note}")
     return theirs
 
 
@@ -91,6 +91,10 @@ def _rename(progress: Progress, old: str, new: str) -> None:
     progress.done = [fact.replace(old, new) for fact in progress.done]
     for mark in progress.marks:
         mark.note = mark.note.replace(old, new)
+
+
+def _about(repository: Repository, fact: str) -> str:
+    return repository.context.job.plan.about(repository.checkout.project, fact)
 
 
 def _scan(repository: Repository, ours: str, theirs: str | None) -> None:
@@ -112,7 +116,7 @@ def _propose(repository: Repository, ours: str, theirs: str | None) -> str:
         earlier = None
     current = earlier._replace(commit=ours) if earlier else proposal.new(repository, ours)
     if current == earlier and remote_commit(repository, current.branch):
-        repository.context.progress.done.append(f"already pushed to {current.branch}")
+        repository.report(f"already pushed to {current.branch}")
     else:
         try:
             printed = push_commit(repository, ours, current.branch)
@@ -129,8 +133,13 @@ def _propose(repository: Repository, ours: str, theirs: str | None) -> str:
 
 
 def _report(repository: Repository, pushed: str) -> None:
-    """A push is the greater news, so it takes the place of what was said about committing."""
+    """A push is the greater news, so it takes the place of what was said about committing in the same project."""
     progress = repository.context.progress
-    progress.done = [fact for fact in progress.done if not fact.startswith(("committed ", "nothing to commit"))]
-    progress.done.append(pushed)
+    ours = _about(repository, "")
+    progress.done = [
+        fact
+        for fact in progress.done
+        if not (fact.startswith(("committed ", "nothing to commit")) and fact.endswith(ours))
+    ]
+    repository.report(pushed)
     progress.changed = True

@@ -255,6 +255,10 @@ class Repository:
     def unmerged(self) -> list[str]:
         return sorted({entry.partition("\t")[2] for entry in self.entries("ls-files", "--unmerged", "-z")})
 
+    def report(self, fact: str) -> None:
+        """Add to the job's outcome."""
+        self.context.progress.done.append(self.context.job.plan.about(self.checkout.project, fact))
+
     def offer(self, label: str, verb: str) -> Offer:
         return Offer(label, f"{verb} {self.checkout.project}")
 

@@ -31,7 +31,7 @@ def shelve(step: Shelve, context: Context) -> None:
                 progress.notes.append(f"The work is on the local branch {shelf}, and was not pushed.")
             if work != goal:
                 reset(index, ours, goal, holding=work)
-        progress.done.append(f"shelved on {shelf}" if shelf else "nothing to shelve")
+        repository.report(f"shelved on {shelf}" if shelf else "nothing to shelve")
         progress.commit = goal
         progress.notes.append(f"The folder is on {repository.branch} at {short(goal)}.")
         if left := repository.uncommitted():
