@@ -1,7 +1,6 @@
 """Find and read a few files in a large folder, again and again, at the cost of one `stat` for each subfolder."""
 
 import os
-import re
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -51,15 +50,16 @@ class _Memo(Generic[Content]):
 class FileSearch(Generic[Content]):
     """The files below `top` whose path from there is `wanted`, each as `parse` makes it of that path and its bytes.
 
-    `hint` is found in the lower-case path of every such file. It saves asking `wanted` about each of many thousands.
+    Every such path, in lower case and after a slash, holds one of the `hints`. That saves asking `wanted` about each of
+    many thousands.
     """
 
     def __init__(
-        self, top: Path, hint: re.Pattern[str], wanted: Callable[[str], bool], parse: Callable[[str, bytes], Content]
+        self, top: Path, hints: Sequence[str], wanted: Callable[[str], bool], parse: Callable[[str, bytes], Content]
     ) -> None:
         self._top = os.path.join(top, "")
         self._descends = top != Path.home().resolve()  # where a task without a project runs
-        self._hint, self._wanted, self._parse = hint, wanted, parse
+        self._hints, self._wanted, self._parse = hints, wanted, parse
         self._whole = _Memo(self._list)
         self._partial = _Memo(lambda folder: self._list(folder, _ENTRIES_OF_IGNORED))
         self._contents = _Memo(self._read)
@@ -107,7 +107,8 @@ class FileSearch(Generic[Content]):
             entries = list(islice(scan, most))
         folders = [entry for entry in entries if entry.is_dir(follow_symlinks=False)]
         files, here = [], folder.removeprefix(self._top)
-        if self._hint.search("/".join([here, *[entry.name for entry in entries]]).lower()):
+        names = "/".join(["", here, *[entry.name for entry in entries]]).lower()
+        if any(hint in names for hint in self._hints):
             files = [e.path for e in entries if self._wanted(os.path.join(here, e.name)) and not e.is_dir()]
         return _Listing(sorted(files), sorted(entry.path for entry in folders if entry.name not in _NEVER_ENTERED))
 

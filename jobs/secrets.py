@@ -31,7 +31,7 @@ _SHARED_SETTINGS = re.compile(
     rf"|(?:terraform|secrets?)(?:\.auto)?\.tfvars){_COPY}",
     re.I | re.S,
 )
-_SETTINGS_HINT = re.compile(r"/[.#_]|\.(?:env|tfvars)|^\.")
+_SETTINGS_HINTS = ("/.", "/#", "/_netrc", ".env", ".tfvars")
 
 _VALUE = (
     r"""[ \t]*+(?:(?P<quote>["'])(?P<quoted>(?:\\.|(?!(?P=quote))[^\\])*+)(?P=quote)(?![^\s,;}])|(?P<bare>[^\n]*))"""
@@ -144,7 +144,7 @@ def _read(path: str, content: bytes) -> _File:
 @cache
 def _search_of(folder: Path) -> tuple[threading.Lock, FileSearch[_File]]:
     """One for the life of the process, since it remembers what it has read."""
-    return threading.Lock(), FileSearch(folder, _SETTINGS_HINT, _holds_settings, _read)
+    return threading.Lock(), FileSearch(folder, _SETTINGS_HINTS, _holds_settings, _read)
 
 
 def look_ahead(folder: Path) -> None:
