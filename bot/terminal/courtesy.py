@@ -1,9 +1,9 @@
-"""What `onelane lock` does for a key that is a project. It must start fast, so the rest of onelane is loaded late.
+"""What `onelane lock` does about projects and jobs. It must start fast, so the rest of onelane is loaded late.
 
 The lock works without any of this, so a configuration or a store that cannot be read is passed over.
 """
 
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from onelane.locking.home import home
@@ -67,6 +67,19 @@ def announce_wait(key: str, ticket_id: str, label: str, holder: Place) -> None:
         if reporting(home()) and key in (config := read_config(home())).projects and (to := config.channel_for(key)):
             topic = ProgramWaits(ticket_id, label, Blocker(key, holder.label, holder.since, holder.job))
             owe(Store(home(), patience=1), f"ticket:{ticket_id}", topic, Address(channel=to))
+
+
+def recover_job(number: int) -> None:
+    """Stop what is left of a job whose owner has died, or continue an owner that is stopped."""
+    import time
+
+    from onelane.jobs.recovery import recover
+    from onelane.jobs.store import Store, StoreError
+
+    with suppress(StoreError, OSError), closing(Store(home(), patience=1)) as store:
+        if job := store.jobs.get(number):
+            for thread in recover(store, [job], time.time()):
+                thread.join()
 
 
 def _configuration() -> str:

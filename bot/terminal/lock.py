@@ -9,6 +9,7 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from math import inf
 from typing import NoReturn
 
 from onelane.bot.terminal import courtesy, program
@@ -19,6 +20,7 @@ from onelane.locking.ticket import Place, Ticket, held_above
 from onelane.locking.waiting import wait
 
 FAILED, MISUSED, BUSY, TIMED_OUT, CANNOT_RUN, NOT_FOUND = 1, 2, 75, 124, 126, 127
+_RECOVER_EVERY = 2
 
 USAGE = "onelane lock [KEY] [--wait 30s] [--time-limit 10m] [--label TEXT] [--reentrant] -- COMMAND…"
 HELP = f"""\
@@ -73,7 +75,7 @@ def _lock(key: str, options: argparse.Namespace) -> int:
         if signal.getsignal(ending) == signal.SIG_DFL:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))  # Exiting, unlike dying, leaves no ticket.
     label = options.label or os.path.basename(options.command[0])
-    asked_at = time.monotonic()
+    deadline = inf if options.wait is None else time.monotonic() + options.wait
     ticket = Ticket.join(directory, key, label=label)
     try:
         try:
@@ -83,9 +85,7 @@ def _lock(key: str, options: argparse.Namespace) -> int:
             if options.wait != 0:
                 _say(f"{_held_by(busy.holder)} Waiting.")
             courtesy.announce_wait(key, ticket.id, label, busy.holder)
-            if options.wait == 0:
-                raise
-            wait(ticket, directory, options.wait and max(0, asked_at + options.wait - time.monotonic()))
+            _wait_until(deadline, ticket)
         if warning := courtesy.freeze_warning(key):
             _say(warning)
         code = _run(options, [ticket])
@@ -94,6 +94,19 @@ def _lock(key: str, options: argparse.Namespace) -> int:
         return code
     finally:
         ticket.release()
+
+
+def _wait_until(deadline: float, ticket: Ticket) -> None:
+    """Wait, and look after a job that holds the lock. If its processes have died, there may be no bot to notice."""
+    while True:
+        left = max(0, deadline - time.monotonic())
+        try:
+            return wait(ticket, lock_directory(), min(left, _RECOVER_EVERY))
+        except LockTimeout as busy:
+            if busy.holder and busy.holder.job:
+                courtesy.recover_job(busy.holder.job)
+            if left <= _RECOVER_EVERY:
+                return wait(ticket, lock_directory(), 0)
 
 
 def _run(options: argparse.Namespace, tickets: list[Ticket]) -> int:

@@ -64,6 +64,20 @@ def test_a_line_whose_owner_and_guard_are_killed_keeps_the_lock_until_it_and_its
     assert (alive(orphan), lock(world).holder()) == (False, None)
 
 
+@pytest.mark.parametrize("options", [[], ["--wait=0s"]])
+def test_a_waiting_onelane_lock_stops_a_server_whose_owner_and_guard_are_killed(world, options):
+    terminal = start_job(world, f"sleep 600 & echo $! > {world.root}/server.at; wait")
+    server = world.wait_at("server")
+    for process in [*processes_named(world, "onelane-guard"), terminal]:
+        process.kill()
+    terminal.wait()
+    wait_for(lambda: not processes_named(world, "onelane-guard"))
+
+    waiter = world.start("lock", "work", *options, "--", "sh", "-c", f"! ps -o stat= -p {server} | grep -v Z")
+
+    assert (waiter.wait(30), world.store.jobs[1].state) == (0, "interrupted")
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_what_a_finished_line_left_running_stays_and_holds_no_lock(world, number):
     server = f"sleep 600 & echo $! > {world.root}/server.at"
