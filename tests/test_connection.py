@@ -18,14 +18,15 @@ def slack(world, monkeypatch):
     return world.open_slack()
 
 
-async def keep_connected(slack, warn):
-    async def acknowledge(ack):
-        await ack()
+async def acknowledge(ack):
+    await ack()
 
+
+async def keep_connected(slack, warn, listener=acknowledge):
     access = Access(*slack.env.values())
     async with open_session() as session:
         app = connection.bolt_app(web_client(access, session, with_token=False))
-        app.command("/onelane")(acknowledge)
+        app.command("/onelane")(listener)
         await connection.Connection(app, access.app_token, warn).run()
 
 
@@ -93,6 +94,35 @@ def test_when_slack_has_too_many_connections_it_says_so_and_waits(slack, connect
     assert slack.command("status").acknowledged
     first, second = attempts(slack)
     assert second - first >= 5
+
+
+def test_when_socket_mode_is_turned_off_it_says_so_and_takes_commands_once_it_is_on(slack, connect):
+    warnings = connect()
+    assert slack.command("status").acknowledged
+
+    slack.disconnect("link_disabled")
+
+    assert slack.command("status").acknowledged
+    (warning,) = warnings
+    assert "Socket Mode was turned off" in warning
+
+
+def test_a_command_that_is_being_answered_does_not_keep_a_stopping_bot_from_saying_goodbye(slack):
+    async def never_answer():
+        busy.set()
+        await asyncio.Future()
+
+    async def stop_while_busy():
+        running = asyncio.create_task(keep_connected(slack, print, listener=never_answer))
+        await asyncio.to_thread(slack.command, "status", wait=False)
+        await busy.wait()
+        running.cancel()
+        await asyncio.wait([running])
+
+    busy = asyncio.Event()
+    asyncio.run(stop_while_busy())
+    wait_for(lambda: not slack.connections)
+    assert slack.goodbyes == 1
 
 
 def test_a_connection_that_is_cancelled_just_as_it_opens_ends(slack, monkeypatch):

@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 _PING_EVERY = 10  # which is also the time that Slack has to answer
 _OVERLAP = 3  # for which a connection that is being renewed still takes commands
 _GOODBYE_PATIENCE = 600
+_LAST_MOMENT = 0.5  # that a stopping bot gives to its answers, and then to its goodbye
 _LINGERS = 6 * 3600
 
 _DROPPED = (
@@ -43,6 +44,7 @@ _FULL = (
     "onelane can take no commands, because Slack allows an app ten connections and counts that many already. "
     "Dropped ones go away within hours, and onelane keeps trying. Stop any other program that uses this app's tokens."
 )
+_DISABLED = "onelane can take no commands, because Socket Mode was turned off in its app's settings. Turn it on again."
 
 
 def bolt_app(client: AsyncWebClient) -> AsyncApp:
@@ -58,10 +60,17 @@ def bolt_app(client: AsyncWebClient) -> AsyncApp:
 class _Ending(Enum):
     RENEW = auto()  # as Slack asks every few hours
     FULL = auto()
+    DISABLED = auto()
     LOST = auto()
 
 
-_ENDINGS = {"warning": _Ending.RENEW, "refresh_requested": _Ending.RENEW, "too_many_websockets": _Ending.FULL}
+_ENDINGS = {
+    "warning": _Ending.RENEW,
+    "refresh_requested": _Ending.RENEW,
+    "too_many_websockets": _Ending.FULL,
+    "link_disabled": _Ending.DISABLED,
+}
+_REFUSALS = {_Ending.FULL: _FULL, _Ending.DISABLED: _DISABLED}
 
 
 class Connection:
@@ -94,8 +103,8 @@ class Connection:
                     ending = await self._keep_one()
                     complaint.withdraw()
                     pause: float = min(self._failures, 10)
-                    if ending is _Ending.FULL:
-                        self._warn_once(_FULL)
+                    if refusal := _REFUSALS.get(ending):
+                        self._warn_once(refusal)
                         pause = min(5 * (self._failures + 1), 60)
                 except Trouble as trouble:
                     if trouble.cause not in (Cause.TOKEN, Cause.REFUSED):
@@ -192,9 +201,11 @@ class _Socket:
     async def close_now(self) -> None:
         if self._closing:
             self._closing.cancel()
+        if self._answers:
+            await asyncio.wait(self._answers, timeout=_LAST_MOMENT)
         with suppress(TimeoutError):
-            async with asyncio.timeout(0.5):
-                await self._close(after=0)
+            async with asyncio.timeout(_LAST_MOMENT):
+                await self._websocket.close()
         self._reading.cancel()
 
     async def _close(self, after: float) -> None:

@@ -129,7 +129,10 @@ class Slack(People):
             self._api.faults.clear()
 
     def refresh(self, only=None):
-        self._server.run(self._sockets.refresh(only))
+        self._server.run(self._sockets.disconnect("refresh_requested", only))
+
+    def disconnect(self, reason):
+        self._server.run(self._sockets.disconnect(reason))
 
     def drop_socket(self):
         self._server.run(self._sockets.drop())
@@ -139,6 +142,10 @@ class Slack(People):
 
     def hear_again(self):
         self._server.run(self._sockets.hear_again())
+
+    @property
+    def goodbyes(self):
+        return self._sockets.goodbyes
 
     @property
     def lingering(self):

@@ -51,6 +51,7 @@ class SocketMode:
         self.connections = {}  # Socket: transport, for those that are given envelopes.
         self.lingering = set()  # Those that are dead to the bot, and that Slack counts and gives envelopes to.
         self._renewing = set()  # Those that are counted until the bot closes them.
+        self.goodbyes = 0  # How many the bot has closed properly.
         self._stalled = []
         self.outbox = asyncio.Queue()
         self.routes = [web.get("/link", self._handle)]
@@ -72,12 +73,12 @@ class SocketMode:
             with contextlib.suppress(ConnectionError):
                 await list(self.connections)[turn].send_json(delivery.envelope())
 
-    async def refresh(self, only):
+    async def disconnect(self, reason, only=None):
         for socket in list(self.connections) if only is None else [list(self.connections)[only]]:
             if self.connections.pop(socket, None):
                 self._renewing.add(socket)
             with contextlib.suppress(ConnectionError):
-                await socket.send_json({"type": "disconnect", "reason": "refresh_requested"})
+                await socket.send_json({"type": "disconnect", "reason": reason})
 
     async def drop(self):
         for transport in self._retire().values():
@@ -116,6 +117,7 @@ class SocketMode:
                 if frame.type is WSMsgType.TEXT:
                     self._acknowledge(frame.json())
             if socket.close_code == WSCloseCode.OK:
+                self.goodbyes += 1
                 self.lingering.discard(socket)
         except ConnectionError:
             pass  # Tests kill the bot at any moment.
