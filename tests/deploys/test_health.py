@@ -92,12 +92,18 @@ def test_a_redirect_to_another_host_counts_only_if_it_keeps_the_path(serve, aske
     assert fault == "" if healthy else "redirected to another site's page" in fault
 
 
+def test_a_sign_in_page_is_unhealthy_when_it_is_reached_through_the_sites_own(serve):
+    sign_in = serve(ok)
+    site = serve(lambda request: redirect(f"{sign_in}/login" if request.path == "/login" else "/login"))
+    assert "redirected to another site's page" in verdict(f"{site}/healthz")
+
+
 def test_credentials_follow_a_redirect_within_the_host_and_no_further(serve):
     seen = []
 
     def answer(request):
         seen.append(request.headers["Authorization"])
-        return [redirect("/b"), redirect(f"{first}/c"), redirect(f"{second}/c"), ok(request)][len(seen) - 1]
+        return [redirect("/b"), redirect(f"{first}/c"), redirect(f"{second}/"), ok(request)][len(seen) - 1]
 
     first, second = serve(answer), serve(answer)
     assert verdict(first.replace("//", "//ann:pw@")) == ""

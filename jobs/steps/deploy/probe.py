@@ -56,11 +56,13 @@ def faults(probe: Probe) -> Iterator[str]:
 def _try(probe: Probe, client: httpx.Client) -> str:
     try:
         request = client.build_request("GET", probe.url)
+        asked = request.url
         for _ in range(_MOST_REDIRECTS):
             with closing(client.send(request, stream=True)) as answer:
                 if not answer.next_request:
                     return _judge(answer, probe)
-            if _leads_away(request.url, there := answer.next_request.url):
+            there = answer.next_request.url
+            if there.netloc != request.url.netloc and not _same_page(asked, there):
                 return f"redirected to another site's page ({there.netloc.decode()}{there.path[:100]})"
             request = answer.next_request
     except Exception as error:
@@ -71,10 +73,9 @@ def _try(probe: Probe, client: httpx.Client) -> str:
     return "redirected in a loop"
 
 
-def _leads_away(here: httpx.URL, there: httpx.URL) -> bool:
-    """Whether a redirect goes to some other page of another host. A sign-in at `/` gives itself away by its query."""
-    same_page = there.path.rstrip("/") == here.path.rstrip("/") and set(there.params) <= set(here.params)
-    return there.netloc != here.netloc and not same_page
+def _same_page(asked: httpx.URL, there: httpx.URL) -> bool:
+    """Whether two addresses differ only in their host. A sign-in at `/` gives itself away by its query."""
+    return there.path.rstrip("/") == asked.path.rstrip("/") and set(there.params) <= set(asked.params)
 
 
 def _judge(answer: httpx.Response, probe: Probe) -> str:
