@@ -10,8 +10,10 @@ from onelane.jobs.steps.context import Finished
 _URL = re.compile(r"""https?://[^\s<>|"'`\\]{1,2000}""")
 _ANNOUNCES = re.compile(r"\b(?:deploy\w*|live|production|preview|published|url|visit|available|website)\b", re.I)
 _ADVISES = re.compile(r"\b(?:(?:learn|read|for) more|more info\w*|for (?:details|help))\b", re.I)
-_REFERS = re.compile(r"\b(?:see|read|check|refer|docs|documentation)\b", re.I)
+_REFERS = re.compile(r"\b(?:see|read|check|refer)\b|\b(?:docs|documentation)(?: at)?\W*$", re.I)
 _MANUAL = re.compile(r"//docs\.|/docs\b")
+# Beside the public address, a server may announce where it listens, and Netlify announces this one deploy's address.
+_NOT_PUBLIC = re.compile(r"//(?:localhost|127\.0\.0\.1|0\.0\.0\.0)\b(?![.-])|\bunique deploy url\b", re.I)
 # Build tools advertise their makers' sites and dashboards, and git names its remote.
 _TOOLS = re.compile(
     r"//(?:[\w-]+\.)*(?:(?:github|npmjs|vercel|netlify|docker|cloudflare)\.com|(?:nextjs|npmjs)\.org|fly\.io)(?:/|$)"
@@ -24,7 +26,7 @@ _VERCEL_OWN = re.compile(r"\.vercel\.app/?$")
 
 class _Rank(IntEnum):
     ON_STDOUT = 1
-    ANNOUNCED_MANUAL = 2  # the site itself, or a tool's tip
+    DOUBTFUL = 2  # announced, but it may be a tool's tip or not for visitors
     ANNOUNCED = 3
     CERTAIN = 4
 
@@ -50,6 +52,7 @@ def _candidates(result: Finished) -> Iterator[tuple[_Rank, str]]:
             elif is_stdout and line == url:
                 yield _Rank.CERTAIN, url
             elif _ANNOUNCES.search(before):
-                yield _Rank.ANNOUNCED_MANUAL if _MANUAL.search(url) else _Rank.ANNOUNCED, url
-            elif is_stdout and not _REFERS.search(before):
+                doubtful = _MANUAL.search(url) or _NOT_PUBLIC.search(before + url)
+                yield _Rank.DOUBTFUL if doubtful else _Rank.ANNOUNCED, url
+            elif is_stdout and not (_REFERS.search(before) and _MANUAL.search(url)):
                 yield _Rank.ON_STDOUT, url
