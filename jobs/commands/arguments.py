@@ -64,13 +64,19 @@ def _is_message(arguments: list[str], index: int) -> bool:
 
 
 def _in_prompt(arguments: list[str], index: int) -> bool:
-    """Whether an argument stands among the words of a prompt that has no colon, as in `ask add --json output`."""
+    """Whether an argument is a word of a prompt that has no colon. Unless it is in quotes, that runs to the end."""
     before, after = _without_options(arguments[:index]), _without_options(arguments[index + 1 :])
     verb = _verb(before)
-    if not (verb and "prompt" in verb.takes and before[1:] and after):
+    if not (verb and "prompt" in verb.takes):
         return False
-    starts_after = "job" in verb.takes or after[0] == ":" or _is_phrase(after[0])
-    return len(before) > 2 or not starts_after
+    match before[1:]:
+        case []:
+            return False
+        case [_]:  # a project or a number, unless it is the first word of `ask add --json output`
+            return bool(after) and not ("job" in verb.takes or after[0] == ":" or _is_phrase(after[0]))
+        case [_, prompt] if not after:
+            return not _is_phrase(prompt)
+    return True
 
 
 def _without_options(arguments: list[str]) -> list[str]:
