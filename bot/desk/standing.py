@@ -39,7 +39,7 @@ def unfreeze(command: Command, request: Request, config: Config, store: Store) -
         return Said(Reply(f"{project} is not frozen."))
     pin = str(int(standing.since * 1000))  # a button from an earlier freeze must not lift this one
     theirs = standing.by.id != request.person.id
-    if theirs and not (command.yes and command.ref in (None, pin)):
+    if (theirs and not command.yes) or command.ref not in (None, pin):
         yes = Offer("Lift it", f"unfreeze {project} at {pin} --yes")
         return Said(Reply(f"Lift it? {standing.describe(time.time())}", buttons(yes), asks=True, code=NOT_NOW))
     store.freezes.lift(project)

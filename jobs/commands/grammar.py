@@ -45,7 +45,7 @@ def draft(verb: str, parts: Parts, config: Config) -> Draft:
         fields["target"] = words.popleft().text
     if "from" in takes and _pass("from", words, before=lambda word: word.removeprefix("#").isdecimal()):
         fields["job"] = job_number(verb, words.popleft().text)
-    if "ref" in takes and _pass("at", words):
+    if ("ref" in takes and _pass("at", words)) or ("pin" in takes and _pass("at", words, before=_is_pin)):
         fields["ref"] = _ref(words.popleft().text)
     if "duration" in takes and ((marked := _pass("for", words)) or _leading_time(words)):
         written = " ".join(words.popleft().text for _ in range(_leading_time(words) or len(words)))
@@ -93,6 +93,11 @@ def _next_is(words: deque[Word], config: Config) -> str | None:
 
 def _could_be_name(word: str) -> bool:
     return is_name(word) and not find(word, RESERVED)
+
+
+def _is_pin(word: str) -> bool:
+    """Whether a word can name the freeze or question that a button is for. In `unfreeze at 5pm` it is a time."""
+    return bool(re.fullmatch(r"[0-9a-f]{7,}|.*-[0-9a-f]{8}", word))
 
 
 def _pass(keyword: str, words: deque[Word], *, before: Callable[[str], bool] = bool) -> bool:
