@@ -4,6 +4,7 @@ import os
 import time
 
 import pytest
+from msgspec.structs import replace
 
 from onelane.bot.desk import Request, Tap, handle
 from onelane.bot.reply import Buttons
@@ -168,6 +169,8 @@ def test_what_is_said_in_a_changes_thread_is_about_that_change(world, thread, te
     [
         *("ship", "ship it", "ship site: add a footer", "deploy to live", "deploy this when you can", "sync", "push"),
         *("land it", "land to nowhere", "land?", "merge", "discard it", "approve", "can you deploy this to live?"),
+        *("commit this", "sync it", "merge into main", "let's ship this one", "merge 12", "nice one", "I like it"),
+        *("great stuff", "spot on", "thanks, that's exactly what I wanted"),
         *("looks good, thanks", "LGTM", "That’s perfect, thank you!", "ok go ahead", ":+1::skin-tone-3:", "👍", "+1"),
     ],
 )
@@ -176,6 +179,21 @@ def test_shipping_and_approving_in_a_changes_thread_start_nothing_and_get_its_bu
 
     assert world.store.jobs.get(2) is None
     assert thread.offered[:4] == ["land 1", "land 1 to live", "propose 1", "discard 1"]
+
+
+def test_a_polite_diff_in_a_changes_thread_is_that_changes_too(thread):
+    assert thread.say("diff, please") == thread.say("diff") != thread.say("diff site")
+
+
+def test_a_button_for_an_earlier_freeze_does_not_lift_ones_own_later_one(world, desk):
+    desk.say("freeze site", user="U0BOB")
+    desk.say("unfreeze site")
+    (lift,) = desk.offered
+    bobs = world.store.freezes.get("site")
+    world.store.freezes.put(replace(bobs, by=Person("U0ANN", "Ann", "slack"), since=bobs.since + 1))
+
+    assert desk.say(lift).startswith("Lift it?")
+    assert world.store.freezes.get("site")
 
 
 def test_a_yes_can_still_be_sent_to_the_agent(world, thread):

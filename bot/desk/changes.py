@@ -98,7 +98,7 @@ def _command_in_thread(
     verb: str, rest: str, change: Change, sent_at: float, config: Config, store: Store
 ) -> Command | None:
     """The command that the words make, with the change's number where it is left out."""
-    alone = not rest.strip(" .!?")
+    alone = rest.strip(" ,.!?").lower() in ("", "please")
     if verb == "diff" and alone:
         return Command(verb=verb, project=change.project, job=change.latest)
     implied = verb in _DECISIONS and not _NUMBER.match(rest)

@@ -20,12 +20,16 @@ _LINKS = ("to", "at", "on")
 _REF = re.compile(r".*/.*|v\d+(\..*)?|\d+\.\d.*|[0-9a-f]{7,40}|main|master", re.IGNORECASE)
 _CONDITION = re.compile(
     r"\W*(after|at|before|but|by|during|except|for|from|if|in|into|next|not|on|once|only|over|through|thru|to|unless"
-    r"|when|while|without)\b",
+    r"|when|while|without|and|then|also|just|all|everything|no|skip|force)\b",
     re.IGNORECASE,
 )
+# It limits the command or adds another, wherever it stands.
+_PROVISO = re.compile(rf"\b(only|except|dry.?run|(and|then) ({'|'.join(VERBS)}))\b", re.IGNORECASE)
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(r?uary|ch|il|e|y|ust|t|t?ember|ober)?"
 _TIME = re.compile(
     r"\b(until|till?|later|today|tonight|tomorrow|noon|midnight|morning|afternoon|evening|overnight|weekend"
     r"|(mon|tues|wednes|thurs|fri|satur|sun)day|(second|minute|hour|day|week|month)s?"
+    rf"|{_MONTH} \d+\w*|\d+\w* {_MONTH}"
     r"|(at|in|for|after) \d+|\d+ ?([smhdw]|[ap]m|mins?|hrs?)|\d+:\d\d)\b",
     re.IGNORECASE,
 )
@@ -68,7 +72,7 @@ def with_message(command: Command, stray: str, config: Config) -> Command | None
     takes = VERBS[command.verb].takes
     if "message" not in takes or command.text or _names_something(stray, config) or _CONDITION.match(stray):
         return None
-    if "target" in takes and "to" in stray.lower().split():
+    if _PROVISO.search(stray) or ("target" in takes and "to" in stray.lower().split()):
         return None
     # Once a freeze has its length, a time is its reason: `freeze 2h demo at 3`.
     says_when = _TIME.match(stray) if command.seconds else _TIME.search(stray)

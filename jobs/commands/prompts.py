@@ -21,11 +21,13 @@ _EMOJI = re.compile(r":[\w+-]+:")  # as Slack delivers them
 _VERDICT = re.compile(
     "approved?|lgtm|sgtm|ok(ay)?|k|yes|yep|yeah|yup|sure|go|do|done|good|great|perfect|nice|fine|cool|awesome|excellent"
     "|amazing|beautiful|brilliant|lovely|love|works|thanks?|thx|ty|cheers|confirm(ed)?|accept(ed)?|ready|alright"
-    "|ship(it)?|deploy|land|merge|push|publish|release|propose|discard|diff"
+    "|like|happy|spot|neat|sweet|superb|wonderful|fantastic|exactly"
+    "|ship(it)?|deploy|land|merge|commit|sync|push|publish|release|propose|discard|diff"
 )
 _SMALL_TALK = re.compile(
     "a|ahead|all|and|can|changes?|could|for|i|is|it|job|let|lets|live|looking|looks?|lot|me|much|now|out|please|prod"
-    "|really|right|s|seems|so|sounds|that|thats|the|then|this|to|us|very|we|well|with|work|you|1"
+    "|really|right|s|seems|so|sounds|that|thats|the|then|this|to|us|very|we|well|with|work|you"
+    r"|am|enough|into|just|m|main|master|on|one|show|stuff|wanted|what|\d+"
 )
 
 
