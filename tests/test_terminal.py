@@ -101,6 +101,13 @@ def test_diff_has_what_teammates_have_pushed_or_says_how_old_it_is(world, site):
     assert "The remote did not answer, so what was pushed in the last 3h may be missing" in world.onelane("diff").stdout
 
 
+def test_diff_follows_the_remotes_default_branch_whichever_is_checked_out(world, site):
+    site.git("checkout", "-qb", "feature")
+    site.colleague().commit({"theirs.html": "theirs\n"}, "Theirs", push=True)
+
+    assert world.onelane("diff").stdout.startswith("site has 1 commit to pull.\n")
+
+
 def test_json_names_the_error_of_a_refusal_and_of_a_bad_configuration(world, site):
     assert world.json("deploy stie") == {"error": 'There is no project "stie". Did you mean site?'}
     world.configure("wrokers = 2")

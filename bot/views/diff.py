@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from onelane.bot.reply import Aside, File, Heading, Output, Part, Reply, Text, buttons
 from onelane.bot.views.words import count, iso, shorten
-from onelane.jobs import remote_tips, repo
+from onelane.jobs import repo
 from onelane.jobs.config.settings import Config, Project
 from onelane.jobs.durations import span
 from onelane.jobs.masking import Masker
 from onelane.jobs.model.command import Offer
 from onelane.jobs.paths import mirror_of
-from onelane.jobs.remote_tips import Tips
+from onelane.jobs.remote_tips import Remote, Tips
 from onelane.jobs.secrets import keeps_secrets, masker_for
 from onelane.jobs.steps.git.repository import choose_remote
 from onelane.jobs.store import Store
@@ -84,14 +84,15 @@ def _read(name: str, project: Project, masker: Masker, store: Store) -> _Work:
         return ""
 
     current = ask("branch", "--show-current")
-    remote = choose_remote(ask("remote").split(), ask("config", f"branch.{project.branch or current}.remote"))
+    chosen = choose_remote(ask("remote").split(), ask("config", f"branch.{project.branch or current}.remote"))
+    remote = Remote(project.path, chosen) if chosen else None
     deploys = {target: last for target in project.targets if (last := store.deploys.current(name, target))}
-    default = ask("symbolic-ref", f"refs/remotes/{remote}/HEAD").removeprefix(f"refs/remotes/{remote}/")
-    main = project.branch or default or next((last.branch for last in deploys.values()), current) or "main"
+    known = project.branch or (remote.default_branch() if remote else None)
+    main = known or next((last.branch for last in deploys.values()), current) or "main"
     branches = {target: (project.targets[target].path and project.targets[target].branch) or main for target in deploys}
     wanted = {main, *branches.values()}
     local = Tips({branch: f"refs/heads/{branch}" for branch in wanted}, None)
-    refs, as_of = remote_tips.look(project.path, remote, wanted) if remote else local
+    refs, as_of = remote.tips(wanted) if remote else local
 
     files = lines("status", "--porcelain", "--untracked-files=all")
     return _Work(
