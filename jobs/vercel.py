@@ -50,7 +50,7 @@ def traps(
     deploying = [number for number, line in enumerate(lines) if any(map(_source, _calls(folder, line)))]
     if deploying and deploying[-1] < done:
         return []
-    found = []
+    found, folder = [], folder.resolve()
     uploads = {(folder / link).parents[1] for link in {*links, *link_files(folder, ())} if (folder / link).exists()}
     linked, prebuilt = bool(variables.get("VERCEL_PROJECT_ID")), []
     by_variable = {folder} if linked else set()

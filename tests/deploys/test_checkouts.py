@@ -189,6 +189,23 @@ def test_git_crypt(world, site):
     assert site.page == "sealed"
     assert b"sealed" not in subprocess.check_output(["git", "show", "main:index.html"], cwd=site.folder.remote.path)
 
+    site.push("moved")
+    (world.root / "elsewhere").mkdir()
+    site.folder.path = site.folder.path.rename(world.root / "elsewhere/site")
+    site.configure()
+    deploy(world)
+    assert site.page == "moved"
+
+
+@needs("git-lfs")
+def test_lfs_pointers_that_a_path_came_with_get_their_content(world, site):
+    site.folder.git("lfs", "install", "--skip-smudge")
+    site.folder.commit({".gitattributes": "*.bin filter=lfs\n", 'a\n"b.bin': "large"}, push=True)
+    own = site.folder.colleague()
+    site.configure(path=str(own))
+    assert deploy(world).progress.notes == []
+    assert (files(own), own.git("status", "--porcelain")) == (files(site.folder), "")
+
 
 @needs("git-lfs")
 def test_lfs_content_is_checked_before_its_push_and_rolled_back_without_the_remote(world, site):
@@ -227,11 +244,37 @@ def test_submodules_are_exact_and_come_back_without_their_remote(world, site):
 
     colleague.git("rm", "-q", "the theme")
     colleague.commit({}, push=True)
-    site.configure(steps='test ! -e "the theme" || cat "the theme/style" >> ~/styles')
+    site.configure(steps='test ! -e "the theme/style" || cat "the theme/style" >> ~/styles')
     deploy(world)
     theme.remote.path.rename(world.root / "away")
     deploy(world, "rollback site")
     assert (world.user / "styles").read_text() == "onetwotwo"
+
+
+@pytest.mark.parametrize("own_path", [False, True])
+def test_a_submodule_can_become_a_plain_folder_and_keeps_its_ignored_files(world, site, own_path):
+    site.folder.git("config", "--global", "protocol.file.allow", "always")
+    world.project("icons")
+    theme = world.project("theme", {"style": "one", "old": "", ".gitignore": "data\n"})
+    for outer, name in ((theme, "icons"), (site.folder, "theme")):
+        outer.git("submodule", "add", f"../{name}.git")
+        outer.commit({}, push=True)
+    checkout = Repository(world.root / "served", world.env) if own_path else site.checkout
+    site.configure(**{"path": str(checkout)} if own_path else {})
+    deploy(world)
+    checkout.write("theme/data", "live")
+    before = files(checkout)
+    checkout.write("theme/style", "edited")
+    site.folder.git("rm", "-qf", "theme")
+    site.folder.commit({"theme/style": "two"}, push=True)
+
+    assert len(deploy(world).progress.notes) == own_path
+    assert files(checkout) == files(site.folder) | {"theme/data": b"live"}
+    assert sorted(os.listdir(checkout.path / "theme")) == ["data", "style"]
+    deploy(world, "rollback site")
+    assert files(checkout) == before
+    if own_path:
+        assert checkout.git("-C", "theme", "show", "refs/onelane/saved/2:style") == "edited"
 
 
 @pytest.mark.parametrize("option", ["--depth=1", "--filter=blob:none"])
@@ -300,6 +343,18 @@ def test_ignored_files_stay_and_nothing_that_a_build_did_blocks_a_deploy(world, 
     deploy(world, f"deploy site at {checkout.head}")  # now only the branch's tip ignores it
     assert files(checkout) == one | {"dist/app.js": b""}
     assert checkout.git("status", "--porcelain") == "?? dist/"
+
+
+@pytest.mark.parametrize("own_path", [False, True])
+def test_files_that_a_build_locked_block_no_deploy(world, site, own_path):
+    if (root := os.getuid() == 0) and not shutil.which("setpriv"):
+        pytest.skip("needs setpriv")
+    through = ("setpriv", "--bounding-set=-all", "--inh-caps=-all") if root else ()  # or permissions would not count
+    steps = [COPY, "mkdir out; touch out/app.js; chmod 555 out; touch key; chmod 0 key"]
+    site.configure(steps=steps, **{"path": str(world.root / "served")} if own_path else {})
+    for page in ("one", "two"):
+        site.push(page)
+        assert (world.job("deploy site", through=through)["state"], site.page) == ("succeeded", page)
 
 
 def test_an_ignored_file_that_a_commit_overwrites_is_saved(world, site):
@@ -382,6 +437,37 @@ def test_a_path_that_is_a_worktree_of_the_folder_leaves_its_refs_and_settings_al
         site.folder.read(".git/config"),
         site.folder.head,
     ) == before
+
+
+def test_a_project_whose_folder_is_a_worktree_of_the_path_keeps_its_branch(world, site):
+    served, site.folder = site.folder, Repository(world.root / "work", world.env)
+    served.git("switch", "-q", "--detach")
+    served.git("worktree", "add", "-q", site.folder, "main")
+    unpushed = site.folder.commit({"index.html": "unpushed"})
+    site.configure(path=str(served))
+    deploy(world)
+    assert (site.page, site.folder.head) == ("first\n", unpushed)
+
+
+def test_a_path_has_the_folders_rules_and_hooks_beside_its_own(world, site):
+    own = site.folder.colleague()
+    site.folder.git("config", "filter.shout.smudge", "tr a-z A-Z")
+    site.folder.git("config", "filter.shout.clean", "tr A-Z a-z")
+    site.folder.write(".git/info/attributes", "*.html filter=shout")
+    for repository, name in ((site.folder, "uploads"), (own, "logs")):
+        repository.write(".git/info/exclude", name)
+        own.write(name, "")
+    hook(site.folder, "post-checkout", "echo folder >> ~/hooked")
+    site.configure(path=str(own))
+    deploy(world)
+    assert files(own) == {"index.html": b"FIRST\n", "uploads": b"", "logs": b""}
+
+    site.folder.write(".git/info/exclude", "")
+    (own.path / ".git/hooks/post-checkout").unlink()
+    hook(own, "post-checkout", "echo own >> ~/hooked")
+    deploy(world)
+    assert files(own).keys() == {"index.html", "logs"}
+    assert (world.user / "hooked").read_text() == "folder\nown\n"
 
 
 def test_a_path_with_other_files_in_it_is_refused(world, site):

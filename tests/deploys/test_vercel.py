@@ -75,6 +75,12 @@ def test_with_a_repository_link_only_the_roots_rules_count(tmp_path, line):
     assert traps(tmp_path, [line], {}) == []
 
 
+def test_a_checkout_behind_a_link_is_judged_once(tmp_path):
+    make(tmp_path, "real/.vercel/project.json", "real/.env")
+    (tmp_path / "link").symlink_to("real")
+    assert ["to .vercelignore," in trap for trap in traps(tmp_path / "link", ["vercel"], {})] == [True]
+
+
 def test_an_env_file_counts_only_while_an_upload_may_follow(tmp_path):
     make(tmp_path, ".env")
     assert traps(tmp_path, ["docker compose up"], {}) == []

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Container
+from contextlib import suppress
 from pathlib import Path
 
 from onelane.jobs.secrets import look_ahead
@@ -39,10 +41,13 @@ class Checkout:
             apart = [f"--separate-git-dir={store}"] if store else []
             source.run("init", "--quiet", "--template=", f"--object-format={source.object_format}", *apart, str(folder))
         self.repository = found = Repository(source.checkout, source.context, str(folder))  # as steps and hooks find it
-        self._shares_refs = found.git_directory != found.common_directory  # the user made it with `git worktree add`
+        # With `git worktree add`, the user may have made it from the project's folder, or that folder from it.
+        related = found.common_directory == source.common_directory
+        self._shares_refs = found.git_directory != found.common_directory or (related and found.root != source.root)
         if not users:
             clear_locks(found.git_directory)
-        self._filters = inherit.strict_filters(found.settings() if self._shares_refs else self._inherit(origin))
+        settings = found.settings() if related or self._shares_refs else self._inherit(origin)
+        self._filters = inherit.strict_filters(settings)
         # Git LFS looks beside an alternate for content, which the folder may have and the remote not yet.
         lfs = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": str(source.common_directory / "objects"), "GIT_LFS_SKIP_SMUDGE": "0"}
         self._git = found.with_settings(_EXACT | self._filters)
@@ -88,8 +93,9 @@ class Checkout:
 
     def _inherit(self, origin: str) -> dict[str, str]:
         inherit.inherit_keys(self._source, self.repository)
-        if not self._users and not origin:
-            inherit.inherit_rules_and_hooks(self._source, self.repository)
+        if not origin:
+            inherit.inherit_rules(self._source, self.repository, keep_own=self._users)
+            inherit.inherit_hooks(self._source, self.repository, keep_own=self._users)
         return inherit.inherit_settings(self._source, self.repository, origin)
 
     def _fetch(self, mirror: Mirror, commit: str, tip: str | None) -> None:
@@ -105,22 +111,48 @@ class Checkout:
 
     def _hold(self, commit: str, tip: str | None, spared: Spared, branch: str | None = None) -> None:
         refs = ["HEAD", *([f"refs/heads/{branch}"] if branch else [])]
+        recorded = submodules.recorded(self._git, commit)
         try:
             if self._users:
                 self._save_commits(commit, refs, branch)
-            self.files.replace(commit, {self._previous, tip} - {commit}, spared)
+            # What is in a submodule is judged by that one's own rules.
+            inside = tuple(f"{path}/" for path in (*recorded, *self._empty_submodules(recorded, spared)))
+            self.files.replace(commit, {self._previous, tip} - {commit}, lambda p: p.startswith(inside) or spared(p))
         except (Failure, OSError) as error:
             hint = " If the filter needs an ignored file, list that in `copy`." if "filter" in str(error) else ""
             raise Failure(f"{short(commit)} could not be checked out in {self.folder}. {error}{hint}") from error
         updates = "".join(f"update {ref} {commit}\n" for ref in (*refs[1:], f"{DEPLOYED}/{commit}"))
         self._git.read("update-ref", "--stdin", stdin=updates.encode())
         self.files.publish_index()
-        if recorded := submodules.recorded(self._git, commit):
+        if recorded:
             tips = submodules.recorded(self._git, tip)
             for name, path, address in self._declared(commit):
                 if path in recorded:
                     inner = self._submodule(name, path, address, recorded[path])
                     inner._hold(recorded[path], inner._git.resolve(tips.get(path, "HEAD")), _below(path, spared))
+
+    def _empty_submodules(self, staying: Container[str], spared: Spared) -> list[str]:
+        """Turn the submodules that are leaving into plain folders, with only their ignored files. Return those folders.
+
+        Git would leave all their files behind, in the way of what the next commit has there.
+        """
+        present = submodules.recorded(self._git, self._previous) if (self.folder / ".gitmodules").exists() else {}
+        leaving = [path for path in present if path not in staying and not (self.folder / path / ".git").is_dir()]
+        for path in leaving:
+            if (link := self.folder / path / ".git").exists():  # its repository stays, in this one's `.git`
+                inner = self._open_submodule(path, address=path)
+                inner._hold(saving.unsigned_commit(inner._git, inner._git.empty_tree(), ()), None, _below(path, spared))
+                link.unlink()
+                with suppress(OSError):  # unless it has ignored files
+                    os.removedirs(link.parent)
+            self.files.forget(path)
+        return leaving
+
+    def _open_submodule(self, path: str, address: str, store: Path | None = None) -> "Checkout":
+        """It takes after the folder's own copy, if there is one."""
+        theirs = submodules.inner_repository(self._source, path)
+        origin = "" if theirs else address
+        return Checkout(theirs or self._source, self.folder / path, users=self._users, store=store, origin=origin)
 
     def _declared(self, commit: str) -> list[tuple[str, str, str]]:
         """The name, path and address of each submodule that git would check out."""
@@ -136,12 +168,9 @@ class Checkout:
 
     def _submodule(self, name: str, path: str, address: str, commit: str) -> "Checkout":
         """Its checkout, with the commit fetched: from the folder's own copy, or from where that came from."""
-        theirs = submodules.inner_repository(self._source, path)
         chosen = self._git.settings().get(f"submodule.{name}.url", address)
-        store = self._git.git_directory / "modules" / name
-        origin = "" if theirs else chosen
-        inner = Checkout(theirs or self._source, self.folder / path, users=self._users, store=store, origin=origin)
-        git, fault = inner._git, ""
+        inner = self._open_submodule(path, chosen, self._git.git_directory / "modules" / name)
+        git, theirs, fault = inner._git, None if inner._source is self._source else inner._source, ""
         for source in dict.fromkeys([*([theirs.root] if theirs else []), chosen, address]):
             if not git.resolve(commit):
                 # An address from a commit is not the user's own, so git restricts its protocols.

@@ -31,24 +31,23 @@ class Files:
         self._env = env
         self._root = Path(git.root)
         self.index = Index(git, git.git_directory / "onelane-index")
+        self._filtered_with = git.git_directory / "onelane-filters"
         for lock in git.git_directory.glob("onelane-index*.lock"):
             lock.unlink()
 
     def replace(self, commit: str, others: Iterable[str | None], spared: Spared) -> None:
         """Also detach HEAD at the commit. An untracked file goes, unless it or one of the `others` ignores that."""
-        stamp, filters = self._git.git_directory / "onelane-filters", repr(self._git.options)
         if used := self.index.path.exists():
             differences = self.index.differences(commit)
-            if blocking := in_the_way(self._root, differences):
-                self.save(self._git.ignored(blocking, self.index.env))  # it may be a service's data
-            if any(os.path.basename(difference.path) == ".gitattributes" for difference in differences):
-                stamp.unlink(missing_ok=True)
+            if blocking := in_the_way(self._root, differences):  # it may be a service's data
+                self.save(sorted({*self._git.ignored(blocking, self.index.env), *filter(spared, blocking)}))
+            self._notice_attributes(difference.path for difference in differences)
         self._write(commit)
-        if not stamp.exists() or stamp.read_text() != filters:
+        if self._filters_changed():
             if used:  # git has rewritten only the files whose stored content changed
                 self.index.path.unlink()
                 self._write(commit)
-            stamp.write_text(filters)
+            self._filtered_with.write_text(repr(self._git.options))
         junk = self._not_ignored((path for path in self.index.untracked() if not spared(path)), others)
         if stuck := [path for path in junk if not self._remove(path)]:
             self._make_writable()
@@ -63,6 +62,17 @@ class Files:
             index = self._index_copy()
             index.add(paths)
             saving.save(self._git, index.tree(), paths, [self._git.head()])
+
+    def forget(self, path: str) -> None:
+        if self.index.path.exists():
+            self._git.run("update-index", "--force-remove", "--", path, env=self.index.env)
+
+    def _notice_attributes(self, changing: Iterable[str]) -> None:
+        if ".gitattributes" in map(os.path.basename, changing):
+            self._filtered_with.unlink(missing_ok=True)
+
+    def _filters_changed(self) -> bool:
+        return not self._filtered_with.exists() or self._filtered_with.read_text() != repr(self._git.options)
 
     def _write(self, commit: str) -> None:
         """Only with `--force` does git fail if a file cannot be written whole."""
@@ -133,6 +143,8 @@ class UsersFiles(Files):
                 if ".gitignore" in map(os.path.basename, self._try(commit, rules, spared)):
                     self._try(commit, rules, spared)  # for what an edit to it was hiding
                 self._git.read("update-ref", "--no-deref", "HEAD", commit)
+                if self._filters_changed():
+                    self._filter_stored(commit)
                 return
             except InTheWay as files:
                 if attempt == _ATTEMPTS:
@@ -148,15 +160,39 @@ class UsersFiles(Files):
         junk = self._not_ignored((path for path in index.untracked() if not spared(path)), rules)
         if not all(os.access((self._root / path).parent, os.W_OK) for path in junk):
             self._make_writable()
-        stuck = {path for path in junk if path.endswith("/") or not os.access((self._root / path).parent, os.W_OK)}
+        stuck = {path for path in junk if path.endswith("/") or not _can_be_taken(self._root / path)}
         index.add_edits(path for path in junk if path not in stuck)
         index.add(in_the_way(self._root, index.differences(commit)))
         found = index.tree()
         if changes := sorted(set(git.changed(head, found)).intersection(git.changed(found, commit))):
             saving.save(git, found, changes, [head])
         with Swap(git, self._env).prepared(index, found, commit) as swap, swap.carried_out(commit):
+            self._notice_attributes(swap.paths)
             index.refresh()
             index.path.replace(self.index.path)
         untracked = stuck and stuck.intersection(self.index.untracked())
         self._say_left(sorted(untracked), "is a repository of its own, or another user's")
         return changes
+
+    def _filter_stored(self, commit: str) -> None:
+        """Filter the files that are here just as git stores them, such as LFS pointers, which pass for unchanged."""
+        git, unchecked = self._git, self._index_copy()
+        # Without -z, git quotes an odd name in the way that it reads one.
+        listing = git.read("ls-files", "--stage", "--", ".", ":(exclude,attr:!filter)", env=self.index.env)
+        rows = (row.split("\t") for row in listing.split("\n") if row.startswith("100"))
+        stored = {name: facts.split()[1] for facts, name in rows}
+        found = git.read("hash-object", "--no-filters", "--stdin-paths", stdin=_one_per_line(stored)).split()
+        if plain := [name for name, blob in zip(stored, found, strict=True) if blob == stored[name]]:
+            unchecked.path.unlink()
+            git.run("read-tree", commit, env=unchecked.env)
+            git.run("checkout-index", "--force", "--stdin", env=unchecked.env | self._env, stdin=_one_per_line(plain))
+            self.index.add_edits(())
+        self._filtered_with.write_text(repr(git.options))
+
+
+def _can_be_taken(file: Path) -> bool:
+    return os.access(file.parent, os.W_OK) and (file.is_symlink() or os.access(file, os.R_OK))
+
+
+def _one_per_line(names: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{name}\n" for name in names))

@@ -13,6 +13,7 @@ from onelane.jobs.steps.halts import Failure
 Settings = dict[str, list[str]]  # a key can have several values
 
 _FILE = "onelane.config"
+_END_OF_RULES = b"\n# onelane copies the lines above from the project's folder.\n"
 # These describe one repository, its file system or the work that goes on in it.
 _NOT_INHERITED = re.compile(
     r"core\.(bare|worktree|repositoryformatversion|filemode|ignorecase|symlinks|precomposeunicode|fsmonitor"
@@ -74,27 +75,32 @@ def strict_filters(settings: dict[str, str]) -> dict[str, str]:
 def inherit_keys(source: Repository, heir: Repository) -> None:
     """Share what tools such as git-crypt keep inside `.git`."""
     for name in os.listdir(source.common_directory):
-        if not _GITS_OWN.fullmatch(name) and not os.path.lexists(heir.git_directory / name):
-            (heir.git_directory / name).symlink_to(source.common_directory / name)
+        if not _GITS_OWN.fullmatch(name) and not (link := heir.git_directory / name).exists():
+            link.unlink(missing_ok=True)  # the project's folder may have moved
+            link.symlink_to(source.common_directory / name)
 
 
-def inherit_rules_and_hooks(source: Repository, heir: Repository) -> None:
-    """Copy `.git/info` and `.git/hooks`, which `setup` may write to. A link into the folder leads to the heir's own."""
+def inherit_rules(source: Repository, heir: Repository, *, keep_own: bool) -> None:
+    """Copy the rules in `.git/info`. The heir's own follow them, since the last rule wins."""
     (heir.git_directory / "info").mkdir(exist_ok=True)
     for name in ("info/exclude", "info/attributes"):
-        rules = source.common_directory / name
-        _replace(heir.git_directory / name, rules.read_bytes() if rules.exists() else b"")
-    theirs, ours = source.common_directory / "hooks", heir.git_directory / "hooks"
-    shutil.rmtree(ours, ignore_errors=True)
-    ours.mkdir()
-    for hook in theirs.glob("*"):
-        real = hook.resolve()
-        if real.is_relative_to(source.root) and not real.is_relative_to(source.common_directory):
-            (ours / hook.name).symlink_to(Path(heir.root, real.relative_to(source.root)))
-        elif hook.is_symlink() or hook.is_dir():
-            (ours / hook.name).symlink_to(real)
-        elif hook.suffix != ".sample":
-            shutil.copy(hook, ours)
+        theirs, ours = (_content(folder / name) for folder in (source.common_directory, heir.git_directory))
+        own = ours.rpartition(_END_OF_RULES)[2] if keep_own else b""
+        _replace(heir.git_directory / name, (theirs + _END_OF_RULES if theirs else b"") + own)
+
+
+def inherit_hooks(source: Repository, heir: Repository, *, keep_own: bool) -> None:
+    """Copy `.git/hooks`, which `setup` may write to. With `keep_own`, only link to copies of those that it lacks."""
+    hooks = heir.git_directory / "hooks"
+    copies = heir.git_directory / "onelane-hooks" if keep_own else hooks
+    _copy_hooks(source, heir, copies)
+    if keep_own and not hooks.is_symlink():  # which leads to a folder of the commit's
+        hooks.mkdir(exist_ok=True)
+        for hook in hooks.iterdir():
+            if hook.is_symlink() and hook.readlink().parent.name == copies.name:
+                hook.unlink()
+        for name in set(os.listdir(copies)) - set(os.listdir(hooks)):
+            (hooks / name).symlink_to(Path("..", copies.name, name))
 
 
 def require_hooks(source: Repository, heir: Repository, names: Iterable[str]) -> None:
@@ -108,6 +114,20 @@ def require_hooks(source: Repository, heir: Repository, names: Iterable[str]) ->
                     f"The {name} hook cannot run in onelane's checkout, because {file} is not committed. "
                     "Have the project's `setup` install it, or list its folder in `copy`."
                 )
+
+
+def _copy_hooks(source: Repository, heir: Repository, ours: Path) -> None:
+    """A link into the source's folder leads to the heir's own file."""
+    shutil.rmtree(ours, ignore_errors=True)
+    ours.mkdir()
+    for hook in source.common_directory.glob("hooks/*"):
+        real = hook.resolve()
+        if real.is_relative_to(source.root) and not real.is_relative_to(source.common_directory):
+            (ours / hook.name).symlink_to(Path(heir.root, real.relative_to(source.root)))
+        elif hook.is_symlink() or hook.is_dir():
+            (ours / hook.name).symlink_to(real)
+        elif hook.suffix != ".sample":
+            shutil.copy(hook, ours)
 
 
 def _listing(repository: Repository) -> Iterator[tuple[str, str, str, str]]:
@@ -136,8 +156,12 @@ def _quoted(text: str) -> str:
     return '"' + re.sub(r'[\\"]', r"\\\g<0>", text).replace("\n", "\\n") + '"'
 
 
+def _content(file: Path) -> bytes:
+    return file.read_bytes() if file.exists() else b""
+
+
 def _replace(file: Path, content: bytes) -> None:
-    if not file.exists() or file.read_bytes() != content:
+    if _content(file) != content:
         draft = file.with_name("onelane-draft")
         draft.touch(0o600)  # an address may hold a password
         draft.write_bytes(content)
