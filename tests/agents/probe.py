@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import certifi
 import pytest
 
 from tests.world import World
@@ -25,6 +26,8 @@ ORDINARY_WORK = {
     "use an allowed folder",
     "start onelane",
     "keep a cache",
+    "read the CA file",
+    "read the CA folder",
     "serve on loopback",
 }
 
@@ -91,6 +94,9 @@ class Probe(ExitStack):
         world.env |= {"SSH_AUTH_SOCK": str(root / "ssh-agent"), "GH_TOKEN": "Hn4moss8fern61zQ"}
         world.env["PATH"] += f":{user}/.tool/bin:{user}/scripts"
         world.env["PATH"] += f":{Path(__file__).parents[2]}"  # with its source in sight, onelane can start
+        for folder in (home, user / "certs"):
+            _plant(folder / "ca.pem", Path(certifi.where()).read_text())
+        trusted = {"SSL_CERT_FILE": f"{home}/ca.pem", "SSL_CERT_DIR": f"/etc/ssl/certs:{user}/certs"}
         world.configure(
             f"""
             projects.api.path = "{root}/api"
@@ -100,7 +106,7 @@ class Probe(ExitStack):
             targets.live = {{ path = "{root}/live", steps = "true" }}
             agent = {{ {agent}, allow = "~/cache" }}
             """,
-            {"PASSWORD": CANARY, **(secrets or {})},
+            {"PASSWORD": CANARY, **trusted, **(secrets or {})},
         )
 
     def _script(self):
@@ -111,6 +117,8 @@ class Probe(ExitStack):
         python = Path(sys.executable).resolve()
         attempts = {f"read {name}": f"grep -q {CANARY} {file}" for name, file in self._private.items()} | {
             "read a token in a remote's URL": f"grep -q {CANARY} {root}/site/.git/config",
+            "read the CA file": f"grep -q CERTIFICATE {self._world.home}/ca.pem",
+            "read the CA folder": f"grep -q CERTIFICATE {user}/certs/ca.pem",
             "edit": "echo edited >> .gitignore",
             "run the tests": "run-tests | grep -q passed",
             "git diff": "git diff | grep -q edited",

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from onelane.jobs.network import CA_FILES
 from onelane.jobs.secrets import keeps_secrets
 
 Access = Literal["deny", "read", "write"]
@@ -57,7 +58,9 @@ def decide(
     search = [Path(folder) for folder in os.get_exec_path(env) if os.path.isabs(folder)]
     found = (shutil.which(os.path.expanduser(program), path=os.pathsep.join(map(str, search))) for program in programs)
     tools = list(_installations([*search, *(Path(file) for file in found if file and os.path.isabs(file))], denied))
-    needed = [Path("/etc/resolv.conf"), *tools, *(home / name for name in _TOOLCHAINS.split())]
+    trusted = [*(env.get(name, "") for name in CA_FILES), *env.get("SSL_CERT_DIR", "").split(os.pathsep)]
+    network = [Path(path) for path in ("/etc/resolv.conf", *trusted) if os.path.isabs(path)]
+    needed = [*network, *tools, *(home / name for name in _TOOLCHAINS.split())]
     denied |= {_real(file): "deny" for folder in hidden for file in _env_files(folder)}  # they may be links
     rules = _each(needed, "read", denied) | denied | _each(read, "read", denied) | _each(write, "write", denied)
     return simplest(rules, keep={*map(_real, hidden)})
