@@ -279,6 +279,13 @@ def test_a_backslash_with_two_readings_is_refused_by_name(tmp_path, value):
         read_env(tmp_path)
 
 
+@pytest.mark.parametrize("value", [r"'it\'s'", '"no end', "'a' b"])
+def test_a_value_whose_quotes_do_not_match_is_refused_by_name(tmp_path, value):
+    (tmp_path / ".env").write_text(f"TOKEN={value}")
+    with pytest.raises(ConfigError, match="value of TOKEN does not end at its closing quote"):
+        read_env(tmp_path)
+
+
 def test_no_env_file_is_no_values(tmp_path):
     assert read_env(tmp_path) == {}
 

@@ -16,6 +16,7 @@ _LINE = re.compile(
         (?:export{_BLANK}+)? (?P<name>{VARIABLE.pattern}) {_BLANK}*+ = (?:
             {_BLANK}*+ (?: '(?P<single>[^'\0]*+)' | "(?P<double>(?:\\[^\0]|[^"\\\0])*+)" ) {_BLANK}*+ (?:\#.*)?
             | (?!{_BLANK}*+['"]) (?P<bare>[^\n\0]*+)
+            | {_BLANK}*+ (?P<misquoted>['"].*)
         )
         | (?:\#.*)?
         | (?P<unreadable>.+)
@@ -62,7 +63,12 @@ def _numbered(text: str) -> Iterator[tuple[int, re.Match[str]]]:
 
 def _problem(line: re.Match[str]) -> str | None:
     if line["unreadable"]:
-        return "this is not NAME=value. A name has only letters, digits and _, and a quote needs its closing quote."
+        return "this is not NAME=value. A name has only letters, digits and _."
+    if line["misquoted"]:
+        return (
+            f"the value of {line['name']} does not end at its closing quote. "
+            "Close it, with a kind of quote that it does not hold."
+        )
     if line["bare"] and line["bare"].lstrip().startswith(("“", "”", "‘", "’", "„")):
         return f"the value of {line['name']} is in curly quotes. Use straight quotes, or none."
     if _ESCAPES_ELSEWHERE.intersection(_ESCAPE.findall(line["double"] or "")):

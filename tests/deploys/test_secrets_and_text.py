@@ -109,7 +109,7 @@ def test_a_job_that_starts_after_a_bad_edit_needs_only_its_own_lines(world):
     (world.home / ".env").write_text('BAD="2\nGOOD="1"\n')
     world.open("busy")
     assert world.wait_for_job(2).state == "succeeded"
-    assert ".env, line 1: this is not NAME=value" in world.wait_for_job(3).explanation
+    assert ".env, line 1: the value of BAD" in world.wait_for_job(3).explanation
 
 
 @pytest.mark.parametrize("name", ["BUILT_FROM", "CACHE_KEY", "BUILD_TOKEN"])
