@@ -30,15 +30,16 @@ _TOKEN_NAME = _ending_in(
 _KEY_NAME = _ending_in(r"(?:^|_)(?:KEYS?|AUTH|SALT)")  # as often a cache's key, or a way of signing in
 _HINTING_NAME = re.compile(r"TOKEN|SECRET|PASSW|HOOK|(?:^|_)KEY_")
 _PUBLIC_NAME = re.compile(
-    r"(?:^|_)(?:PUBLIC|PUBLISHABLE)_|^(?:VITE|REACT_APP|GATSBY|VUE_APP|GIT_CONFIG_KEY)_|^(?:PATH|HOME)$"
+    r"(?:^|_)(?:PUBLIC|PUBLISHABLE)_|^(?:VITE|REACT_APP|GATSBY|VUE_APP|GIT_CONFIG_KEY)_|^(?:PATH|HOME|NO_PROXY)$"
 )
 _IDENTIFIER_NAME = re.compile(
-    r"(?:^|_)(?:(?<!SECRET_)ID|SHA|COMMIT|REV|REVISION|TAG|RELEASE|VERSION|REGION|BUCKET|NAME|USER|USERNAME)$"
+    r"(?:^|_)(?:SHA|COMMIT|REV|REVISION|TAG|RELEASE|VERSION|REGION|BUCKET"
+    r"|(?:PROJECT|ORG|TEAM|APP|SITE|BUILD|COMMIT|RELEASE)_(?:ID|NAME))$"
 )
 _PLACE_NAME = re.compile(
     r"(?:HOST|HOSTNAME|SERVER|DOMAIN|PORT|PATH|DIR|DIRECTORY|FOLDER|FILE|ROOT|PREFIX|APP|SITE|SERVICE|PROJECT|ORG|TEAM"
     r"|ACCOUNT|CLUSTER|NAMESPACE|CONTEXT|STACK|ZONE|IMAGE|REGISTRY|REPO|REPOSITORY|BRANCH|TARGET|ENV|ENVIRONMENT|STAGE"
-    r"|PROFILE|DB|DATABASE|CHANNEL|EMAIL|SCOPE|TYPE|KIND|MODE)S?$"
+    r"|PROFILE|DB|DATABASE|CHANNEL|EMAIL|SCOPE|TYPE|KIND|MODE)S?$|(?:^|_)(?:(?<!SECRET_)ID|NAME|USER|USERNAME)$"
 )
 
 _STOCK = r"root|admin|user|guest|pass|password|secret|token|postgres|mysql|redis|test|dev|example|dummy"
@@ -51,6 +52,12 @@ _NEVER_SECRET = re.compile(
     re.I,
 )
 _WELL_KNOWN = re.compile(rf"(?:(?:{_STOCK}|my|local)[_-]?){{1,2}}(?:1|12|123|1234|12345|123456)?!?", re.I)
+# A real password seldom says what it is, or what it is for.
+_SELF_DESCRIBING = re.compile(
+    r"secret|passw|sample|example|dummy|insecure"
+    r"|(?<![a-z])(?:test(?:ing)?|dev(?:elopment)?|local|fake|mock|key|token)(?![a-z])",
+    re.I,
+)
 _FILL_ME_IN = re.compile(
     r"(?<![a-z0-9])(?:your|todo|fixme|tbd|insert|paste|x{3,})(?![a-z0-9])|(?:change|replace)[ _-]?(?:me|this|it|with)"
     r"|placeholder|redacted|goes[ _-]?here|x{6}|\*{3}|\.{3}$|…",
@@ -74,6 +81,10 @@ _FILLER = re.compile(
 # The accounts and tokens that Slack and GitHub show in their own references, from which tests copy them.
 _DOCUMENTED = re.compile(r"xox.-17653672481-19874698323-|gh._16C7e42F292c6912E7710c")
 _SETTING_LINE = re.compile(r"(?:export |- )?(?P<name>[A-Za-z_][\w.-]*)(?: ?= ?(?=[^=])|:(?: |$))(?P<value>.*)")
+# A connection string or a query. Where semicolons part the settings, a password may hold the other signs.
+_BETWEEN_SEMICOLONS = re.compile(r"(?<![^; ])(\w++)=([^;]+)")
+_BETWEEN_SIGNS = re.compile(r"(?<![^?& ])(\w++)=([^& ]+)")
+_USER_AND_PASSWORD = re.compile(r"[\w.@-]+:(?!//)(\S+)")
 _FRAME_LINE = re.compile(r"-----.*-----|\[.*\]|\W*")
 
 
@@ -86,10 +97,14 @@ class Secret(NamedTuple):
 def secrets_in(name: str, value: str, *, declared: bool = False, guess: bool = False) -> Iterator[Secret]:
     """`declared`: the user keeps it with their secrets. `guess`: looking random is enough, whatever its name."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]", "_", name).upper()
-    if not _PUBLIC_NAME.search(name):
-        for secret in _candidates(name, value.strip(), declared, guess):
-            if len(secret.value) >= _SHORTEST and not _is_placeholder(secret.value, name):
-                yield secret
+    value = value.strip()
+    if _PUBLIC_NAME.search(name):
+        candidates = list(_password_in_url(value))  # DATABASE_PUBLIC_URL is the way in from outside
+    else:
+        candidates = [*_candidates(name, value, declared, guess), *(_within(value) if declared or guess else ())]
+    for secret in candidates:
+        if len(secret.value) >= _SHORTEST and not _is_placeholder(secret.value, name):
+            yield secret
 
 
 def looks_random(text: str) -> bool:
@@ -116,8 +131,8 @@ def _candidates(name: str, value: str, declared: bool, guess: bool) -> Iterator[
     if not (named or vague or declared or guess or "://" in value):
         return
     if url := _URL.fullmatch(value):
-        if password := url["password"]:
-            yield from (Secret(form, _is_distinctive(form), named=True) for form in (password, unquote(password)))
+        if url["password"]:
+            yield from _password_in_url(value)
         elif looks_random(url["user"] or ""):
             yield Secret(url["user"], sure=not name.endswith("DSN"))  # Sentry's is made to be published
         elif (named or declared or guess) and looks_random(url["rest"]):  # a webhook
@@ -145,6 +160,20 @@ def _candidates(name: str, value: str, declared: bool, guess: bool) -> Iterator[
         yield Secret(value, sure=looks_random(value) or _has_mixed_characters(value))
     elif guess and looks_random(value) and (hinting or not _COMMIT_ID.fullmatch(value)):
         yield Secret(value, sure=hinting)
+
+
+def _password_in_url(value: str) -> Iterator[Secret]:
+    if (url := _URL.fullmatch(value)) and (password := url["password"]):
+        yield from (Secret(form, _is_distinctive(form), named=True) for form in (password, unquote(password)))
+
+
+def _within(value: str) -> Iterator[Secret]:
+    """The password in a connection string, a query or `user:password`, which a program may print alone."""
+    if "\n" not in value:
+        for part, text in (_BETWEEN_SEMICOLONS if ";" in value else _BETWEEN_SIGNS).findall(value):
+            yield from secrets_in(part, text.strip("\"'"))
+        if (pair := _USER_AND_PASSWORD.fullmatch(value)) and _has_mixed_characters(pair[1]):
+            yield Secret(pair[1], sure=False)
 
 
 def _parts(name: str, value: str) -> list[tuple[str, str]] | None:
@@ -179,7 +208,7 @@ def _is_path(value: str) -> bool:
 
 
 def _is_placeholder(value: str, name: str) -> bool:
-    if _NEVER_SECRET.fullmatch(value) or len(set(value) - set("-_ ")) == 1:
+    if _NEVER_SECRET.fullmatch(value) or len(set(value) - set("-_ ")) == 1 or "x" * 12 in value.lower():
         return True
     asks = bool(_FILL_ME_IN.search(value)) or ("_" in name and name in value)  # as in `SET DB_PASSWORD`
     return asks and not looks_random(value) and not _has_mixed_characters(value)
@@ -187,7 +216,8 @@ def _is_placeholder(value: str, name: str) -> bool:
 
 def _is_distinctive(value: str) -> bool:
     """Whether it is more than a word or a number that any text could hold."""
-    if _WELL_KNOWN.fullmatch(value):
+    plain = re.fullmatch(r"[a-zA-Z _.-]+(?:123\d*)?", value) and not looks_random(value)
+    if _WELL_KNOWN.fullmatch(value) or (plain and _SELF_DESCRIBING.search(value)):
         return False
     return len(value) >= (12 if is_words(value) or value.isdigit() else 7)
 

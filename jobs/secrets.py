@@ -184,7 +184,9 @@ def _settings(path: str, text: str) -> Iterator[tuple[str, str]]:
         return
     for found in (_FIELD if name.endswith((".yml", ".yaml", ".json")) else _ASSIGNMENT).finditer(text):
         if (value := found["quoted"]) is None:
-            yield found["name"], re.split(r"\s#|^#\s", found["bare"])[0]
+            before = text[text.rfind("\n", 0, found.start()) + 1 : found.start("bare")]
+            within_quotes = before.count('"') % 2  # as in: run "export NAME=value"
+            yield found["name"], re.split('"' if within_quotes else r"\s#|^#\s", found["bare"])[0]
         else:
             unescaped = re.sub(r"""\\([n"'\\$])""", lambda escape: "\n" if escape[1] == "n" else escape[1], value)
             yield from ((found["name"], form) for form in dict.fromkeys([value, unescaped]))

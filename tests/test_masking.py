@@ -220,6 +220,17 @@ def learned(folder, files=(), listed=()):
         ("MAPS_KEY", RANDOM, RANDOM, True),
         ("VAULT_SECRET_ID", RANDOM, RANDOM, True),
         ("DATABASE_URL", "postgres://app:tiger99@db/app", "tiger99", True),
+        ("DATABASE_PUBLIC_URL", "postgres://app:tiger99@db/app", "tiger99", True),
+        ("WAREHOUSE", "Server=db;User Id=sa;Password=Tr0ub4dor&3;", "Tr0ub4dor&3", True),
+        ("DB", "host=db password=Wq3lemon9tree user=app", "Wq3lemon9tree", True),
+        ("DB_URL", "jdbc:postgresql://db/app?user=app&password=Kk5plum2pie&ssl=true", "Kk5plum2pie", True),
+        ("FEED", f"https://api.example/news?api_key={RANDOM}", RANDOM, True),
+        ("BASIC_AUTH", "deploy:Mm7grape3vine", "Mm7grape3vine", False),
+        ("SESSION_SECRET", "test_session_secret", "test_session_secret", False),
+        ("JWT_SECRET", "thisisasamplesecret", "thisisasamplesecret", False),
+        ("SECRET_KEY", "supersecretkey123", "supersecretkey123", False),
+        ("SMTP_PASSWORD", "email-server-password", "email-server-password", False),
+        ("DB_PASSWORD", "greatest-devil-of-all", "greatest-devil-of-all", True),
         ("DEPLOY_HOOK", f"https://ci.example/{RANDOM}", f"https://ci.example/{RANDOM}", True),
     ],
 )
@@ -232,11 +243,13 @@ def test_a_likely_secret_is_masked_and_a_sure_one_is_named(folder, file, name, v
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_a_projects_file_is_read_as_any_program_might_read_it(folder, ending):
     lines = ["A_TOKEN = first-1 # note", "not a setting", r"B_TOKEN='k7\\Qp2x9'", "# C_TOKEN=retired-3"]
+    lines.append('# or run: "export D_TOKEN=quoted-4" first')
     assert learned(folder, {".env": ending.join(lines)}).sure.keys() == {
         "first-1",
         r"k7\\Qp2x9",
         r"k7\Qp2x9",
         "retired-3",
+        "quoted-4",
     }
 
 
@@ -258,7 +271,9 @@ def test_a_value_that_only_looks_random_is_masked_and_refuses_nothing(folder):
                 *(f"NEXT_PUBLIC_API_KEY={RANDOM}", f"VERCEL_PROJECT_ID=prj_{RANDOM}", f"IMAGE_TAG={RANDOM}"),
                 *("API_KEY=your-key-here", "SECRET_KEY=changethis", "STRIPE_SECRET_KEY=sk_test_***", "API_TOKEN="),
                 *("MAX_TOKENS=100000", "NPM_TOKEN=${NPM_TOKEN}", "API_TOKEN=$(pass show api)"),
-                "DB_PASSWORD=!!!SET DB_PASSWORD!!!",
+                *("DB_PASSWORD=!!!SET DB_PASSWORD!!!", "DB=host=db user=app sslmode=require"),
+                *("NO_PROXY=localhost,127.0.0.1,.corp.example,10.0.0.0/8", "no_proxy=localhost,db"),
+                f"CLIENT_SECRET=Kq3{'x' * 24}j58mQ",
             )
         ),
         *((line, [".env"]) for line in ("SESSION_KEY=session", "CACHE_KEY=users", "SORT_KEY=last_seen_at")),
@@ -268,6 +283,12 @@ def test_a_value_that_only_looks_random_is_masked_and_refuses_nothing(folder):
 def test_ordinary_values_are_not_secret_even_when_listed(folder, line, files):
     known = learned(folder, dict.fromkeys(files, line), [line.partition("=")[0]])
     assert (known.masker.mask(line), known.sure) == (line.replace("postgres:postgres", "[secret]"), {})
+
+
+@pytest.mark.parametrize("name", ["SMTP_USERNAME", "SESSION_ID", "PING_ID"])
+def test_a_random_name_or_id_that_is_kept_with_the_secrets_is_masked_and_refuses_nothing(folder, name):
+    known = learned(folder, {"../.env": f"{name}={RANDOM}"})
+    assert (known.masker.mask(RANDOM), known.sure) == ("[secret]", {})
 
 
 def test_the_environment_counts_by_name(folder):
