@@ -295,6 +295,13 @@ def test_a_shallow_or_partial_clone_deploys_an_older_tag_and_ships(world, site, 
     assert site.folder.git("rev-parse", "--is-shallow-repository") == str(option == "--depth=1").lower()
 
 
+def test_an_older_commit_is_checked_whichever_protocol_the_user_prefers(world, site):
+    site.folder.git("config", "--global", "protocol.version", "0")
+    one, _ = site.push("one"), site.push("two")
+    site.configure(project={"check": "grep one index.html"})
+    deploy(world, f"deploy site at {one}")
+
+
 def test_without_a_remote_the_branch_is_not_whichever_is_checked_out(world, site):
     site.folder.git("remote", "remove", "origin")
     site.folder.git("switch", "-qc", "feature")
@@ -397,6 +404,16 @@ def test_copy_mirrors_what_it_lists_and_nothing_else_comes(world, site):
     assert "`copy` lists b.local, which" in site.failure("deploy site")
     site.configure(copy="index.html")
     assert "which git does not ignore" in site.failure("deploy site")
+
+
+def test_a_vercel_link_leaves_the_checkout_when_it_leaves_the_folder(world, site):
+    site.folder.commit({".gitignore": ".vercel\n", "web/index.html": ""}, push=True)
+    site.configure()
+    for name in ("web/.vercel/project.json", ".vercel/repo.json"):
+        link = site.folder.write(name, "{}")
+        deploy(world)
+        assert files(site.checkout) == files(site.folder)
+        link.unlink()
 
 
 def test_all_that_was_changed_in_a_path_of_the_users_is_saved_first(world, site):

@@ -10,7 +10,7 @@ from onelane.jobs.secrets import look_ahead
 from onelane.jobs.steps.checkouts import inherit
 from onelane.jobs.steps.checkouts.copies import Copies
 from onelane.jobs.steps.checkouts.files import Files, Spared, UsersFiles
-from onelane.jobs.steps.checkouts.mirror import DEPLOYED, FETCH, Mirror, clear_locks, deepening
+from onelane.jobs.steps.checkouts.mirror import BY_ID, DEPLOYED, FETCH, Mirror, clear_locks, deepening
 from onelane.jobs.steps.checkouts.survey import Survey
 from onelane.jobs.steps.git import saving, submodules
 from onelane.jobs.steps.git.repository import Repository, complaint, listed, said, short
@@ -101,13 +101,13 @@ class Checkout:
     def _fetch(self, mirror: Mirror, commit: str, tip: str | None) -> None:
         git, source = self._git, ("--update-shallow", "--end-of-options", str(mirror.git_directory))
         if self._shares_refs:  # they are not onelane's to change, so it only adds the tags that are missing
-            git.run(*FETCH, *source, commit, tip or commit)
+            git.run(*BY_ID, *FETCH, *source, commit, tip or commit)
             git.capture(*FETCH, *source, _TAGS)
             return
         if self._users:
             self._save_tags(mirror)
         branch = f"+refs/heads/{mirror.branch}*:refs/remotes/{mirror.remote or 'origin'}/{mirror.branch}*"
-        git.run(*FETCH, "--prune", *deepening(git), *source, commit, branch, f"+{_TAGS}")
+        git.run(*BY_ID, *FETCH, "--prune", *deepening(git), *source, commit, branch, f"+{_TAGS}")
 
     def _hold(self, commit: str, tip: str | None, spared: Spared, branch: str | None = None) -> None:
         refs = ["HEAD", *([f"refs/heads/{branch}"] if branch else [])]
@@ -175,7 +175,7 @@ class Checkout:
             if not git.resolve(commit):
                 # An address from a commit is not the user's own, so git restricts its protocols.
                 trust = {} if theirs and source == theirs.root else {"GIT_PROTOCOL_FROM_USER": "0"}
-                options = (*FETCH, "--progress", "--update-shallow", "--end-of-options", source)
+                options = (*BY_ID, *FETCH, "--progress", "--update-shallow", "--end-of-options", source)
                 fault = complaint(git.contact(f"The remote of {path}", *options, commit, f"+{_TAGS}", env=trust))
         if not git.resolve(commit):
             raise Failure(f"The submodule {path} could not be fetched at {short(commit)}. {fault}")

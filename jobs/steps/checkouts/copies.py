@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from onelane.jobs.steps.checkouts.mirror import Mirror
-from onelane.jobs.steps.git.repository import Repository
+from onelane.jobs.steps.git.repository import Repository, nul_separated
 from onelane.jobs.steps.halts import Failure
 from onelane.jobs.vercel import link_files
 
@@ -43,7 +43,8 @@ class Copies:
         """
         root = Path(checkout.root)
         links = [] if save and link_files(root, (f"{os.path.dirname(link)}/" for link in self.links)) else self.links
-        if not (entries := [*self._listed, *links]):
+        earlier = [] if save else _note_links(checkout, links)
+        if not (entries := [*self._listed, *links, *earlier]):
             return
         tree = ("--literal-pathspecs", "ls-tree", "-r", "-z", "--name-only", commit, "--", *entries)
         committed = set(checkout.entries(*tree))
@@ -75,6 +76,16 @@ class Copies:
         if ours.lstat().st_mode != theirs.lstat().st_mode:
             return False
         return os.readlink(ours) == os.readlink(theirs) if ours.is_symlink() else filecmp.cmp(ours, theirs)
+
+
+def _note_links(checkout: Repository, links: list[str]) -> list[str]:
+    """Return those that were copied before. One that the folder has dropped would deploy to the wrong project."""
+    record = checkout.git_directory / "onelane-links"
+    known = os.fsdecode(record.read_bytes()).split("\0")[:-1] if record.exists() else []
+    if new := [link for link in links if link not in known]:
+        with record.open("ab") as file:
+            file.write(nul_separated(new))
+    return [link for link in known if Path(checkout.root, link).exists()]
 
 
 def _files_in(root: Path, entry: str, *, follow: bool = True) -> Iterator[str]:

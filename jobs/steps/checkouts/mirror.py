@@ -14,6 +14,7 @@ from onelane.jobs.steps.git.repository import NO_HOOKS, Repository, Unreachable,
 from onelane.jobs.steps.halts import Failure
 
 FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--refmap=")
+BY_ID = ("-c", "protocol.version=2")  # older versions fetch only a commit that a ref names
 DEPLOYED = "refs/onelane/deployed"
 
 
@@ -55,7 +56,8 @@ class Mirror(Repository):
         for folder in (self.root, *folders):
             if self.resolve(commit):
                 return
-            self.capture(*FETCH, "--update-shallow", "--end-of-options", folder, f"+{commit}:refs/onelane/taken")
+            source = ("--update-shallow", "--end-of-options", folder)
+            self.capture(*BY_ID, *FETCH, *source, f"+{commit}:refs/onelane/taken")
         if not self.resolve(commit):
             raise Failure(f"Neither onelane nor {self.root} has the commit {short(commit)} any longer.")
 
