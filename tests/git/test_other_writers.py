@@ -89,6 +89,19 @@ def test_an_editor_beside_land_keeps_its_work_and_so_does_one_in_the_worktree(wo
     assert os.listdir(world.home / "worktrees") == [".env"]
 
 
+def test_a_save_that_makes_the_worktrees_folder_again_stays(world):
+    scene = Scene(world, {"": FREE}, 'check = "echo late > $HOME/.onelane/worktrees/1/late.txt"')
+    scene.run("ask site free")
+    folder = scene.worktree().path
+    save = f"mkdir {folder}; echo last > {folder}/last.txt"
+    scene.site.write(".git/info/attributes", "late.txt filter=saving\n")
+    scene.site.git("config", "filter.saving.clean", f"cat; {save}")
+
+    assert f"{folder} just now stays" in scene.run("land 1")
+
+    assert (folder / "last.txt").read_text() == "last\n"
+
+
 @needs_mount
 def test_a_file_that_does_not_fit_on_the_disk_fails_the_job_and_is_never_shipped_cut(world, site, lane):
     large = "a line of text\n" * 200_000
@@ -147,6 +160,101 @@ def test_a_file_that_is_edited_after_a_kill_is_not_put_back(world, site, lane):
     lane.succeeds("commit site")
 
     assert (site.read("index.html"), site.read("pricing.html")) == ("edited since\n", "free\n")
+
+
+def crash_in_a_pull(world, site, phase):
+    """Then a person does what git tells them to, and deletes the lock. Return the files that were being pulled."""
+    colleague = site.colleague()
+    colleague.commit(dict.fromkeys(("index.html", "pricing.html", "new.html"), "theirs\n"), push=True)
+    pause_at_the_ref(world, site, phase)
+    kill_at_the_ref(world, "pull site")
+    (site.path / ".git/index.lock").unlink()
+    return files(colleague)
+
+
+def test_what_a_person_stages_after_a_crash_is_not_reverted(world, site, lane):
+    theirs = crash_in_a_pull(world, site, "prepared")
+    site.git("add", "--all")
+
+    lane.succeeds("pull site")
+
+    assert (files(site), site.git("status", "--porcelain")) == (theirs, "")
+
+
+def test_the_index_follows_the_branch_although_a_person_deleted_the_lock(world, site, lane):
+    crash_in_a_pull(world, site, "committed")
+    site.write("mine", "staged\n")
+    site.git("add", "mine")
+
+    lane.succeeds("pull site")
+
+    assert site.git("status", "--porcelain") == "A  mine"
+
+
+@pytest.mark.parametrize("phase", ["prepared", "committed"])
+def test_a_file_that_a_person_deletes_after_a_crash_does_not_come_back(world, site, lane, phase):
+    crash_in_a_pull(world, site, phase)
+    (site.path / "pricing.html").unlink()
+    site.git("commit", "-qam", "No prices")
+
+    lane.succeeds("commit site")
+
+    assert "pricing.html" not in files(site)
+
+
+def test_a_write_through_an_open_file_is_kept_although_it_comes_as_the_branch_moves(world, site, lane):
+    site.colleague().commit({"index.html": "theirs\n"}, push=True)
+    pause_at_the_ref(world, site, "committed")
+    with (site.path / "index.html").open("a", buffering=1) as kept_open:
+        job = world.start("pull site")
+        world.wait_at("ref")
+        kept_open.write("late\n")
+        world.open("ref")
+        assert "refs/onelane/saved/1" in "".join(job.communicate())
+
+    assert (job.returncode, site.read("index.html")) == (0, "theirs\n")
+    assert site.git("show", "refs/onelane/saved/1:index.html") == "first\nlate"
+
+
+def once_as_git_reads(site, name, script):
+    """Run a script in the folder when git has just read this file."""
+    once = site.write(".git/once", f'rm "$0"; unset GIT_INDEX_FILE; {script}')
+    site.write(".git/info/attributes", f"{name} filter=once\n")
+    site.git("config", "filter.once.clean", f"cat; test ! -e {once} || sh {once} >&2")
+
+
+def test_a_file_that_git_read_in_the_middle_of_a_save_is_read_again(site, lane):
+    once_as_git_reads(site, "new.html", "echo second half >> new.html")
+    site.write("new.html", "first half\n")
+
+    lane.succeeds("sync site")
+
+    assert site.remote.git("show", "main:new.html") == "first half\nsecond half"
+
+
+def test_a_branch_that_a_person_only_visits_meanwhile_is_not_published(site, lane):
+    site.git("switch", "-qc", "feature")
+    site.commit({"pricing.html": "not ready\n"})
+    site.git("switch", "-q", "main")
+    once_as_git_reads(site, "index.html", "git switch -q feature")
+    site.write("index.html", "later\n")  # as long as it was, so that git reads it before it stages anything
+    hook(site, "pre-commit", "unset GIT_INDEX_FILE; git switch -q main")
+
+    lane.run("sync site")
+
+    assert site.remote.git("show", "main:pricing.html") == "free"
+
+
+def test_a_merge_that_a_person_begins_meanwhile_is_not_shelved_from_under_them(site, lane):
+    site.git("switch", "-qc", "feature")
+    site.commit({"pricing.html": "feature\n"})
+    site.git("switch", "-q", "main")
+    merge = f"env -u GIT_DIR git -C {site} merge -q --no-ff --no-commit feature >&2"
+    site.git("config", "remote.origin.uploadpack", f"{merge}; git upload-pack")
+
+    lane.fails("shelve site", saying="in the middle of a `git merge`")
+
+    assert site.git("status", "--porcelain") == "M  pricing.html"
 
 
 def test_what_a_crash_of_0_1_0_may_have_half_written_is_named_and_not_committed(site, lane):

@@ -139,6 +139,9 @@ class Worktree:
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
+        self._unregister()
+
+    def _unregister(self) -> None:
         self.project.capture("worktree", "remove", "--force", "--force", self.folder)  # git may not know of it
         self.project.run("update-ref", "-d", self._setup_ref)
 
@@ -156,7 +159,11 @@ class Worktree:
                 self.project.capture("worktree", "repair", aside)
             else:
                 shutil.rmtree(aside, ignore_errors=True)
-        self.remove()
+            self._unregister()
+            if os.path.lexists(self.folder):  # an editor has made the folder again, to save in it
+                self.context.progress.notes.append(f"What was saved in {self.folder} just now stays there.")
+        else:
+            self.remove()
 
     def forget(self) -> None:
         self.project.run("update-ref", "-d", self.work_ref)

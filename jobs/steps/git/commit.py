@@ -10,7 +10,7 @@ from onelane.jobs.steps.git import scan, submodules
 from onelane.jobs.steps.git.dependencies import refuse_dependencies
 from onelane.jobs.steps.git.folder import require_branch
 from onelane.jobs.steps.git.index import ScratchIndex, scratch_index
-from onelane.jobs.steps.git.move import Overtaken, move
+from onelane.jobs.steps.git.move import Overtaken, move, refuse_overtaken
 from onelane.jobs.steps.git.repository import Repository, Unreachable, Variables, counted, listed, said, short
 from onelane.jobs.steps.halts import Failure
 
@@ -66,7 +66,12 @@ def _stage(repository: Repository, index: ScratchIndex, before: str | None) -> l
         )
     scan.refuse_huge(repository, unstaged)
     submodules.refuse_behind(repository, unstaged)
-    index.add_all()
+    for _ in range(_ATTEMPTS):  # a file that has changed since git read it may have been in the middle of a save
+        index.add_all()
+        repository.wait_for_index()
+        if not index.modified():
+            break
+    refuse_overtaken(repository, repository.branch, before)  # or these files could be another branch's
     return refuse_unfit(repository, index.tree(), before)
 
 

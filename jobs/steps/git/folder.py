@@ -16,6 +16,7 @@ def require_branch(repository: Repository) -> None:
         recover(each)
     _refuse_half_written(repository)
     repository.refuse_unfinished()
+    repository.wait_for_index()
     current, branch = repository.current_branch(), repository.branch
     folder = f"The folder of {repository.checkout.project}"
     if not current:

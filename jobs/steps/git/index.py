@@ -16,6 +16,7 @@ GITLINK = "160000"
 _TRIES = 4
 _OUR_LOCK = b"onelane\n"
 _WAITING = "onelane-index-for-"  # an index that belongs to the commit in its name
+_REPLACED = "onelane-index-was"  # the real index, when that one began to wait
 
 
 class Difference(NamedTuple):
@@ -77,6 +78,20 @@ class Index:
     def tree(self) -> str:
         return self.repository.read("write-tree", env=self.env)
 
+    def take_over_staged(self, earlier: Path) -> set[str]:
+        """Stage what the real index has gained since it was like `earlier`, and return those paths."""
+        real = self.repository.git_directory / "index"
+        with suppress(FileNotFoundError):
+            if filecmp.cmp(earlier, real, shallow=False):
+                return set()
+        then, now = (
+            set(self.repository.entries("ls-files", "--stage", "-z", env={"GIT_INDEX_FILE": str(file)}))
+            for file in (earlier, real)
+        )
+        if entries := [f"0 {entry.partition(' ')[2]}" for entry in then - now] + sorted(now - then):  # mode 0 removes
+            self.repository.run("update-index", "-z", "--index-info", env=self.env, stdin=nul_separated(entries))
+        return {entry.partition("\t")[2] for entry in entries}
+
 
 class ScratchIndex(Index):
     """It begins as a copy of the real index."""
@@ -92,11 +107,9 @@ class ScratchIndex(Index):
     @contextmanager
     def locked(self) -> Iterator[set[str]]:
         """Hold git's index.lock. Take over what others have staged since the copy was made, and yield those paths."""
-        lock = self._real.with_name("index.lock")
-        while not _create(lock):
-            self.repository.refuse_unfinished()
+        _take_lock(self.repository)
         try:
-            yield self._take_over_staged()
+            yield self.take_over_staged(self._original)
         finally:
             release_lock(self.repository)
 
@@ -105,22 +118,12 @@ class ScratchIndex(Index):
         """Under the lock, become the real index when the block has moved HEAD to `commit`. None: HEAD stays."""
         waiting = self._real.with_name(f"{_WAITING}{commit}")
         with suppress(FileNotFoundError):
+            os.link(self._real, self._real.with_name(_REPLACED))
+        with suppress(FileNotFoundError):
             self.path.replace(waiting)
         yield
         with suppress(FileNotFoundError):
             waiting.replace(self._real)
-
-    def _take_over_staged(self) -> set[str]:
-        with suppress(FileNotFoundError):
-            if filecmp.cmp(self._original, self._real, shallow=False):
-                return set()
-        then, now = (
-            set(self.repository.entries("ls-files", "--stage", "-z", env={"GIT_INDEX_FILE": str(file)}))
-            for file in (self._original, self._real)
-        )
-        if entries := [f"0 {entry.partition(' ')[2]}" for entry in then - now] + sorted(now - then):  # mode 0 removes
-            self.repository.run("update-index", "-z", "--index-info", env=self.env, stdin=nul_separated(entries))
-        return {entry.partition("\t")[2] for entry in entries}
 
 
 @contextmanager
@@ -131,16 +134,29 @@ def scratch_index(repository: Repository) -> Iterator[ScratchIndex]:
 
 def release_lock(repository: Repository) -> None:
     """Let go of index.lock if it is onelane's, as after a crash. If HEAD had moved by then, the index follows it."""
-    lock, ours = repository.git_directory / "index.lock", False
-    with suppress(FileNotFoundError), lock.open("rb") as file:
-        ours = file.read(len(_OUR_LOCK)) == _OUR_LOCK
-    for waiting in repository.git_directory.glob(f"{_WAITING}*"):
-        if ours and waiting.name == f"{_WAITING}{repository.head()}":
-            waiting.replace(lock.with_name("index"))
+    folder = repository.git_directory
+    for waiting in sorted(folder.glob(f"{_WAITING}*"), reverse=True):  # a lock that git left on one goes before it
+        if waiting.name == f"{_WAITING}{repository.head()}":
+            if not _holds_lock(repository):  # git tells people to delete it, and they may have staged things since
+                _take_lock(repository)
+            Index(repository, waiting).take_over_staged(folder / _REPLACED)
+            waiting.replace(folder / "index")
         else:
             waiting.unlink()
-    if ours:
-        lock.unlink()
+    (folder / _REPLACED).unlink(missing_ok=True)
+    if _holds_lock(repository):
+        (folder / "index.lock").unlink()
+
+
+def _holds_lock(repository: Repository) -> bool:
+    with suppress(FileNotFoundError), (repository.git_directory / "index.lock").open("rb") as file:
+        return file.read(len(_OUR_LOCK)) == _OUR_LOCK
+    return False
+
+
+def _take_lock(repository: Repository) -> None:
+    while not _create(repository.git_directory / "index.lock"):
+        repository.wait_for_index()
 
 
 def _create(lock: Path) -> bool:

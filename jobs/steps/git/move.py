@@ -28,8 +28,7 @@ def move(
         context.check()
         stack.enter_context(context.undoing())  # what is left is brief, and others wait for the index meanwhile
         staged = stack.enter_context(index.locked())
-        if _overtaken(repository, branch, before):
-            raise Overtaken
+        refuse_overtaken(repository, branch, before)
         if swap and files:
             if both := staged & swap.paths:
                 raise InTheWay(both)
@@ -42,12 +41,16 @@ def move(
 
 def recover(repository: Repository) -> None:
     """Finish or undo a move in which a job died."""
-    release_lock(repository)
     Swap(repository).recover()
+    release_lock(repository)
 
 
-def _overtaken(repository: Repository, branch: str | None, before: str | None) -> bool:
-    return repository.head() != before or (branch is not None and repository.current_branch() != branch)
+def refuse_overtaken(repository: Repository, branch: str | None, before: str | None) -> None:
+    """Fail if someone has moved HEAD since the job looked, or has left the branch or begun a merge on it."""
+    if repository.head() != before or (branch and repository.current_branch() != branch):
+        raise Overtaken
+    if branch:
+        repository.refuse_unfinished()
 
 
 def _update_head(repository: Repository, branch: str | None, before: str | None, after: str, *, pulled: bool) -> None:

@@ -263,13 +263,16 @@ class Repository:
         return Offer(label, f"{verb} {self.checkout.project}")
 
     def refuse_unfinished(self) -> None:
-        """Fail if someone is halfway through a git command here. Call it before changing the folder."""
+        """Fail if someone is halfway through a merge, a rebase or the like here."""
         folder = f"The folder of {self.checkout.project}"
         for name, command in _UNFINISHED.items():
             if (self.git_directory / name).exists():
                 raise Failure(f"{folder} is in the middle of a `git {command}`. Finish or abort it there first.")
         if unmerged := self.unmerged():
             raise Failure(f"{folder} has an unresolved conflict in {listed(unmerged)}. Resolve it there first.")
+
+    def wait_for_index(self) -> None:
+        """Return when nobody holds index.lock, or fail if someone keeps it."""
         lock = self.git_directory / "index.lock"
         for _ in range(_EDITORS_NEED * 10):
             if not lock.exists():

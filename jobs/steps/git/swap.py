@@ -1,14 +1,14 @@
 """Replace files in a folder where someone may be saving, so that none is ever half written and no save is lost.
 
-Git writes the new files somewhere else. Then each old file is renamed away, and looked at where no editor can reach it,
-and the new one is linked into its place, which fails if an editor has been quicker. A journal lets the next job put the
-old files back after a crash.
+Git writes the new files somewhere else. Then each old file is renamed away, and the new one is linked into its place,
+which fails if an editor has been quicker. The old ones are looked at again where no editor can reach them. A journal
+lets the next job put them back after a crash.
 """
 
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from stat import S_ISLNK, S_ISREG
@@ -72,18 +72,14 @@ class Swap:
         draft.write_text(json.dumps([self._repository.head(), new, self._files]))
         _flush(draft)
         draft.replace(self._journal)
-        for number, file in enumerate(self._files):
-            if file.old and self._take(file.path, self._folder / str(number)) != file.old:
-                raise InTheWay([file.path])
-            if file.new and not self._put(self._staging / file.path, file.path):
-                raise InTheWay([file.path])
-            if not file.new:
-                self._remove_empty(os.path.dirname(file.path))
-        # A program that had a file open has written to it under its new name.
-        if late := [f.path for n, f in enumerate(self._files) if f.old and _checksum(self._folder / str(n)) != f.old]:
-            raise InTheWay(late)
-        yield
-        self._journal.unlink()
+        try:
+            self._replace()
+            yield
+        except BaseException:
+            with self._repository.context.undoing():
+                self.recover()  # now, while the caller holds the index, so that nobody can stage half a swap
+            raise
+        self._close(self._files, put_back=())
         for path, _, wanted in self._submodules:
             if wanted == GITLINK:
                 (self._root / path).mkdir(parents=True, exist_ok=True)
@@ -91,15 +87,11 @@ class Swap:
                 self._remove_empty(path)
 
     def recover(self) -> None:
-        """Undo a swap that did not finish. A file that has been edited since stays as it is."""
+        """Undo a swap that did not finish. A file that has been edited, deleted or staged since stays as it is."""
         if self._journal.exists():
             before, new, rows = json.loads(self._journal.read_text())
-            head = self._repository.head()
-            # Someone may have committed or pulled since. A file that HEAD now has is no longer onelane's to undo.
-            undone = None if head == before else set(self._repository.changed(head, new))
-            for number, file in reversed(list(enumerate(map(_File._make, rows)))):
-                self._undo(file, self._folder / str(number), put_back=undone is None or file.path in undone)
-            self._journal.unlink()
+            files = list(map(_File._make, rows))
+            self._close(files, put_back=self._not_adopted({file.path for file in files}, before, new))
         if self._folder.exists():
             shutil.rmtree(self._folder)
 
@@ -131,25 +123,54 @@ class Swap:
                 self._files.append(_File(path, found.get(path), staged))
         self._files.sort(key=lambda file: file.new is not None)  # a file may give way to a folder, or the reverse
 
-    def _undo(self, file: _File, aside: Path, *, put_back: bool) -> None:
+    def _replace(self) -> None:
+        for number, file in enumerate(self._files):
+            if file.old and not self._take(file.path, file.old, self._folder / str(number)):
+                raise InTheWay([file.path])
+            if file.new and not self._put(self._staging / file.path, file.path):
+                raise InTheWay([file.path])
+            if not file.new:
+                self._remove_empty(os.path.dirname(file.path))
+        # A save came just before the rename, or a program that had the file open has written to it since.
+        if late := [f.path for n, f in enumerate(self._files) if f.old and _checksum(self._folder / str(n)) != f.old]:
+            raise InTheWay(late)
+
+    def _not_adopted(self, paths: set[str], before: str | None, new: str) -> set[str]:
+        """Once HEAD or the index has a new file, the old one would look like an edit that reverts it."""
+        repository = self._repository
+        if (head := repository.head()) != before:
+            paths = paths.intersection(repository.changed(head, new))
+        unstaged = {path for path, *_ in Index(repository, repository.git_directory / "index").differences(new)}
+        return paths - (set(repository.changed(before, new)) - unstaged)
+
+    def _close(self, files: list[_File], put_back: Container[str]) -> None:
+        for number, file in reversed(list(enumerate(files))):
+            self._settle(file, self._folder / str(number), put_back=file.path in put_back)
+        self._journal.unlink()
+
+    def _settle(self, file: _File, aside: Path, *, put_back: bool) -> None:
+        """Put an old file back or let it go. Whatever someone wrote to either file is kept, in place or under a ref."""
         ours = aside.with_suffix(".new")
-        if put_back and file.new and (os.path.lexists(aside) or not file.old) and self._look(file.path) == file.new:
-            self._take(file.path, ours)
+        ours_went_in = os.path.lexists(aside) or not file.old
+        if put_back and file.new and ours_went_in and self._take(file.path, file.new, ours) and not file.old:
             self._remove_empty(os.path.dirname(file.path))
         if _checksum(ours) not in (None, file.new) and not self._put(ours, file.path):
             saving.save_file(self._repository, ours, file.path)
+        # If the new file went in and onelane has not taken it out, an empty place means that someone deleted it.
+        put_back = put_back and (not file.new or os.path.lexists(ours) or os.path.lexists(self._staging / file.path))
         if (found := _checksum(aside)) and not (put_back and self._put(aside, file.path)) and found != file.old:
             saving.save_file(self._repository, aside, file.path)
 
     def _look(self, path: str) -> str | None:
         return _checksum(self._root / path, within=self._root)
 
-    def _take(self, path: str, aside: Path) -> str | None:
-        """Rename a file away, and return its checksum."""
-        if self._look(path):
-            with suppress(FileNotFoundError):
+    def _take(self, path: str, checksum: str, aside: Path) -> bool:
+        """Rename a file away if it is as expected. Fill its place at once, and only then look at it again."""
+        with suppress(FileNotFoundError):
+            if self._look(path) == checksum:
                 (self._root / path).rename(aside)
-        return _checksum(aside)
+                return True
+        return False
 
     def _put(self, source: Path, path: str) -> bool:
         """Move a file into the folder, unless something is there."""
