@@ -162,6 +162,21 @@ def test_a_file_that_is_edited_after_a_kill_is_not_put_back(world, site, lane):
     assert (site.read("index.html"), site.read("pricing.html")) == ("edited since\n", "free\n")
 
 
+def test_a_kill_in_a_rebase_leaves_no_work_tree_for_git_to_trip_over(world, site, lane):
+    site.commit({"index.html": "ours\n"})
+    site.write(".git/info/attributes", "index.html merge=slow\n")
+    site.colleague().commit({"index.html": "theirs\n"}, push=True)
+    site.git("config", "merge.slow.driver", world.gate("merging"))
+    job = world.start("pull site")
+    world.wait_at("merging")
+    job.kill()
+    job.wait()
+    assert len(site.git("worktree", "list").splitlines()) == 1  # git would read a half-made one's HEAD, and fail
+
+    world.open("merging")
+    lane.succeeds("sync site")
+
+
 def crash_in_a_pull(world, site, phase):
     """Then a person does what git tells them to, and deletes the lock. Return the files that were being pulled."""
     colleague = site.colleague()

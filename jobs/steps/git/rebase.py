@@ -1,9 +1,8 @@
 """Rebase away from the folder, so that no conflict, cancellation or crash can leave it half done."""
 
-import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from onelane.jobs.steps.git.repository import NO_HOOKS, Repository, complaint, listed
 from onelane.jobs.steps.halts import Failure
@@ -64,16 +63,25 @@ def _combined(repository: Repository, ours: str, theirs: str, *command: str) -> 
 
 @contextmanager
 def _scratch(repository: Repository, commit: str) -> Iterator[Repository]:
-    """One name will do under the project's lock, and lets the next rebase clear away what a crash left."""
-    folder = str(repository.git_directory / "onelane-rebase")
+    """A work tree that the repository does not list: a crash in `git worktree add` makes every later fetch fail.
+
+    One name will do under the project's lock, and lets the next rebase clear away what a crash left.
+    """
+    folder = repository.git_directory / "onelane-rebase"
+    own = folder / ".git"
     shutil.rmtree(folder, ignore_errors=True)
     try:
-        repository.run("worktree", "add", "--quiet", "--force", "--force", "--detach", "--no-checkout", folder, commit)
-        scratch = Repository(repository.checkout, repository.context, folder)
-        os.makedirs(scratch.git_directory / "info", exist_ok=True)
-        (scratch.git_directory / "info" / "sparse-checkout").write_text(".gitattributes\n")
+        for name in ("info", "reftable"):  # the second holds HEAD, in a repository that keeps its refs that way
+            (own / name).mkdir(parents=True)
+        (own / "commondir").write_bytes(bytes(repository.common_directory))
+        (own / "HEAD").write_text(f"{commit}\n")
+        (own / "info" / "sparse-checkout").write_text(".gitattributes\n")
+        scratch = Repository(repository.checkout, repository.context, str(folder))
+        scratch.env = {"GIT_WORK_TREE": str(folder)}  # whatever the copied settings say
+        with suppress(FileNotFoundError):
+            shutil.copy(repository.git_directory / "config.worktree", own)
+        scratch.run(*_SETTINGS, "update-ref", "--no-deref", "HEAD", commit)
         scratch.run(*_SETTINGS, "read-tree", "-mu", "HEAD")
         yield scratch
     finally:
-        with repository.context.undoing():
-            repository.capture("worktree", "remove", "--force", "--force", folder)
+        shutil.rmtree(folder, ignore_errors=True)
