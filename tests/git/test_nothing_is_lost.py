@@ -5,21 +5,21 @@ GIT_PROPERTY_SEEDS=100 runs a hundred of each.
 
 import os
 import random
-import re
 import signal
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
 import pytest
 
-from tests.git.lane import Editor, branches, files
+from tests.git.lane import branches, files
 from tests.git.small_disk import can_mount, nearly_full, small_disk
 from tests.world import Repository, alive, wait_for
 
 SEEDS = range(int(os.environ.get("GIT_PROPERTY_SEEDS", "1")))
 COMMANDS_EACH = 10
-TROUBLES = ("editor", "committer", "kill", "full disk")
+THEIRS = [f"theirs/{number}.txt" for number in range(24)]
+OURS = [f"ours/{number}.txt" for number in range(3)]
 NAMES = ["index.html", "pricing.html", "a b.txt", "docs/é.md", "docs/new.md", "db.local"]
 
 
@@ -115,98 +115,131 @@ def test_no_content_is_lost_and_the_remote_is_never_rewound(site, lane, seed):
 
 
 class Storm:
-    """Each command meets one trouble. A file is whole if it ends in its last line, however long it is."""
+    """Each command is stopped at a moment that matters, and meets one trouble. A whole file has the line `end`."""
 
     def __init__(self, seed, world, site):
         self.random = random.Random(seed)
-        self.world, self.site, self.colleague = world, site, site.colleague()
-        self.lines, self.published = set(), set()
+        self.world, self.site = world, site
+        self.lines = set()
+        padded = {name: "padding\n" * self.random.choice([5, 5, 3000]) for name in THEIRS + OURS}
+        site.commit({name: f"{self.line()}\n{text}end\n" for name, text in padded.items()}, push=True)
+        self.colleague = site.colleague()
 
-    def edit(self, repository, name):
+    def line(self):
         self.lines.add(line := f"line-{len(self.lines)}")
-        old = repository.read(name) if (repository.path / name).exists() else "padding\n" * 6000 + "end\n"
-        repository.write(name, f"{line}\n{old}")
-        return name
+        return line
+
+    def edit(self, name):
+        """In place, and with no copy in an editor's buffer that the next save would bring back."""
+        if (self.site.path / name).exists():
+            self.site.write(name, f"{self.site.read(name)}{self.line()}\n")
 
     def set_scene(self):
-        """The remote's news are in several files, so that a kill can fall between them."""
-        self.colleague.git("pull", "-q")
-        for name in self.random.sample([f"theirs/{number}.txt" for number in range(8)] + ["both.txt"], 4):
-            self.colleague.git("add", self.edit(self.colleague, name))
-        self.colleague.commit({}, push=True)
-        for name in self.random.sample(
-            ["ours/1.txt", "ours/2.txt", "ours/3.txt", "both.txt"], self.random.randint(0, 2)
-        ):
-            self.edit(self.site, name)
+        """The remote's news are in many files, so that a trouble can fall between them."""
+        colleague = self.colleague
+        colleague.git("pull", "-q")
+        self.news = self.random.sample(THEIRS, len(THEIRS) - 4)
+        news = {name: f"{self.line()}\n{colleague.read(name)}" for name in self.news}
+        colleague.commit(news | {f"new/{len(self.lines)}.txt": f"{self.line()}\nend\n"}, push=True)
+        for name in self.random.sample(OURS, 2) + self.news[: self.random.random() < 0.2]:
+            self.edit(name)
 
-    def with_editor(self, line):
-        """It saves a file that the remote may have changed too. What it has open is what a person would not lose."""
-        name = self.random.choice(["notes.txt", "both.txt", "theirs/0.txt"])
-        if not (self.site.path / name).exists():
-            self.edit(self.site, name)
-        with Editor(self.site, name, every=self.random.choice([0.002, 0.01, 0.1])) as editor:
-            self.world.onelane(line)
-        self.lines.update(editor.lines)
+    def moments(self, verb):
+        """Files whose change shows that a job has come to a delicate point. None stands for any time."""
+        git, name = self.site.path / ".git", self.random.choice(self.news)
+        swap = [git / "onelane-swap/new", git / "onelane-swap/journal.json", *[self.site.path / name] * 3]
+        moments = [None, *swap, git / "index.lock", git / "onelane-index-was", git / "refs/heads/main"]
+        if verb in ("sync", "ship"):
+            moments += [git / "ONELANE_EDITMSG", git / "onelane-rebase"]
+        if verb == "ship":
+            moments += [self.world.home / "checkouts/site/targets/live/site" / name] * 2
+        return moments
 
-    def with_committer(self, line):
-        job, git = self.world.start(line), self.site.git
-        for _ in range(3):
-            time.sleep(self.random.uniform(0, 0.25))
-            self.lines.add(own := f"line-{len(self.lines)}")
-            self.site.write(f".git/{own}", f"{own}\nend\n").rename(self.site.path / f"{own}.txt")
-            git("add", f"{own}.txt", check=False)
+    def run(self, verb, trouble):
+        moment = self.random.choice(self.moments(verb))
+        was, job = moment and stamp(moment), self.world.start(f"{verb} site")
+        while moment and stamp(moment) == was and job.poll() is None:
+            time.sleep(0.00005)
+        time.sleep(self.random.choice([0, 0, 0, 0.002, 0.01]) if moment else self.random.uniform(0.1, 0.6))
+        job.send_signal(signal.SIGSTOP)
+        print(verb, trouble, moment, "missed" if job.poll() is not None else "hit")
+        with getattr(self, trouble)(job):
+            job.send_signal(signal.SIGCONT)
+            print(output := "".join(job.communicate()))
+        assert "Traceback" not in output
+
+    @contextmanager
+    def editor(self, job):
+        """It saves files that the job is replacing, once each: by a rename, in place, and through an open file."""
+        renamed, in_place, kept_open = (self.site.path / name for name in self.random.sample(self.news, 3))
+        if self.random.random() < 0.6 and renamed.exists():
+            self.site.write(".git/draft", f"{renamed.read_text()}{self.line()}\n").replace(renamed)
+        if self.random.random() < 0.6:
+            self.edit(in_place)
+        with suppress(FileNotFoundError), kept_open.open("r+") as file:
+            job.send_signal(signal.SIGCONT)
+            time.sleep(self.random.uniform(0, 0.01))
+            file.seek(0, os.SEEK_END)
+            print(line := f"line-open-{len(self.lines)}", file=file, flush=True)
+            if os.path.samestat(os.stat(file.fileno()), kept_open.stat()):  # or plain git would have lost it too
+                self.lines.add(line)
+        yield
+
+    @contextmanager
+    def committer(self, job):
+        git, own = self.site.git, self.line()
+        self.site.write(f"{own}.txt", f"{own}\nend\n")
+        git("add", f"{own}.txt", check=False)
+        if self.random.random() < 0.7:
             git("commit", "-qm", own, check=False)
             git("push", "-q", check=False)
-        job.communicate()
+        yield
 
-    def with_kill(self, line):
-        """Half of the kills are aimed at the moment in which the folder's files are replaced."""
-        job, journal = self.world.start(line), self.site.path / ".git/onelane-swap/journal.json"
-        if self.random.random() < 0.5:
-            while job.poll() is None and not journal.exists():
-                time.sleep(0.0002)
-            time.sleep(self.random.choice([0, 0.001, 0.003, 0.01, 0.02]))
-        else:
-            time.sleep(self.random.uniform(0.1, 0.8))
+    @contextmanager
+    def kill(self, job):
+        """Then a person may find the folder as the crash left it, and go on working."""
         victims = []
         with suppress(psutil.Error):
-            job.send_signal(signal.SIGSTOP)
             victims = psutil.Process(job.pid).children(recursive=True)
         for victim in victims:
             with suppress(psutil.Error):
                 victim.kill()
         job.kill()
-        job.communicate()
+        yield
         wait_for(lambda: not any(alive(victim.pid) for victim in victims))
-        self.clear_gits_locks()
-
-    def clear_gits_locks(self):
-        """As git tells a person to. The index's lock is onelane's to clear."""
+        index_lock, by_hand = self.site.path / ".git/index.lock", self.random.random() < 0.6
         for folder in (self.site.path / ".git", self.site.remote.path):
-            for lock in folder.rglob("*.lock"):
-                if lock != self.site.path / ".git/index.lock":
+            for lock in folder.rglob("*.lock"):  # as git tells a person to
+                if by_hand or lock != index_lock:
                     lock.unlink()
+        if self.random.random() < 0.5:
+            self.edit(self.random.choice(self.news))
+        if by_hand and self.random.random() < 0.7:
+            self.site.git("add", "--all")
 
-    def with_full_disk(self, line):
-        with nearly_full(self.site.path, 4096 * self.random.randint(0, 70)):
-            self.world.onelane(line)
+    def full_disk(self, job):
+        return nearly_full(self.site.path, 4096 * self.random.choice([0, 0, 1, 2, 4, self.random.randint(5, 60)]))
 
     def verify(self):
-        """Every line that reached the remote is still there, and every file that ever did is whole."""
+        """Every line that ever reached the remote is still there, and every file that ever did is whole."""
         remote = self.site.remote
-        now = self.kept_in(remote, "main")
-        assert self.published <= now
-        self.published = now
         commits = remote.git("rev-list", "main").split()
+        assert kept_in(remote, *commits) == kept_in(remote, "main")
         assert remote.git("grep", "--files-without-match", "^end$", *commits, "--", "*.txt", check=False) == ""
 
     def verify_nothing_is_lost(self):
-        refs = self.site.git("for-each-ref", "--format=%(refname)").split()
-        in_folder = set(re.findall(r"(?:line|saved)-\w+", b" ".join(files(self.site).values()).decode()))
-        assert self.lines <= in_folder | self.published | self.kept_in(self.site, *refs)
+        commits = self.site.git("rev-list", "--all").split()
+        assert self.lines <= kept_in(self.site, *commits)
 
-    def kept_in(self, repository, *refs):
-        return set(repository.git("grep", "-hE", "^(line|saved)-", *refs, "--", check=False).split())
+
+def kept_in(repository, *commits):
+    return set(repository.git("grep", "-h", "^line-", *commits, "--").split())
+
+
+def stamp(path):
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_mtime_ns
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -215,14 +248,13 @@ def test_nothing_is_lost_or_half_published_beside_other_writers_kills_and_a_full
     keep = f"cp -R . {deploys}/draft-$$ && mv {deploys}/draft-$$ {deploys}/$ONELANE_COMMIT.$ONELANE_JOB"
     lane.configure(f'[projects.site.targets.live]\nsteps = "{keep}"\n')
     deploys.mkdir()
+    troubles = ["editor", "committer", "kill", "kill", *["full_disk"] * can_mount()]
     with ExitStack() as stack:
         if can_mount():
             stack.enter_context(small_disk(site.path, 64))
-        for trouble in storm.random.sample(TROUBLES if can_mount() else TROUBLES[:-1], 3 + can_mount()):
+        for trouble in storm.random.sample(troubles, len(troubles)):
             storm.set_scene()
-            verb = storm.random.choice(["pull", "sync", "ship", "ship", "shelve", "deploy"])
-            getattr(storm, f"with_{trouble.replace(' ', '_')}")(f"{verb} site")
-            print(trouble, verb, [(job.state, job.explanation) for job in world.store.jobs.history(None, 1)])
+            storm.run(storm.random.choice(["pull", "sync", "ship", "ship", "shelve"]), trouble)
             storm.verify()
         # Whatever the troubles left behind, the next commands mend it: at worst, by shelving a conflict.
         if (last := lane.run("ship site")).state != "succeeded":
