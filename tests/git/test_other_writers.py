@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -69,6 +70,18 @@ def test_a_save_after_git_has_looked_is_not_overwritten(world, site, lane, verb,
     lane.fails(f"{verb} site", saying=f"uncommitted work in {name}")
 
     assert files(site) == before | {name: b"just saved\n"}
+
+
+@pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("setpriv"), reason="needs root and setpriv")
+def test_a_file_of_another_user_goes_back_too(site, lane):
+    site.colleague().commit({"index.html": "theirs\n", "pricing.html": "theirs\n"}, push=True)
+    os.chown(site.path / "index.html", 65534, 65534)
+    hook(site, "reference-transaction", 'test "$1" != prepared || ! grep -q " refs/heads/main$"')
+    before = state(site)
+
+    lane.fails("pull site", saying="could not move", through=["setpriv", "--bounding-set=-fowner,-dac_override"])
+
+    assert state(site) == before
 
 
 def test_an_editor_beside_land_keeps_its_work_and_so_does_one_in_the_worktree(world):

@@ -184,7 +184,10 @@ class Swap:
             os.link(source, place, follow_symlinks=False)
         except (FileExistsError, NotADirectoryError):
             return False
-        source.unlink()
+        except PermissionError:  # Linux refuses to link another user's file, but only after it has found the place free
+            source.rename(place)
+        else:
+            source.unlink()
         return True
 
     def _remove_empty(self, folder: str) -> None:
