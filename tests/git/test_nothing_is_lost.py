@@ -120,7 +120,7 @@ class Storm:
     def __init__(self, seed, world, site):
         self.random = random.Random(seed)
         self.world, self.site = world, site
-        self.lines = set()
+        self.lines, self.withdrawn = set(), set()
         padded = {name: "padding\n" * self.random.choice([5, 5, 3000]) for name in THEIRS + OURS}
         site.commit({name: f"{self.line()}\n{text}end\n" for name, text in padded.items()}, push=True)
         self.colleague = site.colleague()
@@ -156,6 +156,8 @@ class Storm:
         return moments
 
     def run(self, verb, trouble):
+        if (verb, trouble) == ("shelve", "editor"):  # it may add to a file from which these have just been shelved
+            self.withdrawn |= self.lines - kept_in(self.site.remote, "main")
         moment = self.random.choice(self.moments(verb))
         was, job = moment and stamp(moment), self.world.start(f"{verb} site")
         while moment and stamp(moment) == was and job.poll() is None:
@@ -214,7 +216,8 @@ class Storm:
                     lock.unlink()
         if self.random.random() < 0.5:
             self.edit(self.random.choice(self.news))
-        if by_hand and self.random.random() < 0.7:
+        # After a shelve, to stage a file is to say that it is meant as it stands, even without the work.
+        if by_hand and "shelve" not in job.args and self.random.random() < 0.7:
             self.site.git("add", "--all")
 
     def full_disk(self, job):
@@ -224,12 +227,12 @@ class Storm:
         """Every line that ever reached the remote is still there, and every file that ever did is whole."""
         remote = self.site.remote
         commits = remote.git("rev-list", "main").split()
-        assert kept_in(remote, *commits) == kept_in(remote, "main")
+        assert kept_in(remote, *commits) - kept_in(remote, "main") - self.withdrawn == set()
         assert remote.git("grep", "--files-without-match", "^end$", *commits, "--", "*.txt", check=False) == ""
 
     def verify_nothing_is_lost(self):
         commits = self.site.git("rev-list", "--all").split()
-        assert self.lines <= kept_in(self.site, *commits)
+        assert self.lines - kept_in(self.site, *commits) == set()
 
 
 def kept_in(repository, *commits):
@@ -256,9 +259,9 @@ def test_nothing_is_lost_or_half_published_beside_other_writers_kills_and_a_full
             storm.set_scene()
             storm.run(storm.random.choice(["pull", "sync", "ship", "ship", "shelve"]), trouble)
             storm.verify()
-        # Whatever the troubles left behind, the next commands mend it: at worst, by shelving a conflict.
+        # Whatever the troubles left behind, the next commands mend it: at worst, by shelving.
         if (last := lane.run("ship site")).state != "succeeded":
-            assert "conflicts with" in last.explanation
+            assert "conflicts with" in last.explanation or "after a shelve was cut short" in last.explanation
             lane.succeeds("shelve site")
             lane.succeeds("deploy site")
         storm.verify()

@@ -175,6 +175,24 @@ def test_a_file_that_is_edited_after_a_kill_is_not_put_back(world, site, lane):
     assert (site.read("index.html"), site.read("pricing.html")) == ("edited since\n", "free\n")
 
 
+@pytest.mark.parametrize("way_out", ["shelve", "git add"])
+def test_half_of_the_work_that_a_killed_shelve_was_taking_away_is_not_published(world, site, lane, way_out):
+    pushed = site.head
+    site.commit({"index.html": "first\nfeature\n", "pricing.html": "feature\n"})
+    pause_at_the_ref(world, site, "prepared")
+    kill_at_the_ref(world, "shelve site")
+    site.write("index.html", site.read("index.html") + "later\n")
+    (site.path / ".git/index.lock").unlink()
+    site.commit({"other.html": "by hand\n"})
+
+    for _ in range(2):
+        assert offers(lane.fails("sync site", saying="index.html changed after a shelve")) == ["shelve site"]
+    assert (site.remote.head, site.read("index.html")) == (pushed, "first\nlater\n")
+
+    lane.succeeds("shelve site") if way_out == "shelve" else site.git("add", "index.html")
+    lane.succeeds("sync site")
+
+
 def test_a_kill_in_a_rebase_leaves_no_work_tree_for_git_to_trip_over(world, site, lane):
     site.commit({"index.html": "ours\n"})
     site.write(".git/info/attributes", "index.html merge=slow\n")

@@ -8,7 +8,7 @@ from onelane.jobs.model.steps import Commit
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.git import scan, submodules
 from onelane.jobs.steps.git.dependencies import refuse_dependencies
-from onelane.jobs.steps.git.folder import require_branch
+from onelane.jobs.steps.git.folder import refuse_half_shelved, require_branch
 from onelane.jobs.steps.git.index import ScratchIndex, scratch_index
 from onelane.jobs.steps.git.move import Overtaken, move, refuse_overtaken
 from onelane.jobs.steps.git.repository import Repository, Unreachable, Variables, counted, listed, said, short
@@ -72,6 +72,7 @@ def _stage(repository: Repository, index: ScratchIndex, before: str | None) -> l
         if not index.modified():
             break
     refuse_overtaken(repository, repository.branch, before)  # or these files could be another branch's
+    refuse_half_shelved(index, unstaged)
     return refuse_unfit(repository, index.tree(), before)
 
 

@@ -1,6 +1,8 @@
 """Bring the project's folder to another commit of its branch, or say what is in the way."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from onelane.jobs.steps.git import submodules
 from onelane.jobs.steps.git.index import ScratchIndex, scratch_index
@@ -8,6 +10,8 @@ from onelane.jobs.steps.git.move import Overtaken, move, recover
 from onelane.jobs.steps.git.repository import Repository, listed, short
 from onelane.jobs.steps.git.swap import InTheWay
 from onelane.jobs.steps.halts import Failure
+
+_SHELVING = "onelane-shelving.json"
 
 
 def require_branch(repository: Repository) -> None:
@@ -36,6 +40,35 @@ def _refuse_half_written(repository: Repository) -> None:
             f"A job died while it wrote {listed(list(json.loads(journal.read_text())[2]))}, which may be incomplete. "
             f"Look at them with `git diff`, restore those that you did not edit, and delete {journal}."
         )
+
+
+@contextmanager
+def shelving(repository: Repository, before: str | None, work: str | None, goal: str) -> Iterator[None]:
+    """Take work out of the folder in this block. Only a crash leaves the record."""
+    record = repository.git_directory / _SHELVING
+    record.with_suffix(".draft").write_text(json.dumps([before, work, goal]))
+    record.with_suffix(".draft").replace(record)
+    try:
+        yield
+    finally:
+        record.unlink()
+
+
+def refuse_half_shelved(index: ScratchIndex, unstaged: list[str]) -> None:
+    """A crashed shelve is undone, except in files that were edited since. Those may lack their part of the work."""
+    repository = index.repository
+    if not (record := repository.git_directory / _SHELVING).exists():
+        return
+    before, work, goal = json.loads(record.read_text())
+    if before == goal or repository.head() != goal:  # or the shelve was done all the same
+        edited = set(unstaged).intersection(repository.changed(work, goal), repository.changed(work, index.tree()))
+        if edited:
+            raise Failure(
+                f"Nothing was committed: {listed(sorted(edited))} changed after a shelve was cut short, and may lack "
+                "earlier work that the other files have. Shelve again, or look with `git diff` and `git add` it.",
+                repository.offer("Shelve it", "shelve"),
+            )
+    record.unlink()
 
 
 def fast_forward(repository: Repository, before: str | None, commit: str) -> None:

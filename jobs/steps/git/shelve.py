@@ -7,7 +7,7 @@ from onelane.jobs.secrets import is_env_file
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.git import agreement, submodules
 from onelane.jobs.steps.git.commit import with_trailers
-from onelane.jobs.steps.git.folder import require_branch, reset
+from onelane.jobs.steps.git.folder import require_branch, reset, shelving
 from onelane.jobs.steps.git.index import ScratchIndex, scratch_index
 from onelane.jobs.steps.git.remote import fetch
 from onelane.jobs.steps.git.repository import Repository, listed, short
@@ -30,7 +30,8 @@ def shelve(step: Shelve, context: Context) -> None:
             if shelf:  # said at once, since it stays true if the folder then cannot move
                 progress.notes.append(f"The work is on the local branch {shelf}, and was not pushed.")
             if work != goal:
-                reset(index, ours, goal, holding=work)
+                with shelving(repository, ours, work, goal):
+                    reset(index, ours, goal, holding=work)
         repository.report(f"shelved on {shelf}" if shelf else "nothing to shelve")
         progress.commit = goal
         progress.notes.append(f"The folder is on {repository.branch} at {short(goal)}.")
