@@ -144,11 +144,13 @@ class Storm:
         for name in self.random.sample(OURS, 2) + self.news[: self.random.random() < 0.2]:
             self.edit(name)
 
-    def moments(self, verb):
+    def moments(self, verb, trouble):
         """Files whose change shows that a job has come to a delicate point. None stands for any time."""
         git, name = self.site.path / ".git", self.random.choice(self.news)
         swap = [git / "onelane-swap/new", git / "onelane-swap/journal.json", *[self.site.path / name] * 3]
         moments = [None, *swap, git / "index.lock", git / "onelane-index-was", git / "refs/heads/main"]
+        if trouble in ("editor", "full_disk"):  # above all between git's look at the files and their replacing
+            moments += swap[:2] * 6
         if verb in ("sync", "ship"):
             moments += [git / "ONELANE_EDITMSG", git / "onelane-rebase"]
         if verb == "ship":
@@ -158,7 +160,7 @@ class Storm:
     def run(self, verb, trouble):
         if (verb, trouble) == ("shelve", "editor"):  # it may add to a file from which these have just been shelved
             self.withdrawn |= self.lines - kept_in(self.site.remote, "main")
-        moment = self.random.choice(self.moments(verb))
+        moment = self.random.choice(self.moments(verb, trouble))
         was, job = moment and stamp(moment), self.world.start(f"{verb} site")
         while moment and stamp(moment) == was and job.poll() is None:
             time.sleep(0.00005)
