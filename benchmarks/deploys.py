@@ -4,8 +4,9 @@ import subprocess
 import time
 from statistics import median
 
-from benchmarks.jobs import scratch
+from benchmarks.jobs import scratch, seconds_for
 from benchmarks.measuring import Target, figure, machine, progress, table, verdicts
+from tests.world import ONELANE
 
 FOLDERS, FILES_EACH, ROUNDS = 500, 100, 11
 PLAIN = "git fetch -q && git checkout -q --force --detach origin/main && git clean -qfd"
@@ -25,17 +26,21 @@ def main() -> None:
         site, plain = first.colleague(), first.colleague()
         world.configure(f'projects.site = {{ path = "{site}", targets.live.steps = "true" }}')
         slack = world.serve(rate_limits=False)
+        quietly = {"env": world.env, "capture_output": True, "check": True}
 
-        def from_slack() -> None:
+        def from_slack() -> float:
             number = len(world.store.jobs.history(None, 1000)) + 1
+            start = time.time()
             slack.command("deploy site")
-            assert world.wait_for_job(number).progress.commit == first.head
+            job = world.wait_for_job(number)
+            assert (job.state, job.progress.commit) == ("succeeded", first.head)
+            return job.ended_at - start
 
-        def from_a_terminal() -> None:
-            assert world.job("deploy site")["commit"] == first.head
+        def from_a_terminal() -> float:
+            return seconds_for(lambda: subprocess.run([ONELANE, "deploy", "site"], **quietly))
 
-        def with_git() -> None:
-            subprocess.run(PLAIN, shell=True, cwd=plain.path, env=world.env, check=True)
+        def with_git() -> float:
+            return seconds_for(lambda: subprocess.run(PLAIN, shell=True, cwd=plain.path, **quietly))
 
         ways = {"onelane, from Slack": from_slack, "onelane, from a terminal": from_a_terminal, "git": with_git}
         times: dict[str, list[float]] = {name: [] for name in ways}
@@ -44,9 +49,9 @@ def main() -> None:
             site.git("status")  # as the people who work there do
             for name, deploy in ways.items():
                 first.commit({"index.html": f"{turn} {name}\n"}, push=True)
-                start = time.perf_counter()
-                deploy()
-                times[name] += [time.perf_counter() - start] if turn >= 2 else []
+                time.sleep(0.5)  # for the bot to finish the last card
+                seconds = deploy()
+                times[name] += [seconds] if turn >= 2 else []
 
     middle = {name: median(samples) for name, samples in times.items()}
     print(table(("", "ms"), ((name, figure(1000 * seconds)) for name, seconds in middle.items())), end="\n\n")

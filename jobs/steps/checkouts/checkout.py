@@ -57,7 +57,7 @@ class Checkout:
 
     def move_to(self, mirror: Mirror, commit: str, copies: Copies, spared: Spared = lambda _: False) -> None:
         look_ahead(self.folder)
-        tip, save = mirror.local_tip(), self.files.save if self._users else None
+        tip, save = mirror.tip, self.files.save if self._users else None
         self._fetch(mirror, commit, tip)
         if any(not key.startswith(("filter.lfs.", "lfs.")) for key in self._filters):  # one may need a copied key
             copies.put(self._git, commit, save)

@@ -5,6 +5,7 @@ may be shallow, or cloned afresh.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from onelane.jobs.paths import checkouts_of, mirror_of
@@ -38,6 +39,11 @@ class Mirror(Repository):
             self.run("init", "--quiet", "--bare", "--template=", f"--object-format={self.object_format}")
             self._seed()
 
+    @cached_property
+    def tip(self) -> str | None:
+        """Of the project's branch, as last fetched."""
+        return self.local_tip()
+
     def fetch(self, branches: Sequence[str] = ()) -> str | None:
         """Match the remote's tags, the project's branch and these others, or all for `*`. Return the branch's tip."""
         # As a pattern, a branch that the remote lacks is pruned, where its plain name would be an error.
@@ -48,8 +54,8 @@ class Mirror(Repository):
         result = self.contact(source, *options, source, *(f"+{pattern}:{pattern}" for pattern in sorted(patterns)))
         if result.code:
             raise Unreachable(f"{source} could not be reached. {complaint(result)}")
-        self.fetched = True
-        return self.local_tip()
+        self.fetched, self.tip = True, self.local_tip()
+        return self.tip
 
     def take(self, commit: str, *folders: str) -> None:
         """Get a commit that the remote may not have, from the project's folder or one of these."""

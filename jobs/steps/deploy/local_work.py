@@ -9,9 +9,9 @@ from onelane.jobs.steps.halts import Failure
 
 def report(step: Deploy, mirror: Mirror, commit: str) -> None:
     """Have the card say what was left out."""
-    progress, current = mirror.context.progress, mirror.project.current_branch()
-    elsewhere = current != mirror.branch
     if work := _work(mirror, commit, mirror.survey.uncommitted):
+        progress, current = mirror.context.progress, mirror.project.current_branch()
+        elsewhere = current != mirror.branch
         where = f", which is on {f'the branch {current}' if current else 'no branch'}" if elsewhere else ""
         if (note := f"Left out: {work}, in the folder of {step.checkout.project}{where}.") not in progress.notes:
             progress.notes.append(note)
@@ -36,7 +36,7 @@ def refuse(step: Deploy, mirror: Mirror, commit: str) -> None:
 def _work(mirror: Mirror, commit: str, paths: list[str]) -> str:
     """Such as `uncommitted work in a.txt, and 2 unpushed commits`. What is in a pull request counts as pushed."""
     ours = ("--ignore-missing", "HEAD", f"refs/heads/{mirror.branch}")
-    published = ("--not", commit, mirror.local_tip() or commit, "--remotes", "--glob=refs/onelane/proposed", "--")
+    published = ("--not", commit, mirror.tip or commit, "--remotes", "--glob=refs/onelane/proposed", "--")
     both = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": str(mirror.git_directory / "objects")}
     commits = int(mirror.project.capture("rev-list", "--count", *ours, *published, env=both).stdout or 0)
     facts = [f"uncommitted work in {listed(paths)}"] if paths else []
