@@ -74,6 +74,7 @@ class Known:
         self._home = home
         self._listed = set(listed)
         self._folders: set[Path] = set()
+        self._unread: set[Path] = set()
 
     def learn(self, folders: Iterable[Path]) -> None:
         """Read onelane's `.env`, the environment, and the files in these folders that keep secrets."""
@@ -85,8 +86,18 @@ class Known:
                 self._add(f"{name} in {place}", _secrets_of_variable(name, value, name in declared))
         for folder in folders:
             self._folders.add(folder)
+            self._unread.discard(folder)
             for origin, secret in _secrets_of_folder(folder):
                 self._add(origin, [secret])
+
+    def learn_soon(self, folder: Path) -> None:
+        """Have the next `catch_up` or `learn_again` read a folder, which by then overlaps with a program's work."""
+        self._folders.add(folder)
+        self._unread.add(folder)
+
+    def catch_up(self) -> None:
+        if self._unread:
+            self.learn(list(self._unread))
 
     def learn_again(self) -> None:
         self.learn(list(self._folders))
@@ -149,13 +160,22 @@ def _search_of(folder: Path) -> tuple[threading.Lock, FileSearch[_File]]:
 
 def look_ahead(folder: Path) -> None:
     """List a large folder while git is at work, so that learning its secrets afterwards is quick."""
-    threading.Thread(target=list, args=[_secrets_of_folder(folder)], daemon=True).start()
+    threading.Thread(target=_files_of, args=[folder], daemon=True).start()
+
+
+def settings_files(folder: Path) -> list[str]:
+    """The paths of `.env` files and their like, from the folder's top."""
+    return [file.path for file in _files_of(folder)]
+
+
+def _files_of(folder: Path) -> list[_File]:
+    mutex, search = _search_of(folder.resolve())
+    with mutex:
+        return search.contents()
 
 
 def _secrets_of_folder(folder: Path) -> Iterator[tuple[str, Secret]]:
-    mutex, search = _search_of(folder.resolve())
-    with mutex:
-        files = search.contents()
+    files = _files_of(folder)
     # Words that a template has too came from it. Anything less plain may have been copied into it by mistake.
     examples = defaultdict[str, set[str]](set)
     for path, secrets in files:

@@ -17,7 +17,7 @@ from onelane.jobs.model.job import Job, State
 from onelane.jobs.ownership import own
 from onelane.jobs.steps import performer
 from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.halts import Asking, Failure, Halt
+from onelane.jobs.steps.halts import Asking, Failure, Halt, explained
 from onelane.jobs.steps.watch import Watch
 from onelane.jobs.store import Store, StoreError
 from onelane.locking.errors import LockError
@@ -111,8 +111,9 @@ def _prepare(context: Context, index: int) -> None:
     left = [step for stage in job.plan.stages[job.stage :] for step in stage.steps][index:]
     aims = dict.fromkeys(filter(None, map(job.plan.aim_of, left)))
     context.progress.missing = f"not {' or '.join(aims)}" if aims else ""
-    checkout = getattr(left[0], "checkout", None)
-    context.learn_secrets(*([checkout.path] if checkout else []))
+    context.learn_secrets()
+    if checkout := getattr(left[0], "checkout", None):
+        context.known.learn_soon(Path(checkout.path))
     context.check()
 
 
@@ -120,7 +121,7 @@ def _as_halt(error: Exception, context: Context) -> Halt:
     if isinstance(error, Halt):
         return error
     if isinstance(error, StoreError | ConfigError | LockError | OSError):
-        return Failure(str(error))
+        return Failure(explained(error))
     context.log(traceback.format_exc())
     return Failure(f"This is a fault in onelane ({type(error).__name__}). The log has the details.")
 

@@ -55,11 +55,15 @@ class Context:
         self.job = job
         self.progress = job.progress
         self.known = Known(store.home, job.plan.withheld)
-        self.masker = self.known.masker
         self._tickets = tickets
         self._log = log
         self._watch = watch
         self._undo_deadline: float | None = None
+
+    @property
+    def masker(self) -> Masker:
+        self.known.catch_up()
+        return self.known.masker
 
     def learn_secrets(self, *folders: str) -> None:
         """Mask from now on what is secret in onelane's `.env`, the environment and these folders' `.env*` files."""
@@ -169,7 +173,7 @@ class Context:
 
         `listen` takes its raw stdout from the log, `sift` returns what to log of its stderr, and `until` ends it early.
         """
-        stdout, stderr = _Output(self.masker, self._log), _Output(self.masker, self._log)
+        stdout, stderr = _Output(self.known.masker, self._log), _Output(self.known.masker, self._log)
         relay = Relay(self.known.learn_again)
         hear = relay.to(listen or stdout.feed), relay.to(lambda data: stderr.feed(sift(data)))
         self._watch.look_afresh()
@@ -201,9 +205,14 @@ class Context:
         listen: Listener | None = None,
     ) -> Captured:
         """Run a program that only reads, and log nothing. `listen` takes stdout as it comes, if it may be large."""
-        stdout, stderr = bytearray(), _Output(self.masker, lambda _: None)
+        stdout, stderr = bytearray(), _Output(self.known.masker, lambda _: None)
+
+        def hear(complaint: bytes) -> None:
+            self.known.catch_up()
+            stderr.feed(complaint)
+
         with self._program(arguments, folder, env, stdin) as program:
-            code = self._follow(program, listen or stdout.extend, stderr.feed)
+            code = self._follow(program, listen or stdout.extend, hear)
         stderr.close()
         return Captured(code, bytes(stdout), stderr.tail)
 

@@ -1,5 +1,7 @@
 """The ways in which a step ends its job's turn early."""
 
+import errno
+
 from onelane.jobs.model.command import Offer
 from onelane.jobs.model.job import Question, State
 
@@ -24,3 +26,9 @@ class Asking(Exception):
 
     def __init__(self, question: Question) -> None:
         self.question = question
+
+
+def explained(error: Exception) -> str:
+    """An error as a sentence for people."""
+    full = isinstance(error, OSError) and error.errno == errno.ENOSPC
+    return "The disk is full. Free some space, and try again." if full else str(error)

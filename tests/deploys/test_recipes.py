@@ -77,6 +77,15 @@ def test_a_link_in_a_monorepo_comes_along_and_guards_a_vercel_inside_a_script(wo
     assert [file.name for file in (site.checkout.path / "web/.vercel").iterdir()] == ["project.json"]
 
 
+def test_a_link_that_a_step_makes_guards_the_next_one(site, cook):
+    cook("Vercel", {"npm": RECORD})
+    site.configure(
+        steps=["mkdir -p web/.vercel web/api; touch web/.vercel/project.json web/api/.env", "npm run deploy"]
+    )
+    assert "Vercel would upload api/.env" in site.failure("deploy site")
+    assert not (site.live / "calls").exists()
+
+
 def test_docker_compose(world, site, cook):
     cook("Docker Compose", {"docker": RECORD}, {"DATABASE_PASSWORD": "for-the-database"})
     assert (world.job("deploy site")["state"], site.page) == ("succeeded", "first\n")

@@ -6,16 +6,13 @@ from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 
-from onelane.jobs.secrets import look_ahead
 from onelane.jobs.steps.checkouts import inherit
 from onelane.jobs.steps.checkouts.copies import Copies
 from onelane.jobs.steps.checkouts.files import Files, Spared, UsersFiles
 from onelane.jobs.steps.checkouts.mirror import BY_ID, DEPLOYED, FETCH, Mirror, clear_locks, deepening
-from onelane.jobs.steps.checkouts.survey import Survey
 from onelane.jobs.steps.git import saving, submodules
 from onelane.jobs.steps.git.repository import Repository, complaint, listed, said, short
-from onelane.jobs.steps.halts import Failure
-from onelane.jobs.vercel import link_files
+from onelane.jobs.steps.halts import Failure, explained
 
 # Whatever the user's settings say, every file is written, and every change to one is seen.
 _EXACT = {
@@ -56,7 +53,6 @@ class Checkout:
         self._on: str | None = None  # the branch that HEAD is to be on
 
     def move_to(self, mirror: Mirror, commit: str, copies: Copies, spared: Spared = lambda _: False) -> None:
-        look_ahead(self.folder)
         tip, save = mirror.tip, self.files.save if self._users else None
         self._fetch(mirror, commit, tip)
         if any(not key.startswith(("filter.lfs.", "lfs.")) for key in self._filters):  # one may need a copied key
@@ -75,11 +71,6 @@ class Checkout:
             if (result := self.repository.attempt("hook", "run", "post-checkout", "--", *arguments)).code:
                 raise Failure(f"The post-checkout hook failed in {self.folder}. {said(result)}".strip())
             self.restore(commit)
-
-    def links(self) -> list[str]:
-        """Vercel's link files that are committed or, in a checkout of the user's, were made there."""
-        committed = self._git.entries("ls-files", "-z", "--", "*.vercel/*.json")
-        return link_files(self.folder, committed + (Survey(self._git).outside_git if self._users else []))
 
     def restore(self, commit: str) -> None:
         """Undo changes to the commit's own files."""
@@ -119,8 +110,9 @@ class Checkout:
             inside = tuple(f"{path}/" for path in (*recorded, *self._empty_submodules(recorded, spared)))
             self.files.replace(commit, {self._previous, tip} - {commit}, lambda p: p.startswith(inside) or spared(p))
         except (Failure, OSError) as error:
-            hint = " If the filter needs an ignored file, list that in `copy`." if "filter" in str(error) else ""
-            raise Failure(f"{short(commit)} could not be checked out in {self.folder}. {error}{hint}") from error
+            why = explained(error)
+            why += " If the filter needs an ignored file, list that in `copy`." if "filter" in why else ""
+            raise Failure(f"{short(commit)} could not be checked out in {self.folder}. {why}") from error
         updates = "".join(f"update {ref} {commit}\n" for ref in (*refs[1:], f"{DEPLOYED}/{commit}"))
         self._git.read("update-ref", "--stdin", stdin=updates.encode())
         self.files.publish_index()

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from stat import S_IRWXU
 from tempfile import TemporaryDirectory
 
+from onelane.jobs.secrets import look_ahead
 from onelane.jobs.steps.git import saving
 from onelane.jobs.steps.git.index import Index
 from onelane.jobs.steps.git.repository import Repository, listed, nul_separated
@@ -48,6 +49,7 @@ class Files:
                 self.index.path.unlink()
                 self._write(commit)
             self._filtered_with.write_text(repr(self._git.options))
+        look_ahead(self._root)
         junk = self._not_ignored((path for path in self.index.untracked() if not spared(path)), others)
         if stuck := [path for path in junk if not self._remove(path)]:
             self._make_writable()
@@ -55,7 +57,10 @@ class Files:
 
     def publish_index(self) -> None:
         """Have git itself see the files as onelane does."""
-        self._index_copy().path.replace(self._git.git_directory / "index")
+        draft = self.index.path.with_name("onelane-index-copy")
+        draft.unlink(missing_ok=True)
+        draft.hardlink_to(self.index.path)  # git never writes an index in place
+        draft.replace(draft.with_name("index"))
 
     def save(self, paths: Sequence[str]) -> None:
         if paths:

@@ -23,7 +23,7 @@ class Mirror(Repository):
     """Git runs in the project's folder all the same, where the relative paths in its configuration hold."""
 
     def __init__(self, project: Repository) -> None:
-        self.project, self.survey = project, Survey(project)
+        self.project = project
         self.checkout, self.context = project.checkout, project.context
         self.folder, self.root, self.object_format = project.folder, project.root, project.object_format
         self.remote, self.branch = project.remote, project.branch
@@ -43,6 +43,11 @@ class Mirror(Repository):
     def tip(self) -> str | None:
         """Of the project's branch, as last fetched."""
         return self.local_tip()
+
+    @cached_property
+    def survey(self) -> Survey:
+        """Of the project's folder. It begins when it is first named."""
+        return Survey(self.project)
 
     def fetch(self, branches: Sequence[str] = ()) -> str | None:
         """Match the remote's tags, the project's branch and these others, or all for `*`. Return the branch's tip."""

@@ -8,6 +8,7 @@ from tempfile import TemporaryFile
 
 from onelane.jobs.steps.git.repository import LOOK_ONLY, Repository
 
+_ONE_CORE = ("-c", "core.preloadIndex=false")
 _STATUS = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignored=matching")
 
 
@@ -21,7 +22,7 @@ class Survey:
         self._context = repository.context
         self._output = TemporaryFile()  # noqa: SIM115
         self._git = subprocess.Popen(
-            repository.command(*_STATUS, "--ignore-submodules=none"),
+            repository.command(*_ONE_CORE, *_STATUS, "--ignore-submodules=none"),
             cwd=repository.root,
             env=self._context.inherited() | repository.variables(LOOK_ONLY),
             stdin=subprocess.DEVNULL,

@@ -9,6 +9,7 @@ from onelane.jobs import vercel
 from onelane.jobs.model.command import Offer
 from onelane.jobs.model.records import Deployment
 from onelane.jobs.model.steps import Deploy, Script
+from onelane.jobs.secrets import settings_files
 from onelane.jobs.steps.checkouts.checkout import Checkout
 from onelane.jobs.steps.checkouts.copies import Copies
 from onelane.jobs.steps.checkouts.mirror import Mirror
@@ -63,8 +64,7 @@ def release(
     with context.mark(f"{'rollback' if step.rollback else 'deploy'} {step.target}"):
         checkout.move_to(mirror, commit, copies)
         checkout.run_hook(commit)
-        links = copies.links + checkout.links()
-        url = printed_url(_run(step, script, attempt, previous, links, context))
+        url = printed_url(_run(step, script, attempt, previous, copies.links, context))
     progress.url = url
     fact = "rolled {target} back to {commit}" if step.rollback else "deployed {commit} to {target}"
     mirror.report(fact.format(target=step.target, commit=short(commit)))
@@ -105,7 +105,9 @@ def _run(
     for number, line in enumerate(script.lines):
         try:
             # Before each line, since the one before may have written a `.env`.
-            if traps := vercel.traps(Path(folder), script.lines, seen, links, done=number):
+            if traps := vercel.traps(
+                Path(folder), script.lines, seen, links + _links_above_settings(Path(folder)), done=number
+            ):
                 raise Failure(" ".join(traps))
             results += run_script(replace(script, lines=(line,)), folder, context, variables)
         except Failure:
@@ -114,6 +116,11 @@ def _run(
                 context.progress.notes.append(f"{step.path} has the files of {short(attempt.commit)}.")
             raise
     return results
+
+
+def _links_above_settings(folder: Path) -> list[str]:
+    """Vercel's links that could upload a file of settings, whether they were copied, committed or made by a step."""
+    return vercel.link_files(folder, {f"{above}/" for file in settings_files(folder) for above in Path(file).parents})
 
 
 def _how_far(aim: str, script: Script, done: int) -> str:

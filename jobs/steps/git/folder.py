@@ -9,7 +9,7 @@ from onelane.jobs.steps.git.index import ScratchIndex, scratch_index
 from onelane.jobs.steps.git.move import Overtaken, move, recover
 from onelane.jobs.steps.git.repository import Repository, listed, short
 from onelane.jobs.steps.git.swap import InTheWay
-from onelane.jobs.steps.halts import Failure
+from onelane.jobs.steps.halts import Failure, explained
 
 _SHELVING = "onelane-shelving.json"
 
@@ -106,6 +106,6 @@ def _move(index: ScratchIndex, before: str | None, commit: str, holding: str | N
             repository.offer("Shelve it", "shelve"),
         ) from files
     except (Failure, OSError) as error:
-        raise Failure(f"{stuck} {error}") from error
+        raise Failure(f"{stuck} {explained(error)}") from error
     repository.context.progress.changed = True
     submodules.update(repository, following)
