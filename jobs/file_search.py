@@ -64,6 +64,7 @@ class FileSearch(Generic[Content]):
         self._partial = _Memo(lambda folder: self._list(folder, _ENTRIES_OF_IGNORED))
         self._contents = _Memo(self._read)
         self._ignored: dict[str, bool] = {}
+        self._counting_subfolders: set[int] = set()  # devices
         self._asked_at = time.monotonic()
 
     def contents(self) -> list[Content]:
@@ -103,14 +104,29 @@ class FileSearch(Generic[Content]):
                 folders += listing.folders
 
     def _list(self, folder: str, most: int | None = None) -> _Listing:
+        names, folders = self._entries(folder, most)
+        files, here = [], folder.removeprefix(self._top)
+        together = "/".join(["", here, *names]).lower()
+        if any(hint in together for hint in self._hints):
+            files = [os.path.join(folder, name) for name in names if self._wanted(os.path.join(here, name))]
+        below = (os.path.join(folder, name) for name in folders if name not in _NEVER_ENTERED)
+        return _Listing(sorted(file for file in files if not os.path.isdir(file)), sorted(below))
+
+    def _entries(self, folder: str, most: int | None) -> tuple[list[str], list[str]]:
+        """A folder's names, and those of its subfolders.
+
+        Like `find`, it lists only the names, which takes half the time, if the link count shows that there is no
+        subfolder. It trusts that count once it has seen this file system keep it.
+        """
+        status = os.stat(folder)
+        if most is None and status.st_nlink == 2 and status.st_dev in self._counting_subfolders:
+            return os.listdir(folder), []
         with os.scandir(folder) as scan:
             entries = list(islice(scan, most))
-        folders = [entry for entry in entries if entry.is_dir(follow_symlinks=False)]
-        files, here = [], folder.removeprefix(self._top)
-        names = "/".join(["", here, *[entry.name for entry in entries]]).lower()
-        if any(hint in names for hint in self._hints):
-            files = [e.path for e in entries if self._wanted(os.path.join(here, e.name)) and not e.is_dir()]
-        return _Listing(sorted(files), sorted(entry.path for entry in folders if entry.name not in _NEVER_ENTERED))
+        folders = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+        if folders and status.st_nlink == 2 + len(folders):
+            self._counting_subfolders.add(status.st_dev)
+        return [entry.name for entry in entries], folders
 
     def _read(self, file: str) -> Content:
         status = os.stat(file)
