@@ -337,8 +337,9 @@ def test_every_app_of_a_monorepo_counts_and_templates_and_packages_do_not(folder
 
 def test_a_folder_is_listed_once_until_it_changes_and_a_large_ignored_one_only_in_part(folder, monkeypatch):
     write(folder, {f"{top}/{number}/file": "" for top in ("src", "build") for number in range(100)})
-    known, listed, scandir = learned(folder, {".gitignore": "build", ".env": "TOKEN=value-1"}), [], os.scandir
-    monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
+    known, listed = learned(folder, {".gitignore": "build", ".env": "TOKEN=value-1"}), []
+    for real in (os.scandir, os.listdir):
+        monkeypatch.setattr(os, real.__name__, lambda path, real=real: listed.append(path) or real(path))
 
     def listings():
         listed.clear()
@@ -349,6 +350,10 @@ def test_a_folder_is_listed_once_until_it_changes_and_a_large_ignored_one_only_i
     write(folder, {"src/7/.env": "TOKEN=value-2", ".env": "TOKEN=value-3", "build/99/.env": "TOKEN=value-4"})
     assert listings() == [str(folder / "src/7")]
     assert known.sure.keys() == {"value-1", "value-2", "value-3"}
+
+    write(folder, {"src/8/was/a/leaf/.env": "TOKEN=value-5"})
+    known.learn_again()
+    assert "value-5" in known.sure
 
 
 def test_env_files_are_told_from_templates():
