@@ -18,12 +18,12 @@ def confirm(step: Confirm, context: Context) -> None:
     tips: list[tuple[Repository, str]] = []
     for checkout, steps in _checkouts(step, context).items():
         context.learn_secrets(checkout.path)
-        if not any(isinstance(each, Shell | Commit | Pull | Push | Shelve) for each in steps):  # the folder has no part
-            for mirror in [mirror_for(each, context) for each in steps[:1] if isinstance(each, Deploy)]:
-                if tip := mirror.fetch():
-                    conditions.append(tip)
-                    tips.append((mirror, tip))
-                    details.append(f"It deploys {mirror.describe(tip)} of {checkout.project}.")
+        deploys = [each for each in steps if isinstance(each, Deploy)]
+        if len(deploys) == len(steps):  # the folder has no part in it
+            if deploys and (tip := (mirror := mirror_for(deploys[0], context)).fetch()):
+                conditions.append(tip)
+                tips.append((mirror, tip))
+                details.append(f"It deploys {mirror.describe(tip)} of {checkout.project}.")
             continue
         repository = Repository(checkout, context)
         if head := repository.head():

@@ -105,9 +105,8 @@ def _run(
     for number, line in enumerate(script.lines):
         try:
             # Before each line, since the one before may have written a `.env`.
-            if traps := vercel.traps(
-                Path(folder), script.lines, seen, links + _links_above_settings(Path(folder)), done=number
-            ):
+            known = links + _links_above_settings(Path(folder))
+            if traps := vercel.traps(Path(folder), script.lines, seen, known, done=number):
                 raise Failure(" ".join(traps))
             results += run_script(replace(script, lines=(line,)), folder, context, variables)
         except Failure:
