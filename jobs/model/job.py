@@ -50,10 +50,9 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def aim_of(self, step: AnyStep) -> str:
         """What completes "but not …" if the job stops short of a step's end. Among several alike, it says which."""
-        steps = [each for stage in self.stages for each in stage.steps]
         if isinstance(step, Deploy):
             aim, which = ("rolled back", f"on {step.target}") if step.rollback else ("deployed", f"to {step.target}")
-            several = sum(isinstance(each, Deploy) for each in steps) > 1
+            several = sum(isinstance(each, Deploy) for stage in self.stages for each in stage.steps) > 1
             return self.about(step.checkout.project, f"{aim} {which}" if several else aim)
         return self.about(step.checkout.project, step.aim) if isinstance(step, Push) else step.aim
 

@@ -48,8 +48,4 @@ def _examinations(home: Path) -> Iterator[tuple[str, Iterable[Finding], str]]:
     for name, task in config.tasks.items():
         if task.project not in unusable:
             yield f"Task {name}", steps.of_task(task, config, around), "Its steps have their programs and secrets."
-    folders = [project.path for project in config.projects.values()]
-    folders += [
-        target.path for project in config.projects.values() for target in project.targets.values() if target.path
-    ]
-    yield "Bot", around.check_bot(folders), "It is running."
+    yield "Bot", around.check_bot(config.folders()), "It is running."

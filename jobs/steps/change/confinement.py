@@ -71,8 +71,7 @@ def confine(step: Prompt, worktree: Worktree, given: Container[str]) -> Iterator
 def _rules(step: Prompt, worktree: Worktree, scratch: Path, git_settings: Path) -> access.Rules:
     """onelane's own git runs in the worktree, outside the sandbox. So whatever can configure it is read-only."""
     repository, folder = worktree.repository, Path(worktree.folder).resolve()
-    shared = Path(repository.read("rev-parse", "--path-format=absolute", "--git-common-dir"))
-    history, private = access.split_repository(shared)
+    history, private = access.split_repository(repository.common_directory)
     inner = [folder / name for name in submodules.recorded(repository, "HEAD")]
     inner = [path for path in inner if os.path.realpath(path) == str(path)]  # a link could lead anywhere
     pinned = [parent for path in inner for parent in path.parents if parent.is_relative_to(folder)]

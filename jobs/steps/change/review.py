@@ -1,6 +1,7 @@
 """Put an agent's diff and answer before people: their start on the job's card, and the whole beside its log."""
 
 import re
+from typing import NamedTuple
 
 from onelane.jobs import logs
 from onelane.jobs.model.change import Review
@@ -22,16 +23,22 @@ _INVISIBLE = re.compile(
 )
 
 
+class _File(NamedTuple):
+    added: str  # a count of lines, or "-" if git takes the file for binary
+    removed: str
+    path: str
+
+
 def show_diff(worktree: Worktree, work: Work) -> int:
     """Make this job the one that shows the change, and return how many files differ."""
     context = worktree.context
     project = worktree.project  # in the worktree, an agent's .gitattributes could pass text off as binary
     context.learn_secrets(worktree.folder)
-    files = [entry.split("\t", 2) for entry in project.entries(*_DIFF, "--numstat", "-z", *work, "--")]
+    files = _files(project, work)
     if files:
         lines = [f"{path}  {'binary' if plus == '-' else f'+{plus} -{minus}'}" for plus, minus, path in files[:_LISTED]]
         lines += [f"… and {len(files) - _LISTED:,} more"] if files[_LISTED:] else []
-        patch = _show_patch(project, work)
+        patch = _show_patch(project, work, files)
         context.progress.review = Review(base=work.base, tree=work.tree, files=tuple(lines), patch=patch)
         context.progress.changed = True
     context.insist(
@@ -50,17 +57,18 @@ def show_answer(context: Context, answer: str) -> None:
 def unseen(project: Repository, work: Work, job: int) -> list[str]:
     """The paths that hold more than a job's diff showed of them."""
     shown = logs.document(project.context.store.home, job, logs.DIFF)
-    return _left_out(_paths(project, work), _patch(project, work)[0], shown)
+    files = _files(project, work)
+    return _left_out(files, _patch(project, work, files)[0], shown)
 
 
-def _show_patch(project: Repository, work: Work) -> str:
+def _show_patch(project: Repository, work: Work, files: list[_File]) -> str:
     """Return the patch's start. Whoever lands it must be told of every file that holds more than it shows."""
     context = project.context
-    patch, cut = _patch(project, work)
+    patch, cut = _patch(project, work, files)
     # A control code can split a secret, so it is looked for with the codes taken out as well as spelled out.
     parts = (part if context.masker.holds_secret(part) else _visible(part) for part in _NEXT_FILE.split(patch))
     shown = _visible(context.masker.mask("\n".join(parts))) + (_CUT if cut else "")
-    if left_out := _left_out(_paths(project, work), patch, shown):
+    if left_out := _left_out(files, patch, shown):
         context.progress.notes.append(
             f"⚠️ More would land than the diff shows, in {listed(left_out, _LISTED)}, so Land will ask. "
             f"It leaves out binary files, secrets and the files that keep them, and anything past {_LIMIT}."
@@ -68,11 +76,11 @@ def _show_patch(project: Repository, work: Work) -> str:
     return _file(context, logs.DIFF, shown)
 
 
-def _paths(project: Repository, work: Work) -> list[str]:
-    return project.entries(*_DIFF, "--name-only", "-z", *work, "--")
+def _files(project: Repository, work: Work) -> list[_File]:
+    return [_File(*entry.split("\t", 2)) for entry in project.entries(*_DIFF, "--numstat", "-z", *work, "--")]
 
 
-def _patch(project: Repository, work: Work) -> tuple[str, bool]:
+def _patch(project: Repository, work: Work, files: list[_File]) -> tuple[str, bool]:
     """The patch, and whether it was cut. It lacks files that keep secrets, since nothing knows their old values."""
     patch = bytearray()
 
@@ -80,7 +88,6 @@ def _patch(project: Repository, work: Work) -> tuple[str, bool]:
         if len(patch) <= logs.KEPT:
             patch.extend(data)
 
-    files = [entry.split("\t", 2) for entry in project.entries(*_DIFF, "--numstat", "-z", *work, "--")]
     hidden = [path for *_, path in files if keeps_secrets(path)]
     doubtful = [path for plus, _, path in files if plus == "-" and path not in hidden][:_MOST_BINARIES_READ]
     text = [path for path in doubtful if _is_text(project, work, path)]
@@ -114,8 +121,8 @@ def _visible(text: str) -> str:
     return _INVISIBLE.sub(spelled, text)
 
 
-def _left_out(paths: list[str], patch: str, shown: str) -> list[str]:
-    """Those of the paths whose part of the patch is not in `shown`, line for line."""
+def _left_out(files: list[_File], patch: str, shown: str) -> list[str]:
+    """The paths of those files whose part of the patch is not in `shown`, line for line."""
     intact = {part.rstrip("\n") for part in _NEXT_FILE.split(shown)}
     whole: set[str] = set()
     partial: set[str] = set()
@@ -123,7 +130,8 @@ def _left_out(paths: list[str], patch: str, shown: str) -> list[str]:
         if header := _PATHS.match(part):
             opaque = "\nBinary files " in part and "\ndeleted file mode " not in part
             (whole if _visible(part).rstrip("\n") in intact and not opaque else partial).update(header.groups())
-    return [path for path in paths if path not in whole or path in partial]  # a file that becomes a link has two parts
+    # A file that becomes a link has two parts.
+    return [path for *_, path in files if path not in whole or path in partial]
 
 
 def _file(context: Context, suffix: str, masked: str) -> str:

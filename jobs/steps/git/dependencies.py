@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from onelane.jobs.steps.git.repository import Repository, counted, listed, nul_separated
-from onelane.jobs.steps.git.scan import ALLOW
+from onelane.jobs.steps.git.repository import Repository, counted, listed
+from onelane.jobs.steps.git.scan import ALLOW, allowed_among
 from onelane.jobs.steps.halts import Failure
 
 # Not `vendor` itself, which Go and PHP projects often commit on purpose.
@@ -36,6 +36,5 @@ def refuse_dependencies(repository: Repository, paths: Iterable[str], base: str 
 
 
 def _allowed(repository: Repository, folder: str, files: list[str]) -> bool:
-    answers = repository.read("check-attr", "-z", "--stdin", ALLOW, stdin=nul_separated([f"{folder}/", *files]))
-    whole, *each = (value == "set" for value in answers.split("\0")[2::3])
-    return whole or all(each)
+    allowed = allowed_among(repository, [f"{folder}/", *files])
+    return f"{folder}/" in allowed or allowed.issuperset(files)

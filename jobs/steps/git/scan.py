@@ -13,7 +13,7 @@ from typing import NamedTuple
 from onelane.jobs.masking import KEY_HEADER, TOKEN_SHAPES
 from onelane.jobs.secret_values import is_issued
 from onelane.jobs.secrets import is_env_file, keeps_secrets, live_values, stands_in, value_of
-from onelane.jobs.steps.git.repository import Repository, counted, short
+from onelane.jobs.steps.git.repository import Repository, counted, nul_separated, short
 from onelane.jobs.steps.halts import Failure
 
 ALLOW = "onelane-allow"  # a git attribute
@@ -93,7 +93,7 @@ def refuse_secrets(repository: Repository, *revisions: str) -> None:
 
 def refuse_in_tree(repository: Repository, tree: str, base: str | None) -> None:
     """Fail if a tree that is about to be committed adds to `base` what must not be committed."""
-    before = base or repository.read("hash-object", "-t", "tree", os.devnull)
+    before = base or repository.empty_tree()
     fields = repository.entries(*_RAW, before, tree, env=_AS_STORED)
     changes = list(zip(fields[::2], fields[1::2], strict=True))
     diff = _diff(changes, None, [base] if base else [])
@@ -104,7 +104,7 @@ def refuse_huge(repository: Repository, paths: Iterable[str]) -> None:
     """Look at files before they are staged, which copies them into the repository and can fill the disk."""
     files = ((path, Path(repository.root, path)) for path in paths)
     huge = [path for path, file in files if file.is_file() and file.lstat().st_size > _LARGEST]
-    filters, allowed = _attribute(repository, "filter", huge), _allowed(repository, huge)  # LFS commits a pointer
+    filters, allowed = _attribute(repository, "filter", huge), allowed_among(repository, huge)  # LFS commits a pointer
     plain = [path for path in huge if filters[path] in ("unspecified", "unset") and path not in allowed]
     _refuse(repository, [_Finding(path, _HUGE) for path in plain])
 
@@ -172,7 +172,7 @@ def _in_diffs(repository: Repository, diffs: Sequence[_Diff], known: Clues) -> I
     def is_suspect(file: _File) -> bool:
         return _is_new_env_file(file) or (file.path, file.blob) in found
 
-    allowed = _allowed(repository, {file.path for diff in diffs for file in diff.files if is_suspect(file)})
+    allowed = allowed_among(repository, {file.path for diff in diffs for file in diff.files if is_suspect(file)})
     for diff in diffs:
         suspects = [file for file in diff.files if is_suspect(file) and file.path not in allowed]
         clues = {file.path: found.get((file.path, file.blob), {}) for file in suspects if file.new_content}
@@ -240,14 +240,15 @@ def _present(repository: Repository, clues: set[bytes], blobs: Iterable[str]) ->
     return {clue for each in found.values() for clue in each}
 
 
-def _allowed(repository: Repository, paths: Collection[str]) -> set[str]:
+def allowed_among(repository: Repository, paths: Collection[str]) -> set[str]:
+    """The paths that have the attribute ALLOW."""
     return {path for path, value in _attribute(repository, ALLOW, paths).items() if value == "set"}
 
 
 def _attribute(repository: Repository, name: str, paths: Collection[str]) -> dict[str, str]:
     if not paths:
         return {}
-    fields = repository.read("check-attr", "-z", "--stdin", name, stdin=os.fsencode("\0".join(paths))).split("\0")
+    fields = repository.read("check-attr", "-z", "--stdin", name, stdin=nul_separated(paths)).split("\0")
     return dict(zip(paths, fields[2::3], strict=True))
 
 
