@@ -51,6 +51,24 @@ def test_without_a_sandbox_the_same_probe_can_do_everything(world):
 
 
 @needs_bubblewrap
+def test_a_program_in_plain_sight_finds_its_interpreter_in_the_hidden_home(world):
+    for folder in (world.user / ".lang/bin", world.user / ".lang/lib", world.root / "env/bin"):
+        folder.mkdir(parents=True)
+    (world.user / ".lang/lib/main.sh").write_text("echo ran > ran\n")
+    for file, text in (
+        (world.user / ".lang/bin/lang", f". {world.user}/.lang/lib/main.sh"),
+        (world.root / "env/bin/tool", f"exec {world.root}/env/bin/lang"),
+    ):
+        file.write_text(f"#!/bin/sh\n{text}\n")
+        file.chmod(0o755)
+    (world.root / "env/bin/lang").symlink_to(world.user / ".lang/bin/lang")
+    configure(world, f'command = "{world.root}/env/bin/tool"')
+
+    assert world.job("ask site look")["state"] == "succeeded"
+    assert (world.home / "worktrees/1/ran").exists()
+
+
+@needs_bubblewrap
 def test_allowing_the_whole_home_still_hides_onelanes_own_and_the_keys(world):
     (world.user / ".ssh").mkdir()
     (world.user / ".ssh/key").write_text(CANARY)

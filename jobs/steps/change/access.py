@@ -130,15 +130,17 @@ def _installations(paths: list[Path], denied: Rules) -> Iterator[Path]:
         paths.append(_real(path))
         with suppress(OSError):  # a link may lead to another, and each must be in sight
             paths.append(Path(os.path.normpath(_real(path.parent) / path.readlink())))
+        links = (entry for entry in _entries(path) if entry.is_symlink() and _access(_real(entry), denied) == "deny")
+        if path.parent.name == "bin":
+            paths.append(path.parent)
         if _access(path, denied) != "deny":
+            paths += filter(shutil.which, links)  # a virtualenv in plain sight may run a Python in the home
             continue
         yield from filter(shutil.which, path.iterdir()) if _env_files(path) else [path]
         if "node_modules" in path.parts:
             yield Path(*path.parts[: path.parts.index("node_modules") + 1])
         if path.name == "bin":
             yield from (path.with_name(name) for name in _BESIDE_BIN)
-        elif path.parent.name == "bin":
-            paths.append(path.parent)
         with suppress(OSError):
             paths += [link for link in path.iterdir() if link.is_symlink() and shutil.which(link)]
 
