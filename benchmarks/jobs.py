@@ -16,11 +16,11 @@ from msgspec.structs import replace
 
 from benchmarks import turns
 from benchmarks.measuring import Target, figure, machine, progress, table, verdicts
-from onelane.bot.desk import Request, handle
-from onelane.bot.topics import Card, owe
+from onelane.bot.config import load
+from onelane.bot.handlers import Request, handle
+from onelane.bot.topics import Card, enqueue
 from onelane.bot.views import show
-from onelane.jobs.config.current import load
-from onelane.jobs.model.command import Person
+from onelane.jobs.model.access import Person
 from onelane.jobs.model.job import State
 from onelane.jobs.model.records import Address
 from tests.slack_stand_in import Slack
@@ -32,8 +32,8 @@ TIMED = ("status", "history", "history quiet", "pull quiet")
 UNPACED = """
 import sys
 from onelane.bot.cli import main
-from onelane.bot.slack.pace import Pace
-Pace.take = lambda *_, **__: True
+from onelane.bot.slack.rate_limit import TokenBucket
+TokenBucket.take = lambda *_, **__: True
 sys.exit(main())
 """
 
@@ -98,7 +98,7 @@ def burst() -> Iterator[Target]:
         world.serve()
         deliveries = send(slack, 500)
         slowest = max(delivery.latency if delivery.wait(60) else 60 for delivery in deliveries)
-        wait_for(lambda: not world.store.jobs.glance() and len(slack.messages()) >= 500, timeout=600)
+        wait_for(lambda: not world.store.jobs.statuses() and len(slack.messages()) >= 500, timeout=600)
         succeeded = sum(job.state is State.SUCCEEDED for job in world.store.jobs.history(None, 1000))
     yield Target("Burst of 500: slowest acknowledgement", slowest, 3, " s")
     yield Target("Burst of 500: commands lost", 500 - succeeded, 0, "")
@@ -146,7 +146,7 @@ def aged(world: World, count: int) -> Callable[[str], float]:
     with store.transaction():
         for number in range(2, count + 1):
             store.jobs.add(job), store.deploys.put(deployment)
-            owe(store, f"old:{number}", Card(number), address)
+            enqueue(store, f"old:{number}", Card(number), address)
             store.messages.shown(replace(store.messages.card(number), settled=True))
 
     def timed(text: str) -> float:
@@ -181,7 +181,7 @@ def growth() -> Iterator[Target]:
             for batch in range(1, 61):
                 for delivery in send(slack, 100):
                     delivery.wait(60)
-                wait_for(lambda: not world.store.jobs.glance() and not world.store.messages.owed(), timeout=600)
+                wait_for(lambda: not world.store.jobs.statuses() and not world.store.messages.pending(), timeout=600)
                 if batch % 10 == 0:
                     sizes.append((bot.memory_info().rss / MB, bot.num_fds()))
             process.kill()

@@ -17,18 +17,17 @@ def main() -> int:
 
         return lock.main(arguments[1:])
 
-    from onelane.bot.terminal.screen import complain
-    from onelane.jobs.config.settings import ConfigError
-    from onelane.jobs.store import StoreError
+    from onelane.bot.terminal.output import print_error
+    from onelane.jobs.errors import ConfigError, StoreError
     from onelane.locking.errors import LockError
 
     try:
         return _dispatch(arguments)
     except ConfigError as error:
-        complain(error)
+        print_error(error)
         return 2
     except (StoreError, LockError, OSError) as error:
-        complain(error)
+        print_error(error)
         return 1
     except KeyboardInterrupt:
         return 130
@@ -37,18 +36,18 @@ def main() -> int:
 def _dispatch(arguments: list[str]) -> int:
     for_click = _for_click(arguments)
     if for_click is not None:
-        from onelane.bot.terminal_only import program
+        from onelane.bot.admin import program
 
         program.main(for_click, "onelane")
 
-    from onelane.bot.terminal import commands
+    from onelane.bot.terminal import run
 
-    return commands.main(arguments)
+    return run.main(arguments)
 
 
 def _for_click(arguments: list[str]) -> list[str] | None:
     """None for a command that Slack takes too, which onelane's own parser reads."""
-    from onelane.jobs.commands import take_options
+    from onelane.bot.terminal.argv import take_options
     from onelane.jobs.commands.verbs import TERMINAL_ONLY, VERBS
     from onelane.jobs.config.names import nearest
     from onelane.locking.home import home

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from onelane.jobs.model.command import Offer
+from onelane.jobs.model.command import Offer, unique
 from onelane.jobs.model.job import State
 
 BAD_COMMAND = 2
@@ -16,7 +16,7 @@ class Text(Struct, frozen=True, tag=True):
     text: str
 
 
-class Aside(Struct, frozen=True, tag=True):
+class Footnote(Struct, frozen=True, tag="Aside"):
     """Small print."""
 
     text: str
@@ -54,7 +54,7 @@ class Buttons(Struct, frozen=True, tag=True):
     offers: tuple[Offer, ...]
 
 
-Part = Text | Aside | Heading | Output | Prose | Patch | Hyperlink | Buttons
+Part = Text | Footnote | Heading | Output | Prose | Patch | Hyperlink | Buttons
 
 
 class File(Struct, frozen=True):
@@ -77,4 +77,4 @@ class Reply(Struct, frozen=True):
 
 
 def buttons(*offers: Offer) -> tuple[Buttons, ...]:
-    return (Buttons(tuple(dict.fromkeys(offers))),) if offers else ()
+    return (Buttons(unique(offers)),) if offers else ()

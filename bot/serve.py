@@ -13,18 +13,18 @@ from typing import NoReturn
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
-from onelane.bot import chores, timetable
+from onelane.bot import housekeeping, scheduler
+from onelane.bot.config import LiveConfig
 from onelane.bot.reply import Reply, Text
-from onelane.bot.slack import front
-from onelane.bot.slack.api import Access, read_access
+from onelane.bot.slack import app
+from onelane.bot.slack.api import SlackTokens, read_access
 from onelane.bot.topics import announce
 from onelane.bot.views.help import out_of_order
-from onelane.jobs.complaints import Complaint
-from onelane.jobs.config.current import Current
-from onelane.jobs.config.settings import Config, ConfigError
-from onelane.jobs.ownership import REPORTS, SERVE, serve_directory
-from onelane.jobs.runner import Runner
-from onelane.jobs.store import Store, StoreError
+from onelane.jobs.config.schema import Config
+from onelane.jobs.errors import ConfigError, LogOnce, StoreError
+from onelane.jobs.run.host import REPORTS, SERVE, serve_directory
+from onelane.jobs.run.runner import Runner
+from onelane.jobs.store import Store
 from onelane.locking.ticket import Ticket, queue
 
 logger = logging.getLogger(__name__)
@@ -50,13 +50,13 @@ def main(home: Path, misconfigured_exit: int) -> NoReturn:
 
 class Bot:
     def __init__(self, home: Path) -> None:
-        self._current = Current(home, self._complain)
+        self._current = LiveConfig(home, self._complain)
         self._access = _access(home, self._current.config)
         self._store = Store(home, patience=_STORE_PATIENCE)
         self._tickets = [_only_one(home, key) for key in ([SERVE, REPORTS] if self._access else [SERVE])]
         self._runner = Runner(self._store, self._current.config.workers)
         self._due = asyncio.Event()
-        self._complaint = Complaint()
+        self._log_once = LogOnce()
 
     async def run(self) -> int:
         loop, stopping = asyncio.get_running_loop(), asyncio.Event()
@@ -66,7 +66,7 @@ class Bot:
         logger.info("Serving %s, with %s workers.", ", ".join(config.projects) or "no project", config.workers)
         parts = [stopping.wait(), asyncio.to_thread(self._runner.run), self._keep_time()]
         if self._access:
-            parts.append(front.run(self._access, self._current, self._store, self._runner.wake))
+            parts.append(app.run(self._access, self._current, self._store, self._runner.wake))
         tasks = [asyncio.ensure_future(part) for part in parts]
         ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         self._runner.stop()
@@ -87,7 +87,7 @@ class Bot:
                 await asyncio.to_thread(self._current.refresh)
             config, now = self._current.config, time.time()
             if config is not wound:
-                timetable.wind(clock, config, ring)
+                scheduler.wind(clock, config, ring)
                 self._runner.workers = config.workers
             if config is not wound or self._due.is_set() or abs(now - rounds_at) >= _ROUNDS_EVERY:
                 self._due.clear()
@@ -96,24 +96,24 @@ class Bot:
                 await self._attempt(lambda: self._make_rounds(self._current.config))
             if abs(now - cleared_at) >= _CLEAR_OUT_EVERY:
                 cleared_at = now
-                await self._attempt(lambda: chores.clear_out(self._store, time.time()))
+                await self._attempt(lambda: housekeeping.clear_out(self._store, time.time()))
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LOOK_FOR_EDITS_EVERY):
                     await self._due.wait()
 
     def _make_rounds(self, config: Config) -> None:
-        timetable.run_due(config, self._store, time.time(), reports=bool(self._access))
-        chores.tend_changes(config, self._store, time.time(), reports=bool(self._access))
+        scheduler.run_due(config, self._store, time.time(), reports=bool(self._access))
+        housekeeping.tend_changes(config, self._store, time.time(), reports=bool(self._access))
         self._runner.wake()
-        chores.tend_freezes(config, self._store, time.time(), reports=bool(self._access))
+        housekeeping.tend_freezes(config, self._store, time.time(), reports=bool(self._access))
 
     async def _attempt(self, work: Callable[[], None]) -> None:
         """What fails now is still due at the next round."""
         try:
             await asyncio.to_thread(work)
-            self._complaint.withdraw()
+            self._log_once.reset()
         except Exception as error:
-            self._complaint.about("Schedules and reminders must wait.", error)
+            self._log_once.exception("Schedules and reminders must wait.", error)
 
     def _complain(self, kept: Config, error: ConfigError) -> None:
         reply = out_of_order(kept.fault) if kept.fault else Reply("⚠️ The edited .env has a fault.", (Text(str(error)),))
@@ -122,7 +122,7 @@ class Bot:
             announce(self._store, f"configuration:{time.time()}", reply, kept.channel if self._access else None)
 
 
-def _access(home: Path, config: Config) -> Access | None:
+def _access(home: Path, config: Config) -> SlackTokens | None:
     access = read_access(home)
     # Supervisors, and git's hooks and filters, inherit this environment.
     for name in [name for name in os.environ if name.startswith("SLACK_")]:

@@ -4,13 +4,14 @@ import msgspec
 from msgspec import Struct
 
 from onelane.bot.reply import Reply
-from onelane.jobs.model.command import Command, Person
+from onelane.jobs.model.access import Person
+from onelane.jobs.model.command import Command
 from onelane.jobs.model.job import Blocker
 from onelane.jobs.model.records import Address
 from onelane.jobs.store import Store
 
 
-class Said(Struct, frozen=True, tag=True):
+class StaticReply(Struct, frozen=True, tag="Said"):
     reply: Reply
 
 
@@ -25,14 +26,14 @@ class Document(Struct, frozen=True, tag=True):
     suffix: str
 
 
-class Look(Struct, frozen=True, tag=True):
+class Query(Struct, frozen=True, tag="Look"):
     """A command that only reads."""
 
     command: Command
     person: Person
 
 
-class ProgramWaits(Struct, frozen=True, tag=True):
+class LockWait(Struct, frozen=True, tag="ProgramWaits"):
     """An `onelane lock` that found a project's lock busy."""
 
     ticket: str
@@ -40,12 +41,12 @@ class ProgramWaits(Struct, frozen=True, tag=True):
     blocker: Blocker
 
 
-Topic = Said | Card | Document | Look | ProgramWaits
+Topic = StaticReply | Card | Document | Query | LockWait
 
 _decoder = msgspec.json.Decoder(Topic)
 
 
-def owe(store: Store, key: str, topic: Topic, address: Address | None, ts: str | None = None) -> None:
+def enqueue(store: Store, key: str, topic: Topic, address: Address | None, ts: str | None = None) -> None:
     """Put a message in the outbox, once for each key. Without an address it is only remembered.
 
     With `ts`, it overwrites that post.
@@ -59,7 +60,7 @@ def owe(store: Store, key: str, topic: Topic, address: Address | None, ts: str |
 
 def announce(store: Store, key: str, reply: Reply, channel: str | None) -> None:
     if channel:
-        owe(store, key, Said(reply), Address(channel=channel))
+        enqueue(store, key, StaticReply(reply), Address(channel=channel))
 
 
 def decode(stored: str) -> Topic:

@@ -11,8 +11,8 @@ import sys
 import threading
 from collections.abc import Sequence
 
-from onelane.jobs import sessions
-from onelane.jobs.tags import Tag
+from onelane.jobs.process import kill
+from onelane.jobs.process.tags import Tag
 
 
 def post(leader: int, tag: Tag, output: Sequence[int], keep: Sequence[int]) -> subprocess.Popen[bytes]:
@@ -33,7 +33,7 @@ def _take_over(leader: str, stdout: str, stderr: str, tag_id: str = "", tag_file
     """A guard that was posted before an upgrade ends up here too, so arguments are only ever added, with defaults."""
     for pipe in (stdout, stderr):
         threading.Thread(target=_discard, args=(int(pipe),), daemon=True).start()
-    sessions.stop(int(leader), tag_id)
+    kill.stop_session(int(leader), tag_id)
     Tag(tag_id, tag_file).remove()
 
 

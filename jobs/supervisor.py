@@ -9,17 +9,19 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
+from importlib import import_module
 from pathlib import Path
+from pkgutil import walk_packages
 
-from onelane.jobs.config.settings import ConfigError
-from onelane.jobs.logs import Log
+import onelane.jobs.steps
+from onelane.jobs.errors import ConfigError, StoreError, explained
 from onelane.jobs.model.job import Job, State
-from onelane.jobs.ownership import own
-from onelane.jobs.steps import performer
-from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.halts import Asking, Failure, Halt, explained
-from onelane.jobs.steps.watch import Watch
-from onelane.jobs.store import Store, StoreError
+from onelane.jobs.run.host import own
+from onelane.jobs.run.logs import Log
+from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.errors import JobStopped, NeedsAnswer, StepFailed
+from onelane.jobs.steps.monitor import StopMonitor
+from onelane.jobs.store import Store
 from onelane.locking.errors import LockError
 from onelane.locking.ticket import Ticket
 
@@ -27,6 +29,10 @@ Echo = Callable[[str, Callable[[], object]], None]  # shows text, and may wait o
 
 _STORE_PATIENCE = 60
 _KEEP_TRYING_TO_RECORD = 3600
+
+# Every step's function registers itself. All are loaded before any runs, since a step may upgrade onelane.
+for _module in walk_packages(onelane.jobs.steps.__path__, "onelane.jobs.steps."):
+    import_module(_module.name)
 
 
 def catch_signals() -> list[int]:
@@ -46,9 +52,8 @@ def supervise(
         for ticket in tickets:
             stack.callback(ticket.release)
         steps = job.plan.stages[job.stage].steps
-        performers = [performer(step) for step in steps]  # before any step runs, since a step may upgrade onelane
         log = stack.enter_context(closing(Log(store.home, job.id)))
-        watch = Watch(store, job, tickets, signals)
+        watch = StopMonitor(store, job, tickets, signals)
 
         def write(text: str) -> None:
             log.write(text)
@@ -69,8 +74,8 @@ def supervise(
         try:
             for index in range(job.step, len(steps)):
                 _prepare(context, index)
-                performers[index](steps[index], context)
-        except Asking as asking:
+                perform(steps[index], context)
+        except NeedsAnswer as asking:
             record(State.ASKING, step=index, question=asking.question)
         except Exception as error:
             halt = _as_halt(error, context)
@@ -117,13 +122,13 @@ def _prepare(context: Context, index: int) -> None:
     context.check()
 
 
-def _as_halt(error: Exception, context: Context) -> Halt:
-    if isinstance(error, Halt):
+def _as_halt(error: Exception, context: Context) -> JobStopped:
+    if isinstance(error, JobStopped):
         return error
     if isinstance(error, StoreError | ConfigError | LockError | OSError):
-        return Failure(explained(error))
+        return StepFailed(explained(error))
     context.log(traceback.format_exc())
-    return Failure(f"This is a fault in onelane ({type(error).__name__}). The log has the details.")
+    return StepFailed(f"This is a fault in onelane ({type(error).__name__}). The log has the details.")
 
 
 def _record(context: Context, state: State, changes: dict[str, object]) -> bool:

@@ -6,7 +6,11 @@ from typing import Any
 from onelane.locking.place import Place
 
 
-class LockError(Exception):
+class OnelaneError(Exception):
+    """An error that onelane expects. Its message names the cause and the remedy, so it needs no traceback."""
+
+
+class LockError(OnelaneError):
     """Something went wrong with the lock on `key`. `code` is for programs, and `reason` for people."""
 
     code = "lock_error"

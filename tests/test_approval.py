@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from onelane.bot import timetable
-from onelane.jobs.config.current import Current
+from onelane.bot import scheduler
+from onelane.bot.config import LiveConfig
 from tests.setup.terminal import Terminal
 
 
@@ -179,19 +179,19 @@ def test_while_the_file_does_not_load_nothing_from_slack_is_obeyed_and_jobs_go_o
 def test_a_bad_edit_is_reported_once_and_schedules_go_on(world):
     good, heard = 'tasks.a.steps = "true"\nschedules.a = { cron = "* * * * *", command = "run a" }\n', []
     world.configure(good)
-    current = Current(world.home, lambda _, error: heard.append(error))
-    timetable.run_due(current.config, world.store, time.time() - 61, reports=False)
+    current = LiveConfig(world.home, lambda _, error: heard.append(error))
+    scheduler.run_due(current.config, world.store, time.time() - 61, reports=False)
 
     world.configure(f"{good}wrokers = 2")
     for _ in range(2):
-        timetable.run_due(current.refresh(), world.store, time.time(), reports=False)
+        scheduler.run_due(current.refresh(), world.store, time.time(), reports=False)
 
     assert ([str(error) for error in heard], world.store.jobs[1].schedule) == ([current.config.fault], "a")
 
 
 def test_a_bad_env_file_does_not_hold_back_the_removal_of_a_user(world):
     world.configure("")
-    current = Current(world.home, lambda *_: None)
+    current = LiveConfig(world.home, lambda *_: None)
 
     (world.home / ".env").write_text("not a variable\n")
     world.configure('[slack]\nusers = ["U0ANN"]')
@@ -203,7 +203,7 @@ def test_a_fault_that_passes_without_an_edit_ends_the_refusals(world):
     site, link = world.project(), world.root / "link"
     link.symlink_to(site.path)
     world.configure("")
-    current = Current(world.home, lambda *_: None)
+    current = LiveConfig(world.home, lambda *_: None)
     world.configure(f'projects.site.path = "{site}"\nprojects.api.path = "{link}"')
     assert "same repository" in current.refresh().fault
 

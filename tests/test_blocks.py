@@ -6,7 +6,7 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
-from onelane.bot.reply import Aside, Buttons, Heading, Hyperlink, Output, Reply, Text
+from onelane.bot.reply import Buttons, Footnote, Heading, Hyperlink, Output, Reply, Text
 from onelane.bot.slack import blocks
 from onelane.jobs.model.command import Offer
 
@@ -18,7 +18,7 @@ texts = some.builds(
 )
 offers = some.lists(some.builds(Offer, texts, some.just("status")), max_size=30).map(tuple)
 parts = some.one_of(
-    *(some.builds(kind, texts) for kind in (Text, Aside, Heading, Output)),
+    *(some.builds(kind, texts) for kind in (Text, Footnote, Heading, Output)),
     some.builds(Hyperlink, texts, texts.map("https://example.com/".__add__)),
     some.builds(Buttons, offers),
 )

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from onelane.bot.slack.text import plain
-from onelane.jobs.commands import JOB_VERBS, VERBS, NotACommand, from_arguments, line, parse, take_options, title
-from onelane.jobs.config.settings import Config, Project, Schedule, Target, Task
+from onelane.bot.terminal.argv import from_arguments, take_options
+from onelane.jobs.commands import JOB_VERBS, VERBS, NotACommand, line, parse, title
+from onelane.jobs.config.schema import Config, Project, Schedule, Target, Task
 from onelane.jobs.model.command import Command, Refusal
 
 
@@ -40,7 +41,7 @@ def refusal(text, config=MANY, here=None):
 
 
 def offered(text, config=MANY, here=None):
-    return [offer.line for offer in refusal(text, config, here).offers]
+    return [line(offer.command) for offer in refusal(text, config, here).offers]
 
 
 @pytest.mark.parametrize("case", TYPED, ids=lambda case: case["text"])
@@ -336,7 +337,7 @@ def test_any_text_is_refused_or_reads_back_from_its_line(text, config, here):
     try:
         command = parse(plain(text), config, here)
     except Refusal as refused:
-        assert all(offer.label and offer.line.split()[0].rstrip(":") in VERBS for offer in refused.offers)
+        assert all(offer.label and line(offer.command).split()[0].rstrip(":") in VERBS for offer in refused.offers)
     else:
         assert parse(line(command), config, "notes") == command
 
@@ -409,7 +410,7 @@ def reachable(text, here):
     try:
         return [parse(text, MANY, here)]
     except Refusal as refused:
-        return [command for offer in refused.offers for command in reachable(offer.line, here)]
+        return [command for offer in refused.offers for command in reachable(line(offer.command), here)]
 
 
 @settings(examples, max_examples=1000)

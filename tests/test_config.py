@@ -9,9 +9,10 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from onelane.jobs.config.env import read_env
-from onelane.jobs.config.read import read_config
-from onelane.jobs.config.settings import Agent, ConfigError, Do, Project, Schedule, Target, Task, Work
-from onelane.jobs.repo import folder_fault
+from onelane.jobs.config.load import read_config
+from onelane.jobs.config.schema import Agent, Do, Project, Schedule, Target, Task, Work
+from onelane.jobs.errors import ConfigError
+from onelane.jobs.git.reader import folder_fault
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = re.search(r"```toml\n(.*?)```", (ROOT / "docs" / "configuration.md").read_text(), re.DOTALL)[1]

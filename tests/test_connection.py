@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 
 from onelane.bot.slack import connection
-from onelane.bot.slack.api import Access, open_session, web_client
+from onelane.bot.slack.api import SlackTokens, open_session, web_client
 from tests.world import wait_for
 
 
@@ -23,7 +23,7 @@ async def acknowledge(ack):
 
 
 async def keep_connected(slack, warn, listener=acknowledge):
-    access = Access(*slack.env.values())
+    access = SlackTokens(*slack.env.values())
     async with open_session() as session:
         app = connection.bolt_app(web_client(access, session, with_token=False))
         app.command("/onelane")(listener)

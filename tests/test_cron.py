@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from onelane.jobs import cron
+from onelane.jobs.config import cron
 
 CASES = json.loads((Path(__file__).parent / "cases" / "cron.json").read_text())
 

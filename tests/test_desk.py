@@ -6,12 +6,13 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from onelane.bot.desk import Request, Tap, handle
+from onelane.bot.config import load
+from onelane.bot.handlers import Request, Tap, handle
 from onelane.bot.reply import Buttons
 from onelane.bot.topics import Card
 from onelane.bot.views import show
-from onelane.jobs.config.current import load
-from onelane.jobs.model.command import Person
+from onelane.jobs.commands import line
+from onelane.jobs.model.access import Person
 from onelane.jobs.model.job import Question, State
 from onelane.jobs.model.records import Address
 
@@ -41,7 +42,9 @@ class Desk:
         if isinstance(answer, Card):
             return answer.job
         reply = show(answer, config, store, time.time())
-        self.offered = [offer.line for part in reply.parts if isinstance(part, Buttons) for offer in part.offers]
+        self.offered = [
+            line(offer.command) for part in reply.parts if isinstance(part, Buttons) for offer in part.offers
+        ]
         return reply.headline
 
     def move(self, number, state, **changes):
@@ -96,8 +99,8 @@ def test_an_edit_to_a_narrower_list_holds_for_jobs_that_were_made_before_it(desk
 
     desk.configure('users = ["U0ANN", "U0EVE"]')
 
-    for line in ("logs 1", "cancel 1", "retry 1"):
-        assert desk.say(line, "U0BOB").startswith("You may not")
+    for text in ("logs 1", "cancel 1", "retry 1"):
+        assert desk.say(text, "U0BOB").startswith("You may not")
     assert desk.say("logs 1", "U0EVE") == "#1 deploy site has printed nothing."
 
 

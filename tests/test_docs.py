@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from onelane.bot.config import load
 from onelane.jobs.commands import VERBS, parse
-from onelane.jobs.config.current import load
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

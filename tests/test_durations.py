@@ -2,7 +2,7 @@
 
 import pytest
 
-from onelane.jobs.durations import seconds, span
+from onelane.jobs.text import seconds, span
 
 
 @pytest.mark.parametrize(

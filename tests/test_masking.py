@@ -16,8 +16,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onelane.jobs.masking import Masker, credential_in
-from onelane.jobs.secrets import Known, is_env_file, keeps_secrets
+from onelane.jobs.secrets.known import Known, is_env_file, keeps_secrets
+from onelane.jobs.secrets.mask import Masker, credential_in
 from tests.deploys.samples import GITHUB_TOKEN, KEY_LINES, PLACEHOLDERS, PRIVATE_KEY, RANDOM
 from tests.world import wait_for
 

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import trustme
 
-from onelane.jobs import network
+from onelane.jobs.config import network
 from tests.world import wait_for
 
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from onelane.jobs.repo import RepoError, common_directory, read
+from onelane.jobs.git.reader import RepoError, common_directory, read
 
 
 def git(folder, *arguments):

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
-from onelane.bot import chores, timetable
+from onelane.bot import housekeeping, scheduler
+from onelane.bot.config import load
 from onelane.bot.topics import decode
-from onelane.jobs.config.current import load
-from onelane.jobs.config.settings import Schedule
+from onelane.jobs.config.schema import Schedule
 from onelane.jobs.model.job import State
 from tests.world import wait_for
 
@@ -33,13 +33,13 @@ class Clock:
     def at(self, now, finish=True, reports=True):
         """Return how many jobs there have been."""
         store = self.world.store
-        timetable.run_due(load(self.world.home), store, now, reports=reports)
+        scheduler.run_due(load(self.world.home), store, now, reports=reports)
         for job in store.jobs.unfinished() if finish else ():
             store.jobs.move(job, [job.state], State.SUCCEEDED)
         return len(store.jobs.history(None, 1000))
 
     def notices(self):
-        messages = map(self.world.store.messages.get, self.world.store.messages.owed())
+        messages = map(self.world.store.messages.get, self.world.store.messages.pending())
         return [decode(message.topic).reply.headline for message in messages if not message.job]
 
 
@@ -149,7 +149,7 @@ def test_the_real_clock_starts_a_job_without_any_slack_token(world):
 
     wait_for((world.root / "ran").exists, timeout=120)
     assert world.wait_for_job(1).requester.id == "schedule:a"
-    assert world.store.messages.owed() == {}
+    assert world.store.messages.pending() == {}
 
 
 class Scheduled:
@@ -171,13 +171,13 @@ class Scheduled:
         self._now += 60
         with self._world.store.transaction():  # between two calls, the bot could take the schedule for removed
             for now in (self._now - 1, self._now):
-                timetable.run_due(self._config, self._world.store, now, reports=True)
+                scheduler.run_due(self._config, self._world.store, now, reports=True)
 
     def run(self):
         """Fire, and wait until the job has ended and all that is owed has been sent."""
         self.fire()
         job = self._world.wait_for_job(self._world.store.jobs.last_of_schedule("often").id)
-        wait_for(lambda: not self._world.store.messages.owed())
+        wait_for(lambda: not self._world.store.messages.pending())
         return job
 
 
@@ -238,7 +238,7 @@ def test_a_freeze_is_recalled_daily_and_its_end_is_announced(world, clock):
     now = time.time()
 
     for hours in (1, 25, 26, 49, 80):
-        chores.tend_freezes(load(world.home), world.store, now + hours * HOUR, reports=True)
+        housekeeping.tend_freezes(load(world.home), world.store, now + hours * HOUR, reports=True)
 
     reminder, end = clock.notices()
     assert "Reminder: site is frozen" in reminder and "audit" in reminder

@@ -14,9 +14,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from onelane.bot.config import load
 from onelane.bot.topics import decode
 from onelane.bot.views import show
-from onelane.jobs.config.current import load
 from onelane.jobs.store.schema import MIGRATIONS
 
 STORED = Path(__file__).parent / "stored"

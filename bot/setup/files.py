@@ -11,9 +11,10 @@ from pathlib import Path
 import tomlkit
 from tomlkit.items import Table
 
-from onelane.jobs.config.current import load
+from onelane.bot.config import load
 from onelane.jobs.config.files import read_text
-from onelane.jobs.config.settings import Config, ConfigError
+from onelane.jobs.config.schema import Config
+from onelane.jobs.errors import ConfigError
 
 _NEW_CONFIGURATION = """\
 # onelane's configuration. `onelane doctor` checks it, and a running bot picks up edits by itself.

@@ -6,7 +6,16 @@ from collections.abc import Awaitable, Callable
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
-from onelane.bot.slack.api import ROTATING, Access, Cause, Trouble, calling, open_session, rotates, web_client
+from onelane.bot.slack.api import (
+    ROTATING,
+    Cause,
+    SlackError,
+    SlackTokens,
+    open_session,
+    rotates,
+    translate_errors,
+    web_client,
+)
 from onelane.bot.slack.manifest import SCOPES
 
 WHERE = {
@@ -21,18 +30,18 @@ class Unanswered(OSError):
     """Slack said neither yes nor no."""
 
 
-def ask(access: Access, call: Callable[[AsyncWebClient], Awaitable[AsyncSlackResponse]]) -> AsyncSlackResponse:
-    """Raise `Trouble` if Slack says no."""
+def ask(access: SlackTokens, call: Callable[[AsyncWebClient], Awaitable[AsyncSlackResponse]]) -> AsyncSlackResponse:
+    """Raise `SlackError` if Slack says no."""
 
     async def once() -> AsyncSlackResponse:
         async with open_session() as session:
-            with calling():
+            with translate_errors():
                 return await call(web_client(access, session))
 
     try:
         return asyncio.run(once())
-    except Trouble as trouble:
-        if trouble.cause in (Cause.AWAY, Cause.FAULT, Cause.THROTTLED):
+    except SlackError as trouble:
+        if trouble.cause in (Cause.UNREACHABLE, Cause.FAULT, Cause.THROTTLED):
             remedy = trouble.remedy or "Check the network, and try again."
             raise Unanswered(f"Slack did not answer ({trouble}). {remedy}") from None
         raise
@@ -44,20 +53,20 @@ def refusal_of(name: str, token: str, url: str | None) -> str | None:
         return ROTATING
     try:
         if name == "SLACK_BOT_TOKEN":
-            ask(Access(token, "", url), lambda slack: slack.auth_test())
+            ask(SlackTokens(token, "", url), lambda slack: slack.auth_test())
         else:
-            ask(Access("", token, url), lambda slack: slack.apps_connections_open(app_token=token))
-    except Trouble as trouble:
+            ask(SlackTokens("", token, url), lambda slack: slack.apps_connections_open(app_token=token))
+    except SlackError as trouble:
         return f"Slack refuses {name} ({trouble}). {WHERE[name]}"
     return None
 
 
-def invitation(access: Access) -> str:
+def invitation(access: SlackTokens) -> str:
     """What a person sends in a channel to add the bot to it."""
     return f"/invite @{ask(access, lambda slack: slack.auth_test())['user']}"
 
 
-def missing_scopes(access: Access) -> str | None:
+def missing_scopes(access: SlackTokens) -> str | None:
     """Which of the manifest's scopes the bot lacks, with the remedy."""
     granted = ask(access, lambda slack: slack.auth_test()).headers.get("x-oauth-scopes", "").replace(",", " ").split()
     if missing := [f"{scope} (to {use})" for scope, use in SCOPES.items() if scope not in granted]:

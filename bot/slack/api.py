@@ -13,9 +13,9 @@ import aiohttp
 from slack_sdk.errors import SlackApiError, SlackRequestError
 from slack_sdk.web.async_client import AsyncWebClient
 
-from onelane.jobs import network
+from onelane.jobs.config import network
 from onelane.jobs.config.env import read_env
-from onelane.jobs.config.settings import ConfigError
+from onelane.jobs.errors import ConfigError
 
 TOKENS = {"SLACK_BOT_TOKEN": "xoxb-", "SLACK_APP_TOKEN": "xapp-"}
 ROTATING = (
@@ -29,13 +29,13 @@ _ABOUT_CERTIFICATES = (
 _ABOUT_THE_PROXY = "Check HTTPS_PROXY, as in http://name:password@host:3128, and restart onelane."
 
 
-class Access(NamedTuple):
+class SlackTokens(NamedTuple):
     bot_token: str
     app_token: str
     url: str | None = None
 
 
-def read_access(home: Path) -> Access | None:
+def read_access(home: Path) -> SlackTokens | None:
     """None if neither token is set."""
     values = read_env(home) | {name: value for name, value in os.environ.items() if value}
     if not any(map(values.get, TOKENS)):
@@ -47,7 +47,9 @@ def read_access(home: Path) -> Access | None:
             raise ConfigError(ROTATING)
         if not values[name].startswith(prefix):
             raise ConfigError(f"{name} must start with {prefix}. Are the two tokens in {home / '.env'} swapped?")
-    return Access(values["SLACK_BOT_TOKEN"].strip(), values["SLACK_APP_TOKEN"].strip(), values.get("SLACK_API_URL"))
+    return SlackTokens(
+        values["SLACK_BOT_TOKEN"].strip(), values["SLACK_APP_TOKEN"].strip(), values.get("SLACK_API_URL")
+    )
 
 
 def rotates(token: str) -> bool:
@@ -64,7 +66,7 @@ def open_session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(timeout=timeout, connector=aiohttp.TCPConnector(ssl=network.trust()))
 
 
-def web_client(access: Access, session: aiohttp.ClientSession, *, with_token: bool = True) -> AsyncWebClient:
+def web_client(access: SlackTokens, session: aiohttp.ClientSession, *, with_token: bool = True) -> AsyncWebClient:
     # The SDK's own retries would post twice when an answer is lost, and never retry a 429.
     url = (access.url or AsyncWebClient.BASE_URL).rstrip("/") + "/"
     client = AsyncWebClient(access.bot_token if with_token else None, url, session=session, retry_handlers=[])
@@ -76,7 +78,7 @@ def web_client(access: Access, session: aiohttp.ClientSession, *, with_token: bo
 
 
 class Cause(Enum):
-    AWAY = auto()  # no answer: Slack, or the network, is down
+    UNREACHABLE = auto()  # no answer: Slack, or the network, is down
     THROTTLED = auto()
     FAULT = auto()  # Slack's own, and passing
     TOKEN = auto()
@@ -94,7 +96,7 @@ _CAUSES = {
 }
 
 
-class Trouble(Exception):
+class SlackError(Exception):
     def __init__(self, cause: Cause, detail: str, retry_after: float = 0, remedy: str = "") -> None:
         super().__init__(detail)
         self.cause = cause
@@ -107,7 +109,7 @@ class Trouble(Exception):
         return self.cause in (Cause.CHANNEL, Cause.MESSAGE, Cause.REFUSED)
 
     @classmethod
-    def answered(cls, status: int, error: str, retry_after: str | None) -> "Trouble":
+    def answered(cls, status: int, error: str, retry_after: str | None) -> "SlackError":
         if status == 429 or error in ("ratelimited", "rate_limited"):
             return cls(Cause.THROTTLED, "ratelimited", float(retry_after or 1))
         if status >= 500:
@@ -115,17 +117,17 @@ class Trouble(Exception):
         return cls(next((cause for cause, names in _CAUSES.items() if error in names.split()), Cause.REFUSED), error)
 
 
-def refusal_of(token: str, trouble: Trouble) -> str:
+def refusal_of(token: str, trouble: SlackError) -> str:
     return f"Slack refuses {token} ({trouble}). Put the right one in .env or run `onelane init`, then restart onelane."
 
 
-def unreachable(trouble: Trouble) -> str:
+def unreachable(trouble: SlackError) -> str:
     return f"Slack cannot be reached ({trouble}). Jobs go on, and onelane keeps trying. {trouble.remedy}".strip()
 
 
 @contextmanager
-def calling() -> Iterator[None]:
-    """Turn every way in which a call can fail into `Trouble`."""
+def translate_errors() -> Iterator[None]:
+    """Turn every way in which a call can fail into `SlackError`."""
     try:
         yield
     except SlackApiError as error:
@@ -133,17 +135,19 @@ def calling() -> Iterator[None]:
         data = getattr(response, "data", None)
         if not isinstance(data, dict):  # a proxy's or a load balancer's page
             status = getattr(response, "status_code", None) or getattr(response, "status", 500)
-            raise Trouble.answered(429 if status == 429 else 500, "", response.headers.get("Retry-After")) from None
+            raise SlackError.answered(429 if status == 429 else 500, "", response.headers.get("Retry-After")) from None
         name = data.get("error") or "fatal_error"
-        raise Trouble.answered(response.status_code, name, response.headers.get("Retry-After")) from None
+        raise SlackError.answered(response.status_code, name, response.headers.get("Retry-After")) from None
     except SlackRequestError:  # the upload of a file's bytes
-        raise Trouble(Cause.FAULT, "the upload failed") from None
+        raise SlackError(Cause.FAULT, "the upload failed") from None
     except aiohttp.ClientConnectorCertificateError as error:
         why = getattr(error.certificate_error, "verify_message", "")
-        raise Trouble(Cause.AWAY, f"its certificate is not trusted: {why}", remedy=_ABOUT_CERTIFICATES) from None
+        raise SlackError(
+            Cause.UNREACHABLE, f"its certificate is not trusted: {why}", remedy=_ABOUT_CERTIFICATES
+        ) from None
     except aiohttp.ClientHttpProxyError as error:
-        raise Trouble(Cause.AWAY, f"the proxy answered {error.status}", remedy=_ABOUT_THE_PROXY) from None
+        raise SlackError(Cause.UNREACHABLE, f"the proxy answered {error.status}", remedy=_ABOUT_THE_PROXY) from None
     except aiohttp.ClientProxyConnectionError:
-        raise Trouble(Cause.AWAY, "the proxy does not answer", remedy=_ABOUT_THE_PROXY) from None
+        raise SlackError(Cause.UNREACHABLE, "the proxy does not answer", remedy=_ABOUT_THE_PROXY) from None
     except (aiohttp.ClientError, OSError) as error:
-        raise Trouble(Cause.AWAY, type(error).__name__) from None
+        raise SlackError(Cause.UNREACHABLE, type(error).__name__) from None

@@ -7,9 +7,9 @@ from itertools import groupby
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from onelane.bot.reply import Aside, Buttons, Heading, Hyperlink, Output, Part, Patch, Prose, Reply, Text
+from onelane.bot.reply import Buttons, Footnote, Heading, Hyperlink, Output, Part, Patch, Prose, Reply, Text
 from onelane.bot.slack import markdown
-from onelane.jobs.commands import VERBS
+from onelane.jobs.commands import VERBS, line
 from onelane.jobs.model.command import Offer
 
 Block = dict[str, Any]
@@ -85,7 +85,7 @@ def _blocks(parts: Sequence[Part], message: int, spent: Sequence[str]) -> Iterat
             continue
         for part in run:
             match part:
-                case Aside():
+                case Footnote():
                     yield _context(fit(part.text, _SECTION))
                 case Output() if part.text.strip():
                     yield _section(_code(part.text))
@@ -133,11 +133,11 @@ def _fenced(text: str) -> list[str]:
 def _pack(lines: list[str], between: str = "\n") -> list[str]:
     """As few sections as the lines fit in."""
     sections: list[str] = []
-    for line in lines:
-        if sections and len(sections[-1]) + len(line) < _SECTION:
-            sections[-1] += between + line
+    for text in lines:
+        if sections and len(sections[-1]) + len(text) < _SECTION:
+            sections[-1] += between + text
         else:
-            sections.append(line)
+            sections.append(text)
     return [section.strip("\n") for section in sections if section.strip()]
 
 
@@ -149,24 +149,26 @@ def _code(text: str) -> str:
 
 
 def _rows(offers: Sequence[Offer], message: int, spent: Sequence[str]) -> Iterator[Block]:
-    row = f"{zlib.crc32(repr([offer.line for offer in offers]).encode()):08x}"
+    row = f"{zlib.crc32(repr([line(offer.command) for offer in offers]).encode()):08x}"
     # A line that is too long for a button is left out, since a shortened one would be another command.
-    shown = [offer for offer in offers if len(offer.line) <= _VALUE and (row not in spent or _only_reads(offer))]
+    shown = [
+        offer for offer in offers if len(line(offer.command)) <= _VALUE and (row not in spent or _only_reads(offer))
+    ]
     for start in range(0, len(shown), _IN_A_ROW):
         elements = [_button(offer, number) for number, offer in enumerate(shown[start : start + _IN_A_ROW])]
         yield {"type": "actions", "block_id": f"{message}:{row}", "elements": elements}
 
 
 def _only_reads(offer: Offer) -> bool:
-    verb = VERBS.get(offer.line.partition(" ")[0])
+    verb = VERBS.get(offer.verb)
     return bool(verb and verb.kind == "reads")
 
 
 def _button(offer: Offer, number: int) -> Block:
     label = offer.label.replace("<", "‹").replace(">", "›")
     text = {"type": "plain_text", "text": label if len(label) <= _LABEL else label[: _LABEL - 1] + "…"}
-    style = _STYLES.get(offer.line.partition(" ")[0]) if not number else None
-    button = {"type": "button", "action_id": f"line-{number}", "text": text, "value": offer.line}
+    style = _STYLES.get(offer.verb) if not number else None
+    button = {"type": "button", "action_id": f"line-{number}", "text": text, "value": line(offer.command)}
     return button | ({"style": style} if style else {})
 
 

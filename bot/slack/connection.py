@@ -20,8 +20,8 @@ from slack_bolt.authorization import AuthorizeResult
 from slack_bolt.request.async_request import AsyncBoltRequest
 from slack_sdk.web.async_client import AsyncWebClient
 
-from onelane.bot.slack.api import Cause, Trouble, calling, refusal_of, unreachable
-from onelane.jobs.complaints import Complaint
+from onelane.bot.slack.api import Cause, SlackError, refusal_of, translate_errors, unreachable
+from onelane.jobs.errors import LogOnce
 
 logger = logging.getLogger(__name__)
 
@@ -95,20 +95,20 @@ class Connection:
         self._sockets: set[_Socket] = set()  # the one in use, and those that are being closed
 
     async def run(self) -> None:
-        """Raise `Trouble` if the very first connection shows that the token is wrong."""
-        complaint = Complaint()
+        """Raise `SlackError` if the very first connection shows that the token is wrong."""
+        log_once = LogOnce()
         try:
             while True:
                 try:
                     ending = await self._keep_one()
-                    complaint.withdraw()
+                    log_once.reset()
                     pause: float = min(self._failures, 10)
                     if refusal := _REFUSALS.get(ending):
                         self._warn_once(refusal)
                         pause = min(5 * (self._failures + 1), 60)
-                except Trouble as trouble:
+                except SlackError as trouble:
                     if trouble.cause not in (Cause.TOKEN, Cause.REFUSED):
-                        complaint.say(unreachable(trouble))
+                        log_once.error(unreachable(trouble))
                         pause = trouble.retry_after or min(self._failures + 1, 10)
                     elif self._token_worked:
                         self._warn_once(f"onelane can take no commands. {refusal_of('SLACK_APP_TOKEN', trouble)}")
@@ -125,7 +125,7 @@ class Connection:
         assert client.session
         self._sockets = {socket for socket in self._sockets if not socket.closed}
         own = 1 + sum(socket.ending is _Ending.RENEW for socket in self._sockets)
-        with calling():
+        with translate_errors():
             url = (await client.apps_connections_open(app_token=self._app_token))["url"]
             self._token_worked = True
             patience = aiohttp.ClientWSTimeout(ws_close=_GOODBYE_PATIENCE)

@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from onelane.bot.desk import Request, Screening, handle, screen
-from onelane.bot.slack.pace import Pace
-from onelane.bot.topics import Card, Look, Said, Topic
-from onelane.jobs.config.settings import Config
-from onelane.jobs.store import Store, StoreError
+from onelane.bot.handlers import Request, Screening, handle, screen
+from onelane.bot.slack.rate_limit import TokenBucket
+from onelane.bot.topics import Card, Query, StaticReply, Topic
+from onelane.jobs.config.schema import Config
+from onelane.jobs.errors import StoreError
+from onelane.jobs.store import Store
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ class Inbox:
         self._entries: asyncio.Queue[_Entry] = asyncio.Queue()
         # A thread of its own, so that no slow view can hold up an acknowledgement.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="desk")
-        self._strangers = defaultdict[str, Pace](lambda: Pace(per_minute=2, burst=50))
+        self._strangers = defaultdict[str, TokenBucket](lambda: TokenBucket(per_minute=2, burst=50))
 
     async def record(self, request: Request, config: Config) -> None:
         """Return once the request's effect and its answer are on the disk. If this raises, neither is."""
@@ -81,8 +82,8 @@ def _summary(answer: Topic) -> str:
     match answer:
         case Card():
             return f"started #{answer.job}"
-        case Look():
+        case Query():
             return f"asked for {answer.command.verb}"
-        case Said():
+        case StaticReply():
             return f"was told {answer.reply.headline[:200]!r}"
     return "was answered"

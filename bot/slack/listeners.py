@@ -10,21 +10,20 @@ from msgspec.structs import replace
 from slack_bolt.async_app import AsyncAck, AsyncApp
 from slack_sdk.web.async_client import AsyncWebClient
 
-from onelane.bot.desk import Request, Tap
+from onelane.bot.config import LiveConfig
+from onelane.bot.handlers import Request, Tap
 from onelane.bot.reply import Reply
 from onelane.bot.slack import blocks, pairing
 from onelane.bot.slack.connection import bolt_app
-from onelane.bot.slack.courier import Courier
-from onelane.bot.slack.home import Home
+from onelane.bot.slack.home_tab import Home
 from onelane.bot.slack.inbox import Inbox
-from onelane.bot.slack.people import People
+from onelane.bot.slack.sender import MessageSender
 from onelane.bot.slack.text import plain
+from onelane.bot.slack.users import People
 from onelane.bot.views.help import stranger
-from onelane.jobs.config.current import Current
-from onelane.jobs.config.settings import ConfigError
-from onelane.jobs.model.command import Person
+from onelane.jobs.errors import ConfigError, StoreError
+from onelane.jobs.model.access import Person
 from onelane.jobs.model.records import Address
-from onelane.jobs.store import StoreError
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +33,7 @@ _TYPED = (None, "thread_broadcast", "file_share")  # every other subtype is an e
 
 
 class Listeners:
-    def __init__(self, current: Current, inbox: Inbox, people: People, home: Home, courier: Courier) -> None:
+    def __init__(self, current: LiveConfig, inbox: Inbox, people: People, home: Home, courier: MessageSender) -> None:
         self.bot_user = ""
         self._current = current
         self._inbox = inbox

@@ -10,21 +10,21 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from onelane.bot import notify
 from onelane.bot.reply import Reply
-from onelane.bot.slack import showing
-from onelane.bot.slack.api import Cause, Trouble
-from onelane.bot.slack.courier import Courier
-from onelane.bot.slack.lines import Line, Lines
-from onelane.bot.slack.owed import Owed, Urgency
-from onelane.bot.topics import ProgramWaits, decode
+from onelane.bot.slack.api import Cause, SlackError
+from onelane.bot.slack.pending import PendingMessage, Urgency
+from onelane.bot.slack.rate_limit import Line, Lines
+from onelane.bot.slack.sender import MessageSender
+from onelane.bot.topics import LockWait, decode
 from onelane.bot.views import show
 from onelane.bot.views.card import card
-from onelane.jobs.complaints import Complaint
-from onelane.jobs.config.settings import Config
+from onelane.jobs.config.schema import Config
+from onelane.jobs.errors import LogOnce, StoreError
 from onelane.jobs.model.job import Job
 from onelane.jobs.model.records import Address, Message
-from onelane.jobs.store import Store, StoreError
-from onelane.jobs.store.jobs import Glance
+from onelane.jobs.store import Store
+from onelane.jobs.store.jobs import JobStatus
 
 logger = logging.getLogger(__name__)
 
@@ -42,17 +42,17 @@ class _Drawing(NamedTuple):
 
 
 class Publisher:
-    def __init__(self, store: Store, courier: Courier, config: Callable[[], Config]) -> None:
+    def __init__(self, store: Store, courier: MessageSender, config: Callable[[], Config]) -> None:
         self._store = store
         self._courier = courier
         self._config = config
-        self._owed: dict[int, Owed] = {}
+        self._owed: dict[int, PendingMessage] = {}
         self._on_their_way: dict[int, asyncio.Task[None]] = {}
         self._lines = Lines()
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="publisher")
         self._saving = asyncio.Lock()
         self._woken = asyncio.Event()
-        self._about_slack, self._about_reading, self._about_saving = Complaint(), Complaint(), Complaint()
+        self._about_slack, self._about_reading, self._about_saving = LogOnce(), LogOnce(), LogOnce()
 
     def wake(self) -> None:
         self._woken.set()
@@ -63,9 +63,9 @@ class Publisher:
                 self._woken.clear()
                 try:
                     await self._dispatch()
-                    self._about_reading.withdraw()
+                    self._about_reading.reset()
                 except StoreError as error:
-                    if self._about_reading.about("No message can be sent for now.", error):
+                    if self._about_reading.exception("No message can be sent for now.", error):
                         await self._raise_alarm(error)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_LOOK_EVERY):
@@ -78,10 +78,10 @@ class Publisher:
     async def _dispatch(self) -> None:
         """Start on every message that is due and whose line has room: the most urgent first, then the oldest."""
         left_alone = set(self._on_their_way)  # what the store says of these may be out of date once it has been read
-        self._owed, glances = await self._in_thread(lambda: self._read(left_alone))
+        self._owed, statuses = await self._in_thread(lambda: self._read(left_alone))
         now, due = time.time(), []
         for number, owed in self._owed.items():
-            urgency = owed.urgency(glances.get(owed.message.job or 0), now)
+            urgency = owed.urgency(statuses.get(owed.message.job or 0), now)
             has_ended = urgency is Urgency.NEWS and owed.message.ts and owed.message.job and not owed.message.settled
             if urgency is not None and (number not in left_alone or has_ended):
                 due.append((urgency, owed.drawn_at if urgency else 0, number))
@@ -89,22 +89,22 @@ class Publisher:
         for urgency, _, number in sorted(due):
             owed = self._owed[number]
             line = self._lines.of(owed.message)
-            if number in left_alone or owed.too_early(glances.get(owed.message.job or 0), now):
+            if number in left_alone or owed.too_early(statuses.get(owed.message.job or 0), now):
                 held_up.add(line)
             elif line not in held_up and line.enter(keep=urgency):
                 self._on_their_way[number] = asyncio.create_task(self._deliver(owed, line))
 
-    def _read(self, left_alone: set[int]) -> tuple[dict[int, Owed], dict[int, Glance]]:
+    def _read(self, left_alone: set[int]) -> tuple[dict[int, PendingMessage], dict[int, JobStatus]]:
         outbox = {}
-        for number, revision in self._store.messages.owed().items():
+        for number, revision in self._store.messages.pending().items():
             known = self._owed.get(number)
             if known and (known.message.revision == revision or number in left_alone):
                 outbox[number] = known
             elif number not in left_alone and (message := self._store.messages.get(number)):
-                outbox[number] = Owed(saved=message, message=message)
-        return outbox, self._store.jobs.glance() if outbox else {}
+                outbox[number] = PendingMessage(saved=message, message=message)
+        return outbox, self._store.jobs.statuses() if outbox else {}
 
-    async def _deliver(self, owed: Owed, line: Line) -> None:
+    async def _deliver(self, owed: PendingMessage, line: Line) -> None:
         try:
             try:
                 drawing = await self._in_thread(lambda: self._draw(owed.message))
@@ -114,10 +114,10 @@ class Publisher:
             if owed.message != owed.saved:
                 await self._save(owed.saved, owed.message, drawing.job)
             owed.saved, owed.failures = owed.message, 0
-        except Trouble as trouble:
+        except SlackError as trouble:
             self._back_off(owed, line, trouble)
         except Exception as error:  # one message must not stop the others
-            self._about_slack.about("A message could not be sent.", error)
+            self._about_slack.exception("A message could not be sent.", error)
             owed.failures += 1
             owed.step_aside()
         finally:
@@ -129,22 +129,22 @@ class Publisher:
         if message.job is None:
             topic = decode(message.topic)
             reply = _or_excuse("The answer", lambda: show(topic, config, self._store, now))
-            live = reply.data and isinstance(topic, ProgramWaits)
-            return _Drawing(reply, replace(message, phase=showing.LIVE if live else showing.ENDED, settled=not live))
+            live = reply.data and isinstance(topic, LockWait)
+            return _Drawing(reply, replace(message, phase=notify.LIVE if live else notify.ENDED, settled=not live))
         job = self._store.jobs[message.job]
         if not message.phase:
-            if not showing.worth_posting(job, self._store):
+            if not notify.worth_posting(job, self._store):
                 return _Drawing(None, replace(message, settled=job.finished))
-            message = replace(message, address=showing.first_address(message, job, self._store))
+            message = replace(message, address=notify.first_address(message, job, self._store))
         reply = _or_excuse(f"{job.label} ({job.state})", lambda: card(job, config, self._store, now))
-        return _Drawing(reply, replace(message, phase=showing.phase_of_job(job), settled=job.finished), job)
+        return _Drawing(reply, replace(message, phase=notify.phase_of_job(job), settled=job.finished), job)
 
-    async def _send(self, owed: Owed, drawing: _Drawing, line: Line) -> None:
+    async def _send(self, owed: PendingMessage, drawing: _Drawing, line: Line) -> None:
         reply, message, first = drawing.reply, drawing.message, not owed.message.phase
         if reply and reply != owed.shown:
             owed.shown = None  # if the answer is lost, Slack may have either version
             sent = await self._courier.send(message, reply)
-            self._about_slack.withdraw()
+            self._about_slack.reset()
             owed.message, owed.shown = replace(owed.message, ts=sent.ts, address=sent.address), reply
         else:
             line.give_back()
@@ -163,18 +163,18 @@ class Publisher:
             with self._store.transaction():
                 self._store.messages.shown(message)
                 if job and message.phase != before.phase:
-                    showing.follow_up(before, message, job, self._config(), self._store, time.time())
+                    notify.follow_up(before, message, job, self._config(), self._store, time.time())
 
         async with self._saving:
             while True:
                 try:
                     await self._in_thread(save)
-                    return self._about_saving.withdraw()
+                    return self._about_saving.reset()
                 except StoreError as error:
-                    self._about_saving.about("What was sent cannot be recorded for now.", error)
+                    self._about_saving.exception("What was sent cannot be recorded for now.", error)
                     await asyncio.sleep(1)
 
-    def _back_off(self, owed: Owed, line: Line, trouble: Trouble) -> None:
+    def _back_off(self, owed: PendingMessage, line: Line, trouble: SlackError) -> None:
         """Pausing the whole line keeps its order. Only a message that keeps failing by itself steps aside."""
         owed.failures += 1
         if trouble.cause is Cause.THROTTLED:
@@ -182,7 +182,7 @@ class Publisher:
         elif trouble.cause is Cause.TOKEN:  # the courier has said so
             owed.step_aside()
         else:
-            self._about_slack.say(f"Slack cannot be reached ({trouble}). Jobs go on, and their messages will follow.")
+            self._about_slack.error(f"Slack cannot be reached ({trouble}). Jobs go on, and their messages will follow.")
             line.pause(min(owed.failures, 5) / 2)
             if trouble.cause is Cause.FAULT and owed.failures >= 3:
                 owed.step_aside()
@@ -190,7 +190,7 @@ class Publisher:
     async def _raise_alarm(self, error: StoreError) -> None:
         """Cards have stopped moving, and the outbox cannot say why."""
         if channel := self._config().channel:
-            with suppress(Trouble):
+            with suppress(SlackError):
                 await self._courier.tell(Address(channel=channel), Reply(f"⚠️ onelane cannot report on jobs. {error}"))
 
     async def _in_thread(self, work: Callable[[], Result]) -> Result:

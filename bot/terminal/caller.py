@@ -7,7 +7,7 @@ import sys
 import psutil
 from msgspec.structs import replace
 
-from onelane.jobs.model.command import Person
+from onelane.jobs.model.access import Person
 from onelane.jobs.model.job import Job
 from onelane.jobs.store import Store
 

@@ -9,9 +9,10 @@ from click.shell_completion import CompletionItem
 
 from onelane.bot.terminal.folders import project_of
 from onelane.jobs.commands import VERBS
+from onelane.jobs.config.load import read_config
 from onelane.jobs.config.names import find
-from onelane.jobs.config.read import read_config
-from onelane.jobs.config.settings import Config, ConfigError
+from onelane.jobs.config.schema import Config
+from onelane.jobs.errors import ConfigError
 from onelane.locking.home import home
 
 

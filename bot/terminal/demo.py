@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from queue import SimpleQueue
 
-from onelane.bot.terminal.screen import Screen, complain
+from onelane.bot.terminal.output import Printer, print_error
 
 _CONFIGURATION = """\
 [projects.site]
@@ -38,7 +38,7 @@ def main() -> int:
         try:
             return _play(_Scene(Path(scratch).resolve(), started))
         except (FileNotFoundError, subprocess.CalledProcessError) as error:
-            complain(f"The demo needs git, and could not use it: {error}")
+            print_error(f"The demo needs git, and could not use it: {error}")
             return 1
 
 
@@ -59,7 +59,7 @@ def _play(scene: "_Scene") -> int:
     scene.narrate("The agent finishes. Each job then starts by itself, in order of arrival.")
     codes += [agent.finish(), ship.finish(), deploy.finish()]
     if any(codes):
-        complain("A command in the demo failed. Its lines above say why.")
+        print_error("A command in the demo failed. Its lines above say why.")
         return 1
     return scene.show_result()
 
@@ -68,7 +68,7 @@ class _Scene:
     def __init__(self, root: Path, started: ExitStack) -> None:
         self._root = root
         self._started = started
-        self._screen = Screen(sys.stdout)
+        self._screen = Printer(sys.stdout)
         self._speaking = threading.Lock()
         # With a home of its own, neither onelane nor git reads or writes anything of the user's.
         self._env = {name: os.environ[name] for name in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ}
@@ -115,7 +115,7 @@ class _Scene:
         self.narrate(f"Deployed: {self._git('log', '-1', '--format=%h %s', version)}")
         self.say((self._root / "www" / "index.html").read_text())
         if version != pushed:
-            complain(f"The remote is at {pushed[:7]}, which is not what was deployed.")
+            print_error(f"The remote is at {pushed[:7]}, which is not what was deployed.")
             return 1
         self.say("That is the remote's latest commit, with the whole edit. To use onelane yourself: onelane init")
         return 0

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from onelane.jobs.config.settings import Config
+from onelane.jobs.config.schema import Config
+from onelane.jobs.git.reader import RepoError, common_directory
 from onelane.jobs.paths import checkouts_of
-from onelane.jobs.repo import RepoError, common_directory
 from onelane.locking.home import home
 
 

@@ -8,32 +8,31 @@ import time
 
 from msgspec.structs import replace
 
-from onelane.bot.desk import Request, handle
-from onelane.bot.desk.steering import places_of_approvers
+from onelane.bot.handlers import Request, handle
+from onelane.bot.handlers.jobs import places_of_approvers
 from onelane.bot.terminal.caller import at_keyboard
-from onelane.bot.terminal.echo import Echo
-from onelane.bot.terminal.screen import Screen, prompt, read_yes
-from onelane.bot.topics import Card, owe
+from onelane.bot.terminal.output import Echo, Printer, prompt, read_yes
+from onelane.bot.topics import Card, enqueue
 from onelane.bot.views import queues
 from onelane.bot.views.card import card
-from onelane.jobs.config.settings import Config
-from onelane.jobs.lineup import Lineup
+from onelane.jobs.config.schema import Config
 from onelane.jobs.model.job import UNFINISHED, Job, Question, State
 from onelane.jobs.model.records import Address
-from onelane.jobs.ownership import reporting
-from onelane.jobs.steps.watch import halt_for
+from onelane.jobs.run.host import reporting
+from onelane.jobs.run.queue import JobQueue
+from onelane.jobs.steps.monitor import halt_for
 from onelane.jobs.store import Store
 from onelane.jobs.supervisor import catch_signals, supervise
 
 
 class Foreground:
-    def __init__(self, number: int, request: Request, config: Config, store: Store, screen: Screen) -> None:
+    def __init__(self, number: int, request: Request, config: Config, store: Store, screen: Printer) -> None:
         self._number = number
         self._request = request
         self._config = config
         self._store = store
         self._echo = Echo(screen)
-        self._stderr = Screen(sys.stderr)
+        self._stderr = Printer(sys.stderr)
         self._told: tuple[State, int] | None = None
         self._live_line = False
         self._signals = catch_signals()
@@ -42,7 +41,7 @@ class Foreground:
 
     def run(self) -> None:
         """Return when the job has ended."""
-        lineup = Lineup(self._store, mine=lambda job: job.id == self._number)
+        lineup = JobQueue(self._store, mine=lambda job: job.id == self._number)
         try:
             while not (job := self._store.jobs[self._number]).finished:
                 if self._signals:
@@ -100,7 +99,7 @@ class Foreground:
             return False
         if not self._store.messages.card(job.id):
             for place in places_of_approvers(job, question.approvers, self._config):
-                owe(self._store, f"approvers:{job.id}:{place}", Card(job.id), Address(channel=place))
+                enqueue(self._store, f"approvers:{job.id}:{place}", Card(job.id), Address(channel=place))
         return self._store.messages.card(job.id) is not None
 
     def _is_news(self, job: Job) -> bool:

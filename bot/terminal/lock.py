@@ -12,8 +12,8 @@ from contextlib import suppress
 from math import inf
 from typing import NoReturn
 
-from onelane.bot.terminal import courtesy, program
-from onelane.jobs.durations import seconds, span
+from onelane.bot.terminal import lock_project, program
+from onelane.jobs.text import seconds, span
 from onelane.locking.errors import LockError, LockTimeout
 from onelane.locking.home import lock_directory
 from onelane.locking.ticket import Place, Ticket, held_above
@@ -49,7 +49,7 @@ def main(argv: list[str]) -> int:
         if options.help:
             print(HELP)
             return 0
-        key = courtesy.project_here() if options.key is None else courtesy.key_named(options.key)
+        key = lock_project.project_here() if options.key is None else lock_project.key_named(options.key)
     except ValueError as error:
         return _refuse(str(error), MISUSED)
     try:
@@ -84,9 +84,9 @@ def _lock(key: str, options: argparse.Namespace) -> int:
             assert busy.holder
             if options.wait != 0:
                 _say(f"{_held_by(busy.holder)} Waiting.")
-            courtesy.announce_wait(key, ticket.id, label, busy.holder)
+            lock_project.announce_wait(key, ticket.id, label, busy.holder)
             _wait_until(deadline, ticket)
-        if warning := courtesy.freeze_warning(key):
+        if warning := lock_project.freeze_warning(key):
             _say(warning)
         code = _run(options, [ticket])
         if not ticket.intact():
@@ -104,7 +104,7 @@ def _wait_until(deadline: float, ticket: Ticket) -> None:
             return wait(ticket, lock_directory(), min(left, _RECOVER_EVERY))
         except LockTimeout as busy:
             if busy.holder and busy.holder.job:
-                courtesy.recover_job(busy.holder.job)
+                lock_project.recover_job(busy.holder.job)
             if left <= _RECOVER_EVERY:
                 return wait(ticket, lock_directory(), 0)
 

@@ -8,7 +8,7 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 
-from onelane.jobs import tags
+from onelane.jobs.process import tags
 from onelane.locking.home import home
 from onelane.locking.ticket import HELD, Ticket, held_variable
 
@@ -43,12 +43,12 @@ def _run(
     def expire(number: int, frame: object) -> None:
         nonlocal timed_out
         timed_out = True
-        stopping.stop(family.find(), family.find, tell=tell)
+        kill.stop(family.find(), family.find, tell=tell)
 
     if time_limit:  # Slow to import, and the program may upgrade them.
         import psutil
 
-        from onelane.jobs import stopping
+        from onelane.jobs.process import kill
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If the caller ignores it, the exit code would be thrown away.
     # Signals are held back until there is a program to pass them to.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
@@ -64,7 +64,7 @@ def _run(
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     if time_limit:
-        family = stopping.Family(tag.id, members=[psutil.Process(pid)])
+        family = kill.Family(tag.id, members=[psutil.Process(pid)])
         signal.signal(signal.SIGALRM, expire)
         signal.setitimer(signal.ITIMER_REAL, time_limit)
     for ticket in tickets:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from onelane.bot.reply import EXIT_CODES, Aside, Hyperlink, Output, Part, Reply, Text, buttons
+from onelane.bot.reply import EXIT_CODES, Footnote, Hyperlink, Output, Part, Reply, Text, buttons
 from onelane.bot.views import changes, queues
-from onelane.bot.views.words import ICONS, job_data, last_lines, outcome
-from onelane.jobs.config.settings import Config
-from onelane.jobs.durations import span
-from onelane.jobs.model.command import Offer
+from onelane.bot.views.format import ICONS, job_data, last_lines, outcome
+from onelane.jobs.config.schema import Config
+from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.job import Job, Question, State
 from onelane.jobs.store import Store
+from onelane.jobs.text import span
 
 _MOST_MARKS = 12
 _NO_BREAK = "\u00a0"  # on a narrow screen, a tick stays with its step
@@ -22,7 +22,7 @@ def card(job: Job, config: Config, store: Store, now: float) -> Reply:
         return _asking(job, job.question)
     if job.state is State.RUNNING:
         return _running(job, store, now)
-    cancel = buttons(Offer("Cancel", f"cancel {job.id}"))
+    cancel = buttons(Offer("Cancel", Command("cancel", job=job.id)))
     if warning := queues.warning(job, store, now):
         return Reply(warning.headline, (*warning.parts, *cancel))
     if job.queued and not job.blocker:
@@ -53,8 +53,8 @@ def _running(job: Job, store: Store, now: float) -> Reply:
     elapsed = span(sum((mark.ended_at or now) - mark.started_at for mark in job.progress.marks))
     usual = store.jobs.usual_time(job.title) or 0
     timing = f"{elapsed}, usually {span(usual)}" if usual >= 1 else elapsed
-    log = Offer("Log", f"logs {job.id}")
-    offers = [log] if job.cancelled_by else [Offer("Cancel", f"cancel {job.id}"), log]
+    log = Offer("Log", Command("logs", job=job.id))
+    offers = [log] if job.cancelled_by else [Offer("Cancel", Command("cancel", job=job.id)), log]
     return Reply(
         f"⏳ {job.label} · {job.requester.name} · {'stopping' if job.cancelled_by else timing}",
         (*_marks(job, now), *_output(job, store, 4), *_small_print(job, store), *buttons(*offers)),
@@ -65,9 +65,9 @@ def _asking(job: Job, question: Question) -> Reply:
     parts: list[Part] = [Output("\n".join(question.details))] if question.details else []
     so_far = f"So far: {', '.join(job.progress.done)}. " if job.progress.done else ""
     who = ", who cannot approve it" if question.approvers and job.requester.role == "slack" else ""
-    parts.append(Aside(f"{so_far}Requested by {job.requester.name}{who}. The question lasts an hour."))
-    yes = Offer("Approve" if question.approvers else "Confirm", f"approve {job.id} at {question.ref}")
-    no = Offer("Decline", f"decline {job.id} at {question.ref}")
+    parts.append(Footnote(f"{so_far}Requested by {job.requester.name}{who}. The question lasts an hour."))
+    yes = Offer("Approve" if question.approvers else "Confirm", Command("approve", job=job.id, ref=question.ref))
+    no = Offer("Decline", Command("decline", job=job.id, ref=question.ref))
     return Reply(f"❓ #{job.id} {question.text}", (*parts, *buttons(yes, no)), asks=True)
 
 
@@ -81,12 +81,12 @@ def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:
     if job.state is not State.SUCCEEDED:
         parts += _output(job, store, 8)
         outdated = progress.review and job.verb in ("land", "propose")  # it would only be refused again
-        offers += [] if job.retried_as or outdated else [Offer("Retry", f"retry {job.id}")]
+        offers += [] if job.retried_as or outdated else [Offer("Retry", Command("retry", job=job.id))]
     if job.change:
         parts += changes.result(job, config, store)
         offers = [] if changes.superseded(job, store) else offers
-    offers += [Offer("Log", f"logs {job.id}")] if progress.marks else []
-    parts += [Aside(marks.text) for marks in _marks(job, now)]
+    offers += [Offer("Log", Command("logs", job=job.id))] if progress.marks else []
+    parts += [Footnote(marks.text) for marks in _marks(job, now)]
     parts += _small_print(job, store)
     return Reply(headline, (*parts, *buttons(*offers)), code=EXIT_CODES.get(job.state, 1), data=job_data(job))
 
@@ -116,7 +116,7 @@ def _output(job: Job, store: Store, lines: int) -> Iterator[Output]:
         yield Output(text)
 
 
-def _small_print(job: Job, store: Store) -> Iterator[Aside]:
+def _small_print(job: Job, store: Store) -> Iterator[Footnote]:
     facts = [f"Requested by {job.requester.name}"] if job.finished else []
     for approval in job.approvals[-1:]:
         overridden = approval.question.approvers and approval.by.via == "terminal"
@@ -128,4 +128,4 @@ def _small_print(job: Job, store: Store) -> Iterator[Aside]:
             queues.past_warning(job.blocker, store) + (f", so it waited {span(waited)}" if waited >= 1 else "")
         )
     if facts:
-        yield Aside(" · ".join(facts))
+        yield Footnote(" · ".join(facts))

@@ -4,16 +4,15 @@ import shlex
 from collections.abc import Iterator
 from itertools import accumulate
 
-from onelane.bot.reply import Aside, File, Heading, Part, Patch, Prose, Reply, Text, buttons
+from onelane.bot.reply import File, Footnote, Heading, Part, Patch, Prose, Reply, Text, buttons
 from onelane.bot.topics import Document
-from onelane.bot.views.words import count
-from onelane.jobs import logs
-from onelane.jobs.config.settings import Config
-from onelane.jobs.durations import span
+from onelane.jobs.config.schema import Config
 from onelane.jobs.model.change import Change
-from onelane.jobs.model.command import Offer
+from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.job import Job
+from onelane.jobs.run import logs
 from onelane.jobs.store import Store
+from onelane.jobs.text import counted, span
 
 _ANSWER_ROOM = 4000
 _PATCH_ROOM = 2500
@@ -31,14 +30,14 @@ def result(job: Job, config: Config, store: Store) -> Iterator[Part]:
         if review.patch and _fits(review.patch, _PATCH_ROOM):
             yield Patch(review.patch)
     if long := documents(job):
-        yield Aside(f"The whole {' and '.join(map(_noun, long))} {'follow' if long[1:] else 'follows'}.")
+        yield Footnote(f"The whole {' and '.join(map(_noun, long))} {'follow' if long[1:] else 'follows'}.")
     if superseded(job, store):
         if review:
-            yield Aside(change.ending if change.ended else f"#{change.shown_by} shows this change as it is now.")
+            yield Footnote(change.ending if change.ended else f"#{change.shown_by} shows this change as it is now.")
     elif change.base and not change.ended and (review or change.setback or job.verb in ("ask", "revise")):
         yield from buttons(*next_steps(change, config)) if review else ()
         resume = f" && {change.resume}" if change.resume else ""
-        yield Aside(
+        yield Footnote(
             "To go on in Slack, reply in the thread. In a channel, the reply must mention the bot.\n"
             f"From a terminal: `onelane revise {change.id} TEXT`, "
             f"or `cd {shlex.quote(str(change.folder(store.home)))}{resume}`"
@@ -85,7 +84,7 @@ def listing(project: str | None, config: Config, store: Store, now: float) -> Re
         facts = {"id": change.id, "project": change.project, "title": change.title, "shown_by": change.shown_by}
         data.append(facts | {"worktree": str(change.folder(store.home))})
     where = f" on {project}" if project else ""
-    headline = f"{count(len(changes), 'open change')}{where}." if changes else f"No change is open{where}."
+    headline = f"{counted(len(changes), 'open change')}{where}." if changes else f"No change is open{where}."
     return Reply(headline, tuple(parts), data=data)
 
 
@@ -96,8 +95,8 @@ def last_diff(job: Job, config: Config, store: Store) -> Reply:
         return Reply(f"Change #{change.id} has shown no diff.")
     parts: list[Part] = [Text("\n".join(review.files)), *map(Text, job.progress.notes)]
     whole = None if _fits(review.patch, _PATCH_ROOM) else document(Document(job.id, logs.DIFF), store)
-    parts += [Aside(whole.headline)] if whole else [Patch(review.patch)] if review.patch else []
-    parts += [Aside(change.ending)] if change.ended else []
+    parts += [Footnote(whole.headline)] if whole else [Patch(review.patch)] if review.patch else []
+    parts += [Footnote(change.ending)] if change.ended else []
     headline = f"Change #{change.id}, as #{job.id} showed it."
     return Reply(headline, (*parts, *buttons(*next_steps(change, config))), file=whole.file if whole else None)
 
@@ -107,16 +106,16 @@ def next_steps(change: Change, config: Config) -> Iterator[Offer]:
     number, project = change.latest, config.projects.get(change.project)
     if project and change.commit and change.state == "landed":
         for target in list(project.targets)[:_MOST_TARGETS]:
-            yield Offer(f"Deploy {change.commit[:7]} to {target}", f"land {number} to {target}")
+            yield Offer(f"Deploy {change.commit[:7]} to {target}", Command("land", job=number, target=target))
     if not project or change.state != "open":
         return
     if not project.protected:
-        yield Offer("Land", f"land {number}")
+        yield Offer("Land", Command("land", job=number))
         for target in list(project.targets)[:_MOST_TARGETS]:
             label = f"Land and deploy to {target}" if len(project.targets) > 1 else "Land and deploy"
-            yield Offer(label, f"land {number} to {target}")
-    yield Offer("Propose", f"propose {number}")
-    yield Offer("Discard", f"discard {number}")
+            yield Offer(label, Command("land", job=number, target=target))
+    yield Offer("Propose", Command("propose", job=number))
+    yield Offer("Discard", Command("discard", job=number))
 
 
 def _noun(topic: Document) -> str:

@@ -4,18 +4,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from onelane.bot.reply import Aside, File, Heading, Output, Part, Reply, Text, buttons
-from onelane.bot.views.words import count, iso, shorten
-from onelane.jobs import repo
-from onelane.jobs.config.settings import Config, Project
-from onelane.jobs.durations import span
-from onelane.jobs.masking import Masker
-from onelane.jobs.model.command import Offer
+from onelane.bot.reply import File, Footnote, Heading, Output, Part, Reply, Text, buttons
+from onelane.bot.views.format import iso
+from onelane.jobs.config.schema import Config, Project
+from onelane.jobs.git import reader
+from onelane.jobs.git.reader import Remote, Tips
+from onelane.jobs.git.repository import choose_remote
+from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.paths import mirror_of
-from onelane.jobs.remote_tips import Remote, Tips
-from onelane.jobs.secrets import keeps_secrets, masker_for
-from onelane.jobs.steps.git.repository import choose_remote
+from onelane.jobs.secrets.known import keeps_secrets, masker_for
+from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.store import Store
+from onelane.jobs.text import counted, shorten, span
 
 LARGEST_PATCH = 2_000_000
 _FITS_A_MESSAGE = 1500
@@ -38,12 +38,12 @@ def diff(name: str, config: Config, store: Store, now: float) -> Reply:
     masker = masker_for(name, config, store)
     try:
         files, unpushed, unpulled, undeployed, text, as_of = _read(name, config.projects[name], masker, store)
-    except repo.RepoError as error:
+    except reader.RepoError as error:
         return Reply(f"The folder of {name} cannot be read: {masker.mask(str(error))}", code=1)
 
-    lists = {count(len(files), "uncommitted file"): files, count(len(unpushed), "unpushed commit"): unpushed}
-    lists[f"{count(len(unpulled), 'commit')} to pull"] = unpulled
-    lists |= {f"{count(len(log), 'commit')} not deployed to {target}": log for target, log in undeployed.items()}
+    lists = {counted(len(files), "uncommitted file"): files, counted(len(unpushed), "unpushed commit"): unpushed}
+    lists[f"{counted(len(unpulled), 'commit')} to pull"] = unpulled
+    lists |= {f"{counted(len(log), 'commit')} not deployed to {target}": log for target, log in undeployed.items()}
     parts: list[Part] = []
     for heading, items in lists.items():
         if items:
@@ -54,13 +54,15 @@ def diff(name: str, config: Config, store: Store, now: float) -> Reply:
     long = len(text) > _FITS_A_MESSAGE
     parts += [Output(text)] if text and not long else []
     if any(file.startswith("??") for file in files):  # nobody has chosen to share them yet
-        parts.append(Aside("Files marked ?? are new, and their content is not shown."))
+        parts.append(Footnote("Files marked ?? are new, and their content is not shown."))
     if files or unpushed:
-        parts += buttons(Offer("Sync", f"sync {name}"), *([Offer("Ship", f"ship {name}")] if targets else []))
+        parts += buttons(
+            Offer("Sync", Command("sync", name)), *([Offer("Ship", Command("ship", name))] if targets else [])
+        )
     elif any(undeployed.values()):
-        parts += buttons(Offer("Deploy", f"deploy {name}"))
+        parts += buttons(Offer("Deploy", Command("deploy", name)))
     elif unpulled:
-        parts += buttons(Offer("Pull", f"pull {name}"))
+        parts += buttons(Offer("Pull", Command("pull", name)))
     summary = ", ".join(heading for heading, items in lists.items() if items) or "nothing uncommitted or unpushed"
     data: dict[str, object] = {"project": name, "uncommitted": files, "unpushed": unpushed, "undeployed": undeployed}
     data |= {"unpulled": unpulled, "as_of": iso(as_of or now)}
@@ -72,15 +74,15 @@ def diff(name: str, config: Config, store: Store, now: float) -> Reply:
 
 def _read(name: str, project: Project, masker: Masker, store: Store) -> _Work:
     def lines(*arguments: str) -> list[str]:
-        text = repo.read(project.path, *arguments, limit=LARGEST_PATCH, also=mirror_of(store.home, name))
+        text = reader.read(project.path, *arguments, limit=LARGEST_PATCH, also=mirror_of(store.home, name))
         return masker.mask(text).splitlines()
 
     def commits(*revisions: str) -> list[str]:
         return lines("log", "--format=%h %s", "--no-show-signature", "--ignore-missing", *revisions, "--")
 
     def ask(*arguments: str) -> str:
-        with suppress(repo.RepoError):
-            return repo.read(project.path, *arguments)
+        with suppress(reader.RepoError):
+            return reader.read(project.path, *arguments)
         return ""
 
     current = ask("branch", "--show-current")
@@ -107,9 +109,9 @@ def _read(name: str, project: Project, masker: Masker, store: Store) -> _Work:
 
 def patch(folder: Path, masker: Masker, *commits: str) -> str:
     """A masked patch. Files that keep secrets are left out, since nothing knows their old values any more."""
-    tracked = repo.read(folder, "ls-files", "--full-name", "--with-tree=HEAD", "-z").split("\0")
+    tracked = reader.read(folder, "ls-files", "--full-name", "--with-tree=HEAD", "-z").split("\0")
     paths = (".", *(f":(top,exclude,literal){path}" for path in tracked if keeps_secrets(path)))
-    text = repo.read(folder, "diff", "--no-ext-diff", "--no-textconv", *commits, "--", *paths, limit=LARGEST_PATCH)
+    text = reader.read(folder, "diff", "--no-ext-diff", "--no-textconv", *commits, "--", *paths, limit=LARGEST_PATCH)
     if len(text.encode()) >= LARGEST_PATCH:  # at a line's end, since half a secret would not be masked
         text = text.rpartition("\n")[0] + f"\n[cut at {LARGEST_PATCH // 1_000_000} MB]"
     return masker.mask(text)

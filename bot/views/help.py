@@ -1,9 +1,10 @@
 """`help` and `whoami`."""
 
-from onelane.bot.reply import BAD_COMMAND, Aside, Heading, Part, Reply, Text, buttons
+from onelane.bot.reply import BAD_COMMAND, Footnote, Heading, Part, Reply, Text, buttons
 from onelane.jobs.commands import VERBS
-from onelane.jobs.config.settings import Config
-from onelane.jobs.model.command import Offer, Person
+from onelane.jobs.config.schema import Config
+from onelane.jobs.model.access import Person
+from onelane.jobs.model.command import Command, Offer
 
 _WITH_BUTTONS = 6
 _TASK_BUTTONS = 10
@@ -16,14 +17,16 @@ def help_for(config: Config) -> Reply:
         verbs += ["changes"] if project.agent else []
         parts.append(Heading(name))
         parts += [Text(f"Deploys to {', '.join(project.targets)}.")] if project.targets else []
-        parts += buttons(*(Offer(verb.title(), f"{verb} {name}") for verb in verbs))
+        parts += buttons(*(Offer(verb.title(), Command(verb, name)) for verb in verbs))
     if rest := list(config.projects)[_WITH_BUTTONS:]:
         parts += [Heading("Other projects"), *_listed(rest)]
     if config.tasks:
         parts += [Heading("Tasks"), *_listed(list(config.tasks))]
-        parts += buttons(*(Offer(f"Run {name}", f"run {name}") for name in list(config.tasks)[:_TASK_BUTTONS]))
+        parts += buttons(
+            *(Offer(f"Run {name}", Command("run", name=name)) for name in list(config.tasks)[:_TASK_BUTTONS])
+        )
     parts += [Heading("Commands"), *(Text(f"`{verb.usage}`  {verb.summary}") for verb in VERBS.values())]
-    parts.append(Aside("A word that does not fit runs nothing."))
+    parts.append(Footnote("A word that does not fit runs nothing."))
     data = {"projects": list(config.projects), "tasks": list(config.tasks), "commands": list(VERBS)}
     return Reply("onelane runs your commits and deploys one at a time, in order.", tuple(parts), data=data)
 
@@ -43,7 +46,7 @@ def whoami(person: Person) -> Reply:
 def out_of_order(fault: str) -> Reply:
     """What those who were listed get while onelane.toml does not load. The bad edit may have meant to remove them."""
     headline = "⚠️ onelane.toml does not load, so no command from Slack is obeyed until it is corrected."
-    return Reply(headline, (Text(fault), Aside("Jobs and schedules go on as they were.")), code=BAD_COMMAND)
+    return Reply(headline, (Text(fault), Footnote("Jobs and schedules go on as they were.")), code=BAD_COMMAND)
 
 
 def stranger(user: str) -> Reply:

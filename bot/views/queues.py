@@ -1,10 +1,10 @@
 """Who holds a lock and who is next: the lock-held warning."""
 
 from onelane.bot.reply import Reply, Text
-from onelane.bot.topics import ProgramWaits
-from onelane.jobs.durations import span
+from onelane.bot.topics import LockWait
 from onelane.jobs.model.job import Blocker, Job
 from onelane.jobs.store import Store
+from onelane.jobs.text import span
 from onelane.locking.ticket import Place, queue
 
 
@@ -35,7 +35,7 @@ def past_warning(blocker: Blocker, store: Store) -> str:
     return f"⚠️ {blocker.key} was held by {blocker.label}{f' ({holder.requester.name})' if holder else ''}"
 
 
-def program_waits(topic: ProgramWaits, store: Store, now: float) -> Reply:
+def program_waits(topic: LockWait, store: Store, now: float) -> Reply:
     """Its `data` says whether the program is still in the queue."""
     places = queue(store.home / "locks", topic.blocker.key)
     position = next((number for number, place in enumerate(places) if place.id == topic.ticket), None)

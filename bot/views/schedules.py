@@ -5,12 +5,12 @@ from datetime import datetime
 from itertools import islice
 
 from onelane.bot.reply import Heading, Part, Reply, Text, buttons
-from onelane.bot.views.words import ICONS, count, outcome, shorten
-from onelane.jobs import cron
-from onelane.jobs.config.settings import Config
-from onelane.jobs.durations import span
-from onelane.jobs.model.command import Offer
+from onelane.bot.views.format import ICONS, outcome
+from onelane.jobs.config import cron
+from onelane.jobs.config.schema import Config
+from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.store import Store
+from onelane.jobs.text import counted, shorten, span
 
 _WITH_BUTTONS = 15
 
@@ -32,14 +32,16 @@ def schedules(start: str | None, config: Config, store: Store, now: float) -> Re
             result = shorten(outcome(last), 120) if last.finished else last.state
             parts.append(Text(f"Last: {ICONS[last.state]} #{last.id}, {span(now - last.created_at)} ago: {result}"))
         if len(config.schedules) <= _WITH_BUTTONS:
-            parts += buttons(Offer("Resume", f"resume {name}") if paused else Offer("Pause", f"pause {name}"))
+            parts += buttons(
+                Offer("Resume", Command("resume", name=name)) if paused else Offer("Pause", Command("pause", name=name))
+            )
         upcoming = [time.isoformat() for time in times]
         data.append(
             {"name": name, "cron": schedule.cron, "command": schedule.command, "paused": paused, "next": upcoming}
         )
     if not data:
         return Reply("There are no schedules. Add a [schedules.NAME] table to onelane.toml.", data=data)
-    return Reply(f"{count(len(data), 'schedule')}, in {config.timezone.key} time.", tuple(parts), data=data)
+    return Reply(f"{counted(len(data), 'schedule')}, in {config.timezone.key} time.", tuple(parts), data=data)
 
 
 def soonest(names: Iterable[str], config: Config, store: Store, now: float) -> str | None:

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from onelane.bot.reply import Aside, Heading, Part, Reply, Text, buttons
+from onelane.bot.reply import Footnote, Heading, Part, Reply, Text, buttons
 from onelane.bot.views import schedules
+from onelane.bot.views.format import iso
 from onelane.bot.views.help import out_of_order
 from onelane.bot.views.queues import holder_of
-from onelane.bot.views.words import count, iso
-from onelane.jobs.commands import line, parse
-from onelane.jobs.config.settings import Config
-from onelane.jobs.durations import span
+from onelane.jobs.commands import parse
+from onelane.jobs.config.schema import Config
 from onelane.jobs.model.command import Command, Offer, Refusal
 from onelane.jobs.model.job import State
 from onelane.jobs.store import Store
+from onelane.jobs.text import counted, span
 from onelane.locking.ticket import Place, queues
 
 _WAITERS_NAMED = 5
@@ -42,7 +42,7 @@ def status(project: str | None, config: Config, store: Store, now: float, *, hom
         parts += [Heading("Other schedules"), Text(upcoming)]
     if rest := names[in_full:]:
         parts += [Heading("Other projects"), *(Text(f"{name}: {board.brief(name)}") for name in rest)]
-        parts.append(Aside("`status NAME` shows one in full."))
+        parts.append(Footnote("`status NAME` shows one in full."))
     keys = [key for key in (*names, *others) if key in board.queues]
     data = {"locks": [board.lock_data(key) for key in keys], "projects": [board.project_data(name) for name in names]}
     return Reply(board.headline(names, keys), tuple(parts), data=data)
@@ -59,7 +59,7 @@ class _Board:
         self._freezes = {name: store.freezes.get(name) for name in config.projects}
         # Jobs that are in no project's queue: those that ask, or work under other locks.
         self._aside = [
-            store.jobs[number] for number, glance in store.jobs.glance().items() if glance.state != State.WAITING
+            store.jobs[number] for number, status in store.jobs.statuses().items() if status.state != State.WAITING
         ]
         self._changes = [change.project for change in store.changes.in_state("open")]
         self._scheduled: dict[str | None, list[str]] = {}
@@ -82,9 +82,9 @@ class _Board:
             return f"{names[0]} is {self.brief(names[0])}."
         waiting = sum(len(self.queues[key]) - 1 for key in held)
         frozen = sum(bool(self._freezes[name]) for name in names)
-        facts = [f"{count(len(held), 'lock')} held" if held else "Every lock is free"]
+        facts = [f"{counted(len(held), 'lock')} held" if held else "Every lock is free"]
         facts += [f"{waiting} waiting"] if waiting else []
-        facts += [f"{count(frozen, 'project')} frozen"] if frozen else []
+        facts += [f"{counted(frozen, 'project')} frozen"] if frozen else []
         return ", ".join(facts) + "."
 
     def lines(self, name: str) -> Iterator[str]:
@@ -98,7 +98,7 @@ class _Board:
             if job.state is State.ASKING:
                 yield f"❓ {job.label} ({job.requester.name}) waits for an answer"
         if changes := self._changes.count(name):
-            yield f"📝 {count(changes, 'open change')}"
+            yield f"📝 {counted(changes, 'open change')}"
         for target in self._config.projects[name].targets:
             if deployed := self._store.deploys.current(name, target):
                 health = {"unhealthy": ", unhealthy", "unchecked": ", health not known"}.get(deployed.state, "")
@@ -123,18 +123,18 @@ class _Board:
     def offers(self, name: str, *, usual: bool) -> Iterator[Offer]:
         if usual:
             if self._config.projects[name].targets:
-                yield from (Offer("Deploy", f"deploy {name}"), Offer("Ship", f"ship {name}"))
-            yield from (Offer(verb.title(), f"{verb} {name}") for verb in ("sync", "diff", "history"))
+                yield from (Offer("Deploy", Command("deploy", name)), Offer("Ship", Command("ship", name)))
+            yield from (Offer(verb.title(), Command(verb, name)) for verb in ("sync", "diff", "history"))
             verb = "unfreeze" if self._freezes[name] else "freeze"
-            yield Offer(verb.title(), f"{verb} {name}")
+            yield Offer(verb.title(), Command(verb, name))
         if name in self._changes:
-            yield Offer("Changes", f"changes {name}")
+            yield Offer("Changes", Command("changes", name))
         yield from self.evictions(name)
 
     def evictions(self, key: str) -> Iterator[Offer]:
         places = self.queues.get(key, [])
         if places[1:] and places[0].job is None:
-            yield Offer(f"Evict from {key}", line(Command(verb="evict", name=key)))
+            yield Offer(f"Evict from {key}", Command("evict", name=key))
 
     def lock_data(self, key: str) -> dict[str, Any]:
         holder, *waiters = map(_place_data, self.queues[key])

@@ -9,14 +9,14 @@ from itertools import islice
 from math import ceil
 from typing import Any, NamedTuple
 
-from onelane.jobs import durations
-from onelane.jobs.commands.mending import looks_like_ref, target_names
-from onelane.jobs.commands.parts import Parts
-from onelane.jobs.commands.scanner import Word
+from onelane.jobs.commands.suggest import looks_like_ref, target_names
+from onelane.jobs.commands.tokenize import Parts, Word
 from onelane.jobs.commands.verbs import OPTIONS, VERBS
-from onelane.jobs.config.names import RESERVED, excerpt, find, is_name, is_ref, nearest
-from onelane.jobs.config.settings import Config
+from onelane.jobs.config.names import RESERVED, find, is_name, is_ref, nearest
+from onelane.jobs.config.schema import Config
 from onelane.jobs.model.command import Command, Offer, Refusal
+from onelane.jobs.text import excerpt
+from onelane.jobs.text import seconds as read_time
 
 _WORDS_IN_A_TIME = 10
 
@@ -67,7 +67,7 @@ def draft(verb: str, parts: Parts, config: Config) -> Draft:
             fields["start"] = _start(value, config)
         else:
             fields[option] = True
-    return Draft(Command(verb=verb, **fields), list(words), strays, guess)
+    return Draft(Command(verb, **fields), list(words), strays, guess)
 
 
 def job_number(verb: str, word: str) -> int:
@@ -75,7 +75,9 @@ def job_number(verb: str, word: str) -> int:
         return int(number[1])
     fault = f'"{excerpt(word)}" is not a job\'s number.' if word else "Which job?"
     where = "changes" if verb in ("revise", "land", "propose", "discard") else "history"
-    raise Refusal(f"{fault} Write `{VERBS[verb].usage}`, with the number on its card for N.", Offer(where, where))
+    raise Refusal(
+        f"{fault} Write `{VERBS[verb].usage}`, with the number on its card for N.", Offer(where, Command(where))
+    )
 
 
 def _next_is(words: deque[Word], config: Config) -> str | None:
@@ -129,14 +131,14 @@ def _leading_time(words: deque[Word]) -> int:
     texts = [word.text for word in islice(words, _WORDS_IN_A_TIME)]
     for count in range(len(texts), 0, -1):
         with suppress(ValueError):
-            if durations.seconds(excerpt(" ".join(texts[:count]))):
+            if read_time(excerpt(" ".join(texts[:count]))):
                 return count
     return 0
 
 
 def _seconds(written: str) -> float:
     try:
-        seconds = durations.seconds(excerpt(written))
+        seconds = read_time(excerpt(written))
     except ValueError as error:
         raise Refusal(f"{error} A reason goes after a colon: `freeze for 2h: demo`.") from None
     if not seconds:

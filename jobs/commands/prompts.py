@@ -4,14 +4,15 @@ import re
 
 from msgspec.structs import replace
 
+from onelane.jobs.commands.format import offer
 from onelane.jobs.commands.grammar import job_number
-from onelane.jobs.commands.mending import target_names
-from onelane.jobs.commands.scanner import DASHES, Scanner
+from onelane.jobs.commands.suggest import target_names
+from onelane.jobs.commands.tokenize import DASHES, Scanner
 from onelane.jobs.commands.verbs import VERBS
-from onelane.jobs.commands.writing import offer
-from onelane.jobs.config.names import excerpt, find, nearest
-from onelane.jobs.config.settings import Config
-from onelane.jobs.model.command import Command, Refusal
+from onelane.jobs.config.names import find, nearest
+from onelane.jobs.config.schema import Config
+from onelane.jobs.model.command import Command, Refusal, unique
+from onelane.jobs.text import excerpt
 
 _SWITCH = re.compile(rf"[{DASHES}]{{1,2}}(yes|y|reentrant)(?![^\s:])", re.IGNORECASE)
 # A name or a number that opens the text. There is no `rest` if it is only part of a word, as in "site's".
@@ -42,7 +43,7 @@ def is_verdict(text: str, config: Config) -> bool:
 
 def draft_prompt(verb: str, text: str, config: Config, here: str | None) -> Command:
     """The command that `text` completes. Its project is None if the line names none."""
-    whole, marked = _with_prose(Command(verb=verb), text)
+    whole, marked = _with_prose(Command(verb), text)
     opening = _OPENING.match(whole.text or "")
     if verb == "revise":  # after a colon, a number is prose
         command = replace(whole, job=job_number(verb, "")) if marked else _revision(whole, opening)
@@ -72,7 +73,7 @@ def _request(whole: Command, opening: re.Match[str], config: Config, here: str |
     as_prose = [replace(whole, project=name) for name in ([here] if here else config.projects)]
     raise Refusal(
         f'Is this for the project {meant}, or is "{excerpt(word)}" only part of your request?',
-        *dict.fromkeys(map(offer, [replace(named, project=meant), *as_prose])),
+        *unique([offer(each) for each in (replace(named, project=meant), *as_prose)]),
     )
 
 

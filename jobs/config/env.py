@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from onelane.jobs.config.files import read_text
-from onelane.jobs.config.settings import ConfigError
+from onelane.jobs.errors import ConfigError
 
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 

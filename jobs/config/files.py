@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from onelane.jobs.config.settings import ConfigError
+from onelane.jobs.errors import ConfigError
 
 _LARGEST = 1024 * 1024
 

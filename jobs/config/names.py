@@ -1,4 +1,4 @@
-"""What may be a name, and how to speak of a word that is not one."""
+"""What may be a name, and which name a word spells or misspells."""
 
 import re
 from collections.abc import Collection
@@ -10,8 +10,6 @@ RESERVED = ("to", "at", "for", "please")
 _NAME = re.compile(r"\w[\w.-]{0,99}")
 _REF = re.compile(r"\w[\w./+@#=-]{0,254}")
 _NEVER_IN_REF = re.compile(r"\.\.|//|/\.|\.lock(/|$)|[./]$")
-_LONGEST_EXCERPT = 40
-_LONGEST_LISTING = 10
 
 
 def is_name(text: str) -> bool:
@@ -37,17 +35,3 @@ def nearest(word: str, names: Collection[str]) -> str | None:
     longer = [name for name in folded if len(typed) > 2 and name.startswith(typed)]
     matches = get_close_matches(typed, folded, n=1, cutoff=0.7) or longer
     return folded[matches[0]] if matches else None
-
-
-def excerpt(text: str) -> str:
-    """The start of someone's text, on one line, short enough to show back to them."""
-    flat = " ".join(text.split())
-    return flat if len(flat) <= _LONGEST_EXCERPT else flat[: _LONGEST_EXCERPT - 1] + "…"
-
-
-def listing(names: Collection[str]) -> str:
-    """`a, b or c`, cut short if there are many."""
-    shown = list(names)
-    if len(shown) > _LONGEST_LISTING:
-        shown[_LONGEST_LISTING - 1 :] = [f"one of {len(shown) - _LONGEST_LISTING + 1} more"]
-    return " or ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
 from onelane.jobs.config.names import nearest
-from onelane.jobs.config.settings import ConfigError
+from onelane.jobs.errors import ConfigError
 
 T = TypeVar("T")
 D = TypeVar("D")

@@ -8,10 +8,11 @@ from typing import TypeVar
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, available_timezones
 
-from onelane.jobs import cron, durations
+from onelane.jobs.config import cron
 from onelane.jobs.config.env import VARIABLE
-from onelane.jobs.config.names import excerpt, find, is_name, is_ref, listing, nearest
-from onelane.jobs.config.settings import Do
+from onelane.jobs.config.names import find, is_name, is_ref, nearest
+from onelane.jobs.config.schema import Do
+from onelane.jobs.text import excerpt, one_of, seconds
 
 T = TypeVar("T")
 
@@ -60,7 +61,7 @@ def count(value: object) -> int:
 
 
 def duration(value: object) -> float:
-    return durations.seconds(str(value))
+    return seconds(str(value))
 
 
 def time_limit(value: object) -> float:
@@ -166,7 +167,7 @@ def preset(value: object) -> str:
     if found := find(written := text(value), PRESETS):
         return found
     raise ValueError(
-        f'"{excerpt(written)}" is not a preset. Use {listing(PRESETS)}, or agent = {{ command = "…" }} for another.'
+        f'"{excerpt(written)}" is not a preset. Use {one_of(PRESETS)}, or agent = {{ command = "…" }} for another.'
     )
 
 

@@ -1,28 +1,16 @@
 """What someone asks for, and how they are told no."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import NewType
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-Via = Literal["slack", "terminal", "schedule"]
+from onelane.jobs.errors import OnelaneError
 
-
-class Person(Struct, frozen=True):
-    """Whoever gives a command. The ID is a Slack user's, `terminal`, or `schedule:NAME`."""
-
-    id: str
-    name: str
-    via: Via
-    borrowed: Via | None = None  # set for a program that a job started, which has the ID and role of its requester
-    groups: frozenset[str] = frozenset()  # a requester's user groups, kept since a job's program cannot ask Slack
-
-    @property
-    def role(self) -> Via:
-        """Whose rights it has. `via` is only the way that it came in."""
-        return self.borrowed or self.via
+Line = NewType("Line", str)  # a command as 0.1.0 stored it on a button
 
 
-class Command(Struct, frozen=True, kw_only=True):
+class Command(Struct, frozen=True, omit_defaults=True):
     """A line that was understood, with every name spelled as the configuration spells it."""
 
     verb: str
@@ -41,15 +29,23 @@ class Command(Struct, frozen=True, kw_only=True):
 
 
 class Offer(Struct, frozen=True):
-    """A command line that someone may want next: a button in Slack, a hint in a terminal."""
+    """A command that someone may want next: a button in Slack, a hint in a terminal."""
 
     label: str
-    line: str
+    command: Command | Line = field(name="line")
+
+    @property
+    def verb(self) -> str:
+        return self.command.verb if isinstance(self.command, Command) else self.command.partition(" ")[0]
 
 
-class Refusal(Exception):
+class Refusal(OnelaneError):
     """Nothing was done. The message says why, and the offers say what would work."""
 
     def __init__(self, message: str, *offers: Offer) -> None:
         super().__init__(message)
         self.offers = offers
+
+
+def unique(offers: Sequence[Offer]) -> tuple[Offer, ...]:
+    return tuple(offer for index, offer in enumerate(offers) if offer not in offers[:index])

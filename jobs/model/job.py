@@ -1,12 +1,14 @@
 """A job: its frozen plan, its state, and what it has done so far."""
 
 from enum import StrEnum
+from typing import Literal
 from zlib import crc32
 
 from msgspec import Struct, field
 
+from onelane.jobs.model.access import Person
 from onelane.jobs.model.change import ChangeStep, Review
-from onelane.jobs.model.command import Offer, Person
+from onelane.jobs.model.command import Offer
 from onelane.jobs.model.steps import Commit, Confirm, Deploy, Evict, Pull, Push, Shell, Shelve, Unknown
 
 AnyStep = Shell | Confirm | Commit | Pull | Push | Shelve | Deploy | Evict | ChangeStep | Unknown
@@ -147,6 +149,7 @@ class Job(Struct, frozen=True, kw_only=True):
     target: str | None
     change: int | None
     requester: Person
+    runner: Literal["bot", "terminal"]  # which process queues and supervises it
     schedule: str | None
     plan: Plan
     lane: str | None  # the first lock of the first stage

@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from onelane.jobs.durations import span
-from onelane.jobs.model.command import Person
+from onelane.jobs.model.access import Person, Right
+from onelane.jobs.text import span
 
 
 class Deployment(Struct, frozen=True, kw_only=True):
@@ -34,8 +34,7 @@ class Freeze(Struct, frozen=True, kw_only=True):
     reminded_at: float
 
     def binds(self, person: Person) -> bool:
-        """Cron jobs and agents share the terminal with its owner, so only a Slack user passes their own freeze."""
-        return self.binds_owner or person.role != "slack" or person.id != self.by.id
+        return self.binds_owner or not person.may(Right.PASS_OWN_FREEZE) or person.id != self.by.id
 
     def describe(self, now: float) -> str:
         ending = f", for another {span(self.until - now)}" if self.until else ""

@@ -2,15 +2,16 @@
 
 from itertools import dropwhile
 
+from onelane.jobs.git.remote import fetch
+from onelane.jobs.git.repository import Repository
 from onelane.jobs.model.job import AnyStep
 from onelane.jobs.model.steps import Checkout, Commit, Confirm, Deploy, Pull, Push, Shell, Shelve
-from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.deploy.choice import mirror_for
-from onelane.jobs.steps.git import agreement
-from onelane.jobs.steps.git.remote import fetch
-from onelane.jobs.steps.git.repository import Repository
+from onelane.jobs.steps import approval
+from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.deploy.select_commit import mirror_for
 
 
+@perform.register
 def confirm(step: Confirm, context: Context) -> None:
     text = step.gate.subject[:1].upper() + step.gate.subject[1:]
     conditions: list[str] = []
@@ -36,17 +37,17 @@ def confirm(step: Confirm, context: Context) -> None:
             tips.append((repository, tip))
             if tip != head and not any(isinstance(each, Pull | Push | Shelve) for each in steps):
                 details.append(f"It deploys {repository.describe(tip)} of {checkout.project}.")
-            if incoming := agreement.incoming(repository, head, tip):
+            if incoming := approval.incoming(repository, head, tip):
                 conditions.append(tip)
                 details += incoming
         # Untracked files count only if the task commits them. A log that keeps growing would have it ask for ever.
-        stamps, sentences = agreement.edits(repository, untracked=any(isinstance(each, Commit) for each in steps))
+        stamps, sentences = approval.edits(repository, untracked=any(isinstance(each, Commit) for each in steps))
         conditions += stamps
         details += sentences
-    context.confirm(step.gate, agreement.pin(next(iter(conditions), "task"), conditions), f"{text}?", details)
+    context.confirm(step.gate, approval.pin(next(iter(conditions), "task"), conditions), f"{text}?", details)
     for repository, tip in tips:
-        agreement.admit(repository, tip, step.task_gates)
-        agreement.settle(repository, tip)
+        approval.admit(repository, tip, step.task_gates)
+        approval.settle(repository, tip)
 
 
 def _checkouts(step: Confirm, context: Context) -> dict[Checkout, list[AnyStep]]:

@@ -4,24 +4,26 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import singledispatch
 from pathlib import Path
 from typing import NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 
-from onelane.jobs import tags
-from onelane.jobs.durations import span
-from onelane.jobs.masking import Masker
+from onelane.jobs.errors import StoreError
 from onelane.jobs.model.job import Job, Mark, Progress, Question
-from onelane.jobs.model.steps import Gate
-from onelane.jobs.ownership import own
-from onelane.jobs.process import Listener, Program
-from onelane.jobs.secrets import Known
+from onelane.jobs.model.steps import Gate, Step
+from onelane.jobs.process import tags
+from onelane.jobs.process.program import Listener, Program
+from onelane.jobs.run.host import own
+from onelane.jobs.secrets.known import Known
+from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.steps import environment
-from onelane.jobs.steps.halts import Asking, Failure
+from onelane.jobs.steps.errors import NeedsAnswer, StepFailed
+from onelane.jobs.steps.monitor import LOOK_EVERY, StopMonitor
 from onelane.jobs.steps.relay import Relay
-from onelane.jobs.steps.watch import LOOK_EVERY, Watch
-from onelane.jobs.store import Store, StoreError
+from onelane.jobs.store import Store
+from onelane.jobs.text import span
 from onelane.locking.ticket import Ticket
 
 Arguments = ParamSpec("Arguments")
@@ -49,7 +51,7 @@ class Captured(NamedTuple):
 
 class Context:
     def __init__(
-        self, store: Store, job: Job, tickets: Sequence[Ticket], log: Callable[[str], None], watch: Watch
+        self, store: Store, job: Job, tickets: Sequence[Ticket], log: Callable[[str], None], watch: StopMonitor
     ) -> None:
         self.store = store
         self.job = job
@@ -74,7 +76,7 @@ class Context:
         found = {name: value for name in names if (value := os.environ.get(name) or self.known.stored.get(name))}
         if required and (missing := [name for name in names if name not in found]):
             remedy = self.known.fault or f"Add it to {self.store.home / '.env'}."
-            raise Failure(f"The secret {', '.join(missing)} is not set. {remedy}")
+            raise StepFailed(f"The secret {', '.join(missing)} is not set. {remedy}")
         return found
 
     def inherited(self) -> dict[str, str]:
@@ -93,7 +95,7 @@ class Context:
         self.save()
         try:
             yield mark
-        except Asking:  # the step starts again after the answer
+        except NeedsAnswer:  # the step starts again after the answer
             self.progress.marks.pop()
             raise
         mark.ended_at = time.time()
@@ -130,7 +132,7 @@ class Context:
             if any(subject == gate.subject for subject, _ in agreed):
                 text = f"It changed after it was approved. {text}"
             lines = tuple(map(self.masker.mask, details))
-            raise Asking(
+            raise NeedsAnswer(
                 Question(gate.subject, pin, self.masker.mask(text), lines, gate.approvers, time.time(), gate.takes_yes)
             )
 
@@ -140,7 +142,7 @@ class Context:
             if halt := self._watch.halt():
                 raise halt
         elif time.monotonic() > self._undo_deadline:
-            raise Failure(f"Cleaning up took over {span(_UNDO_LIMIT)} and was stopped. Look at the folder.")
+            raise StepFailed(f"Cleaning up took over {span(_UNDO_LIMIT)} and was stopped. Look at the folder.")
 
     def sleep(self, seconds: float) -> None:
         end = time.monotonic() + seconds
@@ -222,7 +224,7 @@ class Context:
     ) -> Iterator[Program]:
         self.check()
         if not os.path.isdir(folder):
-            raise Failure(f"The folder {folder} is gone. Put it back, or correct its path in onelane.toml.")
+            raise StepFailed(f"The folder {folder} is gone. Put it back, or correct its path in onelane.toml.")
         ours = {"PWD": folder, "ONELANE_HOME": str(self.store.home)}
         program = Program(
             arguments,
@@ -288,3 +290,9 @@ class _Output:
         if text:
             self._log(text)
             self.tail = (self.tail + text)[-_TAIL:]
+
+
+@singledispatch
+def perform(step: Step, context: Context) -> None:
+    """Carry out a step, by the function that is registered for its class. Raise unless the step has succeeded."""
+    raise NotImplementedError(step)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from onelane.jobs import network
+from onelane.jobs.config import network
 from onelane.jobs.model.job import Job
 
 _NEVER = re.compile(

@@ -6,15 +6,16 @@ from contextlib import suppress
 
 import psutil
 
-from onelane.jobs import stopping
-from onelane.jobs.durations import span
-from onelane.jobs.model.command import Offer
+from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.steps import Evict
-from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.halts import Failure
+from onelane.jobs.process import kill
+from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.text import span
 from onelane.locking.ticket import Place, queue
 
 
+@perform.register
 def evict(step: Evict, context: Context) -> None:
     directory = context.store.home / "locks"
     holder = next(iter(queue(directory, step.key)), None)
@@ -22,12 +23,13 @@ def evict(step: Evict, context: Context) -> None:
         context.progress.done.append(f"nobody holds {step.key}")
         return
     if holder.job is not None:
-        raise Failure(
-            f"{step.key} is held by a job, {holder.label}.", Offer(f"Cancel #{holder.job}", f"cancel {holder.job}")
+        raise StepFailed(
+            f"{step.key} is held by a job, {holder.label}.",
+            Offer(f"Cancel #{holder.job}", Command("cancel", job=holder.job)),
         )
-    owner = stopping.named_by(holder, holder.pid)
+    owner = kill.named_by(holder, holder.pid)
     if psutil.Process() in _work(holder, owner).find():
-        raise Failure(f"{holder} started this very command, so stopping it would stop this too.")
+        raise StepFailed(f"{holder} started this very command, so stopping it would stop this too.")
     held_for = span(time.time() - holder.since)
     context.confirm(
         step.gate, holder.id, f"Stop {holder}, which has held {step.key} for {held_for}? Its work is cut short."
@@ -36,7 +38,7 @@ def evict(step: Evict, context: Context) -> None:
     with context.mark(f"stop {holder.label}"):
         _stop(holder, owner, context)
         if any(place.id == holder.id for place in queue(directory, step.key)):
-            raise Failure(
+            raise StepFailed(
                 f"A process that cannot be traced to {holder} still holds {step.key}. `lsof +D {directory}` shows it."
             )
     context.progress.done.append(f"stopped {holder}")
@@ -44,10 +46,10 @@ def evict(step: Evict, context: Context) -> None:
 
 def _stop(holder: Place, owner: psutil.Process | None, context: Context) -> None:
     owners = [owner] if owner else []
-    for process in filter(stopping.running, (*owners, *_work(holder, owner).find())):
-        if not stopping.send(process, 0):
-            raise Failure(f"Nothing was stopped: process {process.pid} is another user's, so only they can stop it.")
-    killed_by = time.monotonic() + stopping.GRACE + 1
+    for process in filter(kill.running, (*owners, *_work(holder, owner).find())):
+        if not kill.send(process, 0):
+            raise StepFailed(f"Nothing was stopped: process {process.pid} is another user's, so only they can stop it.")
+    killed_by = time.monotonic() + kill.GRACE + 1
 
     def pause(seconds: float) -> None:
         time.sleep(seconds)
@@ -57,18 +59,18 @@ def _stop(holder: Place, owner: psutil.Process | None, context: Context) -> None
     try:
         # Paused, the owner cannot release the lock while something that it started is still working.
         if owner:
-            stopping.send(owner, signal.SIGSTOP)
+            kill.send(owner, signal.SIGSTOP)
         work = _work(holder, owner)
-        stopping.stop(work.find(), work.find, pause, context.log)
-        stopping.stop(owners, pause=context.sleep, tell=context.log)
+        kill.stop(work.find(), work.find, pause, context.log)
+        kill.stop(owners, pause=context.sleep, tell=context.log)
     finally:
         if owner:
-            stopping.send(owner, signal.SIGCONT)
+            kill.send(owner, signal.SIGCONT)
 
 
-def _work(holder: Place, owner: psutil.Process | None) -> stopping.Family:
+def _work(holder: Place, owner: psutil.Process | None) -> kill.Family:
     """All that the holder has started. A killed `onelane lock` leaves its program holding the lock."""
-    started = [stopping.named_by(holder, holder.program)]
+    started = [kill.named_by(holder, holder.program)]
     with suppress(psutil.Error):
         started += owner.children() if owner else []
-    return stopping.Family(holder.id, members=filter(None, started))
+    return kill.Family(holder.id, members=filter(None, started))

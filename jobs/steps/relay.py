@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from onelane.jobs.process import Listener
+from onelane.jobs.process.program import Listener
 
 _MOST_HELD = 1 << 20
 _REST = 10  # times as long as the last look took, so that looking costs little however large the project is

@@ -5,12 +5,13 @@ import signal
 from collections.abc import Mapping
 
 from onelane.jobs.model.steps import Script, Shell
-from onelane.jobs.steps.context import Context, Finished
-from onelane.jobs.steps.halts import Failure
+from onelane.jobs.steps.context import Context, Finished, perform
+from onelane.jobs.steps.errors import StepFailed
 
 BASH = ("bash", "-eo", "pipefail", "-c")
 
 
+@perform.register
 def shell(step: Shell, context: Context) -> None:
     with context.mark(step.name):
         run_script(step.script, step.folder, context)
@@ -24,7 +25,7 @@ def run_script(script: Script, folder: str, context: Context, env: Mapping[str, 
         variables = script.env | context.secrets(script.secrets) | dict(env or {})
         results.append(context.run([*BASH, line], folder=folder, env=variables))
         if results[-1].code:
-            raise Failure(exit_sentence(program_of(line), results[-1].code))
+            raise StepFailed(exit_sentence(program_of(line), results[-1].code))
     return results
 
 

@@ -2,15 +2,12 @@
 
 from pathlib import Path
 
-from onelane.jobs.store.changes import Changes
-from onelane.jobs.store.database import Database, StoreError
-from onelane.jobs.store.deploys import Deploys
+from onelane.jobs.errors import StoreError
+from onelane.jobs.store.database import Database
 from onelane.jobs.store.jobs import Jobs
-from onelane.jobs.store.messages import Messages
+from onelane.jobs.store.outbox import Messages
+from onelane.jobs.store.records import Changes, Deploys, Freezes, Schedules
 from onelane.jobs.store.schema import MIGRATIONS
-from onelane.jobs.store.standing import Freezes, Schedules
-
-__all__ = ["Store", "StoreError"]
 
 
 class Store:

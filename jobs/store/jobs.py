@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from onelane.jobs.model.job import UNFINISHED, Blocker, Job, State
-from onelane.jobs.store.newer import read_job
-from onelane.jobs.store.table import Table, slots
+from onelane.jobs.store.database import Table, slots
+from onelane.jobs.store.versions import read_job
 
 _UNFINISHED = "state IN ('waiting', 'running', 'asking')"
 
 
-class Glance(NamedTuple):
+class JobStatus(NamedTuple):
     """As much of a job as is needed to see, several times a second, whether it has moved."""
 
     state: str
@@ -71,10 +71,10 @@ class Jobs(Table[Job]):
     def running(self) -> list[Job]:
         return self._select("WHERE state = 'running'")
 
-    def glance(self) -> dict[int, Glance]:
+    def statuses(self) -> dict[int, JobStatus]:
         """Every unfinished job, by number."""
         rows = self._database.query(f"SELECT id, state, turn, queued, blocker NOT NULL FROM jobs WHERE {_UNFINISHED}")
-        return {number: Glance(*rest) for number, *rest in sorted(rows)}
+        return {number: JobStatus(*rest) for number, *rest in sorted(rows)}
 
     def count_waiting(self, lane: str | None) -> tuple[int, int]:
         """How many wait in this lane, and how many in all."""

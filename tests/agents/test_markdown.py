@@ -4,7 +4,7 @@ import pytest
 
 from onelane.bot.reply import Patch, Prose, Reply, buttons
 from onelane.bot.slack.blocks import payload
-from onelane.jobs.model.command import Offer
+from onelane.jobs.model.command import Command, Offer
 from tests.slack_stand_in.limits import MESSAGE_BLOCKS, block_breaches, pings
 
 
@@ -48,6 +48,6 @@ def test_what_is_too_long_for_one_section_loses_nothing(part):
     ids=["deep emphasis", "padded table"],
 )
 def test_no_answer_costs_a_card_its_diff_and_buttons(answer):
-    card = Reply("Headline", (Prose(answer), Patch("+x\n" * 800), *buttons(Offer("Land", "land 1"))))
+    card = Reply("Headline", (Prose(answer), Patch("+x\n" * 800), *buttons(Offer("Land", Command("land", job=1)))))
     *_, diff, row = payload(card)["blocks"]
     assert (diff["text"]["text"].count("+x"), row["type"]) == (800, "actions")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from onelane.jobs.steps.change.presets import PRESETS, Sandbox
+from onelane.jobs.agents.presets import PRESETS, Sandbox
 from tests.agents.model_server import EDITS, PAGE, model_server
 from tests.agents.probe import CANARY, ORDINARY_WORK, Probe, visible_world
 from tests.world import Repository, wait_for

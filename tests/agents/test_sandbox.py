@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from onelane.jobs.agents import sandbox
 from onelane.jobs.model.change import Prompt
-from onelane.jobs.steps.change import sandbox
 from tests.agents.probe import CANARY, ORDINARY_WORK, Probe, needs_bubblewrap, visible_world
 from tests.agents.scene import install
 from tests.world import wait_for

@@ -4,8 +4,8 @@ import time
 
 from msgspec.structs import replace
 
-from onelane.bot import chores, timetable
-from onelane.jobs.config.current import load
+from onelane.bot import housekeeping, scheduler
+from onelane.bot.config import load
 from tests.agents.scene import FREE, Scene
 from tests.world import wait_for
 
@@ -168,8 +168,8 @@ def test_a_schedule_offers_a_change_which_is_discarded_when_idle_and_later_remov
     turns, schedule = {"": FREE}, '[schedules.tidy]\ncron = "* * * * *"\ncommand = "ask site tidy up"'
     scene = Scene(world, turns, f'[tasks.hold]\nproject = "site"\nsteps = "{world.gate("hold")}"\n{schedule}')
     store, config = world.store, load(world.home)
-    timetable.run_due(config, store, time.time() - 61, reports=True)
-    timetable.run_due(config, store, time.time(), reports=True)
+    scheduler.run_due(config, store, time.time() - 61, reports=True)
+    scheduler.run_due(config, store, time.time(), reports=True)
     store.schedules.put(replace(store.schedules.get("tidy"), paused=True))
     slack = world.serve(rate_limits=False)
     card = slack.message_with("✅ #1 ask site", "+There is a free tier.")
@@ -177,7 +177,7 @@ def test_a_schedule_offers_a_change_which_is_discarded_when_idle_and_later_remov
 
     def after(days):
         store.changes.put(replace(store.changes[1], touched_at=time.time() - days * 86400))
-        chores.tend_changes(config, store, time.time(), reports=True)
+        housekeeping.tend_changes(config, store, time.time(), reports=True)
 
     def a_day_later(number):
         world.wait_for_job(number)

@@ -3,9 +3,9 @@
 import sys
 
 from onelane.bot import cli
-from onelane.bot.slack import lines
+from onelane.bot.slack import rate_limit
 
 if __name__ == "__main__":
-    lines.POSTS_A_MINUTE = lines.UPDATES_A_MINUTE = 3000
+    rate_limit.POSTS_A_MINUTE = rate_limit.UPDATES_A_MINUTE = 3000
     del sys.argv[0]
     sys.exit(cli.main())

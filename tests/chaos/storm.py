@@ -137,7 +137,7 @@ class Storm:
             case "direct":
                 self.deliveries[token] = [self.slack.direct(line, **sender)]
             case "cancel" | "status":
-                numbers = list(self.world.store.jobs.glance()) or [1]
+                numbers = list(self.world.store.jobs.statuses()) or [1]
                 line = f"cancel {dice.choice(numbers)}" if way == "cancel" else f"status {project}"
                 self.questions.append(self.slack.mention(line, channel=CHANNELS[0], **sender))
             case "terminal":
@@ -155,7 +155,7 @@ class Storm:
         self._open_terminals = self._live_terminals()
         recent = time.monotonic() - 1  # what a dead connection has swallowed is never acknowledged
         in_flight = sum(not each.acknowledged and (each.sent_at or inf) > recent for each in self.slack.deliveries[-9:])
-        return len(self._open_terminals) < 6 and in_flight < 3 and len(self.world.store.jobs.glance()) < 18
+        return len(self._open_terminals) < 6 and in_flight < 3 and len(self.world.store.jobs.statuses()) < 18
 
     # Kills
 
@@ -245,7 +245,7 @@ class Storm:
         for attempts in self.deliveries.values():
             if attempts[0].kind == "events_api" and not any(attempt.acknowledged for attempt in attempts):
                 attempts.append(slack.redeliver(attempts[0]))
-        self._wait_until(lambda: not (self._live_terminals() or store.jobs.glance() or store.messages.owed()))
+        self._wait_until(lambda: not (self._live_terminals() or store.jobs.statuses() or store.messages.pending()))
 
 
 def own_descriptors(world):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import groupby
 
 from onelane.bot.reply import EXIT_CODES
-from onelane.bot.views.words import ICONS
+from onelane.bot.views.format import ICONS
 from tests.chaos.storm import DOOMED, own_descriptors
 from tests.world import wait_for
 

@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import trustme
 
+from onelane.jobs.health_probe import Probe, faults
 from onelane.jobs.steps.context import Finished
-from onelane.jobs.steps.deploy.probe import Probe, faults
 from onelane.jobs.steps.deploy.url import printed_url
 from tests.world import wait_for
 

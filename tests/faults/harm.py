@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from onelane.jobs.model.command import Person
+from onelane.jobs.model.access import Person
 from tests.world import wait_for
 
 ANN = Person("U0ANN", "Ann", "slack")

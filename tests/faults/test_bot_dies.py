@@ -6,8 +6,8 @@ import time
 import pytest
 
 from onelane import Lock
-from onelane.bot.desk import Request, handle
-from onelane.jobs.config.current import load
+from onelane.bot.config import load
+from onelane.bot.handlers import Request, handle
 from onelane.jobs.model.job import State
 from tests.faults.harm import ANN
 from tests.world import alive, wait_for
@@ -141,7 +141,7 @@ def test_a_fault_in_the_runner_or_in_a_view_does_not_end_the_bot(world):
 import sys
 from onelane.bot import cli
 from onelane.bot.slack import publisher
-from onelane.jobs.runner import Runner
+from onelane.jobs.run.runner import Runner
 
 def first_tick(runner, now, tick=Runner.tick):
     Runner.tick = tick

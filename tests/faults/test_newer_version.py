@@ -5,8 +5,8 @@ import sys
 
 import msgspec.inspect
 
-from onelane.bot.desk import Request, handle
-from onelane.jobs.config.current import load
+from onelane.bot.config import load
+from onelane.bot.handlers import Request, handle
 from onelane.jobs.model.job import Plan
 from tests.faults.harm import ANN, database
 

@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from onelane.jobs import logs
+from onelane.jobs.run import logs
 from tests.faults.harm import FULL_SIZE, supervisor_of
 
 MB = 1_000_000

@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 
 from onelane import Lock
-from onelane.bot.desk import Request, handle
-from onelane.jobs import logs
-from onelane.jobs.config.current import load
-from onelane.jobs.lineup import Lineup
-from onelane.jobs.store import Store, StoreError
+from onelane.bot.config import load
+from onelane.bot.handlers import Request, handle
+from onelane.jobs.errors import StoreError
+from onelane.jobs.run import logs
+from onelane.jobs.run.queue import JobQueue
+from onelane.jobs.store import Store
 from tests.faults.harm import ANN, database, limited
 from tests.world import wait_for
 
@@ -195,7 +196,7 @@ def test_a_tick_that_meets_a_locked_store_loses_no_ticket(lane):
         handle(Request(text=f"run {name}", person=ANN, key="", reports=False), load(lane.home), lane.store)
     store = Store(lane.home, patience=0)
 
-    with closing(store), closing(Lineup(store, mine=lambda job: True)) as lineup:
+    with closing(store), closing(JobQueue(store, mine=lambda job: True)) as lineup:
         with Lock("slow", directory=lane.home / "locks"), database(lane) as other:
             other.execute("BEGIN IMMEDIATE")
             with pytest.raises(StoreError, match="locked"):  # as it notes who blocks the second job

@@ -4,6 +4,8 @@ import json
 import os
 import threading
 
+from onelane.jobs.commands import line
+
 
 class Lane:
     def __init__(self, world, site):
@@ -33,7 +35,7 @@ class Lane:
 
 
 def offers(job):
-    return [offer.line for offer in job.progress.offers]
+    return [line(offer.command) for offer in job.progress.offers]
 
 
 def files(repository):

@@ -19,7 +19,7 @@ from tests.git.small_disk import nearly_full, needs_mount, small_disk
 IMPATIENT = """
 import sys
 from onelane.bot.cli import main
-from onelane.jobs.steps.git import silence
+from onelane.jobs.git import silence
 silence.PATIENCE = 1
 del sys.argv[0]
 sys.exit(main())

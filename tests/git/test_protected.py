@@ -1,6 +1,6 @@
 import pytest
 
-from onelane.jobs.steps.git.pull_request import pull_request_url
+from onelane.jobs.git.pull_request import pull_request_url
 from tests.git.lane import branches, hook
 
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from onelane.bot.setup.doctor import repositories, surroundings
-from onelane.jobs.shell_lines import programs
+from onelane.jobs.process.shell_lines import programs
 from tests.world import wait_for
 
 

@@ -6,8 +6,8 @@ from urllib.parse import unquote
 
 import pytest
 
+from onelane.bot.config import load
 from onelane.bot.slack import pairing
-from onelane.jobs.config.current import load
 from onelane.jobs.config.env import read_env
 
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from onelane.bot.terminal_only import program
-from onelane.jobs.commands import VERBS, from_arguments, parse
-from onelane.jobs.config.current import load
+from onelane.bot.admin import program
+from onelane.bot.config import load
+from onelane.bot.terminal.argv import from_arguments
+from onelane.jobs.commands import VERBS, parse
 from tests.world import World
 
 REFERENCE = Path(__file__).parents[2] / "docs/configuration.md"

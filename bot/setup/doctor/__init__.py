@@ -8,15 +8,15 @@ from pathlib import Path
 from onelane.bot.setup.doctor import agent, checkouts, configuration, disk, repositories, slack, steps
 from onelane.bot.setup.doctor.finding import Finding, Level
 from onelane.bot.setup.doctor.surroundings import Surroundings
-from onelane.bot.terminal.screen import Screen
-from onelane.jobs.repo import folder_fault
-from onelane.jobs.steps.git.repository import counted
+from onelane.bot.terminal.output import Printer
+from onelane.jobs.git.reader import folder_fault
+from onelane.jobs.text import counted
 
 _LOOKS = {Level.FINE: ("ok", "green"), Level.WARNING: ("warning", "yellow"), Level.FAULT: ("FAULT", "red")}
 
 
 def main(home: Path) -> int:
-    screen, tally = Screen(sys.stdout), Counter[Level]()
+    screen, tally = Printer(sys.stdout), Counter[Level]()
     for subject, findings, if_none in _examinations(home):
         screen.say(subject, "bold")
         for finding in dict.fromkeys(findings) or [Finding(Level.FINE, if_none)]:

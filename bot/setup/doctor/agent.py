@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from onelane.bot.setup.doctor.finding import Finding, fault, warning
 from onelane.bot.setup.doctor.surroundings import Surroundings
-from onelane.jobs.config.settings import Agent
-from onelane.jobs.steps.change import sandbox
+from onelane.jobs.agents import sandbox
+from onelane.jobs.config.schema import Agent
 
 
 def check(agent: Agent | None, around: Surroundings) -> Iterator[Finding]:

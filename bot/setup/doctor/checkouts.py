@@ -9,14 +9,16 @@ from pathlib import Path
 from onelane.bot.setup.doctor.finding import Finding, fault, warning
 from onelane.bot.setup.doctor.surroundings import Surroundings
 from onelane.bot.setup.installers import installer
-from onelane.jobs import repo, shell_lines, vercel
-from onelane.jobs.config.settings import Project, Target
+from onelane.jobs.config.schema import Project, Target
+from onelane.jobs.git import reader
+from onelane.jobs.process import shell_lines
+from onelane.jobs.steps.deploy import vercel
 
 _INSTALLS = re.compile(r"\b(?:install|npm ci|sync|deps\.get|uv run|tox|nox|docker)\b")
 
 
 def check(project: Project, around: Surroundings) -> Iterator[Finding]:
-    if repo.folder_fault(project.path):
+    if reader.folder_fault(project.path):
         return
     for entry in (*project.copy, *(entry for target in project.targets.values() for entry in target.copy)):
         if not (project.path / entry).exists():
@@ -52,8 +54,8 @@ def _target(name: str, target: Target, project: Project, around: Surroundings) -
         """Whether the checkout gets a file of the folder."""
         if any(file.is_relative_to(project.path / entry) for entry in project.copy + target.copy):
             return True
-        with suppress(repo.RepoError):
-            return bool(repo.read(project.path, "--literal-pathspecs", "ls-files", "--", str(file)))
+        with suppress(reader.RepoError):
+            return bool(reader.read(project.path, "--literal-pathspecs", "ls-files", "--", str(file)))
         return False
 
     variables = target.env | {secret: around.secret(secret) for secret in project.secrets + target.secrets}

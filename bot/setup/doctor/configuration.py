@@ -13,7 +13,8 @@ import tomlkit
 from onelane.bot.setup.doctor.finding import Finding, fault
 from onelane.bot.setup.files import load_text
 from onelane.jobs.config.files import read_text
-from onelane.jobs.config.settings import Config, ConfigError
+from onelane.jobs.config.schema import Config
+from onelane.jobs.errors import ConfigError
 
 Place = tuple[str, ...]
 

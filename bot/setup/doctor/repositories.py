@@ -11,10 +11,11 @@ from pathlib import Path
 
 from onelane.bot.setup.doctor.finding import Finding, fault, warning
 from onelane.bot.setup.doctor.surroundings import Surroundings
-from onelane.jobs.config.settings import Project
-from onelane.jobs.masking import Masker
-from onelane.jobs.repo import RepoError, folder_fault
-from onelane.jobs.steps.git.repository import choose_remote, listed
+from onelane.jobs.config.schema import Project
+from onelane.jobs.git.reader import RepoError, folder_fault
+from onelane.jobs.git.repository import choose_remote
+from onelane.jobs.secrets.mask import Masker
+from onelane.jobs.text import listed
 
 _PATIENCE = 20
 _CREDENTIALS = (

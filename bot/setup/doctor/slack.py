@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from onelane.bot.setup.doctor.finding import Finding, fault, warning
 from onelane.bot.setup.doctor.surroundings import Surroundings
 from onelane.bot.setup.workspace import Unanswered, ask, invitation, missing_scopes, refusal_of
-from onelane.bot.slack.api import TOKENS, Access, Cause, Trouble, rotates
+from onelane.bot.slack.api import TOKENS, Cause, SlackError, SlackTokens, rotates
 from onelane.jobs.commands import parse
-from onelane.jobs.config.settings import Config, Work
+from onelane.jobs.config.schema import Config, Work
 
 
 def check(config: Config, around: Surroundings) -> Iterator[Finding]:
@@ -37,7 +37,7 @@ def _online(config: Config, around: Surroundings, members: dict[str, list[str]])
                 working[name] = token
     if "SLACK_BOT_TOKEN" not in working:
         return
-    access = Access(working["SLACK_BOT_TOKEN"], "", url)
+    access = SlackTokens(working["SLACK_BOT_TOKEN"], "", url)
     if missing := missing_scopes(access):
         yield fault(missing)
     for channel in dict.fromkeys([config.channel, *(project.channel for project in config.projects.values())]):
@@ -47,10 +47,10 @@ def _online(config: Config, around: Surroundings, members: dict[str, list[str]])
         yield from _listed(access, who, members)
 
 
-def _channel(access: Access, channel: str) -> Iterator[Finding]:
+def _channel(access: SlackTokens, channel: str) -> Iterator[Finding]:
     try:
         found = ask(access, lambda slack: slack.conversations_info(channel=channel))["channel"]
-    except Trouble as trouble:
+    except SlackError as trouble:
         if trouble.cause is Cause.CHANNEL:
             remedy = f"Correct the ID or, if it is private, `{invitation(access)}` there."
             yield fault(f"The bot cannot see {channel}. {remedy}")
@@ -63,13 +63,13 @@ def _channel(access: Access, channel: str) -> Iterator[Finding]:
         yield fault(f"The bot is not in #{found['name']} ({channel}). Send `{invitation(access)}` there.")
 
 
-def _listed(access: Access, who: str, members: dict[str, list[str]]) -> Iterator[Finding]:
+def _listed(access: SlackTokens, who: str, members: dict[str, list[str]]) -> Iterator[Finding]:
     try:
         if who.startswith("S"):
             members[who] = ask(access, lambda slack: slack.usergroups_users_list(usergroup=who))["users"]
         elif ask(access, lambda slack: slack.users_info(user=who))["user"].get("deleted"):
             yield warning(f"{who} is listed, and has been deactivated. Remove the ID.")
-    except Trouble as trouble:
+    except SlackError as trouble:
         yield fault(
             f"Slack tells nothing of {who} ({trouble}). Check the ID: the bot tells a person theirs on `whoami`."
         )

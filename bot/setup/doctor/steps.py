@@ -8,8 +8,8 @@ from pathlib import Path
 
 from onelane.bot.setup.doctor.finding import Finding, fault, warning
 from onelane.bot.setup.doctor.surroundings import Surroundings
-from onelane.jobs import shell_lines
-from onelane.jobs.config.settings import Config, Project, Task
+from onelane.jobs.config.schema import Config, Project, Task
+from onelane.jobs.process import shell_lines
 
 
 def of_project(project: Project, around: Surroundings) -> Iterator[Finding]:

@@ -9,11 +9,11 @@ from onelane.bot.setup.doctor.finding import Finding, Level, fault, warning
 from onelane.bot.setup.service import service_of
 from onelane.bot.setup.service.control import comes_true
 from onelane.bot.slack.api import TOKENS, use_network_settings
-from onelane.bot.slack.front import connected
-from onelane.jobs import network
+from onelane.bot.slack.app import connected
+from onelane.jobs.config import network
 from onelane.jobs.config.env import read_env
-from onelane.jobs.config.settings import ConfigError
-from onelane.jobs.ownership import reporting, serving
+from onelane.jobs.errors import ConfigError
+from onelane.jobs.run.host import reporting, serving
 
 _FROM_A_SESSION = ("HOME", "USER", "LOGNAME", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
 _TIME_TO_CONNECT = 10  # for a bot that has just been started

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from onelane.bot.config import load
 from onelane.bot.setup import files, workspace
 from onelane.bot.setup.init import people, project, tokens
 from onelane.bot.setup.init.dialogue import Dialogue
-from onelane.bot.slack.api import Trouble
-from onelane.jobs.config.current import load
-from onelane.jobs.ownership import serving
+from onelane.bot.slack.api import SlackError
+from onelane.jobs.run.host import serving
 
 
 def main(
@@ -34,7 +34,7 @@ def main(
             dialogue.problem(f"{missing} Then run `onelane init` again.")
         elif access:
             people.meet(home, access, dialogue, given_channel=channel)
-    except* Trouble as refusals:
+    except* SlackError as refusals:
         dialogue.problem(f"Slack said no ({refusals.exceptions[0]}). `onelane doctor` shows why.")
 
     dialogue.heading(f"The configuration is in {home / 'onelane.toml'}. Next:")

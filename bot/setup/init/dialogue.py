@@ -4,14 +4,14 @@ import sys
 
 import click
 
-from onelane.bot.terminal.screen import Screen
+from onelane.bot.terminal.output import Printer
 
 
 class Dialogue:
     def __init__(self, prompts: bool) -> None:
         self.prompts = prompts
         self.troubled = False
-        self.say = Screen(sys.stdout).say
+        self.say = Printer(sys.stdout).say
 
     def heading(self, text: str) -> None:
         self.say(f"\n{text}", "bold")

@@ -11,23 +11,23 @@ from slack_bolt.async_app import AsyncAck, AsyncApp
 from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot.slack import pairing
-from onelane.bot.slack.api import Access, open_session, web_client
+from onelane.bot.slack.api import SlackTokens, open_session, web_client
 from onelane.bot.slack.connection import Connection, bolt_app
 from onelane.bot.slack.text import plain
-from onelane.jobs.ownership import reporting
+from onelane.jobs.run.host import reporting
 
 logger = logging.getLogger(__name__)
 
 _LOOK_EVERY = 0.2
 
 
-def wait_for_sender(home: Path, access: Access, code: str, on_other: Callable[[], None]) -> pairing.Sender:
+def wait_for_sender(home: Path, access: SlackTokens, code: str, on_other: Callable[[], None]) -> pairing.Sender:
     for chatty in ("slack_sdk", "slack_bolt"):
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
     return asyncio.run(_wait(home, access, code, on_other))
 
 
-async def _wait(home: Path, access: Access, code: str, on_other: Callable[[], None]) -> pairing.Sender:
+async def _wait(home: Path, access: SlackTokens, code: str, on_other: Callable[[], None]) -> pairing.Sender:
     """Slack deals its deliveries out among all connections, so this has one only while `serve` has none."""
     async with open_session() as session, asyncio.TaskGroup() as tasks:
         app = _app(home, web_client(access, session, with_token=False), on_other)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from onelane.bot.config import load
 from onelane.bot.reply import Reply
 from onelane.bot.setup import files
 from onelane.bot.setup.init.dialogue import Dialogue
@@ -11,8 +12,7 @@ from onelane.bot.setup.init.listening import wait_for_sender
 from onelane.bot.setup.init.tokens import command_of
 from onelane.bot.setup.workspace import ask, invitation
 from onelane.bot.slack import blocks, pairing
-from onelane.bot.slack.api import Access, Cause, Trouble
-from onelane.jobs.config.current import load
+from onelane.bot.slack.api import Cause, SlackError, SlackTokens
 
 _TRY_EVERY = 2  # Slack allows about one post a second in a channel
 
@@ -25,7 +25,7 @@ def list_given(home: Path, dialogue: Dialogue, users: Sequence[str], channel: st
         dialogue.problem(f"slack.channel is already {config.channel}, and stays so. To change it, edit the file.")
 
 
-def meet(home: Path, access: Access, dialogue: Dialogue, given_channel: str | None) -> None:
+def meet(home: Path, access: SlackTokens, dialogue: Dialogue, given_channel: str | None) -> None:
     config = load(home)
     if config.users and config.channel:
         if given_channel == config.channel:
@@ -42,7 +42,7 @@ def meet(home: Path, access: Access, dialogue: Dialogue, given_channel: str | No
             files.add_to_slack(home, channel=sender.channel)
 
 
-def _sender_of_code(home: Path, access: Access, dialogue: Dialogue) -> pairing.Sender:
+def _sender_of_code(home: Path, access: SlackTokens, dialogue: Dialogue) -> pairing.Sender:
     with pairing.open_code(home) as code:
         dialogue.heading("In Slack, in the channel where the bot should report, send these two messages:")
         dialogue.say(f"\n    {invitation(access)}\n    {command_of(home)} {code}\n", "cyan")
@@ -50,13 +50,13 @@ def _sender_of_code(home: Path, access: Access, dialogue: Dialogue) -> pairing.S
         return wait_for_sender(home, access, code, lambda: dialogue.say("A message came without the code. Waiting…"))
 
 
-def _greet(home: Path, access: Access, channel: str, dialogue: Dialogue, *, patient: bool) -> bool:
+def _greet(home: Path, access: SlackTokens, channel: str, dialogue: Dialogue, *, patient: bool) -> bool:
     greeting = Reply(f"👋 onelane reports here. Once it runs, `{command_of(home)} help` shows what it can do.")
     told, invite = False, invitation(access)
     while True:
         try:
             ask(access, lambda slack: slack.chat_postMessage(channel=channel, **blocks.payload(greeting)))
-        except Trouble as trouble:
+        except SlackError as trouble:
             fault = f"The bot cannot post in {channel} ({trouble}). Send `{invite}` there."
             if not patient or trouble.cause is not Cause.CHANNEL:
                 dialogue.problem(fault)

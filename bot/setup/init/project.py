@@ -10,10 +10,11 @@ from onelane.bot.setup import files
 from onelane.bot.setup.init.dialogue import Dialogue
 from onelane.bot.setup.installers import installer
 from onelane.bot.terminal.folders import project_of
-from onelane.jobs import repo
 from onelane.jobs.config import values
 from onelane.jobs.config.names import RESERVED, find
-from onelane.jobs.config.settings import Config, ConfigError
+from onelane.jobs.config.schema import Config
+from onelane.jobs.errors import ConfigError
+from onelane.jobs.git import reader
 
 _TARGET = "production"
 _COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
@@ -60,8 +61,8 @@ def _choose(config: Config, dialogue: Dialogue) -> Path | None:
 
 def _top_of(folder: Path) -> Path:
     try:
-        return Path(repo.read(folder, "rev-parse", "--show-toplevel"))
-    except (repo.RepoError, FileNotFoundError) as error:
+        return Path(reader.read(folder, "rev-parse", "--show-toplevel"))
+    except (reader.RepoError, FileNotFoundError) as error:
         place = "This folder" if folder == Path() else folder
         raise ConfigError(f"{place} cannot be a project. Give the folder of a clone. Git says: {error}") from None
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from onelane.bot.setup import files, workspace
 from onelane.bot.setup.init.dialogue import Dialogue
-from onelane.bot.slack.api import TOKENS, Access, rotates, use_network_settings
+from onelane.bot.slack.api import TOKENS, SlackTokens, rotates, use_network_settings
 from onelane.bot.slack.manifest import creation_link, handle
 from onelane.jobs.config.env import read_env
-from onelane.jobs.config.settings import ConfigError
-from onelane.jobs.ownership import serving
+from onelane.jobs.errors import ConfigError
+from onelane.jobs.run.host import serving
 
 _URL = "SLACK_API_URL"
 _COMMAND = "SLACK_COMMAND"  # Slack does not tell an app what its command is
@@ -20,7 +20,7 @@ def command_of(home: Path) -> str:
     return read_env(home).get(_COMMAND) or "/onelane"
 
 
-def obtain(home: Path, dialogue: Dialogue, app_name: str | None, command: str | None) -> Access | None:
+def obtain(home: Path, dialogue: Dialogue, app_name: str | None, command: str | None) -> SlackTokens | None:
     """None if the user goes without Slack for now."""
     if (command := command or (app_name and f"/{handle(app_name)}")) and command != command_of(home):
         files.set_variable(home, _COMMAND, command)
@@ -47,7 +47,7 @@ def obtain(home: Path, dialogue: Dialogue, app_name: str | None, command: str | 
             dialogue.problem(f"This terminal sets another {name} than .env, which the service reads. Remove one.")
     if read_env(home) != stored and serving(home):
         dialogue.say("The running bot reads the tokens when it starts. Restart it: onelane service install")
-    return Access(tokens[0], tokens[1], url)
+    return SlackTokens(tokens[0], tokens[1], url)
 
 
 def _offer_app(dialogue: Dialogue, name: str | None, command: str) -> bool:

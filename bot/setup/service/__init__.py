@@ -6,14 +6,14 @@ import sys
 import zlib
 from pathlib import Path
 
+from onelane.bot.config import load
 from onelane.bot.setup.service.control import ServiceError, comes_true
 from onelane.bot.setup.service.launchd import Launchd
 from onelane.bot.setup.service.systemd import Systemd
 from onelane.bot.slack.api import TOKENS
-from onelane.jobs.config.current import load
 from onelane.jobs.config.env import read_env
-from onelane.jobs.config.settings import ConfigError
-from onelane.jobs.ownership import SERVE, serve_directory
+from onelane.jobs.errors import ConfigError
+from onelane.jobs.run.host import SERVE, serve_directory
 from onelane.locking.ticket import queue
 
 

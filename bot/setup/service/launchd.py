@@ -65,7 +65,7 @@ class Launchd:
             if _folded(folder).is_relative_to(_folded(Path(protected).expanduser())):
                 yield (
                     f"{folder} is in {protected}, which macOS closes to a service even if Terminal may read it. "
-                    f"Move it elsewhere, or give Full Disk Access to {os.path.realpath(sys.executable)}."
+                    f"Move it elsewhere, or give Full Disk SlackTokens to {os.path.realpath(sys.executable)}."
                 )
 
     def path(self) -> str | None:

@@ -4,13 +4,13 @@ import json
 import re
 import time
 
-from onelane.jobs import logs
+from onelane.jobs.agents.presets import PRESETS, Report
 from onelane.jobs.model.change import Prompt
+from onelane.jobs.run import logs
 from onelane.jobs.steps.change.confinement import confine
-from onelane.jobs.steps.change.presets import PRESETS, Report
 from onelane.jobs.steps.change.worktree import Worktree
 from onelane.jobs.steps.context import Finished
-from onelane.jobs.steps.halts import Failure
+from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.steps.shell import BASH, exit_sentence, program_of
 
 _EXITS_WITHIN = 3  # seconds after its result: claude has been seen never to exit
@@ -22,7 +22,7 @@ _SIGNED_OUT = re.compile(
 )
 
 
-class Stale(Failure):
+class Stale(StepFailed):
     """The agent no longer has the conversation that it was to take up."""
 
 
@@ -102,19 +102,19 @@ class Agent:
         line = " ".join(masker.mask(text[: 2 * masker.reach]).replace(f"{self._folder}/", "").split())
         return line if len(line) <= 200 else f"{line[:199]}…"
 
-    def _failure(self, finished: Finished, *, resuming: bool) -> Failure:
+    def _failure(self, finished: Finished, *, resuming: bool) -> StepFailed:
         name, preset, error = self._name, self.preset, self._gist(self.report.error)
         said = error or finished.stderr[-2000:]
         if resuming and _STALE.search(said) and not self.report.answer:
             return Stale(said)
         if preset and finished.code == 127:
-            return Failure(f"{name} was not found on the PATH. Install it with `npm install -g {preset.package}`.")
+            return StepFailed(f"{name} was not found on the PATH. Install it with `npm install -g {preset.package}`.")
         if preset and _TOO_OLD.search(said):
-            return Failure(f"This {name} is too old for onelane. Update it with `npm install -g {preset.package}`.")
+            return StepFailed(f"This {name} is too old for onelane. Update it with `npm install -g {preset.package}`.")
         if preset and _SIGNED_OUT.search(said):
             key = preset.keys[0]
             where = "to the agent's own `secrets`" if key in self._step.withheld else "to onelane's .env"
-            return Failure(f"{name} is not signed in. Run `{preset.sign_in}` on the machine, or add {key} {where}.")
+            return StepFailed(f"{name} is not signed in. Run `{preset.sign_in}` on the machine, or add {key} {where}.")
         if error:
-            return Failure(f"{name} says: {error.rstrip('.')}.")
-        return Failure(exit_sentence(name, finished.code) if finished.code else f"{name} ended without a result.")
+            return StepFailed(f"{name} says: {error.rstrip('.')}.")
+        return StepFailed(exit_sentence(name, finished.code) if finished.code else f"{name} ended without a result.")

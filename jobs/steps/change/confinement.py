@@ -9,14 +9,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from onelane.jobs import shell_lines
+from onelane.jobs.agents import access, sandbox
+from onelane.jobs.agents.presets import Sandbox
+from onelane.jobs.git import submodules
 from onelane.jobs.model.change import Prompt
-from onelane.jobs.steps.change import access, sandbox
-from onelane.jobs.steps.change.presets import Sandbox
+from onelane.jobs.process import shell_lines
 from onelane.jobs.steps.change.worktree import Worktree
 from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.git import submodules
-from onelane.jobs.steps.halts import Failure
+from onelane.jobs.steps.errors import StepFailed
 
 # These lead to programs that hand out credentials, or that start others outside the sandbox.
 _DOORS = re.compile(r"SSH_.*|GPG_.*|GIT_(ASKPASS|SSH.*|CONFIG.*)|DBUS_.*|(WAYLAND_)?DISPLAY|XAUTHORITY|TMUX|DOCKER_.*")
@@ -38,7 +38,7 @@ def require_sandbox(step: Prompt, context: Context) -> None:
         return
     run = partial(context.read, folder="/")
     if fault := sandbox.fault(step.preset, map(Path, step.allow), context.store.home, context.inherited(), run):
-        raise Failure(fault)
+        raise StepFailed(fault)
 
 
 @contextmanager

@@ -4,9 +4,10 @@ import time
 
 from onelane.jobs.model.change import IDLE_DAYS, KEPT_DAYS, ChangeState, Discard
 from onelane.jobs.steps.change.worktree import Worktree
-from onelane.jobs.steps.context import Context
+from onelane.jobs.steps.context import Context, perform
 
 
+@perform.register
 def discard(step: Discard, context: Context) -> None:
     worktree, progress = Worktree(step.checkout, context), context.progress
     change, project, ref = worktree.change, worktree.project, worktree.work_ref

@@ -3,30 +3,32 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from onelane.jobs import logs
+from onelane.jobs.checkouts.inherit import require_hooks
+from onelane.jobs.checkouts.mirror import Mirror
+from onelane.jobs.git.folder import fast_forward, require_branch
+from onelane.jobs.git.pull_request import pull_request_link
+from onelane.jobs.git.remote import Moved, Refused, push_commit
+from onelane.jobs.git.repository import NO_HOOKS, Repository
+from onelane.jobs.git.saving import unsigned_commit
 from onelane.jobs.model.change import Land, Propose
-from onelane.jobs.model.command import Offer
+from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.steps import Gate
+from onelane.jobs.run import logs
 from onelane.jobs.steps.change.ending import end
 from onelane.jobs.steps.change.opening import latest
 from onelane.jobs.steps.change.review import show_diff, unseen
 from onelane.jobs.steps.change.worktree import Work, Worktree
-from onelane.jobs.steps.checkouts.check import carry_setup_over, check, prepared
-from onelane.jobs.steps.checkouts.inherit import require_hooks
-from onelane.jobs.steps.checkouts.mirror import Mirror
-from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.git.commit import HOOKS, edited_message, refuse_unfit, run_hook, with_trailers, write_commit
-from onelane.jobs.steps.git.folder import fast_forward, require_branch
-from onelane.jobs.steps.git.pull_request import pull_request_link
-from onelane.jobs.steps.git.remote import Moved, Refused, push_commit
-from onelane.jobs.steps.git.repository import NO_HOOKS, Repository, counted, listed, short
-from onelane.jobs.steps.git.saving import unsigned_commit
-from onelane.jobs.steps.halts import Failure
+from onelane.jobs.steps.check import carry_setup_over, check, prepared
+from onelane.jobs.steps.commit import HOOKS, edited_message, refuse_unfit, run_hook, with_trailers, write_commit
+from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.text import counted, listed, short
 
 _ATTEMPTS = 3
 _MOST_NAMED = 40
 
 
+@perform.register
 def land(step: Land, context: Context) -> None:
     worktree = Worktree(step.checkout, context)
     project, progress = worktree.project, context.progress
@@ -51,13 +53,14 @@ def land(step: Land, context: Context) -> None:
     _bring_folder_along(project, commit)
 
 
+@perform.register
 def propose(step: Propose, context: Context) -> None:
     worktree = Worktree(step.checkout, context)
     project, work = worktree.project, _as_shown(worktree, step.shown_by)
     onto = latest(project)
     if (commit := _checked_commit(worktree, work, onto, step)) == onto:
-        discard = Offer("Discard", f"discard {worktree.number}")
-        raise Failure(f"{project.branch} already has all of this change.", discard)
+        discard = Offer("Discard", Command("discard", job=worktree.number))
+        raise StepFailed(f"{project.branch} already has all of this change.", discard)
     branch = f"onelane/change-{worktree.number}-{short(commit)}"
     with context.mark("push"):
         printed = push_commit(project, commit, branch)
@@ -78,9 +81,9 @@ def _as_shown(worktree: Worktree, job: int) -> Work:
     if shown and work == (shown.base, shown.tree):
         return work
     if not show_diff(worktree, work):
-        raise Failure(f"Change #{worktree.number} now changes no file.")
+        raise StepFailed(f"Change #{worktree.number} now changes no file.")
     why = f"The work has changed since #{job} showed it" if shown else f"#{job} showed no diff"
-    raise Failure(f"{why}. Here it is as it stands.")
+    raise StepFailed(f"{why}. Here it is as it stands.")
 
 
 def _publish(worktree: Worktree, work: Work, step: Land) -> str:
@@ -95,7 +98,7 @@ def _publish(worktree: Worktree, work: Work, step: Land) -> str:
         elif not _pushed(worktree, onto, commit):
             continue
         return commit
-    raise Failure(f"{project.branch} moved {_ATTEMPTS} times during the check. Try again when it is quieter.")
+    raise StepFailed(f"{project.branch} moved {_ATTEMPTS} times during the check. Try again when it is quieter.")
 
 
 def _pushed(worktree: Worktree, onto: str, commit: str) -> bool:
@@ -110,8 +113,8 @@ def _pushed(worktree: Worktree, onto: str, commit: str) -> bool:
             mark.note = "overtaken"
             return False
         except Refused as refused:
-            instead = Offer("Propose", f"propose {worktree.change.shown_by}")
-            raise Failure(f"{refused} The change is still open.", instead) from refused
+            instead = Offer("Propose", Command("propose", job=worktree.change.shown_by))
+            raise StepFailed(f"{refused} The change is still open.", instead) from refused
     return True
 
 
@@ -121,7 +124,7 @@ def _checked_commit(worktree: Worktree, work: Work, onto: str, step: Land | Prop
     with _handing_back(worktree):
         (_, tree), conflicts = worktree.carried(work, onto)
         if conflicts:
-            raise Failure(f"Its edit to {listed(conflicts)} conflicts with newer commits on {project.branch}.")
+            raise StepFailed(f"Its edit to {listed(conflicts)} conflicts with newer commits on {project.branch}.")
         if not project.changed(onto, tree):
             return onto
         context.learn_secrets(worktree.folder)
@@ -153,8 +156,8 @@ def _commit(worktree: Worktree, staged: Work, subject: str) -> str:
             run_hook(there, "pre-commit")
         try:
             message = edited_message(there, message)
-        except Failure as failure:
-            raise Failure(f"{failure} Give another message with `{context.job.title}: MESSAGE`.") from failure
+        except StepFailed as failure:
+            raise StepFailed(f"{failure} Give another message with `{context.job.title}: MESSAGE`.") from failure
         commit = write_commit(project, staged.tree, staged.base, message)
     carry_setup_over(there, commit)
     return commit
@@ -173,12 +176,16 @@ def _handing_back(worktree: Worktree, *, with_output: bool = False) -> Iterator[
     context, number = worktree.context, worktree.number
     try:
         yield
-    except Failure as failure:
+    except StepFailed as failure:
         output = f"\n{logs.read(context.store.home, context.job.id, 4000)}" if with_output else ""
         account = context.masker.mask(f"{failure}{output}".encode(errors="replace").decode())
         context.insist(context.store.changes.note, number, setback=account)
-        mend = Offer("Hand it back to the agent", f"revise {number}: Fix what kept this change from going in.")
-        raise Failure(f"{failure} The change is still open.", mend, Offer("Discard", f"discard {number}")) from failure
+        mend = Offer(
+            "Hand it back to the agent", Command("revise", job=number, text="Fix what kept this change from going in.")
+        )
+        raise StepFailed(
+            f"{failure} The change is still open.", mend, Offer("Discard", Command("discard", job=number))
+        ) from failure
 
 
 def _only_deploy(worktree: Worktree) -> None:
@@ -186,8 +193,8 @@ def _only_deploy(worktree: Worktree) -> None:
     change, project, job = worktree.change, worktree.project, worktree.context.job
     project.context.progress.commit, project.context.progress.missing = change.commit, "not deployed"
     if latest(project) != change.commit:
-        deploy = Offer(f"Deploy {project.branch}", f"deploy {change.project} to {job.target}")
-        raise Failure(f"{change.ending} Since then {project.branch} has moved on.", deploy)
+        deploy = Offer(f"Deploy {project.branch}", Command("deploy", change.project, job.target))
+        raise StepFailed(f"{change.ending} Since then {project.branch} has moved on.", deploy)
     project.context.progress.pushed[change.project] = change.commit or ""
 
 
@@ -196,7 +203,7 @@ def _bring_folder_along(project: Repository, commit: str) -> None:
     ours, notes = project.local_tip(), project.context.progress.notes
     if project.current_branch() != project.branch or not ours or project.is_ancestor(commit, ours):
         return
-    with suppress(Failure):
+    with suppress(StepFailed):
         require_branch(project)
         if project.is_ancestor(ours, commit):
             fast_forward(project, ours, commit)

@@ -2,14 +2,16 @@
 
 import os
 
+from onelane.jobs.git.remote import fetch
+from onelane.jobs.git.repository import Repository
 from onelane.jobs.model.change import OpenChange
 from onelane.jobs.steps.change.worktree import Worktree
-from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.git.remote import fetch
-from onelane.jobs.steps.git.repository import Repository, short
-from onelane.jobs.steps.halts import Failure
+from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.text import short
 
 
+@perform.register
 def open_change(step: OpenChange, context: Context) -> None:
     with context.mark("worktree") as mark:
         worktree = Worktree(step.checkout, context)
@@ -34,4 +36,6 @@ def latest(project: Repository) -> str:
     branch = project.branch
     if commit := fetch(project, accept_rewrite=True) if project.remote else project.resolve(f"refs/heads/{branch}"):
         return commit
-    raise Failure(f"There is no commit on {branch} to start from. Sync makes the first.", project.offer("Sync", "sync"))
+    raise StepFailed(
+        f"There is no commit on {branch} to start from. Sync makes the first.", project.offer("Sync", "sync")
+    )

@@ -7,13 +7,14 @@ from onelane.jobs.steps.change.agent import Agent, Stale
 from onelane.jobs.steps.change.confinement import require_sandbox
 from onelane.jobs.steps.change.review import show_answer, show_diff
 from onelane.jobs.steps.change.worktree import Worktree
-from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.git.repository import counted, listed, short
+from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.text import counted, listed, short
 
 _RECALLED = 10
 _CONVERSATION = re.compile(r"\w[\w-]{0,99}")  # it becomes an argument, and part of a line to paste into a shell
 
 
+@perform.register
 def prompt(step: Prompt, context: Context) -> None:
     worktree = Worktree(step.checkout, context)
     worktree.refuse_ended()

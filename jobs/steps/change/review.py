@@ -3,12 +3,13 @@
 import re
 from typing import NamedTuple
 
-from onelane.jobs import logs
+from onelane.jobs.git.repository import Repository
 from onelane.jobs.model.change import Review
-from onelane.jobs.secrets import keeps_secrets
+from onelane.jobs.run import logs
+from onelane.jobs.secrets.known import keeps_secrets
 from onelane.jobs.steps.change.worktree import Work, Worktree
 from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.git.repository import Repository, listed
+from onelane.jobs.text import listed
 
 _ON_RECORD = 5000  # more than a card shows, so that a card can tell when there is more
 _LISTED = 10

@@ -9,16 +9,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from onelane.jobs.git import saving, submodules
+from onelane.jobs.git.index import ScratchIndex, scratch_index
+from onelane.jobs.git.move import move, recover
+from onelane.jobs.git.repository import NO_HOOKS, Repository, complaint, nul_separated
 from onelane.jobs.model.change import Change
-from onelane.jobs.model.command import Offer
+from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.steps import Checkout, Script
 from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.git import saving, submodules
-from onelane.jobs.steps.git.index import ScratchIndex, scratch_index
-from onelane.jobs.steps.git.move import move, recover
-from onelane.jobs.steps.git.repository import NO_HOOKS, Repository, complaint, listed, nul_separated
-from onelane.jobs.steps.halts import Failure
+from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.steps.shell import run_script
+from onelane.jobs.text import listed
 
 
 class Work(NamedTuple):
@@ -66,13 +67,15 @@ class Worktree:
             settings | self.project.filters_in_place()
         )
 
-    def missing(self) -> Failure:
-        again = Offer("Bring it back", f"revise {self.number}: Carry on from where you stopped.")
-        return Failure(f"The worktree of change #{self.number} is gone, or not set up. Its last diff is kept.", again)
+    def missing(self) -> StepFailed:
+        again = Offer("Bring it back", Command("revise", job=self.number, text="Carry on from where you stopped."))
+        return StepFailed(
+            f"The worktree of change #{self.number} is gone, or not set up. Its last diff is kept.", again
+        )
 
     def refuse_ended(self) -> None:
         if self.change.ended:
-            raise Failure(self.change.ending)
+            raise StepFailed(self.change.ending)
 
     def make(self, base: str) -> None:
         self.remove()
@@ -92,8 +95,8 @@ class Worktree:
             with self.context.mark("setup"):
                 try:
                     run_script(script, self.folder, self.context)
-                except Failure as failure:
-                    raise Failure(f"The setup failed, so the agent did not start: {failure}") from failure
+                except StepFailed as failure:
+                    raise StepFailed(f"The setup failed, so the agent did not start: {failure}") from failure
         prepared = self._commit(Work(head, self._everything()))
         if kept := self.project.resolve(self.work_ref):
             self.repository.run(*NO_HOOKS, "read-tree", "--reset", "-u", kept)
@@ -120,7 +123,7 @@ class Worktree:
         sides = self._commit(Work(work.base, f"{onto}^{{tree}}")), self._commit(work)
         result = self.project.capture("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides)
         if result.code not in (0, 1) or not result.stdout:
-            raise Failure(complaint(result))
+            raise StepFailed(complaint(result))
         tree, *conflicts = os.fsdecode(result.stdout).split("\0")[:-1]
         return Work(onto, tree), conflicts or ["a renamed folder"] * result.code
 

@@ -5,17 +5,18 @@ A question ends the job's turn and the step then starts again, so nothing change
 
 from msgspec.structs import replace
 
+from onelane.jobs.checkouts.copies import Copies
+from onelane.jobs.checkouts.mirror import Mirror
+from onelane.jobs.git.repository import Repository
 from onelane.jobs.model.steps import Deploy
-from onelane.jobs.steps.checkouts.check import check
-from onelane.jobs.steps.checkouts.copies import Copies
-from onelane.jobs.steps.checkouts.mirror import Mirror
-from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.deploy import choice, local_work, question, rollback
+from onelane.jobs.steps import approval
+from onelane.jobs.steps.check import check
+from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.deploy import local_work, question, rollback, select_commit
 from onelane.jobs.steps.deploy.release import release, target_folder
-from onelane.jobs.steps.git import agreement
-from onelane.jobs.steps.git.repository import Repository
 
 
+@perform.register
 def deploy(step: Deploy, context: Context) -> None:
     if step.own_checkout:
         step = replace(step, path=step.checkout.path)
@@ -25,8 +26,8 @@ def deploy(step: Deploy, context: Context) -> None:
 
 def _go_forward(step: Deploy, context: Context) -> None:
     rollback.give_way(step, context)
-    mirror = choice.mirror_for(step, context)
-    if not (commit := choice.choose(step, mirror)):
+    mirror = select_commit.mirror_for(step, context)
+    if not (commit := select_commit.choose(step, mirror)):
         return
     if step.beside_shell:
         local_work.refuse(step, mirror, commit)
@@ -34,7 +35,7 @@ def _go_forward(step: Deploy, context: Context) -> None:
     question.ask_about_folder(step, mirror, folder)
     question.ask(step, mirror, commit)
     if not step.ref:
-        agreement.settle(mirror, commit)
+        approval.settle(mirror, commit)
     context.progress.commit = commit
     check(mirror, step.check, commit)
     release(step, mirror, commit, folder, copies)

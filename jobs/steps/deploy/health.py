@@ -4,13 +4,13 @@ import json
 import sys
 from collections.abc import Mapping
 
-from onelane.jobs.durations import span
 from onelane.jobs.model.records import Deployment
 from onelane.jobs.model.steps import Deploy
 from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.halts import Failure
+from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.text import span
 
-_PROBE = (sys.executable, "-P", "-m", "onelane.jobs.steps.deploy.probe")
+_PROBE = (sys.executable, "-P", "-m", "onelane.jobs.health_probe")
 
 
 def await_health(
@@ -39,7 +39,7 @@ def await_health(
     with context.mark("health"):
         result = context.read(_PROBE, folder=folder, env=env, stdin=json.dumps(probe).encode(), listen=hear)
         if result.code and faults:
-            raise Failure(f"{shown} {faults[-1]}, after {span(step.health_wait)} of trying.")
+            raise StepFailed(f"{shown} {faults[-1]}, after {span(step.health_wait)} of trying.")
         if result.code:
             context.log(result.stderr)
-            raise Failure(f"{shown} could not be asked: the health check exited with {result.code}. See the log.")
+            raise StepFailed(f"{shown} could not be asked: the health check exited with {result.code}. See the log.")

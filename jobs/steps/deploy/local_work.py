@@ -1,10 +1,10 @@
 """Work that is in the project's folder, and not in the commit that is deployed."""
 
-from onelane.jobs.model.command import Offer
+from onelane.jobs.checkouts.mirror import Mirror
+from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.steps import Deploy
-from onelane.jobs.steps.checkouts.mirror import Mirror
-from onelane.jobs.steps.git.repository import counted, listed, short
-from onelane.jobs.steps.halts import Failure
+from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.text import counted, listed, short
 
 
 def report(step: Deploy, mirror: Mirror, commit: str) -> None:
@@ -16,7 +16,7 @@ def report(step: Deploy, mirror: Mirror, commit: str) -> None:
         if (note := f"Left out: {work}, in the folder of {step.checkout.project}{where}.") not in progress.notes:
             progress.notes.append(note)
         if not elsewhere and not step.ref:  # `ship` refuses a branch that is not the project's
-            progress.offers.append(Offer("Ship", f"ship {step.checkout.project} to {step.target}"))
+            progress.offers.append(Offer("Ship", Command("ship", step.checkout.project, step.target)))
 
 
 def refuse(step: Deploy, mirror: Mirror, commit: str) -> None:
@@ -26,11 +26,11 @@ def refuse(step: Deploy, mirror: Mirror, commit: str) -> None:
         f"This task runs shell lines in the folder of {step.checkout.project}, so that must be exactly {short(commit)}."
     )
     if work := _work(mirror, commit, project.uncommitted()):
-        raise Failure(f"{need} It has {work}.", project.offer("Sync", "sync"), project.offer("Shelve it", "shelve"))
+        raise StepFailed(f"{need} It has {work}.", project.offer("Sync", "sync"), project.offer("Shelve it", "shelve"))
     if head != commit:
         remedy = "Check that out there." if step.ref else 'Pull first, or start the task with { do = "pull" }.'
         offers = [] if step.ref else [project.offer("Pull", "pull")]
-        raise Failure(f"{need} It is at {short(head or 'nothing')}. {remedy}", *offers)
+        raise StepFailed(f"{need} It is at {short(head or 'nothing')}. {remedy}", *offers)
 
 
 def _work(mirror: Mirror, commit: str, paths: list[str]) -> str:

@@ -4,14 +4,14 @@ import os
 import time
 from pathlib import Path
 
-from onelane.jobs.durations import span
+from onelane.jobs.checkouts.mirror import Mirror
+from onelane.jobs.checkouts.survey import Survey
+from onelane.jobs.git.repository import Repository
 from onelane.jobs.model.records import Freeze
 from onelane.jobs.model.steps import Deploy, Gate
-from onelane.jobs.steps.checkouts.mirror import Mirror
-from onelane.jobs.steps.checkouts.survey import Survey
-from onelane.jobs.steps.git.agreement import commit_list, pin
-from onelane.jobs.steps.git.repository import Repository, listed, short
-from onelane.jobs.steps.halts import Failure
+from onelane.jobs.steps.approval import commit_list, pin
+from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.text import listed, short, span
 
 
 def ask(step: Deploy, repository: Repository, commit: str, freeze: Freeze | None = None) -> None:
@@ -60,7 +60,7 @@ def ask_about_folder(step: Deploy, mirror: Mirror, folder: Path) -> None:
         return
     try:
         left = Survey(Repository(step.checkout, context, old)).ignored
-    except Failure:
+    except StepFailed:
         left = []
     details = ["A service that runs from the old folder goes on running from there."]
     details += [f"Ignored files that stay behind: {listed(left, 20)}."] if left else []

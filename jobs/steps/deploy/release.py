@@ -5,21 +5,20 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from onelane.jobs import vercel
-from onelane.jobs.model.command import Offer
+from onelane.jobs.checkouts.checkout import Checkout
+from onelane.jobs.checkouts.copies import Copies
+from onelane.jobs.checkouts.mirror import Mirror
+from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.records import Deployment
 from onelane.jobs.model.steps import Deploy, Script
-from onelane.jobs.secrets import settings_files
-from onelane.jobs.steps.checkouts.checkout import Checkout
-from onelane.jobs.steps.checkouts.copies import Copies
-from onelane.jobs.steps.checkouts.mirror import Mirror
+from onelane.jobs.secrets.known import settings_files
 from onelane.jobs.steps.context import Context, Finished
-from onelane.jobs.steps.deploy import rollback
+from onelane.jobs.steps.deploy import rollback, vercel
 from onelane.jobs.steps.deploy.health import await_health
 from onelane.jobs.steps.deploy.url import printed_url
-from onelane.jobs.steps.git.repository import short
-from onelane.jobs.steps.halts import Failure
+from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.steps.shell import run_script
+from onelane.jobs.text import short
 
 
 def target_folder(step: Deploy, mirror: Mirror) -> Path:
@@ -28,9 +27,11 @@ def target_folder(step: Deploy, mirror: Mirror) -> Path:
         return mirror.directory / "targets" / step.target / Path(step.checkout.path).name
     folder = Path(step.path)
     if not folder.parent.is_dir():
-        raise Failure(f"There is no folder {folder.parent}. Make it, or correct the `path` of {step.target}.")
+        raise StepFailed(f"There is no folder {folder.parent}. Make it, or correct the `path` of {step.target}.")
     if not (folder / ".git").exists() and any(folder.glob("*")):
-        raise Failure(f"{folder} holds files, and is no git checkout. Give {step.target} an empty folder or a clone.")
+        raise StepFailed(
+            f"{folder} holds files, and is no git checkout. Give {step.target} an empty folder or a clone."
+        )
     return folder
 
 
@@ -78,7 +79,7 @@ def release(
         try:
             env = script.env | context.secrets(script.secrets)
             await_health(step, attempt, previous, str(folder), env, context)
-        except Failure:
+        except StepFailed:
             progress.missing = "unhealthy"
             context.insist(deploys.put, replace(attempt, state="unhealthy"))
             raise
@@ -107,9 +108,9 @@ def _run(
             # Before each line, since the one before may have written a `.env`.
             known = links + _links_above_settings(Path(folder))
             if traps := vercel.traps(Path(folder), script.lines, seen, known, done=number):
-                raise Failure(" ".join(traps))
+                raise StepFailed(" ".join(traps))
             results += run_script(replace(script, lines=(line,)), folder, context, variables)
-        except Failure:
+        except StepFailed:
             context.progress.missing = _how_far(context.job.plan.aim_of(step), script, number)
             if step.path:
                 context.progress.notes.append(f"{step.path} has the files of {short(attempt.commit)}.")
@@ -132,4 +133,4 @@ def _way_out(step: Deploy, attempt: Deployment, context: Context) -> list[Offer]
     retry_does_it = step.rollback and attempt.state == "unfinished"
     if retry_does_it or not step.can_roll_back or not context.store.deploys.way_back(attempt):
         return []
-    return [Offer("Rollback", f"rollback {attempt.project} {attempt.target} from {attempt.job}")]
+    return [Offer("Rollback", Command("rollback", attempt.project, attempt.target, job=attempt.job))]

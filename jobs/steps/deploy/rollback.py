@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from onelane.jobs.model.command import Offer
+from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.job import State
 from onelane.jobs.model.records import Deployment, Freeze
 from onelane.jobs.model.steps import Deploy
 from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.git.repository import short
-from onelane.jobs.steps.halts import Failure, Halt
+from onelane.jobs.steps.errors import JobStopped, StepFailed
+from onelane.jobs.text import short
 
 
 class Way(NamedTuple):
@@ -24,7 +24,7 @@ def give_way(step: Deploy, context: Context) -> None:
     """Skip a deploy while a rollback of its target waits. That would undo this deploy, and restore the bad one."""
     for job in () if step.rollback else context.store.jobs.waiting_rollbacks(step.checkout.project, step.target):
         if time.time() < job.ready_at + job.plan.wait:
-            raise Halt(
+            raise JobStopped(
                 State.SKIPPED, f"{job.label} ({job.requester.name}) is waiting to roll it back.", reason="frozen"
             )
 
@@ -33,7 +33,7 @@ def find_way(step: Deploy, context: Context) -> Way | None:
     """None if another job has meanwhile done what this one was sent to do."""
     deploys, name = context.store.deploys, f"{step.checkout.project} {step.target}"
     if not (latest := deploys.latest(step.checkout.project, step.target)):
-        raise Failure(f"onelane has not deployed {name} yet, so there is nothing to go back to.")
+        raise StepFailed(f"onelane has not deployed {name} yet, so there is nothing to go back to.")
     # After a rollback that stopped halfway, the target has still to leave the same commit.
     unfinished_from = latest.rolled_back_from if latest.state == "unfinished" else None
     if (undoes := _sent_to_undo(step, context, latest)) != latest.job and not unfinished_from:
@@ -43,9 +43,11 @@ def find_way(step: Deploy, context: Context) -> Way | None:
             )
             return None
         since = f"#{latest.job} has deployed {short(latest.commit)} since #{undoes}, so {name} was left as it is."
-        raise Failure(since, Offer(f"Roll back #{latest.job}", f"rollback {name} from {latest.job}"))
+        raise StepFailed(
+            since, Offer(f"Roll back #{latest.job}", Command("rollback", latest.project, step.target, job=latest.job))
+        )
     if not (good := deploys.way_back(latest)):
-        raise Failure(f"{name} has no good deploy before {short(latest.commit)}. Ship a fix, or deploy at a commit.")
+        raise StepFailed(f"{name} has no good deploy before {short(latest.commit)}. Ship a fix, or deploy at a commit.")
     return Way(unfinished_from or latest.commit, good.commit, latest.branch)
 
 
@@ -81,6 +83,6 @@ def freeze(step: Deploy, context: Context, way: Way) -> None:
         kept = standing or fresh
         reasons = "; ".join(filter(None, (kept.reason, reason)))
         context.store.freezes.put(replace(kept, reason=reasons, binds_owner=True, until=None))
-    if (offer := Offer("Unfreeze", f"unfreeze {project}")) not in context.progress.offers:
+    if (offer := Offer("Unfreeze", Command("unfreeze", project))) not in context.progress.offers:
         context.progress.notes.append(f"{project} is frozen for everyone, until someone unfreezes it.")
         context.progress.offers.append(offer)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
-from onelane.jobs.masking import MASK
+from onelane.jobs.secrets.mask import MASK
 from onelane.jobs.steps.context import Finished
 
 _URL = re.compile(r"""https?://[^\s<>|"'`\\]{1,2000}""")

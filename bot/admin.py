@@ -1,0 +1,181 @@
+"""The commands that exist only in a terminal, and `--help`. Each loads its own code, so that completion is quick."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+from click.shell_completion import BashComplete, FishComplete, ZshComplete
+
+from onelane.bot.slack import manifest
+from onelane.bot.terminal import help
+from onelane.bot.terminal.help import examples
+from onelane.bot.terminal.output import print_error
+from onelane.jobs.config import values
+from onelane.jobs.errors import ConfigError
+from onelane.locking.home import home
+
+_SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
+
+
+@click.group(
+    cls=help.Program,
+    commands=help.commands(),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog=examples(
+        "demo                       # see it work, with no set-up",
+        "init                       # in a repository: add it, and connect Slack",
+        "ship site: fix the footer  # commit, push and deploy",
+        "lock -- git pull           # any program, in the same queue",
+        "deploy --help              # more on one command",
+    )
+    + "\n\nExit codes: 0 succeeded, 1 failed, 2 bad command or configuration, 75 skipped or busy, 124 timed out, "
+    "130 cancelled. Everything is kept in $ONELANE_HOME, by default ~/.onelane.",
+)
+@click.version_option(package_name="onelane", message="%(prog)s %(version)s")
+def program() -> None:
+    """One lane for each repository: commits and deploys take turns."""
+
+
+def _read_as(kind: Callable[[object], object]) -> Callable[[click.Context, click.Parameter, Any], object]:
+    """Check an option as the configuration would."""
+
+    def read(_context: click.Context, _option: click.Parameter, given: Any) -> object:
+        try:
+            return None if given is None else kind(list(given) if isinstance(given, tuple) else given)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return read
+
+
+@program.command(
+    epilog=examples(
+        "init",
+        "init --no-slack",
+        "init --app-name onelane-laptop --command /laptop",
+        "init --no-input --project ~/code/site --deploy ./deploy.sh --user U0ANN --channel C0DEPLOYS",
+    )
+)
+@click.option(
+    "--project",
+    "folder",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The repository to add. Default: the current one.",
+)
+@click.option("--name", help="The project's name. Default: its folder's.")
+@click.option("--deploy", metavar="LINE", help="A shell line that deploys it to production.")
+@click.option(
+    "--user",
+    "users",
+    metavar="ID",
+    multiple=True,
+    callback=_read_as(values.several(values.user)),
+    help="A Slack user or group to obey. Repeat it for more.",
+)
+@click.option("--channel", metavar="ID", callback=_read_as(values.channel), help="The Slack channel to report to.")
+@click.option(
+    "--app-name",
+    metavar="NAME",
+    callback=_read_as(manifest.app_name),
+    help="The new Slack app's name. Default: onelane.",
+)
+@click.option(
+    "--command",
+    metavar="/NAME",
+    callback=_read_as(manifest.slash_command),
+    help="Its slash command, which no other app in the workspace may have. Default: the app's name.",
+)
+@click.option("--no-slack", is_flag=True, help="Set up only the terminal.")
+@click.option("--no-input", is_flag=True, help="Ask nothing. This is the default without a terminal.")
+def init(no_input: bool, no_slack: bool, **given: Any) -> None:
+    """Add a repository as a project, and connect Slack.
+
+    It overwrites nothing, and asks only for what is missing, so run it again for each further project.
+    Without prompts, it takes SLACK_BOT_TOKEN and SLACK_APP_TOKEN from the environment.
+    """
+    from onelane.bot.setup import init
+
+    try:
+        sys.exit(init.main(home(), prompts=sys.stdin.isatty() and not no_input, slack=not no_slack, **given))
+    except (click.Abort, KeyboardInterrupt):
+        print("\nStopped. What has a ✓ is saved, and `onelane init` goes on from there.")
+        sys.exit(130)
+
+
+@program.command(epilog=examples("doctor"))
+def doctor() -> None:
+    """Check the set-up, and give the remedy for each fault.
+
+    It changes nothing, and exits with 1 if there is a fault.
+    """
+    from onelane.bot.setup import doctor
+
+    sys.exit(doctor.main(home()))
+
+
+@program.command(epilog=examples("serve"))
+@click.option("--misconfigured-exit", default=2, hidden=True)  # for launchd, which restarts after any failure
+def serve(misconfigured_exit: int) -> None:
+    """Run the bot here: Slack, schedules and their jobs."""
+    from onelane.bot import serve
+
+    try:
+        serve.main(home(), misconfigured_exit)
+    except ConfigError as error:
+        print_error(error)
+        sys.exit(misconfigured_exit)
+
+
+@program.group(epilog=examples("service install", "service status"))
+def service() -> None:
+    """Keep the bot running, under systemd or launchd."""
+
+
+@service.command(epilog=examples("service install"))
+def install() -> None:
+    """Start the bot as a service, with this terminal's PATH.
+
+    Run it again to restart the bot, as after an upgrade or a change of PATH. Running jobs go on.
+    """
+    from onelane.bot.setup import service
+
+    sys.exit(service.install(home()))
+
+
+@service.command(epilog=examples("service uninstall"))
+def uninstall() -> None:
+    """Stop the bot, and remove the service."""
+    from onelane.bot.setup import service
+
+    sys.exit(service.uninstall(home()))
+
+
+@service.command(epilog=examples("service status"))
+def status() -> None:
+    """Say whether the service runs. Exit with 1 if not."""
+    from onelane.bot.setup import service
+
+    sys.exit(service.status(home()))
+
+
+@program.command(epilog=examples("demo"))
+def demo() -> None:
+    """Watch jobs take turns in a scratch folder. Needs no set-up."""
+    from onelane.bot.terminal import demo
+
+    sys.exit(demo.main())
+
+
+@program.command(
+    epilog=examples(
+        "completion bash >> ~/.bashrc",
+        "completion zsh >> ~/.zshrc    # below compinit",
+        "completion fish > ~/.config/fish/completions/onelane.fish",
+    )
+)
+@click.argument("shell", type=click.Choice(list(_SHELLS)))
+def completion(shell: str) -> None:
+    """Print the script that makes Tab complete commands and names."""
+    print(_SHELLS[shell](program, {}, "onelane", "_ONELANE_COMPLETE").source())

@@ -1,0 +1,192 @@
+"""Get one reply to its address or, if that cannot be reached, to the next best."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import aiohttp
+from msgspec.structs import replace
+from slack_sdk.web.async_client import AsyncWebClient
+
+from onelane.bot.reply import File, Footnote, Reply
+from onelane.bot.slack import blocks
+from onelane.bot.slack.api import Cause, SlackError, refusal_of, translate_errors
+from onelane.jobs.config.schema import Config
+from onelane.jobs.errors import LogOnce
+from onelane.jobs.model.records import Address, Message
+
+logger = logging.getLogger(__name__)
+
+_INVITE = "onelane is not in this channel, so it cannot keep a card up to date here. Type /invite @{} to add it."
+_URL_LASTS = 30 * 60
+_PERSON_WAITS = 5
+
+
+class MessageSender:
+    def __init__(self, client: AsyncWebClient, session: aiohttp.ClientSession, config: Callable[[], Config]) -> None:
+        self.bot_name = "onelane"
+        self._client = client
+        self._session = session
+        self._config = config
+        self._about_token = LogOnce()
+        self._told_of_token: set[int] = set()
+
+    async def send(self, message: Message, reply: Reply) -> Message:
+        """Post or update, and return the message as it now stands. Raise `SlackError` only if a retry can help."""
+        try:
+            return await (self._update(message, reply) if message.ts else self._post(message, reply))
+        except SlackError as trouble:
+            if trouble.cause is Cause.TOKEN:
+                await self._explain_silence(message, trouble)
+            raise
+
+    async def tell(self, address: Address, reply: Reply) -> None:
+        """Send what the outbox cannot, once."""
+        await self.send(Message(id=0, key="", topic="", address=address, created_at=time.time()), reply)
+
+    async def attach(self, address: Address, file: File) -> None:
+        try:
+            with translate_errors():
+                await self._client.files_upload_v2(
+                    channel=address.channel, thread_ts=address.thread, filename=file.name, content=file.content
+                )
+        except SlackError as trouble:
+            if not trouble.lasting:
+                raise
+            logger.error("Slack refused the file %s (%s). `onelane doctor` checks the scopes.", file.name, trouble)
+
+    async def check_token(self) -> None:
+        """Without this, a revoked token would be noticed only when something is sent."""
+        try:
+            with translate_errors():
+                await self._client.auth_test()
+        except SlackError as trouble:
+            if trouble.cause is Cause.TOKEN:
+                self._about_token.error(refusal_of("SLACK_BOT_TOKEN", trouble))
+
+    async def _update(self, message: Message, reply: Reply) -> Message:
+        try:
+            return await self._call(message, reply)
+        except SlackError as trouble:
+            if not trouble.lasting:
+                raise
+        # It was deleted, or can no longer be edited. A card's question or outcome is posted anew.
+        gone = replace(message, ts=None)
+        return await self._post(gone, reply) if message.job and (reply.asks or message.settled) else gone
+
+    async def _post(self, message: Message, reply: Reply) -> Message:
+        meant, refusal = message.address, ""
+        for address in self._routes(message):
+            if reply.file and (_by_url(address) or _ephemeral(address)):
+                continue  # a file needs a conversation to be in
+            note = _INVITE.format(self.bot_name) if address.outside else refusal if not meant.user else ""
+            noted = replace(reply, parts=(*reply.parts, Footnote(note))) if note else reply
+            try:
+                posted = await self._call(replace(message, address=address), noted)
+            except SlackError as trouble:
+                if not trouble.lasting and not (_by_url(address) and _waited_enough(message, address)):
+                    raise
+                refusal = refusal or f"onelane cannot write to {meant.channel} ({trouble}). Invite it there."
+                continue
+            if reply.file and _ephemeral(meant):
+                with suppress(SlackError):
+                    await self._call(message, Reply(f"{reply.headline} It is long, so it comes as a direct message."))
+            return posted
+        logger.error("%s This reached nobody: %s", refusal, reply.headline)
+        return message
+
+    def _routes(self, message: Message) -> Iterator[Address]:
+        """Where to try, best first."""
+        address = message.address
+        yield address
+        if _replaces(message):
+            return
+        if address.response_url and not _by_url(address):
+            yield replace(address, outside=True)
+        if not address.user:  # from a schedule or a terminal
+            config = self._config()
+            person = next((who for who in config.users if not who.startswith("S")), None)
+            yield from (
+                Address(channel=other) for other in (config.channel, person) if other and other != address.channel
+            )
+        elif address.user != address.channel:
+            yield Address(channel=address.user, user=address.user)
+
+    async def _call(self, message: Message, reply: Reply) -> Message:
+        try:
+            with translate_errors():
+                return await self._request(message, blocks.payload(reply, message.id, message.spent))
+        except SlackError as trouble:
+            if trouble.cause is not Cause.REFUSED or not reply.parts:
+                raise
+            logger.warning("Slack refused a message (%s), so only its first line is sent.", trouble)
+            return await self._call(message, replace(reply, parts=()))
+
+    async def _request(self, message: Message, content: dict[str, Any]) -> Message:
+        address = message.address
+        if message.ts:
+            await self._client.chat_update(channel=address.channel, ts=message.ts, **content)
+        elif _by_url(address):
+            await self._respond(address, content, replacing=_replaces(message))
+        elif _ephemeral(address):
+            await self._client.chat_postEphemeral(
+                channel=address.channel, user=address.user or "", thread_ts=_thread(address), **content
+            )
+        else:
+            posted = await self._client.chat_postMessage(
+                channel=address.channel,
+                thread_ts=address.thread,
+                reply_broadcast=bool(address.thread and address.broadcast),
+                unfurl_links=False,
+                unfurl_media=False,
+                **content,
+            )
+            # An update needs the conversation's own ID, where a post takes a user's.
+            address = replace(address, channel=posted["channel"], private=False, response_url=None)
+            return replace(message, ts=posted["ts"], address=address)
+        return message
+
+    async def _respond(self, address: Address, content: dict[str, Any], *, replacing: bool = False) -> None:
+        body = content | {
+            "response_type": "ephemeral" if address.private else "in_channel",
+            "replace_original": replacing,  # from a button, the default would replace the card
+            **({"thread_ts": thread} if (thread := _thread(address)) and not replacing else {}),
+        }
+        async with self._session.post(address.response_url or "", json=body, proxy=self._client.proxy) as response:
+            if response.status != 200:
+                raise SlackError.answered(response.status, "channel_not_found", response.headers.get("Retry-After"))
+
+    async def _explain_silence(self, message: Message, trouble: SlackError) -> None:
+        """A response URL needs no token, so whoever asked can still be told."""
+        refusal = refusal_of("SLACK_BOT_TOKEN", trouble)
+        self._about_token.error(refusal)
+        if message.address.response_url and message.id not in self._told_of_token:
+            self._told_of_token.add(message.id)
+            notice = Reply(f"⚠️ Your command was taken, but its answer must wait. {refusal}")
+            with suppress(SlackError), translate_errors():
+                await self._respond(replace(message.address, private=True), blocks.payload(notice))
+
+
+def _by_url(address: Address) -> bool:
+    return bool(address.response_url) and (address.private or address.outside)
+
+
+def _ephemeral(address: Address) -> bool:
+    return address.private and address.channel != address.user
+
+
+def _thread(address: Address) -> str | None:
+    """Slack shows an ephemeral message in a thread only if that has replies already."""
+    return None if address.private and address.starts_thread else address.thread
+
+
+def _replaces(message: Message) -> bool:
+    """It was read already, and is sent again only to take its used buttons away."""
+    return bool(message.spent) and message.job is None
+
+
+def _waited_enough(message: Message, address: Address) -> bool:
+    """Response URLs have a host of their own, which can be out of reach while the rest of Slack is not."""
+    return time.time() > message.created_at + (_PERSON_WAITS if address.private else _URL_LASTS)

@@ -1,0 +1,89 @@
+"""The commands that Slack takes too, typed in a terminal."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from onelane.bot.config import load
+from onelane.bot.handlers import Request, handle, screening
+from onelane.bot.reply import BAD_COMMAND, Buttons, Reply
+from onelane.bot.terminal.argv import from_arguments, take_options
+from onelane.bot.terminal.caller import at_keyboard, caller
+from onelane.bot.terminal.folders import project_of
+from onelane.bot.terminal.foreground import Foreground
+from onelane.bot.terminal.output import Printer, prompt, read_yes
+from onelane.bot.topics import Card
+from onelane.bot.views import changes, show
+from onelane.jobs.commands import line
+from onelane.jobs.config.schema import Config
+from onelane.jobs.errors import ConfigError, StoreError
+from onelane.jobs.model.access import Person
+from onelane.jobs.run.host import own, reporting
+from onelane.jobs.run.recovery import recover
+from onelane.jobs.store import Store
+from onelane.locking.errors import LockError
+from onelane.locking.home import home
+
+
+def main(arguments: Sequence[str]) -> int:
+    wants_json, words = take_options(arguments, ["--json"])
+    text = from_arguments(words)
+    if not wants_json:
+        return _converse(text, Printer(sys.stdout)).code
+    try:
+        reply = _converse(text, Printer(sys.stderr))
+    except (ConfigError, StoreError, LockError) as error:
+        print(json.dumps({"error": str(error)}))
+        raise
+    print(json.dumps({"error" if reply.code else "message": reply.headline} if reply.data is None else reply.data))
+    return reply.code
+
+
+def _converse(text: str, screen: Printer) -> Reply:
+    config = load(home())
+    store = Store(home())
+    # Without `serve`, nobody else would notice that a job's owner has died.
+    for thread in recover(store, store.jobs.unfinished(), time.time()):
+        thread.join()
+
+    person = caller(store)
+    reply = _carry_out(text, person, config, store, screen)
+    if reply.asks and at_keyboard(person):
+        Printer(sys.stderr).write(prompt(reply.override))
+        if read_yes(reply.override):
+            yes = next(part for part in reply.parts if isinstance(part, Buttons)).offers[0]
+            return _carry_out(line(yes.command), person, config, store, screen, reply.override)
+    return reply
+
+
+def _carry_out(
+    text: str, person: Person, config: Config, store: Store, screen: Printer, overrides: str | None = None
+) -> Reply:
+    request = Request(
+        text=text,
+        person=person,
+        key=f"terminal:{os.urandom(12).hex()}",
+        here=project_of(Path(), config),
+        reports=reporting(store.home),
+        groups=person.groups,
+        overrides=overrides,
+        runner="terminal",
+    )
+    screened = screening.screen(request, config, store)
+    with ExitStack() as ownership:
+        with store.transaction():
+            answer = handle(request, config, store, screened)
+            if isinstance(answer, Card):  # before the job can be seen, or it would be taken for an orphan
+                ownership.enter_context(own(store.home, answer.job))
+                foreground = Foreground(answer.job, request, config, store, screen)
+        if isinstance(answer, Card):
+            foreground.run()
+    reply = show(answer, config, store, time.time())
+    (Printer(sys.stderr) if reply.code == BAD_COMMAND else screen).show(reply, output=not isinstance(answer, Card))
+    for document in changes.documents(store.jobs[answer.job]) if isinstance(answer, Card) else ():
+        screen.show(changes.document(document, store))
+    return reply

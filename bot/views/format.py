@@ -1,0 +1,66 @@
+"""Phrases and JSON values that several views share."""
+
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from onelane.jobs.model.job import Job, State
+from onelane.jobs.run import logs
+from onelane.jobs.text import shorten
+
+ICONS = {
+    State.WAITING: "⏳",
+    State.RUNNING: "⏳",
+    State.ASKING: "❓",
+    State.SUCCEEDED: "✅",
+    State.FAILED: "❌",
+    State.CANCELLED: "🚫",
+    State.TIMED_OUT: "⏱️",
+    State.SKIPPED: "⏭️",
+    State.INTERRUPTED: "💥",
+}
+
+
+def outcome(job: Job) -> str:
+    """How far a finished job got, and why no further: `pushed 3f2a9c1, but not deployed. vercel exited with 1.`"""
+    done, missing = ", ".join(job.progress.done), job.progress.missing
+    if job.state is State.SUCCEEDED:
+        return re.sub(r"pushed (\w+), deployed \1", r"pushed and deployed \1", done or "done") + "."
+    how_far = f"{done}, but {missing or 'did not finish'}" if done else missing
+    if job.state is State.FAILED:
+        return f"{how_far or 'failed'}. {job.explanation}"
+    state = job.state.replace("_", " ")
+    return f"{state}{f'; {how_far}' if how_far else ''}. {job.explanation}"
+
+
+def last_lines(home: Path, job: int, count: int) -> str:
+    """The end of the current step's output as a screen would show it: of a redrawn line, only its last drawing."""
+    lines = [line.rstrip("\r").rpartition("\r")[2].rstrip() for line in logs.read(home, job, 16_000).split("\n")]
+    start = max((number + 1 for number, line in enumerate(lines) if line.startswith("▸ ")), default=0)
+    return "\n".join(shorten(line, 200) for line in [line for line in lines[start:] if line][-count:])
+
+
+def without_redraws(text: str) -> str:
+    return re.sub(r"(?m)^[^\n]*\r(?=[^\r\n])|\r", "", text)
+
+
+def iso(moment: float | None) -> str | None:
+    return None if moment is None else datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds")
+
+
+def job_data(job: Job) -> dict[str, Any]:
+    return {
+        "id": job.id,
+        "command": job.command,
+        "project": job.project,
+        "target": job.target,
+        "state": job.state,
+        "reason": job.reason or job.explanation or None,
+        "requester": job.requester.id,
+        "commit": job.progress.commit,
+        "url": job.progress.url,
+        "created_at": iso(job.created_at),
+        "started_at": iso(job.started_at),
+        "ended_at": iso(job.ended_at),
+    }

@@ -1,0 +1,43 @@
+"""`history` and `logs`."""
+
+from onelane.bot.reply import File, Output, Reply, Text
+from onelane.bot.views.format import ICONS, job_data, outcome, without_redraws
+from onelane.jobs.model.job import Job
+from onelane.jobs.run import logs
+from onelane.jobs.store import Store
+from onelane.jobs.text import counted, shorten, span
+
+_FITS_A_MESSAGE = 2000
+
+
+def history(project: str | None, limit: int | None, store: Store, now: float) -> Reply:
+    jobs = store.jobs.history(project, limit or 10)
+    lines = [
+        Text(
+            f"{ICONS[job.state]} {job.label} · {job.requester.name} · {span(now - job.created_at)} ago: "
+            + (shorten(outcome(job), 120) if job.finished else job.state)
+        )
+        for job in jobs
+    ]
+    where = f" on {project}" if project else ""
+    last = counted(len(jobs), "job") if jobs[1:] else "job"
+    headline = f"The last {last}{where}." if jobs else f"No job has run{where} yet."
+    return Reply(headline, tuple(lines), data=[job_data(job) for job in jobs])
+
+
+def log(job: Job, store: Store, now: float) -> Reply:
+    text = without_redraws(logs.read(store.home, job.id))
+    data = {"id": job.id, "log": text}
+    if text.strip():
+        return attached(f"The log of {job.label}{'' if job.finished else ' so far'}", f"job-{job.id}.log", text, data)
+    if now - (job.ended_at or now) > logs.KEPT_FOR:
+        return Reply(f"The log of {job.label} is gone: logs are kept for {span(logs.KEPT_FOR)}.", data=data)
+    return Reply(f"{job.label} has printed nothing.", data=data)
+
+
+def attached(headline: str, name: str, text: str, data: object) -> Reply:
+    """Short text is shown. Long text arrives as a file, after its last lines."""
+    if len(text) <= _FITS_A_MESSAGE and text.count("\n") <= 40:
+        return Reply(f"{headline}:", (Output(text.rstrip("\n")),), data=data)
+    end = "\n".join(shorten(line, 200) for line in text[-_FITS_A_MESSAGE:].splitlines()[-8:])
+    return Reply(f"{headline}:", (Output(end, excerpt=True),), file=File(name, text), data=data)

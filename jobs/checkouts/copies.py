@@ -1,0 +1,96 @@
+"""The ignored files that a checkout gets from the project's folder: those that `copy` lists, and Vercel's links."""
+
+import filecmp
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from onelane.jobs.checkouts.mirror import Mirror
+from onelane.jobs.git.repository import Repository, nul_separated
+from onelane.jobs.steps.deploy.vercel import link_files
+from onelane.jobs.steps.errors import StepFailed
+
+
+class Copies:
+    def __init__(self, mirror: Mirror, listed: Iterable[str]) -> None:
+        """It fails if a listed path is not fit to copy."""
+        project = mirror.project
+        self._root, self._listed = Path(project.root), tuple(dict.fromkeys(listed))
+        self._survey = mirror.survey
+        self._files: list[str] = []
+        for entry in self._listed:
+            if not (self._root / entry).exists():
+                raise StepFailed(f"`copy` lists {entry}, which {self._root} does not have. Put it there, or unlist it.")
+            files = list(_files_in(self._root, entry))
+            linked = (self._root / entry).is_symlink()  # git does not look beyond a link
+            if not (ignored := project.ignored([entry] if linked else files)) and files:
+                raise StepFailed(
+                    f"`copy` lists {entry}, which git does not ignore. Add it to .gitignore, or unlist it."
+                )
+            self._files += files if linked else ignored
+
+    @cached_property
+    def links(self) -> list[str]:
+        return link_files(self._root, self._survey.outside_git)
+
+    def covers(self, path: str) -> bool:
+        return path in self.links or any(f"{path}/".startswith(f"{entry}/") for entry in self._listed)
+
+    def put(self, checkout: Repository, commit: str, save: Callable[[Sequence[str]], None] | None) -> None:
+        """Make the checkout's copies equal the folder's. The commit's own files stay as they are.
+
+        A checkout of the user's has `save`, which gets each file before it is replaced. It keeps its own Vercel link.
+        """
+        root = Path(checkout.root)
+        links = [] if save and link_files(root, (f"{os.path.dirname(link)}/" for link in self.links)) else self.links
+        earlier = [] if save else _note_links(checkout, links)
+        if not (entries := [*self._listed, *links, *earlier]):
+            return
+        tree = ("--literal-pathspecs", "ls-tree", "-r", "-z", "--name-only", commit, "--", *entries)
+        committed = set(checkout.entries(*tree))
+        wanted = {*self._files, *links} - committed
+        for entry in entries:
+            if (root / entry).parent.resolve() != (root / entry).parent:
+                raise StepFailed(f"{entry} cannot be copied, because its folder is a link in the commit.")
+        present = {file for entry in entries for file in _files_in(root, entry, follow=False)} - committed
+        stale = {file for file in present if file not in wanted or not self._same(file, root)}
+        if stale and save:
+            save(sorted(stale))
+        for file in stale - wanted:
+            (root / file).unlink()
+        for file in wanted - (present - stale):
+            draft = checkout.git_directory / "onelane-copy"
+            draft.unlink(missing_ok=True)
+            shutil.copy2(self._source(file), draft, follow_symlinks=False)
+            (root / file).parent.mkdir(parents=True, exist_ok=True)
+            if (root / file).is_dir() and not (root / file).is_symlink():
+                shutil.rmtree(root / file)  # its files have just gone
+            shutil.move(draft, root / file)
+
+    def _source(self, file: str) -> Path:
+        """A listed link is followed. One inside a listed folder is copied as a link."""
+        return (self._root / file).resolve() if file in self._listed else self._root / file
+
+    def _same(self, file: str, root: Path) -> bool:
+        ours, theirs = self._source(file), root / file
+        if ours.lstat().st_mode != theirs.lstat().st_mode:
+            return False
+        return os.readlink(ours) == os.readlink(theirs) if ours.is_symlink() else filecmp.cmp(ours, theirs)
+
+
+def _note_links(checkout: Repository, links: list[str]) -> list[str]:
+    """Return those that were copied before. One that the folder has dropped would deploy to the wrong project."""
+    record = checkout.git_directory / "onelane-links"
+    known = os.fsdecode(record.read_bytes()).split("\0")[:-1] if record.exists() else []
+    if new := [link for link in links if link not in known]:
+        with record.open("ab") as file:
+            file.write(nul_separated(new))
+    return [link for link in known if Path(checkout.root, link).exists()]
+
+
+def _files_in(root: Path, entry: str, *, follow: bool = True) -> Iterator[str]:
+    top = root / entry
+    inside = top.rglob("*") if top.is_dir() and (follow or not top.is_symlink()) else [top]
+    return (str(file.relative_to(root)) for file in inside if file.is_symlink() or file.is_file())

@@ -1,0 +1,95 @@
+"""A project's mirror: a bare repository with the remote's branches and tags, and every commit that was deployed.
+
+Deploys choose their commit here, and checkouts are filled from here. So the project's folder is only ever read, and it
+may be shallow, or cloned afresh.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from onelane.jobs.checkouts.inherit import inherit_settings
+from onelane.jobs.checkouts.survey import Survey
+from onelane.jobs.git.repository import NO_HOOKS, Repository, Unreachable, complaint
+from onelane.jobs.paths import checkouts_of, mirror_of
+from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.text import short
+
+FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--refmap=")
+BY_ID = ("-c", "protocol.version=2")  # older versions fetch only a commit that a ref names
+DEPLOYED = "refs/onelane/deployed"
+
+
+class Mirror(Repository):
+    """Git runs in the project's folder all the same, where the relative paths in its configuration hold."""
+
+    def __init__(self, project: Repository) -> None:
+        self.project = project
+        self.checkout, self.context = project.checkout, project.context
+        self.folder, self.root, self.object_format = project.folder, project.root, project.object_format
+        self.remote, self.branch = project.remote, project.branch
+        self.directory = checkouts_of(self.context.store.home, self.checkout.project)
+        self.git_directory = self.common_directory = mirror_of(self.context.store.home, self.checkout.project)
+        self.options, self.env = NO_HOOKS, {"GIT_DIR": str(self.git_directory)}
+        self.fetched = False
+        clear_locks(self.git_directory)
+        if not (self.git_directory / "objects" / "pack").exists():  # the last thing that `git init` makes
+            self.directory.mkdir(parents=True, exist_ok=True)
+            # Tools such as python-dotenv load the nearest .env above their folder, which would be onelane's own.
+            self.directory.with_name(".env").touch()
+            self.run("init", "--quiet", "--bare", "--template=", f"--object-format={self.object_format}")
+            self._seed()
+
+    @cached_property
+    def tip(self) -> str | None:
+        """Of the project's branch, as last fetched."""
+        return self.local_tip()
+
+    @cached_property
+    def survey(self) -> Survey:
+        """Of the project's folder. It begins when it is first named."""
+        return Survey(self.project)
+
+    def fetch(self, branches: Sequence[str] = ()) -> str | None:
+        """Match the remote's tags, the project's branch and these others, or all for `*`. Return the branch's tip."""
+        # As a pattern, a branch that the remote lacks is pruned, where its plain name would be an error.
+        patterns = {f"refs/heads/{name.removesuffix('*')}*" for name in (self.branch, *branches)} | {"refs/tags/*"}
+        inherit_settings(self.project, self)
+        source = self.remote or self.root
+        options = (*FETCH, "--progress", "--prune", "--update-shallow", *deepening(self), "--end-of-options")
+        result = self.contact(source, *options, source, *(f"+{pattern}:{pattern}" for pattern in sorted(patterns)))
+        if result.code:
+            raise Unreachable(f"{source} could not be reached. {complaint(result)}")
+        self.fetched, self.tip = True, self.local_tip()
+        return self.tip
+
+    def take(self, commit: str, *folders: str) -> None:
+        """Get a commit that the remote may not have, from the project's folder or one of these."""
+        for folder in (self.root, *folders):
+            if self.resolve(commit):
+                return
+            source = ("--update-shallow", "--end-of-options", folder)
+            self.capture(*BY_ID, *FETCH, *source, f"+{commit}:refs/onelane/taken")
+        if not self.resolve(commit):
+            raise StepFailed(f"Neither onelane nor {self.root} has the commit {short(commit)} any longer.")
+
+    def keep_deployed(self, commit: str) -> None:
+        self.read("update-ref", f"{DEPLOYED}/{commit}", commit)
+
+    def _seed(self) -> None:
+        """Spare the network what the folder has already, unless that is only part of the history."""
+        theirs = self.project.common_directory
+        if self.remote and not (theirs / "shallow").exists() and not any(theirs.glob("objects/pack/*.promisor")):
+            known = f"+refs/remotes/{self.remote}/{self.branch}*:refs/heads/{self.branch}*"
+            self.capture(*FETCH, "--end-of-options", self.root, known, "+refs/tags/*:refs/tags/*")
+
+
+def deepening(repository: Repository) -> tuple[str, ...]:
+    """The option with which a fetch completes a shallow history."""
+    return ("--unshallow",) if (repository.common_directory / "shallow").exists() else ()
+
+
+def clear_locks(git_directory: Path) -> None:
+    """Remove what a killed git has left in a repository that only onelane writes to, under the project's lock."""
+    for lock in (*git_directory.glob("*.lock"), *git_directory.glob("refs/**/*.lock")):
+        lock.unlink(missing_ok=True)

@@ -1,0 +1,95 @@
+"""What a line with stray words probably meant. People tap an offer unread, so it must keep all that they asked for."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+from msgspec.structs import replace
+
+from onelane.jobs.commands.tokenize import DASHES
+from onelane.jobs.commands.verbs import VERBS
+from onelane.jobs.config.names import find, is_name, is_ref, nearest
+from onelane.jobs.config.schema import Config
+from onelane.jobs.model.command import Command
+
+# The only words that an offer may leave out.
+FILLER = ("", "it", "this", "the", "now", "again", "please", "thanks")
+
+_LONGEST_SEARCHED = 500
+_LINKS = ("to", "at", "on")
+_REF = re.compile(r".*/.*|v\d+(\..*)?|\d+\.\d.*|[0-9a-f]{7,40}|main|master", re.IGNORECASE)
+_CONDITION = re.compile(
+    r"\W*(after|at|before|but|by|during|except|for|from|if|in|into|next|not|on|once|only|over|through|thru|to|unless"
+    r"|when|while|without|and|then|also|just|all|everything|no|skip|force)\b",
+    re.IGNORECASE,
+)
+# It limits the command or adds another, wherever it stands.
+_PROVISO = re.compile(rf"\b(only|except|dry.?run|(and|then) ({'|'.join(VERBS)}))\b", re.IGNORECASE)
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(r?uary|ch|il|e|y|ust|t|t?ember|ober)?"
+_TIME = re.compile(
+    r"\b(until|till?|later|today|tonight|tomorrow|noon|midnight|morning|afternoon|evening|overnight|weekend"
+    r"|(mon|tues|wednes|thurs|fri|satur|sun)day|(second|minute|hour|day|week|month)s?"
+    rf"|{_MONTH} \d+\w*|\d+\w* {_MONTH}"
+    r"|(at|in|for|after) \d+|\d+ ?([smhdw]|[ap]m|mins?|hrs?)|\d+:\d\d)\b",
+    re.IGNORECASE,
+)
+_OPTION = re.compile(rf"(?<!\S)[{DASHES}]{{1,2}}[A-Za-z]|\w=\w")
+_NEGATION = re.compile(r"\b(not|never|no|don['’]?t)\b", re.IGNORECASE)
+
+
+def target_names(config: Config) -> list[str]:
+    return [name for project in config.projects.values() for name in project.targets]
+
+
+def looks_like_ref(word: str) -> bool:
+    return is_ref(word) and bool(_REF.fullmatch(word))
+
+
+def rearranged(command: Command, words: Sequence[str], config: Config) -> Command | None:
+    """The command with each stray word in its place, as for `deploy feature/x to staging`. None if one has none."""
+    takes = VERBS[command.verb].takes
+    for before, word in pairwise(["", *words]):
+        if find(word, config.projects):
+            place = "project"
+        elif find(word, target_names(config)):
+            place = "target"
+        elif word.lower() in (*FILLER, *_LINKS):
+            continue
+        elif looks_like_ref(word) and command.verb == "deploy":
+            place = "ref"
+        elif before.lower() == "to" and is_name(word):
+            place = "target"
+        else:
+            return None
+        if place not in takes or getattr(command, place) is not None:
+            return None
+        command = replace(command, **{place: word})
+    return command
+
+
+def with_message(command: Command, stray: str, config: Config) -> Command | None:
+    """The command with the stray text as a message that lacked its colon. None if it may say where, what or when."""
+    takes = VERBS[command.verb].takes
+    if "message" not in takes or command.text or _names_something(stray, config) or _CONDITION.match(stray):
+        return None
+    if _PROVISO.search(stray) or ("target" in takes and "to" in stray.lower().split()):
+        return None
+    # Once a freeze has its length, a time is its reason: `freeze 2h demo at 3`.
+    says_when = _TIME.match(stray) if command.seconds else _TIME.search(stray)
+    return None if says_when else replace(command, text=stray)
+
+
+def is_greeting(text: str, config: Config) -> bool:
+    """Whether the words before a mention, such as "hey", leave the command after it as it is."""
+    return not (
+        _names_something(text, config) or _CONDITION.match(text) or _TIME.search(text) or _NEGATION.search(text)
+    )
+
+
+def _names_something(text: str, config: Config) -> bool:
+    """Whether a text may hold a project, a target, a ref or an option, even misspelled."""
+    if len(text) > _LONGEST_SEARCHED or _OPTION.search(text):
+        return True
+    names = {*config.projects, *target_names(config)}
+    words = (word.strip(".,:;!?\"'`*()") for word in text.split())
+    return any(nearest(word, names) or looks_like_ref(word) for word in words)

@@ -1,0 +1,47 @@
+"""The errors that onelane expects, and how any error is put to people."""
+
+import errno
+import logging
+
+from onelane.locking.errors import OnelaneError
+
+__all__ = ["EXPECTED", "ConfigError", "LogOnce", "OnelaneError", "StoreError", "explained"]
+
+EXPECTED = (OnelaneError, OSError)  # any other is a fault in onelane
+
+logger = logging.getLogger(__name__)
+
+
+class ConfigError(OnelaneError):
+    """The configuration cannot be used."""
+
+
+class StoreError(OnelaneError):
+    """The store cannot be read or written."""
+
+
+def explained(error: Exception) -> str:
+    """An error as a sentence for people."""
+    if not isinstance(error, EXPECTED):
+        return f"This is a fault in onelane ({type(error).__name__})."
+    full = isinstance(error, OSError) and error.errno == errno.ENOSPC
+    return "The disk is full. Free some space, and try again." if full else str(error)
+
+
+class LogOnce:
+    """Logs an error that lasts once, however often it is met. Its methods return whether the error was new."""
+
+    def __init__(self) -> None:
+        self._last = ""
+
+    def error(self, text: str, fault: Exception | None = None) -> bool:
+        last, self._last = self._last, text
+        if text != last:
+            logger.error("%s", text, exc_info=fault)
+        return text != last
+
+    def exception(self, consequence: str, error: Exception) -> bool:
+        return self.error(f"{consequence} {explained(error)}", None if isinstance(error, EXPECTED) else error)
+
+    def reset(self) -> None:
+        self._last = ""

@@ -1,0 +1,1 @@
+"""Read and change repositories, beside other people who are using them."""

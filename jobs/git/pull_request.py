@@ -1,0 +1,84 @@
+"""A protected project's work, on its way through a pull request: which branch has it, and whether it is in yet."""
+
+import re
+from typing import NamedTuple
+from urllib.parse import quote
+
+from onelane.jobs.git.repository import Repository
+from onelane.jobs.model.job import Link
+from onelane.jobs.text import short
+
+# Not the remote-tracking branches, which are pruned just when they are needed: after the merge.
+_REFS = "refs/onelane/proposed/"
+
+
+class Proposal(NamedTuple):
+    branch: str
+    commit: str
+
+
+def new(repository: Repository, commit: str) -> Proposal:
+    return Proposal(f"onelane/{repository.branch}-{short(commit)}", commit)
+
+
+def latest(repository: Repository) -> Proposal | None:
+    """The last proposal, if the folder's branch still holds it."""
+    found = repository.read(
+        "for-each-ref", f"--merged=refs/heads/{repository.branch}", "--format=%(refname) %(objectname)", _REFS
+    ).split()
+    return Proposal(found[0].removeprefix(_REFS), found[1]) if found else None
+
+
+def remember(repository: Repository, proposal: Proposal) -> None:
+    """Record it in place of any earlier one."""
+    ref = _REFS + proposal.branch
+    others = [other for other in repository.read("for-each-ref", "--format=%(refname)", _REFS).split() if other != ref]
+    lines = [f"update {ref} {proposal.commit}\n", *(f"delete {other}\n" for other in others)]
+    repository.run("update-ref", "--stdin", stdin="".join(lines).encode())
+
+
+def is_merged(repository: Repository, proposal: Proposal, theirs: str) -> bool:
+    """Whether the remote's branch has taken the work in, by a merge, a squash or a rebase."""
+    if repository.is_ancestor(proposal.commit, theirs):
+        return True
+    # Later commits may have edited the same lines again, so look for any to which the work would add nothing.
+    since = repository.read("log", "--first-parent", "--reverse", "--format=%H %T", theirs, f"^{proposal.commit}", "--")
+    for commit, tree in map(str.split, since.splitlines()):
+        if repository.find("merge-tree", "--write-tree", commit, proposal.commit) == tree:
+            return True
+    return False
+
+
+_ADDRESS = re.compile(
+    r"(?:(?P<web>https?)://(?:[^/]*@)?(?P<site>[\w.-]+(?::\d+)?)/"
+    r"|ssh://(?:[^/]*@)?(?P<host>[\w.-]+)(?::\d+)?/"
+    r"|(?:[^/:]*@)?(?P<alias>[\w.-]+):(?!//)/?)"
+    r"(?P<path>[\w./~%-]+?)(?:\.git)?/?"
+)
+_PAGES = {
+    "github": "compare/{base}...{branch}?expand=1",
+    "gitlab": "-/merge_requests/new?merge_request%5Bsource_branch%5D={branch}&merge_request%5Btarget_branch%5D={base}",
+    "bitbucket": "pull-requests/new?source={branch}&dest={base}",
+}
+_PRINTED = re.compile(r"^remote:.*?(https?://)(?:[^/\s]*@)?([^/\s]+/\S*(?:pull|merge|compare)\S*)", re.MULTILINE)
+
+
+def pull_request_link(repository: Repository, branch: str, printed: str = "") -> Link | None:
+    """A link to ask for `branch` to be merged into the project's. `printed` is what `push_commit` returned."""
+    address = repository.find("config", f"remote.{repository.remote}.url") or ""
+    url = pull_request_url(address, repository.branch, branch, printed)
+    return Link("Open a pull request", url) if url else None
+
+
+def pull_request_url(address: str, base: str, branch: str, printed: str = "") -> str | None:
+    """The page on a host of a known kind, else the one that the remote printed. It never holds credentials."""
+    if found := _ADDRESS.fullmatch(address):
+        host = found["site"] or re.sub(r"^(alt)?ssh\.", "", found["host"] or found["alias"])
+        # `github-work` and `github.com-work` are names from ~/.ssh/config, which no browser knows.
+        host = re.sub(r"^(github|gitlab)(\.com)?([-_]\w+)?$", r"\1.com", host)
+        for kind, page in _PAGES.items():
+            if kind in host.split(".") and (kind != "bitbucket" or host == "bitbucket.org"):
+                query = page.format(base=quote(base), branch=quote(branch))
+                return f"{found['web'] or 'https'}://{host}/{found['path']}/{query}"
+    offered = _PRINTED.search(printed)
+    return offered[1] + offered[2] if offered else None

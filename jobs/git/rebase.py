@@ -1,0 +1,88 @@
+"""Rebase away from the folder, so that no conflict, cancellation or crash can leave it half done."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from onelane.jobs.git.repository import NO_HOOKS, Repository, complaint
+from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.text import listed
+
+_SETTINGS = (
+    *NO_HOOKS,
+    # Sparse, so that a large repository costs little more than a small one.
+    *("-c", "core.sparseCheckout=true", "-c", "core.sparseCheckoutCone=false", "-c", "index.sparse=false"),
+    # Left on, these would move other branches, fold commits together, or settle a conflict unseen.
+    *("-c", "rebase.updateRefs=false", "-c", "rebase.autoSquash=false", "-c", "rerere.enabled=false"),
+    # A line of a message that starts with # is text.
+    *("-c", "commit.cleanup=verbatim"),
+)
+
+
+class Conflict(StepFailed):
+    """Two edits do not fit together. The message is a clause: `pricing.tsx conflicts with 9c41e07 "New tiers"`."""
+
+
+def rebased(repository: Repository, commit: str, onto: str, *, since: str | None = None) -> str:
+    """A commit that has the work of `commit` on top of `onto`. No branch and no file changes.
+
+    The work is the commits that neither `onto` nor `since` has. It raises Conflict, which has no offer.
+    """
+    if repository.is_ancestor(onto, commit):  # a rebase would flatten a local merge, and repeat its conflicts
+        return commit
+    if repository.is_ancestor(commit, onto):
+        return onto
+    if repository.read("log", "--merges", "--remerge-diff", "--format=", "--name-only", f"{onto}..{commit}", "--"):
+        return merged(repository, commit, onto)  # a rebase would drop what was edited in a local merge itself
+    if not repository.hook("pre-rebase", onto):
+        raise StepFailed("The pre-rebase hook refused the rebase. The folder is as it was.")
+    upstream = onto
+    if since:  # a rebase leaves out what one commit has, so make one that has both
+        both = ("-p", onto, "-p", since, "-m", "Upstream")
+        upstream = repository.read("commit-tree", "--no-gpg-sign", *both, f"{onto}^{{tree}}")
+    return _combined(repository, commit, onto, "rebase", "--merge", "--no-fork-point", "--onto", onto, upstream)
+
+
+def merged(repository: Repository, commit: str, theirs: str) -> str:
+    """Like `rebased`, but by a merge, which leaves every commit as it is."""
+    message = f"Merge {repository.branch} from {repository.remote}"
+    return _combined(repository, commit, theirs, "merge", "--no-ff", "-m", message, theirs)
+
+
+def _combined(repository: Repository, ours: str, theirs: str, *command: str) -> str:
+    with _scratch(repository, ours) as scratch:
+        # Git's account of a conflict stays out of the log: its advice is about a folder that is about to vanish.
+        result = scratch.capture(*_SETTINGS, *command)
+        if result.code == 0:
+            return scratch.read("rev-parse", "HEAD")
+        paths = scratch.unmerged()
+    if not paths:
+        raise StepFailed(f"The {command[0]} failed, and the folder is as it was. {complaint(result)}")
+    culprit = repository.read("rev-list", "-1", theirs, f"^{ours}", "--", f":(literal){paths[0]}") or theirs
+    raise Conflict(f"{listed(paths)} conflicts with {repository.describe(culprit)}")
+
+
+@contextmanager
+def _scratch(repository: Repository, commit: str) -> Iterator[Repository]:
+    """A work tree that the repository does not list: a crash in `git worktree add` makes every later fetch fail.
+
+    One name will do under the project's lock, and lets the next rebase clear away what a crash left.
+    """
+    folder = repository.git_directory / "onelane-rebase"
+    own = folder / ".git"
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        for name in ("info", "reftable"):  # the second holds HEAD, in a repository that keeps its refs that way
+            (own / name).mkdir(parents=True)
+        (own / "commondir").write_bytes(bytes(repository.common_directory))
+        (own / "HEAD").write_text(f"{commit}\n")
+        (own / "info" / "sparse-checkout").write_text(".gitattributes\n")
+        scratch = Repository(repository.checkout, repository.context, str(folder))
+        scratch.env = {"GIT_WORK_TREE": str(folder)}  # whatever the copied settings say
+        with suppress(FileNotFoundError):
+            shutil.copy(repository.git_directory / "config.worktree", own)
+        scratch.run(*_SETTINGS, "update-ref", "--no-deref", "HEAD", commit)
+        scratch.run(*_SETTINGS, "read-tree", "-mu", "HEAD")
+        yield scratch
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

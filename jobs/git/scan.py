@@ -1,0 +1,312 @@
+"""Refuse to commit or push secrets, `.env` files, conflict markers and huge files.
+
+It reads git's objects themselves, so no diff setting, text conversion or `binary` attribute hides anything from it.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from onelane.jobs.git.repository import Repository, nul_separated
+from onelane.jobs.secrets.detect import is_issued
+from onelane.jobs.secrets.known import is_env_file, keeps_secrets, live_values, stands_in, value_of
+from onelane.jobs.secrets.mask import KEY_HEADER, TOKEN_SHAPES
+from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.text import counted, short
+
+ALLOW = "onelane-allow"  # a git attribute
+
+_LARGEST = 100 << 20
+_LARGEST_SETTINGS = 1 << 20
+_COMMITS_AT_ONCE = 200
+_MOST_CLUES = 2000
+_MOST_ON_A_CARD = 20
+_AS_STORED = {"GIT_NO_REPLACE_OBJECTS": "1"}  # a push sends the real objects, whatever `git replace` shows
+_RAW = ("diff-tree", "-r", "--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=all")
+
+_ENV_FILE, _HUGE, _MARKERS = "is a .env file", "is over 100 MB", "has conflict markers"
+_KEY = "holds a private key"
+_REMEDIES = {
+    _ENV_FILE: "Add a .env file to .gitignore, and unstage it if it is staged.",
+    _HUGE: "Add a huge file to .gitignore, or keep it in Git LFS.",
+    _MARKERS: "Finish resolving the conflict.",
+}
+_TAKE_IT_OUT = "Take the secret out, or add its file to .gitignore."
+_EDIT_THE_COMMIT = "A later commit cannot take it back: edit that one in the folder, with `git rebase -i`."
+
+_TOKENS = [(f"holds {name}", re.compile(shape.encode())) for name, shape in TOKEN_SHAPES]
+_MARKER_LINES = [re.compile(rb"\n(" + sign * 7 + rb" [^\r\n\0]{0,200})") for sign in (b"<", b">")]
+# Code that only names the header has no key after it. A real one may be quoted, indented or written with `\n`.
+_KEY_BLOCK = re.compile(
+    KEY_HEADER.encode()
+    + rb"""(?:\\{1,2}[rn]|[\s"'`,#*>\\]|\+\s|//\s|[A-Za-z-]{4,12}: [^\n\\]{0,80}){0,200}+"""
+    + rb"([A-Za-z0-9+/]{40}[^-]{0,4000})"
+)
+_KEY_LINE = re.compile(rb"[A-Za-z0-9+/]{20,}")
+
+Clues = dict[bytes, str]  # each piece of text that shows a fault, with that fault
+
+
+class _File(NamedTuple):
+    path: str
+    blob: str
+    new_name: bool
+    new_content: bool
+    former_blobs: list[str]
+
+
+class _Diff(NamedTuple):
+    commit: str | None  # None for one that is about to be made
+    parents: Sequence[str]
+    files: list[_File]
+    deleted_blobs: list[str]
+
+
+class _Finding(NamedTuple):
+    path: str | None  # None for a commit's message
+    fault: str
+    commit: str | None = None
+
+    def __str__(self) -> str:
+        if not self.commit:
+            return f"{self.path} {self.fault}"
+        where = f"{self.path} in commit" if self.path else "The message of"
+        return f"{where} {short(self.commit)} {self.fault}"
+
+
+def refuse_secrets(repository: Repository, *revisions: str) -> None:
+    """Fail if any commit that `git rev-list REVISIONS` names adds what must not be pushed, if only to its message."""
+    listing = repository.read("rev-list", "--reverse", "--topo-order", "--parents", *revisions, "--", env=_AS_STORED)
+    lines, known = listing.splitlines(), _known_values(repository)
+    findings: list[_Finding] = []
+    for start in range(0, len(lines), _COMMITS_AT_ONCE):
+        parents = {commit: rest for commit, *rest in map(str.split, lines[start : start + _COMMITS_AT_ONCE])}
+        # For a merge, `-c` lists the files that differ from every parent: what the merge itself adds.
+        raw = repository.read(*_RAW, "--root", "-c", "--stdin", env=_AS_STORED, stdin=_lines(parents))
+        diffs = [_diff(changes, commit, parents[commit]) for commit, changes in _by_commit(raw)]
+        findings += _in_diffs(repository, diffs, known)
+        findings += _in_messages(repository, parents, known)
+    _refuse(repository, findings)
+
+
+def refuse_in_tree(repository: Repository, tree: str, base: str | None) -> None:
+    """Fail if a tree that is about to be committed adds to `base` what must not be committed."""
+    before = base or repository.empty_tree()
+    fields = repository.entries(*_RAW, before, tree, env=_AS_STORED)
+    changes = list(zip(fields[::2], fields[1::2], strict=True))
+    diff = _diff(changes, None, [base] if base else [])
+    _refuse(repository, list(_in_diffs(repository, [diff], _known_values(repository))))
+
+
+def refuse_huge(repository: Repository, paths: Iterable[str]) -> None:
+    """Look at files before they are staged, which copies them into the repository and can fill the disk."""
+    files = ((path, Path(repository.root, path)) for path in paths)
+    huge = [path for path, file in files if file.is_file() and file.lstat().st_size > _LARGEST]
+    filters, allowed = _attribute(repository, "filter", huge), allowed_among(repository, huge)  # LFS commits a pointer
+    plain = [path for path in huge if filters[path] in ("unspecified", "unset") and path not in allowed]
+    _refuse(repository, [_Finding(path, _HUGE) for path in plain])
+
+
+def _refuse(repository: Repository, findings: Sequence[_Finding]) -> None:
+    if not findings:
+        return
+    pushing = bool(findings[0].commit)
+    remedies = [_EDIT_THE_COMMIT] if pushing else [_REMEDIES.get(each.fault, _TAKE_IT_OUT) for each in findings]
+    if any(finding.path for finding in findings):
+        remedies.append(f"If a file belongs there, give it the attribute `{ALLOW}` in .gitattributes.")
+    outcome, advice = f"nothing was {'pushed' if pushing else 'committed'}", " ".join(dict.fromkeys(remedies))
+    if len(findings) == 1:
+        raise StepFailed(f"{findings[0]}, so {outcome}. {advice}")
+    lines = [f"• {finding}" for finding in findings]
+    if len(lines) > _MOST_ON_A_CARD:
+        repository.context.log("\n".join(lines))
+        lines[_MOST_ON_A_CARD:] = [f"• {counted(len(lines) - _MOST_ON_A_CARD, 'other')}, which the log lists"]
+    raise StepFailed("\n".join([f"{outcome.capitalize()}, because:", *lines, advice]))
+
+
+def _known_values(repository: Repository) -> Clues:
+    context = repository.context
+    context.learn_secrets(repository.root)  # a check or an agent may have added some
+    sure = context.known.sure
+    return {value.encode(errors="replace"): f"holds {value_of(origin)}" for value, origin in sure.items()}
+
+
+def _in_messages(repository: Repository, commits: Collection[str], known: Clues) -> Iterator[_Finding]:
+    """Only the messages: the rest of a commit is IDs and names, any of which a `.env` may hold."""
+    for commit, content in _contents(repository, commits).items():
+        if faults := [fault for _, fault in _clues(content.partition(b"\n\n")[2], known) if fault != _MARKERS]:
+            yield _Finding(None, faults[0], commit)
+
+
+def _by_commit(raw: str) -> Iterable[tuple[str, list[tuple[str, str]]]]:
+    changes: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    fields, commit = iter(raw.split("\0")[:-1]), ""
+    for field in fields:
+        if field.startswith(":"):
+            changes[commit].append((field, next(fields)))
+        else:
+            commit = field
+    return changes.items()
+
+
+def _diff(changes: Sequence[tuple[str, str]], commit: str | None, parents: Sequence[str]) -> _Diff:
+    """Read one commit's raw diff. A change is its modes, its blobs and a status, each with the parents' first."""
+    sides, diff = max(1, len(parents)), _Diff(commit, parents, [], [])
+    earlier = {blob for change, _ in changes for blob in change.split()[sides + 1 : -2]}
+    for change, path in changes:
+        fields = change.split()
+        mode, blob, status = fields[sides], fields[-2], fields[-1]
+        former = [each for each in fields[sides + 1 : -2] if each.strip("0")]
+        if mode.startswith("100"):  # not deleted, and no link or submodule
+            diff.files.append(_File(path, blob, not status.strip("AT"), blob not in earlier, former))
+        else:
+            diff.deleted_blobs.extend(former)
+    return diff
+
+
+def _in_diffs(repository: Repository, diffs: Sequence[_Diff], known: Clues) -> Iterator[_Finding]:
+    found = _in_contents(repository, [file for diff in diffs for file in diff.files if file.new_content], known)
+
+    def is_suspect(file: _File) -> bool:
+        return _is_new_env_file(file) or (file.path, file.blob) in found
+
+    allowed = allowed_among(repository, {file.path for diff in diffs for file in diff.files if is_suspect(file)})
+    for diff in diffs:
+        suspects = [file for file in diff.files if is_suspect(file) and file.path not in allowed]
+        clues = {file.path: found.get((file.path, file.blob), {}) for file in suspects if file.new_content}
+        nearby = [*(blob for file in suspects for blob in file.former_blobs), *diff.deleted_blobs]
+        new = _new_clues(repository, {clue for each in clues.values() for clue in each}, nearby, diff.parents)
+        for file in suspects:
+            faults = [fault for clue, fault in clues.get(file.path, {}).items() if clue in new]
+            if faults or _is_new_env_file(file):
+                yield _Finding(file.path, _ENV_FILE if _is_new_env_file(file) else faults[0], diff.commit)
+
+
+def _is_new_env_file(file: _File) -> bool:
+    return file.new_name and is_env_file(os.path.basename(file.path))
+
+
+def _in_contents(repository: Repository, files: Sequence[_File], known: Clues) -> dict[tuple[str, str], Clues]:
+    """What is wrong in each of these files that has anything wrong, by its path and its blob."""
+    blobs = list(dict.fromkeys(file.blob for file in files))
+    listing = repository.read("cat-file", "--batch-check=%(objectsize)", env=_AS_STORED, stdin=_lines(blobs))
+    sizes = dict(zip(blobs, map(int, listing.split()), strict=True))
+    in_blobs = _search(repository, [blob for blob in blobs if sizes[blob] <= _LARGEST], known)
+    keepers = {file.path for file in files if keeps_secrets(file.path)}
+    small = {file.blob for file in files if file.path in keepers and sizes[file.blob] <= _LARGEST_SETTINGS}
+    settings, found = _contents(repository, small), {}
+    for path, blob, *_ in files:
+        clues = {blob.encode(): _HUGE} if sizes[blob] > _LARGEST else in_blobs.get(blob, {})
+        if path in keepers and blob in settings:
+            clues = _live_values(path, settings[blob]) | clues
+        if clues:
+            found[path, blob] = clues
+    return found
+
+
+def _live_values(path: str, content: bytes) -> Clues:
+    """Only as they are written there, which is how a parent would have them."""
+    values = ((value.encode(errors="replace"), name) for value, name in live_values(path, content).items())
+    return {value: f"holds {value_of(name)}" for value, name in values if value in content and b"\n" not in value}
+
+
+def _new_clues(repository: Repository, clues: set[bytes], nearby: Sequence[str], parents: Sequence[str]) -> set[bytes]:
+    """Those that no parent has. The others are published already, or the commit that added them is refused.
+
+    They are nearly always in the `nearby` blobs, which saves a search of every file for every clue.
+    """
+    if parents and clues:
+        clues = clues - _present(repository, clues, nearby)
+    for parent in parents:
+        if clues:
+            clues = clues - _present(repository, clues, _blobs_with_any(repository, clues, parent))
+    return clues
+
+
+def _blobs_with_any(repository: Repository, clues: set[bytes], commit: str) -> list[str]:
+    grep = ("grep", "--files-with-matches", "-z", "--text", "--no-textconv", "--fixed-strings", "-f", "-")
+    names = repository.capture(*grep, commit, "--", env=_AS_STORED, stdin=b"\n".join(clues)).stdout
+    paths = {name.removeprefix(f"{commit}:") for name in os.fsdecode(names).split("\0")[:-1]}
+    entries = repository.entries("ls-tree", "-r", "-z", commit, env=_AS_STORED) if paths else []
+    return [about.split()[2] for about, _, path in (entry.partition("\t") for entry in entries) if path in paths]
+
+
+def _present(repository: Repository, clues: set[bytes], blobs: Iterable[str]) -> set[bytes]:
+    """Those of the clues that stand in any of the blobs."""
+    by_shape = {clue for clue in clues if clue in dict(_clues(clue, {}))}  # any search finds these
+    found = _search(repository, dict.fromkeys(blobs), dict.fromkeys(clues - by_shape, ""))
+    return {clue for each in found.values() for clue in each}
+
+
+def allowed_among(repository: Repository, paths: Collection[str]) -> set[str]:
+    """The paths that have the attribute ALLOW."""
+    return {path for path, value in _attribute(repository, ALLOW, paths).items() if value == "set"}
+
+
+def _attribute(repository: Repository, name: str, paths: Collection[str]) -> dict[str, str]:
+    if not paths:
+        return {}
+    fields = repository.read("check-attr", "-z", "--stdin", name, stdin=nul_separated(paths)).split("\0")
+    return dict(zip(paths, fields[2::3], strict=True))
+
+
+def _contents(repository: Repository, objects: Collection[str]) -> dict[str, bytes]:
+    pieces = defaultdict[str, list[bytes]](list)
+    _stream(repository, objects, lambda name, piece: pieces[name].append(piece))
+    return {name: b"".join(each) for name, each in pieces.items()}
+
+
+def _search(repository: Repository, objects: Collection[str], known: Clues) -> dict[str, Clues]:
+    """The clues in each of these objects that has any. They pass through a window of fixed size."""
+    found = defaultdict[str, Clues](dict)
+    overlap, current, window = max([8192, *map(len, known)]), "", b""
+
+    def look(name: str, piece: bytes) -> None:
+        nonlocal current, window
+        current, window = name, (window[-overlap:] if name == current else b"\n") + piece
+        for text in {window, window.replace(b"\0", b"")}:  # UTF-16 has a zero beside each ASCII letter
+            for clue, fault in _clues(text, known):
+                # Past the limit, the object's name stands for the rest, as a clue that no parent has.
+                found[name][clue if len(found[name]) < _MOST_CLUES else name.encode()] = fault
+
+    _stream(repository, objects, look)
+    return found
+
+
+def _stream(repository: Repository, objects: Collection[str], take: Callable[[str, bytes], object]) -> None:
+    """Pass on each object's content in pieces, with its name. Git adds a newline to each."""
+    header, name, left = b"", "", 0
+
+    def hear(data: bytes) -> None:
+        nonlocal header, name, left
+        while data:
+            if left:
+                piece, data = data[:left], data[left:]
+                left -= len(piece)
+                take(name, piece)
+            else:
+                piece, newline, data = data.partition(b"\n")
+                header += piece
+                if newline:
+                    name, *_, size = header.decode().split()
+                    header, left = b"", 0 if size == "missing" else int(size) + 1  # a submodule's commit is missing
+
+    if objects:
+        repository.read("cat-file", "--batch", "--buffer", env=_AS_STORED, stdin=_lines(objects), listen=hear)
+
+
+def _clues(text: bytes, known: Clues) -> Iterator[tuple[bytes, str]]:
+    yield from ((value, fault) for value, fault in known.items() if stands_in(text, value))
+    for fault, pattern in _TOKENS:
+        yield from ((token, fault) for token in pattern.findall(text) if is_issued(token.decode()))
+    for body in _KEY_BLOCK.findall(text):
+        yield from ((line, _KEY) for line in _KEY_LINE.findall(body))
+    for pattern in _MARKER_LINES:
+        yield from ((line, _MARKERS) for line in pattern.findall(text))
+
+
+def _lines(names: Iterable[str]) -> bytes:
+    return "".join(f"{name}\n" for name in names).encode()

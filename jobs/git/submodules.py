@@ -1,0 +1,105 @@
+"""Keep submodules in step with the commit that is checked out."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from onelane.jobs.git.index import GITLINK, scratch_index
+from onelane.jobs.git.move import move
+from onelane.jobs.git.repository import Repository, complaint
+from onelane.jobs.steps.errors import StepFailed
+
+_GITLINK = f"{GITLINK} commit "
+
+
+def recorded(repository: Repository, tree: str | None) -> dict[str, str]:
+    """The commit that a tree records for each repository inside it, by path."""
+    if not tree or not repository.has(tree, ".gitmodules"):
+        return {}
+    entries = repository.entries("ls-tree", "-r", "-d", "-z", tree)
+    links = (entry.removeprefix(_GITLINK).split("\t", 1) for entry in entries if entry.startswith(_GITLINK))
+    return {path: commit for commit, path in links}
+
+
+def to_update(repository: Repository, before: str | None, after: str) -> dict[str, str]:
+    """The submodules that should follow a move, and where to. One that someone put on another commit stays there."""
+    if not (new := recorded(repository, after)):
+        return {}
+    old = recorded(repository, before)
+    moved = (path for path, commit in new.items() if commit != old.get(path))
+    return {
+        path: new[path]
+        for path in moved
+        if not (inner := inner_repository(repository, path)) or inner.head() == old.get(path)
+    }
+
+
+def update(repository: Repository, commits: dict[str, str]) -> None:
+    for path, commit in commits.items():
+        try:
+            if inner := inner_repository(repository, path):
+                _check_out(inner, commit)
+            else:
+                _download(
+                    repository, "submodule", "update", "--init", "--recursive", "--progress", "--", f":(literal){path}"
+                )
+        except StepFailed as failure:
+            raise StepFailed(
+                f"The folder moved, but its submodule {path} could not follow. {failure} "
+                "Once that is put right, run `git submodule update --init --recursive` in the folder."
+            ) from failure
+
+
+def _check_out(inner: Repository, commit: str) -> None:
+    """As `git submodule update` does, except that it would overwrite ignored files."""
+    if not inner.resolve(commit):
+        options = ("--quiet", "--progress", "--no-recurse-submodules", "--end-of-options")
+        _download(inner, "fetch", *options, inner.remote or "origin", commit)
+    before = inner.head()
+    following = to_update(inner, before, commit)
+    with scratch_index(inner) as index:
+        move(index, None, before, commit, (before, commit))
+    inner.hook("post-checkout", before or "0" * len(commit), commit, "1")
+    update(inner, following)
+
+
+def _download(repository: Repository, *arguments: str) -> None:
+    if (result := repository.contact("Its remote", *arguments)).code:
+        raise StepFailed(complaint(result))
+
+
+def checked_out(repository: Repository) -> Iterator[Repository]:
+    """The submodules that are there, at any depth."""
+    if Path(repository.root, ".gitmodules").exists():
+        for path in recorded(repository, "HEAD"):
+            if inner := inner_repository(repository, path):
+                yield from (inner, *checked_out(inner))
+
+
+def edited(repository: Repository) -> list[str]:
+    """The submodules with uncommitted work inside, which no commit of the outer repository takes."""
+    paths = recorded(repository, "HEAD")
+    return [path for path in paths if (inner := inner_repository(repository, path)) and inner.uncommitted()]
+
+
+def refuse_behind(repository: Repository, unstaged: list[str]) -> None:
+    """A plain `git pull` leaves a submodule behind, and committing it as it stands would undo someone's update."""
+    for path, commit in recorded(repository, "HEAD").items():
+        inner = inner_repository(repository, path) if path in unstaged else None
+        if inner and inner.head() != commit and not (inner.resolve(commit) and inner.count(f"{commit}..HEAD")):
+            raise StepFailed(
+                f"Nothing was committed: the submodule {path} is behind the commit that the project records. "
+                "Run `git submodule update` in the folder or, to go back on purpose, `git add` it."
+            )
+
+
+def keep(repository: Repository, branch: str, work: str, goal: str) -> None:
+    """Give a branch to each submodule's commit that moving from `work` to `goal` would leave without one."""
+    theirs = recorded(repository, goal)
+    for path, commit in recorded(repository, work).items():
+        if commit != theirs.get(path) and (inner := inner_repository(repository, path)) and inner.resolve(commit):
+            inner.run("update-ref", f"refs/heads/{branch}", commit)
+
+
+def inner_repository(repository: Repository, path: str) -> Repository | None:
+    folder = Path(repository.root, path)
+    return Repository(repository.checkout, repository.context, str(folder)) if (folder / ".git").exists() else None

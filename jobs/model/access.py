@@ -1,0 +1,55 @@
+"""Who gives a command, and what each kind of sender may do."""
+
+from enum import Enum, auto
+from typing import Literal
+
+from msgspec import Struct
+
+Via = Literal["slack", "terminal", "schedule"]
+
+
+class Right(Enum):
+    READ = auto()  # give a command that changes nothing
+    RUN = auto()  # start a job
+    STEER = auto()  # cancel, decline, freeze and pause
+    APPROVE = auto()  # say yes to a job's question
+    INSIST = auto()  # roll back past a freeze, or deploy a commit that was rolled back
+    PASS_OWN_FREEZE = auto()
+    SKIP_LISTS = auto()  # be bound by no list of `users`
+
+
+# What is not here is denied, so a new kind of sender starts with no rights.
+RIGHTS: dict[Via, set[Right]] = {
+    "slack": {Right.READ, Right.RUN, Right.STEER, Right.APPROVE, Right.INSIST, Right.PASS_OWN_FREEZE},
+    # These two are the machine's owner. Cron jobs and agents share the terminal, so its own freeze stops it too.
+    "terminal": {Right.READ, Right.RUN, Right.STEER, Right.APPROVE, Right.INSIST, Right.SKIP_LISTS},
+    "schedule": {Right.READ, Right.RUN, Right.STEER, Right.SKIP_LISTS},
+}
+_NEVER_LENT = {Right.APPROVE}  # to a program that a job started
+
+
+class Person(Struct, frozen=True):
+    """Whoever gives a command. The ID is a Slack user's, `terminal`, or `schedule:NAME`."""
+
+    id: str
+    name: str
+    via: Via
+    borrowed: Via | None = None  # set for a program that a job started, which has the ID and role of its requester
+    groups: frozenset[str] = frozenset()  # its Slack user groups, kept since a job's program cannot ask Slack
+
+    @property
+    def role(self) -> Via:
+        """Whose rights it has. `via` is only the way that it came in."""
+        return self.borrowed or self.via
+
+    @property
+    def slack_ids(self) -> tuple[str, ...]:
+        """What a message mentions to notify this person, which is nothing outside Slack."""
+        return (self.id,) if self.role == "slack" else ()
+
+    def may(self, right: Right) -> bool:
+        return right in RIGHTS.get(self.role, ()) and not (self.borrowed and right in _NEVER_LENT)
+
+    def is_on(self, users: tuple[str, ...]) -> bool:
+        """Whether a list of user and group IDs lets this person through."""
+        return self.may(Right.SKIP_LISTS) or not self.groups.union(self.slack_ids).isdisjoint(users)

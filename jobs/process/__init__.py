@@ -1,0 +1,1 @@
+"""Start programs, and stop them with all that they started."""

@@ -1,0 +1,145 @@
+"""Run one program in a session of its own, with no terminal, and pass on its output as it comes."""
+
+import os
+import selectors
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from onelane.jobs import guard
+from onelane.jobs.process import kill
+from onelane.jobs.process.tags import Tag
+from onelane.locking.ticket import HELD, Ticket, held_variable
+
+Listener = Callable[[bytes], object]
+
+_CHUNK = 1 << 16
+_LARGEST_PIPE = 1 << 20
+
+
+class Program:
+    """It is created held at a gate, so that its session can be stored before it does anything."""
+
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        *,
+        folder: str,
+        env: Mapping[str, str],
+        tickets: Sequence[Ticket],
+        tag: Tag,
+        stdin: bytes,
+    ) -> None:
+        gate = 'read -r _ && exec "$@"' + ("" if stdin else " </dev/null")
+        env = {**env, HELD: f"{held_variable(tickets)} {tag.id}"}
+        # Without their bells, which hang up when the supervisor and the guard are gone, whatever else runs on.
+        locks = [ticket.descriptors()[0] for ticket in tickets]
+        try:
+            with tag.passed_on() as tagged:
+                self._child = subprocess.Popen(
+                    ["/bin/sh", "-c", gate, "onelane", *map(_encoded, arguments)],
+                    cwd=folder,
+                    env={name: _encoded(value) for name, value in env.items()},
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    bufsize=0,
+                    pass_fds=[*locks, *tagged],
+                    start_new_session=True,
+                )
+        except BaseException:
+            tag.remove()
+            raise
+        assert self._child.stdin and self._child.stdout and self._child.stderr
+        self._pipes = self._child.stdin, self._child.stdout, self._child.stderr
+        self._unsent = memoryview(b"\n" + stdin)
+        self._selector = selectors.PollSelector()
+        self._tickets, self._tag = tickets, tag
+        self._guard: subprocess.Popen[bytes] | None = None
+        self._on_stderr: Listener = len
+        self.session = kill.led_by(self._child.pid, tag.id)
+
+    def guard(self, ownership: int) -> None:
+        """If this process dies, have the program stopped before its tickets, or the job's own lock, are let go."""
+        output = [pipe.fileno() for pipe in self._pipes[1:]]
+        tickets = [descriptor for ticket in self._tickets for descriptor in ticket.descriptors()]
+        self._guard = guard.post(self.session.id, self._tag, output, keep=[*tickets, ownership])
+
+    def begin(self, on_stdout: Listener, on_stderr: Listener) -> None:
+        stdin, stdout, stderr = self._pipes
+        os.set_blocking(stdin.fileno(), False)
+        self._selector.register(stdin, selectors.EVENT_WRITE)
+        self._selector.register(stdout, selectors.EVENT_READ, on_stdout)
+        self._selector.register(stderr, selectors.EVENT_READ, on_stderr)
+        self._on_stderr = on_stderr
+
+    def poll(self, timeout: float) -> int | None:
+        """Pass on output for a moment. Return the exit code once there is one, negative for a signal."""
+        if self._selector.get_map():
+            self._pump(timeout)
+        else:
+            try:
+                self._child.wait(timeout)
+            except subprocess.TimeoutExpired:
+                return None
+        if self._child.poll() is not None:
+            # Something left in the background may write for ever, so read only what can have been in the pipes.
+            for _ in range(_LARGEST_PIPE // _CHUNK + 2):
+                if not self._pump(0):
+                    break
+        return self._child.returncode
+
+    def stop(self, *, spare_daemons: bool = False) -> None:
+        """End all that it started, or all but the daemons that have left its session. Its last words are passed on."""
+        tag = "" if spare_daemons else self._tag.id
+        try:
+            kill.stop_session(self.session.id, tag, self._pump, lambda news: self._on_stderr(f"\n{news}\n".encode()))
+        except Exception:  # a listener's failure must not leave the session running
+            kill.stop_session(self.session.id, tag)
+            raise
+        self._child.wait()
+        self.poll(0)
+
+    def close(self) -> None:
+        """Let go. What still runs in the background loses the locks, and gets a reader in place of a closed pipe."""
+        if self._tag.remove():
+            for ticket in self._tickets:
+                with suppress(OSError):  # then recovery frees the lock, should this process be killed
+                    ticket.take_back()
+        if self._guard:
+            with self._guard:
+                self._guard.kill()
+        for key in self._selector.get_map().values():
+            if key.data:
+                # The shell leaves `cat` to init, so that there is no child to wait for.
+                drain = ["/bin/sh", "-c", "exec 3<&0; cat <&3 >/dev/null 2>&1 &"]
+                subprocess.run(drain, stdin=key.fd, cwd="/", env={"PATH": os.defpath}, start_new_session=True)
+        for pipe in self._pipes:
+            pipe.close()
+
+    def _pump(self, timeout: float) -> bool:
+        ready = self._selector.select(timeout)
+        for key, _ in ready:
+            if key.data is None:
+                self._feed(key.fd)
+            elif data := os.read(key.fd, _CHUNK):
+                key.data(data)
+            else:
+                self._selector.unregister(key.fd)
+        return bool(ready)
+
+    def _feed(self, descriptor: int) -> None:
+        try:
+            self._unsent = self._unsent[os.write(descriptor, self._unsent[:_CHUNK]) :]
+        except BrokenPipeError:
+            self._unsent = memoryview(b"")
+        if not self._unsent:
+            self._selector.unregister(descriptor)
+            self._pipes[0].close()
+
+
+def _encoded(text: str) -> bytes:
+    try:
+        return os.fsencode(text)
+    except UnicodeEncodeError:  # the configuration and Slack write UTF-8, whatever the machine's locale
+        return text.encode(errors="surrogateescape")

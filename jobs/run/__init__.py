@@ -1,0 +1,1 @@
+"""Decide which job starts when, start it, and close those that have died."""

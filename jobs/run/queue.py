@@ -1,0 +1,228 @@
+"""Keep waiting jobs in their locks' queues, and say whose turn has come. A waiting job needs no thread."""
+
+import logging
+import resource
+import select
+import time
+from collections.abc import Callable, Sequence
+from math import inf
+
+from onelane.jobs.model.job import Blocker, Job, State
+from onelane.jobs.run.host import serving
+from onelane.jobs.run.recovery import close_abandoned, continue_stopped
+from onelane.jobs.store import Store
+from onelane.jobs.store.jobs import JobStatus
+from onelane.jobs.text import span
+from onelane.locking.errors import LockError
+from onelane.locking.folder import holder
+from onelane.locking.ticket import Ticket, held_above
+
+logger = logging.getLogger(__name__)
+
+LOOK_EVERY = 0.25  # for what other processes have stored
+_JOINS_WITHIN = 10  # a live process has given a stored job its ticket by then
+
+Admits = Callable[[Job, Sequence[Job]], bool]  # whether a job may start beside those that are at work
+
+
+class Waiter:
+    """One job's tickets. It takes its locks one after another, so that two jobs cannot wait for each other."""
+
+    def __init__(self, store: Store, job: Job, keys: list[str]) -> None:
+        self.job = job
+        self.tickets: list[Ticket] = []
+        self.blocker: Blocker | None = None
+        self.ready = False
+        self.rung = True
+        self._keys = keys
+        self._directory = store.home / "locks"
+
+    def advance(self) -> None:
+        if self.ready or not (self.rung or time.monotonic() >= self.tickets[-1].probe_at):
+            return
+        self.rung = False
+        while not self.tickets or self.tickets[-1].holds():
+            if len(self.tickets) == len(self._keys):
+                self.ready = True
+                return
+            key = self._keys[len(self.tickets)]
+            self.tickets.append(Ticket.join(self._directory, key, label=self.job.label, job=self.job.id))
+        if not self.blocker:
+            first = holder(self._directory, self.tickets[-1].key)
+            if first and first.job != self.job.id:
+                self.blocker = Blocker(first.key, first.label, first.since, first.job)
+
+    def leave(self) -> None:
+        for ticket in self.tickets:
+            ticket.release()
+
+
+class JobQueue:
+    """The waiting jobs that one process answers for: a terminal for its own, and `serve` for all the rest."""
+
+    def __init__(self, store: Store, mine: Callable[[Job], bool]) -> None:
+        self.jobs: dict[int, Job] = {}  # every unfinished job, as it was when it last changed state
+        self._store = store
+        self._mine = mine
+        self._waiters: dict[int, Waiter] = {}
+        self._given: dict[int, int] = {}  # the turn for which a job's tickets were given away
+        self._continue_at = 0.0
+
+    def tick(self, now: float, admits: Admits = lambda job, working: True) -> list[tuple[Job, list[Ticket]]]:
+        """The jobs that may start, with their tickets, which are then the caller's. An error gives none away."""
+        statuses = self._store.jobs.statuses()
+        self._catch_up(statuses)
+        self._recover(now)
+        working = [job for job in self.jobs.values() if job.state is State.RUNNING or job.id in self._given]
+        starting = []
+        for waiter in self._advance(statuses, now):
+            free = waiter.ready and not self._still_running(waiter, working)
+            if free and admits(waiter.job, working):
+                starting.append(waiter)
+                working.append(waiter.job)
+            elif now >= waiter.job.ready_at + waiter.job.plan.wait:
+                self._give_up(waiter, "Every worker" if free else waiter.tickets[-1].key)
+        self._note_news(statuses, starting)
+        for waiter in starting:
+            self._given[waiter.job.id] = self._waiters.pop(waiter.job.id).job.turn
+        return [(waiter.job, waiter.tickets) for waiter in starting]
+
+    def sleep(self, wake: int | None = None) -> None:
+        """Wait until a bell rings, a probe is due, `wake` can be read, or it is time to look at the store."""
+        blocked = [waiter for waiter in self._waiters.values() if not waiter.ready]
+        bells = {bell: waiter for waiter in blocked if (bell := waiter.tickets[-1].bell) is not None}
+        poller = select.poll()
+        for descriptor in [*bells, *([] if wake is None else [wake])]:
+            poller.register(descriptor, select.POLLIN)
+        due = min((waiter.tickets[-1].probe_at - time.monotonic() for waiter in blocked), default=LOOK_EVERY)
+        # Probes only back up the bells, so those of a long queue are gathered into few wakings.
+        for descriptor, _ in poller.poll(1000 * min(max(due, 0.002 * len(blocked)), LOOK_EVERY)):
+            if descriptor in bells:
+                bells[descriptor].rung = True
+
+    def close(self) -> None:
+        while self._waiters:
+            self._waiters.popitem()[1].leave()
+
+    def _recover(self, now: float) -> None:
+        close_abandoned(self._store, self.jobs.values(), now)
+        if time.monotonic() >= self._continue_at:
+            continue_stopped(self._store.home)
+            self._continue_at = time.monotonic() + 1 + len(self.jobs) / 100  # it reads every ticket
+
+    def _catch_up(self, statuses: dict[int, JobStatus]) -> None:
+        """Read the jobs that have moved, and forget the turns that are over."""
+        for number, status in statuses.items():
+            known = self.jobs.get(number)
+            if not known or (known.state, known.turn) != (status.state, status.turn):
+                self.jobs[number] = self._news_of(number)
+        for number in sorted(self.jobs.keys() - statuses.keys()):
+            self._news_of(number)
+            del self.jobs[number]
+        turns = {number: job.turn for number, job in self.jobs.items() if job.state is State.WAITING}
+        self._given = dict(self._given.items() & turns.items())
+        for number, waiter in list(self._waiters.items()):
+            if turns.get(number) != waiter.job.turn:
+                self._waiters.pop(number).leave()
+
+    def _news_of(self, number: int) -> Job:
+        job = self._store.jobs[number]
+        logger.info("%s (%s): %s", job.label, job.requester.name, f"{job.state}. {job.explanation}".strip())
+        return job
+
+    def _advance(self, statuses: dict[int, JobStatus], now: float) -> list[Waiter]:
+        """Queue what is new, and move each waiter on. A job joins only after those before it in its lane have."""
+        waiting = [job for job in self.jobs.values() if job.state is State.WAITING and job.id not in self._given]
+        held_up: set[str | None] = set()
+        queued: set[str | None] = set()
+        waiters = []
+        room = _most_waiters()
+        # Not by number: a job that was approved went to the back, and must be there after a restart too.
+        for job in sorted(waiting, key=lambda job: (job.arrival, job.ready_at, job.id)):
+            if not self._mine(job):
+                if not statuses[job.id].queued and self._about_to_join(job, now):
+                    held_up.add(job.lane)
+            elif job.id not in self._waiters and job.lane in queued and len(self._waiters) >= room:
+                held_up.add(job.lane)
+                self._wait_without_ticket(job, now, f"{job.lane} was busy for all of its {span(job.plan.wait)} wait.")
+            elif (job.id in self._waiters or job.lane not in held_up) and (waiter := self._attend(job, now)):
+                waiters.append(waiter)
+                queued.add(job.lane)
+        return waiters
+
+    def _about_to_join(self, job: Job, now: float) -> bool:
+        recent = abs(now - job.ready_at) < _JOINS_WITHIN
+        return recent and (job.runner == "terminal" or serving(self._store.home))
+
+    def _attend(self, job: Job, now: float) -> Waiter | None:
+        """None if the job has had to end, or may not queue yet."""
+        if job.unknown:
+            self._end(job, State.FAILED, explanation=job.unknown.explanation)
+            return None
+        if now > job.ready_at + job.plan.wait + 2 * _JOINS_WITHIN:
+            explanation = f"It could not start within {span(job.plan.wait)}, because onelane was down or asleep."
+            self._end(job, State.SKIPPED, reason="expired", explanation=explanation)
+            return None
+        if job.change and (earlier := next(filter(job.waits_for, self.jobs.values()), None)):
+            self._wait_without_ticket(job, now, f"{earlier.label} still had its change.")
+            return None
+        try:
+            waiter = self._waiters.get(job.id) or self._enter(job)
+            waiter.advance()
+        except (LockError, _HeldAbove) as error:
+            self._end(job, State.FAILED, explanation=str(error))
+            return None
+        return waiter
+
+    def _wait_without_ticket(self, job: Job, now: float, explanation: str) -> None:
+        if now >= job.ready_at + job.plan.wait:
+            self._end(job, State.SKIPPED, reason="busy", explanation=explanation)
+
+    def _enter(self, job: Job) -> Waiter:
+        may_be_nested = job.locks if job.runner == "terminal" else ()
+        above = [key for key in may_be_nested if held_above(self._store.home / "locks", key)]
+        if above and not job.plan.reentrant:
+            raise _HeldAbove(
+                f"The program that started this one holds {above[0]}, so it would wait for ever. "
+                "Add --reentrant to share that lock."
+            )
+        self._waiters[job.id] = Waiter(self._store, job, [key for key in job.locks if key not in above])
+        return self._waiters[job.id]
+
+    def _still_running(self, waiter: Waiter, working: list[Job]) -> bool:
+        """A step whose supervisor and guard were killed may have closed its tickets. It is on record until it stops."""
+        keys = {ticket.key for ticket in waiter.tickets}
+        suspects = [job for job in working if keys.intersection(job.locks)]
+        return any(self._store.jobs[job.id].state is State.RUNNING for job in suspects)
+
+    def _give_up(self, waiter: Waiter, what: str) -> None:
+        job = waiter.job
+        explanation = f"{what} was busy{f' for all of its {span(job.plan.wait)} wait' if job.plan.wait else ''}."
+        self._end(job, State.SKIPPED, reason="busy", explanation=explanation, blocker=job.blocker or waiter.blocker)
+
+    def _note_news(self, statuses: dict[int, JobStatus], starting: list[Waiter]) -> None:
+        """Store who has joined and who blocks them, so that the warning survives an outage. One write for them all."""
+        news = [
+            waiter
+            for number, waiter in self._waiters.items()
+            if (waiter.blocker and not statuses[number].blocked) or not (statuses[number].queued or waiter in starting)
+        ]
+        if news:
+            with self._store.transaction():
+                for waiter in news:
+                    self._store.jobs.note_queued(waiter.job, waiter.blocker)
+
+    def _end(self, job: Job, state: State, **changes: object) -> None:
+        if waiter := self._waiters.pop(job.id, None):
+            waiter.leave()
+        self._store.jobs.move(job, [State.WAITING], state, **changes)
+
+
+def _most_waiters() -> float:
+    """How many fit in half of the descriptors that this process can ever have, at three each."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    return inf if hard == resource.RLIM_INFINITY else hard / 6
+
+
+class _HeldAbove(Exception):
+    pass

@@ -1,0 +1,1 @@
+"""Find the values that are secret, and keep them out of output."""

@@ -1,0 +1,213 @@
+"""Where secrets are kept, and which of them a job or a request knows about."""
+
+import os
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from onelane.jobs.config.env import salvage_env
+from onelane.jobs.config.schema import Config
+from onelane.jobs.errors import ConfigError
+from onelane.jobs.secrets.detect import Secret, is_words, secrets_in
+from onelane.jobs.secrets.file_search import FileSearch
+from onelane.jobs.secrets.mask import Masker, credential_in
+from onelane.jobs.store import Store
+
+_ENV_FILE = re.compile(r"\.env(?:[._-].*)?|.+\.env", re.I | re.S)
+_TEMPLATE = re.compile(r"(?:^|[._-])(?:example|sample|template|tmpl|tpl|dist|defaults?|schema)(?:[._-]|$)", re.I)
+_COPY = r"(?:[.~# ][^/]*)?\Z"  # what an editor or a person adds to the name of a copy
+_PRIVATE_SETTINGS = re.compile(
+    r"(?:^|/)#?(?:[^/]*\.env(?=[~#]|\Z)|\.env(?:[_-][^/]*)?|\.dev\.vars|\.secrets"
+    r"|\.envs/(?!.*bin/)(?:.+/)?\.?[^/.]+\Z"  # the folder may hold virtual environments instead
+    rf"|[._]netrc|\.git-credentials|\.pgpass|\.aws/credentials){_COPY}",
+    re.I | re.S,
+)
+# Projects often commit these, with checksums and IDs in them.
+_SHARED_SETTINGS = re.compile(
+    r"(?:^|/)#?(?:\.envrc|\.flaskenv|\.npmrc|\.yarnrc\.yml|\.pypirc|\.my\.cnf|\.s3cfg|\.docker/config\.json"
+    rf"|(?:terraform|secrets?)(?:\.auto)?\.tfvars){_COPY}",
+    re.I | re.S,
+)
+_SETTINGS_HINTS = ("/.", "/#", "/_netrc", ".env", ".tfvars")
+
+_VALUE = (
+    r"""[ \t]*+(?:(?P<quote>["'])(?P<quoted>(?:\\.|(?!(?P=quote))[^\\])*+)(?P=quote)(?![^\s,;}])|(?P<bare>[^\n]*))"""
+)
+_ASSIGNMENT = re.compile(rf"(?<![\w-])(?P<name>[\w-]++)[ \t]*+={_VALUE}", re.S)
+_FIELD = re.compile(rf"""(?<![\w-])(?P<name>[\w-]++)"?:(?=[ "]){_VALUE}""", re.S)
+_PASSWORDS = {
+    "netrc": re.compile(r"\bpassword\s+(?P<bare>\S+)"),
+    "pgpass": re.compile(r"^(?:[^:\n]*:){4}(?P<bare>.+)", re.M),
+    "git-credentials": re.compile(r"(?P<bare>\S+)"),
+}
+
+
+def is_env_file(name: str) -> bool:
+    """Whether a file of this name holds real settings, and is no template."""
+    return bool(_ENV_FILE.fullmatch(name)) and not _TEMPLATE.search(name)
+
+
+def keeps_secrets(path: str) -> bool:
+    """Whether programs keep their secrets in a file at this path. No diff shows it, as nothing knows its old values."""
+    return _holds_settings(path) and not _is_template(path)
+
+
+def live_values(path: str, content: bytes) -> dict[str, str]:
+    """By value, the names of what must not be committed in a file that keeps secrets. A weak password counts here."""
+    private = _PRIVATE_SETTINGS.search(path)
+    return {
+        secret.value: name for name, secret in _read(path, content).secrets if private or secret.sure or secret.named
+    }
+
+
+class Known:
+    """The secrets that have been seen so far. None is forgotten, since it may be printed after its file has changed."""
+
+    def __init__(self, home: Path, listed: Iterable[str]) -> None:
+        self.masker = Masker(())
+        self.sure: dict[str, str] = {}  # by value, where it is kept: "API_TOKEN in .env.local"
+        self.stored: dict[str, str] = {}  # onelane's `.env`
+        self.fault: ConfigError | None = None  # why a name may be missing from `stored`
+        self._home = home
+        self._listed = set(listed)
+        self._folders: set[Path] = set()
+        self._unread: set[Path] = set()
+
+    def learn(self, folders: Iterable[Path]) -> None:
+        """Read onelane's `.env`, the environment, and the files in these folders that keep secrets."""
+        stored, self.fault = salvage_env(self._home)
+        self.stored |= stored
+        declared = self._listed.union(self.stored)
+        for place, variables in (("onelane's .env", stored), ("the environment", os.environ)):
+            for name, value in variables.items():
+                self._add(f"{name} in {place}", _secrets_of_variable(name, value, name in declared))
+        for folder in folders:
+            self._folders.add(folder)
+            self._unread.discard(folder)
+            for origin, secret in _secrets_of_folder(folder):
+                self._add(origin, [secret])
+
+    def learn_soon(self, folder: Path) -> None:
+        """Have the next `catch_up` or `learn_again` read a folder, which by then overlaps with a program's work."""
+        self._folders.add(folder)
+        self._unread.add(folder)
+
+    def catch_up(self) -> None:
+        if self._unread:
+            self.learn(list(self._unread))
+
+    def learn_again(self) -> None:
+        self.learn(list(self._folders))
+
+    def named_in(self, text: str) -> str | None:
+        """What a text surely holds that is secret, by its variable or its kind."""
+        for value, origin in self.sure.items():
+            if stands_in(text.encode(errors="replace"), value.encode(errors="replace")):
+                return value_of(origin)
+        return credential_in(text)
+
+    def _add(self, origin: str, secrets: Iterable[Secret]) -> None:
+        for secret in secrets:
+            self.masker.add(secret.value)
+            if secret.sure:
+                self.sure.setdefault(secret.value, origin)
+
+
+def known_for(project: str | None, config: Config, store: Store) -> Known:
+    known = Known(store.home, config.secret_names())
+    known.learn([found.path] if (found := config.projects.get(project or "")) else [])
+    return known
+
+
+def masker_for(project: str | None, config: Config, store: Store) -> Masker:
+    return known_for(project, config, store).masker
+
+
+def value_of(origin: str) -> str:
+    return f"a secret value ({origin})"
+
+
+def stands_in(text: bytes, value: bytes) -> bool:
+    """A short value turns up by chance inside longer words, where it does not count."""
+    return value in text and (len(value) >= 12 or bool(re.search(rb"(?<!\w)%s(?!\w)" % re.escape(value), text)))
+
+
+@lru_cache(maxsize=1024)
+def _secrets_of_variable(name: str, value: str, declared: bool) -> tuple[Secret, ...]:
+    return tuple(secrets_in(name, value, declared=declared))
+
+
+class _File(NamedTuple):
+    path: str
+    secrets: list[tuple[str, Secret]]
+
+
+def _read(path: str, content: bytes) -> _File:
+    """Lines that are commented out count too."""
+    text = re.sub(r"\r\n?", "\n", content.decode("utf-8-sig", errors="replace"))
+    settings = _settings(path, text)
+    return _File(path, [(name, secret) for name, value in settings for secret in secrets_in(name, value, guess=True)])
+
+
+@cache
+def _search_of(folder: Path) -> tuple[threading.Lock, FileSearch[_File]]:
+    """One for the life of the process, since it remembers what it has read."""
+    return threading.Lock(), FileSearch(folder, _SETTINGS_HINTS, _holds_settings, _read)
+
+
+def look_ahead(folder: Path) -> None:
+    """List a large folder while git is at work, so that learning its secrets afterwards is quick."""
+    threading.Thread(target=_files_of, args=[folder], daemon=True).start()
+
+
+def settings_files(folder: Path) -> list[str]:
+    """The paths of `.env` files and their like, from the folder's top."""
+    return [file.path for file in _files_of(folder)]
+
+
+def _files_of(folder: Path) -> list[_File]:
+    mutex, search = _search_of(folder.resolve())
+    with mutex:
+        return search.contents()
+
+
+def _secrets_of_folder(folder: Path) -> Iterator[tuple[str, Secret]]:
+    files = _files_of(folder)
+    # Words that a template has too came from it. Anything less plain may have been copied into it by mistake.
+    examples = defaultdict[str, set[str]](set)
+    for path, secrets in files:
+        if _is_template(path):
+            examples[os.path.dirname(path)].update(secret.value for _, secret in secrets if is_words(secret.value))
+    for path, secrets in files:
+        for name, secret in () if _is_template(path) else secrets:
+            if secret.value not in folder.parts:  # a local database often has the project's name for a password
+                example = secret.value in examples[os.path.dirname(path)]
+                yield f"{name} in {path}", secret._replace(sure=secret.sure and not example)
+
+
+def _holds_settings(path: str) -> bool:
+    return bool(_PRIVATE_SETTINGS.search(path) or _SHARED_SETTINGS.search(path))
+
+
+def _is_template(path: str) -> bool:
+    return bool(_TEMPLATE.search(os.path.basename(path)))
+
+
+def _settings(path: str, text: str) -> Iterator[tuple[str, str]]:
+    """Names and values, in whichever of the dialects other programs would read them."""
+    name = os.path.basename(path).lower()
+    if pattern := next((pattern for kind, pattern in _PASSWORDS.items() if kind in name), None):
+        yield from (("the password", found["bare"]) for found in pattern.finditer(text))
+        return
+    for found in (_FIELD if name.endswith((".yml", ".yaml", ".json")) else _ASSIGNMENT).finditer(text):
+        if (value := found["quoted"]) is None:
+            before = text[text.rfind("\n", 0, found.start()) + 1 : found.start("bare")]
+            within_quotes = before.count('"') % 2  # as in: run "export NAME=value"
+            yield found["name"], re.split('"' if within_quotes else r"\s#|^#\s", found["bare"])[0]
+        else:
+            unescaped = re.sub(r"""\\([n"'\\$])""", lambda escape: "\n" if escape[1] == "n" else escape[1], value)
+            yield from ((found["name"], form) for form in dict.fromkeys([value, unescaped]))

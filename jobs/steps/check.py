@@ -1,0 +1,81 @@
+"""The project's checkout for checks, in which every `check` runs, and the commit hooks of `land` and `propose`."""
+
+import json
+from pathlib import Path
+
+from onelane.jobs.checkouts.checkout import Checkout
+from onelane.jobs.checkouts.copies import Copies
+from onelane.jobs.checkouts.mirror import Mirror
+from onelane.jobs.git.repository import Repository
+from onelane.jobs.model.steps import Script
+from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.steps.shell import run_script
+from onelane.jobs.text import listed, short
+
+
+def check(mirror: Mirror, script: Script | None, commit: str) -> None:
+    """Return only if there is no check, or it has passed on exactly this commit of this project."""
+    context, subject = mirror.context, f"{mirror.checkout.project} {commit}"
+    if not script or context.progress.checked == subject:
+        return
+    checkout = prepared(mirror, commit)
+    with context.mark("check"):
+        try:
+            run_script(script, str(checkout.folder), context, _variables(mirror, commit))
+        except StepFailed as failure:
+            raise StepFailed(f"The check failed: {failure}", *failure.offers) from failure
+        if checkout.repository.head() != commit:
+            raise StepFailed(f"The checkout moved off {short(commit)} during the check, so that commit is unchecked.")
+        if edited := checkout.files.index.modified():
+            raise StepFailed(
+                f"{listed(edited)} changed during the check, so what passed is not {short(commit)}. "
+                "Run the check in the project's folder, and commit what it changes."
+            )
+    context.progress.checked = subject
+
+
+def prepared(mirror: Mirror, commit: str) -> Checkout:
+    """The checkout, at this commit and set up for it."""
+    project, context, setup = mirror.project, mirror.context, list(mirror.checkout.setup)
+    if not mirror.fetched:
+        mirror.fetch()
+    mirror.take(commit)
+    checkout = Checkout(project, mirror.directory / "check" / Path(project.folder).name)
+    stamp = _stamp(checkout.repository)
+    *made_for, made = json.loads(stamp.read_text()) if stamp.exists() else [[]]
+    if made_for != [commit, setup]:
+        stamp.unlink(missing_ok=True)
+        made = []
+    checkout.move_to(mirror, commit, Copies(mirror, project.checkout.copy), set(made).__contains__)
+    if setup and not stamp.exists():
+        with context.mark("setup"):
+            try:
+                script = Script(tuple(setup), secrets=project.checkout.secrets)
+                run_script(script, str(checkout.folder), context, _variables(mirror, commit))
+            except StepFailed as failure:
+                raise StepFailed(f"The setup failed: {failure}") from failure
+        checkout.restore(commit)
+        _write(stamp, [commit, setup, checkout.files.index.untracked()])
+    checkout.run_hook(commit)
+    return checkout
+
+
+def carry_setup_over(checkout: Repository, commit: str) -> None:
+    """Let what was set up for a draft count for the commit that it has become, which has the same files."""
+    if (stamp := _stamp(checkout)).exists():
+        _write(stamp, [commit, *json.loads(stamp.read_text())[1:]])
+
+
+def _variables(mirror: Mirror, commit: str) -> dict[str, str]:
+    return {"ONELANE_COMMIT": commit, "ONELANE_PROJECT": mirror.checkout.project}
+
+
+def _stamp(checkout: Repository) -> Path:
+    """The commit and the lines for which `setup` last ran, and the untracked files that it made."""
+    return checkout.git_directory / "onelane-setup.json"
+
+
+def _write(stamp: Path, facts: list[object]) -> None:
+    draft = stamp.with_suffix(".draft")
+    draft.write_text(json.dumps(facts))
+    draft.replace(stamp)

@@ -1,1 +1,0 @@
-"""The git steps, and the parts that deploys and changes share with them."""

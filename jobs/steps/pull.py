@@ -1,0 +1,57 @@
+"""Bring the remote's commits into the folder, under any local ones."""
+
+from onelane.jobs.git import pull_request
+from onelane.jobs.git.folder import fast_forward, require_branch, reset
+from onelane.jobs.git.index import scratch_index
+from onelane.jobs.git.rebase import Conflict, merged, rebased
+from onelane.jobs.git.remote import fetch
+from onelane.jobs.git.repository import Repository
+from onelane.jobs.model.steps import Gate, Pull
+from onelane.jobs.steps import approval
+from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.text import counted
+
+
+@perform.register
+def pull(step: Pull, context: Context) -> None:
+    with context.mark("pull") as mark:
+        repository = Repository(step.checkout, context)
+        require_branch(repository)
+        if not (theirs := fetch(repository)):
+            repository.report("nothing to pull" if repository.remote else "no remote to pull from")
+        elif pulled := catch_up(repository, theirs, step.task_gates):
+            mark.note = counted(pulled, "commit")
+            repository.report(f"pulled {mark.note}")
+        else:
+            repository.report("already up to date")
+        context.progress.commit = repository.local_tip()
+
+
+def catch_up(repository: Repository, theirs: str, gates: tuple[Gate, ...]) -> int:
+    """Make the folder's branch contain the remote's commit, or change nothing. Return how many commits it gained."""
+    approval.admit(repository, theirs, gates)
+    ours = repository.local_tip()
+    if not (gained := repository.count(theirs, *([f"^{ours}"] if ours else []))):
+        return 0
+    if not ours or repository.is_ancestor(ours, theirs):
+        fast_forward(repository, ours, theirs)
+        return gained
+    try:
+        combined = _combine(repository, ours, theirs)
+    except Conflict as conflict:
+        raise StepFailed(
+            f"Your edit to {conflict}. The folder is as it was, and your work is safe in it.",
+            repository.offer("Shelve it", "shelve"),
+        ) from conflict
+    with scratch_index(repository) as index:
+        reset(index, ours, combined, holding=ours)
+    return gained
+
+
+def _combine(repository: Repository, ours: str, theirs: str) -> str:
+    proposed = pull_request.latest(repository)
+    if proposed and not pull_request.is_merged(repository, proposed, theirs):
+        return merged(repository, ours, theirs)  # rebased, its commits could reach the pull request only by force
+    squashed = proposed and not repository.is_ancestor(proposed.commit, theirs)
+    return rebased(repository, ours, theirs, since=proposed.commit if proposed and squashed else None)

@@ -1,0 +1,147 @@
+"""Publish the folder's commits, once they are scanned and checked."""
+
+from onelane.jobs.checkouts.mirror import Mirror
+from onelane.jobs.git import pull_request, scan
+from onelane.jobs.git.dependencies import refuse_dependencies
+from onelane.jobs.git.folder import require_branch
+from onelane.jobs.git.move import Overtaken
+from onelane.jobs.git.pull_request import pull_request_link
+from onelane.jobs.git.remote import Moved, Refused, fetch, push_commit, remote_commit
+from onelane.jobs.git.repository import Repository
+from onelane.jobs.model.job import Progress
+from onelane.jobs.model.steps import Push
+from onelane.jobs.steps.check import check
+from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.steps.pull import catch_up
+from onelane.jobs.text import counted, short
+
+_ATTEMPTS = 3
+
+
+@perform.register
+def push(step: Push, context: Context) -> None:
+    repository = Repository(step.checkout, context)
+    require_branch(repository)
+    if not repository.remote and step.rebase:  # `sync` and `ship` have done all that there is to do
+        repository.report("no remote to push to")
+        _keep_to(repository, repository.local_tip())
+        return
+    for _ in range(_ATTEMPTS):
+        try:
+            _attempt(step, repository)
+            return
+        except Moved as moved:
+            if not step.rebase:
+                sync, shelve = repository.offer("Sync", "sync"), repository.offer("Shelve it", "shelve")
+                raise StepFailed(f"{moved} Sync puts yours on top of them.", sync, shelve) from moved
+        except Overtaken:
+            require_branch(repository)
+        except Refused as refused:
+            shelve = repository.offer("Shelve it", "shelve")
+            raise StepFailed(f"{refused} Your work is safe in the folder.", shelve) from refused
+    raise StepFailed(
+        f"{repository.branch} on {repository.remote} moved {_ATTEMPTS} times while this was getting ready to push. "
+        "Your work is safe in the folder. Try again when it is quieter."
+    )
+
+
+def _attempt(step: Push, repository: Repository) -> None:
+    progress = repository.context.progress
+    theirs = _pull(step, repository) if step.rebase else fetch(repository)
+    ours = progress.commit = repository.local_tip()
+    if not ours or (theirs and repository.is_ancestor(ours, theirs)):
+        repository.report("nothing to push")
+        _keep_to(repository, ours if ours == theirs else None)
+        return
+    behind = theirs and not repository.is_ancestor(theirs, ours)
+    if behind and not step.checkout.protected:
+        raise Moved(f"{repository.branch} on {repository.remote} has newer commits.")
+    _scan(repository, ours, theirs)
+    if step.check:
+        check(Mirror(repository), step.check, ours)
+        fetch(repository)  # the remote's history may have been rewritten during a long check
+    with repository.context.mark("push") as mark:
+        if step.checkout.protected:
+            mark.note = _propose(repository, ours, theirs)
+        else:
+            push_commit(repository, ours, repository.branch)
+            _report(repository, f"pushed {short(ours)}")
+    _keep_to(repository, ours)
+
+
+def _keep_to(repository: Repository, commit: str | None) -> None:
+    """A deploy later in the job takes this commit, whatever the remote gains meanwhile."""
+    if commit:
+        repository.context.progress.pushed[repository.checkout.project] = commit
+
+
+def _pull(step: Push, repository: Repository) -> str | None:
+    progress = repository.context.progress
+    with repository.context.mark("pull") as mark:
+        before, theirs = repository.local_tip(), fetch(repository)
+        if theirs and (pulled := catch_up(repository, theirs, step.task_gates)):
+            mark.note = counted(pulled, "commit")
+            if before and _about(repository, f"committed {short(before)}") in progress.done:
+                _rename(progress, short(before), short(repository.local_tip() or before))
+            repository.report(f"pulled {mark.note}")
+    return theirs
+
+
+def _rename(progress: Progress, old: str, new: str) -> None:
+    """A rebase gives the job's commit a new ID, and no branch has the old one."""
+    progress.done = [fact.replace(old, new) for fact in progress.done]
+    for mark in progress.marks:
+        mark.note = mark.note.replace(old, new)
+
+
+def _about(repository: Repository, fact: str) -> str:
+    return repository.context.job.plan.about(repository.checkout.project, fact)
+
+
+def _scan(repository: Repository, ours: str, theirs: str | None) -> None:
+    published = theirs or f"--remotes={repository.remote}"
+    added = ("log", "--format=", "--name-only", "-z", "--no-renames", "--diff-filter=A")
+    try:
+        refuse_dependencies(repository, repository.entries(*added, ours, "--not", published, "--"), theirs, "pushed")
+        scan.refuse_secrets(repository, ours, "--not", published)
+    except StepFailed as failure:
+        raise StepFailed(str(failure), repository.offer("Shelve it", "shelve")) from failure
+
+
+def _propose(repository: Repository, ours: str, theirs: str | None) -> str:
+    """Push to the branch of the open pull request, or to a new one. Return the branch."""
+    earlier, printed = pull_request.latest(repository), ""
+    if earlier and theirs and pull_request.is_merged(repository, earlier, theirs):
+        if not repository.is_ancestor(theirs, ours):  # a new pull request could repeat the squashed commits
+            raise Moved(f"{repository.branch} on {repository.remote} has newer commits.")
+        earlier = None
+    current = earlier._replace(commit=ours) if earlier else pull_request.new(repository, ours)
+    if current == earlier and remote_commit(repository, current.branch):
+        repository.report(f"already pushed to {current.branch}")
+    else:
+        try:
+            printed = push_commit(repository, ours, current.branch)
+        except Moved:  # a reviewer has added to the branch
+            current = pull_request.new(repository, ours)
+            printed = push_commit(repository, ours, current.branch)
+        _report(repository, f"pushed {short(ours)} to {current.branch}")
+        pull_request.remember(repository, current)
+    progress = repository.context.progress
+    progress.notes.append(f"{repository.branch} is protected, so the work reaches it by a pull request.")
+    if link := pull_request_link(repository, current.branch, printed):
+        progress.links.append(link)
+    return current.branch
+
+
+def _report(repository: Repository, pushed: str) -> None:
+    """A push is the greater news, so it takes the place of what was said about committing in the same project."""
+    progress = repository.context.progress
+    ours = _about(repository, "")
+    progress.done = [
+        fact
+        for fact in progress.done
+        if not (fact.startswith(("committed ", "nothing to commit")) and fact.endswith(ours))
+    ]
+    repository.report(pushed)
+    progress.changed = True

@@ -1,0 +1,68 @@
+"""Move all local work to a branch that stays on this machine, and make the folder match the remote."""
+
+from os.path import basename
+
+from onelane.jobs.git import submodules
+from onelane.jobs.git.folder import require_branch, reset, shelving
+from onelane.jobs.git.index import ScratchIndex, scratch_index
+from onelane.jobs.git.remote import fetch
+from onelane.jobs.git.repository import Repository
+from onelane.jobs.model.steps import Shelve
+from onelane.jobs.secrets.known import is_env_file
+from onelane.jobs.steps import approval
+from onelane.jobs.steps.commit import with_trailers
+from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.text import listed, short
+
+
+@perform.register
+def shelve(step: Shelve, context: Context) -> None:
+    progress = context.progress
+    with context.mark("shelve") as mark:
+        repository = Repository(step.checkout, context)
+        require_branch(repository)
+        theirs, ours = fetch(repository, accept_rewrite=True), repository.local_tip()
+        if not (goal := theirs or ours):
+            raise StepFailed(f"{repository.branch} has no commit to go back to, so the folder was left as it is.")
+        approval.admit(repository, goal, step.task_gates)
+        with scratch_index(repository) as index:
+            work = _snapshot(repository, index, ours)
+            shelf = _keep(repository, work, goal) if work and not repository.is_ancestor(work, goal) else None
+            mark.note = shelf or "nothing"
+            if shelf:  # said at once, since it stays true if the folder then cannot move
+                progress.notes.append(f"The work is on the local branch {shelf}, and was not pushed.")
+            if work != goal:
+                with shelving(repository, ours, work, goal):
+                    reset(index, ours, goal, holding=work)
+        repository.report(f"shelved on {shelf}" if shelf else "nothing to shelve")
+        progress.commit = goal
+        progress.notes.append(f"The folder is on {repository.branch} at {short(goal)}.")
+        if left := repository.uncommitted():
+            progress.notes.append(f"Left in the folder, uncommitted: {listed(left)}.")
+
+
+def _snapshot(repository: Repository, index: ScratchIndex, tip: str | None) -> str | None:
+    """A commit with all that is in the folder. No hook, signing key or scan can stand in the way of keeping work."""
+    staged = index.tree()
+    # No commit can hold a repository, and a service may be running on that `.env`. Both stay where they are.
+    index.add_edits([path for path in index.untracked() if not path.endswith("/") and not is_env_file(basename(path))])
+    # What was staged and then edited again exists nowhere but in the index.
+    for tree, subject in ((staged, "Shelve staged work"), (index.tree(), "Shelve uncommitted work")):
+        if repository.changed(tip, tree):
+            parent, message = ("-p", tip) if tip else (), with_trailers(subject, repository.context)
+            tip = repository.read("commit-tree", "--no-gpg-sign", *parent, tree, stdin=message)
+    return tip
+
+
+def _keep(repository: Repository, commit: str, goal: str) -> str:
+    """Make the shelf. Its name may be taken: a task can shelve twice, and a restored store repeats job numbers."""
+    name = first = f"onelane/shelf-{repository.context.job.id}"
+    number = 1
+    while repository.resolve(f"refs/heads/{name}") not in (None, commit):
+        number += 1
+        name = f"{first}-{number}"
+    repository.run("update-ref", f"refs/heads/{name}", commit)
+    submodules.keep(repository, name, commit, goal)
+    repository.context.progress.changed = True
+    return name

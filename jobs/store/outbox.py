@@ -1,0 +1,46 @@
+"""The messages table: the outbox, and the filter for deliveries that have been seen before."""
+
+import time
+from typing import Any
+
+from onelane.jobs.model.records import Address, Message
+from onelane.jobs.store.database import Table
+
+
+class Messages(Table[Message]):
+    name = "messages"
+    record = Message
+    nested = frozenset({"address", "spent"})
+
+    def add(self, key: str, topic: str, address: Address, **rest: Any) -> None:
+        """Owe a message, unless one with this key has been owed before."""
+        with self._database.transaction():
+            if not self.find(key):
+                self._put(Message(id=0, key=key, topic=topic, address=address, created_at=time.time(), **rest))
+
+    def get(self, number: int) -> Message | None:
+        return self._first("WHERE id = ?", number)
+
+    def find(self, key: str) -> Message | None:
+        return self._first("WHERE key = ?", key)
+
+    def card(self, job: int) -> Message | None:
+        return self._first("WHERE job = ? ORDER BY id", job)
+
+    def pending(self) -> dict[int, int]:
+        """The revision of each message that is not settled, by ID, oldest first."""
+        return dict(self._database.query("SELECT id, revision FROM messages WHERE settled = 0 ORDER BY id"))
+
+    def shown(self, message: Message) -> None:
+        """Keep what was done with a message. One that was revised meanwhile stays owed."""
+        with self._database.transaction():
+            self._update("id = ?", message.id, address=message.address, ts=message.ts, phase=message.phase)
+            self._update("id = ? AND revision = ?", message.id, message.revision, settled=message.settled)
+
+    def revise(self, message: Message, **changes: object) -> None:
+        """Have a message drawn again."""
+        self._update("id = ?", message.id, revision=message.revision + 1, settled=False, **changes)
+
+    def forget(self, before: float) -> None:
+        """Drop old answers. Cards stay, since their threads can be used at any time."""
+        self._database.write("DELETE FROM messages WHERE settled AND job IS NULL AND created_at < ?", [before])

@@ -1,0 +1,127 @@
+"""The deploys table: what went out to each target."""
+
+import time
+from collections.abc import Iterable
+
+from onelane.jobs.model.access import Person
+from onelane.jobs.model.change import Change, ChangeState
+from onelane.jobs.model.records import Deployment, Freeze, ScheduleState
+from onelane.jobs.store.database import Table, slots
+
+_OF_TARGET = "WHERE project = ?1 AND target = ?2"
+
+
+class Deploys(Table[Deployment]):
+    name = "deploys"
+    record = Deployment
+
+    def put(self, deployment: Deployment) -> int:
+        return self._put(deployment)
+
+    def latest(self, project: str, target: str) -> Deployment | None:
+        """The last attempt, however it ended."""
+        return self._first(f"{_OF_TARGET} ORDER BY id DESC", project, target)
+
+    def current(self, project: str, target: str) -> Deployment | None:
+        """The last deploy whose steps ran to their end, healthy or not."""
+        return self._first(f"{_OF_TARGET} AND state != 'unfinished' ORDER BY id DESC", project, target)
+
+    def rollback_of(self, project: str, target: str, commit: str) -> Deployment | None:
+        """The rollback that took this commit off the target, unless it has gone out again since."""
+        clause = (
+            f"""{_OF_TARGET} AND (rolled_back_from = ?3 OR "commit" = ?3 AND state != 'unfinished') ORDER BY id DESC"""
+        )
+        last = self._first(clause, project, target, commit)
+        return last if last and last.commit != commit else None
+
+    def undone_by(self, rollback: Deployment) -> Deployment | None:
+        """The deploy of the commit that a rollback left."""
+        clause = f"""{_OF_TARGET} AND id < ?3 AND "commit" = ?4 ORDER BY id DESC"""
+        return self._first(clause, rollback.project, rollback.target, rollback.id, rollback.rolled_back_from)
+
+    def way_back(self, attempt: Deployment) -> Deployment | None:
+        """Where a rollback goes after this attempt: the last good deploy of a commit that no rollback has left.
+
+        Steps that stopped halfway say nothing against their commit, so its own earlier deploy will do.
+        """
+        left = f'SELECT rolled_back_from FROM deploys {_OF_TARGET} AND rolled_back_from != "commit"'
+        clause = f"""{_OF_TARGET} AND state = 'good' AND "commit" != ?3 AND "commit" NOT IN ({left}) ORDER BY id DESC"""
+        live = "" if attempt.state == "unfinished" else attempt.commit
+        return self._first(clause, attempt.project, attempt.target, live)
+
+
+class Freezes(Table[Freeze]):
+    name = "freezes"
+    record = Freeze
+    nested = frozenset({"by"})
+
+    def put(self, freeze: Freeze) -> None:
+        self._put(freeze)
+
+    def get(self, project: str) -> Freeze | None:
+        """The freeze in force, if any."""
+        return self._first("WHERE project = ? AND (until IS NULL OR until > ?)", project, time.time())
+
+    def binding(self, projects: Iterable[str], person: Person) -> Freeze | None:
+        return next((freeze for freeze in map(self.get, projects) if freeze and freeze.binds(person)), None)
+
+    def all(self) -> list[Freeze]:
+        """Those that have run out too."""
+        return self._select("ORDER BY project")
+
+    def lift(self, project: str) -> None:
+        self._database.write("DELETE FROM freezes WHERE project = ?", [project])
+
+
+class Schedules(Table[ScheduleState]):
+    name = "schedules"
+    record = ScheduleState
+
+    def put(self, state: ScheduleState) -> None:
+        self._put(state)
+
+    def get(self, name: str) -> ScheduleState | None:
+        return self._first("WHERE name = ?", name)
+
+    def all(self) -> list[ScheduleState]:
+        return self._select("ORDER BY name")
+
+    def forget_timing(self, name: str) -> None:
+        self._update("name = ?", name, timing="")
+
+
+class Changes(Table[Change]):
+    name = "changes"
+    record = Change
+
+    def put(self, change: Change) -> None:
+        self._put(change)
+
+    def __getitem__(self, number: int) -> Change:
+        """A change that is known to exist. None is ever deleted."""
+        (change,) = self._select("WHERE id = ?", number)
+        return change
+
+    def in_state(self, *states: ChangeState) -> list[Change]:
+        return self._select(f"WHERE state IN ({slots(states)}) ORDER BY id", *states)
+
+    def in_thread(self, channel: str, thread: str) -> Change | None:
+        """The change that an agent was last set to work on in this thread."""
+        clause = """WHERE id = (
+            SELECT change FROM jobs JOIN messages ON messages.job = jobs.id
+            WHERE change IS NOT NULL AND verb IN ('ask', 'revise') AND json_extract(address, '$.channel') = ?
+                AND coalesce(json_extract(address, '$.thread'), ts) = ?
+            ORDER BY jobs.id DESC LIMIT 1)"""
+        return self._first(clause, channel, thread)
+
+    def note(self, number: int, **changes: object) -> None:
+        self._update("id = ?", number, touched_at=time.time(), **changes)
+
+    def supersede(self, number: int, **changes: object) -> None:
+        """Note a newer diff or an ending, and have the cards since the last diff drawn again without their buttons."""
+        # A card that went out by a response URL cannot be updated, and would be posted a second time.
+        redraw = """UPDATE messages SET revision = revision + 1, settled = 0 WHERE (ts NOT NULL OR NOT settled)
+                    AND job IN (SELECT id FROM jobs WHERE change = ? AND id >= ? AND ended_at NOT NULL)"""
+        with self._database.transaction():
+            self._database.write(redraw, [number, self[number].shown_by or 0])
+            self.note(number, **changes)

@@ -1,0 +1,46 @@
+"""Read a job that a newer onelane stored: enough to show, cancel and close it, and never enough to run it."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from onelane.jobs.model.access import Person
+from onelane.jobs.model.job import Job, Plan, Stage, State
+from onelane.jobs.model.steps import Unknown
+
+
+def read_job(fields: dict[str, Any]) -> Job:
+    """Raises `msgspec.ValidationError` only for what no version would have stored."""
+    fields["runner"] = fields["runner"] or ("terminal" if fields["requester"].get("via") == "terminal" else "bot")
+    try:
+        job = msgspec.convert(fields, Job, strict=False)
+    except msgspec.ValidationError as error:
+        with suppress(KeyError, TypeError):
+            return _salvage(fields, str(error))
+        raise
+    # A plan's classes refuse unknown fields themselves. A person's cannot, since freezes and messages hold one too.
+    if unknown := fields["requester"].keys() - Person.__struct_fields__:
+        return _salvage(fields, f"its requester has the unknown field `{min(unknown)}`")
+    return job
+
+
+def _salvage(fields: dict[str, Any], fault: str) -> Job:
+    """Keep each field that can be read. Every step becomes `Unknown`, since what is left out may be a safeguard."""
+    step, plan = Unknown(fault), fields["plan"]
+    stages = [_readable(stage, Stage) | {"steps": (step,) * len(stage["steps"])} for stage in plan["stages"]]
+    known = _readable(fields, Job)
+    known["plan"] = _readable(plan, Plan) | {"stages": stages}
+    known["requester"] = {"via": "schedule"} | _readable(fields["requester"], Person)
+    if "state" not in known:
+        known |= {"state": State.SKIPPED, "explanation": step.explanation}
+    return msgspec.convert(msgspec.to_builtins(known), Job)
+
+
+def _readable(stored: dict[str, Any], record: type[Struct]) -> dict[str, Any]:
+    readable = {}
+    for field in msgspec.structs.fields(record):
+        with suppress(KeyError, msgspec.ValidationError):
+            readable[field.name] = msgspec.convert(stored[field.name], field.type, strict=False)
+    return readable

@@ -1,0 +1,71 @@
+"""Short phrases for people: lengths of time, counts, lists and shortened text."""
+
+import re
+from collections.abc import Collection, Sequence
+
+_UNITS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+    **dict.fromkeys(("w", "week", "weeks"), 7 * 86400),
+}
+_PART = r"([0-9]{1,6}(?:\.[0-9]{1,6})?)\s*([a-z]+)\s*"
+_LONGEST = 366 * 86400
+_MOST_CHOICES = 10
+
+
+def seconds(text: str) -> float:
+    """Read `90s`, `1h 30m` or `2 hours`. A bare number other than 0 is refused: it could mean any unit."""
+    written = text.strip().lower()
+    if written == "0":
+        return 0.0
+    parts = re.findall(_PART, written) if re.fullmatch(f"(?:{_PART})+", written) else []
+    if not parts or any(unit not in _UNITS for _, unit in parts):
+        raise ValueError(f'"{text}" is not a length of time. Give a number and a unit, such as "30s", "10m" or "2h".')
+    total = sum(float(number) * _UNITS[unit] for number, unit in parts)
+    if total > _LONGEST:
+        raise ValueError(f'"{text}" is more than a year. Give a shorter time.')
+    return total
+
+
+def span(length: float) -> str:
+    """Write a length of time in its two largest units: `48s`, `2m 10s`, `3h`."""
+    whole = max(0, round(length))
+    for large, large_name, small, small_name in ((86400, "d", 3600, "h"), (3600, "h", 60, "m"), (60, "m", 1, "s")):
+        if whole >= large:
+            rest = whole % large // small
+            return f"{whole // large}{large_name}" + (f" {rest}{small_name}" if rest else "")
+    return f"{whole}s"
+
+
+def counted(number: int, noun: str) -> str:
+    """`1 file`, `4 files`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 3, joiner: str = "and") -> str:
+    """`a`, `a and b`, `a, b, c and 2 more`."""
+    shown = [*names[:most], f"{len(names) - most:,} more"] if len(names) > most else names
+    return f" {joiner} ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+
+
+def one_of(names: Collection[str]) -> str:
+    """`a, b or c`, cut short if there are many."""
+    shown = list(names)
+    if len(shown) > _MOST_CHOICES:
+        shown[_MOST_CHOICES - 1 :] = [f"one of {len(shown) - _MOST_CHOICES + 1} more"]
+    return listed(shown, _MOST_CHOICES, "or")
+
+
+def shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def excerpt(text: str, length: int = 40) -> str:
+    """The start of someone's text, on one line, short enough to show back to them."""
+    return shorten(" ".join(text.split()), length)
+
+
+def short(commit: str) -> str:
+    return commit[:7]
