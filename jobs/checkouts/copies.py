@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from onelane.jobs.checkouts.mirror import Mirror
+from onelane.jobs.checkouts.vercel import link_files
 from onelane.jobs.git.repository import Repository, nul_separated
-from onelane.jobs.steps.deploy.vercel import link_files
 from onelane.jobs.steps.errors import StepFailed
 
 

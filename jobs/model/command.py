@@ -10,7 +10,7 @@ from onelane.jobs.errors import OnelaneError
 Line = NewType("Line", str)  # a command as 0.1.0 stored it on a button
 
 
-class Command(Struct, frozen=True, omit_defaults=True):
+class Command(Struct, frozen=True):
     """A line that was understood, with every name spelled as the configuration spells it."""
 
     verb: str

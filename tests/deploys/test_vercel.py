@@ -2,7 +2,7 @@
 
 import pytest
 
-from onelane.jobs.steps.deploy.vercel import traps
+from onelane.jobs.checkouts.vercel import traps
 
 LINKED = {"VERCEL_PROJECT_ID": "prj_1"}
 

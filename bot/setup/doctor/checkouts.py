@@ -9,10 +9,10 @@ from pathlib import Path
 from onelane.bot.setup.doctor.finding import Finding, fault, warning
 from onelane.bot.setup.doctor.surroundings import Surroundings
 from onelane.bot.setup.installers import installer
+from onelane.jobs.checkouts import vercel
 from onelane.jobs.config.schema import Project, Target
 from onelane.jobs.git import reader
 from onelane.jobs.process import shell_lines
-from onelane.jobs.steps.deploy import vercel
 
 _INSTALLS = re.compile(r"\b(?:install|npm ci|sync|deps\.get|uv run|tox|nox|docker)\b")
 

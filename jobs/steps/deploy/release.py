@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from onelane.jobs.checkouts import vercel
 from onelane.jobs.checkouts.checkout import Checkout
 from onelane.jobs.checkouts.copies import Copies
 from onelane.jobs.checkouts.mirror import Mirror
@@ -13,7 +14,7 @@ from onelane.jobs.model.records import Deployment
 from onelane.jobs.model.steps import Deploy, Script
 from onelane.jobs.secrets.known import settings_files
 from onelane.jobs.steps.context import Context, Finished
-from onelane.jobs.steps.deploy import rollback, vercel
+from onelane.jobs.steps.deploy import rollback
 from onelane.jobs.steps.deploy.health import await_health
 from onelane.jobs.steps.deploy.url import printed_url
 from onelane.jobs.steps.errors import StepFailed
