@@ -10,7 +10,7 @@ import pytest
 
 from onelane.jobs.config.env import read_env
 from onelane.jobs.config.load import read_config
-from onelane.jobs.config.schema import Agent, Do, Project, Schedule, Target, Task, Work
+from onelane.jobs.config.schema import Agent, Do, Project, Schedule, Target, Task, RunSettings
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.git.reader import folder_fault
 
@@ -98,7 +98,7 @@ def test_the_documented_example_has_every_key():
     projects = list(top["projects"].values())
     targets = [target for project in projects for target in project.get("targets", {}).values()]
     tasks = list(top["tasks"].values())
-    shared = set(Work.__struct_fields__)
+    shared = set(RunSettings.__struct_fields__)
     assert set(top) == {"workers", "timezone", "slack", "projects", "tasks", "schedules"}
     assert set(top["slack"]) == {"channel", "users"}
     assert set().union(*projects, *targets, *tasks) >= shared

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from onelane.jobs.commands import line, parse
-from onelane.jobs.config.schema import DEFAULT_TIME_LIMIT, DEFAULT_WAIT, Config, Do, Rules, Work
+from onelane.jobs.config.schema import DEFAULT_TIME_LIMIT, DEFAULT_WAIT, Config, Do, CommonSettings, RunSettings
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.change import Discard, Land, OpenChange, Prompt, Propose
 from onelane.jobs.model.command import Command, Offer, Refusal
@@ -49,7 +49,7 @@ class _Draft:
         self.users: list[tuple[str, ...]] = []
         self._locks: set[str] = set()
 
-    def levels(self, command: Command) -> list[Rules]:
+    def levels(self, command: Command) -> list[CommonSettings]:
         """Whose settings apply, the nearest first."""
         project = self.config.projects.get(command.project or "")
         task = self.config.tasks[command.name or ""] if command.verb == "run" else None
@@ -69,7 +69,7 @@ class _Draft:
             return (Stage(self._ordered_locks(), steps[:1]), working) if opening else (working,)
         return (Stage(self._ordered_locks(), steps),)
 
-    def _owners(self, key: str) -> list[Rules]:
+    def _owners(self, key: str) -> list[CommonSettings]:
         return [rules for rules in (self.config.projects.get(key), self.config.tasks.get(key)) if rules]
 
     def _ordered_locks(self) -> tuple[str, ...]:
@@ -80,7 +80,7 @@ class _Draft:
         for rules in self.levels(command):
             if rules.users is not None:
                 self.users.append(rules.users)
-            if isinstance(rules, Work):
+            if isinstance(rules, RunSettings):
                 self._locks.update(rules.locks)
         if command.project:
             self.projects.add(command.project)
@@ -128,7 +128,7 @@ class _Draft:
         project = self.config.projects[name]
         return Script(project.check, secrets=project.secrets) if project.check else None
 
-    def _gate(self, work: Work, subject: str, yes: bool) -> Gate | None:
+    def _gate(self, work: RunSettings, subject: str, yes: bool) -> Gate | None:
         return Gate(subject, work.approvers) if work.approvers or (work.confirm and not yes) else None
 
     def _deploy(self, command: Command) -> Deploy:

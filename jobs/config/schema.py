@@ -16,7 +16,7 @@ class Do(Struct, frozen=True):
     do: str
 
 
-class Rules(Struct, frozen=True, kw_only=True):
+class CommonSettings(Struct, frozen=True, kw_only=True):
     """What projects, targets and tasks may all set. None leaves it to the level above."""
 
     secrets: tuple[str, ...] = ()
@@ -25,7 +25,7 @@ class Rules(Struct, frozen=True, kw_only=True):
     wait: float | None = None
 
 
-class Work(Rules, frozen=True, kw_only=True):
+class RunSettings(CommonSettings, frozen=True, kw_only=True):
     """What targets and tasks share."""
 
     env: dict[str, str] = {}
@@ -34,7 +34,7 @@ class Work(Rules, frozen=True, kw_only=True):
     approvers: tuple[str, ...] = ()
 
 
-class Target(Work, frozen=True, kw_only=True):
+class Target(RunSettings, frozen=True, kw_only=True):
     steps: tuple[str, ...]
     health: str | None = None
     health_wait: float = DEFAULT_HEALTH_WAIT
@@ -44,7 +44,7 @@ class Target(Work, frozen=True, kw_only=True):
     rollback: tuple[str, ...] | bool = True  # True: deploy the older commit again
 
 
-class Task(Work, frozen=True, kw_only=True):
+class Task(RunSettings, frozen=True, kw_only=True):
     steps: tuple[str | Do, ...]
     project: str | None = None
     params: dict[str, tuple[str, ...] | None] = {}  # the choices, the first being the default; None takes any text
@@ -60,7 +60,7 @@ class Agent(Struct, frozen=True, kw_only=True):
     allow: tuple[Path, ...] = ()  # what it may read and write in its sandbox, beside its worktree
 
 
-class Project(Rules, frozen=True, kw_only=True):
+class Project(CommonSettings, frozen=True, kw_only=True):
     path: Path
     branch: str | None = None
     channel: str | None = None
@@ -104,12 +104,12 @@ class Config(Struct, frozen=True, kw_only=True):
     def user_lists(self) -> list[tuple[str, ...]]:
         """Every list of user and group IDs."""
         lists = [self.users, *(rules.users or () for rules in self._rules())]
-        return lists + [rules.approvers for rules in self._rules() if isinstance(rules, Work)]
+        return lists + [rules.approvers for rules in self._rules() if isinstance(rules, RunSettings)]
 
     def secret_names(self) -> tuple[str, ...]:
         agents = [project.agent.secrets for project in self.projects.values() if project.agent]
         return tuple(sorted({name for names in (*agents, *(r.secrets for r in self._rules())) for name in names}))
 
-    def _rules(self) -> list[Rules]:
+    def _rules(self) -> list[CommonSettings]:
         targets = [target for project in self.projects.values() for target in project.targets.values()]
         return [*self.projects.values(), *targets, *self.tasks.values()]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from onelane.jobs.config.names import RESERVED, find, nearest
-from onelane.jobs.config.schema import Config, Work
+from onelane.jobs.config.schema import Config, RunSettings
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.git import reader
 from onelane.jobs.text import one_of
@@ -99,7 +99,7 @@ def _target_paths(config: Config) -> Iterator[tuple[str, str, Path]]:
                 yield f"projects.{name}.targets.{key}.path", name, target.path
 
 
-def _work(config: Config) -> Iterator[tuple[str, Work]]:
+def _work(config: Config) -> Iterator[tuple[str, RunSettings]]:
     for name, project in config.projects.items():
         yield from ((f"projects.{name}.targets.{key}", target) for key, target in project.targets.items())
     yield from ((f"tasks.{name}", task) for name, task in config.tasks.items())

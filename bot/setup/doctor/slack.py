@@ -7,7 +7,7 @@ from onelane.bot.setup.doctor.surroundings import Surroundings
 from onelane.bot.setup.workspace import Unanswered, ask, invitation, missing_scopes, refusal_of
 from onelane.bot.slack.api import TOKENS, Cause, SlackError, SlackTokens, rotates
 from onelane.jobs.commands import parse
-from onelane.jobs.config.schema import Config, Work
+from onelane.jobs.config.schema import Config, RunSettings
 
 
 def check(config: Config, around: Surroundings) -> Iterator[Finding]:
@@ -77,7 +77,7 @@ def _listed(access: SlackTokens, who: str, members: dict[str, list[str]]) -> Ite
 
 def _unheard_approvers(config: Config, members: Mapping[str, list[str]]) -> Iterator[Finding]:
     heard = {person for who in config.users for person in members.get(who, [who])}
-    work: dict[str, Work] = {f"the task {name}": task for name, task in config.tasks.items()}
+    work: dict[str, RunSettings] = {f"the task {name}": task for name, task in config.tasks.items()}
     work |= {f"{name} {key}": it for name, project in config.projects.items() for key, it in project.targets.items()}
     for subject, rules in work.items():
         if unheard := [person for who in rules.approvers for person in members.get(who, [who]) if person not in heard]:
