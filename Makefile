@@ -20,7 +20,7 @@ check: $(VENV)/.has-check
 
 # `make check` has a short storm. For another size: make chaos STORM="--seed 2 --commands 500 --kills 30"
 chaos: $(VENV)/.has-check
-	$(BIN)/python -m tests.chaos $(STORM)
+	$(BIN)/python -m tests.system.chaos $(STORM)
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.locks

@@ -23,8 +23,8 @@ from onelane.bot.views import show
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.job import State
 from onelane.jobs.model.records import Address
-from tests.slack_stand_in import Slack
-from tests.world import World, wait_for
+from tests.support.slack_stand_in import Slack
+from tests.support.world import World, wait_for
 
 MB = 1_000_000
 TIMED = ("status", "history", "history quiet", "pull quiet")

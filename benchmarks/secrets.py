@@ -8,8 +8,8 @@ from statistics import median
 
 from benchmarks.jobs import scratch, seconds_for
 from benchmarks.measuring import Target, figure, machine, progress, table, verdicts
-from tests.deploys.samples import RANDOM
-from tests.world import World
+from tests.support.credentials import RANDOM
+from tests.support.world import World
 
 ROUNDS = 5
 

@@ -12,7 +12,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from tests.world import World
+from tests.support.world import World
 
 ROUNDS = 20
 IDLE = 1.0

@@ -1,0 +1,45 @@
+from tests.support.lane import branches, hook, state
+
+
+def test_every_kind_of_work_is_kept_and_none_is_published(site, lane):
+    theirs = site.colleague().commit({"index.html": "theirs\n", "new.txt": "theirs\n"}, push=True)
+    site.commit({"index.html": "committed\n"})
+    site.write("pricing.html", "staged\n")
+    site.git("add", "pricing.html")
+    work = {"pricing.html": "edited again", "new.txt": "untracked", "a b/é.txt": "nested", "key": "ghp_" + "a1B2" * 9}
+    for name, content in {**work, "db.local": "ignored", ".env": "A=b"}.items():
+        site.write(name, content)
+    site.git("init", "-q", "inner")
+    hook(site, "pre-commit", "exit 1")
+
+    job = lane.succeeds("shelve site")
+
+    shelf = f"onelane/shelf-{job.id}"
+    assert job.progress.done == [f"shelved on {shelf}"]
+    assert {name: site.git("show", f"{shelf}:{name}") for name in work} == work
+    assert site.git("show", f"{shelf}^:pricing.html", f"{shelf}~2:index.html") == "staged\ncommitted"
+    assert site.git("status", "--porcelain", "--ignored") == "?? .env\n?? inner/\n!! db.local"
+    assert (site.git("branch", "--show-current"), site.head) == ("main", theirs)
+    assert "Left in the folder, uncommitted: .env and inner/." in job.progress.notes
+    assert site.remote.git("show-ref") == f"{theirs} refs/heads/main"
+
+    assert lane.succeeds("shelve site").progress.done == ["nothing to shelve"]
+    assert branches(site) == ["main", shelf]
+
+
+def test_an_ignored_file_in_the_way_leaves_the_folder_as_it_was(site, lane):
+    site.colleague().commit({".gitignore": "", "db.local": "theirs\n"}, push=True)
+    site.write("db.local", "the only copy\n")
+    site.write("draft", "untracked\n")
+    before = state(site)
+
+    job = lane.fails("shelve site", saying="db.local")
+
+    assert job.progress.done == []
+    site.git("branch", "-D", f"onelane/shelf-{job.id}")
+    assert state(site) == before
+
+
+def test_a_shelf_that_a_person_checked_out_is_theirs(site, lane):
+    site.git("switch", "-q", "-c", "onelane/shelf-1")
+    lane.fails("shelve site", saying="the branch onelane/shelf-1")

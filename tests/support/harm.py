@@ -1,0 +1,69 @@
+"""Ways to harm what a test has started."""
+
+import os
+import sqlite3
+import sys
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from onelane.jobs.model.access import Person
+from tests.support.world import wait_for
+
+ANN = Person("U0ANN", "Ann", "slack")
+FULL_SIZE = bool(os.environ.get("FULL_SIZE"))  # a gigabyte of output, and minutes of outage
+
+
+def processes_named(world, word):
+    found = []
+    for process in world.processes():
+        with suppress(psutil.Error):
+            found += [process] if word in process.cmdline() else []
+    return found
+
+
+def supervisor_of(world, job):
+    def found():
+        for process in world.processes():
+            with suppress(psutil.Error):
+                if process.cmdline()[3:6] == ["onelane.jobs.supervisor", str(world.home), str(job)]:
+                    return process
+        return None
+
+    return wait_for(found)
+
+
+def cut_the_power(world):
+    """Everything is frozen before anything is killed, so that no process can react to another's death."""
+    frozen = set()
+    while running := set(world.processes()) - frozen:
+        for process in running:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+        frozen |= running
+    while left := world.processes():
+        for process in left:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def limited(*limits):
+    """A launcher for `through=`, with options for `ulimit`."""
+    return ["bash", "-c", f'ulimit {" ".join(limits)}; exec "$@"', "limited"]
+
+
+@contextmanager
+def database(world):
+    with closing(sqlite3.connect(world.home / "onelane.db", isolation_level=None, timeout=30)) as connection:
+        yield connection
+
+
+def stubborn(world):
+    """A shell line that arrives at the gate `stubborn`, where only SIGKILL stops it."""
+    return f"{sys.executable} {Path(__file__).with_name('stubborn.py')} {world.root}"
+
+
+def daemon(world, trace):
+    """A shell line that ends at once, and leaves a process at the gate `daemon`."""
+    return f"{sys.executable} {Path(__file__).with_name('daemon.py')} {world.root} {trace}"

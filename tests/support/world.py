@@ -1,0 +1,244 @@
+"""A scratch machine for one test: a home, repositories with bare remotes, the real program, and Slack on loopback.
+
+    site = world.project("site")                      # a pushed checkout; site.remote is bare; site.colleague() clones
+    world.configure(f'[projects.site]\\npath = "{site}"')    # a [slack] table that lists Ann and Bob is added
+    site.write("index.html", "new")
+    assert world.job("sync site")["state"] == "succeeded"    # the real program, with --json
+    slack = world.serve()                             # the real bot, and the stand-in that it talks to
+
+A step that must stay busy runs `world.gate("name")`, and goes on at `world.open("name")`.
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+
+from onelane.jobs.store import Store
+from tests.support.slack_stand_in import Slack
+
+ONELANE = str(Path(sys.executable).with_name("onelane"))
+SLACK_TABLE = '\n[slack]\nchannel = "C0DEPLOYS"\nusers = ["U0ANN", "U0BOB"]\n'
+
+
+def wait_for(condition, timeout=60, explain=str):
+    """Return the condition's first true value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"Still waiting after {timeout} s.\n{explain()}"
+        time.sleep(0.02)
+    return value
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Repository:
+    def __init__(self, path, env, remote=None):
+        self.path = path
+        self.remote = remote
+        self._env = env
+
+    def __str__(self):
+        return str(self.path)
+
+    def git(self, *arguments, check=True):
+        done = subprocess.run(
+            ["git", *map(str, arguments)], cwd=self.path, env=self._env, capture_output=True, text=True
+        )
+        assert done.returncode == 0 or not check, done.stderr
+        return done.stdout.rstrip("\n")
+
+    def write(self, name, content, executable=False):
+        file = self.path / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        if executable:
+            file.chmod(0o755)
+        return file
+
+    def read(self, name):
+        return (self.path / name).read_text()
+
+    def commit(self, files, message="Change", push=False):
+        for name, content in files.items():
+            self.write(name, content)
+        self.git("add", "--", *files)
+        self.git("commit", "-q", "-m", message)
+        if push:
+            self.git("push", "-q", "origin", "HEAD")
+        return self.head
+
+    @property
+    def head(self):
+        return self.git("rev-parse", "HEAD")
+
+    def colleague(self):
+        """Another clone of the same remote."""
+        path = self.path.with_name(f"{self.path.name}-{os.urandom(3).hex()}")
+        self.git("clone", "-q", self.remote, path)
+        return Repository(path, self._env, self.remote)
+
+
+class World:
+    def __init__(self, root):
+        self.root = root
+        self.user = root / "user"
+        self.home = self.user / ".onelane"
+        self.home.mkdir(parents=True, mode=0o700)
+        (self.user / ".gitconfig").write_text(
+            "[user]\nname = Machine\nemail = machine@example.com\n[init]\ndefaultBranch = main\n"
+        )
+        self.env = {
+            "PATH": f"{Path(ONELANE).parent}{os.pathsep}{os.environ['PATH']}",
+            "HOME": str(self.user),
+            "LANG": "C.UTF-8",
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "TEST_WORLD": str(root),  # inherited by everything that this test starts
+        }
+        self.slack = None
+        self.bot = None
+        self._started = []
+        self._store = None
+        self._stack = ExitStack()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failed, *_):
+        with self._stack:
+            self._end_processes()
+            if self._store:
+                self._store.close()
+        print(self.bot_log)
+        if not failed:
+            assert "Traceback" not in self.bot_log
+            assert not self.slack or self.slack.violations == []
+
+    def project(self, name="site", files=None):
+        """A checkout whose first commit is on its bare remote."""
+        remote = Repository(self.root / f"{name}.git", self.env)
+        checkout = Repository(self.root / name, self.env, remote)
+        for repository, options in ((remote, ["--bare"]), (checkout, [])):
+            repository.path.mkdir()
+            repository.git("init", "-q", *options)
+        checkout.git("remote", "add", "origin", remote)
+        checkout.commit(files or {"index.html": "first\n"}, "First")
+        checkout.git("push", "-q", "-u", "origin", "main")
+        return checkout
+
+    def configure(self, text, secrets=None):
+        text = textwrap.dedent(text)
+        draft = self.home / "draft"
+        draft.write_text(text if "[slack]" in text else text + SLACK_TABLE)
+        if secrets:
+            (self.home / ".env").write_text(
+                "".join(f"{name}={shlex.quote(value)}\n" for name, value in secrets.items())
+            )
+        draft.replace(self.home / "onelane.toml")
+
+    def start(self, *arguments, env=None, cwd=None, through=(), **options):
+        """Start the program, perhaps `through` a launcher. A single argument is split at its spaces."""
+        words = arguments[0].split() if len(arguments) == 1 else [str(argument) for argument in arguments]
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        options = pipes | {"text": True, "start_new_session": True} | options
+        self._started.append(
+            subprocess.Popen([*through, ONELANE, *words], env=self.env | (env or {}), cwd=cwd or self.user, **options)
+        )
+        return self._started[-1]
+
+    def onelane(self, *arguments, **options):
+        """Run the program to its end."""
+        process = self.start(*arguments, **options)
+        stdout, stderr = process.communicate(timeout=120)
+        assert "Traceback" not in stdout + stderr, stdout + stderr
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+    def json(self, *arguments, **options):
+        words = arguments[0].split() if len(arguments) == 1 else arguments
+        done = self.onelane(words[0], "--json", *words[1:], **options)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
+
+    job = json
+
+    def open_slack(self, **options):
+        self.slack = self.slack or self._stack.enter_context(Slack(**options))
+        return self.slack
+
+    def serve(self, *, wait=True, env=None, through=(), **options):
+        """Start the bot, or start it again. Options go to the stand-in, the first time."""
+        slack = self.open_slack(**options)
+        connected = self.bot_log.count("Connected to Slack")
+        with (self.root / "serve.log").open("a") as log:
+            self.bot = self.start("serve", env=slack.env | (env or {}), through=through, stdout=log, stderr=log)
+        if wait:
+            wait_for(lambda: self.bot_log.count("Connected to Slack") > connected or self.bot.poll() is not None)
+            assert self.bot.poll() is None, self.bot_log
+        return slack
+
+    def stop_bot(self, kill=False):
+        self.bot.kill() if kill else self.bot.terminate()
+        self.bot.wait(30)
+
+    @property
+    def bot_log(self):
+        log = self.root / "serve.log"
+        return log.read_text() if log.exists() else ""
+
+    @property
+    def store(self):
+        self._store = self._store or Store(self.home)
+        return self._store
+
+    def wait_for_job(self, number, *states):
+        """Wait until a job is in one of the states or, without any, has ended. Return its record."""
+
+        def reached():
+            job = self.store.jobs.get(number)
+            return job if job and (job.state in states if states else job.finished) else None
+
+        return wait_for(reached, explain=lambda: f"{self.store.jobs.get(number)}\n{self.bot_log}")
+
+    def gate(self, name):
+        """A shell line that says it has arrived, and waits until the gate is opened."""
+        return f"echo $$ > {self.root}/{name}.at; until [ -e {self.root}/{name}.open ]; do sleep 0.05; done"
+
+    def wait_at(self, name):
+        """Wait until a step is at the gate, and return its shell's process ID."""
+        file = self.root / f"{name}.at"
+        return int(wait_for(lambda: file.exists() and file.read_text(), explain=lambda: self.bot_log))
+
+    def open(self, name):
+        (self.root / f"{name}.open").touch()
+
+    def processes(self):
+        """Every live process that this test started, at any remove."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("TEST_WORLD") == str(self.root):
+                    found.append(process)
+        return found
+
+    def _end_processes(self):
+        for process in self._started:
+            process.kill()
+        while left := self.processes():
+            for process in left:
+                with suppress(psutil.Error):
+                    process.kill()
+        for process in self._started:
+            with process:
+                pass

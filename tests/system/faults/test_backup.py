@@ -1,0 +1,36 @@
+"""The commands in docs/operating.md back up a home while it is in use, and restore it."""
+
+import re
+import subprocess
+from pathlib import Path
+
+PAGE = Path(__file__).parents[3] / "docs" / "operating.md"
+
+
+def follow(heading, world):
+    commands = re.search(rf"# {heading}\n.*?```sh\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
+    subprocess.run(["bash", "-ec", commands], env=world.env, cwd=world.user, check=True)
+
+
+def test_a_backup_made_beside_a_running_job_replaces_a_damaged_store(world):
+    world.configure(f'tasks.quick.steps = "true"\ntasks.slow.steps = "{world.gate("slow")}"', secrets={"KEY": "value"})
+    world.job("run quick")
+    terminal = world.start("run slow")
+    world.wait_at("slow")
+
+    follow("Back up", world)
+
+    world.open("slow")
+    assert terminal.wait(60) == 0
+    (world.home / "onelane.db").write_bytes(b"damaged" * 999)
+    assert "is damaged" in world.onelane("history").stderr
+
+    follow("Restore", world)
+
+    assert [job["state"] for job in world.json("history")] == ["interrupted", "succeeded"]
+    assert world.job("run quick")["id"] == 3
+    assert [file.stat().st_mode & 0o077 for file in (world.user / "onelane-backup", world.home / "onelane.db")] == [
+        0,
+        0,
+    ]
+    assert (world.user / "onelane-backup" / ".env").read_text() == "KEY=value\n"

@@ -1,0 +1,209 @@
+"""With a full disk, or a locked or damaged store, no command is acknowledged and then lost, and the cause is named."""
+
+import shutil
+import subprocess
+import time
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from onelane import Lock
+from onelane.bot.config import load
+from onelane.bot.handlers import Request, handle
+from onelane.jobs.errors import StoreError
+from onelane.jobs.run import logs
+from onelane.jobs.run.queue import JobQueue
+from onelane.jobs.store import Store
+from tests.support.harm import ANN, database, limited
+from tests.support.world import wait_for
+
+LARGEST_FILE = 3000  # in blocks of 1,024 bytes
+SMALL_DISK = limited(f"-f {LARGEST_FILE}")
+
+
+@pytest.fixture
+def lane(world):
+    world.configure(f"""
+        tasks.slow.steps = "{world.gate("slow")}; head -c 4000000 /dev/zero | tr -c x x; touch {world.root}/finished"
+        tasks.quick.steps = "true"
+    """)
+    return world
+
+
+@contextmanager
+def no_room(world):
+    """Push the end of the store's journal past the largest file that a process under SMALL_DISK may write."""
+    with database(world) as store:
+        store.executescript("PRAGMA synchronous = OFF; PRAGMA wal_autocheckpoint = 0; CREATE TABLE ballast (n)")
+        while (world.home / "onelane.db-wal").stat().st_size <= LARGEST_FILE * 1024:
+            store.execute("INSERT INTO ballast VALUES (1)")
+        yield
+        wait_for(lambda: store.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0)
+
+
+def test_on_a_full_disk_commands_are_refused_and_a_running_job_finishes_and_is_recorded_later(lane):
+    slack = lane.serve(through=SMALL_DISK)
+    slack.command("run slow")
+    card = slack.message_with("⏳ #1 run slow")
+    lane.wait_at("slow")
+
+    with no_room(lane):
+        assert "The disk may be full" in slack.command("run quick").ack_payload["text"]
+        mention = slack.mention("run quick")
+        (answer,) = slack.wait_for(lambda: [each for each in slack.messages() if each.thread_ts == mention.ts])
+        assert "The disk may be full" in answer.text
+        refused = lane.onelane("run quick", through=SMALL_DISK)
+        assert (refused.returncode, "The disk may be full" in refused.stderr) == (1, True)
+        lane.open("slow")
+        wait_for((lane.root / "finished").exists)
+        assert Lock("slow", directory=lane.home / "locks").holder()
+
+    assert slack.message_with("✅ #1 run slow") is card
+    slack.command("run quick")
+    slack.message_with("✅ #2 run quick")
+
+
+def test_a_terminal_job_whose_turn_comes_on_a_full_disk_says_so_and_keeps_its_turn(lane):
+    holder = Lock("quick", directory=lane.home / "locks")
+    holder.acquire()
+    terminal = lane.start("run quick", through=SMALL_DISK)
+    wait_for(lambda: (job := lane.store.jobs.get(1)) and job.blocker)
+
+    with no_room(lane):
+        holder.release()
+        assert "The disk may be full" in terminal.stdout.readline()
+
+    assert terminal.wait(60) == 0
+
+
+@pytest.mark.parametrize("lines", [["true"], []], ids=["its next line", "its result"])
+def test_a_deploy_that_cannot_store_what_comes_next_waits_and_goes_on(world, lines):
+    site = world.project()
+    world.configure(f"projects.site = {{ path = '{site}', targets.live.steps = {[world.gate('first'), *lines]} }}")
+    terminal = world.start("deploy", through=SMALL_DISK)
+    world.wait_at("first")
+
+    with no_room(world):
+        world.open("first")
+        assert any("Waiting for the store" in line for line in terminal.stdout)
+
+    assert world.wait_for_job(1).state == "succeeded"
+    assert world.store.deploys.current("site", "live").state == "good"
+
+
+def can_mount():
+    probe = ["unshare", "--map-root-user", "--mount", "mount", "-t", "tmpfs", "none", "/tmp"]
+    return shutil.which("unshare") and subprocess.run(probe, capture_output=True).returncode == 0
+
+
+@pytest.mark.skipif(not can_mount(), reason="needs a private mount namespace")
+def test_a_disk_that_is_really_full(lane):
+    shutil.copy(lane.home / "onelane.toml", lane.root)
+    mount = f'mount -t tmpfs -o size=2m none {lane.home} && cp {lane.root}/onelane.toml {lane.home} && exec "$@"'
+    slack = lane.serve(through=["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "small"])
+    ballast = Path(f"/proc/{lane.bot.pid}/root{lane.home}/ballast")
+    slack.command("run slow")
+    slack.command("run slow")
+    slack.message_with("#2 run slow", "is next")
+    lane.wait_at("slow")
+
+    with suppress(OSError):
+        ballast.write_bytes(bytes(3_000_000))
+    assert "the disk is full" in slack.command("run quick").ack_payload["text"]
+    ballast.unlink()
+
+    for number in (2, 1):
+        slack.command(f"cancel {number}")
+        slack.message_with(f"🚫 #{number} run slow")
+    slack.command("run quick")
+    slack.message_with("✅ #3 run quick")
+
+
+def test_a_locked_store_refuses_commands_and_delays_an_outcome(lane):
+    slack = lane.serve()
+    slack.command("run slow")
+    lane.wait_at("slow")
+
+    with database(lane) as store:
+        store.execute("BEGIN IMMEDIATE")
+        refusal = slack.command("run quick", wait=False)
+        assert "is locked by another program" in wait_for(lambda: refusal.ack_payload)["text"]
+        lane.open("slow")
+        wait_for((lane.root / "finished").exists)
+
+    slack.message_with("✅ #1 run slow")
+    assert lane.store.jobs.get(2) is None
+
+
+@pytest.mark.parametrize(("content", "cause"), [(b"not a store" * 999, "is damaged"), (b"", "is missing or empty")])
+def test_a_damaged_store_is_named_and_never_replaced(lane, content, cause):
+    store = lane.home / "onelane.db"
+    logs.path_of(lane.home, 1).touch()
+    store.write_bytes(content)
+
+    for command in ("run quick", "serve"):
+        refused = lane.onelane(command, env=lane.open_slack().env)
+        assert refused.returncode == 1
+        assert f"{store} {cause}" in refused.stderr
+
+    assert store.read_bytes() == content
+
+
+def test_a_store_that_is_damaged_under_the_bot_is_reported_to_the_channel_and_to_whoever_asks(lane):
+    slack = lane.serve()
+    with database(lane) as store:
+        store.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        pages = store.execute("SELECT rootpage FROM sqlite_master WHERE tbl_name = 'messages'").fetchall()
+        for (page,) in pages:  # by another process, since closing the file here would drop this one's locks on it
+            scribble = ["dd", "if=/dev/zero", f"of={lane.home}/onelane.db", "bs=4096", f"seek={page - 1}", "count=1"]
+            subprocess.run([*scribble, "conv=notrunc"], check=True, capture_output=True)
+        store.execute("CREATE TABLE another (n)")  # any write makes the bot drop the pages that it remembers
+
+    slack.message_with("onelane cannot report on jobs", "is damaged", channel="C0DEPLOYS")
+    assert "is damaged" in slack.command("run quick").ack_payload["text"]
+    assert lane.bot.poll() is None
+
+
+def test_a_store_that_is_removed_under_the_bot_takes_no_more_commands_and_is_not_made_anew(lane):
+    slack = lane.serve()
+    slack.command("run quick")
+    slack.message_with("✅ #1 run quick")
+
+    (lane.home / "onelane.db").unlink()
+
+    assert "was removed or replaced" in slack.command("run quick").ack_payload["text"]
+    assert not (lane.home / "onelane.db").exists()
+
+
+def test_a_row_that_cannot_be_read_is_named_and_does_not_end_the_bot(lane):
+    slack = lane.serve()
+    with Lock("quick", directory=lane.home / "locks"):
+        slack.command("run quick")
+        slack.message_with("#1 run quick", "is next")
+        with database(lane) as store:
+            store.execute("UPDATE jobs SET progress = 'x' || progress, turn = turn + 1")
+            wait_for(lambda: "No job can start for now" in lane.bot_log and "a row of jobs" in lane.bot_log)
+            slack.mention("whoami")
+            slack.message_with("U0ANN")
+            store.execute("UPDATE jobs SET progress = substr(progress, 2)")
+
+    slack.message_with("✅ #1 run quick")
+
+
+def test_a_tick_that_meets_a_locked_store_loses_no_ticket(lane):
+    for name in ("quick", "slow"):
+        handle(Request(text=f"run {name}", person=ANN, key="", reports=False), load(lane.home), lane.store)
+    store = Store(lane.home, patience=0)
+
+    with closing(store), closing(JobQueue(store, mine=lambda job: True)) as lineup:
+        with Lock("slow", directory=lane.home / "locks"), database(lane) as other:
+            other.execute("BEGIN IMMEDIATE")
+            with pytest.raises(StoreError, match="locked"):  # as it notes who blocks the second job
+                lineup.tick(time.time())
+
+        started = lineup.tick(time.time())
+        for _, (ticket,) in started:
+            ticket.release()
+
+    assert started[0][0].label == "#1 run quick"
