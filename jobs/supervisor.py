@@ -118,7 +118,7 @@ def _prepare(context: Context, index: int) -> None:
     context.progress.missing = f"not {' or '.join(aims)}" if aims else ""
     context.learn_secrets()
     if checkout := getattr(left[0], "checkout", None):
-        context.known.learn_soon(Path(checkout.path))
+        context.known.learn_later(Path(checkout.path))
     context.check()
 
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from onelane.locking.folder import stem_of
+from onelane.locking.directory import stem_of
 
 
 class Record(NamedTuple):

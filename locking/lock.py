@@ -11,10 +11,10 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from onelane.locking import folder
+from onelane.locking.directory import holder, queue
 from onelane.locking.errors import Deadlock, InvalidOption, LockTimeout, ReleaseFailed
+from onelane.locking.held import Alarm, Held, Holding, entries, log
 from onelane.locking.history import Record, recall
-from onelane.locking.holding import Alarm, Held, Holding, entries, log
 from onelane.locking.home import lock_directory
 from onelane.locking.place import Place
 from onelane.locking.ticket import Ticket, held_above
@@ -109,11 +109,11 @@ class Lock:
 
     def holder(self) -> Place | None:
         """Who has the lock now, in any process."""
-        return folder.holder(self.directory, self.key)
+        return holder(self.directory, self.key)
 
     def waiters(self) -> list[Place]:
         """Who is waiting, next first."""
-        return folder.queue(self.directory, self.key)[1:]
+        return queue(self.directory, self.key)[1:]
 
     def history(self) -> list[Record]:
         """The last holdings that were made with `history=N`, newest first."""

@@ -19,11 +19,25 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
-from onelane.locking import folder, system
+from onelane.locking import syscalls
+from onelane.locking.directory import (
+    BELL,
+    DRAFT,
+    TAG,
+    holder,
+    id_of,
+    is_alive,
+    list_tickets,
+    number_of,
+    queue,
+    queues,
+    remove,
+    stem_of,
+    ticket_path,
+)
 from onelane.locking.errors import LockError, ReleaseFailed, explain
-from onelane.locking.folder import BELL, DRAFT, TAG, queue, queues, remove
-from onelane.locking.lookout import FIRST_PAUSE, Lookout
 from onelane.locking.place import Place, owner_line, program_line, since_line
+from onelane.locking.predecessor import FIRST_PAUSE, Lookout
 
 __all__ = ["HELD", "Place", "Ticket", "held_above", "held_variable", "queue", "queues", "remove"]
 
@@ -48,7 +62,7 @@ class Ticket:
         self.failures = 0
         """Passing I/O errors in a row."""
         self._owner = owner_line(key, label, job)
-        self._directory, self._stem = directory, folder.stem_of(directory, key)
+        self._directory, self._stem = directory, stem_of(directory, key)
         self._number = 0  # It only rises, or a slow probe of an earlier attempt could remove a later one.
         self._path = ""
         self._descriptors: tuple[int, ...] = ()  # The file, then its pipe.
@@ -74,9 +88,9 @@ class Ticket:
         return self._holding
 
     @property
-    def bell(self) -> int | None:
+    def wake_pipe(self) -> int | None:
         """After a false `holds()`: a descriptor to poll for reading, valid until the next call."""
-        return self._lookout.bell if self._lookout and not self.failures else None
+        return self._lookout.wake_pipe if self._lookout and not self.failures else None
 
     def intact(self) -> bool:
         """False once the ticket has been removed, replaced or given up."""
@@ -102,8 +116,8 @@ class Ticket:
         """For `pass_fds`. A child that has them keeps the lock held if this process is killed."""
         with _changing:
             low = self._descriptors
-            if low and min(low) < system.HIGH:
-                self._descriptors = tuple(map(system.duplicate_high, low))
+            if low and min(low) < syscalls.HIGH:
+                self._descriptors = tuple(map(syscalls.duplicate_high, low))
                 for descriptor in low:
                     os.close(descriptor)
             return self._descriptors
@@ -117,10 +131,10 @@ class Ticket:
         if not self.intact():
             return
         with _changing, ExitStack() as undo:
-            copy = system.create(self._path + DRAFT)
+            copy = syscalls.create(self._path + DRAFT)
             undo.callback(os.close, copy)
-            undo.callback(system.unlink, self._path + DRAFT)
-            system.try_flock(copy)
+            undo.callback(syscalls.unlink, self._path + DRAFT)
+            syscalls.try_flock(copy)
             os.write(copy, Path(self._path).read_bytes())
             os.replace(self._path + DRAFT, self._path)
             undo.pop_all()
@@ -151,7 +165,7 @@ class Ticket:
         """Take over a ticket from the parent that packed it."""
         directory, key, path, descriptors, holding = json.loads(packed)
         ticket = cls(Path(directory), key, label=label, job=job)
-        ticket.id, ticket._number = folder.id_of(path), folder.number_of(path)
+        ticket.id, ticket._number = id_of(path), number_of(path)
         ticket._path, ticket._holding = path, holding
         ticket._descriptors, ticket._inode = tuple(descriptors), os.fstat(descriptors[0]).st_ino
         _open.add(ticket)
@@ -159,7 +173,7 @@ class Ticket:
             os.set_inheritable(descriptor, False)
         if not holding:
             with _changing:
-                ticket._lookout = Lookout(ticket._stem, path, folder.list_tickets(ticket._stem))
+                ticket._lookout = Lookout(ticket._stem, path, list_tickets(ticket._stem))
         ticket._describe(ticket._owner)
         return ticket
 
@@ -171,9 +185,9 @@ class Ticket:
             self.failures = 0
         except BaseException as error:
             code = error.errno if isinstance(error, OSError) else None
-            if code == errno.EMFILE and system.allow_more_files():
+            if code == errno.EMFILE and syscalls.allow_more_files():
                 self._attempt(step)
-            elif code in system.PASSING and self.failures < _RETRIES:
+            elif code in syscalls.PASSING and self.failures < _RETRIES:
                 self.probe_at = time.monotonic() + FIRST_PAUSE * 2**self.failures
                 self.failures += 1
             else:
@@ -205,10 +219,10 @@ class Ticket:
             self._number = max(time.monotonic_ns(), self._number + 1)
             if not self._create():
                 continue
-            listing = folder.list_tickets(self._stem)
+            listing = list_tickets(self._stem)
             alone = listing == {self._path}
             if not alone and (later := self._overtaker(listing)):
-                self._number = folder.number_of(later)
+                self._number = number_of(later)
                 continue
             os.write(self._descriptors[0], self._owner + since_line(holding=alone))
             self._holding = alone
@@ -216,11 +230,11 @@ class Ticket:
 
     def _create(self) -> bool:
         """Step 1. False if a probe took the file for dead before it was locked."""
-        self._path = folder.ticket_path(self._stem, self._number, self.id)
-        file = system.create(self._path)
+        self._path = ticket_path(self._stem, self._number, self.id)
+        file = syscalls.create(self._path)
         self._descriptors = (file,)
         _open.add(self)
-        if not (system.try_flock(file) and (status := os.fstat(file)).st_nlink):
+        if not (syscalls.try_flock(file) and (status := os.fstat(file)).st_nlink):
             return False
         self._inode = status.st_ino
         try:
@@ -228,13 +242,13 @@ class Ticket:
             self._descriptors = (file, os.open(self._path + BELL, os.O_RDWR | os.O_NONBLOCK))
         except FileNotFoundError:  # Somebody is emptying the directory.
             return False
-        system.leave_room_above(self._descriptors[1])
+        syscalls.leave_room_above(self._descriptors[1])
         return True
 
     def _overtaker(self, listing: set[str]) -> str | None:
         """The last live ticket that sorts after this one. Its owner may have listed before this one existed."""
         later = sorted((path for path in listing if path > self._path), reverse=True)
-        return next(filter(folder.is_alive, later), None)
+        return next(filter(is_alive, later), None)
 
     def _describe(self, line: bytes) -> None:
         # The description only informs, so a disk that has just filled up is no reason to fail the work.
@@ -247,15 +261,15 @@ class Ticket:
             if not self._descriptors:
                 return
             try:
-                system.unlink(self._path)
+                syscalls.unlink(self._path)
             finally:
                 # If these fail, closing unlocks, and the waiter's next probe stands in for the bell.
                 with suppress(OSError):
-                    system.unlock(self._descriptors[0])
+                    syscalls.unlock(self._descriptors[0])
                     for pipe in self._descriptors[1:]:
-                        system.ring(pipe)
+                        syscalls.ring(pipe)
                 with suppress(OSError):
-                    system.unlink(self._path + BELL)
+                    syscalls.unlink(self._path + BELL)
                 self._close()
 
     def _close(self) -> None:
@@ -271,7 +285,7 @@ class Ticket:
 def held_above(directory: Path, key: str) -> Place | None:
     """The live ticket on `key` under which this process was started, if any."""
     ids = os.environ.get(HELD, "").split()
-    place = folder.holder(directory, key) if ids else None
+    place = holder(directory, key) if ids else None
     return place if place and place.id in ids else None
 
 

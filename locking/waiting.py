@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from onelane.locking import folder
+from onelane.locking.directory import holder
 from onelane.locking.errors import LockTimeout
 from onelane.locking.ticket import Ticket
 
@@ -23,8 +23,8 @@ def wait(ticket: Ticket, directory: Path, timeout: float | None) -> None:
     """Block until the ticket holds, or raise `LockTimeout`. The caller releases the ticket either way."""
     for pause in _pauses(ticket, directory, timeout):
         listener = select.poll()
-        if ticket.bell is not None:
-            listener.register(ticket.bell, select.POLLIN)
+        if ticket.wake_pipe is not None:
+            listener.register(ticket.wake_pipe, select.POLLIN)
         if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTSTP) == signal.SIG_DFL:
             _sleep_or_step_aside(ticket, listener, pause)
         else:
@@ -38,7 +38,7 @@ async def wait_async(ticket: Ticket, directory: Path, timeout: float | None) -> 
     loop = asyncio.get_running_loop()
     woken = asyncio.Event()
     for pause in _pauses(ticket, directory, timeout):
-        timer, bell = loop.call_later(pause, woken.set), ticket.bell
+        timer, bell = loop.call_later(pause, woken.set), ticket.wake_pipe
         try:
             if bell is not None:
                 loop.add_reader(bell, woken.set)
@@ -58,11 +58,11 @@ def _pauses(ticket: Ticket, directory: Path, timeout: float | None) -> Iterator[
         if now < deadline or ticket.failures:
             yield max(0.0, (ticket.probe_at if ticket.failures else min(ticket.probe_at, deadline)) - now)
             continue
-        holder = folder.holder(directory, ticket.key)
-        if holder and holder.id != ticket.id and (holder.holding or now >= deadline + _GRACE):
-            since = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(holder.since))
-            reason = f'Gave up on "{ticket.key}" after {timeout:g}s: {holder} has held it since {since}.'
-            raise LockTimeout(ticket.key, reason, holder=holder)
+        first = holder(directory, ticket.key)
+        if first and first.id != ticket.id and (first.holding or now >= deadline + _GRACE):
+            since = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(first.since))
+            reason = f'Gave up on "{ticket.key}" after {timeout:g}s: {first} has held it since {since}.'
+            raise LockTimeout(ticket.key, reason, holder=first)
         yield _MOMENT
 
 

@@ -42,5 +42,5 @@ def screen(request: Request, config: Config, store: Store) -> Screening:
         if not (command.text or command.params or command.ref or command.verb == "evict"):
             return Screening()  # every word of it is onelane's own, or a name from the configuration
         project, text = changes.project_of(command, store), request.text
-    known = known_for(project, config, store)
-    return Screening(known.named_in(text), known.masker)
+    known = known_for(project, config, store.home)
+    return Screening(known.describe_secret_in(text), known.masker)

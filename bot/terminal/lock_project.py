@@ -11,12 +11,12 @@ from onelane.locking.ticket import Place
 
 
 def project_here() -> str:
-    from onelane.bot.terminal.folders import project_of
+    from onelane.bot.terminal.caller import project_for_path
     from onelane.jobs.config.load import read_config
     from onelane.jobs.errors import ConfigError
 
     try:
-        project = project_of(Path(), read_config(home()))
+        project = project_for_path(Path(), read_config(home()))
     except ConfigError as error:
         raise ValueError(f"No KEY was given, and this folder's project cannot be looked up. {error}") from error
     if not project:

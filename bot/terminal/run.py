@@ -12,8 +12,7 @@ from onelane.bot.config import load
 from onelane.bot.handlers import Request, handle, screening
 from onelane.bot.reply import BAD_COMMAND, Buttons, Reply
 from onelane.bot.terminal.argv import from_arguments, take_options
-from onelane.bot.terminal.caller import at_keyboard, caller
-from onelane.bot.terminal.folders import project_of
+from onelane.bot.terminal.caller import at_keyboard, caller, project_for_path
 from onelane.bot.terminal.foreground import Foreground
 from onelane.bot.terminal.output import Printer, prompt, read_yes
 from onelane.bot.topics import Card
@@ -67,7 +66,7 @@ def _carry_out(
         text=text,
         person=person,
         key=f"terminal:{os.urandom(12).hex()}",
-        here=project_of(Path(), config),
+        here=project_for_path(Path(), config),
         reports=reporting(store.home),
         groups=person.groups,
         overrides=overrides,

@@ -35,7 +35,7 @@ class _Work(NamedTuple):
 
 def diff(name: str, config: Config, store: Store, now: float) -> Reply:
     targets = config.projects[name].targets
-    masker = masker_for(name, config, store)
+    masker = masker_for(name, config, store.home)
     try:
         files, unpushed, unpulled, undeployed, text, as_of = _read(name, config.projects[name], masker, store)
     except reader.RepoError as error:

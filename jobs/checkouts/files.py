@@ -12,7 +12,7 @@ from onelane.jobs.git import saving
 from onelane.jobs.git.index import Index
 from onelane.jobs.git.repository import Repository, nul_separated
 from onelane.jobs.git.swap import InTheWay, Swap, in_the_way
-from onelane.jobs.secrets.known import look_ahead
+from onelane.jobs.secrets.known import prefetch_folder
 from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.text import listed
 
@@ -50,7 +50,7 @@ class Files:
                 self.index.path.unlink()
                 self._write(commit)
             self._filtered_with.write_text(repr(self._git.options))
-        look_ahead(self._root)
+        prefetch_folder(self._root)
         junk = self._not_ignored((path for path in self.index.untracked() if not spared(path)), others)
         if stuck := [path for path in junk if not self._remove(path)]:
             self._make_writable()

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from onelane.jobs.git.repository import Repository, nul_separated
 from onelane.jobs.secrets.detect import is_issued
-from onelane.jobs.secrets.known import is_env_file, keeps_secrets, live_values, stands_in, value_of
+from onelane.jobs.secrets.known import contains_value, describe_secret, is_env_file, keeps_secrets, secret_values
 from onelane.jobs.secrets.mask import KEY_HEADER, TOKEN_SHAPES
 from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.text import counted, short
@@ -131,7 +131,7 @@ def _known_values(repository: Repository) -> Clues:
     context = repository.context
     context.learn_secrets(repository.root)  # a check or an agent may have added some
     sure = context.known.sure
-    return {value.encode(errors="replace"): f"holds {value_of(origin)}" for value, origin in sure.items()}
+    return {value.encode(errors="replace"): f"holds {describe_secret(origin)}" for value, origin in sure.items()}
 
 
 def _in_messages(repository: Repository, commits: Collection[str], known: Clues) -> Iterator[_Finding]:
@@ -209,8 +209,10 @@ def _in_contents(repository: Repository, files: Sequence[_File], known: Clues) -
 
 def _live_values(path: str, content: bytes) -> Clues:
     """Only as they are written there, which is how a parent would have them."""
-    values = ((value.encode(errors="replace"), name) for value, name in live_values(path, content).items())
-    return {value: f"holds {value_of(name)}" for value, name in values if value in content and b"\n" not in value}
+    values = ((value.encode(errors="replace"), name) for value, name in secret_values(path, content).items())
+    return {
+        value: f"holds {describe_secret(name)}" for value, name in values if value in content and b"\n" not in value
+    }
 
 
 def _new_clues(repository: Repository, clues: set[bytes], nearby: Sequence[str], parents: Sequence[str]) -> set[bytes]:
@@ -299,7 +301,7 @@ def _stream(repository: Repository, objects: Collection[str], take: Callable[[st
 
 
 def _clues(text: bytes, known: Clues) -> Iterator[tuple[bytes, str]]:
-    yield from ((value, fault) for value, fault in known.items() if stands_in(text, value))
+    yield from ((value, fault) for value, fault in known.items() if contains_value(text, value))
     for fault, pattern in _TOKENS:
         yield from ((token, fault) for token in pattern.findall(text) if is_issued(token.decode()))
     for body in _KEY_BLOCK.findall(text):

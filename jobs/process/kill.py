@@ -11,7 +11,7 @@ import psutil
 
 from onelane.jobs.model.job import Session
 from onelane.jobs.process import tags
-from onelane.locking.folder import TAG
+from onelane.locking.directory import TAG
 from onelane.locking.ticket import HELD, Place
 
 GRACE = 5.0
@@ -65,7 +65,7 @@ def running(process: psutil.Process) -> bool:
         return True
 
 
-def named_by(place: Place, pid: int | None) -> psutil.Process | None:
+def process_of(place: Place, pid: int | None) -> psutil.Process | None:
     """A ticket's owner or program. A process that started after the ticket named it only reuses the number."""
     with suppress(psutil.Error):
         if pid and (process := psutil.Process(pid)).create_time() <= place.alive_at + _CLOCK_SLACK:
@@ -127,7 +127,7 @@ def _carries(process: psutil.Process, tag: str) -> bool:
     return False
 
 
-def led_by(pid: int, tag: str = "") -> Session:
+def session_led_by(pid: int, tag: str = "") -> Session:
     # Linux counts a start from boot and macOS from the epoch. Each count stays put when the clock is set.
     return Session(pid, psutil.Process(pid).create_time() - (psutil.boot_time() if psutil.LINUX else 0), tag)
 
@@ -135,7 +135,7 @@ def led_by(pid: int, tag: str = "") -> Session:
 def belongs_to(session: Session, job: int) -> bool:
     """Whether a stored session is still that job's, and not a stranger's that came by the same ID."""
     with suppress(psutil.Error):
-        return abs(led_by(session.id).started - session.started) < 0.05
+        return abs(session_led_by(session.id).started - session.started) < 0.05
     for member in Family(session=session.id).find():
         with suppress(psutil.Error):
             if member.environ().get("ONELANE_JOB") == str(job):

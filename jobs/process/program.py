@@ -57,7 +57,7 @@ class Program:
         self._tickets, self._tag = tickets, tag
         self._guard: subprocess.Popen[bytes] | None = None
         self._on_stderr: Listener = len
-        self.session = kill.led_by(self._child.pid, tag.id)
+        self.session = kill.session_led_by(self._child.pid, tag.id)
 
     def guard(self, ownership: int) -> None:
         """If this process dies, have the program stopped before its tickets, or the job's own lock, are let go."""

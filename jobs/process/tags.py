@@ -17,8 +17,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from onelane.locking import system
-from onelane.locking.folder import TAG
+from onelane.locking import syscalls
+from onelane.locking.directory import TAG
 
 RLIMIT_LOCKS = 10
 
@@ -38,9 +38,9 @@ class Tag(NamedTuple):
                     undo.callback(resource.setrlimit, RLIMIT_LOCKS, before)
             descriptors = []
             with suppress(OSError):  # a full disk must not keep a job from cleaning it up
-                undo.callback(os.close, file := system.create(self.file))
-                system.try_flock(file)
-                descriptors.append(system.duplicate_high(file))
+                undo.callback(os.close, file := syscalls.create(self.file))
+                syscalls.try_flock(file)
+                descriptors.append(syscalls.duplicate_high(file))
                 undo.callback(os.close, descriptors[0])
             yield descriptors
 
@@ -49,7 +49,7 @@ class Tag(NamedTuple):
         try:
             with open(self.file, "rb", buffering=0) as file:
                 os.unlink(self.file)
-                return not system.try_flock(file.fileno())
+                return not syscalls.try_flock(file.fileno())
         except OSError:
             return True
 

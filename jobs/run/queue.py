@@ -13,8 +13,8 @@ from onelane.jobs.run.recovery import close_abandoned, continue_stopped
 from onelane.jobs.store import Store
 from onelane.jobs.store.jobs import JobStatus
 from onelane.jobs.text import span
+from onelane.locking.directory import holder
 from onelane.locking.errors import LockError
-from onelane.locking.folder import holder
 from onelane.locking.ticket import Ticket, held_above
 
 logger = logging.getLogger(__name__)
@@ -90,7 +90,7 @@ class JobQueue:
     def sleep(self, wake: int | None = None) -> None:
         """Wait until a bell rings, a probe is due, `wake` can be read, or it is time to look at the store."""
         blocked = [waiter for waiter in self._waiters.values() if not waiter.ready]
-        bells = {bell: waiter for waiter in blocked if (bell := waiter.tickets[-1].bell) is not None}
+        bells = {bell: waiter for waiter in blocked if (bell := waiter.tickets[-1].wake_pipe) is not None}
         poller = select.poll()
         for descriptor in [*bells, *([] if wake is None else [wake])]:
             poller.register(descriptor, select.POLLIN)

@@ -35,7 +35,7 @@ def continue_stopped(home: Path) -> None:
         for bot in queue(serve_directory(home), SERVE):  # it only keeps the places of waiting jobs
             owners.pop(bot.pid, None)
         for pid, place in owners.items():
-            if (owner := kill.named_by(place, pid)) and owner.status() == psutil.STATUS_STOPPED:
+            if (owner := kill.process_of(place, pid)) and owner.status() == psutil.STATUS_STOPPED:
                 kill.send(owner, signal.SIGCONT)
 
 

@@ -15,7 +15,6 @@ from onelane.jobs.errors import ConfigError
 from onelane.jobs.secrets.detect import Secret, is_words, secrets_in
 from onelane.jobs.secrets.file_search import FileSearch
 from onelane.jobs.secrets.mask import Masker, credential_in
-from onelane.jobs.store import Store
 
 _ENV_FILE = re.compile(r"\.env(?:[._-].*)?|.+\.env", re.I | re.S)
 _TEMPLATE = re.compile(r"(?:^|[._-])(?:example|sample|template|tmpl|tpl|dist|defaults?|schema)(?:[._-]|$)", re.I)
@@ -56,7 +55,7 @@ def keeps_secrets(path: str) -> bool:
     return _holds_settings(path) and not _is_template(path)
 
 
-def live_values(path: str, content: bytes) -> dict[str, str]:
+def secret_values(path: str, content: bytes) -> dict[str, str]:
     """By value, the names of what must not be committed in a file that keeps secrets. A weak password counts here."""
     private = _PRIVATE_SETTINGS.search(path)
     return {
@@ -64,14 +63,14 @@ def live_values(path: str, content: bytes) -> dict[str, str]:
     }
 
 
-class Known:
+class KnownSecrets:
     """The secrets that have been seen so far. None is forgotten, since it may be printed after its file has changed."""
 
     def __init__(self, home: Path, listed: Iterable[str]) -> None:
         self.masker = Masker(())
         self.sure: dict[str, str] = {}  # by value, where it is kept: "API_TOKEN in .env.local"
         self.stored: dict[str, str] = {}  # onelane's `.env`
-        self.fault: ConfigError | None = None  # why a name may be missing from `stored`
+        self.env_error: ConfigError | None = None  # why a name may be missing from `stored`
         self._home = home
         self._listed = set(listed)
         self._folders: set[Path] = set()
@@ -79,7 +78,7 @@ class Known:
 
     def learn(self, folders: Iterable[Path]) -> None:
         """Read onelane's `.env`, the environment, and the files in these folders that keep secrets."""
-        stored, self.fault = salvage_env(self._home)
+        stored, self.env_error = salvage_env(self._home)
         self.stored |= stored
         declared = self._listed.union(self.stored)
         for place, variables in (("onelane's .env", stored), ("the environment", os.environ)):
@@ -91,23 +90,23 @@ class Known:
             for origin, secret in _secrets_of_folder(folder):
                 self._add(origin, [secret])
 
-    def learn_soon(self, folder: Path) -> None:
-        """Have the next `catch_up` or `learn_again` read a folder, which by then overlaps with a program's work."""
+    def learn_later(self, folder: Path) -> None:
+        """Have the next `learn_pending` or `learn_again` read a folder, while a program works."""
         self._folders.add(folder)
         self._unread.add(folder)
 
-    def catch_up(self) -> None:
+    def learn_pending(self) -> None:
         if self._unread:
             self.learn(list(self._unread))
 
     def learn_again(self) -> None:
         self.learn(list(self._folders))
 
-    def named_in(self, text: str) -> str | None:
+    def describe_secret_in(self, text: str) -> str | None:
         """What a text surely holds that is secret, by its variable or its kind."""
         for value, origin in self.sure.items():
-            if stands_in(text.encode(errors="replace"), value.encode(errors="replace")):
-                return value_of(origin)
+            if contains_value(text.encode(errors="replace"), value.encode(errors="replace")):
+                return describe_secret(origin)
         return credential_in(text)
 
     def _add(self, origin: str, secrets: Iterable[Secret]) -> None:
@@ -117,21 +116,21 @@ class Known:
                 self.sure.setdefault(secret.value, origin)
 
 
-def known_for(project: str | None, config: Config, store: Store) -> Known:
-    known = Known(store.home, config.secret_names())
+def known_for(project: str | None, config: Config, home: Path) -> KnownSecrets:
+    known = KnownSecrets(home, config.secret_names())
     known.learn([found.path] if (found := config.projects.get(project or "")) else [])
     return known
 
 
-def masker_for(project: str | None, config: Config, store: Store) -> Masker:
-    return known_for(project, config, store).masker
+def masker_for(project: str | None, config: Config, home: Path) -> Masker:
+    return known_for(project, config, home).masker
 
 
-def value_of(origin: str) -> str:
+def describe_secret(origin: str) -> str:
     return f"a secret value ({origin})"
 
 
-def stands_in(text: bytes, value: bytes) -> bool:
+def contains_value(text: bytes, value: bytes) -> bool:
     """A short value turns up by chance inside longer words, where it does not count."""
     return value in text and (len(value) >= 12 or bool(re.search(rb"(?<!\w)%s(?!\w)" % re.escape(value), text)))
 
@@ -159,7 +158,7 @@ def _search_of(folder: Path) -> tuple[threading.Lock, FileSearch[_File]]:
     return threading.Lock(), FileSearch(folder, _SETTINGS_HINTS, _holds_settings, _read)
 
 
-def look_ahead(folder: Path) -> None:
+def prefetch_folder(folder: Path) -> None:
     """List a large folder while git is at work, so that learning its secrets afterwards is quick."""
     threading.Thread(target=_files_of, args=[folder], daemon=True).start()
 

@@ -16,7 +16,7 @@ from onelane.jobs.model.steps import Gate, Step
 from onelane.jobs.process import tags
 from onelane.jobs.process.program import Listener, Program
 from onelane.jobs.run.host import own
-from onelane.jobs.secrets.known import Known
+from onelane.jobs.secrets.known import KnownSecrets
 from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.steps import environment
 from onelane.jobs.steps.errors import NeedsAnswer, StepFailed
@@ -56,7 +56,7 @@ class Context:
         self.store = store
         self.job = job
         self.progress = job.progress
-        self.known = Known(store.home, job.plan.withheld)
+        self.known = KnownSecrets(store.home, job.plan.withheld)
         self._tickets = tickets
         self._log = log
         self._watch = watch
@@ -64,7 +64,7 @@ class Context:
 
     @property
     def masker(self) -> Masker:
-        self.known.catch_up()
+        self.known.learn_pending()
         return self.known.masker
 
     def learn_secrets(self, *folders: str) -> None:
@@ -75,7 +75,7 @@ class Context:
         """The values of listed secrets. The real environment wins over `.env`."""
         found = {name: value for name in names if (value := os.environ.get(name) or self.known.stored.get(name))}
         if required and (missing := [name for name in names if name not in found]):
-            remedy = self.known.fault or f"Add it to {self.store.home / '.env'}."
+            remedy = self.known.env_error or f"Add it to {self.store.home / '.env'}."
             raise StepFailed(f"The secret {', '.join(missing)} is not set. {remedy}")
         return found
 
@@ -210,7 +210,7 @@ class Context:
         stdout, stderr = bytearray(), _Output(self.known.masker, lambda _: None)
 
         def hear(complaint: bytes) -> None:
-            self.known.catch_up()
+            self.known.learn_pending()
             stderr.feed(complaint)
 
         with self._program(arguments, folder, env, stdin) as program:

@@ -27,7 +27,7 @@ def evict(step: Evict, context: Context) -> None:
             f"{step.key} is held by a job, {holder.label}.",
             Offer(f"Cancel #{holder.job}", Command("cancel", job=holder.job)),
         )
-    owner = kill.named_by(holder, holder.pid)
+    owner = kill.process_of(holder, holder.pid)
     if psutil.Process() in _work(holder, owner).find():
         raise StepFailed(f"{holder} started this very command, so stopping it would stop this too.")
     held_for = span(time.time() - holder.since)
@@ -70,7 +70,7 @@ def _stop(holder: Place, owner: psutil.Process | None, context: Context) -> None
 
 def _work(holder: Place, owner: psutil.Process | None) -> kill.Family:
     """All that the holder has started. A killed `onelane lock` leaves its program holding the lock."""
-    started = [kill.named_by(holder, holder.program)]
+    started = [kill.process_of(holder, holder.program)]
     with suppress(psutil.Error):
         started += owner.children() if owner else []
     return kill.Family(holder.id, members=filter(None, started))

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
         ReleaseFailed,
         TimeLimitExceeded,
     )
+    from onelane.locking.held import Held
     from onelane.locking.history import Record
-    from onelane.locking.holding import Held
     from onelane.locking.lock import Lock
     from onelane.locking.place import Place
 else:
@@ -27,7 +27,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'onelane' has no attribute {name!r}")
-        module = {"Held": "holding", "Lock": "lock", "Place": "place", "Record": "history"}.get(name, "errors")
+        module = {"Held": "held", "Lock": "lock", "Place": "place", "Record": "history"}.get(name, "errors")
         return getattr(__import__(f"onelane.locking.{module}", fromlist=[name]), name)
 
     def __dir__() -> list[str]:

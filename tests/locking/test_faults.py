@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from onelane import Lock, LockError, LockLost, ReleaseFailed
-from onelane.locking.folder import stem_of
+from onelane.locking.directory import stem_of
 from onelane.locking.ticket import Ticket, queues
 from tests.locking.support import labels, python, stranger, ticket_files
 

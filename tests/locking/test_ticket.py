@@ -16,7 +16,7 @@ from tests.locking.support import labels, python, stranger, ticket_files
 
 
 def has_rung(ticket):
-    return bool(select.select([ticket.bell], [], [], 0)[0])
+    return bool(select.select([ticket.wake_pipe], [], [], 0)[0])
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import tomlkit
 from onelane.bot.setup import files
 from onelane.bot.setup.init.dialogue import Dialogue
 from onelane.bot.setup.installers import installer
-from onelane.bot.terminal.folders import project_of
+from onelane.bot.terminal.caller import project_for_path
 from onelane.jobs.config import values
 from onelane.jobs.config.names import RESERVED, find
 from onelane.jobs.config.schema import Config
@@ -31,7 +31,7 @@ def add(
     top = _top_of(folder or Path()) if folder or name or deploy else _choose(config, dialogue)
     if not top:
         dialogue.say("No project was added. To add one, run `onelane init` in its repository.")
-    elif known := project_of(top, config):
+    elif known := project_for_path(top, config):
         dialogue.say(f"{top} is already the project {known}, which stays as it is.")
     else:
         name = _name(name or re.sub(r"[^\w.-]+", "-", top.name).strip(".-"), config, dialogue)
@@ -49,7 +49,7 @@ def _choose(config: Config, dialogue: Dialogue) -> Path | None:
         here = _top_of(Path())
     except ConfigError:
         here = None
-    if here and (project_of(here, config) or dialogue.agrees(f"Add {here} as a project?", unasked=True)):
+    if here and (project_for_path(here, config) or dialogue.agrees(f"Add {here} as a project?", unasked=True)):
         return here
     while typed := dialogue.ask("A repository's folder, or Enter for none"):
         try:

@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from onelane.locking import system
+from onelane.locking import syscalls
 from onelane.locking.errors import explain
 from onelane.locking.place import Place, read_place
 
@@ -84,7 +84,7 @@ def is_alive(path: str) -> bool:
 def _probe(path: str) -> bool:
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     try:
-        if not system.try_flock(descriptor, shared=True):
+        if not syscalls.try_flock(descriptor, shared=True):
             return True
         # Still under the flock: an owner that has made the file and not locked it yet is then sure to notice.
         _clear(path)
@@ -138,7 +138,7 @@ def remove(directory: Path, place: Place) -> None:
     """Free a ticket that a leftover process keeps locked. Only once its owner is dead and its work stopped."""
     try:
         for path in (path for path in list_tickets(stem_of(directory, place.key)) if id_of(path) == place.id):
-            system.unlink(path)
+            syscalls.unlink(path)
             with suppress(OSError), open(os.open(path + BELL, os.O_RDWR | os.O_NONBLOCK), "wb", 0) as bell:
                 bell.write(b".")
             _clear(path)

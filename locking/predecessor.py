@@ -5,8 +5,8 @@ from contextlib import suppress
 from itertools import takewhile
 from weakref import WeakValueDictionary
 
-from onelane.locking import system
-from onelane.locking.folder import BELL, is_alive, list_tickets
+from onelane.locking import syscalls
+from onelane.locking.directory import BELL, is_alive, list_tickets
 
 # macOS reports no hang-up on a named pipe, so only a probe notices there that an owner was killed.
 FIRST_PAUSE = 0.001
@@ -26,7 +26,7 @@ class Lookout:
     """Watches for the ticket at `path`, which found `listing`. All lookouts together are for one thread at a time."""
 
     def __init__(self, stem: str, path: str, listing: set[str]) -> None:
-        self.bell: int | None = None
+        self.wake_pipe: int | None = None
         self._stem, self._path = stem, path
         self._ahead: str | None = None
         self._rung = False
@@ -55,7 +55,7 @@ class Lookout:
         return pause
 
     def close(self) -> None:
-        bell, self.bell = self.bell, None
+        bell, self.wake_pipe = self.wake_pipe, None
         if bell is not None:
             os.close(bell)
 
@@ -66,12 +66,12 @@ class Lookout:
 
     def _listen(self, path: str) -> bool:
         """Have the bell of a live ticket open, unless it has rung already. False if the ticket has died meanwhile."""
-        if self.bell is None and not self._rung:
+        if self.wake_pipe is None and not self._rung:
             with suppress(FileNotFoundError, PermissionError):
-                self.bell = system.open_bell(path + BELL)
+                self.wake_pipe = syscalls.open_bell(path + BELL)
             # A hang-up from before the pipe was opened is never heard.
             return is_alive(path)
-        if self.bell is not None and system.is_readable(self.bell):
+        if self.wake_pipe is not None and syscalls.is_readable(self.wake_pipe):
             # A dying process may close its pipe just before its file, and a bell that has rung goes on ringing.
             self.close()
             self._rung, self._pause = True, FIRST_PAUSE
