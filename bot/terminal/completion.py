@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 from click.shell_completion import CompletionItem
 
-from onelane.bot.terminal.folders import project_of
+from onelane.bot.terminal.caller import project_for_path
 from onelane.jobs.commands import VERBS
 from onelane.jobs.config.load import read_config
 from onelane.jobs.config.names import find
@@ -45,11 +45,11 @@ def _next_words(takes: Sequence[str], words: Sequence[str], config: Config) -> I
             open_params = config.tasks[task].params.keys() - {word.partition("=")[0] for word in given}
             return [f"{key}={it}" for key in sorted(open_params) for it in config.tasks[task].params[key] or [""]]
         case ["project", "target", *_], []:
-            return [*config.projects, *_targets(project_of(Path(), config), config)]
+            return [*config.projects, *_targets(project_for_path(Path(), config), config)]
         case ["project", *_], []:
             return config.projects
         case ["project", "target", *_], ["to"]:
-            return _targets(project_of(Path(), config), config)
+            return _targets(project_for_path(Path(), config), config)
         case ["project", "target", *_], [name] | [name, "to"]:
             return _targets(find(name, config.projects), config)
         case ["job", "target", *_], [_, "to"]:
