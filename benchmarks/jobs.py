@@ -153,7 +153,7 @@ def aged(world: World, count: int) -> Callable[[str], float]:
         request = Request(text=text, person=Person("U0ANN", "Ann", "slack"), key=os.urandom(8).hex(), address=address)
         seconds = seconds_for(lambda: show(handle(request, config, store), config, store, time.time()))
         for waiting in store.jobs.unfinished():
-            store.jobs.move(waiting, [State.WAITING], State.CANCELLED)
+            store.jobs.end(waiting, State.CANCELLED)
         return seconds
 
     return timed

@@ -12,6 +12,7 @@ from contextlib import ExitStack, closing, suppress
 from importlib import import_module
 from pathlib import Path
 from pkgutil import walk_packages
+from typing import TypeVar
 
 import onelane.jobs.steps
 from onelane.jobs.errors import ConfigError, StoreError, explained
@@ -21,10 +22,11 @@ from onelane.jobs.run.logs import Log
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.errors import JobStopped, NeedsAnswer, StepFailed
 from onelane.jobs.steps.monitor import StopMonitor
-from onelane.jobs.store import Store
+from onelane.jobs.store import Store, retry_write
 from onelane.locking.errors import LockError
 from onelane.locking.ticket import Ticket
 
+Result = TypeVar("Result")
 Echo = Callable[[str, Callable[[], object]], None]  # shows text, and may wait only until the job must stop
 
 _STORE_PATIENCE = 60
@@ -60,45 +62,48 @@ def supervise(
             if echo:
                 echo(text, watch.halt)
 
-        def insist(change: Callable[[], bool], seconds: float) -> bool:
-            return _insist(change, seconds, signals, write)
+        def retry(change: Callable[[], Result], seconds: float) -> Result:
+            deadline, caught = time.monotonic() + seconds, len(signals)
+            return retry_write(
+                change, lambda line: write(f"{line}\n"), lambda: time.monotonic() > deadline or len(signals) > caught
+            )
 
-        def record(state: State, **changes: object) -> None:
-            insist(lambda: _record(context, state, changes), _KEEP_TRYING_TO_RECORD)
+        def record(transition: Callable[..., bool], *arguments: object) -> None:
+            retry(lambda: _record(context, lambda: transition(context.job, *arguments)), _KEEP_TRYING_TO_RECORD)
 
-        if not insist(lambda: _claim(store, job), job.ready_at + job.plan.wait - time.time()):
+        if not (running := retry(lambda: _claim(store, job), job.ready_at + job.plan.wait - time.time())):
             return
         watch.start_clock()
-        context = Context(store, job, tickets, write, watch)
+        context = Context(store, running, tickets, write, watch)
         index = job.step
         try:
             for index in range(job.step, len(steps)):
                 _prepare(context, index)
                 perform(steps[index], context)
         except NeedsAnswer as asking:
-            record(State.ASKING, step=index, question=asking.question)
+            record(store.jobs.ask, index, asking.question)
         except Exception as error:
             halt = _as_halt(error, context)
             context.progress.offers += halt.offers
             explanation = context.masker.mask(str(halt).encode(errors="replace").decode())
-            record(halt.state, reason=halt.reason, explanation=explanation)
+            record(store.jobs.end, halt.state, explanation, halt.reason)
         else:
             if job.stage + 1 < len(job.plan.stages):
-                record(State.WAITING, stage=job.stage + 1, step=0)
+                record(store.jobs.next_stage)
             else:
-                record(State.SUCCEEDED)
+                record(store.jobs.end, State.SUCCEEDED)
 
 
-def _claim(store: Store, job: Job) -> bool:
+def _claim(store: Store, job: Job) -> Job | None:
     with store.transaction():
         if not job.plan.passes_freeze and (freeze := store.freezes.binding(job.plan.projects, job.requester)):
             explanation = freeze.describe(time.time())
-            store.jobs.move(job, [State.WAITING], State.SKIPPED, reason="frozen", explanation=explanation)
-            return False
+            store.jobs.skip(job, "frozen", explanation)
+            return None
         if busy := _folder_in_use(store, job):
-            store.jobs.move(job, [State.WAITING], State.SKIPPED, reason="busy", explanation=busy)
-            return False
-        return store.jobs.move(job, [State.WAITING], State.RUNNING, started_at=job.started_at or time.time())
+            store.jobs.skip(job, "busy", busy)
+            return None
+        return store.jobs.start(job)
 
 
 def _folder_in_use(store: Store, job: Job) -> str | None:
@@ -131,28 +136,15 @@ def _as_halt(error: Exception, context: Context) -> JobStopped:
     return StepFailed(f"This is a fault in onelane ({type(error).__name__}). The log has the details.")
 
 
-def _record(context: Context, state: State, changes: dict[str, object]) -> bool:
-    store, job = context.store, context.job
-    changes = changes | {"progress": context.masked_progress(), "session": None}
-    with store.transaction():
-        if state in (State.WAITING, State.ASKING) and (name := store.jobs.cancelled_by(job.id)):
-            state, changes["explanation"] = State.CANCELLED, f"{name} cancelled it."
-        return store.jobs.move(job, [State.RUNNING], state, **changes)
-
-
-def _insist(change: Callable[[], bool], seconds: float, signals: Sequence[int], write: Callable[[str], None]) -> bool:
-    """Wait out a full disk or a locked store, since a job's turn and its outcome exist nowhere else."""
-    deadline, caught, told = time.monotonic() + seconds, len(signals), False
-    while True:
-        try:
-            return change()
-        except StoreError as error:
-            if time.monotonic() > deadline or len(signals) > caught:
-                raise
-            if not told:
-                write(f"Waiting for the store. {error}\n")
-                told = True
-            time.sleep(0.5)
+def _record(context: Context, transition: Callable[[], bool]) -> None:
+    """Store where a stage has left its job. One that was cancelled at the last moment does not go on."""
+    jobs, number = context.store.jobs, context.job.id
+    progress = context.masked_progress()
+    with context.store.transaction():
+        if transition():
+            jobs.set_progress(number, progress)
+            if (name := jobs.cancelled_by(number)) and not (job := jobs[number]).finished:
+                jobs.cancel(job, name)
 
 
 def main(home: str, number: str, turn: str, *packed: str) -> None:
@@ -160,9 +152,11 @@ def main(home: str, number: str, turn: str, *packed: str) -> None:
     store = Store(Path(home), patience=_STORE_PATIENCE)
     with own(store.home, int(number)):
         job = store.jobs[int(number)]
+        if (job.state, job.turn) != (State.WAITING, int(turn)):
+            return
         if job.unknown:  # onelane has been downgraded under the bot
-            store.jobs.move(job, [State.WAITING], State.FAILED, explanation=job.unknown.explanation)
-        elif job.turn == int(turn):
+            store.jobs.end(job, State.FAILED, job.unknown.explanation)
+        else:
             tickets = [Ticket.adopt(ticket, label=job.label, job=job.id) for ticket in packed]
             supervise(store, job, tickets, signals)
 

@@ -92,7 +92,7 @@ def _spend(tap: Tap, address: Address | None, store: Store) -> None:
     if message and address and tap.row not in message.spent:
         # A message that only one person sees can be replaced only through the response URL of a tap on it.
         reach = message.address if message.ts else replace(message.address, response_url=address.response_url)
-        store.messages.revise(message, spent=(*message.spent, tap.row), address=reach)
+        store.messages.spend(message, tap.row, reach)
 
 
 def _retire_copy(tap: Tap, channel: str, store: Store) -> None:

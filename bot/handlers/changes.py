@@ -74,7 +74,7 @@ def begin(job: Job, command: Command, config: Config, store: Store) -> None:
     """Record the change that a stored `ask` begins. It has the job's number, which its plan could not know before."""
     title = shorten(" ".join((command.text or "").partition("\n")[0].split()), 72)
     store.changes.put(Change(id=job.id, project=job.project or "", title=title, touched_at=job.created_at))
-    store.jobs.note(job.id, change=job.id, plan=plan(command, config, job.requester, job.id))
+    store.jobs.set_change(job.id, plan(command, config, job.requester, job.id))
 
 
 def _read_in_thread(text: str, change: Change, sent_at: float, config: Config, store: Store) -> Command:

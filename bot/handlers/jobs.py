@@ -17,12 +17,8 @@ def cancel(command: Command, request: Request, config: Config, store: Store) -> 
     request.require(plan_today(job, config).users, f"cancel {job.label}")
     if job.finished:
         return _too_late(job)
-    name = request.person.name
-    if job.state is State.RUNNING:  # only its supervisor can say when its step has stopped
-        store.jobs.note(job.id, cancelled_by=job.cancelled_by or name)
-        return StaticReply(Reply(f"Stopping {job.label}."))
-    store.jobs.move(job, [job.state], State.CANCELLED, cancelled_by=name, explanation=f"{name} cancelled it.")
-    return StaticReply(Reply(f"Cancelled {job.label}."))
+    store.jobs.cancel(job, request.person.name)
+    return StaticReply(Reply(f"{'Stopping' if job.state is State.RUNNING else 'Cancelled'} {job.label}."))
 
 
 def answer(command: Command, request: Request, config: Config, store: Store) -> Topic:
@@ -50,12 +46,10 @@ def answer(command: Command, request: Request, config: Config, store: Store) -> 
             return _ask_to_override(job, question)
         _tell_of_override(job, question, approvers, request, config, store)
     if approving:
-        store.jobs.move(
-            job, [State.ASKING], State.WAITING, approvals=(*job.approvals, Approval(question, request.person))
-        )
+        store.jobs.approve(job, Approval(question, request.person))
         return StaticReply(Reply(f"Approved {job.label}."))
     explanation = f"{request.person.name} declined it."
-    store.jobs.move(job, [State.ASKING], State.SKIPPED, reason="declined", explanation=explanation)
+    store.jobs.skip(job, "declined", explanation)
     return StaticReply(Reply(f"Declined {job.label}."))
 
 

@@ -57,9 +57,9 @@ def retry(command: Command, request: Request, config: Config, store: Store) -> T
     same = replace(parse(job.command, config), yes=command.yes, reentrant=command.reentrant)
     answer = start(same, replace(request, tap=None), config, store)
     if isinstance(answer, Card):
-        store.jobs.note(job.id, retried_as=answer.job)
+        store.jobs.set_retry(job.id, answer.job)
         if card := store.messages.card(job.id):
-            store.messages.revise(card)
+            store.messages.redraw(card)
     return answer
 
 

@@ -23,7 +23,7 @@ from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import LogOnce, StoreError
 from onelane.jobs.model.job import Job
 from onelane.jobs.model.records import Address, Message
-from onelane.jobs.store import Store
+from onelane.jobs.store import Store, retry_write
 from onelane.jobs.store.jobs import JobStatus
 
 logger = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class Publisher:
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="publisher")
         self._saving = asyncio.Lock()
         self._woken = asyncio.Event()
-        self._about_slack, self._about_reading, self._about_saving = LogOnce(), LogOnce(), LogOnce()
+        self._about_slack, self._about_reading = LogOnce(), LogOnce()
 
     def wake(self) -> None:
         self._woken.set()
@@ -166,13 +166,7 @@ class Publisher:
                     notify.follow_up(before, message, job, self._config(), self._store, time.time())
 
         async with self._saving:
-            while True:
-                try:
-                    await self._in_thread(save)
-                    return self._about_saving.reset()
-                except StoreError as error:
-                    self._about_saving.exception("What was sent cannot be recorded for now.", error)
-                    await asyncio.sleep(1)
+            await self._in_thread(lambda: retry_write(save, logger.error))
 
     def _back_off(self, owed: PendingMessage, line: Line, trouble: SlackError) -> None:
         """Pausing the whole line keeps its order. Only a message that keeps failing by itself steps aside."""

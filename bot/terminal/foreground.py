@@ -16,7 +16,7 @@ from onelane.bot.topics import Card, enqueue
 from onelane.bot.views import queues
 from onelane.bot.views.card import card
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.job import UNFINISHED, Job, Question, State
+from onelane.jobs.model.job import Job, Question, State
 from onelane.jobs.model.records import Address
 from onelane.jobs.run.host import reporting
 from onelane.jobs.run.queue import JobQueue
@@ -46,7 +46,7 @@ class Foreground:
             while not (job := self._store.jobs[self._number]).finished:
                 if self._signals:
                     halt = halt_for(self._signals[0])
-                    self._store.jobs.move(job, UNFINISHED, halt.state, explanation=str(halt))
+                    self._store.jobs.end(job, halt.state, str(halt))
                 elif ready := lineup.tick(time.time()):
                     self._redraw("")
                     supervise(self._store, *ready[0], self._signals, self._echo.write)
@@ -86,7 +86,7 @@ class Foreground:
                 explanation = (
                     f"Nobody is here to answer its question, and it cannot be put in Slack. {_remedy(question)}"
                 )
-                self._store.jobs.move(job, [State.ASKING], State.SKIPPED, reason="declined", explanation=explanation)
+                self._store.jobs.skip(job, "declined", explanation)
                 return
         if select.select([sys.stdin] if interactive else [], [], [], 0.25)[0]:
             verb = "approve" if read_yes(override) else "decline"

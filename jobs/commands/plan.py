@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from onelane.jobs.commands import line, parse
-from onelane.jobs.config.schema import DEFAULT_TIME_LIMIT, DEFAULT_WAIT, Config, Do, CommonSettings, RunSettings
+from onelane.jobs.config.schema import DEFAULT_TIME_LIMIT, DEFAULT_WAIT, CommonSettings, Config, Do, RunSettings
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.change import Discard, Land, OpenChange, Prompt, Propose
 from onelane.jobs.model.command import Command, Offer, Refusal

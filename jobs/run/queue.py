@@ -157,11 +157,11 @@ class JobQueue:
     def _attend(self, job: Job, now: float) -> Waiter | None:
         """None if the job has had to end, or may not queue yet."""
         if job.unknown:
-            self._end(job, State.FAILED, explanation=job.unknown.explanation)
+            self._end(job, State.FAILED, job.unknown.explanation)
             return None
         if now > job.ready_at + job.plan.wait + 2 * _JOINS_WITHIN:
             explanation = f"It could not start within {span(job.plan.wait)}, because onelane was down or asleep."
-            self._end(job, State.SKIPPED, reason="expired", explanation=explanation)
+            self._end(job, State.SKIPPED, explanation, "expired")
             return None
         if job.change and (earlier := next(filter(job.waits_for, self.jobs.values()), None)):
             self._wait_without_ticket(job, now, f"{earlier.label} still had its change.")
@@ -170,13 +170,13 @@ class JobQueue:
             waiter = self._waiters.get(job.id) or self._enter(job)
             waiter.advance()
         except (LockError, _HeldAbove) as error:
-            self._end(job, State.FAILED, explanation=str(error))
+            self._end(job, State.FAILED, str(error))
             return None
         return waiter
 
     def _wait_without_ticket(self, job: Job, now: float, explanation: str) -> None:
         if now >= job.ready_at + job.plan.wait:
-            self._end(job, State.SKIPPED, reason="busy", explanation=explanation)
+            self._end(job, State.SKIPPED, explanation, "busy")
 
     def _enter(self, job: Job) -> Waiter:
         may_be_nested = job.locks if job.runner == "terminal" else ()
@@ -198,7 +198,9 @@ class JobQueue:
     def _give_up(self, waiter: Waiter, what: str) -> None:
         job = waiter.job
         explanation = f"{what} was busy{f' for all of its {span(job.plan.wait)} wait' if job.plan.wait else ''}."
-        self._end(job, State.SKIPPED, reason="busy", explanation=explanation, blocker=job.blocker or waiter.blocker)
+        with self._store.transaction():
+            self._store.jobs.set_queued(job, waiter.blocker)
+            self._end(job, State.SKIPPED, explanation, "busy")
 
     def _note_news(self, statuses: dict[int, JobStatus], starting: list[Waiter]) -> None:
         """Store who has joined and who blocks them, so that the warning survives an outage. One write for them all."""
@@ -210,12 +212,12 @@ class JobQueue:
         if news:
             with self._store.transaction():
                 for waiter in news:
-                    self._store.jobs.note_queued(waiter.job, waiter.blocker)
+                    self._store.jobs.set_queued(waiter.job, waiter.blocker)
 
-    def _end(self, job: Job, state: State, **changes: object) -> None:
+    def _end(self, job: Job, outcome: State, explanation: str, reason: str | None = None) -> None:
         if waiter := self._waiters.pop(job.id, None):
             waiter.leave()
-        self._store.jobs.move(job, [State.WAITING], state, **changes)
+        self._store.jobs.end(job, outcome, explanation, reason)
 
 
 def _most_waiters() -> float:

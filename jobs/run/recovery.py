@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from onelane.jobs.errors import StoreError
-from onelane.jobs.model.job import QUESTION_LASTS, UNFINISHED, Job, State
+from onelane.jobs.model.job import QUESTION_LASTS, Job, State
 from onelane.jobs.process import kill, tags
 from onelane.jobs.run.host import SERVE, serve_directory, take_over
 from onelane.jobs.store import Store
@@ -45,7 +45,7 @@ def close_abandoned(store: Store, jobs: Iterable[Job], now: float) -> list[threa
     for job in jobs:
         if job.state is State.ASKING and job.question and now > job.question.asked_at + QUESTION_LASTS:
             explanation = "Nobody answered its question within an hour."
-            store.jobs.move(job, [State.ASKING], State.SKIPPED, reason="expired", explanation=explanation)
+            store.jobs.skip(job, "expired", explanation)
         elif _claimed(job):
             with take_over(store.home, job.id) as ownerless:
                 pass
@@ -74,5 +74,5 @@ def _interrupt(store: Store, number: int) -> None:
                         remove(store.home / "locks", place)
             owner = "terminal" if job.runner == "terminal" else "process"
             explanation = f"Its {owner} died, or the machine went down. It was not run again."
-            store.jobs.move(job, UNFINISHED, State.INTERRUPTED, explanation=explanation)
+            store.jobs.end(job, State.INTERRUPTED, explanation)
     store.close()

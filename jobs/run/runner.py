@@ -1,5 +1,6 @@
 """Decide what starts when, and give each job whose turn has come to a worker thread."""
 
+import logging
 import os
 import select
 import subprocess
@@ -13,8 +14,10 @@ from contextlib import suppress
 from onelane.jobs.errors import LogOnce, StoreError
 from onelane.jobs.model.job import Job, State
 from onelane.jobs.run.queue import LOOK_EVERY, JobQueue
-from onelane.jobs.store import Store
+from onelane.jobs.store import Store, retry_write
 from onelane.locking.ticket import Ticket
+
+logger = logging.getLogger(__name__)
 
 _MOST_THREADS = 1024  # the pool makes a thread only when it needs one, and `workers` may be edited at any time
 
@@ -83,12 +86,13 @@ class Runner:
     def _close_unclaimed(self, job: Job, last_words: str) -> None:
         """A supervisor that has claimed its job is past this state, and is looked after by recovery."""
         explanation = f"Its process ended before its first step. {last_words}".strip()
-        while not self._stopping.is_set():
-            with suppress(StoreError):
-                if self._store.jobs[job.id].state is State.WAITING:
-                    self._store.jobs.move(job, [State.WAITING], State.INTERRUPTED, explanation=explanation)
-                return
-            self._stopping.wait(1)
+
+        def close() -> None:
+            if self._store.jobs[job.id].state is State.WAITING:  # so that a job that has run costs no write
+                self._store.jobs.end(job, State.INTERRUPTED, explanation)
+
+        with suppress(StoreError):
+            retry_write(close, logger.error, self._stopping.is_set)
 
     def _supervise(self, job: Job, tickets: list[Ticket]) -> str | None:
         """Start a supervisor, and return the last line that it printed, or None if the bot stops first."""

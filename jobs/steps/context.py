@@ -22,7 +22,7 @@ from onelane.jobs.steps import environment
 from onelane.jobs.steps.errors import NeedsAnswer, StepFailed
 from onelane.jobs.steps.monitor import LOOK_EVERY, StopMonitor
 from onelane.jobs.steps.relay import Relay
-from onelane.jobs.store import Store
+from onelane.jobs.store import Store, retry_write
 from onelane.jobs.text import span
 from onelane.locking.ticket import Ticket
 
@@ -103,19 +103,11 @@ class Context:
     def save(self) -> None:
         """Let the card catch up. A store that cannot be written is no reason to stop a deploy halfway."""
         with suppress(StoreError):
-            self.store.jobs.note(self.job.id, progress=self.masked_progress())
+            self.store.jobs.set_progress(self.job.id, self.masked_progress())
 
     def insist(self, write: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         """Store what the job cannot go on without. Wait out a full disk or a locked store, until the job must stop."""
-        told = False
-        while True:
-            try:
-                return write(*args, **kwargs)
-            except StoreError as error:
-                if not told:
-                    self.log(f"Waiting for the store. {error}")
-                    told = True
-            self.sleep(0.5)
+        return retry_write(lambda: write(*args, **kwargs), self.log, self.check)
 
     def masked_progress(self) -> Progress:
         masked = msgspec.convert(self._mask_all(msgspec.to_builtins(self.progress)), Progress)
@@ -182,7 +174,7 @@ class Context:
         with self._program(arguments, folder, env, stdin) as program:
             with own(self.store.home, self.job.id) as ownership:
                 program.guard(ownership)
-            self.insist(self.store.jobs.note, self.job.id, session=program.session)
+            self.insist(self.store.jobs.set_session, self.job.id, program.session)
             try:
                 code = self._follow(program, *hear, until, relay.batching)
                 if code < 0 or not leave_background:
@@ -194,7 +186,7 @@ class Context:
                 stdout.close()
                 stderr.close()
         with suppress(StoreError):  # what it left running must not be stopped if the supervisor dies later
-            self.store.jobs.note(self.job.id, session=None)
+            self.store.jobs.set_session(self.job.id, None)
         return Finished(code, stdout.tail, stderr.tail)
 
     def read(

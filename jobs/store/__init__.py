@@ -1,6 +1,9 @@
 """All SQL. One SQLite file is shared by the bot, the terminals and the supervisors."""
 
+import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from onelane.jobs.errors import StoreError
 from onelane.jobs.store.database import Database
@@ -8,6 +11,8 @@ from onelane.jobs.store.jobs import Jobs
 from onelane.jobs.store.outbox import Messages
 from onelane.jobs.store.records import Changes, Deploys, Freezes, Schedules
 from onelane.jobs.store.schema import MIGRATIONS
+
+Result = TypeVar("Result")
 
 
 class Store:
@@ -35,3 +40,23 @@ class Store:
             database.path.touch(mode=0o600)
         if database.version < len(MIGRATIONS):
             database.migrate()
+
+
+def retry_write(
+    write: Callable[[], Result], tell: Callable[[str], object], give_up: Callable[[], object] = lambda: False
+) -> Result:
+    """Call `write` until the store takes it, to wait out a full disk or another program's lock.
+
+    `tell` hears once that it must wait. After a failure `give_up` may raise, or return True to have the error raised.
+    """
+    told = False
+    while True:
+        try:
+            return write()
+        except StoreError as error:
+            if give_up():
+                raise
+            if not told:
+                tell(f"Waiting for the store. {error}")
+                told = True
+        time.sleep(0.25)

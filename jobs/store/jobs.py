@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from onelane.jobs.model.job import UNFINISHED, Blocker, Job, State
-from onelane.jobs.store.database import Table, slots
+from onelane.jobs.model.job import UNFINISHED, Approval, Blocker, Job, Plan, Progress, Question, Session, State
+from onelane.jobs.store.database import Table
 from onelane.jobs.store.versions import read_job
 
 _UNFINISHED = "state IN ('waiting', 'running', 'asking')"
@@ -41,22 +41,63 @@ class Jobs(Table[Job]):
         (job,) = self._select("WHERE id = ?", number)
         return job
 
-    def move(self, job: Job, sources: Sequence[State], state: State, **changes: object) -> bool:
-        """Change the state if the job is still in one of the sources and on the same turn. Say whether it was."""
-        where = f"id = ? AND turn = ? AND state IN ({slots(sources)})"
+    def start(self, job: Job) -> Job | None:
+        """Claim a waiting job, and return it as it now is. None if it has moved on meanwhile."""
+        started_at = job.started_at or time.time()
+        claimed = self._move(job, [State.WAITING], State.RUNNING, started_at=started_at)
+        return replace(job, state=State.RUNNING, started_at=started_at) if claimed else None
+
+    def ask(self, job: Job, step: int, question: Question) -> bool:
+        """Have a running job wait for an answer, after which this step starts again."""
+        return self._move(job, [State.RUNNING], State.ASKING, step=step, question=question)
+
+    def approve(self, job: Job, approval: Approval) -> bool:
+        """Send an asking job to the back of the queue, with its answer."""
+        return self._requeue(job, State.ASKING, approvals=(*job.approvals, approval))
+
+    def next_stage(self, job: Job) -> bool:
+        """Send a running job to the back of the queue for its next stage's locks."""
+        return self._requeue(job, State.RUNNING, stage=job.stage + 1, step=0)
+
+    def end(self, job: Job, outcome: State, explanation: str = "", reason: str | None = None) -> bool:
+        """Record how a job has ended."""
+        return self._move(job, UNFINISHED, outcome, explanation=explanation, reason=reason, ended_at=time.time())
+
+    def skip(self, job: Job, reason: str, explanation: str) -> bool:
+        """End a job that is waiting or asking."""
+        return self.end(job, State.SKIPPED, explanation, reason)
+
+    def cancel(self, job: Job, name: str) -> None:
+        """End a job that is waiting or asking. A running one is only marked: its supervisor must stop it first."""
         with self._database.transaction():
-            if state is State.WAITING:
-                changes |= {"turn": job.turn + 1, "arrival": self._next_arrival(), "ready_at": time.time()}
-                changes["queued"] = False
-            elif state not in UNFINISHED:
-                changes |= {"ended_at": time.time(), "session": None}
-            return self._update(where, job.id, job.turn, *sources, state=state, **changes)
+            if job.state is State.RUNNING or self.end(job, State.CANCELLED, f"{name} cancelled it."):
+                self._update("id = ? AND cancelled_by IS NULL", job.id, cancelled_by=name)
 
-    def note(self, number: int, **changes: object) -> None:
-        """Change anything but the state."""
-        self._update("id = ?", number, **changes)
+    def _requeue(self, job: Job, source: State, **columns: object) -> bool:
+        with self._database.transaction():
+            place = {"turn": job.turn + 1, "arrival": self._next_arrival(), "ready_at": time.time(), "queued": False}
+            return self._move(job, [source], State.WAITING, **place, **columns)
 
-    def note_queued(self, job: Job, blocker: Blocker | None) -> None:
+    def _move(self, job: Job, sources: Sequence[State], state: State, **columns: object) -> bool:
+        """Change a job's state, unless its row has left the state or the turn in which `job` was read."""
+        assert job.state in sources, f"{job.label} cannot go from {job.state} to {state}"
+        unchanged = "id = ? AND turn = ? AND state = ?"
+        return self._update(unchanged, job.id, job.turn, job.state, state=state, session=None, **columns)
+
+    def set_progress(self, number: int, progress: Progress) -> None:
+        self._update("id = ?", number, progress=progress)
+
+    def set_session(self, number: int, session: Session | None) -> None:
+        self._update("id = ?", number, session=session)
+
+    def set_change(self, number: int, plan: Plan) -> None:
+        """Make a job the first of a new change, which has the job's number."""
+        self._update("id = ?", number, change=number, plan=plan)
+
+    def set_retry(self, number: int, retry: int) -> None:
+        self._update("id = ?", number, retried_as=retry)
+
+    def set_queued(self, job: Job, blocker: Blocker | None) -> None:
         """Record that a job has its ticket for this turn, and who blocked it if nobody has before."""
         self._update("id = ? AND turn = ?", job.id, job.turn, queued=True)
         self._update("id = ? AND blocker IS NULL", job.id, blocker=blocker)

@@ -37,9 +37,15 @@ class Messages(Table[Message]):
             self._update("id = ?", message.id, address=message.address, ts=message.ts, phase=message.phase)
             self._update("id = ? AND revision = ?", message.id, message.revision, settled=message.settled)
 
-    def revise(self, message: Message, **changes: object) -> None:
+    def redraw(self, message: Message) -> None:
         """Have a message drawn again."""
-        self._update("id = ?", message.id, revision=message.revision + 1, settled=False, **changes)
+        self._update("id = ?", message.id, revision=message.revision + 1, settled=False)
+
+    def spend(self, message: Message, row: str, address: Address) -> None:
+        """Have a message drawn again, at this address, without a row of buttons that has been used."""
+        with self._database.transaction():
+            self._update("id = ?", message.id, spent=(*message.spent, row), address=address)
+            self.redraw(message)
 
     def forget(self, before: float) -> None:
         """Drop old answers. Cards stay, since their threads can be used at any time."""

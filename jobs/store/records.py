@@ -114,14 +114,37 @@ class Changes(Table[Change]):
             ORDER BY jobs.id DESC LIMIT 1)"""
         return self._first(clause, channel, thread)
 
-    def note(self, number: int, **changes: object) -> None:
-        self._update("id = ?", number, touched_at=time.time(), **changes)
+    def set_open(self, number: int) -> None:
+        self._touch(number, state="open")
 
-    def supersede(self, number: int, **changes: object) -> None:
-        """Note a newer diff or an ending, and have the cards since the last diff drawn again without their buttons."""
+    def set_worktree(self, number: int, state: ChangeState, base: str, upstream: str) -> None:
+        self._touch(number, state=state, base=base, upstream=upstream)
+
+    def set_base(self, number: int, base: str) -> None:
+        self._touch(number, base=base)
+
+    def set_conversation(self, number: int, conversation: str | None, resume: str) -> None:
+        self._touch(number, conversation=conversation, resume=resume)
+
+    def set_setback(self, number: int, setback: str | None) -> None:
+        self._touch(number, setback=setback)
+
+    def show(self, number: int, state: ChangeState, job: int) -> None:
+        """Record that a job has shown a newer diff."""
+        self._supersede(number, state=state, shown_by=job)
+
+    def end(self, number: int, state: ChangeState, commit: str | None = None, shown_by: int | None = None) -> None:
+        """Record how a change has ended, the commit that it was landed or proposed as, and whose diff was landed."""
+        self._supersede(number, state=state, commit=commit, shown_by=shown_by or self[number].shown_by)
+
+    def _supersede(self, number: int, **columns: object) -> None:
+        """Update a change, and have the cards since its last diff drawn again without their buttons."""
         # A card that went out by a response URL cannot be updated, and would be posted a second time.
         redraw = """UPDATE messages SET revision = revision + 1, settled = 0 WHERE (ts NOT NULL OR NOT settled)
                     AND job IN (SELECT id FROM jobs WHERE change = ? AND id >= ? AND ended_at NOT NULL)"""
         with self._database.transaction():
             self._database.write(redraw, [number, self[number].shown_by or 0])
-            self.note(number, **changes)
+            self._touch(number, **columns)
+
+    def _touch(self, number: int, **columns: object) -> None:
+        self._update("id = ?", number, touched_at=time.time(), **columns)

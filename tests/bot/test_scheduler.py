@@ -35,7 +35,7 @@ class Clock:
         store = self.world.store
         scheduler.run_due(load(self.world.home), store, now, reports=reports)
         for job in store.jobs.unfinished() if finish else ():
-            store.jobs.move(job, [job.state], State.SUCCEEDED)
+            store.jobs.end(job, State.SUCCEEDED)
         return len(store.jobs.history(None, 1000))
 
     def notices(self):

@@ -202,6 +202,10 @@ class World:
         self._store = self._store or Store(self.home)
         return self._store
 
+    def edit_job(self, number, **columns):
+        """Change a job's row as no transition would, such as to make it older."""
+        self.store.jobs._update("id = ?", number, **columns)
+
     def wait_for_job(self, number, *states):
         """Wait until a job is in one of the states or, without any, has ended. Return its record."""
 

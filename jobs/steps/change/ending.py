@@ -30,10 +30,10 @@ def discard(step: Discard, context: Context) -> None:
         )
 
 
-def end(worktree: Worktree, state: ChangeState, **facts: object) -> None:
+def end(worktree: Worktree, state: ChangeState, commit: str | None = None, shown_by: int | None = None) -> None:
     context = worktree.context
     with context.undoing():
-        context.insist(context.store.changes.supersede, worktree.number, state=state, **facts)
+        context.insist(context.store.changes.end, worktree.number, state, commit, shown_by)
         context.progress.changed = True
         worktree.retire()
         if state != "discarded":

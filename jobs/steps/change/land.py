@@ -179,7 +179,7 @@ def _handing_back(worktree: Worktree, *, with_output: bool = False) -> Iterator[
     except StepFailed as failure:
         output = f"\n{logs.read(context.store.home, context.job.id, 4000)}" if with_output else ""
         account = context.masker.mask(f"{failure}{output}".encode(errors="replace").decode())
-        context.insist(context.store.changes.note, number, setback=account)
+        context.insist(context.store.changes.set_setback, number, account)
         mend = Offer(
             "Hand it back to the agent", Command("revise", job=number, text="Fix what kept this change from going in.")
         )

@@ -25,9 +25,7 @@ def open_change(step: OpenChange, context: Context) -> None:
             worktree.make(base)
         upstream = f"refs/remotes/{project.remote}" if project.remote else "refs/heads"
         state = "open" if change.ended else change.state
-        context.insist(
-            context.store.changes.note, change.id, state=state, base=base, upstream=f"{upstream}/{project.branch}"
-        )
+        context.insist(context.store.changes.set_worktree, change.id, state, base, f"{upstream}/{project.branch}")
         mark.note = short(base)
 
 

@@ -23,7 +23,7 @@ def prompt(step: Prompt, context: Context) -> None:
         worktree.set_up(step.setup)
     context.learn_secrets(worktree.folder)
     # If the machine goes down, `changes` lists the work.
-    context.insist(context.store.changes.note, worktree.number, state="open")
+    context.insist(context.store.changes.set_open, worktree.number)
     agent = Agent(step, worktree)
     try:
         # An agent takes a message that starts with one of these for a command to its own program.
@@ -32,7 +32,7 @@ def prompt(step: Prompt, context: Context) -> None:
         with context.mark(step.preset or "agent") as mark:
             _converse(agent, worktree, message)
             mark.note = agent.report.cost and f"{agent.report.cost} so far"
-        context.insist(context.store.changes.note, worktree.number, setback=None)
+        context.insist(context.store.changes.set_setback, worktree.number, None)
     finally:
         with context.undoing():
             _show(agent, worktree)
@@ -46,7 +46,7 @@ def _converse(agent: Agent, worktree: Worktree, message: str) -> None:
             agent.take_turn(message, conversation)
             return
         except Stale:
-            worktree.context.insist(worktree.context.store.changes.note, worktree.number, conversation=None, resume="")
+            worktree.context.insist(worktree.context.store.changes.set_conversation, worktree.number, None, "")
             worktree.context.progress.notes.append(
                 "The agent no longer had this conversation, so it started afresh, with the earlier messages and files."
             )
@@ -85,7 +85,7 @@ def _show(agent: Agent, worktree: Worktree) -> None:
     context, report, changes = worktree.context, agent.report, worktree.context.store.changes
     if agent.preset and report.conversation and _CONVERSATION.fullmatch(report.conversation):
         resume = f"{agent.preset.resume} {report.conversation}"
-        context.insist(changes.note, worktree.number, conversation=report.conversation, resume=resume)
+        context.insist(changes.set_conversation, worktree.number, report.conversation, resume)
     if report.denied:
         context.progress.notes.append(f"The agent was refused {listed(report.denied)}.")
     context.learn_secrets(worktree.folder)

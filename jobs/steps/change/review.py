@@ -42,9 +42,7 @@ def show_diff(worktree: Worktree, work: Work) -> int:
         patch = _show_patch(project, work, files)
         context.progress.review = Review(base=work.base, tree=work.tree, files=tuple(lines), patch=patch)
         context.progress.changed = True
-    context.insist(
-        context.store.changes.supersede, worktree.number, state="open" if files else "empty", shown_by=context.job.id
-    )
+    context.insist(context.store.changes.show, worktree.number, "open" if files else "empty", context.job.id)
     context.save()
     return len(files)
 

@@ -112,7 +112,7 @@ class Worktree:
             note = f"Left out, as a git repository of its own: {listed(nested)}. Edits there end with the worktree."
             self.context.progress.notes += [note] if note not in self.context.progress.notes else []
         self.project.run("update-ref", "--create-reflog", self.work_ref, self._commit(work))
-        self.context.insist(self.context.store.changes.note, self.number, base=base)
+        self.context.insist(self.context.store.changes.set_base, self.number, base)
         return work
 
     def carried(self, work: Work, onto: str) -> tuple[Work, list[str]]:
@@ -137,7 +137,7 @@ class Worktree:
             written.difference_update(self.project.changed(*work))
             self._reset(index, self._setup_ref, written.intersection(self.project.changed(work.tree, moved.tree)))
             move(index, None, self.repository.head(), onto, (index.tree(), moved.tree))
-            self.context.insist(self.context.store.changes.note, self.number, base=onto)
+            self.context.insist(self.context.store.changes.set_base, self.number, onto)
         return conflicts
 
     def remove(self) -> None:

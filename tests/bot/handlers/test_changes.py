@@ -181,7 +181,7 @@ def test_a_schedule_offers_a_change_which_is_discarded_when_idle_and_later_remov
 
     def a_day_later(number):
         world.wait_for_job(number)
-        store.jobs.note(number, created_at=time.time() - 86401)
+        world.edit_job(number, created_at=time.time() - 86401)
 
     a_day_later(1)
     after(13)

@@ -48,8 +48,7 @@ class Desk:
         return reply.headline
 
     def move(self, number, state, **changes):
-        job = self._world.store.jobs[number]
-        self._world.store.jobs.move(job, [job.state], state, **changes)
+        self._world.edit_job(number, state=state, ended_at=None if state is State.ASKING else time.time(), **changes)
 
 
 @pytest.fixture
@@ -143,7 +142,7 @@ def thread(world, desk):
     desk.thread = "1.0"
     desk.say("ask add a footer")
     desk.move(1, State.SUCCEEDED)
-    world.store.changes.note(1, state="open", shown_by=1)
+    world.store.changes.show(1, "open", 1)
     return desk
 
 
@@ -214,6 +213,6 @@ def test_a_secret_of_the_changes_project_is_not_kept_in_a_button(world, thread):
 
 
 def test_a_land_without_a_number_takes_no_diff_that_came_after_it_was_written(world, thread):
-    world.store.jobs.note(1, ended_at=time.time() + 60)
+    world.edit_job(1, ended_at=time.time() + 60)
 
     assert "has shown a diff since" in thread.say("land")

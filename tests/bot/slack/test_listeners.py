@@ -404,7 +404,7 @@ def test_a_job_that_ends_over_a_minute_after_it_was_requested_mentions_its_reque
     slack.command("run hello")
     slack.command("run slow", user="U0BOB")
     world.wait_at("slow")
-    world.store.jobs.note(2, created_at=world.store.jobs[2].created_at - 61)
+    world.edit_job(2, created_at=world.store.jobs[2].created_at - 61)
 
     world.open("slow")
 

@@ -8,7 +8,6 @@ import pytest
 from onelane import Lock
 from onelane.bot.config import load
 from onelane.bot.handlers import Request, handle
-from onelane.jobs.model.job import State
 from tests.support.harm import ANN
 from tests.support.world import alive, wait_for
 
@@ -79,7 +78,7 @@ def test_waiting_jobs_keep_their_order_when_the_clock_is_set_back(world, monkeyp
             clock.setattr(time, "time", lambda ahead=ahead: now + ahead)
             request = Request(text="run note", person=ANN, key="", reports=False, sent_at=time.time())
             handle(request, load(world.home), world.store)
-    world.store.jobs.move(world.store.jobs[2], ["waiting"], State.WAITING)  # to the back, as after an approval
+    world.edit_job(2, turn=1, arrival=99, ready_at=time.time(), queued=False)  # to the back, as after an approval
     assert world.store.jobs.last_waiting("note").id == 2
 
     world.serve()

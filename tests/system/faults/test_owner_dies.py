@@ -88,7 +88,7 @@ def test_after_a_power_cut_the_running_job_is_interrupted_and_a_stranger_with_it
 
     cut_the_power(world)
     stranger = subprocess.Popen(["sleep", "600"], env=world.env, start_new_session=True)
-    world.store.jobs.note(1, session={"id": stranger.pid, "started": session.started - 60})
+    world.edit_job(1, session={"id": stranger.pid, "started": session.started - 60})
     world.serve()
 
     slack.message_with("💥 #1 run first", "the machine went down")

@@ -83,7 +83,7 @@ def test_its_history_deploys_freeze_pause_and_change_are_shown(world, stored):
 
 def test_its_running_job_is_closed_and_its_waiting_job_runs_from_the_stored_plan(world, stored):
     number = {job.state: job.id for job in world.store.jobs.unfinished()}
-    world.store.jobs.note(number["waiting"], ready_at=time.time())
+    world.edit_job(number["waiting"], ready_at=time.time())
 
     world.start("serve")
 

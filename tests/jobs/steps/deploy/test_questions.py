@@ -99,7 +99,7 @@ def test_a_question_expires_after_an_hour(world, site):
     slack.command("deploy site")
     card, question = site.asked(1).versions[-1], world.store.jobs[1].question
     world.stop_bot()
-    world.store.jobs.note(1, question=replace(question, asked_at=question.asked_at - 3601))
+    world.edit_job(1, question=replace(question, asked_at=question.asked_at - 3601))
     world.serve()
     slack.tap(card, "Confirm")
     assert (world.wait_for_job(1).reason, site.deployed) == ("expired", [])
