@@ -1,40 +1,39 @@
-"""How a job's card is put in front of people: when it is first worth posting, where, and what follows it."""
+"""Decide who is told of a job's change, and where. Views word the messages, and a publisher sends them."""
+
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from onelane.bot.reply import Reply
-from onelane.bot.topics import Card, StaticReply, announce, enqueue
-from onelane.bot.views import changes, queues
-from onelane.bot.views.card import nudge, recovered
+from onelane.bot.topics import ENDED, Card, Phase, StaticReply, announce, enqueue
+from onelane.bot.views import card, changes, queues
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.job import Job, State
-from onelane.jobs.model.records import Address, Message
+from onelane.jobs.model.access import Person, is_group
+from onelane.jobs.model.job import Job, Question, State
+from onelane.jobs.model.records import Address, Message, is_direct
 from onelane.jobs.store import Store
-from onelane.jobs.store.jobs import JobStatus
 
-ENDED = "ended"
-LIVE = "live"  # of a message that is not a card, and is kept up to date all the same
+_LOOKS_AWAY_AFTER = 60  # seconds for which a requester is taken to watch the card
 
 
-def phase_of(status: JobStatus | None) -> str:
-    """When this changes, the card is out of date. Between changes, only its times and output move."""
-    return f"{status.state}:{status.turn}:{'blocked' if status.blocked else 'clear'}" if status else ENDED
+def card_address(project: str | None, origin: Address | None, config: Config, *, reports: bool) -> Address | None:
+    """Where a new job's card goes: in public, where the command was given.
+
+    A schedule, a terminal and the Home tab have no channel of their own, so they use the project's if a bot `reports`.
+    """
+    in_a_channel = origin and origin.channel != origin.user
+    if reports and not in_a_channel and (channel := config.channel_for(project)):
+        return Address(channel=channel, user=origin.user if origin else None)
+    return replace(origin, private=False) if origin else None
 
 
-def phase_of_job(job: Job) -> str:
-    return phase_of(None if job.finished else JobStatus(job.state, job.turn, job.queued, job.blocker is not None))
+def first_address(message: Message, job: Job, store: Store) -> Address | None:
+    """Where a card that has not been posted goes now, or None while it is not worth posting.
 
-
-def worth_posting(job: Job, store: Store) -> bool:
-    """A schedule that meets no busy lock, succeeds and changes nothing is silent."""
-    if not job.schedule or job.blocker or job.state is State.ASKING:
-        return True
-    news = job.state is not State.SUCCEEDED or job.progress.changed or job.progress.answer or recovered(job, store)
-    return job.finished and bool(news)
-
-
-def first_address(message: Message, job: Job, store: Store) -> Address:
-    """A warning is always seen in the channel. A schedule that keeps failing adds to its first failure's thread."""
+    A lock-held warning is always seen in the channel. A schedule that keeps failing adds to its first failure's thread.
+    """
+    if _is_quiet_schedule(job, store):
+        return None
     if job.schedule and job.finished and job.state is not State.SUCCEEDED:
         first = store.messages.card(store.jobs.streak_start(job))
         if first and first.ts and first.id != message.id:
@@ -42,33 +41,94 @@ def first_address(message: Message, job: Job, store: Store) -> Address:
     return replace(message.address, broadcast=job.blocker is not None)
 
 
-def follow_up(before: Message, shown: Message, job: Job, config: Config, store: Store, now: float) -> None:
-    """An update notifies nobody, so what must be noticed is owed as a message of its own."""
+def fallback_addresses(address: Address, config: Config) -> list[Address]:
+    """Where a message goes if its address cannot be written to, best first.
+
+    That is whoever asked or, for a schedule or a terminal, the main channel and then the first listed user.
+    """
+    if address.user:
+        others = [Address(channel=address.user, user=address.user)]
+    else:
+        others = [Address(channel=other) for other in (config.channel, *_users_among(config.users)[:1]) if other]
+    return [other for other in others if other.channel != address.channel]
+
+
+def follow_up(shown: Message, previous: Phase | None, job: Job, config: Config, store: Store, now: float) -> None:
+    """Enqueue what must be noticed now that a card shows a new phase, since an update of a card notifies nobody."""
     address, key = shown.address, f"card:{shown.id}"
-    if job.blocker and not (before.phase or "").endswith(("blocked", ENDED)):
+    thread = Address(channel=address.channel, thread=address.thread or shown.ts, user=address.user)
+    warned = previous and (previous.blocked or previous == ENDED)
+    if job.blocker and not warned:
         warning = queues.warning(job, store, now) or Reply(
             f"{queues.past_warning(job.blocker, store)}, so {job.label} waited."
         )
-        if before.phase and shown.ts:  # its card was posted before it met the lock
+        if previous and shown.ts:  # its card was posted before it met the lock
             enqueue(store, f"{key}:warning", StaticReply(warning), replace(address, broadcast=True))
-        if address.channel.startswith("D"):
+        if is_direct(address.channel):
             announce(store, f"{key}:channel", warning, config.channel_for(job.project))
     for document in changes.documents(job) if job.finished else ():
-        below = Address(channel=address.channel, thread=address.thread or shown.ts, user=address.user)
-        enqueue(store, f"{key}:{document.suffix}", document, below)
-    if reply := nudge(job):
-        key = f"{key}:{job.state}:{job.turn}"
-        if shown.ts:
-            enqueue(
-                store,
-                key,
-                StaticReply(reply),
-                Address(channel=address.channel, thread=address.thread or shown.ts, user=address.user),
-            )
-        # Approvers are not in a direct conversation, or reached by a response URL, so they get the card elsewhere.
-        unseen = address.channel.startswith("D") or not shown.ts
-        if unseen and job.question and job.question.approvers and not job.finished:
-            channel = config.channel_for(job.project)
-            for place in [channel] if channel else [who for who in reply.mention if not who.startswith("S")]:
-                if place != address.channel:
-                    enqueue(store, f"approvers:{job.id}:{place}", Card(job.id), Address(channel=place))
+        enqueue(store, f"{key}:{document.suffix}", document, thread)
+    if not (people := _people_to_mention(job)):
+        return
+    if shown.ts:
+        enqueue(store, f"{key}:{job.state}:{job.turn}", StaticReply(card.thread_ping(job, people)), thread)
+    # Approvers are not in a direct conversation, or reached by a response URL, so they get the card elsewhere.
+    unseen = is_direct(address.channel) or not shown.ts
+    if unseen and job.question and job.question.approvers and not job.finished:
+        for channel in _channels_or_users([job.project], people, config):
+            if channel != address.channel:
+                _copy_card(job, channel, store)
+
+
+def ask_in_slack(job: Job, question: Question, config: Config, store: Store) -> bool:
+    """Give a terminal's job a card for its question, if it has none. Return whether anyone can answer it there."""
+    if not store.messages.card(job.id):
+        for channel in _channels_or_users(job.plan.projects, question.approvers, config):
+            _copy_card(job, channel, store)
+    return store.messages.card(job.id) is not None
+
+
+def report_override(
+    job: Job, question: Question, approvers: tuple[str, ...], by: Person, config: Config, store: Store
+) -> None:
+    """Tell a question's approvers that someone at the keyboard has answered for them.
+
+    It is enqueued even while no bot is running, or stopping the bot would be a way to override unseen.
+    """
+    reply = card.override_notice(job, question, by, approvers)
+    for channel in _channels_or_users(job.plan.projects, approvers, config):
+        announce(store, f"override:{job.id}:{job.turn}:{channel}", reply, channel)
+
+
+def _is_quiet_schedule(job: Job, store: Store) -> bool:
+    """Whether it is a schedule's job with nothing to say: no busy lock, question, failure, change or recovery."""
+    if not job.schedule or job.blocker or job.state is State.ASKING:
+        return False
+    progress = job.progress
+    news = job.state is not State.SUCCEEDED or progress.changed or progress.answer or card.recovered(job, store)
+    return not (job.finished and news)
+
+
+def _people_to_mention(job: Job) -> tuple[str, ...]:
+    """Who must not miss the job's state: those who can answer its question, or a requester who awaits its end."""
+    requester = job.requester.slack_ids
+    if job.state is State.ASKING and job.question:
+        return tuple(person for person in job.question.approvers if person not in requester) or requester
+    if not job.finished or (job.state is State.CANCELLED and job.cancelled_by == job.requester.name):
+        return ()
+    slow = (job.ended_at or 0) - job.created_at > _LOOKS_AWAY_AFTER
+    return requester if slow or job.state is not State.SUCCEEDED else ()
+
+
+def _channels_or_users(projects: Sequence[str | None], people: Iterable[str], config: Config) -> list[str]:
+    """The channels of some projects or, without any, each person's direct messages."""
+    channels = dict.fromkeys(map(config.channel_for, projects or [None]))
+    return [channel for channel in channels if channel] or _users_among(people)
+
+
+def _users_among(people: Iterable[str]) -> list[str]:
+    return [person for person in people if not is_group(person)]
+
+
+def _copy_card(job: Job, channel: str, store: Store) -> None:
+    enqueue(store, f"approvers:{job.id}:{channel}", Card(job.id), Address(channel=channel))

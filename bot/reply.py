@@ -72,6 +72,7 @@ class Reply(Struct, frozen=True):
     public: bool = False  # news for the whole channel, even in answer to a slash command
     asks: bool = False  # its first button is the yes to a question
     override: str | None = None  # the name that a terminal's user must type for that yes, in place of the approvers
+    live: bool = False  # what it shows is still going on, so it is worth drawing again
     code: int = 0  # a terminal's exit code
     data: Any = None  # what `--json` prints
 

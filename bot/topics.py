@@ -1,4 +1,9 @@
-"""What a stored message is about. Most topics are drawn only when they are sent, so a late message is still true."""
+"""What a message in the outbox is about, and how far along that was when it was last sent.
+
+Most topics are drawn only when they are sent, so a late message is still true. Tags and field names are stored.
+"""
+
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -6,9 +11,10 @@ from msgspec import Struct
 from onelane.bot.reply import Reply
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.command import Command
-from onelane.jobs.model.job import Blocker
-from onelane.jobs.model.records import Address
+from onelane.jobs.model.job import Blocker, Job
+from onelane.jobs.model.records import Address, Message
 from onelane.jobs.store import Store
+from onelane.jobs.store.jobs import JobStatus
 
 
 class StaticReply(Struct, frozen=True, tag="Said"):
@@ -46,10 +52,40 @@ Topic = StaticReply | Card | Document | Query | LockWait
 _decoder = msgspec.json.Decoder(Topic)
 
 
-def enqueue(store: Store, key: str, topic: Topic, address: Address | None, ts: str | None = None) -> None:
-    """Put a message in the outbox, once for each key. Without an address it is only remembered.
+class Phase(NamedTuple):
+    """The part of a job's state that puts its card out of date. Within one phase, only times and output move."""
 
-    With `ts`, it overwrites that post.
+    state: str
+    turn: int | None = None
+    blocked: bool = False  # the job has met a busy lock
+
+    @classmethod
+    def of(cls, job: Job | JobStatus) -> "Phase":
+        if isinstance(job, JobStatus):
+            return cls(job.state, job.turn, job.blocked)
+        return ENDED if job.finished else cls(job.state, job.turn, job.blocker is not None)
+
+    @classmethod
+    def shown_by(cls, message: Message) -> "Phase | None":
+        """The phase in which a message was last sent, or None if it never was."""
+        match (message.phase or "").split(":"):
+            case [state, turn, lock]:
+                return cls(state, int(turn), lock == "blocked")
+        return cls(message.phase) if message.phase else None
+
+    def encode(self) -> str:
+        """What `Message.phase` stores."""
+        return self.state if self.turn is None else f"{self.state}:{self.turn}:{'blocked' if self.blocked else 'clear'}"
+
+
+ENDED = Phase("ended")
+LIVE = Phase("live")  # of a message that is not a card, and is kept up to date all the same
+
+
+def enqueue(store: Store, key: str, topic: Topic, address: Address | None, ts: str | None = None) -> None:
+    """Put a message in the outbox, once for each key.
+
+    Without an address it is only remembered. With `ts`, it overwrites that post.
     """
     stored = msgspec.json.encode(topic).decode()
     if address:
@@ -59,6 +95,7 @@ def enqueue(store: Store, key: str, topic: Topic, address: Address | None, ts: s
 
 
 def announce(store: Store, key: str, reply: Reply, channel: str | None) -> None:
+    """Enqueue a reply for a channel, if there is one."""
     if channel:
         enqueue(store, key, StaticReply(reply), Address(channel=channel))
 

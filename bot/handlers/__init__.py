@@ -4,6 +4,7 @@ import time
 
 from msgspec.structs import replace
 
+from onelane.bot import notify
 from onelane.bot.handlers import changes, freezes, jobs, submit
 from onelane.bot.handlers.access import UNREADABLE, Request, Tap, job_numbered, plan_today
 from onelane.bot.handlers.screening import Screening, screen
@@ -107,9 +108,7 @@ def _address(answer: Topic, request: Request, config: Config, store: Store) -> A
     """Cards and news are for the whole channel. Other answers stay as private as the question was."""
     address = request.address
     if isinstance(answer, Card):
-        channel = request.card_channel(store.jobs[answer.job].project, config)
-        if channel and not (address and address.channel == channel):
-            address = Address(channel=channel, user=address.user if address else None)
-    if address and (isinstance(answer, Card) or (isinstance(answer, StaticReply) and answer.reply.public)):
+        return notify.card_address(store.jobs[answer.job].project, address, config, reports=request.reports)
+    if address and isinstance(answer, StaticReply) and answer.reply.public:
         return replace(address, private=False)
     return address

@@ -45,12 +45,6 @@ class Request(Struct, frozen=True, kw_only=True):
         """The terminal and the schedules belong to the machine's owner, whom no list binds."""
         return self.person.role != "slack" or not self.groups.union([self.person.id]).isdisjoint(users)
 
-    def card_channel(self, project: str | None, config: Config) -> str | None:
-        """Where its job's card goes. A schedule, a terminal and the Home tab have no channel of their own."""
-        own = self.address.channel if self.address else None
-        homeless = own is None or (self.tap and own == self.person.id)
-        return (config.channel_for(project) if homeless and self.reports else None) or own
-
     def require(self, lists: Iterable[tuple[str, ...] | None], what: str) -> None:
         for users in lists:
             if users is not None and not self.on(users):

@@ -2,9 +2,10 @@
 
 import time
 
+from onelane.bot import notify
 from onelane.bot.handlers.access import Request, job_numbered, plan_today
 from onelane.bot.reply import NOT_NOW, Output, Reply, Text, buttons
-from onelane.bot.topics import StaticReply, Topic, announce
+from onelane.bot.topics import StaticReply, Topic
 from onelane.bot.views.format import outcome
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model.command import Command, Offer, Refusal
@@ -44,7 +45,7 @@ def answer(command: Command, request: Request, config: Config, store: Store) -> 
     if approving and approvers and request.person.via != "slack":
         if request.overrides != question.name:
             return _ask_to_override(job, question)
-        _tell_of_override(job, question, approvers, request, config, store)
+        notify.report_override(job, question, approvers, request.person, config, store)
     if approving:
         store.jobs.approve(job, Approval(question, request.person))
         return StaticReply(Reply(f"Approved {job.label}."))
@@ -66,22 +67,6 @@ def _ask_to_override(job: Job, question: Question) -> Topic:
     return StaticReply(
         Reply(headline, (Text(question.text), *details, *yes), asks=True, override=question.name, code=NOT_NOW)
     )
-
-
-def _tell_of_override(
-    job: Job, question: Question, approvers: tuple[str, ...], request: Request, config: Config, store: Store
-) -> None:
-    """This is owed even while no bot is running, or stopping the bot would be a way to override unseen."""
-    headline = f"⚠️ {request.person.name} overrode the approvers of {job.label}, at the machine's keyboard."
-    reply = Reply(headline, (Text(question.text),), mention=approvers)
-    for place in places_of_approvers(job, approvers, config):
-        announce(store, f"override:{job.id}:{job.turn}:{place}", reply, place)
-
-
-def places_of_approvers(job: Job, approvers: tuple[str, ...], config: Config) -> list[str]:
-    """The channels of the job's projects or, without any, each approver's direct messages."""
-    channels = dict.fromkeys(map(config.channel_for, job.plan.projects or [None]))
-    return [channel for channel in channels if channel] or [who for who in approvers if not who.startswith("S")]
 
 
 def _only_unfinished(request: Request, store: Store) -> Job:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from onelane.bot import notify
 from onelane.bot.handlers import changes
 from onelane.bot.handlers.access import Request, job_numbered, plan_today
 from onelane.bot.reply import Reply, buttons
@@ -117,7 +118,8 @@ def _spent(request: Request, store: Store) -> bool:
 def _point_to(twin: Job, request: Request, config: Config, store: Store) -> Topic:
     card = store.messages.card(twin.id)
     double_tap = request.tap and twin.requester.id == request.person.id
-    if card and not double_tap and card.address.channel != request.card_channel(twin.project, config):
+    wanted = notify.card_address(twin.project, request.address, config, reports=request.reports)
+    if card and not double_tap and not (wanted and wanted.channel == card.address.channel):
         return Card(twin.id)  # this channel must learn the outcome too
     return StaticReply(Reply(f"That is {twin.label} ({twin.requester.name}) already: {_state(twin)}"))
 

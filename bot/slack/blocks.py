@@ -10,6 +10,7 @@ from urllib.parse import quote
 from onelane.bot.reply import Buttons, Footnote, Heading, Hyperlink, Output, Part, Patch, Prose, Reply, Text
 from onelane.bot.slack import markdown
 from onelane.jobs.commands import VERBS, line
+from onelane.jobs.model.access import is_group
 from onelane.jobs.model.command import Offer
 
 Block = dict[str, Any]
@@ -36,7 +37,7 @@ HOME = Room(100, 60_000)
 
 def payload(reply: Reply, message: int = 0, spent: Sequence[str] = (), room: Room = MESSAGE) -> dict[str, Any]:
     """`text` and `blocks`. Each row of buttons names its message and itself, so that a tap can spend it."""
-    pings = "".join(f"<!subteam^{who}> " if who.startswith("S") else f"<@{who}> " for who in reply.mention[:30])
+    pings = "".join(f"<!subteam^{who}> " if is_group(who) else f"<@{who}> " for who in reply.mention[:30])
     headline = pings + fit(reply.headline, 1500)
     blocks = [_section(headline)]
     used = len(headline)

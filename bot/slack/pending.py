@@ -4,8 +4,8 @@ import time
 from dataclasses import dataclass
 from enum import IntEnum
 
-from onelane.bot import notify
 from onelane.bot.reply import Reply
+from onelane.bot.topics import LIVE, Phase
 from onelane.jobs.model.job import State
 from onelane.jobs.model.records import Message
 from onelane.jobs.store.jobs import JobStatus
@@ -40,7 +40,7 @@ class PendingMessage:
             return None
         if status:
             return self._of_posted_card(status, age) if message.phase else self._of_new_card(status, age)
-        if message.phase == notify.LIVE:
+        if Phase.shown_by(message) == LIVE:
             return Urgency.STATE if age >= _REDRAW_RUNNING else None
         return Urgency.NEWS
 
@@ -57,7 +57,7 @@ class PendingMessage:
         return Urgency.NEWS if age >= 1 or status.blocked else None  # a silent schedule's is drawn, and not posted
 
     def _of_posted_card(self, status: JobStatus, age: float) -> Urgency | None:
-        moved = notify.phase_of(status) != self.message.phase
+        moved = Phase.of(status) != Phase.shown_by(self.message)
         if status.state == State.ASKING:
             return Urgency.NEWS if moved else None
         if not self.message.ts:  # it cannot be updated, so only its questions and its outcome are sent

@@ -16,7 +16,7 @@ from onelane.bot.slack.api import Cause, SlackError
 from onelane.bot.slack.pending import PendingMessage, Urgency
 from onelane.bot.slack.rate_limit import Line, Lines
 from onelane.bot.slack.sender import MessageSender
-from onelane.bot.topics import LockWait, decode
+from onelane.bot.topics import ENDED, LIVE, Phase, decode
 from onelane.bot.views import show
 from onelane.bot.views.card import card
 from onelane.jobs.config.schema import Config
@@ -129,15 +129,15 @@ class Publisher:
         if message.job is None:
             topic = decode(message.topic)
             reply = _or_excuse("The answer", lambda: show(topic, config, self._store, now))
-            live = reply.data and isinstance(topic, LockWait)
-            return _Drawing(reply, replace(message, phase=notify.LIVE if live else notify.ENDED, settled=not live))
+            phase = LIVE if reply.live else ENDED
+            return _Drawing(reply, replace(message, phase=phase.encode(), settled=not reply.live))
         job = self._store.jobs[message.job]
         if not message.phase:
-            if not notify.worth_posting(job, self._store):
+            if not (address := notify.first_address(message, job, self._store)):
                 return _Drawing(None, replace(message, settled=job.finished))
-            message = replace(message, address=notify.first_address(message, job, self._store))
+            message = replace(message, address=address)
         reply = _or_excuse(f"{job.label} ({job.state})", lambda: card(job, config, self._store, now))
-        return _Drawing(reply, replace(message, phase=notify.phase_of_job(job), settled=job.finished), job)
+        return _Drawing(reply, replace(message, phase=Phase.of(job).encode(), settled=job.finished), job)
 
     async def _send(self, owed: PendingMessage, drawing: _Drawing, line: Line) -> None:
         reply, message, first = drawing.reply, drawing.message, not owed.message.phase
@@ -163,7 +163,7 @@ class Publisher:
             with self._store.transaction():
                 self._store.messages.shown(message)
                 if job and message.phase != before.phase:
-                    notify.follow_up(before, message, job, self._config(), self._store, time.time())
+                    notify.follow_up(message, Phase.shown_by(before), job, self._config(), self._store, time.time())
 
         async with self._saving:
             await self._in_thread(lambda: retry_write(save, logger.error))

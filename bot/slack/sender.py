@@ -10,6 +10,7 @@ import aiohttp
 from msgspec.structs import replace
 from slack_sdk.web.async_client import AsyncWebClient
 
+from onelane.bot import notify
 from onelane.bot.reply import File, Footnote, Reply
 from onelane.bot.slack import blocks
 from onelane.bot.slack.api import Cause, SlackError, refusal_of, translate_errors
@@ -105,14 +106,7 @@ class MessageSender:
             return
         if address.response_url and not _by_url(address):
             yield replace(address, outside=True)
-        if not address.user:  # from a schedule or a terminal
-            config = self._config()
-            person = next((who for who in config.users if not who.startswith("S")), None)
-            yield from (
-                Address(channel=other) for other in (config.channel, person) if other and other != address.channel
-            )
-        elif address.user != address.channel:
-            yield Address(channel=address.user, user=address.user)
+        yield from notify.fallback_addresses(address, self._config())
 
     async def _call(self, message: Message, reply: Reply) -> Message:
         try:

@@ -9,6 +9,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot.slack.api import SlackError, translate_errors
 from onelane.jobs.config.schema import Config
+from onelane.jobs.model.access import is_group
 
 Value = TypeVar("Value")
 
@@ -32,7 +33,7 @@ class People:
     async def identify(self, user: str, config: Config, handle: str | None = None) -> Identity:
         """Only the groups that could change what this user may do are looked up."""
         lists = config.user_lists()
-        every_group = {who for users in lists for who in users if who.startswith("S")}
+        every_group = {who for users in lists for who in users if is_group(who)}
         wanted = list(every_group.intersection(who for users in lists if user not in users for who in users))
         naming = self._names.ask(user, _NAME_LASTS)
         asked = [self._members.ask(group, _GROUP_CALL_EVERY * len(every_group)) for group in wanted]

@@ -8,16 +8,14 @@ import time
 
 from msgspec.structs import replace
 
+from onelane.bot import notify
 from onelane.bot.handlers import Request, handle
-from onelane.bot.handlers.jobs import places_of_approvers
 from onelane.bot.terminal.caller import at_keyboard
 from onelane.bot.terminal.output import Echo, Printer, prompt, read_yes
-from onelane.bot.topics import Card, enqueue
 from onelane.bot.views import queues
 from onelane.bot.views.card import card
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model.job import Job, Question, State
-from onelane.jobs.model.records import Address
 from onelane.jobs.run.host import reporting
 from onelane.jobs.run.queue import JobQueue
 from onelane.jobs.steps.monitor import halt_for
@@ -76,7 +74,8 @@ class Foreground:
             if interactive:  # what was typed during the wait, or for an earlier question, is no answer to this one
                 termios.tcflush(sys.stdin, termios.TCIFLUSH)
             self._stderr.show(card(job, self._config, self._store, time.time()), hints=False)
-            in_slack = self._put_to_slack(job, question)
+            # The bot may have started or stopped since the job was made.
+            in_slack = reporting(self._store.home) and notify.ask_in_slack(job, question, self._config, self._store)
             if interactive:
                 waiting = "Waiting for an approver in Slack. " if in_slack and override else ""
                 self._stderr.write(waiting + prompt(override))
@@ -92,15 +91,6 @@ class Foreground:
             verb = "approve" if read_yes(override) else "decline"
             answer = replace(self._request, text=f"{verb} {job.id}", key=f"{self._request.key}:{job.turn}")
             handle(replace(answer, sent_at=time.time(), overrides=override), self._config, self._store)
-
-    def _put_to_slack(self, job: Job, question: Question) -> bool:
-        """Return whether someone can answer there. The bot may have started or stopped since the job was made."""
-        if not reporting(self._store.home):
-            return False
-        if not self._store.messages.card(job.id):
-            for place in places_of_approvers(job, question.approvers, self._config):
-                enqueue(self._store, f"approvers:{job.id}:{place}", Card(job.id), Address(channel=place))
-        return self._store.messages.card(job.id) is not None
 
     def _is_news(self, job: Job) -> bool:
         told, self._told = self._told, (job.state, job.turn)

@@ -2,8 +2,7 @@
 
 from onelane.bot.reply import Reply
 from onelane.bot.topics import Card, Document, LockWait, Query, StaticReply, Topic
-from onelane.bot.views import changes, history
-from onelane.bot.views.card import card
+from onelane.bot.views import card, changes, history
 from onelane.bot.views.diff import diff
 from onelane.bot.views.help import help_for, whoami
 from onelane.bot.views.queues import program_waits
@@ -18,7 +17,7 @@ def show(topic: Topic, config: Config, store: Store, now: float) -> Reply:
         case StaticReply():
             return topic.reply
         case Card():
-            return card(store.jobs[topic.job], config, store, now)
+            return card.card(store.jobs[topic.job], config, store, now)
         case Document():
             return changes.document(topic, store)
         case LockWait():

@@ -6,6 +6,7 @@ from onelane.bot.reply import EXIT_CODES, Footnote, Hyperlink, Output, Part, Rep
 from onelane.bot.views import changes, queues
 from onelane.bot.views.format import ICONS, job_data, last_lines, outcome
 from onelane.jobs.config.schema import Config
+from onelane.jobs.model.access import Person
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.job import Job, Question, State
 from onelane.jobs.store import Store
@@ -30,17 +31,16 @@ def card(job: Job, config: Config, store: Store, now: float) -> Reply:
     return Reply(f"⏳ {job.label} · {job.requester.name} · about to start", (*_small_print(job, store), *cancel))
 
 
-def nudge(job: Job) -> Reply | None:
-    """An update notifies nobody. This is what is said in the card's thread to whoever must not miss the news."""
-    requester = (job.requester.id,) if job.requester.role == "slack" else ()
+def thread_ping(job: Job, people: tuple[str, ...]) -> Reply:
+    """A job's question or outcome in one line, which notifies these people."""
     if job.state is State.ASKING and job.question:
-        people = tuple(person for person in job.question.approvers if person not in requester) or requester
-        return Reply(f"❓ {job.label} needs your answer: {job.question.text}", mention=people) if people else None
-    if not job.finished or not requester or (job.state is State.CANCELLED and job.cancelled_by == job.requester.name):
-        return None
-    if job.state is not State.SUCCEEDED or (job.ended_at or 0) - job.created_at > 60:
-        return Reply(_headline(job), mention=requester)
-    return None
+        return Reply(f"❓ {job.label} needs your answer: {job.question.text}", mention=people)
+    return Reply(_headline(job), mention=people)
+
+
+def override_notice(job: Job, question: Question, by: Person, approvers: tuple[str, ...]) -> Reply:
+    headline = f"⚠️ {by.name} overrode the approvers of {job.label}, at the machine's keyboard."
+    return Reply(headline, (Text(question.text),), mention=approvers)
 
 
 def recovered(job: Job, store: Store) -> bool:

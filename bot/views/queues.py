@@ -36,15 +36,15 @@ def past_warning(blocker: Blocker, store: Store) -> str:
 
 
 def program_waits(topic: LockWait, store: Store, now: float) -> Reply:
-    """Its `data` says whether the program is still in the queue."""
+    """The warning for an `onelane lock`, which is live while that is in the queue."""
     places = queue(store.home / "locks", topic.blocker.key)
     position = next((number for number, place in enumerate(places) if place.id == topic.ticket), None)
     if position:
         reply = _warning(places[0], f"{topic.label}, from a terminal,", position, store, now)
-        return Reply(reply.headline, reply.parts, data=True)
+        return Reply(reply.headline, reply.parts, live=True)
     since = "has the lock now" if position == 0 else "has since left the queue"
     text = f"{topic.label}, from a terminal, found it busy and {since}."
-    return Reply(past_warning(topic.blocker, store), (Text(text),), data=position == 0)
+    return Reply(past_warning(topic.blocker, store), (Text(text),), live=position == 0)
 
 
 def _warning(holder: Place, waiter: str, position: int, store: Store, now: float) -> Reply:

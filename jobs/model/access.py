@@ -53,3 +53,8 @@ class Person(Struct, frozen=True):
     def is_on(self, users: tuple[str, ...]) -> bool:
         """Whether a list of user and group IDs lets this person through."""
         return self.may(Right.SKIP_LISTS) or not self.groups.union(self.slack_ids).isdisjoint(users)
+
+
+def is_group(slack_id: str) -> bool:
+    """Whether an ID in a list of people is a user group's, and not a user's."""
+    return slack_id.startswith("S")

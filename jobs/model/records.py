@@ -62,6 +62,11 @@ class Address(Struct, frozen=True, kw_only=True):
     broadcast: bool = False  # shown in the channel as well as in the thread
 
 
+def is_direct(channel: str) -> bool:
+    """Whether a channel's ID is that of a direct conversation."""
+    return channel.startswith("D")
+
+
 class Message(Struct, frozen=True, kw_only=True):
     """Something owed to a channel. Its key is the delivery that it answers, so a redelivery finds it here."""
 
