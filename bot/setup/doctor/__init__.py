@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from onelane.bot.setup.doctor import agent, checkouts, configuration, disk, repositories, slack, steps
-from onelane.bot.setup.doctor.finding import Finding, Level
-from onelane.bot.setup.doctor.surroundings import Surroundings
+from onelane.bot.setup.doctor import configuration, disk, projects, repositories, slack
+from onelane.bot.setup.doctor.environment import Finding, Level, ServiceEnvironment
 from onelane.bot.terminal.output import Printer
 from onelane.jobs.git.reader import folder_fault
 from onelane.jobs.text import counted
@@ -30,7 +29,7 @@ def main(home: Path) -> int:
 def _examinations(home: Path) -> Iterator[tuple[str, Iterable[Finding], str]]:
     """Each subject, what is found about it, and what it means if nothing is."""
     config, faults = configuration.usable_part(home)
-    around = Surroundings(home)
+    around = ServiceEnvironment(home)
     yield "Configuration", [*faults, *around.faults, *around.check_network()], f"{home / 'onelane.toml'} is valid."
     if home.is_dir():
         yield "Home", disk.check(home), f"{home} is private, and on a local disk."
@@ -40,12 +39,12 @@ def _examinations(home: Path) -> Iterator[tuple[str, Iterable[Finding], str]]:
     for name, project in config.projects.items():
         findings = [
             *repositories.check(project, around),
-            *(() if name in unusable else steps.of_project(project, around)),
-            *checkouts.check(project, around),
+            *(() if name in unusable else projects.of_project(project, around)),
+            *projects.check(project, around),
         ]
-        findings += agent.check(project.agent, around)
+        findings += projects.check_agent(project.agent, around)
         yield f"Project {name}", findings, "Git can commit, fetch and push, and steps have their programs and secrets."
     for name, task in config.tasks.items():
         if task.project not in unusable:
-            yield f"Task {name}", steps.of_task(task, config, around), "Its steps have their programs and secrets."
+            yield f"Task {name}", projects.of_task(task, config, around), "Its steps have their programs and secrets."
     yield "Bot", around.check_bot(config.folders()), "It is running."

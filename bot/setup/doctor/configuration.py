@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 
 import tomlkit
 
-from onelane.bot.setup.doctor.finding import Finding, fault
-from onelane.bot.setup.files import load_text
+from onelane.bot.setup.doctor.environment import Finding, fault
+from onelane.bot.setup.edit_config import load_text
 from onelane.jobs.config.files import read_text
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ConfigError

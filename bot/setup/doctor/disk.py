@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from onelane.bot.setup.doctor.finding import Finding, fault
+from onelane.bot.setup.doctor.environment import Finding, fault
 
 _NETWORK = re.compile(r"nfs\d?|cifs|smb\w*|afp?fs|afs|webdav|9p|ceph|lustre|vboxsf|fuse\.(sshfs|rclone|s3fs|glusterfs)")
 # The permissions that each must not give, and a mode that does not.

@@ -9,8 +9,7 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from onelane.bot.setup.doctor.finding import Finding, fault, warning
-from onelane.bot.setup.doctor.surroundings import Surroundings
+from onelane.bot.setup.doctor.environment import Finding, ServiceEnvironment, fault, warning
 from onelane.jobs.config.schema import Project
 from onelane.jobs.git.reader import RepoError, folder_fault
 from onelane.jobs.git.repository import choose_remote
@@ -27,21 +26,21 @@ _IDENTITY = ("-c", "user.useConfigOnly=true", "var", "GIT_AUTHOR_IDENT")
 _TRIAL_PUSH = ("push", "--dry-run", "--no-verify", "--no-follow-tags", "--recurse-submodules=no", "--end-of-options")
 
 
-def check(project: Project, around: Surroundings) -> Iterator[Finding]:
+def check(project: Project, env: ServiceEnvironment) -> Iterator[Finding]:
     if unusable := folder_fault(project.path):
         yield fault(unusable)
         return
-    if not shutil.which("git", path=around.variables["PATH"]):
+    if not shutil.which("git", path=env.variables["PATH"]):
         yield fault("git is not on the bot's PATH. Install it, and run `onelane service install` again.")
         return
-    secrets = {name: around.secret(name) for name in project.secrets}
-    yield from _Checkout(project.path, around, secrets).check(project.branch)
+    secrets = {name: env.secret(name) for name in project.secrets}
+    yield from _Checkout(project.path, env, secrets).check(project.branch)
 
 
 class _Checkout:
-    def __init__(self, folder: Path, around: Surroundings, secrets: Mapping[str, str]) -> None:
+    def __init__(self, folder: Path, env: ServiceEnvironment, secrets: Mapping[str, str]) -> None:
         self._folder = folder
-        self._around = around
+        self._around = env
         self._secrets = secrets
 
     def check(self, branch: str | None) -> Iterator[Finding]:

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 
-from onelane.bot.setup.doctor.finding import Finding, fault, warning
-from onelane.bot.setup.doctor.surroundings import Surroundings
-from onelane.bot.setup.workspace import Unanswered, ask, invitation, missing_scopes, refusal_of
+from onelane.bot.setup.doctor.environment import Finding, ServiceEnvironment, fault, warning
+from onelane.bot.setup.slack_checks import Unanswered, ask, invitation, missing_scopes, refusal_of
 from onelane.bot.slack.api import TOKENS, Cause, SlackError, SlackTokens, rotates
 from onelane.jobs.commands import parse
 from onelane.jobs.config.schema import Config, RunSettings
 
 
-def check(config: Config, around: Surroundings) -> Iterator[Finding]:
+def check(config: Config, around: ServiceEnvironment) -> Iterator[Finding]:
     if not any(map(around.secret, TOKENS)):
         yield warning("There are no tokens, so onelane takes and reports nothing in Slack. `onelane init` connects it.")
         return
@@ -25,7 +24,7 @@ def check(config: Config, around: Surroundings) -> Iterator[Finding]:
     yield from _unreported(config)
 
 
-def _online(config: Config, around: Surroundings, members: dict[str, list[str]]) -> Iterator[Finding]:
+def _online(config: Config, around: ServiceEnvironment, members: dict[str, list[str]]) -> Iterator[Finding]:
     """It fills in `members`, for each group that can be read."""
     url, working = around.secret("SLACK_API_URL") or None, {}
     for name in TOKENS:

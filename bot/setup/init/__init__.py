@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from onelane.bot.config import load
-from onelane.bot.setup import files, workspace
+from onelane.bot.setup import edit_config, slack_checks
 from onelane.bot.setup.init import people, project, tokens
 from onelane.bot.setup.init.dialogue import Dialogue
 from onelane.bot.slack.api import SlackError
@@ -25,12 +25,12 @@ def main(
     slack: bool,
 ) -> int:
     dialogue = Dialogue(prompts)
-    project.add(home, files.start_configuration(home), dialogue, folder, name, deploy)
+    project.add(home, edit_config.start_configuration(home), dialogue, folder, name, deploy)
     if users or channel:
         people.list_given(home, dialogue, users, channel)
     access = tokens.obtain(home, dialogue, app_name, command) if slack else None
     try:
-        if access and (missing := workspace.missing_scopes(access)):
+        if access and (missing := slack_checks.missing_scopes(access)):
             dialogue.problem(f"{missing} Then run `onelane init` again.")
         elif access:
             people.meet(home, access, dialogue, given_channel=channel)

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from onelane.bot.config import load
 from onelane.bot.reply import Reply
-from onelane.bot.setup import files
+from onelane.bot.setup import edit_config
 from onelane.bot.setup.init.dialogue import Dialogue
 from onelane.bot.setup.init.listening import wait_for_sender
 from onelane.bot.setup.init.tokens import command_of
-from onelane.bot.setup.workspace import ask, invitation
+from onelane.bot.setup.slack_checks import ask, invitation
 from onelane.bot.slack import blocks, pairing
 from onelane.bot.slack.api import Cause, SlackError, SlackTokens
 
@@ -18,7 +18,7 @@ _TRY_EVERY = 2  # Slack allows about one post a second in a channel
 
 
 def list_given(home: Path, dialogue: Dialogue, users: Sequence[str], channel: str | None) -> None:
-    config = files.add_to_slack(home, users=users, channel=channel)
+    config = edit_config.add_to_slack(home, users=users, channel=channel)
     if users:
         dialogue.done(f"The bot obeys {', '.join(config.users)}.")
     if channel and channel != config.channel:
@@ -35,11 +35,11 @@ def meet(home: Path, access: SlackTokens, dialogue: Dialogue, given_channel: str
         dialogue.say(f"{lacking} yet. Give --user and --channel, or run `onelane init` with prompts.")
     else:
         sender = _sender_of_code(home, access, dialogue)
-        files.add_to_slack(home, users=[sender.user])
+        edit_config.add_to_slack(home, users=[sender.user])
         person = ask(access, lambda slack: slack.users_info(user=sender.user))["user"]
         dialogue.done(f"The bot obeys {person.get('real_name') or person['name']} ({sender.user}).")
         if _greet(home, access, config.channel or sender.channel, dialogue, patient=True):
-            files.add_to_slack(home, channel=sender.channel)
+            edit_config.add_to_slack(home, channel=sender.channel)
 
 
 def _sender_of_code(home: Path, access: SlackTokens, dialogue: Dialogue) -> pairing.Sender:

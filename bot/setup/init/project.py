@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tomlkit
 
-from onelane.bot.setup import files
+from onelane.bot.setup import edit_config
 from onelane.bot.setup.init.dialogue import Dialogue
 from onelane.bot.setup.installers import installer
 from onelane.bot.terminal.caller import project_for_path
@@ -35,7 +35,7 @@ def add(
         dialogue.say(f"{top} is already the project {known}, which stays as it is.")
     else:
         name = _name(name or re.sub(r"[^\w.-]+", "-", top.name).strip(".-"), config, dialogue)
-        files.add_tables(home, _tables(name, top, *_steps(top, deploy, dialogue)))
+        edit_config.add_tables(home, _tables(name, top, *_steps(top, deploy, dialogue)))
         dialogue.done(f"Added the project {name}.")
         if found := installer(top):
             dialogue.say(

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from onelane.bot.setup import files, workspace
+from onelane.bot.setup import edit_config, slack_checks
 from onelane.bot.setup.init.dialogue import Dialogue
 from onelane.bot.slack.api import TOKENS, SlackTokens, rotates, use_network_settings
 from onelane.bot.slack.manifest import creation_link, handle
@@ -23,7 +23,7 @@ def command_of(home: Path) -> str:
 def obtain(home: Path, dialogue: Dialogue, app_name: str | None, command: str | None) -> SlackTokens | None:
     """None if the user goes without Slack for now."""
     if (command := command or (app_name and f"/{handle(app_name)}")) and command != command_of(home):
-        files.set_variable(home, _COMMAND, command)
+        edit_config.set_variable(home, _COMMAND, command)
     stored = read_env(home)
     use_network_settings(stored)
     if command and any(map(stored.get, TOKENS)):
@@ -39,9 +39,9 @@ def obtain(home: Path, dialogue: Dialogue, app_name: str | None, command: str | 
             return None
         tokens.append(token)
         if url and not read_env(home).get(_URL):  # or the service would show these tokens to another Slack
-            files.set_variable(home, _URL, url)
+            edit_config.set_variable(home, _URL, url)
         if not stored.get(name) or token != known[name]:
-            files.set_variable(home, name, token)
+            edit_config.set_variable(home, name, token)
             dialogue.done(f"Slack takes {name}. It is saved in {home / '.env'}.")
         if os.environ.get(name, "").strip() not in ("", read_env(home)[name].strip()):
             dialogue.problem(f"This terminal sets another {name} than .env, which the service reads. Remove one.")
@@ -71,7 +71,7 @@ def _accepted(name: str, token: str, url: str | None, dialogue: Dialogue) -> str
     while fault := _fault(name, token, url):
         if not dialogue.prompts:
             raise ConfigError(fault)
-        dialogue.say(f"\n{fault if token else workspace.WHERE[name]}")
+        dialogue.say(f"\n{fault if token else slack_checks.WHERE[name]}")
         if not (token := dialogue.ask("Paste it (it stays hidden), or Enter to stop", hidden=True)):
             return ""
         token = re.sub(r"\A.*=|[\"'`]", "", token)  # as when it is copied from another .env
@@ -80,7 +80,7 @@ def _accepted(name: str, token: str, url: str | None, dialogue: Dialogue) -> str
 
 def _fault(name: str, token: str, url: str | None) -> str | None:
     if not token:
-        return f"{name} is not set. {workspace.WHERE[name]}"
+        return f"{name} is not set. {slack_checks.WHERE[name]}"
     if not rotates(token) and not re.fullmatch(rf"{TOKENS[name]}[A-Za-z0-9._-]+", token):
-        return f"That is no {name}, which is one word that starts with {TOKENS[name]}. {workspace.WHERE[name]}"
-    return workspace.refusal_of(name, token, url)
+        return f"That is no {name}, which is one word that starts with {TOKENS[name]}. {slack_checks.WHERE[name]}"
+    return slack_checks.refusal_of(name, token, url)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from onelane.bot.setup.doctor import repositories, surroundings
+from onelane.bot.setup.doctor import environment, repositories
 from onelane.jobs.process.shell_lines import programs
 from tests.support.world import wait_for
 
@@ -184,7 +184,7 @@ def test_a_running_bot_must_be_connected(world, onelane, connected, monkeypatch)
     world.serve()
     assert "It is running, and connected to Slack." in found(onelane("doctor"), "ok")
 
-    monkeypatch.setattr(surroundings, "_TIME_TO_CONNECT", 0.1)
+    monkeypatch.setattr(environment, "_TIME_TO_CONNECT", 0.1)
     connected.lingering = 10
     connected.drop_socket()
     wait_for(lambda: "ten connections" in world.bot_log)
@@ -192,7 +192,7 @@ def test_a_running_bot_must_be_connected(world, onelane, connected, monkeypatch)
 
 
 def test_a_bot_that_was_started_before_it_had_tokens_must_be_restarted(world, onelane, slack, monkeypatch):
-    monkeypatch.setattr(surroundings, "_TIME_TO_CONNECT", 0.1)
+    monkeypatch.setattr(environment, "_TIME_TO_CONNECT", 0.1)
     world.configure('tasks.tidy.steps = "true"\nschedules.yearly = { cron = "@yearly", command = "run tidy" }')
     world.start("serve")
     wait_for(lambda: "It is running, without Slack." in found(onelane("doctor"), "ok"))

@@ -1,11 +1,12 @@
-"""What the bot has around it as a service, which is less than this terminal has."""
+"""One thing that `doctor` has found."""
 
 import os
 import platform
 from collections.abc import Iterable, Iterator
+from enum import Enum, auto
 from pathlib import Path
+from typing import NamedTuple
 
-from onelane.bot.setup.doctor.finding import Finding, Level, fault, warning
 from onelane.bot.setup.service import service_of
 from onelane.bot.setup.service.control import comes_true
 from onelane.bot.slack.api import TOKENS, use_network_settings
@@ -15,11 +16,31 @@ from onelane.jobs.config.env import read_env
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.run.host import reporting, serving
 
+
+class Level(Enum):
+    FINE = auto()
+    WARNING = auto()  # it may be meant
+    FAULT = auto()
+
+
+class Finding(NamedTuple):
+    level: Level
+    text: str  # with its remedy
+
+
+def fault(text: str) -> Finding:
+    return Finding(Level.FAULT, text)
+
+
+def warning(text: str) -> Finding:
+    return Finding(Level.WARNING, text)
+
+
 _FROM_A_SESSION = ("HOME", "USER", "LOGNAME", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
 _TIME_TO_CONNECT = 10  # for a bot that has just been started
 
 
-class Surroundings:
+class ServiceEnvironment:
     def __init__(self, home: Path) -> None:
         self.home = home
         self.faults: list[Finding] = []
