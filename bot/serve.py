@@ -17,7 +17,7 @@ from onelane.bot import housekeeping, scheduler
 from onelane.bot.config import LiveConfig
 from onelane.bot.reply import Reply, Text
 from onelane.bot.slack import app
-from onelane.bot.slack.api import SlackTokens, read_access
+from onelane.bot.slack.api import SlackTokens, read_tokens
 from onelane.bot.topics import announce
 from onelane.bot.views.help import out_of_order
 from onelane.jobs.config.schema import Config
@@ -123,7 +123,7 @@ class Bot:
 
 
 def _access(home: Path, config: Config) -> SlackTokens | None:
-    access = read_access(home)
+    access = read_tokens(home)
     # Supervisors, and git's hooks and filters, inherit this environment.
     for name in [name for name in os.environ if name.startswith("SLACK_")]:
         del os.environ[name]

@@ -35,7 +35,7 @@ class SlackTokens(NamedTuple):
     url: str | None = None
 
 
-def read_access(home: Path) -> SlackTokens | None:
+def read_tokens(home: Path) -> SlackTokens | None:
     """None if neither token is set."""
     values = read_env(home) | {name: value for name, value in os.environ.items() if value}
     if not any(map(values.get, TOKENS)):

@@ -18,7 +18,6 @@ from onelane.bot.slack.connection import bolt_app
 from onelane.bot.slack.home_tab import Home
 from onelane.bot.slack.inbox import Inbox
 from onelane.bot.slack.sender import MessageSender
-from onelane.bot.slack.text import plain
 from onelane.bot.slack.users import People
 from onelane.bot.views.help import stranger
 from onelane.jobs.errors import ConfigError, StoreError
@@ -73,7 +72,7 @@ class Listeners:
         if not address.thread and not direct:
             address = replace(address, thread=event["ts"], starts_thread=True)
         key = f"message:{event['channel']}:{event['ts']}"
-        await self._tell(await self._take(plain(text), key, address, sent_at=float(event["ts"])), address)
+        await self._tell(await self._take(as_typed(text), key, address, sent_at=float(event["ts"])), address)
 
     async def _tap(self, ack: AsyncAck, body: Payload, action: Payload) -> None:
         user, line = body["user"]["id"], action.get("value")
@@ -152,3 +151,26 @@ def _answer_to_tap(body: Payload, line: str) -> Address:
         return replace(address, thread=thread or ts, starts_thread=not thread)
     # A message that has replies gives its own ID as its thread.
     return replace(address, thread=thread if thread != ts else None, private=True)
+
+
+_MARKUP = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
+
+
+def as_typed(text: str) -> str:
+    """Unwrap links and mentions, then decode the three entities that Slack writes."""
+    # `html.unescape` knows too many entities: it would corrupt `&copy=2` in an address.
+    return _MARKUP.sub(_unwrap, text).replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+
+
+def _unwrap(markup: re.Match[str]) -> str:
+    address, label = markup.groups()
+    if address.startswith(("@", "#")):
+        return address[0] + (label or address).removeprefix(address[0])
+    if address.startswith("!"):
+        return label or "@" + address[1:].removeprefix("subteam^")
+    if not label or "…" in label:  # Slack shortens the label of a long pasted address
+        return address.removeprefix("mailto:").removeprefix("tel:")
+    if label.lower() in address.lower() or address.startswith("tel:"):
+        return label
+    # Someone put a link on these words, and an agent or a commit message needs where it leads.
+    return f"{label} ({address})"

@@ -13,7 +13,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 from onelane.bot.slack import pairing
 from onelane.bot.slack.api import SlackTokens, open_session, web_client
 from onelane.bot.slack.connection import Connection, bolt_app
-from onelane.bot.slack.text import plain
+from onelane.bot.slack.listeners import as_typed
 from onelane.jobs.run.host import reporting
 
 logger = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def _app(home: Path, client: AsyncWebClient, on_other: Callable[[], None]) -> As
         user, channel = (payload.get(f"{key}_id") or payload.get(key) for key in ("user", "channel"))
         if not user or not channel or payload.get("bot_id"):
             return False
-        claimed = pairing.claim(home, plain(payload.get("text", "")), pairing.Sender(user, channel))
+        claimed = pairing.claim(home, as_typed(payload.get("text", "")), pairing.Sender(user, channel))
         if not claimed:
             on_other()
         return claimed

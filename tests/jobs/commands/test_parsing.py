@@ -10,7 +10,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from onelane.bot.slack.text import plain
+from onelane.bot.slack.listeners import as_typed
 from onelane.bot.terminal.argv import from_arguments, take_options
 from onelane.jobs.commands import JOB_VERBS, VERBS, NotACommand, line, parse, title
 from onelane.jobs.config.schema import Config, Project, Schedule, Target, Task
@@ -46,7 +46,7 @@ def offered(text, config=MANY, here=None):
 
 @pytest.mark.parametrize("case", TYPED, ids=lambda case: case["text"])
 def test_reads_what_slack_delivers(case):
-    text, means = plain(case["text"]), case["means"]
+    text, means = as_typed(case["text"]), case["means"]
     if "verb" in means:
         fields = {"text" if key in ("message", "reason") else key: value for key, value in means.items()}
         assert parse(text, ONE) == Command(**fields)
@@ -68,7 +68,7 @@ def test_reads_what_slack_delivers(case):
     ],
 )
 def test_slack_markup_goes_back_to_what_was_typed(markup, typed):
-    assert plain(markup) == typed
+    assert as_typed(markup) == typed
 
 
 @pytest.mark.parametrize(
@@ -335,7 +335,7 @@ lines = st.builds("{}{}".format, st.sampled_from(list(VERBS)), tails)
 @given(lines | st.text(), st.sampled_from([ONE, MANY]), st.sampled_from([None, "site", "gone"]))
 def test_any_text_is_refused_or_reads_back_from_its_line(text, config, here):
     try:
-        command = parse(plain(text), config, here)
+        command = parse(as_typed(text), config, here)
     except Refusal as refused:
         assert all(offer.label and line(offer.command).split()[0].rstrip(":") in VERBS for offer in refused.offers)
     else:
