@@ -4,6 +4,8 @@ import io
 import os
 import sys
 
+from onelane.jobs import paths
+
 _HELP = ("-h", "--help")
 
 
@@ -56,7 +58,7 @@ def _for_click(arguments: list[str]) -> list[str] | None:
     match arguments:
         case []:
             return ["--help"]
-        case ["help"] if not os.path.exists(home() / "onelane.toml"):
+        case ["help"] if not os.path.exists(paths.config(home())):
             return ["--help"]
         case ["help", name] if name in names:
             return [name, "--help"]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from onelane.jobs import paths
 from onelane.jobs.commands import JOB_VERBS, line, parse
 from onelane.jobs.commands.plan import plan
 from onelane.jobs.config.env import read_env
@@ -45,7 +46,7 @@ def _load_toml(home: Path) -> Config:
             plan(command, config, _NOBODY)
     except Refusal as refusal:
         hint = f" Try `{line(refusal.offers[0].command)}`." if refusal.offers else ""
-        raise ConfigError(f"{home / 'onelane.toml'}: {place}: {refusal}{hint}") from None
+        raise ConfigError(f"{paths.config(home)}: {place}: {refusal}{hint}") from None
     return config
 
 
@@ -87,7 +88,7 @@ class LiveConfig:
 
     def _look(self) -> _Stamp:
         stamps: _Stamp = []
-        for name in ("onelane.toml", ".env"):
+        for name in (paths.CONFIG, paths.ENV):
             try:
                 status = (self.home / name).stat()
                 stamps.append((status.st_ino, status.st_size, status.st_ctime_ns))

@@ -20,12 +20,12 @@ from onelane.bot.slack import app
 from onelane.bot.slack.api import SlackTokens, read_tokens
 from onelane.bot.topics import announce
 from onelane.bot.views.help import out_of_order
+from onelane.jobs import paths
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ConfigError, LogOnce, StoreError
-from onelane.jobs.run.host import REPORTS, SERVE, serve_directory
+from onelane.jobs.run import host
 from onelane.jobs.run.runner import Runner
 from onelane.jobs.store import Store
-from onelane.locking.ticket import Ticket, queue
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Bot:
         self._current = LiveConfig(home, self._complain)
         self._access = _access(home, self._current.config)
         self._store = Store(home, patience=_STORE_PATIENCE)
-        self._tickets = [_only_one(home, key) for key in ([SERVE, REPORTS] if self._access else [SERVE])]
+        self._tickets = host.become_bot(home, reports=bool(self._access))
         self._runner = Runner(self._store, self._current.config.workers)
         self._due = asyncio.Event()
         self._log_once = LogOnce()
@@ -130,7 +130,7 @@ def _access(home: Path, config: Config) -> SlackTokens | None:
     if not access and not config.schedules:
         raise ConfigError(
             f"SLACK_BOT_TOKEN and SLACK_APP_TOKEN are not set, and there is no schedule to run without them. "
-            f"Add them to {home / '.env'}, or run `onelane init`."
+            f"Add them to {paths.env(home)}, or run `onelane init`."
         )
     if not access:
         logger.warning(
@@ -139,19 +139,6 @@ def _access(home: Path, config: Config) -> SlackTokens | None:
     elif not config.users:
         logger.warning("slack.users lists nobody, so no command from Slack is obeyed. Send `whoami` to see an ID.")
     return access
-
-
-def _only_one(home: Path, key: str) -> Ticket:
-    """A bot that has been told to stop is gone in a moment, so a restart need not wait for it."""
-    ticket = Ticket.join(serve_directory(home), key, label="onelane serve")
-    deadline = time.monotonic() + 2
-    while not ticket.holds():
-        if time.monotonic() > deadline:
-            other = queue(serve_directory(home), key)[0].pid
-            ticket.release()
-            raise ConfigError(f"onelane serve is already running for {home}, as process {other}. Stop that one first.")
-        time.sleep(0.05)
-    return ticket
 
 
 def _exit_code(error: BaseException | None) -> int:

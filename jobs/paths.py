@@ -1,12 +1,53 @@
-"""Places in onelane's home."""
+"""Every place in onelane's home. Nothing is created here, and little is imported, since `onelane lock` loads it."""
 
 from pathlib import Path
 
+CONFIG, ENV, STORE = "onelane.toml", ".env", "onelane.db"
 
-def checkouts_of(home: Path, project: str) -> Path:
+
+def config(home: Path) -> Path:
+    return home / CONFIG
+
+
+def env(home: Path) -> Path:
+    return home / ENV
+
+
+def store(home: Path) -> Path:
+    return home / STORE
+
+
+def locks(home: Path) -> Path:
+    """The tickets of jobs and users. It is where `Lock` puts them by default."""
+    return home / "locks"
+
+
+def run(home: Path) -> Path:
+    """The bot's own tickets and the tags of running steps: apart from users' keys, which may be any string."""
+    return home / "run"
+
+
+def logs(home: Path) -> Path:
+    return home / "logs"
+
+
+def log(home: Path, job: int) -> Path:
+    """The first file of a job's log. The job's other files differ from it in their suffix."""
+    return logs(home) / f"{job}.log"
+
+
+def worktree(home: Path, change: int) -> Path:
+    return home / "worktrees" / str(change)
+
+
+def checkouts(home: Path, project: str) -> Path:
     """Where a project's mirror is, its checkout for checks, and the checkouts of targets that have no `path`."""
     return home / "checkouts" / project
 
 
-def mirror_of(home: Path, project: str) -> Path:
-    return checkouts_of(home, project) / "mirror.git"
+def mirror(home: Path, project: str) -> Path:
+    return checkouts(home, project) / "mirror.git"
+
+
+def pairing_code(home: Path, code: str) -> Path:
+    return home / f"code-{code}"

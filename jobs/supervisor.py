@@ -17,7 +17,7 @@ from typing import TypeVar
 import onelane.jobs.steps
 from onelane.jobs.errors import ConfigError, StoreError, explained
 from onelane.jobs.model.job import Job, State
-from onelane.jobs.run.host import own
+from onelane.jobs.run.host import own_job
 from onelane.jobs.run.logs import Log
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.errors import JobStopped, NeedsAnswer, StepFailed
@@ -150,7 +150,7 @@ def _record(context: Context, transition: Callable[[], bool]) -> None:
 def main(home: str, number: str, turn: str, *packed: str) -> None:
     signals = catch_signals()
     store = Store(Path(home), patience=_STORE_PATIENCE)
-    with own(store.home, int(number)):
+    with own_job(store.home, int(number)):
         job = store.jobs[int(number)]
         if (job.state, job.turn) != (State.WAITING, int(turn)):
             return

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from onelane.bot.handlers.access import Request, job_numbered
 from onelane.bot.views.changes import next_steps
+from onelane.jobs import paths
 from onelane.jobs.commands import VERBS, NotACommand, is_verdict, parse, split_verb
 from onelane.jobs.commands.plan import plan
 from onelane.jobs.config.schema import Config
@@ -65,7 +66,7 @@ def acted_on(command: Command, config: Config, store: Store, now: float) -> Chan
 
 def plan_on(change: Change, command: Command, request: Request, config: Config, store: Store) -> Plan:
     """A revision needs the project's lock only if its worktree is missing, and no job before it will make one."""
-    exists = change.base and not change.ended and (change.folder(store.home) / ".git").is_file()
+    exists = change.base and not change.ended and (paths.worktree(store.home, change.id) / ".git").is_file()
     opening = not exists and all(job.finished for job in store.jobs.of_change(change.id))
     return plan(replace(command, project=change.project), config, request.person, change.id, opening=opening)
 

@@ -12,6 +12,7 @@ import tomlkit
 from tomlkit.items import Table
 
 from onelane.bot.config import load
+from onelane.jobs import paths
 from onelane.jobs.config.files import read_text
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ConfigError
@@ -39,18 +40,18 @@ def load_text(text: str, home: Path) -> Config:
 
 def start_configuration(home: Path) -> Config:
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not (home / "onelane.toml").exists():
+    if not paths.config(home).exists():
         _save_configuration(home, _NEW_CONFIGURATION)
     return load(home)
 
 
 def add_tables(home: Path, tables: str) -> None:
-    _save_configuration(home, f"{_lines_of(home / 'onelane.toml')}\n{tables}")
+    _save_configuration(home, f"{_lines_of(paths.config(home))}\n{tables}")
 
 
 def add_to_slack(home: Path, *, users: Sequence[str] = (), channel: str | None = None) -> Config:
     """List more users, and set the channel unless there is one."""
-    before, document = load(home), tomlkit.parse(_lines_of(home / "onelane.toml"))
+    before, document = load(home), tomlkit.parse(_lines_of(paths.config(home)))
     slack = document.setdefault("slack", tomlkit.table())
     # The comments above the next heading count as this table's end, and new keys must not go below them.
     body, end = slack.value.body if isinstance(slack, Table) else [], []
@@ -68,13 +69,13 @@ def add_to_slack(home: Path, *, users: Sequence[str] = (), channel: str | None =
 
 def set_variable(home: Path, name: str, value: str) -> None:
     """An earlier value stays, as a comment."""
-    file = home / ".env"
+    file = paths.env(home)
     text = re.sub(rf"(?m)^(?=[ \t]*(?:export +)?{name}[ \t]*=)", "# ", _lines_of(file) or _NEW_ENV)
     _replace(file, f"{text}{name}={value}\n", 0o600)
 
 
 def _save_configuration(home: Path, text: str) -> Config:
-    file = home / "onelane.toml"
+    file = paths.config(home)
     try:
         config = load_text(text, home)
     except ConfigError as error:

@@ -13,6 +13,7 @@ import aiohttp
 from slack_sdk.errors import SlackApiError, SlackRequestError
 from slack_sdk.web.async_client import AsyncWebClient
 
+from onelane.jobs import paths
 from onelane.jobs.config import network
 from onelane.jobs.config.env import read_env
 from onelane.jobs.errors import ConfigError
@@ -42,11 +43,11 @@ def read_tokens(home: Path) -> SlackTokens | None:
         return None
     for name, prefix in TOKENS.items():
         if not values.get(name):
-            raise ConfigError(f"{name} is not set. Add it to {home / '.env'}, or run `onelane init`.")
+            raise ConfigError(f"{name} is not set. Add it to {paths.env(home)}, or run `onelane init`.")
         if rotates(values[name]):
             raise ConfigError(ROTATING)
         if not values[name].startswith(prefix):
-            raise ConfigError(f"{name} must start with {prefix}. Are the two tokens in {home / '.env'} swapped?")
+            raise ConfigError(f"{name} must start with {prefix}. Are the two tokens in {paths.env(home)} swapped?")
     return SlackTokens(
         values["SLACK_BOT_TOKEN"].strip(), values["SLACK_APP_TOKEN"].strip(), values.get("SLACK_API_URL")
     )

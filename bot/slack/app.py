@@ -3,9 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from slack_sdk.web.async_client import AsyncWebClient
 
@@ -32,16 +31,13 @@ from onelane.bot.slack.users import People
 from onelane.bot.topics import announce
 from onelane.jobs.config.env import read_env
 from onelane.jobs.errors import ConfigError, LogOnce, StoreError
-from onelane.jobs.run.host import serve_directory
+from onelane.jobs.run import host
 from onelane.jobs.store import Store
-from onelane.locking.errors import LockError
-from onelane.locking.ticket import Ticket, queue
 
 logger = logging.getLogger(__name__)
 
 _CHECK_TOKEN_EVERY = 300
 _START_AGAIN_AFTER = 1
-_CONNECTED = "connected"
 
 
 async def run(access: SlackTokens, current: LiveConfig, store: Store, wake_runner: Callable[[], None]) -> None:
@@ -69,24 +65,10 @@ async def run(access: SlackTokens, current: LiveConfig, store: Store, wake_runne
         listeners = Listeners(current, inbox, people, home, courier)
         listeners.bot_user, courier.bot_name = await _introduce(client)
         app = listeners.app(web_client(access, session, with_token=False))
-        connection = Connection(app, access.app_token, warn, lambda: _shown_as_connected(current.home))
+        connection = Connection(app, access.app_token, warn, lambda: host.shown_as_connected(current.home))
         for part in (publisher.run, inbox.run, home.run, lambda: _watch_token(courier, connection.lost)):
             tasks.create_task(_keep_going(part))
         tasks.create_task(_connect(connection))
-
-
-def connected(home: Path) -> bool:
-    """Whether this home's bot is taking commands from Slack now."""
-    return bool(queue(serve_directory(home), _CONNECTED))
-
-
-@contextmanager
-def _shown_as_connected(home: Path) -> Iterator[None]:
-    """It holds a lock, since a note would outlive a bot that is killed."""
-    with ExitStack() as stack:
-        with suppress(LockError, OSError):  # with a full disk, commands must still be answered
-            stack.callback(Ticket.join(serve_directory(home), _CONNECTED, label="onelane serve").release)
-        yield
 
 
 async def _connect(connection: Connection) -> None:

@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from onelane.jobs import paths
+
 # No digits, which phones turn into links, and no vowels, so that it spells nothing.
 _LETTERS = "BCDFGHJKLMNPQRSTVWXZ"
 _CODE = re.compile(rf"(?<![A-Z])([{_LETTERS}]{{4}})\W?([{_LETTERS}]{{4}})(?![A-Z])")
@@ -51,4 +53,4 @@ def sender_of(home: Path, code: str) -> Sender | None:
 
 
 def _claim_of(home: Path, code: str) -> Path:
-    return home / f"code-{code}" / "sender"
+    return paths.pairing_code(home, code) / "sender"

@@ -8,11 +8,11 @@ from pathlib import Path
 import psutil
 from msgspec.structs import replace
 
+from onelane.jobs import paths
 from onelane.jobs.config.schema import Config
 from onelane.jobs.git.reader import RepoError, common_directory
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.job import Job
-from onelane.jobs.paths import checkouts_of
 from onelane.jobs.store import Store
 from onelane.locking.home import home
 
@@ -54,7 +54,7 @@ def project_for_path(folder: Path, config: Config) -> str | None:
     except OSError:  # the current folder may have been removed
         return None
     for name in config.projects:
-        if here.is_relative_to(checkouts_of(home(), name).resolve()):
+        if here.is_relative_to(paths.checkouts(home(), name).resolve()):
             return name
     for checkout in checkouts:  # the nearest may be a submodule of a project's
         try:
@@ -62,7 +62,7 @@ def project_for_path(folder: Path, config: Config) -> str | None:
         except RepoError:
             continue
         for name, project in config.projects.items():
-            paths = [project.path, *(target.path for target in project.targets.values() if target.path)]
-            if repository in (common_directory(path) for path in paths if (path / ".git").exists()):
+            folders = [project.path, *(target.path for target in project.targets.values() if target.path)]
+            if repository in (common_directory(path) for path in folders if (path / ".git").exists()):
                 return name
     return None

@@ -6,6 +6,7 @@ The lock works without any of this, so a configuration or a store that cannot be
 from contextlib import closing, suppress
 from pathlib import Path
 
+from onelane.jobs import paths
 from onelane.locking.home import home
 from onelane.locking.ticket import Place
 
@@ -39,7 +40,7 @@ def key_named(word: str) -> str:
 
 
 def freeze_warning(key: str) -> str | None:
-    if key not in _configuration() or not (home() / "onelane.db").exists():
+    if key not in _configuration() or not paths.store(home()).exists():
         return None
     import time
 
@@ -86,6 +87,6 @@ def recover_job(number: int) -> None:
 
 def _configuration() -> str:
     try:
-        return (home() / "onelane.toml").read_text(encoding="utf-8-sig", errors="replace")
+        return paths.config(home()).read_text(encoding="utf-8-sig", errors="replace")
     except OSError:
         return ""

@@ -21,7 +21,7 @@ from onelane.jobs.commands import line
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ConfigError, StoreError
 from onelane.jobs.model.access import Person
-from onelane.jobs.run.host import own, reporting
+from onelane.jobs.run.host import own_job, reporting
 from onelane.jobs.run.recovery import recover
 from onelane.jobs.store import Store
 from onelane.locking.errors import LockError
@@ -77,7 +77,7 @@ def _carry_out(
         with store.transaction():
             answer = handle(request, config, store, screened)
             if isinstance(answer, Card):  # before the job can be seen, or it would be taken for an orphan
-                ownership.enter_context(own(store.home, answer.job))
+                ownership.enter_context(own_job(store.home, answer.job))
                 foreground = Foreground(answer.job, request, config, store, screen)
         if isinstance(answer, Card):
             foreground.run()

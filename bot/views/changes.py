@@ -6,6 +6,7 @@ from itertools import accumulate
 
 from onelane.bot.reply import File, Footnote, Heading, Part, Patch, Prose, Reply, Text, buttons
 from onelane.bot.topics import Document
+from onelane.jobs import paths
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model.change import Change
 from onelane.jobs.model.command import Command, Offer
@@ -40,7 +41,7 @@ def result(job: Job, config: Config, store: Store) -> Iterator[Part]:
         yield Footnote(
             "To go on in Slack, reply in the thread. In a channel, the reply must mention the bot.\n"
             f"From a terminal: `onelane revise {change.id} TEXT`, "
-            f"or `cd {shlex.quote(str(change.folder(store.home)))}{resume}`"
+            f"or `cd {shlex.quote(str(paths.worktree(store.home, change.id)))}{resume}`"
         )
 
 
@@ -82,7 +83,7 @@ def listing(project: str | None, config: Config, store: Store, now: float) -> Re
         if not busy and len(changes) <= _WITH_BUTTONS:
             parts += buttons(*next_steps(change, config))
         facts = {"id": change.id, "project": change.project, "title": change.title, "shown_by": change.shown_by}
-        data.append(facts | {"worktree": str(change.folder(store.home))})
+        data.append(facts | {"worktree": str(paths.worktree(store.home, change.id))})
     where = f" on {project}" if project else ""
     headline = f"{counted(len(changes), 'open change')}{where}." if changes else f"No change is open{where}."
     return Reply(headline, tuple(parts), data=data)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from onelane.bot.reply import File, Footnote, Heading, Output, Part, Reply, Text, buttons
 from onelane.bot.views.format import iso
+from onelane.jobs import paths
 from onelane.jobs.config.schema import Config, Project
 from onelane.jobs.git import reader
 from onelane.jobs.git.reader import Remote, Tips
 from onelane.jobs.git.repository import choose_remote
 from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.paths import mirror_of
 from onelane.jobs.secrets.known import keeps_secrets, masker_for
 from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.store import Store
@@ -74,7 +74,7 @@ def diff(name: str, config: Config, store: Store, now: float) -> Reply:
 
 def _read(name: str, project: Project, masker: Masker, store: Store) -> _Work:
     def lines(*arguments: str) -> list[str]:
-        text = reader.read(project.path, *arguments, limit=LARGEST_PATCH, also=mirror_of(store.home, name))
+        text = reader.read(project.path, *arguments, limit=LARGEST_PATCH, also=paths.mirror(store.home, name))
         return masker.mask(text).splitlines()
 
     def commits(*revisions: str) -> list[str]:

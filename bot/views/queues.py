@@ -3,9 +3,10 @@
 from onelane.bot.reply import Reply, Text
 from onelane.bot.topics import LockWait
 from onelane.jobs.model.job import Blocker, Job
+from onelane.jobs.run import host
 from onelane.jobs.store import Store
 from onelane.jobs.text import span
-from onelane.locking.ticket import Place, queue
+from onelane.locking.ticket import Place
 
 
 def holder_of(place: Place | Blocker, store: Store, now: float) -> str:
@@ -23,7 +24,7 @@ def warning(job: Job, store: Store, now: float) -> Reply | None:
     if job.change and (earlier := [*filter(job.waits_for, store.jobs.of_change(job.change))]):
         return Reply(f"⏳ {job.label} · {job.requester.name} · starts when {earlier[-1].label} has ended")
     for key in job.locks:
-        places = queue(store.home / "locks", key)
+        places = host.lock_queue(store.home, key)
         position = next((number for number, place in enumerate(places) if place.job == job.id), 0)
         if position:
             return _warning(places[0], f"{job.label} ({job.requester.name})", position, store, now)
@@ -37,7 +38,7 @@ def past_warning(blocker: Blocker, store: Store) -> str:
 
 def program_waits(topic: LockWait, store: Store, now: float) -> Reply:
     """The warning for an `onelane lock`, which is live while that is in the queue."""
-    places = queue(store.home / "locks", topic.blocker.key)
+    places = host.lock_queue(store.home, topic.blocker.key)
     position = next((number for number, place in enumerate(places) if place.id == topic.ticket), None)
     if position:
         reply = _warning(places[0], f"{topic.label}, from a terminal,", position, store, now)

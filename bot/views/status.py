@@ -13,9 +13,10 @@ from onelane.jobs.commands import parse
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model.command import Command, Offer, Refusal
 from onelane.jobs.model.job import State
+from onelane.jobs.run import host
 from onelane.jobs.store import Store
 from onelane.jobs.text import counted, span
-from onelane.locking.ticket import Place, queues
+from onelane.locking.ticket import Place
 
 _WAITERS_NAMED = 5
 _IN_FULL = 8
@@ -52,7 +53,7 @@ class _Board:
     """One look at the locks and the store."""
 
     def __init__(self, config: Config, store: Store, now: float) -> None:
-        self.queues = queues(store.home / "locks")
+        self.queues = host.lock_queues(store.home)
         self._config = config
         self._store = store
         self._now = now

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from onelane.jobs import paths
 from onelane.jobs.checkouts.inherit import inherit_settings
 from onelane.jobs.checkouts.survey import Survey
 from onelane.jobs.git.repository import NO_HOOKS, Repository, Unreachable, complaint
-from onelane.jobs.paths import checkouts_of, mirror_of
 from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.text import short
 
@@ -28,8 +28,8 @@ class Mirror(Repository):
         self.checkout, self.context = project.checkout, project.context
         self.folder, self.root, self.object_format = project.folder, project.root, project.object_format
         self.remote, self.branch = project.remote, project.branch
-        self.directory = checkouts_of(self.context.store.home, self.checkout.project)
-        self.git_directory = self.common_directory = mirror_of(self.context.store.home, self.checkout.project)
+        self.directory = paths.checkouts(self.context.store.home, self.checkout.project)
+        self.git_directory = self.common_directory = paths.mirror(self.context.store.home, self.checkout.project)
         self.options, self.env = NO_HOOKS, {"GIT_DIR": str(self.git_directory)}
         self.fetched = False
         clear_locks(self.git_directory)

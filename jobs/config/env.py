@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from onelane.jobs import paths
 from onelane.jobs.config.files import read_text
 from onelane.jobs.errors import ConfigError
 
@@ -39,7 +40,7 @@ def read_env(home: Path) -> dict[str, str]:
 
 def salvage_env(home: Path) -> tuple[dict[str, str], ConfigError | None]:
     """The values on the lines that can be read, and the first fault. A job needs only the names that it lists."""
-    file = home / ".env"
+    file = paths.env(home)
     try:
         text = read_text(file) or ""
     except ConfigError as error:

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from tzlocal import get_localzone
 
+from onelane.jobs import paths
 from onelane.jobs.config import values
 from onelane.jobs.config.files import read_text
 from onelane.jobs.config.schema import DEFAULT_HEALTH_WAIT, Agent, Config, Project, Schedule, Target, Task
@@ -22,7 +23,7 @@ _TOP_KEYS = ("workers", "timezone", "slack", "projects", "tasks", "schedules")
 
 def read_config(home: Path) -> Config:
     """The home's configuration, or a ConfigError that names the file, the place and a remedy."""
-    file = home / "onelane.toml"
+    file = paths.config(home)
     text = read_text(file)
     if text is None:
         raise ConfigError(f"There is no configuration at {file}. Run `onelane init` to write one.")

@@ -1,6 +1,5 @@
 """An agent's work in a worktree of its own, and the steps that act on it."""
 
-from pathlib import Path
 from typing import ClassVar, Literal
 
 from msgspec import Struct
@@ -46,9 +45,6 @@ class Change(Struct, frozen=True, kw_only=True):
     def due(self, now: float) -> bool:
         """Whether it has been idle for long enough to be discarded or, once discarded, kept for long enough."""
         return now >= self.touched_at + 86400 * (KEPT_DAYS if self.ended else IDLE_DAYS)
-
-    def folder(self, home: Path) -> Path:
-        return home / "worktrees" / str(self.id)
 
 
 class Review(Struct, frozen=True, kw_only=True):

@@ -17,6 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from onelane.jobs import paths
 from onelane.locking import syscalls
 from onelane.locking.directory import TAG
 
@@ -61,4 +62,4 @@ def limit_for(tag_id: str) -> int:
 def in_home(home: Path, tag_id: str = "") -> Tag:
     """The tag with this ID, or else a new one."""
     tag_id = tag_id or os.urandom(8).hex()
-    return Tag(tag_id, f"{home}/run/{tag_id}{TAG}")
+    return Tag(tag_id, f"{paths.run(home)}/{tag_id}{TAG}")

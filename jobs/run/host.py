@@ -1,30 +1,50 @@
-"""Who is alive. A job's owner, and `serve`, each keep a file locked that no step inherits."""
+"""All that is true of this machine only: which jobs have a live owner, whether a bot runs, and who is in each queue.
+
+Each sign of life is a locked file, since a note in the store would outlive a process that is killed.
+"""
 
 import fcntl
 import os
+import signal
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from onelane.jobs.run import logs
-from onelane.locking.ticket import queue
+import psutil
 
-SERVE = "serve"
-REPORTS = "reports"
+from onelane.jobs import paths
+from onelane.jobs.errors import ConfigError
+from onelane.jobs.model.job import Job
+from onelane.jobs.process import kill, tags
+from onelane.locking.errors import LockError
+from onelane.locking.ticket import Place, Ticket, queue, queues, remove
+
+_SERVE, _REPORTS, _CONNECTED = "serve", "reports", "connected"  # the keys of the bot's own tickets
+_BOT_STOPS_WITHIN = 2
+
+
+def lock_queue(home: Path, key: str) -> list[Place]:
+    """A lock's holder, and then its waiters."""
+    return queue(paths.locks(home), key)
+
+
+def lock_queues(home: Path) -> dict[str, list[Place]]:
+    return queues(paths.locks(home))
 
 
 @contextmanager
-def own(home: Path, job: int) -> Iterator[int]:
-    """Share a job's own lock, which is a flock on its log. Whoever inherits the descriptor is an owner too."""
-    with _opened(home, job) as descriptor:
+def own_job(home: Path, job: int) -> Iterator[int]:
+    """Be an owner of a job, by sharing a flock on its log. Whoever inherits the descriptor is an owner too."""
+    with _open_log(home, job) as descriptor:
         fcntl.flock(descriptor, fcntl.LOCK_SH)
         yield descriptor
 
 
 @contextmanager
-def take_over(home: Path, job: int) -> Iterator[bool]:
-    """Hold a job's own lock alone. Yield False if it has an owner, or another process has taken it over."""
-    with _opened(home, job) as descriptor:
+def take_over_job(home: Path, job: int) -> Iterator[bool]:
+    """Be a job's only owner. Yield False if it has an owner, or another process has taken it over."""
+    with _open_log(home, job) as descriptor:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             taken = True
@@ -34,23 +54,77 @@ def take_over(home: Path, job: int) -> Iterator[bool]:
 
 
 @contextmanager
-def _opened(home: Path, job: int) -> Iterator[int]:
-    descriptor = os.open(logs.path_of(home, job), os.O_RDONLY | os.O_CREAT, 0o600)
+def _open_log(home: Path, job: int) -> Iterator[int]:
+    paths.logs(home).mkdir(mode=0o700, exist_ok=True)
+    descriptor = os.open(paths.log(home, job), os.O_RDONLY | os.O_CREAT, 0o600)
     try:
         yield descriptor
     finally:
         os.close(descriptor)
 
 
-def serve_directory(home: Path) -> Path:
-    """Where `serve` takes its lock: apart from users' keys, which may be any string."""
-    return home / "run"
+def stop_remains(home: Path, job: Job) -> None:
+    """Stop the step of a job whose owner has died, in case its guard was killed too, and free the job's locks."""
+    if session := job.session:
+        kill.stop_session(session.id if kill.belongs_to(session, job.id) else None, session.tag)
+        tags.in_home(home, session.tag).remove()
+    # What was left running still has the tickets if they could not be taken back, as on a full disk.
+    for key in job.locks:
+        for place in lock_queue(home, key):
+            if place.job == job.id:
+                remove(paths.locks(home), place)
+
+
+def continue_stopped_owners(home: Path) -> None:
+    """Send SIGCONT to each job's owner that is stopped. It would keep its locks past a cancellation or a time limit."""
+    with suppress(LockError, OSError, psutil.Error):
+        places = [place for places in lock_queues(home).values() for place in places if place.job]
+        owners = {place.program or place.pid: place for place in places}
+        owners.pop(bot_pid(home) or 0, None)  # it only keeps the places of waiting jobs
+        for pid, place in owners.items():
+            if (owner := kill.process_of(place, pid)) and owner.status() == psutil.STATUS_STOPPED:
+                kill.send(owner, signal.SIGCONT)
+
+
+def become_bot(home: Path, *, reports: bool) -> list[Ticket]:
+    """Be this home's only bot until the process ends. One that has been told to stop is given a moment to go."""
+    ticket, deadline = _join_as_bot(home, _SERVE), time.monotonic() + _BOT_STOPS_WITHIN
+    while not ticket.holds():
+        if time.monotonic() > deadline:
+            other = bot_pid(home)
+            ticket.release()
+            raise ConfigError(f"onelane serve is already running for {home}, as process {other}. Stop that one first.")
+        time.sleep(0.05)
+    return [ticket, _join_as_bot(home, _REPORTS)] if reports else [ticket]
+
+
+@contextmanager
+def shown_as_connected(home: Path) -> Iterator[None]:
+    """Have `connected` say yes during this block."""
+    with ExitStack() as stack:
+        with suppress(LockError, OSError):  # with a full disk, commands must still be answered
+            stack.callback(_join_as_bot(home, _CONNECTED).release)
+        yield
+
+
+def _join_as_bot(home: Path, key: str) -> Ticket:
+    return Ticket.join(paths.run(home), key, label="onelane serve")
+
+
+def bot_pid(home: Path) -> int | None:
+    return next((place.pid for place in queue(paths.run(home), _SERVE)), None)
 
 
 def serving(home: Path) -> bool:
-    return bool(queue(serve_directory(home), SERVE))
+    """Whether a bot is running, with or without Slack."""
+    return bot_pid(home) is not None
 
 
 def reporting(home: Path) -> bool:
-    """Whether a running `serve` will send a message that is stored now."""
-    return bool(queue(serve_directory(home), REPORTS))
+    """Whether a running bot will send a message that is stored now."""
+    return bool(queue(paths.run(home), _REPORTS))
+
+
+def connected(home: Path) -> bool:
+    """Whether the bot is taking commands from Slack now."""
+    return bool(queue(paths.run(home), _CONNECTED))

@@ -6,23 +6,20 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from onelane.jobs import paths
+
 PART = 1_000_000
 KEPT = 10 * PART
 KEPT_FOR = 30 * 86400
 ANSWER, DIFF = ".md", ".diff"  # what an agent's job keeps beside its log
 
 
-def path_of(home: Path, job: int) -> Path:
-    """The log's first file. Its folder is made if need be."""
-    (home / "logs").mkdir(mode=0o700, exist_ok=True)
-    return home / "logs" / f"{job}.log"
-
-
 class Log:
     """Appends to a job's log. Text must have been masked."""
 
     def __init__(self, home: Path, job: int) -> None:
-        self._first = path_of(home, job)
+        paths.logs(home).mkdir(mode=0o700, exist_ok=True)
+        self._first = paths.log(home, job)
         self._open(max(_parts(self._first), default=0))
 
     def write(self, text: str) -> None:
@@ -55,7 +52,7 @@ class Log:
 
 def read(home: Path, job: int, last: int | None = None) -> str:
     """All that is kept of a log, or only its last bytes. It is empty if there is none."""
-    first = home / "logs" / f"{job}.log"
+    first = paths.log(home, job)
     parts = _parts(first)
     pieces: list[Path | bytes] = [first, *(_folder(first) / str(part) for part in parts)]
     if parts and parts[0] > 1:
@@ -71,14 +68,17 @@ def read(home: Path, job: int, last: int | None = None) -> str:
 
 def document(home: Path, job: int, suffix: str, first: int = -1) -> str:
     """A job's ANSWER or DIFF, or only its first characters. It is empty if there is none."""
-    with suppress(FileNotFoundError), (home / "logs" / f"{job}{suffix}").open(encoding="utf-8", newline="") as file:
+    with (
+        suppress(FileNotFoundError),
+        paths.log(home, job).with_suffix(suffix).open(encoding="utf-8", newline="") as file,
+    ):
         return file.read(first)
     return ""
 
 
 def remove_old(home: Path, now: float, unfinished: Iterable[int]) -> None:
     """An unfinished job's log is its sign of life, so it stays even when a jump of the clock makes it look old."""
-    for first in set((home / "logs").glob("*.log")) - {path_of(home, job) for job in unfinished}:
+    for first in set(paths.logs(home).glob("*.log")) - {paths.log(home, job) for job in unfinished}:
         with suppress(FileNotFoundError):
             if first.stat().st_mtime < now - KEPT_FOR:
                 shutil.rmtree(_folder(first), ignore_errors=True)

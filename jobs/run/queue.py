@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable, Sequence
 from math import inf
 
+from onelane.jobs import paths
 from onelane.jobs.model.job import Blocker, Job, State
-from onelane.jobs.run.host import serving
-from onelane.jobs.run.recovery import close_abandoned, continue_stopped
+from onelane.jobs.run import host
+from onelane.jobs.run.recovery import close_abandoned
 from onelane.jobs.store import Store
 from onelane.jobs.store.jobs import JobStatus
 from onelane.jobs.text import span
@@ -35,7 +36,7 @@ class Waiter:
         self.ready = False
         self.rung = True
         self._keys = keys
-        self._directory = store.home / "locks"
+        self._directory = paths.locks(store.home)
 
     def advance(self) -> None:
         if self.ready or not (self.rung or time.monotonic() >= self.tickets[-1].probe_at):
@@ -107,7 +108,7 @@ class JobQueue:
     def _recover(self, now: float) -> None:
         close_abandoned(self._store, self.jobs.values(), now)
         if time.monotonic() >= self._continue_at:
-            continue_stopped(self._store.home)
+            host.continue_stopped_owners(self._store.home)
             self._continue_at = time.monotonic() + 1 + len(self.jobs) / 100  # it reads every ticket
 
     def _catch_up(self, statuses: dict[int, JobStatus]) -> None:
@@ -152,7 +153,7 @@ class JobQueue:
 
     def _about_to_join(self, job: Job, now: float) -> bool:
         recent = abs(now - job.ready_at) < _JOINS_WITHIN
-        return recent and (job.runner == "terminal" or serving(self._store.home))
+        return recent and (job.runner == "terminal" or host.serving(self._store.home))
 
     def _attend(self, job: Job, now: float) -> Waiter | None:
         """None if the job has had to end, or may not queue yet."""
@@ -180,7 +181,7 @@ class JobQueue:
 
     def _enter(self, job: Job) -> Waiter:
         may_be_nested = job.locks if job.runner == "terminal" else ()
-        above = [key for key in may_be_nested if held_above(self._store.home / "locks", key)]
+        above = [key for key in may_be_nested if held_above(paths.locks(self._store.home), key)]
         if above and not job.plan.reentrant:
             raise _HeldAbove(
                 f"The program that started this one holds {above[0]}, so it would wait for ever. "

@@ -10,12 +10,13 @@ from typing import NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 
+from onelane.jobs import paths
 from onelane.jobs.errors import StoreError
 from onelane.jobs.model.job import Job, Mark, Progress, Question
 from onelane.jobs.model.steps import Gate, Step
 from onelane.jobs.process import tags
 from onelane.jobs.process.program import Listener, Program
-from onelane.jobs.run.host import own
+from onelane.jobs.run.host import own_job
 from onelane.jobs.secrets.known import KnownSecrets
 from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.steps import environment
@@ -75,7 +76,7 @@ class Context:
         """The values of listed secrets. The real environment wins over `.env`."""
         found = {name: value for name in names if (value := os.environ.get(name) or self.known.stored.get(name))}
         if required and (missing := [name for name in names if name not in found]):
-            remedy = self.known.env_error or f"Add it to {self.store.home / '.env'}."
+            remedy = self.known.env_error or f"Add it to {paths.env(self.store.home)}."
             raise StepFailed(f"The secret {', '.join(missing)} is not set. {remedy}")
         return found
 
@@ -172,7 +173,7 @@ class Context:
         hear = relay.to(listen or stdout.feed), relay.to(lambda data: stderr.feed(sift(data)))
         self._watch.look_afresh()
         with self._program(arguments, folder, env, stdin) as program:
-            with own(self.store.home, self.job.id) as ownership:
+            with own_job(self.store.home, self.job.id) as ownership:
                 program.guard(ownership)
             self.insist(self.store.jobs.set_session, self.job.id, program.session)
             try:

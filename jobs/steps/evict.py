@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import psutil
 
+from onelane.jobs import paths
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.steps import Evict
 from onelane.jobs.process import kill
@@ -17,7 +18,7 @@ from onelane.locking.ticket import Place, queue
 
 @perform.register
 def evict(step: Evict, context: Context) -> None:
-    directory = context.store.home / "locks"
+    directory = paths.locks(context.store.home)
     holder = next(iter(queue(directory, step.key)), None)
     if not holder:
         context.progress.done.append(f"nobody holds {step.key}")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from onelane.jobs import paths
 from onelane.jobs.errors import StoreError
 from onelane.jobs.store.database import Database
 from onelane.jobs.store.jobs import Jobs
@@ -19,7 +20,7 @@ class Store:
     def __init__(self, home: Path, *, patience: float = 10) -> None:
         self.home = home
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        database = Database(home / "onelane.db", patience)
+        database = Database(paths.store(home), patience)
         self.transaction = database.transaction
         self.close = database.close
         self.jobs = Jobs(database)
@@ -30,7 +31,7 @@ class Store:
         self.changes = Changes(database)
 
         # Logs are looked for first: another process may create the store, and a job's log, between the two looks.
-        had_jobs = any((home / "logs").glob("*.log"))
+        had_jobs = any(paths.logs(home).glob("*.log"))
         if not database.path.exists() or database.version == 0:
             if had_jobs:
                 raise StoreError(

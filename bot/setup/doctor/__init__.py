@@ -8,6 +8,7 @@ from pathlib import Path
 from onelane.bot.setup.doctor import configuration, disk, projects, repositories, slack
 from onelane.bot.setup.doctor.environment import Finding, Level, ServiceEnvironment
 from onelane.bot.terminal.output import Printer
+from onelane.jobs import paths
 from onelane.jobs.git.reader import folder_fault
 from onelane.jobs.text import counted
 
@@ -30,7 +31,7 @@ def _examinations(home: Path) -> Iterator[tuple[str, Iterable[Finding], str]]:
     """Each subject, what is found about it, and what it means if nothing is."""
     config, faults = configuration.usable_part(home)
     around = ServiceEnvironment(home)
-    yield "Configuration", [*faults, *around.faults, *around.check_network()], f"{home / 'onelane.toml'} is valid."
+    yield "Configuration", [*faults, *around.faults, *around.check_network()], f"{paths.config(home)} is valid."
     if home.is_dir():
         yield "Home", disk.check(home), f"{home} is private, and on a local disk."
     yield "Slack", slack.check(config, around), "The tokens work, with every scope, and the bot is in its channels."

@@ -12,6 +12,7 @@ import tomlkit
 
 from onelane.bot.setup.doctor.environment import Finding, fault
 from onelane.bot.setup.edit_config import load_text
+from onelane.jobs import paths
 from onelane.jobs.config.files import read_text
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ConfigError
@@ -25,7 +26,7 @@ def usable_part(home: Path) -> tuple[Config, list[Finding]]:
     """As much of the configuration as loads, so that it can be examined further, and why the rest does not."""
     config, text = Config(timezone=ZoneInfo("UTC")), None
     try:
-        if (text := read_text(home / "onelane.toml")) is None:
+        if (text := read_text(paths.config(home))) is None:
             raise ConfigError(f"There is no configuration in {home}. Run `onelane init` to write one.")
         return load_text(text, home), []
     except ConfigError as error:

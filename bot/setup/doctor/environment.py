@@ -10,11 +10,11 @@ from typing import NamedTuple
 from onelane.bot.setup.service import service_of
 from onelane.bot.setup.service.control import comes_true
 from onelane.bot.slack.api import TOKENS, use_network_settings
-from onelane.bot.slack.app import connected
+from onelane.jobs import paths
 from onelane.jobs.config import network
 from onelane.jobs.config.env import read_env
 from onelane.jobs.errors import ConfigError
-from onelane.jobs.run.host import reporting, serving
+from onelane.jobs.run.host import connected, reporting, serving
 
 
 class Level(Enum):
@@ -65,7 +65,7 @@ class ServiceEnvironment:
         return fault(text) if self.installed else warning(text)
 
     def check_secret(self, name: str) -> Iterator[Finding]:
-        remedy = f"Add {name}=… to {self.home / '.env'}."
+        remedy = f"Add {name}=… to {paths.env(self.home)}."
         if self.faults:  # an unreadable `.env` may well have it
             return
         if not self.secret(name):
@@ -74,7 +74,7 @@ class ServiceEnvironment:
             yield self.only_here(f"{name} is set only in this terminal, which a service does not see. {remedy}")
 
     def check_network(self) -> Iterator[Finding]:
-        file, stored = self.home / ".env", network.settings(self._stored, {})
+        file, stored = paths.env(self.home), network.settings(self._stored, {})
         in_terminal = {name.upper() for name in network.settings({}, os.environ)}
         if not self.faults and (lacking := ", ".join(sorted(in_terminal - {name.upper() for name in stored}))):
             yield warning(f"A service does not see this terminal's {lacking}. Add to {file} what the bot needs.")

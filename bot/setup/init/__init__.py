@@ -8,6 +8,7 @@ from onelane.bot.setup import edit_config, slack_checks
 from onelane.bot.setup.init import people, project, tokens
 from onelane.bot.setup.init.dialogue import Dialogue
 from onelane.bot.slack.api import SlackError
+from onelane.jobs import paths
 from onelane.jobs.run.host import serving
 
 
@@ -37,7 +38,7 @@ def main(
     except* SlackError as refusals:
         dialogue.problem(f"Slack said no ({refusals.exceptions[0]}). `onelane doctor` shows why.")
 
-    dialogue.heading(f"The configuration is in {home / 'onelane.toml'}. Next:")
+    dialogue.heading(f"The configuration is in {paths.config(home)}. Next:")
     dialogue.say("  onelane doctor             check everything")
     if access and not serving(home):
         dialogue.say("  onelane service install    start the bot, and keep it running")

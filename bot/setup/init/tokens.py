@@ -8,6 +8,7 @@ from onelane.bot.setup import edit_config, slack_checks
 from onelane.bot.setup.init.dialogue import Dialogue
 from onelane.bot.slack.api import TOKENS, SlackTokens, rotates, use_network_settings
 from onelane.bot.slack.manifest import creation_link, handle
+from onelane.jobs import paths
 from onelane.jobs.config.env import read_env
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.run.host import serving
@@ -42,7 +43,7 @@ def obtain(home: Path, dialogue: Dialogue, app_name: str | None, command: str | 
             edit_config.set_variable(home, _URL, url)
         if not stored.get(name) or token != known[name]:
             edit_config.set_variable(home, name, token)
-            dialogue.done(f"Slack takes {name}. It is saved in {home / '.env'}.")
+            dialogue.done(f"Slack takes {name}. It is saved in {paths.env(home)}.")
         if os.environ.get(name, "").strip() not in ("", read_env(home)[name].strip()):
             dialogue.problem(f"This terminal sets another {name} than .env, which the service reads. Remove one.")
     if read_env(home) != stored and serving(home):

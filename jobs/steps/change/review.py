@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from onelane.jobs import paths
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model.change import Review
 from onelane.jobs.run import logs
@@ -135,5 +136,5 @@ def _left_out(files: list[_File], patch: str, shown: str) -> list[str]:
 
 def _file(context: Context, suffix: str, masked: str) -> str:
     """Keep a text beside the job's log, and return as much of it as the job's record holds."""
-    logs.path_of(context.store.home, context.job.id).with_suffix(suffix).write_bytes(masked.encode(errors="replace"))
+    paths.log(context.store.home, context.job.id).with_suffix(suffix).write_bytes(masked.encode(errors="replace"))
     return masked[:_ON_RECORD]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from onelane.jobs import paths
 from onelane.jobs.git import saving, submodules
 from onelane.jobs.git.index import ScratchIndex, scratch_index
 from onelane.jobs.git.move import move, recover
@@ -36,7 +37,7 @@ class Worktree:
         self.context = context
         self.project = Repository(checkout, context)
         self.number = context.job.change or 0
-        self.folder = str(self.change.folder(context.store.home))
+        self.folder = str(paths.worktree(context.store.home, self.change.id))
         self.work_ref = f"refs/onelane/changes/{self.number}"
         self._setup_ref = f"refs/onelane/setup/{self.number}"  # the files as `setup` left them
 

@@ -139,7 +139,7 @@ def test_a_locked_store_refuses_commands_and_delays_an_outcome(lane):
 @pytest.mark.parametrize(("content", "cause"), [(b"not a store" * 999, "is damaged"), (b"", "is missing or empty")])
 def test_a_damaged_store_is_named_and_never_replaced(lane, content, cause):
     store = lane.home / "onelane.db"
-    logs.path_of(lane.home, 1).touch()
+    logs.Log(lane.home, 1).close()
     store.write_bytes(content)
 
     for command in ("run quick", "serve"):
