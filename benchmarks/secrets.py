@@ -39,7 +39,7 @@ def committing(world: World, edited: int, among: int) -> Callable[[], float]:
         for file in holders:
             file.write_text(f"{file.read_text()}more\n")
         job = world.store.jobs[world.job("commit site")["id"]]
-        (mark,) = job.progress.marks
+        (mark,) = job.progress.activities
         assert job.state == "succeeded" and mark.note.endswith(f"{edited} files"), job
         return mark.ended_at - mark.started_at
 

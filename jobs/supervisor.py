@@ -16,6 +16,7 @@ from typing import TypeVar
 
 import onelane.jobs.steps
 from onelane.jobs.errors import ConfigError, StoreError, explained
+from onelane.jobs.model.events import StepsLeft
 from onelane.jobs.model.job import Job, State
 from onelane.jobs.run.host import own_job
 from onelane.jobs.run.logs import Log
@@ -118,12 +119,11 @@ def _folder_in_use(store: Store, job: Job) -> str | None:
 
 def _prepare(context: Context, index: int) -> None:
     job = context.job
-    left = [step for stage in job.plan.stages[job.stage :] for step in stage.steps][index:]
-    aims = dict.fromkeys(filter(None, map(job.plan.aim_of, left)))
-    context.progress.missing = f"not {' or '.join(aims)}" if aims else ""
+    context.step = index + sum(len(stage.steps) for stage in job.plan.stages[: job.stage])
+    context.progress.missing = StepsLeft(context.step)
     context.learn_secrets()
-    if checkout := getattr(left[0], "checkout", None):
-        context.known.learn_later(Path(checkout.path))
+    if clone := getattr(job.plan.steps[context.step], "clone", None):
+        context.known.learn_later(Path(clone.path))
     context.check()
 
 

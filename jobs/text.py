@@ -44,9 +44,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def listed(names: Sequence[str], most: int = 3, joiner: str = "and") -> str:
-    """`a`, `a and b`, `a, b, c and 2 more`."""
-    shown = [*names[:most], f"{len(names) - most:,} more"] if len(names) > most else names
+def listed(names: Sequence[str], most: int = 3, *, joiner: str = "and", total: int = 0) -> str:
+    """`a`, `a and b`, `a, b, c and 2 more`. Give the `total` if `names` is only the start of the list."""
+    more = (total or len(names)) - most
+    shown = [*names[:most], f"{more:,} more"] if more > 0 else names
     return f" {joiner} ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
 
 
@@ -55,7 +56,7 @@ def one_of(names: Collection[str]) -> str:
     shown = list(names)
     if len(shown) > _MOST_CHOICES:
         shown[_MOST_CHOICES - 1 :] = [f"one of {len(shown) - _MOST_CHOICES + 1} more"]
-    return listed(shown, _MOST_CHOICES, "or")
+    return listed(shown, _MOST_CHOICES, joiner="or")
 
 
 def shorten(text: str, length: int) -> str:

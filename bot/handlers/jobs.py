@@ -6,7 +6,7 @@ from onelane.bot import notify
 from onelane.bot.handlers.access import Request, job_numbered, plan_today
 from onelane.bot.reply import NOT_NOW, Output, Reply, Text, buttons
 from onelane.bot.topics import StaticReply, Topic
-from onelane.bot.views.format import outcome
+from onelane.bot.views.events import outcome
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model.command import Command, Offer, Refusal
 from onelane.jobs.model.job import QUESTION_LASTS, Approval, Job, Plan, Question, State

@@ -10,7 +10,7 @@ from onelane.bot.handlers import changes
 from onelane.bot.handlers.access import Request, job_numbered, plan_today
 from onelane.bot.reply import Reply, buttons
 from onelane.bot.topics import Card, StaticReply, Topic
-from onelane.bot.views.format import outcome
+from onelane.bot.views.events import outcome
 from onelane.jobs.commands import line, offer, parse, title
 from onelane.jobs.commands.plan import plan
 from onelane.jobs.config.schema import Config

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from onelane.bot.reply import EXIT_CODES, Footnote, Hyperlink, Output, Part, Reply, Text, buttons
 from onelane.bot.views import changes, queues
-from onelane.bot.views.format import ICONS, job_data, last_lines, outcome
+from onelane.bot.views.events import detail, notes, outcome, results
+from onelane.bot.views.format import ICONS, job_data, last_lines
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.command import Command, Offer
@@ -50,7 +51,7 @@ def recovered(job: Job, store: Store) -> bool:
 
 
 def _running(job: Job, store: Store, now: float) -> Reply:
-    elapsed = span(sum((mark.ended_at or now) - mark.started_at for mark in job.progress.marks))
+    elapsed = span(sum((mark.ended_at or now) - mark.started_at for mark in job.progress.activities))
     usual = store.jobs.usual_time(job.title) or 0
     timing = f"{elapsed}, usually {span(usual)}" if usual >= 1 else elapsed
     log = Offer("Log", Command("logs", job=job.id))
@@ -63,7 +64,7 @@ def _running(job: Job, store: Store, now: float) -> Reply:
 
 def _asking(job: Job, question: Question) -> Reply:
     parts: list[Part] = [Output("\n".join(question.details))] if question.details else []
-    so_far = f"So far: {', '.join(job.progress.done)}. " if job.progress.done else ""
+    so_far = f"So far: {', '.join(results(job))}. " if job.progress.done else ""
     who = ", who cannot approve it" if question.approvers and job.requester.role == "slack" else ""
     parts.append(Footnote(f"{so_far}Requested by {job.requester.name}{who}. The question lasts an hour."))
     yes = Offer("Approve" if question.approvers else "Confirm", Command("approve", job=job.id, ref=question.ref))
@@ -76,7 +77,7 @@ def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:
     headline = _headline(job) + (f" The schedule {job.schedule} is working again." if recovered(job, store) else "")
     parts: list[Part] = [Hyperlink(progress.url, progress.url)] if progress.url else []
     parts += [Hyperlink(link.label, link.url) for link in progress.links]
-    parts += map(Text, progress.notes)
+    parts += map(Text, notes(job))
     offers = list(progress.offers)
     if job.state is not State.SUCCEEDED:
         parts += _output(job, store, 8)
@@ -85,7 +86,7 @@ def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:
     if job.change:
         parts += changes.result(job, config, store)
         offers = [] if changes.superseded(job, store) else offers
-    offers += [Offer("Log", Command("logs", job=job.id))] if progress.marks else []
+    offers += [Offer("Log", Command("logs", job=job.id))] if progress.activities else []
     parts += [Footnote(marks.text) for marks in _marks(job, now)]
     parts += _small_print(job, store)
     return Reply(headline, (*parts, *buttons(*offers)), code=EXIT_CODES.get(job.state, 1), data=job_data(job))
@@ -97,11 +98,11 @@ def _headline(job: Job) -> str:
 
 def _marks(job: Job, now: float) -> Iterator[Text]:
     lines = []
-    for mark in job.progress.marks[-_MOST_MARKS:]:
-        going = job.state is State.RUNNING and mark is job.progress.marks[-1]
+    for mark in job.progress.activities[-_MOST_MARKS:]:
+        going = job.state is State.RUNNING and mark is job.progress.activities[-1]
         took = (mark.ended_at or (now if going else mark.started_at)) - mark.started_at
         sign = "✓" if mark.ended_at else "▸" if going else "✗"
-        lines.append(" ".join(filter(None, [sign, mark.name, mark.note, span(took) if took >= 1 else ""])))
+        lines.append(" ".join(filter(None, [sign, mark.name, detail(mark, job), span(took) if took >= 1 else ""])))
     if lines:
         yield Text(
             "\n".join(lines)
@@ -111,7 +112,7 @@ def _marks(job: Job, now: float) -> Iterator[Text]:
 
 
 def _output(job: Job, store: Store, lines: int) -> Iterator[Output]:
-    stopped_in_a_step = job.progress.marks and not job.progress.marks[-1].ended_at
+    stopped_in_a_step = job.progress.activities and not job.progress.activities[-1].ended_at
     if (stopped_in_a_step or not job.finished) and (text := last_lines(store.home, job.id, lines)):
         yield Output(text)
 

@@ -6,6 +6,7 @@ from itertools import accumulate
 
 from onelane.bot.reply import File, Footnote, Heading, Part, Patch, Prose, Reply, Text, buttons
 from onelane.bot.topics import Document
+from onelane.bot.views.events import notes
 from onelane.jobs import paths
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model.change import Change
@@ -94,7 +95,7 @@ def last_diff(job: Job, config: Config, store: Store) -> Reply:
     change, review = store.changes[job.change or 0], job.progress.review
     if not review:
         return Reply(f"Change #{change.id} has shown no diff.")
-    parts: list[Part] = [Text("\n".join(review.files)), *map(Text, job.progress.notes)]
+    parts: list[Part] = [Text("\n".join(review.files)), *map(Text, notes(job))]
     whole = None if _fits(review.patch, _PATCH_ROOM) else document(Document(job.id, logs.DIFF), store)
     parts += [Footnote(whole.headline)] if whole else [Patch(review.patch)] if review.patch else []
     parts += [Footnote(change.ending)] if change.ended else []

@@ -22,18 +22,6 @@ ICONS = {
 }
 
 
-def outcome(job: Job) -> str:
-    """How far a finished job got, and why no further: `pushed 3f2a9c1, but not deployed. vercel exited with 1.`"""
-    done, missing = ", ".join(job.progress.done), job.progress.missing
-    if job.state is State.SUCCEEDED:
-        return re.sub(r"pushed (\w+), deployed \1", r"pushed and deployed \1", done or "done") + "."
-    how_far = f"{done}, but {missing or 'did not finish'}" if done else missing
-    if job.state is State.FAILED:
-        return f"{how_far or 'failed'}. {job.explanation}"
-    state = job.state.replace("_", " ")
-    return f"{state}{f'; {how_far}' if how_far else ''}. {job.explanation}"
-
-
 def last_lines(home: Path, job: int, count: int) -> str:
     """The end of the current step's output as a screen would show it: of a redrawn line, only its last drawing."""
     lines = [line.rstrip("\r").rpartition("\r")[2].rstrip() for line in logs.read(home, job, 16_000).split("\n")]

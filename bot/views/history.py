@@ -1,7 +1,8 @@
 """`history` and `logs`."""
 
 from onelane.bot.reply import File, Output, Reply, Text
-from onelane.bot.views.format import ICONS, job_data, outcome, without_redraws
+from onelane.bot.views.events import outcome
+from onelane.bot.views.format import ICONS, job_data, without_redraws
 from onelane.jobs.model.job import Job
 from onelane.jobs.run import logs
 from onelane.jobs.store import Store

@@ -5,7 +5,8 @@ from datetime import datetime
 from itertools import islice
 
 from onelane.bot.reply import Heading, Part, Reply, Text, buttons
-from onelane.bot.views.format import ICONS, outcome
+from onelane.bot.views.events import outcome
+from onelane.bot.views.format import ICONS
 from onelane.jobs.config import cron
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model.command import Command, Offer

@@ -13,6 +13,8 @@ from onelane.jobs.checkouts.mirror import BY_ID, DEPLOYED, FETCH, Mirror, clear_
 from onelane.jobs.errors import explained
 from onelane.jobs.git import saving, submodules
 from onelane.jobs.git.repository import Repository, complaint, said
+from onelane.jobs.model import events
+from onelane.jobs.model.events import Names
 from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.text import listed, short
 
@@ -39,7 +41,7 @@ class Checkout:
             (store or folder).parent.mkdir(parents=True, exist_ok=True)
             apart = [f"--separate-git-dir={store}"] if store else []
             source.run("init", "--quiet", "--template=", f"--object-format={source.object_format}", *apart, str(folder))
-        self.repository = found = Repository(source.checkout, source.context, str(folder))  # as steps and hooks find it
+        self.repository = found = Repository(source.clone, source.context, str(folder))  # as steps and hooks find it
         # With `git worktree add`, the user may have made it from the project's folder, or that folder from it.
         related = found.common_directory == source.common_directory
         self._shares_refs = found.git_directory != found.common_directory or (related and found.root != source.root)
@@ -193,8 +195,8 @@ class Checkout:
         if own := sorted(set(self._git.read(*listing).splitlines()) - set(mirror.read(*listing).splitlines())):
             place = f"refs/onelane/saved-tags/{self._git.context.job.id}"
             self._git.run("update-ref", "--stdin", stdin=os.fsencode("".join(f"update {place}/{tag}\n" for tag in own)))
-            names = listed([tag.split()[0] for tag in own])
-            self._git.context.progress.notes.append(f"Saved under `{place}` in {self.folder}: the local tag {names}.")
+            names = Names.of([tag.split()[0] for tag in own])
+            self._git.context.progress.note(events.TagsSaved(place, str(self.folder), names))
 
 
 def _resolved(address: str, base: str) -> str:

@@ -12,6 +12,8 @@ from onelane.jobs.git import saving
 from onelane.jobs.git.index import Index
 from onelane.jobs.git.repository import Repository, nul_separated
 from onelane.jobs.git.swap import InTheWay, Swap, in_the_way
+from onelane.jobs.model import events
+from onelane.jobs.model.events import Names
 from onelane.jobs.secrets.known import prefetch_folder
 from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.text import listed
@@ -54,7 +56,7 @@ class Files:
         junk = self._not_ignored((path for path in self.index.untracked() if not spared(path)), others)
         if stuck := [path for path in junk if not self._remove(path)]:
             self._make_writable()
-            self._say_left([path for path in stuck if not self._remove(path)], "could not be removed")
+            self._say_left([path for path in stuck if not self._remove(path)], foreign=False)
 
     def publish_index(self) -> None:
         """Have git itself see the files as onelane does."""
@@ -131,9 +133,9 @@ class Files:
                     if not folder.is_symlink() and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
                         folder.chmod(folder.stat().st_mode | S_IRWXU)
 
-    def _say_left(self, paths: Sequence[str], why: str) -> None:
+    def _say_left(self, paths: Sequence[str], *, foreign: bool) -> None:
         if paths:
-            self._git.context.progress.notes.append(f"Left in {self._root}, as it {why}: {listed(paths)}.")
+            self._git.context.progress.note(events.NotRemoved(str(self._root), Names.of(paths), foreign))
 
 
 class UsersFiles(Files):
@@ -179,7 +181,7 @@ class UsersFiles(Files):
             index.refresh()
             index.path.replace(self.index.path)
         untracked = stuck and stuck.intersection(self.index.untracked())
-        self._say_left(sorted(untracked), "is a repository of its own, or another user's")
+        self._say_left(sorted(untracked), foreign=True)
         return changes
 
     def _filter_stored(self, commit: str) -> None:

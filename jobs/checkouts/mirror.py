@@ -25,11 +25,11 @@ class Mirror(Repository):
 
     def __init__(self, project: Repository) -> None:
         self.project = project
-        self.checkout, self.context = project.checkout, project.context
+        self.clone, self.context = project.clone, project.context
         self.folder, self.root, self.object_format = project.folder, project.root, project.object_format
         self.remote, self.branch = project.remote, project.branch
-        self.directory = paths.checkouts(self.context.store.home, self.checkout.project)
-        self.git_directory = self.common_directory = paths.mirror(self.context.store.home, self.checkout.project)
+        self.directory = paths.checkouts(self.context.store.home, self.clone.project)
+        self.git_directory = self.common_directory = paths.mirror(self.context.store.home, self.clone.project)
         self.options, self.env = NO_HOOKS, {"GIT_DIR": str(self.git_directory)}
         self.fetched = False
         clear_locks(self.git_directory)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,7 +12,20 @@ from onelane.jobs.model.access import Person
 from onelane.jobs.model.change import Discard, Land, OpenChange, Prompt, Propose
 from onelane.jobs.model.command import Command, Offer, Refusal
 from onelane.jobs.model.job import AnyStep, Plan, Stage
-from onelane.jobs.model.steps import Checkout, Commit, Confirm, Deploy, Evict, Gate, Pull, Push, Script, Shell, Shelve
+from onelane.jobs.model.steps import (
+    Clone,
+    Commit,
+    Confirm,
+    Deploy,
+    Evict,
+    Gate,
+    Pull,
+    Push,
+    Rollback,
+    Script,
+    Shell,
+    Shelve,
+)
 
 IN_TASKS = ("pull", "commit", "push", "sync", "deploy", "ship", "rollback", "shelve", "run")
 _LONGEST_PLAN = 1000
@@ -87,40 +101,40 @@ class _Draft:
         if command.verb == "run":
             return self._task(command, within)
 
-        checkout, check = self._checkout(command.project or ""), self._check(command.project or "")
-        sync: list[AnyStep] = [Commit(checkout, command.text), Push(checkout, check, rebase=True)]
+        clone, check = self._checkout(command.project or ""), self._check(command.project or "")
+        sync: list[AnyStep] = [Commit(clone, command.text), Push(clone, check, rebase=True)]
         match command.verb:
             case "pull":
-                return [Pull(checkout)]
+                return [Pull(clone)]
             case "commit":
                 return sync[:1]
             case "push":
-                return [Push(checkout, check)]
+                return [Push(clone, check)]
             case "sync":
                 return sync
             case "shelve":
-                return [Shelve(checkout)]
+                return [Shelve(clone)]
             case "deploy" | "rollback":
                 return [self._deploy(command)]
             case "ship":
                 return [*sync, self._deploy(command)]
             case "ask" | "revise":
-                return [OpenChange(checkout), self._prompt(command, checkout)]
+                return [OpenChange(clone), self._prompt(command, clone)]
             case "land":
-                if checkout.protected:
+                if clone.protected:
                     offer = Offer("Propose", Command("propose", job=command.job, text=command.text))
-                    raise Refusal(f"{checkout.project} is protected, so a change goes in by pull request.", offer)
-                land = Land(checkout, command.job or 0, check, command.text, command.yes)
+                    raise Refusal(f"{clone.project} is protected, so a change goes in by pull request.", offer)
+                land = Land(clone, command.job or 0, check, command.text, command.yes)
                 return [land, self._deploy(command)] if command.target else [land]
             case "propose":
-                return [Propose(checkout, command.job or 0, check, command.text)]
+                return [Propose(clone, command.job or 0, check, command.text)]
             case "discard":
-                return [Discard(checkout)]
+                return [Discard(clone)]
         raise Refusal(f"`{command.verb}` does not start a job.")
 
-    def _checkout(self, name: str) -> Checkout:
+    def _checkout(self, name: str) -> Clone:
         project = self.config.projects[name]
-        return Checkout(
+        return Clone(
             name, str(project.path), project.branch, project.protected, project.secrets, project.setup, project.copy
         )
 
@@ -131,7 +145,7 @@ class _Draft:
     def _gate(self, work: RunSettings, subject: str, yes: bool) -> Gate | None:
         return Gate(subject, work.approvers) if work.approvers or (work.confirm and not yes) else None
 
-    def _deploy(self, command: Command) -> Deploy:
+    def _deploy(self, command: Command) -> Deploy | Rollback:
         name = command.project or ""
         project = self.config.projects[name]
         if not (target := project.targets.get(command.target or "")):
@@ -139,38 +153,40 @@ class _Draft:
         rollback = command.verb == "rollback"
         if rollback and target.rollback is False:
             raise Refusal(f"{name} {command.target} has `rollback = false`. Ship a fix, or deploy at an older commit.")
-        checkout = self._checkout(name)
+        clone = self._checkout(name)
         if target.path:
-            checkout = replace(checkout, branch=target.branch or project.branch)
+            clone = replace(clone, branch=target.branch or project.branch)
         script = Script(target.steps, target.env, project.secrets + target.secrets)
-        return Deploy(
-            checkout,
-            command.target or "",
-            script,
+        shared: dict[str, Any] = dict(  # noqa: C408
             path=str(target.path) if target.path else None,
             copy=target.copy,
-            only_branch=target.branch,
-            ref=command.ref,
-            check=None if rollback else self._check(name),
-            gate=self._gate(target, f"{'rollback' if rollback else 'deploy'} {name} {command.target}", command.yes),
+            gate=self._gate(target, f"{command.verb if rollback else 'deploy'} {name} {command.target}", command.yes),
             health=target.health,
             health_wait=target.health_wait,
-            rollback=rollback,
-            undoes=command.job if rollback else None,
-            undo=replace(script, lines=target.rollback) if rollback and isinstance(target.rollback, tuple) else None,
             can_roll_back=target.rollback is not False,
-            yes=command.yes,
+        )
+        if rollback:
+            script = replace(script, lines=target.rollback) if isinstance(target.rollback, tuple) else script
+            return Rollback(clone, command.target or "", script, undoes=command.job, yes=command.yes, **shared)
+        return Deploy(
+            clone,
+            command.target or "",
+            script,
+            ref=command.ref,
+            only_branch=target.branch,
+            check=self._check(name),
             insists=self._insists,
+            **shared,
         )
 
-    def _prompt(self, command: Command, checkout: Checkout) -> Prompt:
-        project = self.config.projects[checkout.project]
+    def _prompt(self, command: Command, clone: Clone) -> Prompt:
+        project = self.config.projects[clone.project]
         if not (agent := project.agent):
-            raise Refusal(f'{checkout.project} has no agent. Add `agent = "claude"` to it in onelane.toml.')
+            raise Refusal(f'{clone.project} has no agent. Add `agent = "claude"` to it in onelane.toml.')
         setup = Script(project.setup, secrets=project.secrets) if project.setup else None
         withheld = project.secrets + tuple(name for target in project.targets.values() for name in target.secrets)
         return Prompt(
-            checkout,
+            clone,
             command.text or "",
             preset=agent.preset,
             command=agent.command,
@@ -187,11 +203,11 @@ class _Draft:
         if name in within:
             raise Refusal(f"The task {name} runs itself: {' → '.join([*within, name])}. Take one `do` out.")
         task = self.config.tasks[name]
-        checkout = self._checkout(task.project) if task.project else None
-        if not checkout:
+        clone = self._checkout(task.project) if task.project else None
+        if not clone:
             self._locks.add(name)
         env = task.env | {f"ONELANE_PARAM_{key.upper().replace('-', '_')}": v for key, v in command.params.items()}
-        secrets = (checkout.secrets if checkout else ()) + task.secrets
+        secrets = (clone.secrets if clone else ()) + task.secrets
         gate = self._gate(task, line(replace(command, yes=False, reentrant=False)), command.yes)
         steps: list[AnyStep] = []
         for number, step in enumerate(task.steps, 1):
@@ -202,22 +218,19 @@ class _Draft:
                 steps += self._steps(replace(inner, yes=inner.yes or command.yes), (*within, name))
             else:
                 label = name if len(task.steps) == 1 else f"{name} {number}/{len(task.steps)}"
-                steps.append(
-                    Shell(label, checkout.path if checkout else str(Path.home()), Script((step,), env, secrets))
-                )
+                steps.append(Shell(label, clone.path if clone else str(Path.home()), Script((step,), env, secrets)))
             if len(steps) > _LONGEST_PLAN:
                 raise Refusal(f"The task {name} has over {_LONGEST_PLAN:,} steps. Move some into a script.")
         if not gate:
             return steps
-        return [Confirm(gate, checkout), *(_held_to(gate, step, last=step is steps[-1]) for step in steps)]
+        return [Confirm(gate, clone), *(_held_to(gate, step, last=step is steps[-1]) for step in steps)]
 
 
 def _beside_shell(steps: list[AnyStep]) -> tuple[AnyStep, ...]:
     """Mark the deploys of a project in whose folder the job also runs shell lines."""
     folders = {step.folder for step in steps if isinstance(step, Shell)}
     return tuple(
-        replace(step, beside_shell=step.checkout.path in folders) if isinstance(step, Deploy) else step
-        for step in steps
+        replace(step, beside_shell=step.clone.path in folders) if isinstance(step, Deploy) else step for step in steps
     )
 
 

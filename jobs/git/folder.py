@@ -24,7 +24,7 @@ def require_branch(repository: Repository) -> None:
     repository.refuse_unfinished()
     repository.wait_for_index()
     current, branch = repository.current_branch(), repository.branch
-    folder = f"The folder of {repository.checkout.project}"
+    folder = f"The folder of {repository.clone.project}"
     if not current:
         raise StepFailed(f"{folder} is on no branch (a detached head). Check out {branch} there, and try again.")
     if current != branch:

@@ -77,7 +77,7 @@ def _scratch(repository: Repository, commit: str) -> Iterator[Repository]:
         (own / "commondir").write_bytes(bytes(repository.common_directory))
         (own / "HEAD").write_text(f"{commit}\n")
         (own / "info" / "sparse-checkout").write_text(".gitattributes\n")
-        scratch = Repository(repository.checkout, repository.context, str(folder))
+        scratch = Repository(repository.clone, repository.context, str(folder))
         scratch.env = {"GIT_WORK_TREE": str(folder)}  # whatever the copied settings say
         with suppress(FileNotFoundError):
             shutil.copy(repository.git_directory / "config.worktree", own)

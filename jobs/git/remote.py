@@ -80,7 +80,7 @@ def push_commit(repository: Repository, commit: str, branch: str) -> str:
     """
     remote = repository.remote
     if not remote:
-        raise StepFailed(f"{repository.checkout.project} has no remote. Add one in its folder, with `git remote add`.")
+        raise StepFailed(f"{repository.clone.project} has no remote. Add one in its folder, with `git remote add`.")
     result = repository.contact(
         remote,
         *("-c", f"remote.{remote}.mirror=false", "-c", "core.logAllRefUpdates=true"),

@@ -11,7 +11,7 @@ from stat import S_ISDIR
 
 from onelane.jobs.git import silence
 from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.steps import Checkout
+from onelane.jobs.model.steps import Clone
 from onelane.jobs.process.program import Listener
 from onelane.jobs.steps.context import Captured, Context, Finished
 from onelane.jobs.steps.errors import StepFailed
@@ -42,10 +42,10 @@ class Repository:
     go through `resolve` or `stdin`, and never straight into the arguments.
     """
 
-    def __init__(self, checkout: Checkout, context: Context, folder: str | None = None) -> None:
-        self.checkout = checkout
+    def __init__(self, clone: Clone, context: Context, folder: str | None = None) -> None:
+        self.clone = clone
         self.context = context
-        self.folder = self.root = folder or checkout.path
+        self.folder = self.root = folder or clone.path
         self.options: tuple[str, ...] = ()  # git's own, for every command
         self.env: dict[str, str] = {}
         facts = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
@@ -69,7 +69,7 @@ class Repository:
         return ["git", *_SETTINGS, *self.options, *arguments]
 
     def variables(self, env: Variables = None) -> dict[str, str]:
-        return self.context.secrets(self.checkout.secrets, required=False) | self.env | dict(env or {})
+        return self.context.secrets(self.clone.secrets, required=False) | self.env | dict(env or {})
 
     def read(self, *arguments: str, env: Variables = None, stdin: bytes = b"", listen: Listener | None = None) -> str:
         """What git prints, less its last newline, with nothing logged. `listen` takes the bytes instead."""
@@ -150,21 +150,21 @@ class Repository:
         remotes = self.read("remote").splitlines()
         if len(remotes) < 2:
             return choose_remote(remotes, None)
-        followed = self.find("config", f"branch.{self.checkout.branch or self.current_branch()}.remote")
+        followed = self.find("config", f"branch.{self.clone.branch or self.current_branch()}.remote")
         if chosen := choose_remote(remotes, followed):
             return chosen
         raise StepFailed(
-            f"{self.checkout.project} has the remotes {listed(remotes)}, and its branch follows none of them. "
+            f"{self.clone.project} has the remotes {listed(remotes)}, and its branch follows none of them. "
             "Choose one in its folder, with `git push --set-upstream`."
         )
 
     @cached_property
     def branch(self) -> str:
         """The project's branch: the configured one, else the remote's default, else the one checked out."""
-        if name := self.checkout.branch or self._default_branch() or self.current_branch():
+        if name := self.clone.branch or self._default_branch() or self.current_branch():
             return name
         raise StepFailed(
-            f"The folder of {self.checkout.project} is on no branch (a detached head). "
+            f"The folder of {self.clone.project} is on no branch (a detached head). "
             "Check out its branch there, and try again."
         )
 
@@ -255,16 +255,12 @@ class Repository:
     def unmerged(self) -> list[str]:
         return sorted({entry.partition("\t")[2] for entry in self.entries("ls-files", "--unmerged", "-z")})
 
-    def report(self, fact: str) -> None:
-        """Add to the job's outcome."""
-        self.context.progress.done.append(self.context.job.plan.about(self.checkout.project, fact))
-
     def offer(self, label: str, verb: str) -> Offer:
-        return Offer(label, Command(verb, self.checkout.project))
+        return Offer(label, Command(verb, self.clone.project))
 
     def refuse_unfinished(self) -> None:
         """Fail if someone is halfway through a merge, a rebase or the like here."""
-        folder = f"The folder of {self.checkout.project}"
+        folder = f"The folder of {self.clone.project}"
         for name, command in _UNFINISHED.items():
             if (self.git_directory / name).exists():
                 raise StepFailed(f"{folder} is in the middle of a `git {command}`. Finish or abort it there first.")

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from onelane.jobs.git.index import scratch_index
 from onelane.jobs.git.repository import NO_HOOKS, Repository
-from onelane.jobs.text import listed
+from onelane.jobs.model import events
+from onelane.jobs.model.events import Names
 
 # Neither a missing identity nor a signing key may stand in the way of keeping work.
 _AUTHOR = {f"GIT_{role}_{part}": "onelane" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}
@@ -18,11 +19,10 @@ def saved_ref(repository: Repository) -> str:
 
 def save(repository: Repository, tree: str, what: Sequence[str], parents: Iterable[str | None] = ()) -> None:
     """Keep a tree, and these commits with it. What the job saved before is in the ref's history."""
-    ref, notes = saved_ref(repository), repository.context.progress.notes
+    ref = saved_ref(repository)
     commit = unsigned_commit(repository, tree, [*parents, repository.resolve(ref)])
     repository.run(*NO_HOOKS, "update-ref", ref, commit)
-    if (note := f"Saved as `{ref}` in {repository.root}: {listed(what)}.") not in notes:
-        notes.append(note)
+    repository.context.progress.note(events.Saved(ref, repository.root, Names.of(what)))
 
 
 def save_file(repository: Repository, file: Path, path: str) -> None:

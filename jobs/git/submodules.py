@@ -102,4 +102,4 @@ def keep(repository: Repository, branch: str, work: str, goal: str) -> None:
 
 def inner_repository(repository: Repository, path: str) -> Repository | None:
     folder = Path(repository.root, path)
-    return Repository(repository.checkout, repository.context, str(folder)) if (folder / ".git").exists() else None
+    return Repository(repository.clone, repository.context, str(folder)) if (folder / ".git").exists() else None

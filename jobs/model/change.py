@@ -1,10 +1,10 @@
 """An agent's work in a worktree of its own, and the steps that act on it."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from onelane.jobs.model.steps import Checkout, Script, Step
+from onelane.jobs.model.steps import Clone, Script, Step
 
 ON_A_CHANGE = ("revise", "land", "propose", "discard")  # the verbs that take the number of one of its jobs
 IDLE_DAYS = 14
@@ -59,13 +59,13 @@ class Review(Struct, frozen=True, kw_only=True):
 class OpenChange(Step, frozen=True):
     """Make the worktree: at the remote's latest commit or, for work that is brought back, where that began."""
 
-    checkout: Checkout
+    clone: Clone = field(name="checkout")
 
 
 class Prompt(Step, frozen=True):
     """Let the agent work, and keep what it did for review."""
 
-    checkout: Checkout
+    clone: Clone = field(name="checkout")
     text: str
     preset: str | None = None
     command: str | None = None
@@ -78,8 +78,7 @@ class Prompt(Step, frozen=True):
 
 
 class Land(Step, frozen=True):
-    aim: ClassVar[str] = "landed"
-    checkout: Checkout
+    clone: Clone = field(name="checkout")
     shown_by: int
     check: Script | None = None
     message: str | None = None  # in place of the change's title
@@ -87,8 +86,7 @@ class Land(Step, frozen=True):
 
 
 class Propose(Step, frozen=True):
-    aim: ClassVar[str] = "proposed"
-    checkout: Checkout
+    clone: Clone = field(name="checkout")
     shown_by: int
     check: Script | None = None
     message: str | None = None
@@ -97,8 +95,7 @@ class Propose(Step, frozen=True):
 class Discard(Step, frozen=True):
     """End a change and keep its work. Once that has been kept for long enough, this removes it."""
 
-    aim: ClassVar[str] = "discarded"
-    checkout: Checkout
+    clone: Clone = field(name="checkout")
 
 
 ChangeStep = OpenChange | Prompt | Land | Propose | Discard

@@ -1,17 +1,20 @@
 """A job: its frozen plan, its state, and what it has done so far."""
 
+from collections.abc import Callable
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, Self
 from zlib import crc32
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.change import ChangeStep, Review
 from onelane.jobs.model.command import Offer
-from onelane.jobs.model.steps import Commit, Confirm, Deploy, Evict, Pull, Push, Shell, Shelve, Unknown
+from onelane.jobs.model.events import Note, Result, Sentence, Shortfall
+from onelane.jobs.model.steps import Commit, Confirm, Deploy, Evict, Pull, Push, Rollback, Shell, Shelve, Unknown
 
-AnyStep = Shell | Confirm | Commit | Pull | Push | Shelve | Deploy | Evict | ChangeStep | Unknown
+AnyStep = Shell | Confirm | Commit | Pull | Push | Shelve | Deploy | Rollback | Evict | ChangeStep | Unknown
 
 QUESTION_LASTS = 3600
 
@@ -50,26 +53,20 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     withheld: tuple[str, ...] = ()  # every secret that the configuration names: a step gets only those it lists
     reentrant: bool = False
 
-    def aim_of(self, step: AnyStep) -> str:
-        """What completes "but not …" if the job stops short of a step's end. Among several alike, it says which."""
-        if isinstance(step, Deploy):
-            aim, which = ("rolled back", f"on {step.target}") if step.rollback else ("deployed", f"to {step.target}")
-            several = sum(isinstance(each, Deploy) for stage in self.stages for each in stage.steps) > 1
-            return self.about(step.checkout.project, f"{aim} {which}" if several else aim)
-        return self.about(step.checkout.project, step.aim) if isinstance(step, Push) else step.aim
-
-    def about(self, project: str, fact: str) -> str:
-        """A fact for the outcome. It names its project if the job has several."""
-        return f"{fact} in {project}" if self.projects[1:] else fact
+    @property
+    def steps(self) -> list[AnyStep]:
+        """Those of all stages, in order."""
+        return [step for stage in self.stages for step in stage.steps]
 
 
-class Mark(Struct):
-    """One entry in a card's list of steps."""
+class Activity(Struct):
+    """One line in a card's list of what the job is doing. A step may have several, such as `check` and `push`."""
 
     name: str
     started_at: float
     ended_at: float | None = None  # stays None if the job stopped here
     note: str = ""
+    commit: str | None = None
 
 
 class Link(Struct, frozen=True):
@@ -78,23 +75,45 @@ class Link(Struct, frozen=True):
 
 
 class Progress(Struct, kw_only=True):
-    """What the steps have to say. It is masked when it is saved."""
+    """What a job's steps have recorded."""
 
-    marks: list[Mark] = []
-    done: list[str] = []  # "pushed 3f2a9c1": joined, they are the outcome
-    missing: str = ""  # "not deployed": what follows "but" if the job stops now
-    notes: list[str] = []  # whole sentences, such as where the folder was left
+    # For people to read. These are masked when they are saved.
+    activities: list[Activity] = field(default_factory=list, name="marks")
+    done: list[Result | Sentence] = []
+    missing: Shortfall | Sentence | None = None
+    notes: list[Note | Sentence] = []
     links: list[Link] = []
+    url: str | None = None
+    answer: str = ""  # an agent's, in Markdown
+    review: Review | None = None
+
+    # For deciding what happens next. These are never masked, although a `.env` may hold a name or a commit's ID.
     offers: list[Offer] = []
     commit: str | None = None
-    url: str | None = None
     checked: str | None = None  # the project and the commit that have last passed `check`
     settled: dict[str, str] = {}  # by project and branch, the commit that later steps of this job keep to
     pushed: dict[str, str] = {}  # by project, the commit that this job has just pushed
     undoing: int | None = None  # the deploy that a rollback set out to undo, before it asked
     changed: bool = False  # a schedule that changes nothing stays silent
-    answer: str = ""  # an agent's, in Markdown
-    review: Review | None = None
+
+    def note(self, note: Note) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
+    def masked(self, mask: Callable[[str], str]) -> Self:
+        """A copy in which all text for people has been through `mask`."""
+        shown = ("activities", "done", "notes", "links", "url", "answer", "review")
+        return replace(self, **{name: _masked(getattr(self, name), mask) for name in shown})
+
+
+def _masked(value: object, mask: Callable[[str], str]) -> object:
+    if isinstance(value, Struct):
+        texts = set(value.__struct_fields__) - {"project", "commit", "old_commit", "base", "tree"}
+        return replace(value, **{name: _masked(getattr(value, name), mask) for name in texts})
+    if isinstance(value, list | tuple):
+        return type(value)(_masked(item, mask) for item in value)
+    # A file name need not be UTF-8, and JSON must be.
+    return mask(value.encode(errors="replace").decode()) if isinstance(value, str) else value
 
 
 class Question(Struct, frozen=True):

@@ -3,12 +3,10 @@
 An unknown field in a stored plan may be a newer version's safeguard, so every class in a plan forbids them.
 """
 
-from typing import ClassVar
-
-from msgspec import Struct
+from msgspec import Struct, field
 
 
-class Checkout(Struct, frozen=True, forbid_unknown_fields=True):
+class Clone(Struct, frozen=True, forbid_unknown_fields=True):
     """A project's folder, and what onelane's own checkouts of it need."""
 
     project: str
@@ -39,8 +37,6 @@ class Gate(Struct, frozen=True, forbid_unknown_fields=True):
 class Step(Struct, frozen=True, tag=True, kw_only=True, forbid_unknown_fields=True):
     """Stored plans name a step by its class, so a class keeps its name and a new field has a default."""
 
-    aim: ClassVar[str] = ""  # completes "but not …" when the job stops short of this step's end
-
 
 class Fetching(Step, frozen=True, kw_only=True):
     """A step that reads the remote, and so may meet commits that the question of a task around it did not name."""
@@ -58,55 +54,57 @@ class Confirm(Fetching, frozen=True):
     """Ask before a task runs. With a checkout, the question names its commit."""
 
     gate: Gate
-    checkout: Checkout | None = None
+    clone: Clone | None = field(default=None, name="checkout")
 
 
 class Commit(Step, frozen=True):
-    checkout: Checkout
+    clone: Clone = field(name="checkout")
     message: str | None = None
 
 
 class Pull(Fetching, frozen=True):
-    checkout: Checkout
+    clone: Clone = field(name="checkout")
 
 
 class Push(Fetching, frozen=True):
-    aim: ClassVar[str] = "pushed"
-    checkout: Checkout
+    clone: Clone = field(name="checkout")
     check: Script | None = None
     rebase: bool = False  # rebase on the remote first, and again if it moves before the push
 
 
 class Shelve(Fetching, frozen=True):
-    checkout: Checkout
+    clone: Clone = field(name="checkout")
 
 
-class Deploy(Fetching, frozen=True):
-    """Choose the commit, ask if need be, check it, move the target's checkout to it, deploy, and watch its health."""
+class Release(Fetching, frozen=True):
+    """What deploys and rollbacks share: move the target's checkout to a commit, run its steps, and watch its health."""
 
-    checkout: Checkout
+    clone: Clone = field(name="checkout")
     target: str
     script: Script
     path: str | None = None  # the target's, if the user gave it one
     copy: tuple[str, ...] = ()  # beside the project's
-    beside_shell: bool = False  # its task also runs shell lines in the project's folder
-    own_checkout: bool = False  # only in plans that 0.1.0 stored, where `checkout.path` is then the target's `path`
-    only_branch: str | None = None  # the target accepts no commit that is not on this branch
-    ref: str | None = None
-    check: Script | None = None
     gate: Gate | None = None
     health: str | None = None
     health_wait: float = 0
-    rollback: bool = False  # go back to the last good deploy, and freeze the project
-    undoes: int | None = None  # roll back only if this job's deploy is still the latest
-    undo: Script | None = None  # the target's own rollback steps, in place of `script`
     can_roll_back: bool = True
-    yes: bool = False  # a rollback passes a freeze without asking
+
+
+class Deploy(Release, frozen=True):
+    """Choose a commit, ask if need be, check it, and release it."""
+
+    ref: str | None = None  # None for the branch's latest
+    only_branch: str | None = None  # the target accepts no commit that is not on this branch
+    check: Script | None = None
+    beside_shell: bool = False  # its task also runs shell lines in the project's folder
     insists: bool = False  # a person typed `--yes` or `at`, so a commit that was rolled back goes out unasked
 
-    @property
-    def takes_latest(self) -> bool:
-        return not self.ref and not self.rollback
+
+class Rollback(Release, frozen=True):
+    """Release the last good deploy again, and freeze the project."""
+
+    undoes: int | None = None  # only if this job's deploy is still the latest
+    yes: bool = False  # pass a freeze without asking
 
 
 class Evict(Step, frozen=True):

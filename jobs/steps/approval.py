@@ -13,12 +13,12 @@ _SHOWN = 8
 def settled(repository: Repository) -> str | None:
     """The commit that the job keeps to, if any. What it has just pushed holds for the project's every branch."""
     progress = repository.context.progress
-    return progress.pushed.get(repository.checkout.project) or progress.settled.get(_key(repository))
+    return progress.pushed.get(repository.clone.project) or progress.settled.get(_key(repository))
 
 
 def settle(repository: Repository, commit: str) -> None:
     progress = repository.context.progress
-    progress.pushed.pop(repository.checkout.project, None)
+    progress.pushed.pop(repository.clone.project, None)
     progress.settled[_key(repository)] = commit
 
 
@@ -69,4 +69,4 @@ def commit_list(repository: Repository, older: str | None, newer: str, before: s
 
 
 def _key(repository: Repository) -> str:
-    return f"{repository.checkout.project} {repository.branch}"
+    return f"{repository.clone.project} {repository.branch}"

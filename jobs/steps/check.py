@@ -15,11 +15,11 @@ from onelane.jobs.text import listed, short
 
 def check(mirror: Mirror, script: Script | None, commit: str) -> None:
     """Return only if there is no check, or it has passed on exactly this commit of this project."""
-    context, subject = mirror.context, f"{mirror.checkout.project} {commit}"
+    context, subject = mirror.context, f"{mirror.clone.project} {commit}"
     if not script or context.progress.checked == subject:
         return
     checkout = prepared(mirror, commit)
-    with context.mark("check"):
+    with context.activity("check"):
         try:
             run_script(script, str(checkout.folder), context, _variables(mirror, commit))
         except StepFailed as failure:
@@ -36,7 +36,7 @@ def check(mirror: Mirror, script: Script | None, commit: str) -> None:
 
 def prepared(mirror: Mirror, commit: str) -> Checkout:
     """The checkout, at this commit and set up for it."""
-    project, context, setup = mirror.project, mirror.context, list(mirror.checkout.setup)
+    project, context, setup = mirror.project, mirror.context, list(mirror.clone.setup)
     if not mirror.fetched:
         mirror.fetch()
     mirror.take(commit)
@@ -46,11 +46,11 @@ def prepared(mirror: Mirror, commit: str) -> Checkout:
     if made_for != [commit, setup]:
         stamp.unlink(missing_ok=True)
         made = []
-    checkout.move_to(mirror, commit, Copies(mirror, project.checkout.copy), set(made).__contains__)
+    checkout.move_to(mirror, commit, Copies(mirror, project.clone.copy), set(made).__contains__)
     if setup and not stamp.exists():
-        with context.mark("setup"):
+        with context.activity("setup"):
             try:
-                script = Script(tuple(setup), secrets=project.checkout.secrets)
+                script = Script(tuple(setup), secrets=project.clone.secrets)
                 run_script(script, str(checkout.folder), context, _variables(mirror, commit))
             except StepFailed as failure:
                 raise StepFailed(f"The setup failed: {failure}") from failure
@@ -67,7 +67,7 @@ def carry_setup_over(checkout: Repository, commit: str) -> None:
 
 
 def _variables(mirror: Mirror, commit: str) -> dict[str, str]:
-    return {"ONELANE_COMMIT": commit, "ONELANE_PROJECT": mirror.checkout.project}
+    return {"ONELANE_COMMIT": commit, "ONELANE_PROJECT": mirror.clone.project}
 
 
 def _stamp(checkout: Repository) -> Path:

@@ -10,10 +10,13 @@ from onelane.jobs.git.folder import refuse_half_shelved, require_branch
 from onelane.jobs.git.index import ScratchIndex, scratch_index
 from onelane.jobs.git.move import Overtaken, move, refuse_overtaken
 from onelane.jobs.git.repository import Repository, Unreachable, Variables, said
+from onelane.jobs.model import events
+from onelane.jobs.model.events import Names
+from onelane.jobs.model.job import Activity
 from onelane.jobs.model.steps import Commit
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.errors import StepFailed
-from onelane.jobs.text import counted, listed, short
+from onelane.jobs.text import counted, listed
 
 HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg")
 
@@ -23,38 +26,36 @@ _NOTHING = "Nothing was committed, and your edits are still in the folder."
 
 @perform.register
 def commit(step: Commit, context: Context) -> None:
-    with context.mark("commit") as mark:
-        repository = Repository(step.checkout, context)
+    with context.activity("commit") as activity:
+        repository = Repository(step.clone, context)
         for _ in range(_ATTEMPTS):
             with suppress(Overtaken):
-                mark.note = _attempt(repository, step.message)
+                _attempt(repository, step.message, activity)
                 break
         else:
             raise StepFailed(f"{_NOTHING} Someone kept using git there meanwhile. Try again when it is quieter.")
         if inside := submodules.edited(repository):
-            context.progress.notes.append(f"Edits inside the submodule {listed(inside)} were not committed.")
+            context.progress.note(events.SubmoduleEditsLeft(Names.of(inside)))
 
 
-def _attempt(repository: Repository, message: str | None) -> str:
-    """The commit's parent is the one that was scanned against, whatever anyone commits meanwhile. Return a summary."""
+def _attempt(repository: Repository, message: str | None, activity: Activity) -> None:
+    """The commit's parent is the one that was scanned against, whatever anyone commits meanwhile."""
     progress = repository.context.progress
     try:
         require_branch(repository)
     except Unreachable:  # only the remote knows its default branch, and a commit should not need the network
-        repository.checkout = replace(repository.checkout, branch=repository.current_branch())
+        repository.clone = replace(repository.clone, branch=repository.current_branch())
     branch, before = repository.branch, repository.local_tip()
     with scratch_index(repository) as index:
         files = _stage(repository, index, before)
         made = _make(index, before, message or f"Update {listed(files)}") if files else before
         move(index, branch, before, made, None)  # also without files: a change of line endings alone must be staged
     progress.commit = made
-    if not (made and files):
-        repository.report("nothing to commit")
-        return "nothing new"
-    progress.changed = True
-    repository.report(f"committed {short(made)}")
-    repository.hook("post-commit")
-    return f"{short(made)}, {counted(len(files), 'file')}"
+    progress.done.append(events.Committed(repository.clone.project, made if files else None))
+    activity.commit, activity.note = (made, counted(len(files), "file")) if files else (None, "nothing new")
+    if files:
+        progress.changed = True
+        repository.hook("post-commit")
 
 
 def _stage(repository: Repository, index: ScratchIndex, before: str | None) -> list[str]:

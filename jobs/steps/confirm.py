@@ -5,7 +5,7 @@ from itertools import dropwhile
 from onelane.jobs.git.remote import fetch
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model.job import AnyStep
-from onelane.jobs.model.steps import Checkout, Commit, Confirm, Deploy, Pull, Push, Shell, Shelve
+from onelane.jobs.model.steps import Clone, Commit, Confirm, Deploy, Pull, Push, Shell, Shelve
 from onelane.jobs.steps import approval
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.deploy.select_commit import mirror_for
@@ -17,26 +17,26 @@ def confirm(step: Confirm, context: Context) -> None:
     conditions: list[str] = []
     details: list[str] = []
     tips: list[tuple[Repository, str]] = []
-    for checkout, steps in _checkouts(step, context).items():
-        context.learn_secrets(checkout.path)
+    for clone, steps in _checkouts(step, context).items():
+        context.learn_secrets(clone.path)
         deploys = [each for each in steps if isinstance(each, Deploy)]
         if len(deploys) == len(steps):  # the folder has no part in it
             if deploys and (tip := (mirror := mirror_for(deploys[0], context)).fetch()):
                 conditions.append(tip)
                 tips.append((mirror, tip))
-                details.append(f"It deploys {mirror.describe(tip)} of {checkout.project}.")
+                details.append(f"It deploys {mirror.describe(tip)} of {clone.project}.")
             continue
-        repository = Repository(checkout, context)
+        repository = Repository(clone, context)
         if head := repository.head():
             conditions.append(head)
-            if checkout == step.checkout:
+            if clone == step.clone:
                 text += f" at {repository.describe(head)}"
             else:
-                details.append(f"{checkout.path} is at {repository.describe(head)}.")
+                details.append(f"{clone.path} is at {repository.describe(head)}.")
         if any(not isinstance(each, Commit | Shell) for each in steps) and (tip := fetch(repository) or head):
             tips.append((repository, tip))
             if tip != head and not any(isinstance(each, Pull | Push | Shelve) for each in steps):
-                details.append(f"It deploys {repository.describe(tip)} of {checkout.project}.")
+                details.append(f"It deploys {repository.describe(tip)} of {clone.project}.")
             if incoming := approval.incoming(repository, head, tip):
                 conditions.append(tip)
                 details += incoming
@@ -50,12 +50,12 @@ def confirm(step: Confirm, context: Context) -> None:
         approval.settle(repository, tip)
 
 
-def _checkouts(step: Confirm, context: Context) -> dict[Checkout, list[AnyStep]]:
+def _checkouts(step: Confirm, context: Context) -> dict[Clone, list[AnyStep]]:
     """The folders that the question covers, the task's own first, each with the steps to come there."""
-    found: dict[Checkout, list[AnyStep]] = {step.checkout: []} if step.checkout else {}
+    found: dict[Clone, list[AnyStep]] = {step.clone: []} if step.clone else {}
     for later in dropwhile(lambda each: each is not step, context.job.plan.stages[context.job.stage].steps):
-        if isinstance(later, Commit | Pull | Push | Shelve) or (isinstance(later, Deploy) and later.takes_latest):
-            found.setdefault(later.checkout, []).append(later)
-        elif isinstance(later, Shell) and step.checkout and later.folder == step.checkout.path:
-            found[step.checkout].append(later)
+        if isinstance(later, Commit | Pull | Push | Shelve) or (isinstance(later, Deploy) and not later.ref):
+            found.setdefault(later.clone, []).append(later)
+        elif isinstance(later, Shell) and step.clone and later.folder == step.clone.path:
+            found[step.clone].append(later)
     return found

@@ -8,11 +8,9 @@ from functools import singledispatch
 from pathlib import Path
 from typing import NamedTuple, ParamSpec, TypeVar
 
-import msgspec
-
 from onelane.jobs import paths
 from onelane.jobs.errors import StoreError
-from onelane.jobs.model.job import Job, Mark, Progress, Question
+from onelane.jobs.model.job import Activity, Job, Progress, Question
 from onelane.jobs.model.steps import Gate, Step
 from onelane.jobs.process import tags
 from onelane.jobs.process.program import Listener, Program
@@ -57,6 +55,7 @@ class Context:
         self.store = store
         self.job = job
         self.progress = job.progress
+        self.step = 0  # which of the plan's steps is running
         self.known = KnownSecrets(store.home, job.plan.withheld)
         self._tickets = tickets
         self._log = log
@@ -88,18 +87,18 @@ class Context:
         self._log(self.masker.mask(line) + "\n")
 
     @contextmanager
-    def mark(self, name: str) -> Iterator[Mark]:
+    def activity(self, name: str) -> Iterator[Activity]:
         """Show a piece of work on the card. It is ticked off unless the block raises."""
-        mark = Mark(name, time.time())
-        self.progress.marks.append(mark)
+        activity = Activity(name, time.time())
+        self.progress.activities.append(activity)
         self.log(f"▸ {name}")
         self.save()
         try:
-            yield mark
+            yield activity
         except NeedsAnswer:  # the step starts again after the answer
-            self.progress.marks.pop()
+            self.progress.activities.pop()
             raise
-        mark.ended_at = time.time()
+        activity.ended_at = time.time()
 
     def save(self) -> None:
         """Let the card catch up. A store that cannot be written is no reason to stop a deploy halfway."""
@@ -111,12 +110,7 @@ class Context:
         return retry_write(lambda: write(*args, **kwargs), self.log, self.check)
 
     def masked_progress(self) -> Progress:
-        masked = msgspec.convert(self._mask_all(msgspec.to_builtins(self.progress)), Progress)
-        # Names and commit IDs must stay usable, although a weak password or a value in a `.env` may be among them.
-        usable = ("offers", "commit", "checked", "settled", "pushed")
-        if masked.review and (review := self.progress.review):
-            masked.review = msgspec.structs.replace(masked.review, base=review.base, tree=review.tree)
-        return msgspec.structs.replace(masked, **{name: getattr(self.progress, name) for name in usable})
+        return self.progress.masked(self.masker.mask)
 
     def confirm(self, gate: Gate | None, pin: str, text: str, details: Sequence[str] = ()) -> None:
         """Return if there is no gate, or it was answered for this very pin. Otherwise ask."""
@@ -253,14 +247,6 @@ class Context:
         except BaseException:
             program.stop()
             raise
-
-    def _mask_all(self, value: object) -> object:
-        if isinstance(value, dict):
-            return {key: self._mask_all(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self._mask_all(item) for item in value]
-        # A file name need not be UTF-8, and JSON must be.
-        return self.masker.mask(value.encode(errors="replace").decode()) if isinstance(value, str) else value
 
 
 class _Output:

@@ -7,6 +7,7 @@ from contextlib import suppress
 import psutil
 
 from onelane.jobs import paths
+from onelane.jobs.model import events
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.steps import Evict
 from onelane.jobs.process import kill
@@ -21,7 +22,7 @@ def evict(step: Evict, context: Context) -> None:
     directory = paths.locks(context.store.home)
     holder = next(iter(queue(directory, step.key)), None)
     if not holder:
-        context.progress.done.append(f"nobody holds {step.key}")
+        context.progress.done.append(events.Evicted(step.key, None))
         return
     if holder.job is not None:
         raise StepFailed(
@@ -36,13 +37,13 @@ def evict(step: Evict, context: Context) -> None:
         step.gate, holder.id, f"Stop {holder}, which has held {step.key} for {held_for}? Its work is cut short."
     )
 
-    with context.mark(f"stop {holder.label}"):
+    with context.activity(f"stop {holder.label}"):
         _stop(holder, owner, context)
         if any(place.id == holder.id for place in queue(directory, step.key)):
             raise StepFailed(
                 f"A process that cannot be traced to {holder} still holds {step.key}. `lsof +D {directory}` shows it."
             )
-    context.progress.done.append(f"stopped {holder}")
+    context.progress.done.append(events.Evicted(step.key, str(holder)))
 
 
 def _stop(holder: Place, owner: psutil.Process | None, context: Context) -> None:

@@ -6,6 +6,7 @@ from onelane.jobs.git.index import scratch_index
 from onelane.jobs.git.rebase import Conflict, merged, rebased
 from onelane.jobs.git.remote import fetch
 from onelane.jobs.git.repository import Repository
+from onelane.jobs.model import events
 from onelane.jobs.model.steps import Gate, Pull
 from onelane.jobs.steps import approval
 from onelane.jobs.steps.context import Context, perform
@@ -15,16 +16,14 @@ from onelane.jobs.text import counted
 
 @perform.register
 def pull(step: Pull, context: Context) -> None:
-    with context.mark("pull") as mark:
-        repository = Repository(step.checkout, context)
+    with context.activity("pull") as activity:
+        repository = Repository(step.clone, context)
         require_branch(repository)
-        if not (theirs := fetch(repository)):
-            repository.report("nothing to pull" if repository.remote else "no remote to pull from")
-        elif pulled := catch_up(repository, theirs, step.task_gates):
-            mark.note = counted(pulled, "commit")
-            repository.report(f"pulled {mark.note}")
-        else:
-            repository.report("already up to date")
+        theirs, project = fetch(repository), step.clone.project
+        if pulled := catch_up(repository, theirs, step.task_gates) if theirs else None:
+            activity.note = counted(pulled, "commit")
+        result = events.Pulled(project, pulled) if repository.remote else events.NoRemote(project, pushing=False)
+        context.progress.done.append(result)
         context.progress.commit = repository.local_tip()
 
 

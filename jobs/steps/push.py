@@ -8,23 +8,23 @@ from onelane.jobs.git.move import Overtaken
 from onelane.jobs.git.pull_request import pull_request_link
 from onelane.jobs.git.remote import Moved, Refused, fetch, push_commit, remote_commit
 from onelane.jobs.git.repository import Repository
-from onelane.jobs.model.job import Progress
+from onelane.jobs.model import events
 from onelane.jobs.model.steps import Push
 from onelane.jobs.steps.check import check
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.steps.pull import catch_up
-from onelane.jobs.text import counted, short
+from onelane.jobs.text import counted
 
 _ATTEMPTS = 3
 
 
 @perform.register
 def push(step: Push, context: Context) -> None:
-    repository = Repository(step.checkout, context)
+    repository = Repository(step.clone, context)
     require_branch(repository)
     if not repository.remote and step.rebase:  # `sync` and `ship` have done all that there is to do
-        repository.report("no remote to push to")
+        context.progress.done.append(events.NoRemote(step.clone.project, pushing=True))
         _keep_to(repository, repository.local_tip())
         return
     for _ in range(_ATTEMPTS):
@@ -51,52 +51,43 @@ def _attempt(step: Push, repository: Repository) -> None:
     theirs = _pull(step, repository) if step.rebase else fetch(repository)
     ours = progress.commit = repository.local_tip()
     if not ours or (theirs and repository.is_ancestor(ours, theirs)):
-        repository.report("nothing to push")
+        progress.done.append(events.Pushed(step.clone.project, None))
         _keep_to(repository, ours if ours == theirs else None)
         return
     behind = theirs and not repository.is_ancestor(theirs, ours)
-    if behind and not step.checkout.protected:
+    if behind and not step.clone.protected:
         raise Moved(f"{repository.branch} on {repository.remote} has newer commits.")
     _scan(repository, ours, theirs)
     if step.check:
         check(Mirror(repository), step.check, ours)
         fetch(repository)  # the remote's history may have been rewritten during a long check
-    with repository.context.mark("push") as mark:
-        if step.checkout.protected:
-            mark.note = _propose(repository, ours, theirs)
+    with repository.context.activity("push") as activity:
+        if step.clone.protected:
+            activity.note = _propose(repository, ours, theirs)
         else:
             push_commit(repository, ours, repository.branch)
-            _report(repository, f"pushed {short(ours)}")
+            progress.done.append(events.Pushed(step.clone.project, ours))
+            progress.changed = True
     _keep_to(repository, ours)
 
 
 def _keep_to(repository: Repository, commit: str | None) -> None:
     """A deploy later in the job takes this commit, whatever the remote gains meanwhile."""
     if commit:
-        repository.context.progress.pushed[repository.checkout.project] = commit
+        repository.context.progress.pushed[repository.clone.project] = commit
 
 
 def _pull(step: Push, repository: Repository) -> str | None:
     progress = repository.context.progress
-    with repository.context.mark("pull") as mark:
+    with repository.context.activity("pull") as activity:
         before, theirs = repository.local_tip(), fetch(repository)
         if theirs and (pulled := catch_up(repository, theirs, step.task_gates)):
-            mark.note = counted(pulled, "commit")
-            if before and _about(repository, f"committed {short(before)}") in progress.done:
-                _rename(progress, short(before), short(repository.local_tip() or before))
-            repository.report(f"pulled {mark.note}")
+            activity.note = counted(pulled, "commit")
+            after = repository.local_tip()
+            if before and after and not repository.is_ancestor(before, after):
+                progress.done.append(events.Rebased(before, after))
+            progress.done.append(events.Pulled(step.clone.project, pulled))
     return theirs
-
-
-def _rename(progress: Progress, old: str, new: str) -> None:
-    """A rebase gives the job's commit a new ID, and no branch has the old one."""
-    progress.done = [fact.replace(old, new) for fact in progress.done]
-    for mark in progress.marks:
-        mark.note = mark.note.replace(old, new)
-
-
-def _about(repository: Repository, fact: str) -> str:
-    return repository.context.job.plan.about(repository.checkout.project, fact)
 
 
 def _scan(repository: Repository, ours: str, theirs: str | None) -> None:
@@ -111,6 +102,7 @@ def _scan(repository: Repository, ours: str, theirs: str | None) -> None:
 
 def _propose(repository: Repository, ours: str, theirs: str | None) -> str:
     """Push to the branch of the open pull request, or to a new one. Return the branch."""
+    progress = repository.context.progress
     earlier, printed = pull_request.latest(repository), ""
     if earlier and theirs and pull_request.is_merged(repository, earlier, theirs):
         if not repository.is_ancestor(theirs, ours):  # a new pull request could repeat the squashed commits
@@ -118,30 +110,17 @@ def _propose(repository: Repository, ours: str, theirs: str | None) -> str:
         earlier = None
     current = earlier._replace(commit=ours) if earlier else pull_request.new(repository, ours)
     if current == earlier and remote_commit(repository, current.branch):
-        repository.report(f"already pushed to {current.branch}")
+        progress.done.append(events.AlreadyPushed(repository.clone.project, current.branch))
     else:
         try:
             printed = push_commit(repository, ours, current.branch)
         except Moved:  # a reviewer has added to the branch
             current = pull_request.new(repository, ours)
             printed = push_commit(repository, ours, current.branch)
-        _report(repository, f"pushed {short(ours)} to {current.branch}")
+        progress.done.append(events.Pushed(repository.clone.project, ours, current.branch))
+        progress.changed = True
         pull_request.remember(repository, current)
-    progress = repository.context.progress
-    progress.notes.append(f"{repository.branch} is protected, so the work reaches it by a pull request.")
+    progress.note(events.NeedsPullRequest(repository.branch))
     if link := pull_request_link(repository, current.branch, printed):
         progress.links.append(link)
     return current.branch
-
-
-def _report(repository: Repository, pushed: str) -> None:
-    """A push is the greater news, so it takes the place of what was said about committing in the same project."""
-    progress = repository.context.progress
-    ours = _about(repository, "")
-    progress.done = [
-        fact
-        for fact in progress.done
-        if not (fact.startswith(("committed ", "nothing to commit")) and fact.endswith(ours))
-    ]
-    repository.report(pushed)
-    progress.changed = True

@@ -13,7 +13,7 @@ BASH = ("bash", "-eo", "pipefail", "-c")
 
 @perform.register
 def shell(step: Shell, context: Context) -> None:
-    with context.mark(step.name):
+    with context.activity(step.name):
         run_script(step.script, step.folder, context)
 
 

@@ -7,20 +7,21 @@ from onelane.jobs.git.folder import require_branch, reset, shelving
 from onelane.jobs.git.index import ScratchIndex, scratch_index
 from onelane.jobs.git.remote import fetch
 from onelane.jobs.git.repository import Repository
+from onelane.jobs.model import events
+from onelane.jobs.model.events import Names
 from onelane.jobs.model.steps import Shelve
 from onelane.jobs.secrets.known import is_env_file
 from onelane.jobs.steps import approval
 from onelane.jobs.steps.commit import with_trailers
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.errors import StepFailed
-from onelane.jobs.text import listed, short
 
 
 @perform.register
 def shelve(step: Shelve, context: Context) -> None:
     progress = context.progress
-    with context.mark("shelve") as mark:
-        repository = Repository(step.checkout, context)
+    with context.activity("shelve") as activity:
+        repository = Repository(step.clone, context)
         require_branch(repository)
         theirs, ours = fetch(repository, accept_rewrite=True), repository.local_tip()
         if not (goal := theirs or ours):
@@ -29,17 +30,17 @@ def shelve(step: Shelve, context: Context) -> None:
         with scratch_index(repository) as index:
             work = _snapshot(repository, index, ours)
             shelf = _keep(repository, work, goal) if work and not repository.is_ancestor(work, goal) else None
-            mark.note = shelf or "nothing"
+            activity.note = shelf or "nothing"
             if shelf:  # said at once, since it stays true if the folder then cannot move
-                progress.notes.append(f"The work is on the local branch {shelf}, and was not pushed.")
+                progress.note(events.OnShelf(shelf))
             if work != goal:
                 with shelving(repository, ours, work, goal):
                     reset(index, ours, goal, holding=work)
-        repository.report(f"shelved on {shelf}" if shelf else "nothing to shelve")
+        progress.done.append(events.Shelved(step.clone.project, shelf))
         progress.commit = goal
-        progress.notes.append(f"The folder is on {repository.branch} at {short(goal)}.")
+        progress.note(events.FolderReset(repository.branch, goal))
         if left := repository.uncommitted():
-            progress.notes.append(f"Left in the folder, uncommitted: {listed(left)}.")
+            progress.note(events.StillUncommitted(Names.of(left)))
 
 
 def _snapshot(repository: Repository, index: ScratchIndex, tip: str | None) -> str | None:

@@ -142,7 +142,9 @@ class Jobs(Table[Job]):
     def usual_time(self, title: str) -> float | None:
         """The median time that the steps of the last five successes took, without their waits and questions."""
         recent = self._select("WHERE title = ? AND state = 'succeeded' ORDER BY id DESC LIMIT 5", title)
-        times = sorted(sum((m.ended_at or m.started_at) - m.started_at for m in job.progress.marks) for job in recent)
+        times = sorted(
+            sum((m.ended_at or m.started_at) - m.started_at for m in job.progress.activities) for job in recent
+        )
         return times[len(times) // 2] if times else None
 
     def last_of_schedule(self, schedule: str, before: int | None = None) -> Job | None:

@@ -1,4 +1,4 @@
-"""Read a job that a newer onelane stored: enough to show, cancel and close it, and never enough to run it."""
+"""Read a job that another version stored. An older one's is upgraded. A newer one's can be shown, but never run."""
 
 from contextlib import suppress
 from typing import Any
@@ -13,7 +13,8 @@ from onelane.jobs.model.steps import Unknown
 
 def read_job(fields: dict[str, Any]) -> Job:
     """Raises `msgspec.ValidationError` only for what no version would have stored."""
-    fields["runner"] = fields["runner"] or ("terminal" if fields["requester"].get("via") == "terminal" else "bot")
+    if not fields["runner"]:
+        _upgrade(fields)
     try:
         job = msgspec.convert(fields, Job, strict=False)
     except msgspec.ValidationError as error:
@@ -24,6 +25,19 @@ def read_job(fields: dict[str, Any]) -> Job:
     if unknown := fields["requester"].keys() - Person.__struct_fields__:
         return _salvage(fields, f"its requester has the unknown field `{min(unknown)}`")
     return job
+
+
+def _upgrade(fields: dict[str, Any]) -> None:
+    """Bring a job that 0.1.0 stored into today's form. There a rollback was a `Deploy` with a switch."""
+    fields["runner"] = "terminal" if fields["requester"].get("via") == "terminal" else "bot"
+    for step in (step for stage in fields["plan"]["stages"] for step in stage["steps"] if step["type"] == "Deploy"):
+        step["path"] = step["checkout"]["path"] if step.pop("own_checkout") else None
+        step["script"] = step.pop("undo") or step["script"]
+        if step.pop("rollback"):
+            step["type"] = "Rollback"
+            del step["ref"], step["only_branch"], step["check"]
+        else:
+            del step["undoes"], step["yes"]
 
 
 def _salvage(fields: dict[str, Any], fault: str) -> Job:

@@ -77,7 +77,7 @@ def _rules(step: Prompt, worktree: Worktree, scratch: Path, git_settings: Path) 
     pinned = [parent for path in inner for parent in path.parents if parent.is_relative_to(folder)]
     programs = [step.preset] if step.preset else list(shell_lines.programs(step.command or ""))
     return access.decide(
-        hidden=[worktree.context.store.home, *private, *map(Path, (step.checkout.path, *step.hidden))],
+        hidden=[worktree.context.store.home, *private, *map(Path, (step.clone.path, *step.hidden))],
         read=[git_settings, *history, repository.git_directory, folder / ".git", *inner],
         write=[folder, *pinned, scratch, *map(Path, step.allow), *access.own_settings(programs)],
         programs=programs,

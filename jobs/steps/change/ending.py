@@ -2,19 +2,20 @@
 
 import time
 
-from onelane.jobs.model.change import IDLE_DAYS, KEPT_DAYS, ChangeState, Discard
+from onelane.jobs.model import events
+from onelane.jobs.model.change import ChangeState, Discard
 from onelane.jobs.steps.change.worktree import Worktree
 from onelane.jobs.steps.context import Context, perform
 
 
 @perform.register
 def discard(step: Discard, context: Context) -> None:
-    worktree, progress = Worktree(step.checkout, context), context.progress
+    worktree, progress = Worktree(step.clone, context), context.progress
     change, project, ref = worktree.change, worktree.project, worktree.work_ref
     due = change.due(time.time())
     if change.state == "discarded" and due:
         end(worktree, "expired")
-        progress.done.append(f"removed the work that was discarded {KEPT_DAYS} days ago")
+        progress.done.append(events.Expired())
         return
     worktree.refuse_ended()
     worktree.repair()
@@ -22,12 +23,9 @@ def discard(step: Discard, context: Context) -> None:
         worktree.keep()
     holds_work = project.resolve(ref) and project.changed(f"{ref}^", ref)
     end(worktree, "discarded" if holds_work else "expired")
-    progress.done.append(f'discarded "{change.title}"' + (f", which was idle for {IDLE_DAYS} days" if due else ""))
+    progress.done.append(events.Discarded(change.title, idle=due))
     if holds_work:
-        progress.notes.append(
-            f"The work is kept for {KEPT_DAYS} days. `revise {change.id} TEXT` brings it back, "
-            f"and in the project's folder it is `{ref}`."
-        )
+        progress.note(events.WorkKept(change.id, ref))
 
 
 def end(worktree: Worktree, state: ChangeState, commit: str | None = None, shown_by: int | None = None) -> None:

@@ -10,6 +10,7 @@ from onelane.jobs.git.pull_request import pull_request_link
 from onelane.jobs.git.remote import Moved, Refused, push_commit
 from onelane.jobs.git.repository import NO_HOOKS, Repository
 from onelane.jobs.git.saving import unsigned_commit
+from onelane.jobs.model import events
 from onelane.jobs.model.change import Land, Propose
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.steps import Gate
@@ -30,7 +31,7 @@ _MOST_NAMED = 40
 
 @perform.register
 def land(step: Land, context: Context) -> None:
-    worktree = Worktree(step.checkout, context)
+    worktree = Worktree(step.clone, context)
     project, progress = worktree.project, context.progress
     if context.job.target and (worktree.change.state, worktree.change.shown_by) == ("landed", step.shown_by):
         _only_deploy(worktree)
@@ -46,27 +47,27 @@ def land(step: Land, context: Context) -> None:
         text = f"The diff of #{step.shown_by} did not show all of {counted(len(paths), 'file')}. Land it all the same?"
         context.confirm(Gate(f"land {worktree.number}"), work.tree, text, details)
     commit = _publish(worktree, work, step)
-    progress.commit = progress.pushed[step.checkout.project] = commit
-    progress.done.append(f"landed {short(commit)} on {project.branch}")
-    progress.missing = "not deployed" if context.job.target else ""
+    progress.commit = progress.pushed[step.clone.project] = commit
+    progress.done.append(events.Landed(commit, project.branch))
+    progress.missing = events.StepsLeft(context.step + 1)
     end(worktree, "landed", commit=commit, shown_by=step.shown_by)
     _bring_folder_along(project, commit)
 
 
 @perform.register
 def propose(step: Propose, context: Context) -> None:
-    worktree = Worktree(step.checkout, context)
+    worktree = Worktree(step.clone, context)
     project, work = worktree.project, _as_shown(worktree, step.shown_by)
     onto = latest(project)
     if (commit := _checked_commit(worktree, work, onto, step)) == onto:
         discard = Offer("Discard", Command("discard", job=worktree.number))
         raise StepFailed(f"{project.branch} already has all of this change.", discard)
     branch = f"onelane/change-{worktree.number}-{short(commit)}"
-    with context.mark("push"):
+    with context.activity("push"):
         printed = push_commit(project, commit, branch)
     context.progress.commit = commit
-    context.progress.done.append(f"pushed {short(commit)} to {branch}")
-    context.progress.missing = ""
+    context.progress.done.append(events.Pushed(step.clone.project, commit, branch))
+    context.progress.missing = None
     end(worktree, "proposed", commit=commit)
     if link := pull_request_link(project, branch, printed):
         context.progress.links.append(link)
@@ -91,7 +92,7 @@ def _publish(worktree: Worktree, work: Work, step: Land) -> str:
     for _ in range(_ATTEMPTS):
         onto = latest(project)
         if (commit := _checked_commit(worktree, work, onto, step)) == onto:
-            worktree.context.progress.notes.append(f"{project.branch} already had all of this change.")
+            worktree.context.progress.note(events.AlreadyLanded(project.branch))
         elif not project.remote:
             require_branch(project)
             fast_forward(project, onto, commit)
@@ -106,11 +107,11 @@ def _pushed(worktree: Worktree, onto: str, commit: str) -> bool:
     project, context = worktree.project, worktree.context
     if context.progress.checked and latest(project) != onto:
         return False
-    with context.mark("push") as mark:
+    with context.activity("push") as activity:
         try:
             push_commit(project, commit, project.branch)
         except Moved:
-            mark.note = "overtaken"
+            activity.note = "overtaken"
             return False
         except Refused as refused:
             instead = Offer("Propose", Command("propose", job=worktree.change.shown_by))
@@ -129,8 +130,8 @@ def _checked_commit(worktree: Worktree, work: Work, onto: str, step: Land | Prop
             return onto
         context.learn_secrets(worktree.folder)
         refuse_unfit(project, tree, onto)
-    if step.check or project.checkout.setup:
-        context.secrets(project.checkout.secrets)  # a missing one is not the agent's to fix
+    if step.check or project.clone.setup:
+        context.secrets(project.clone.secrets)  # a missing one is not the agent's to fix
     commit = _commit(worktree, Work(onto, tree), step.message or worktree.change.title)
     if step.check:
         mirror = _fresh_mirror(project)
@@ -144,12 +145,12 @@ def _commit(worktree: Worktree, staged: Work, subject: str) -> str:
     project, context = worktree.project, worktree.context
     message, hooks = with_trailers(subject, context), project.hooks_folder()
     if "core.hookspath" not in project.settings() and not any((hooks / name).exists() for name in HOOKS):
-        with context.mark("commit"):
+        with context.activity("commit"):
             return write_commit(project, staged.tree, staged.base, message)
     mirror = _fresh_mirror(project)
     with _handing_back(worktree, with_output=True):
         there = prepared(mirror, unsigned_commit(project, staged.tree, [staged.base])).repository
-    with context.mark("commit"):
+    with context.activity("commit"):
         require_hooks(project, there, HOOKS)
         there.run(*NO_HOOKS, "reset", "--soft", staged.base)
         with _handing_back(worktree, with_output=True):
@@ -191,7 +192,8 @@ def _handing_back(worktree: Worktree, *, with_output: bool = False) -> Iterator[
 def _only_deploy(worktree: Worktree) -> None:
     """A second try at the deploy. Once the branch has moved on, it could take newer work off the target."""
     change, project, job = worktree.change, worktree.project, worktree.context.job
-    project.context.progress.commit, project.context.progress.missing = change.commit, "not deployed"
+    project.context.progress.commit = change.commit
+    project.context.progress.missing = events.StepsLeft(project.context.step + 1)
     if latest(project) != change.commit:
         deploy = Offer(f"Deploy {project.branch}", Command("deploy", change.project, job.target))
         raise StepFailed(f"{change.ending} Since then {project.branch} has moved on.", deploy)
@@ -200,7 +202,7 @@ def _only_deploy(worktree: Worktree) -> None:
 
 def _bring_folder_along(project: Repository, commit: str) -> None:
     """The change is in, so nothing about the project's folder can fail the job any more."""
-    ours, notes = project.local_tip(), project.context.progress.notes
+    ours = project.local_tip()
     if project.current_branch() != project.branch or not ours or project.is_ancestor(commit, ours):
         return
     with suppress(StepFailed):
@@ -208,4 +210,4 @@ def _bring_folder_along(project: Repository, commit: str) -> None:
         if project.is_ancestor(ours, commit):
             fast_forward(project, ours, commit)
             return
-    notes.append("The project's folder has work of its own, so it was left as it is. Sync brings the change in.")
+    project.context.progress.note(events.FolderNotUpdated())

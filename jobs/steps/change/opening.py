@@ -13,8 +13,8 @@ from onelane.jobs.text import short
 
 @perform.register
 def open_change(step: OpenChange, context: Context) -> None:
-    with context.mark("worktree") as mark:
-        worktree = Worktree(step.checkout, context)
+    with context.activity("worktree") as activity:
+        worktree = Worktree(step.clone, context)
         change, project = worktree.change, worktree.project
         if change.state != "discarded":
             worktree.refuse_ended()
@@ -26,7 +26,7 @@ def open_change(step: OpenChange, context: Context) -> None:
         upstream = f"refs/remotes/{project.remote}" if project.remote else "refs/heads"
         state = "open" if change.ended else change.state
         context.insist(context.store.changes.set_worktree, change.id, state, base, f"{upstream}/{project.branch}")
-        mark.note = short(base)
+        activity.note = short(base)
 
 
 def latest(project: Repository) -> str:

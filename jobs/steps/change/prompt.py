@@ -2,13 +2,15 @@
 
 import re
 
+from onelane.jobs.model import events
 from onelane.jobs.model.change import Prompt
+from onelane.jobs.model.events import Names
 from onelane.jobs.steps.change.agent import Agent, Stale
 from onelane.jobs.steps.change.confinement import require_sandbox
 from onelane.jobs.steps.change.review import show_answer, show_diff
 from onelane.jobs.steps.change.worktree import Worktree
 from onelane.jobs.steps.context import Context, perform
-from onelane.jobs.text import counted, listed, short
+from onelane.jobs.text import listed, short
 
 _RECALLED = 10
 _CONVERSATION = re.compile(r"\w[\w-]{0,99}")  # it becomes an argument, and part of a line to paste into a shell
@@ -16,7 +18,7 @@ _CONVERSATION = re.compile(r"\w[\w-]{0,99}")  # it becomes an argument, and part
 
 @perform.register
 def prompt(step: Prompt, context: Context) -> None:
-    worktree = Worktree(step.checkout, context)
+    worktree = Worktree(step.clone, context)
     worktree.refuse_ended()
     require_sandbox(step, context)
     if not worktree.ready:
@@ -29,15 +31,15 @@ def prompt(step: Prompt, context: Context) -> None:
         # An agent takes a message that starts with one of these for a command to its own program.
         message = f"Request: {step.text}" if step.text.startswith(("/", "!")) else step.text
         message += _setback(worktree)
-        with context.mark(step.preset or "agent") as mark:
+        with context.activity(step.preset or "agent") as activity:
             _converse(agent, worktree, message)
-            mark.note = agent.report.cost and f"{agent.report.cost} so far"
+            activity.note = agent.report.cost and f"{agent.report.cost} so far"
         context.insist(context.store.changes.set_setback, worktree.number, None)
     finally:
         with context.undoing():
             _show(agent, worktree)
     if not context.progress.done:
-        context.progress.done.append("answered" if context.progress.answer else "changed no file")
+        context.progress.done.append(events.AgentWorked(files=0))
 
 
 def _converse(agent: Agent, worktree: Worktree, message: str) -> None:
@@ -47,9 +49,7 @@ def _converse(agent: Agent, worktree: Worktree, message: str) -> None:
             return
         except Stale:
             worktree.context.insist(worktree.context.store.changes.set_conversation, worktree.number, None, "")
-            worktree.context.progress.notes.append(
-                "The agent no longer had this conversation, so it started afresh, with the earlier messages and files."
-            )
+            worktree.context.progress.note(events.ConversationLost())
     agent.take_turn(_recap(worktree, message) + message)
 
 
@@ -87,8 +87,8 @@ def _show(agent: Agent, worktree: Worktree) -> None:
         resume = f"{agent.preset.resume} {report.conversation}"
         context.insist(changes.set_conversation, worktree.number, report.conversation, resume)
     if report.denied:
-        context.progress.notes.append(f"The agent was refused {listed(report.denied)}.")
+        context.progress.note(events.ToolsDenied(Names.of(report.denied)))
     context.learn_secrets(worktree.folder)
     show_answer(context, report.answer)
     if files := show_diff(worktree, worktree.keep()):
-        context.progress.done.append(f"changed {counted(files, 'file')}")
+        context.progress.done.append(events.AgentWorked(files))

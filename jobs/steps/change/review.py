@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from onelane.jobs import paths
 from onelane.jobs.git.repository import Repository
+from onelane.jobs.model import events
 from onelane.jobs.model.change import Review
+from onelane.jobs.model.events import Names
 from onelane.jobs.run import logs
 from onelane.jobs.secrets.known import keeps_secrets
 from onelane.jobs.steps.change.worktree import Work, Worktree
 from onelane.jobs.steps.context import Context
-from onelane.jobs.text import listed
 
 _ON_RECORD = 5000  # more than a card shows, so that a card can tell when there is more
 _LISTED = 10
@@ -69,10 +70,7 @@ def _show_patch(project: Repository, work: Work, files: list[_File]) -> str:
     parts = (part if context.masker.holds_secret(part) else _visible(part) for part in _NEXT_FILE.split(patch))
     shown = _visible(context.masker.mask("\n".join(parts))) + (_CUT if cut else "")
     if left_out := _left_out(files, patch, shown):
-        context.progress.notes.append(
-            f"⚠️ More would land than the diff shows, in {listed(left_out, _LISTED)}, so Land will ask. "
-            f"It leaves out binary files, secrets and the files that keep them, and anything past {_LIMIT}."
-        )
+        context.progress.note(events.DiffIncomplete(Names.of(left_out)))
     return _file(context, logs.DIFF, shown)
 
 

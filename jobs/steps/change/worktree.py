@@ -14,9 +14,11 @@ from onelane.jobs.git import saving, submodules
 from onelane.jobs.git.index import ScratchIndex, scratch_index
 from onelane.jobs.git.move import move, recover
 from onelane.jobs.git.repository import NO_HOOKS, Repository, complaint, nul_separated
+from onelane.jobs.model import events
 from onelane.jobs.model.change import Change
 from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.steps import Checkout, Script
+from onelane.jobs.model.events import Names
+from onelane.jobs.model.steps import Clone, Script
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.steps.shell import run_script
@@ -33,9 +35,9 @@ class Work(NamedTuple):
 class Worktree:
     """It is on no branch, and its refs are outside refs/heads, so that no push of the project's can publish it."""
 
-    def __init__(self, checkout: Checkout, context: Context) -> None:
+    def __init__(self, clone: Clone, context: Context) -> None:
         self.context = context
-        self.project = Repository(checkout, context)
+        self.project = Repository(clone, context)
         self.number = context.job.change or 0
         self.folder = str(paths.worktree(context.store.home, self.change.id))
         self.work_ref = f"refs/onelane/changes/{self.number}"
@@ -64,7 +66,7 @@ class Worktree:
     def _open(self, folder: str) -> Repository:
         """Git runs outside the agent's sandbox, so it must run nothing from this folder: no hook, and no filter."""
         settings = {"core.hooksPath": os.devnull, "core.fsmonitor": "false", "diff.ignoreSubmodules": "dirty"}
-        return Repository(replace(self.project.checkout, secrets=()), self.context, folder).with_settings(
+        return Repository(replace(self.project.clone, secrets=()), self.context, folder).with_settings(
             settings | self.project.filters_in_place()
         )
 
@@ -93,7 +95,7 @@ class Worktree:
         """Run `setup` before any kept work is put back, since it gets secrets that unreviewed code must not."""
         head = self.repository.read("rev-parse", "HEAD")
         if script:
-            with self.context.mark("setup"):
+            with self.context.activity("setup"):
                 try:
                     run_script(script, self.folder, self.context)
                 except StepFailed as failure:
@@ -110,8 +112,7 @@ class Worktree:
         tree, nested = self._snapshot(self.repository, base)
         work = Work(base, tree)
         if nested:
-            note = f"Left out, as a git repository of its own: {listed(nested)}. Edits there end with the worktree."
-            self.context.progress.notes += [note] if note not in self.context.progress.notes else []
+            self.context.progress.note(events.NestedRepositories(Names.of(nested)))
         self.project.run("update-ref", "--create-reflog", self.work_ref, self._commit(work))
         self.context.insist(self.context.store.changes.set_base, self.number, base)
         return work
@@ -159,13 +160,13 @@ class Worktree:
             if late := self.project.changed(kept, tree):
                 saving.save(self.project, tree, [f"what was written in the worktree meanwhile, {listed(late)}"], [kept])
             if late and self._snapshot(there, f"{kept}^")[0] != tree:  # a program is at work inside it
-                self.context.progress.notes.append(f"Something is still writing there, so it stays, as {aside}.")
+                self.context.progress.note(events.WorktreeStays(aside, still_writing=True))
                 self.project.capture("worktree", "repair", aside)
             else:
                 shutil.rmtree(aside, ignore_errors=True)
             self._unregister()
             if os.path.lexists(self.folder):  # an editor has made the folder again, to save in it
-                self.context.progress.notes.append(f"What was saved in {self.folder} just now stays there.")
+                self.context.progress.note(events.WorktreeStays(self.folder, still_writing=False))
         else:
             self.remove()
 

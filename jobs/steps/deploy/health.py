@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 
 from onelane.jobs.model.records import Deployment
-from onelane.jobs.model.steps import Deploy
+from onelane.jobs.model.steps import Release
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.text import span
@@ -14,7 +14,7 @@ _PROBE = (sys.executable, "-P", "-m", "onelane.jobs.health_probe")
 
 
 def await_health(
-    step: Deploy,
+    step: Release,
     attempt: Deployment,
     previous: Deployment | None,
     folder: str,
@@ -36,7 +36,7 @@ def await_health(
 
     # The target's settings for Python are meant for its own.
     env = {name: value for name, value in env.items() if not name.startswith("PYTHON")}
-    with context.mark("health"):
+    with context.activity("health"):
         result = context.read(_PROBE, folder=folder, env=env, stdin=json.dumps(probe).encode(), listen=hear)
         if result.code and faults:
             raise StepFailed(f"{shown} {faults[-1]}, after {span(step.health_wait)} of trying.")

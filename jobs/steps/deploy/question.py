@@ -8,23 +8,23 @@ from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.checkouts.survey import Survey
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model.records import Freeze
-from onelane.jobs.model.steps import Deploy, Gate
+from onelane.jobs.model.steps import Deploy, Gate, Release, Rollback
 from onelane.jobs.steps.approval import commit_list, pin
 from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.text import listed, short, span
 
 
-def ask(step: Deploy, repository: Repository, commit: str, freeze: Freeze | None = None) -> None:
+def ask(step: Release, repository: Repository, commit: str, freeze: Freeze | None = None) -> None:
     """Return if no question is needed, or this very one has been answered."""
-    context, project = repository.context, step.checkout.project
-    undone = None if step.rollback else context.store.deploys.rollback_of(project, step.target, commit)
+    context, project = repository.context, step.clone.project
+    undone = context.store.deploys.rollback_of(project, step.target, commit) if isinstance(step, Deploy) else None
     own = step.gate or (Gate(f"rollback {project} {step.target}") if freeze else None)
-    if undone and not step.insists:
+    if undone and isinstance(step, Deploy) and not step.insists:
         own = own or Gate(f"deploy {project} {step.target}")
     if not (gates := [gate for gate in (*step.task_gates, own) if gate]):
         return
     what, where = repository.describe(commit), f"{project} {step.target}"
-    text = f"Roll {where} back to {what}?" if step.rollback else f"Deploy {what} to {where}?"
+    text = f"Roll {where} back to {what}?" if isinstance(step, Rollback) else f"Deploy {what} to {where}?"
     conditions = []
     current = context.store.deploys.current(project, step.target)
     if not current:
@@ -50,16 +50,16 @@ def ask(step: Deploy, repository: Repository, commit: str, freeze: Freeze | None
         context.confirm(gate, pin(commit, conditions), text, details)
 
 
-def ask_about_folder(step: Deploy, mirror: Mirror, folder: Path) -> None:
+def ask_about_folder(step: Release, mirror: Mirror, folder: Path) -> None:
     """Return if the last deploy ran in this folder. A service may still run from the old one, with its data."""
-    context, name = mirror.context, f"{step.checkout.project} {step.target}"
-    if not (last := context.store.deploys.latest(step.checkout.project, step.target)):
+    context, name = mirror.context, f"{step.clone.project} {step.target}"
+    if not (last := context.store.deploys.latest(step.clone.project, step.target)):
         return
-    old = last.folder or step.path or step.checkout.path
+    old = last.folder or step.path or step.clone.path
     if os.path.realpath(old) == os.path.realpath(folder):
         return
     try:
-        left = Survey(Repository(step.checkout, context, old)).ignored
+        left = Survey(Repository(step.clone, context, old)).ignored
     except StepFailed:
         left = []
     details = ["A service that runs from the old folder goes on running from there."]

@@ -1,16 +1,21 @@
-"""Where a rollback goes, and the freezes that it meets and leaves."""
+"""Roll a target back to its last good deploy, and freeze the project."""
 
 import time
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from onelane.jobs.checkouts.copies import Copies
+from onelane.jobs.checkouts.mirror import Mirror
+from onelane.jobs.git.repository import Repository
+from onelane.jobs.model import events
 from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.job import State
 from onelane.jobs.model.records import Deployment, Freeze
-from onelane.jobs.model.steps import Deploy
-from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.errors import JobStopped, StepFailed
+from onelane.jobs.model.steps import Rollback
+from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.deploy import question
+from onelane.jobs.steps.deploy.release import release, target_folder
+from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.text import short
 
 
@@ -20,27 +25,32 @@ class Way(NamedTuple):
     branch: str
 
 
-def give_way(step: Deploy, context: Context) -> None:
-    """Skip a deploy while a rollback of its target waits. That would undo this deploy, and restore the bad one."""
-    for job in () if step.rollback else context.store.jobs.waiting_rollbacks(step.checkout.project, step.target):
-        if time.time() < job.ready_at + job.plan.wait:
-            raise JobStopped(
-                State.SKIPPED, f"{job.label} ({job.requester.name}) is waiting to roll it back.", reason="frozen"
-            )
+@perform.register
+def roll_back(step: Rollback, context: Context) -> None:
+    """Release the last good deploy again. It neither fetches nor checks, so it works while the remote is away."""
+    context.secrets(step.script.secrets)  # a missing one is found before anyone is asked to agree
+    if not (way := find_way(step, context)):
+        return
+    mirror = Mirror(Repository(replace(step.clone, branch=step.clone.branch or way.branch), context))
+    folder, copies = target_folder(step, mirror), Copies(mirror, step.clone.copy + step.copy)
+    mirror.take(way.to, str(folder))
+    question.ask_about_folder(step, mirror, folder)
+    question.ask(step, mirror, way.to, freeze_in_the_way(step, context))
+    context.progress.commit, context.progress.undoing = way.to, None
+    freeze(step, context, way)
+    release(step, mirror, way.to, folder, copies, rolled_back_from=way.leaving)
 
 
-def find_way(step: Deploy, context: Context) -> Way | None:
+def find_way(step: Rollback, context: Context) -> Way | None:
     """None if another job has meanwhile done what this one was sent to do."""
-    deploys, name = context.store.deploys, f"{step.checkout.project} {step.target}"
-    if not (latest := deploys.latest(step.checkout.project, step.target)):
+    deploys, name = context.store.deploys, f"{step.clone.project} {step.target}"
+    if not (latest := deploys.latest(step.clone.project, step.target)):
         raise StepFailed(f"onelane has not deployed {name} yet, so there is nothing to go back to.")
     # After a rollback that stopped halfway, the target has still to leave the same commit.
     unfinished_from = latest.rolled_back_from if latest.state == "unfinished" else None
     if (undoes := _sent_to_undo(step, context, latest)) != latest.job and not unfinished_from:
         if latest.rolled_back_from and (undone := deploys.undone_by(latest)) and undone.job == undoes:
-            context.progress.done.append(
-                f"#{latest.job} has already rolled {step.target} back to {short(latest.commit)}"
-            )
+            context.progress.done.append(events.RolledBack(latest.project, step.target, latest.commit, latest.job))
             return None
         since = f"#{latest.job} has deployed {short(latest.commit)} since #{undoes}, so {name} was left as it is."
         raise StepFailed(
@@ -51,7 +61,7 @@ def find_way(step: Deploy, context: Context) -> Way | None:
     return Way(unfinished_from or latest.commit, good.commit, latest.branch)
 
 
-def _sent_to_undo(step: Deploy, context: Context, latest: Deployment) -> int:
+def _sent_to_undo(step: Rollback, context: Context, latest: Deployment) -> int:
     """The job whose deploy was the latest when this rollback was sent or, in a task, when its step began.
 
     Deploys give way while it waits, so until it asks a question only another rollback can have come between.
@@ -65,16 +75,16 @@ def _sent_to_undo(step: Deploy, context: Context, latest: Deployment) -> int:
     return undoes
 
 
-def freeze_in_the_way(step: Deploy, context: Context) -> Freeze | None:
+def freeze_in_the_way(step: Rollback, context: Context) -> Freeze | None:
     """The freeze that this rollback has to ask about. A job that may not pass one has been checked at its turn."""
     if step.yes or not context.job.plan.passes_freeze:
         return None
-    return context.store.freezes.binding([step.checkout.project], context.job.requester)
+    return context.store.freezes.binding([step.clone.project], context.job.requester)
 
 
-def freeze(step: Deploy, context: Context, way: Way) -> None:
+def freeze(step: Rollback, context: Context, way: Way) -> None:
     """Keep the next job from sending the bad commit out again, even if this one dies halfway."""
-    project, person, now = step.checkout.project, context.job.requester, time.time()
+    project, person, now = step.clone.project, context.job.requester, time.time()
     reason = f"#{context.job.id} rolls {step.target} back from {short(way.leaving)} to {short(way.to)}"
     with context.store.transaction():
         standing = context.store.freezes.get(project)
@@ -84,5 +94,5 @@ def freeze(step: Deploy, context: Context, way: Way) -> None:
         reasons = "; ".join(filter(None, (kept.reason, reason)))
         context.store.freezes.put(replace(kept, reason=reasons, binds_owner=True, until=None))
     if (offer := Offer("Unfreeze", Command("unfreeze", project))) not in context.progress.offers:
-        context.progress.notes.append(f"{project} is frozen for everyone, until someone unfreezes it.")
+        context.progress.note(events.Frozen(project))
         context.progress.offers.append(offer)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.git.repository import Repository
+from onelane.jobs.model import events
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.steps import Deploy
 from onelane.jobs.steps import approval
@@ -18,11 +19,11 @@ _COMMIT_ID = re.compile(r"[0-9a-fA-F]{4,64}")
 
 def mirror_for(step: Deploy, context: Context) -> Mirror:
     """Where no remote names the branch, it must not be whichever one somebody has checked out just now."""
-    project = Repository(step.checkout, context)
-    if not project.remote and not step.checkout.branch:
-        last = context.store.deploys.latest(step.checkout.project, step.target)
+    project = Repository(step.clone, context)
+    if not project.remote and not step.clone.branch:
+        last = context.store.deploys.latest(step.clone.project, step.target)
         known = (name for name in (last and last.branch, "main", "master") if project.resolve(f"refs/heads/{name}"))
-        project.checkout = replace(step.checkout, branch=next(known, None))
+        project.clone = replace(step.clone, branch=next(known, None))
     return Mirror(project)
 
 
@@ -37,17 +38,17 @@ def choose(step: Deploy, mirror: Mirror) -> str | None:
 
 def _latest(step: Deploy, mirror: Mirror, tip: str | None) -> str | None:
     """The branch's tip, unless the job has pushed, deployed or had approved an earlier commit of it."""
-    settled, project, branch = approval.settled(mirror), step.checkout.project, mirror.branch
+    settled, project, branch = approval.settled(mirror), step.clone.project, mirror.branch
     if settled and not _contains(mirror, tip, settled):
         job, progress = mirror.context.job, mirror.context.progress
         offer = Offer(f"Deploy {branch}", Command("deploy", project, step.target))
-        if not step.checkout.protected:
+        if not step.clone.protected:
             raise StepFailed(f"{step.target} deploys from {branch}, and {short(settled)} is not on it.", offer)
         if job.plan.stages[-1].steps[-1] is not step:  # what follows in a task counts on the deploy
             raise StepFailed(
                 f"{project} is protected, so {short(settled)} has to be merged into {branch} first.", offer
             )
-        progress.notes.append(f"It is not deployed yet. Deploy {branch} once the pull request is merged.")
+        progress.note(events.AwaitsMerge(branch))
         progress.offers.append(offer)
         return None
     if not tip:
@@ -65,7 +66,7 @@ def _named(ref: str, mirror: Mirror) -> str:
         if commit := mirror.project.resolve(ref):
             mirror.take(commit)
             return commit
-        raise StepFailed(f"{mirror.checkout.project} has no branch, tag or commit {ref}.")
+        raise StepFailed(f"{mirror.clone.project} has no branch, tag or commit {ref}.")
     refs = mirror.read("for-each-ref", "--format=%(refname)", "refs/heads", "refs/tags").splitlines()
     names = {ref, f"refs/heads/{ref}", f"refs/tags/{ref}", f"refs/heads/{ref.removeprefix(f'{remote}/')}"}
     commits = {commit for name in names.intersection(refs) if (commit := mirror.resolve(name))}

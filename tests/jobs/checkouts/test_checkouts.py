@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from onelane.bot.views import events
 from tests.support.lane import Editor, files, hook, state
 from tests.support.scene import FREE, Scene
 from tests.support.site import COPY, toml
@@ -203,7 +204,7 @@ def test_lfs_pointers_that_a_path_came_with_get_their_content(world, site):
     site.folder.commit({".gitattributes": "*.bin filter=lfs\n", 'a\n"b.bin': "large"}, push=True)
     own = site.folder.colleague()
     site.configure(path=str(own))
-    assert deploy(world).progress.notes == []
+    assert events.notes(deploy(world)) == []
     assert (files(own), own.git("status", "--porcelain")) == (files(site.folder), "")
 
 
@@ -268,7 +269,7 @@ def test_a_submodule_can_become_a_plain_folder_and_keeps_its_ignored_files(world
     site.folder.git("rm", "-qf", "theme")
     site.folder.commit({"theme/style": "two"}, push=True)
 
-    assert len(deploy(world).progress.notes) == own_path
+    assert len(events.notes(deploy(world))) == own_path
     assert files(checkout) == files(site.folder) | {"theme/data": b"live"}
     assert sorted(os.listdir(checkout.path / "theme")) == ["data", "style"]
     deploy(world, "rollback site")
@@ -369,7 +370,7 @@ def test_an_ignored_file_that_a_commit_overwrites_is_saved(world, site):
     site.configure(steps="test -e data || echo the only copy > data")
     deploy(world)
     site.folder.commit({".gitignore": "", "data": "committed"}, push=True)
-    assert "refs/onelane/saved/2" in deploy(world).progress.notes[0]
+    assert "refs/onelane/saved/2" in events.notes(deploy(world))[0]
     assert site.checkout.git("show", "refs/onelane/saved/2:data") == "the only copy"
 
 
@@ -430,7 +431,7 @@ def test_all_that_was_changed_in_a_path_of_the_users_is_saved_first(world, site)
     site.configure(path=str(own), copy="env.local")
     two = site.push("two")
 
-    notes = " ".join(deploy(world).progress.notes)
+    notes = " ".join(events.notes(deploy(world)))
 
     assert files(own) == files(site.folder) | {"data.local": b"live"}
     assert (own.head, own.git("status", "--porcelain", "--branch")) == (two, "## main...origin/main")
@@ -438,7 +439,7 @@ def test_all_that_was_changed_in_a_path_of_the_users_is_saved_first(world, site)
     history = own.git("log", "--patch", "-m", "--format=%H", "refs/onelane/saved/1")
     assert all(text in history for text in (committed, "staged there", *changes.values()))
     assert (own.git("tag"), own.git("rev-parse", "refs/onelane/saved-tags/1/mine")) == ("", committed)
-    assert deploy(world).progress.notes == []
+    assert events.notes(deploy(world)) == []
 
 
 def test_a_path_that_is_a_worktree_of_the_folder_leaves_its_refs_and_settings_alone(world, site):

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import psutil
 import pytest
 
+from onelane.bot.views import events
 from tests.jobs.git.small_disk import can_mount, nearly_full, small_disk
 from tests.support.lane import branches, files
 from tests.support.world import Repository, alive, wait_for
@@ -95,7 +96,7 @@ def test_no_content_is_lost_and_the_remote_is_never_rewound(site, lane, seed):
 
         job = lane.run(f"{verb} site")
 
-        print(verb, job.state, job.progress.done, job.explanation)
+        print(verb, job.state, events.results(job), job.explanation)
         in_folder = set(b" ".join(files(site).values()).decode().split())
         assert story.lines <= in_folder | at_tips(site) | at_tips(site.remote)
         assert "<<<<<<<" not in in_folder

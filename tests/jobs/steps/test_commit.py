@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 
+from onelane.bot.views import events
 from tests.support.lane import Lane, hook, state
 
 
@@ -18,8 +19,8 @@ def test_a_commit_takes_all_but_ignored_files_and_says_who_asked(site, lane):
     trailers = site.git("log", "-1", "--format=%(trailers)")
     assert trailers == f"Requested-by: {job.requester.name}\nOnelane-Job: {job.id}"
     assert site.git("status", "--porcelain", "--ignored") == "!! notes.local"
-    assert (job.progress.done, job.progress.commit) == ([f"committed {site.head[:7]}"], site.head)
-    assert job.progress.marks[0].note == f"{site.head[:7]}, 3 files"
+    assert (events.results(job), job.progress.commit) == ([f"committed {site.head[:7]}"], site.head)
+    assert events.detail(job.progress.activities[0], job) == f"{site.head[:7]}, 3 files"
     assert site.remote.head == pushed
 
 
@@ -43,7 +44,7 @@ def test_a_change_of_line_endings_alone_is_nothing_to_commit(site, lane):
 
     job = lane.succeeds("commit site")
 
-    assert (job.progress.done, job.progress.changed, site.head) == (["nothing to commit"], False, before)
+    assert (events.results(job), job.progress.changed, site.head) == (["nothing to commit"], False, before)
     assert site.git("status", "--porcelain") == ""
 
 
@@ -84,7 +85,7 @@ def test_a_commit_that_a_person_makes_meanwhile_is_not_taken_for_the_jobs(site, 
 
     job = lane.fails("commit site", saying="Nothing was committed")
 
-    assert (job.progress.done, site.git("log", "-1", "--format=%s")) == ([], "Mine")
+    assert (events.results(job), site.git("log", "-1", "--format=%s")) == ([], "Mine")
     assert site.git("status", "--porcelain") == " M index.html"
 
 
@@ -136,7 +137,7 @@ def test_a_cancellation_in_a_hook_leaves_a_whole_commit_or_none(world, site, lan
     assert state(site) == before
     cancel_in("post-commit")
     assert site.git("status", "--porcelain") == ""
-    assert world.store.jobs[2].progress.done == [f"committed {site.head[:7]}"]
+    assert events.results(world.store.jobs[2]) == [f"committed {site.head[:7]}"]
 
 
 def test_someone_elses_unfinished_git_command_is_named_and_left_alone(site, lane):
@@ -181,11 +182,11 @@ def test_a_new_repository_needs_no_commit_remote_or_upstream(world):
     site.git("init", "-q", "-b", "trunk")
     lane = Lane(world, site)
 
-    assert lane.succeeds("sync site").progress.done == [f"committed {site.head[:7]}", "no remote to push to"]
+    assert events.results(lane.succeeds("sync site")) == [f"committed {site.head[:7]}", "no remote to push to"]
 
     site.git("init", "-q", "--bare", world.root / "empty.git")
     site.git("remote", "add", "backup", world.root / "empty.git")
-    assert lane.succeeds("push site").progress.done == [f"pushed {site.head[:7]}"]
+    assert events.results(lane.succeeds("push site")) == [f"pushed {site.head[:7]}"]
     assert site.git("ls-remote", "backup") == f"{site.head}\trefs/heads/trunk"
 
 

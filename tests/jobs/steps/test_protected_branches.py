@@ -1,5 +1,6 @@
 import pytest
 
+from onelane.bot.views import events
 from onelane.jobs.git.pull_request import pull_request_url
 from tests.support.lane import branches, hook
 
@@ -14,11 +15,11 @@ def test_work_goes_to_one_branch_however_often_it_is_synced(site, lane):
     site.write("index.html", "second\n")
     first = lane.succeeds("sync site")
     [branch] = proposed(site)
-    assert first.progress.done == [f"pushed {site.head[:7]} to {branch}"]
+    assert events.results(first) == [f"pushed {site.head[:7]} to {branch}"]
     assert [link.url for link in first.progress.links] == ["https://git.example.com/ann/site/pulls/new/1"]
 
     again = lane.succeeds("sync site")
-    assert (again.progress.done[-1], again.progress.changed) == (f"already pushed to {branch}", False)
+    assert (events.results(again)[-1], again.progress.changed) == (f"already pushed to {branch}", False)
 
     theirs = site.colleague().commit({"theirs": "1\n"}, push=True)
     site.write("index.html", "third\n")
@@ -62,7 +63,7 @@ def test_a_deploy_follows_a_squashed_pull_request(world, site):
     job = world.job("deploy")
 
     assert (job["state"], job["commit"]) == ("succeeded", merged)
-    assert world.store.jobs[job["id"]].progress.notes == []
+    assert events.notes(world.store.jobs[job["id"]]) == []
 
 
 def test_a_reviewers_commit_is_not_overwritten(site, lane):

@@ -3,19 +3,20 @@ import signal
 import psutil
 import pytest
 
+from onelane.bot.views import events
 from tests.support.lane import Lane, files, offers, state
 from tests.support.world import Repository
 
 
 def test_a_pull_keeps_uncommitted_edits_and_local_commits(site, lane):
-    assert lane.succeeds("pull site").progress.done == ["already up to date"]
+    assert events.results(lane.succeeds("pull site")) == ["already up to date"]
     theirs = site.colleague().commit({"theirs": "1\n"}, push=True)
     site.commit({"ours": "1\n"})
     site.write("index.html", "uncommitted\n")
 
     job = lane.succeeds("pull site")
 
-    assert (job.progress.done, job.progress.commit) == (["pulled 1 commit"], site.head)
+    assert (events.results(job), job.progress.commit) == (["pulled 1 commit"], site.head)
     assert site.git("rev-parse", "HEAD^") == site.remote.head == theirs
     assert site.git("status", "--porcelain") == " M index.html"
     assert site.read("index.html") == "uncommitted\n"

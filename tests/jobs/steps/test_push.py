@@ -1,6 +1,7 @@
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
+from onelane.bot.views import events
 from tests.support.lane import branches, hook, offers, state
 
 
@@ -22,15 +23,15 @@ def test_sync_commits_rebases_checks_once_and_pushes_only_the_branch(world, site
 
     job = lane.succeeds("sync site", env={"LANGUAGE": "de"})
 
-    assert job.progress.done == ["pulled 1 commit", f"pushed {site.head[:7]}"]
-    assert job.progress.marks[0].note == f"{site.head[:7]}, 1 file"
+    assert events.results(job) == ["pulled 1 commit", f"pushed {site.head[:7]}"]
+    assert events.detail(job.progress.activities[0], job) == f"{site.head[:7]}, 1 file"
     assert site.remote.git("show-ref") == f"{site.head} refs/heads/main"
     assert site.git("rev-parse", "HEAD~2", "private").split() == [theirs, private]
     assert site.remote.git("show", "main:é.txt") == "new"
     assert (world.root / "checked").read_text().split() == [site.head]
 
     job = lane.succeeds("sync site")
-    assert (job.progress.done, job.progress.changed) == (["nothing to commit", "nothing to push"], False)
+    assert (events.results(job), job.progress.changed) == (["nothing to commit", "nothing to push"], False)
 
 
 def test_a_conflict_changes_nothing_and_offers_to_shelve(site, lane):
@@ -50,7 +51,7 @@ def test_a_remote_that_moves_is_caught_up_with_and_checked_again_a_few_times(wor
     lane.configure(check=f"git rev-parse HEAD >> {world.root}/checked; {race}")
     site.write("index.html", "second\n")
     job = lane.fails("sync site", saying="moved 3 times")
-    assert f"committed {site.head[:7]}" in job.progress.done
+    assert f"committed {site.head[:7]}" in events.results(job)
     assert len(set((world.root / "checked").read_text().split())) == 3
 
     lane.configure()
@@ -65,7 +66,7 @@ def test_a_refused_push_gives_the_remotes_reason(site, lane):
 
     job = lane.fails("sync site", saying="main takes only pull requests")
 
-    assert (job.progress.done, job.progress.missing) == ([f"committed {site.head[:7]}"], "not pushed")
+    assert (events.results(job), events.shortfall(job)) == ([f"committed {site.head[:7]}"], "not pushed")
     assert offers(job) == ["shelve site"]
 
 
@@ -75,7 +76,7 @@ def test_work_is_committed_when_the_remote_is_out_of_reach(world, site, lane):
 
     job = lane.fails("sync site", saying="origin could not be reached")
 
-    assert (job.progress.done, offers(job)) == ([f"committed {site.head[:7]}"], [])
+    assert (events.results(job), offers(job)) == ([f"committed {site.head[:7]}"], [])
 
 
 def test_a_remote_that_wants_a_password_fails_at_once_without_showing_the_token_in_its_address(site, lane):

@@ -1,3 +1,4 @@
+from onelane.bot.views import events
 from tests.support.lane import branches, hook, state
 
 
@@ -15,15 +16,15 @@ def test_every_kind_of_work_is_kept_and_none_is_published(site, lane):
     job = lane.succeeds("shelve site")
 
     shelf = f"onelane/shelf-{job.id}"
-    assert job.progress.done == [f"shelved on {shelf}"]
+    assert events.results(job) == [f"shelved on {shelf}"]
     assert {name: site.git("show", f"{shelf}:{name}") for name in work} == work
     assert site.git("show", f"{shelf}^:pricing.html", f"{shelf}~2:index.html") == "staged\ncommitted"
     assert site.git("status", "--porcelain", "--ignored") == "?? .env\n?? inner/\n!! db.local"
     assert (site.git("branch", "--show-current"), site.head) == ("main", theirs)
-    assert "Left in the folder, uncommitted: .env and inner/." in job.progress.notes
+    assert "Left in the folder, uncommitted: .env and inner/." in events.notes(job)
     assert site.remote.git("show-ref") == f"{theirs} refs/heads/main"
 
-    assert lane.succeeds("shelve site").progress.done == ["nothing to shelve"]
+    assert events.results(lane.succeeds("shelve site")) == ["nothing to shelve"]
     assert branches(site) == ["main", shelf]
 
 
@@ -35,7 +36,7 @@ def test_an_ignored_file_in_the_way_leaves_the_folder_as_it_was(site, lane):
 
     job = lane.fails("shelve site", saying="db.local")
 
-    assert job.progress.done == []
+    assert events.results(job) == []
     site.git("branch", "-D", f"onelane/shelf-{job.id}")
     assert state(site) == before
 

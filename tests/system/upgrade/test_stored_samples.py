@@ -38,6 +38,22 @@ def within(old, new):
     return old == new
 
 
+def as_read_today(step):
+    """Version 1 had one step for deploys and rollbacks, and each of its values must reach today's two."""
+    if "rollback" not in step:
+        return step
+    same = {key: step[key] for key in ("checkout", "target", "gate", "health", "health_wait", "can_roll_back")}
+    same["path"] = step["checkout"]["path"] if step["own_checkout"] else None
+    if step["rollback"]:
+        return same | {
+            "type": "Rollback",
+            "script": step["undo"] or step["script"],
+            "undoes": step["undoes"],
+            "yes": step["yes"],
+        }
+    return same | {key: step[key] for key in ("type", "script", "ref", "only_branch", "check")}
+
+
 @pytest.fixture(params=range(1, len(MIGRATIONS) + 1))
 def stored(request, world):
     file = STORED / f"version-{request.param}.db"
@@ -59,6 +75,9 @@ def test_every_value_of_every_row_is_read(world, stored, name):
     records = json.loads(msgspec.json.encode(table._select("ORDER BY rowid")))
 
     parsed = [{k: json.loads(v) if k in table.nested and v else v for k, v in row.items()} for row in rows]
+    for job in parsed if name == "jobs" else ():
+        for stage in job["plan"]["stages"]:
+            stage["steps"] = list(map(as_read_today, stage["steps"]))
     assert rows and within(parsed, records)
 
 

@@ -2,6 +2,7 @@
 
 import signal
 
+from onelane.bot.views import events
 from tests.support.site import COPY, toml
 from tests.support.world import wait_for
 
@@ -34,7 +35,7 @@ def test_local_work_is_left_out_and_the_card_says_so(world, site):
     card = slack.message_with("✅ #1", "Left out: uncommitted work in draft.html, and 1 unpushed commit")
     assert (site.deployed, site.page) == ([pushed], "first\n")
     slack.tap(card, "Ship")
-    assert (world.wait_for_job(2).progress.notes, site.page) == ([], "unpushed")
+    assert (events.notes(world.wait_for_job(2)), site.page) == ([], "unpushed")
 
 
 def test_a_task_with_shell_lines_deploys_only_from_a_clean_folder_at_that_commit(world, site):
@@ -182,7 +183,7 @@ def test_work_that_went_to_a_pull_request_is_not_deployed(world, site):
     )
 
     assert world.job("deploy site")["commit"] == site.folder.remote.head
-    assert world.store.jobs[2].progress.notes == []
+    assert events.notes(world.store.jobs[2]) == []
 
     task = toml(project="site", steps=[{"do": "ship"}, "touch ~/announced"])
     site.configure(project={"protected": True}, more=f"[tasks.release]\n{task}")

@@ -170,7 +170,7 @@ def test_a_task_asks_again_before_it_runs_on_commits_that_came_after_its_questio
     job = world.wait_for_job(1)
     assert (job.state, site.folder.head) == ("succeeded", colleague.head)
     assert site.deployed == [site.folder.git("rev-parse", "HEAD^")]
-    assert all(mark.ended_at for mark in job.progress.marks)
+    assert all(mark.ended_at for mark in job.progress.activities)
 
 
 def test_a_task_without_a_project_has_each_commit_that_it_deploys_approved(world, site):

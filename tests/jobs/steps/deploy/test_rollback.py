@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from onelane.bot.views import events
 from onelane.jobs.model.records import Deployment, ScheduleState
 from tests.support.site import COPY, toml
 
@@ -190,7 +191,10 @@ def test_a_rollback_undoes_what_was_live_when_it_was_sent_and_only_once(world, s
     again = world.wait_for_job(9)
     skipped = world.store.jobs[5]
     assert (skipped.state, skipped.explanation[:11]) == ("skipped", "#7 rollback")
-    assert (again.state, again.progress.done) == ("succeeded", [f"#7 has already rolled production back to {good[:7]}"])
+    assert (again.state, events.results(again)) == (
+        "succeeded",
+        [f"#7 has already rolled production back to {good[:7]}"],
+    )
     assert (site.deployed[2:], site.page) == ([bad, third, good], "good")
 
 

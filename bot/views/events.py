@@ -1,0 +1,203 @@
+"""A job's events in words: its outcome, and the notes on its card."""
+
+from typing import assert_never
+
+from onelane.jobs.model import events as e
+from onelane.jobs.model.change import IDLE_DAYS, KEPT_DAYS, Discard, Land, Propose
+from onelane.jobs.model.job import Activity, AnyStep, Job, State
+from onelane.jobs.model.steps import Push, Release, Rollback
+from onelane.jobs.run import logs
+from onelane.jobs.text import counted, listed, short
+
+
+def outcome(job: Job) -> str:
+    """How far a finished job got, and why no further: `pushed 3f2a9c1, but not deployed. vercel exited with 1.`"""
+    done, undone = ", ".join(results(job)), shortfall(job)
+    if job.state is State.SUCCEEDED:
+        return f"{done or 'done'}."
+    how_far = f"{done}, but {undone or 'did not finish'}" if done else undone
+    if job.state is State.FAILED:
+        return f"{how_far or 'failed'}. {job.explanation}"
+    state = job.state.replace("_", " ")
+    return f"{state}{f'; {how_far}' if how_far else ''}. {job.explanation}"
+
+
+def results(job: Job) -> list[str]:
+    """A phrase for each thing that the job has done. A push is the greater news, so it hides its commit."""
+    shown: list[e.Result | e.Sentence] = []
+    for event in job.progress.done:
+        if isinstance(event, e.Pushed) and event.commit:
+            shown = [each for each in shown if not (isinstance(each, e.Committed) and each.project == event.project)]
+        shown.append(event)
+    phrases: list[str] = []
+    for before, event in zip([None, *shown], shown, strict=False):
+        shipped = isinstance(event, e.Deployed) and before == e.Pushed(event.project, event.commit)
+        if shipped and job.state is State.SUCCEEDED and not job.plan.projects[1:]:
+            phrases[-1] = f"pushed and {_result(event, job)}"
+        elif phrase := _result(event, job):
+            phrases.append(_in_project(phrase, getattr(event, "project", None), job))
+    return phrases
+
+
+def shortfall(job: Job) -> str:
+    """What follows "but" if the job has stopped early."""
+    match event := job.progress.missing:
+        case None | str():
+            return event or ""
+        case e.StepsLeft(step):
+            aims = dict.fromkeys(filter(None, (_aim(each, job) for each in job.plan.steps[step:])))
+            return f"not {' or '.join(aims)}" if aims else ""
+        case e.PartlyReleased(step, done):
+            aim = _aim(release := job.plan.steps[step], job)
+            if done and isinstance(release, Release):
+                return f"perhaps only partly {aim}: {done} of its {len(release.script.lines)} steps ran"
+            return f"not {aim}" if done == 0 else f"perhaps only partly {aim}"
+        case e.Health(known_bad):
+            return "unhealthy" if known_bad else "its health is not known"
+
+
+def notes(job: Job) -> list[str]:
+    return [_note(event) for event in job.progress.notes]
+
+
+def detail(activity: Activity, job: Job) -> str:
+    """What stands beside an activity's name: `3f2a9c1, 2 files`."""
+    return ", ".join(filter(None, (activity.commit and _present_id(activity.commit, job), activity.note)))
+
+
+def _result(event: e.Result | e.Sentence, job: Job) -> str:
+    match event:
+        case str():
+            return event
+        case e.Committed(_, commit):
+            return f"committed {_present_id(commit, job)}" if commit else "nothing to commit"
+        case e.Rebased():
+            return ""
+        case e.Pulled(_, None):
+            return "nothing to pull"
+        case e.Pulled(_, count):
+            return f"pulled {counted(count, 'commit')}" if count else "already up to date"
+        case e.Pushed(_, commit, branch):
+            return f"pushed {short(commit)}{f' to {branch}' if branch else ''}" if commit else "nothing to push"
+        case e.AlreadyPushed(_, branch):
+            return f"already pushed to {branch}"
+        case e.NoRemote(_, pushing):
+            return "no remote to push to" if pushing else "no remote to pull from"
+        case e.Shelved(_, branch):
+            return f"shelved on {branch}" if branch else "nothing to shelve"
+        case e.Deployed(_, target, commit):
+            return f"deployed {short(commit)} to {target}"
+        case e.RolledBack(_, target, commit, by_job):
+            return f"{f'#{by_job} has already ' if by_job else ''}rolled {target} back to {short(commit)}"
+        case e.Evicted(key, holder):
+            return f"stopped {holder}" if holder else f"nobody holds {key}"
+        case e.AgentWorked(files):
+            return (
+                f"changed {counted(files, 'file')}"
+                if files
+                else "answered"
+                if job.progress.answer
+                else "changed no file"
+            )
+        case e.Landed(commit, branch):
+            return f"landed {short(commit)} on {branch}"
+        case e.Discarded(title, idle):
+            return f'discarded "{title}"' + (f", which was idle for {IDLE_DAYS} days" if idle else "")
+        case e.Expired():
+            return f"removed the work that was discarded {KEPT_DAYS} days ago"
+    assert_never(event)
+
+
+def _note(event: e.Note | e.Sentence) -> str:
+    match event:
+        case str():
+            return event
+        case e.SubmoduleEditsLeft(paths):
+            return f"Edits inside the submodule {_names(paths)} were not committed."
+        case e.NeedsPullRequest(branch):
+            return f"{branch} is protected, so the work reaches it by a pull request."
+        case e.AwaitsMerge(branch):
+            return f"It is not deployed yet. Deploy {branch} once the pull request is merged."
+        case e.OnShelf(branch):
+            return f"The work is on the local branch {branch}, and was not pushed."
+        case e.FolderReset(branch, commit):
+            return f"The folder is on {branch} at {short(commit)}."
+        case e.StillUncommitted(paths):
+            return f"Left in the folder, uncommitted: {_names(paths)}."
+        case e.LocalWorkLeftOut(project, paths, commits, has_remote, branch, on_own_branch):
+            work = [f"uncommitted work in {_names(paths)}"] if paths.total else []
+            work += [counted(commits, "unpushed commit" if has_remote else "unmerged commit")] if commits else []
+            where = "" if on_own_branch else f", which is on {f'the branch {branch}' if branch else 'no branch'}"
+            return f"Left out: {', and '.join(work)}, in the folder of {project}{where}."
+        case e.TargetFilesMoved(folder, commit):
+            return f"{folder} has the files of {short(commit)}."
+        case e.Frozen(project):
+            return f"{project} is frozen for everyone, until someone unfreezes it."
+        case e.Saved(ref, folder, what):
+            return f"Saved as `{ref}` in {folder}: {_names(what)}."
+        case e.TagsSaved(ref, folder, tags):
+            return f"Saved under `{ref}` in {folder}: the local tag {_names(tags)}."
+        case e.NotRemoved(folder, paths, foreign):
+            why = "is a repository of its own, or another user's" if foreign else "could not be removed"
+            return f"Left in {folder}, as it {why}: {_names(paths)}."
+        case e.NestedRepositories(paths):
+            return f"Left out, as a git repository of its own: {_names(paths)}. Edits there end with the worktree."
+        case e.WorktreeStays(folder, still_writing):
+            if still_writing:
+                return f"Something is still writing there, so it stays, as {folder}."
+            return f"What was saved in {folder} just now stays there."
+        case e.DiffIncomplete(paths):
+            return (
+                f"⚠️ More would land than the diff shows, in {_names(paths, 10)}, so Land will ask. It leaves out "
+                f"binary files, secrets and the files that keep them, and anything past {logs.KEPT // logs.PART} MB."
+            )
+        case e.ConversationLost():
+            return (
+                "The agent no longer had this conversation, so it started afresh, with the earlier messages and files."
+            )
+        case e.ToolsDenied(tools):
+            return f"The agent was refused {_names(tools)}."
+        case e.AlreadyLanded(branch):
+            return f"{branch} already had all of this change."
+        case e.FolderNotUpdated():
+            return "The project's folder has work of its own, so it was left as it is. Sync brings the change in."
+        case e.WorkKept(change, ref):
+            return (
+                f"The work is kept for {KEPT_DAYS} days. `revise {change} TEXT` brings it back, "
+                f"and in the project's folder it is `{ref}`."
+            )
+    assert_never(event)
+
+
+def _aim(step: AnyStep, job: Job) -> str:
+    """What completes "but not …" for a step. Among several alike, it says which."""
+    match step:
+        case Release():
+            aim, where = ("rolled back", "on") if isinstance(step, Rollback) else ("deployed", "to")
+            several = sum(isinstance(each, Release) for each in job.plan.steps) > 1
+            return _in_project(f"{aim} {where} {step.target}" if several else aim, step.clone.project, job)
+        case Push():
+            return _in_project("pushed", step.clone.project, job)
+        case Land():
+            return "landed"
+        case Propose():
+            return "proposed"
+        case Discard():
+            return "discarded"
+    return ""
+
+
+def _in_project(phrase: str, project: str | None, job: Job) -> str:
+    return f"{phrase} in {project}" if project and job.plan.projects[1:] else phrase
+
+
+def _present_id(commit: str, job: Job) -> str:
+    """A commit's short ID, after any rebases."""
+    for event in job.progress.done:
+        if isinstance(event, e.Rebased) and event.old_commit == commit:
+            commit = event.commit
+    return short(commit)
+
+
+def _names(names: e.Names, most: int = 3) -> str:
+    return listed(names.first, most, total=names.total)
