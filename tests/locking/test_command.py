@@ -63,21 +63,14 @@ def test_an_unusable_home_is_explained(tmp_path):
     assert run.returncode == 1 and "ONELANE_HOME" in run.stderr
 
 
-@pytest.fixture
-def site(tmp_path, locks):
-    subprocess.run(["git", "init", "--quiet", "checkout"], check=True)
-    locks.parent.mkdir()
-    (locks.parent / "onelane.toml").write_text(f'[projects.site]\npath = "{tmp_path}/checkout"\n')
-    return tmp_path / "checkout"
+def test_without_a_key_it_locks_the_project_of_the_folder(world, site):
+    run = world.onelane("lock", "--", *python('print(Lock("site").holder().key)'), cwd=site.path)
+    assert run.stdout == "site\n"
 
 
-def test_without_a_key_it_locks_the_project_of_the_folder(site):
-    assert lock("--", *python('print(Lock("site").holder().key)'), cwd=site).stdout == "site\n"
-
-
-def test_a_freeze_is_only_a_warning(site):
-    subprocess.run([LOCK[0], "freeze", "site:", "launch day"], check=True, capture_output=True)
-    run = lock("site", "--", "echo", "ran")
+def test_a_freeze_is_only_a_warning(world, site):
+    world.output("freeze site: launch day")
+    run = world.onelane("lock site -- echo ran")
     assert (run.returncode, run.stdout) == (0, "ran\n") and "launch day" in run.stderr
 
 

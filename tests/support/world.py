@@ -1,10 +1,11 @@
-"""A scratch machine for one test: a home, repositories with bare remotes, the real program, and Slack on loopback.
+"""The tests' driver: a scratch machine with a home, the real program, and stand-ins on loopback for what it talks to.
 
-    site = world.project("site")                      # a pushed checkout; site.remote is bare; site.colleague() clones
-    world.configure(f'[projects.site]\\npath = "{site}"')    # a [slack] table that lists Ann and Bob is added
-    site.write("index.html", "new")
-    assert world.job("sync site")["state"] == "succeeded"    # the real program, with --json
-    slack = world.serve()                             # the real bot, and the stand-in that it talks to
+    def test_something(world, site):                  # site.remote is bare, and site.colleague() clones it
+        site.configure(site.target(), check="true")   # or world.configure(text); both list Ann and Bob as users
+        site.write("index.html", "new")
+        world.succeeds("ship site")                   # the real program, in a terminal
+        assert world.host.page == "new"
+        slack = world.serve()                         # the real bot, and the stand-in that it talks to
 
 A step that must stay busy runs `world.gate("name")`, and goes on at `world.open("name")`.
 """
@@ -17,11 +18,16 @@ import sys
 import textwrap
 import time
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from pathlib import Path
 
 import psutil
 
+from onelane.jobs.commands import line
 from onelane.jobs.store import Store
+from tests.support.host import Host, serving
+from tests.support.project import ONE_PAGE, Project
+from tests.support.repository import Repository
 from tests.support.slack_stand_in import Slack
 
 ONELANE = str(Path(sys.executable).with_name("onelane"))
@@ -44,51 +50,9 @@ def alive(pid):
         return False
 
 
-class Repository:
-    def __init__(self, path, env, remote=None):
-        self.path = path
-        self.remote = remote
-        self._env = env
-
-    def __str__(self):
-        return str(self.path)
-
-    def git(self, *arguments, check=True):
-        done = subprocess.run(
-            ["git", *map(str, arguments)], cwd=self.path, env=self._env, capture_output=True, text=True
-        )
-        assert done.returncode == 0 or not check, done.stderr
-        return done.stdout.rstrip("\n")
-
-    def write(self, name, content, executable=False):
-        file = self.path / name
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(content if isinstance(content, bytes) else content.encode())
-        if executable:
-            file.chmod(0o755)
-        return file
-
-    def read(self, name):
-        return (self.path / name).read_text()
-
-    def commit(self, files, message="Change", push=False):
-        for name, content in files.items():
-            self.write(name, content)
-        self.git("add", "--", *files)
-        self.git("commit", "-q", "-m", message)
-        if push:
-            self.git("push", "-q", "origin", "HEAD")
-        return self.head
-
-    @property
-    def head(self):
-        return self.git("rev-parse", "HEAD")
-
-    def colleague(self):
-        """Another clone of the same remote."""
-        path = self.path.with_name(f"{self.path.name}-{os.urandom(3).hex()}")
-        self.git("clone", "-q", self.remote, path)
-        return Repository(path, self._env, self.remote)
+def offers(job):
+    """The commands that a job's buttons hold."""
+    return [line(offer.command) for offer in job.progress.offers]
 
 
 class World:
@@ -127,16 +91,16 @@ class World:
             assert not self.slack or self.slack.violations == []
 
     def project(self, name="site", files=None):
-        """A checkout whose first commit is on its bare remote."""
-        remote = Repository(self.root / f"{name}.git", self.env)
-        checkout = Repository(self.root / name, self.env, remote)
-        for repository, options in ((remote, ["--bare"]), (checkout, [])):
-            repository.path.mkdir()
-            repository.git("init", "-q", *options)
-        checkout.git("remote", "add", "origin", remote)
-        checkout.commit(files or {"index.html": "first\n"}, "First")
-        checkout.git("push", "-q", "-u", "origin", "main")
-        return checkout
+        """Make a project whose first commit is on its bare remote."""
+        return Project(self, name, files or ONE_PAGE)
+
+    def install(self, name, script):
+        """Put a shell script on the PATH."""
+        file = self.root / "bin" / name
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(f"#!/bin/sh\n{script}\n")
+        file.chmod(0o755)
+        self.env["PATH"] = f"{file.parent}{os.pathsep}{self.env['PATH']}"
 
     def configure(self, text, secrets=None):
         text = textwrap.dedent(text)
@@ -172,6 +136,44 @@ class World:
         return json.loads(done.stdout)
 
     job = json
+
+    def output(self, command, code=0):
+        """Run a command that must end with this exit code, and return all that it printed."""
+        done = self.onelane(command)
+        assert done.returncode == code, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    def run_job(self, *arguments, **options):
+        """Run a command, and return its job as the store has it."""
+        return self.store.jobs[self.job(*arguments, **options)["id"]]
+
+    def succeeds(self, *arguments, **options):
+        job = self.run_job(*arguments, **options)
+        assert job.state == "succeeded", job.explanation
+        return job
+
+    def fails(self, *arguments, saying, **options):
+        job = self.run_job(*arguments, **options)
+        assert job.state == "failed", job.progress
+        assert saying in job.explanation
+        return job
+
+    @cached_property
+    def host(self):
+        return self._stack.enter_context(serving(Host(self.root / "live")))
+
+    def worktree(self, change=1):
+        return Repository(self.home / "worktrees" / str(change), self.env)
+
+    @property
+    def agent_calls(self):
+        """How the agent stand-in was started, each time."""
+        return [json.loads(call) for call in self.lines("calls")]
+
+    def lines(self, name):
+        """The lines that steps have written to a file in the root, if any."""
+        file = self.root / name
+        return file.read_text().splitlines() if file.exists() else []
 
     def open_slack(self, **options):
         self.slack = self.slack or self._stack.enter_context(Slack(**options))
@@ -214,6 +216,21 @@ class World:
             return job if job and (job.state in states if states else job.finished) else None
 
         return wait_for(reached, explain=lambda: f"{self.store.jobs.get(number)}\n{self.bot_log}")
+
+    def wait_for_question(self, number, times=1):
+        """Wait until a job has asked so many times, and return its card."""
+        wait_for(
+            lambda: (job := self.store.jobs.get(number)) and (job.finished or len(job.approvals) == times - 1),
+            explain=self.slack.transcript,
+        )
+        job = self.wait_for_job(number, "asking", "succeeded", "failed", "skipped")
+        assert job.state == "asking", job
+
+        def card():
+            asking = (card for card in self.slack.messages() if "Decline" in card.buttons)
+            return next((card for card in asking if card.buttons["Decline"].endswith(job.question.ref)), None)
+
+        return self.slack.wait_for(card)
 
     def gate(self, name):
         """A shell line that says it has arrived, and waits until the gate is opened."""

@@ -11,9 +11,8 @@ from tests.bot.setup.terminal import Terminal
 
 
 @pytest.fixture
-def configure(world):
+def configure(world, site):
     """Production needs Bob, and only he may deploy to `private`. `run step` runs the given shell line."""
-    site = world.project()
 
     def configure(step="true", slack='channel = "C0DEPLOYS"', private="U0BOB"):
         (world.root / "step.sh").write_text(step)
@@ -37,16 +36,11 @@ def configure(world):
     return configure
 
 
-def ran(world):
-    file = world.root / "ran"
-    return file.read_text().split() if file.exists() else []
-
-
 @pytest.mark.parametrize("line", ["deploy production", "ship production", "run migrate", "run release"])
 def test_yes_does_not_answer_for_approvers_and_without_the_bot_the_job_is_declined(world, configure, line):
     done = world.onelane(f"{line} --yes")
 
-    assert (done.returncode, world.store.jobs[1].reason, ran(world)) == (75, "declined", [])
+    assert (done.returncode, world.store.jobs[1].reason, world.lines("ran")) == (75, "declined", [])
     assert "approvers" in done.stdout and "--yes" not in done.stdout + done.stderr
 
 
@@ -64,10 +58,10 @@ def test_without_a_keyboard_the_question_waits_for_an_approver_in_slack(world, c
 
     for line in ("approve 1", "approve 1 --yes"):
         assert world.onelane(line).returncode == 75
-    assert (world.store.jobs[1].state, ran(world)) == ("asking", [])
+    assert (world.store.jobs[1].state, world.lines("ran")) == ("asking", [])
 
     slack.tap(card, "Approve", user="U0BOB")
-    assert (job.wait(30), ran(world)) == (0, ["migrate"])
+    assert (job.wait(30), world.lines("ran")) == (0, ["migrate"])
 
 
 @pytest.mark.parametrize(("line", "name"), [("deploy production --yes", "production"), ("run migrate", "migrate")])
@@ -79,7 +73,7 @@ def test_a_person_overrides_by_typing_the_name_and_the_channel_learns_it_even_la
             assert terminal.finish() == code
         assert "approvers overridden by" in terminal.screen
 
-    assert ran(world) == [name]
+    assert world.lines("ran") == [name]
     notice = world.serve().message_with("overrode the approvers of #2")
     assert (notice.channel, "U0BOB" in notice.mentions) == ("C0DEPLOYS", True)
 
@@ -97,7 +91,7 @@ def test_approve_at_a_keyboard_takes_the_name_too(world, configure):
         terminal.answer("type production", "production")
         assert terminal.finish() == 0
 
-    assert (world.wait_for_job(1).state, ran(world)) == ("succeeded", ["production"])
+    assert (world.wait_for_job(1).state, world.lines("ran")) == ("succeeded", ["production"])
     slack.message_with("overrode the approvers of #1")
 
 
@@ -129,7 +123,7 @@ def test_what_a_program_asks_for_is_its_requesters_request(world, configure):
     slack.message_with("one of its other approvers")
     slack.tap(card, "Approve", user="U0BOB")
 
-    assert (world.wait_for_job(1).state, ran(world)) == ("succeeded", ["production"])
+    assert (world.wait_for_job(1).state, world.lines("ran")) == ("succeeded", ["production"])
 
 
 @pytest.mark.parametrize("listed", ["U0BOB", "S0OPS"])
@@ -139,12 +133,12 @@ def test_lists_and_freezes_bind_a_program_as_they_bind_its_requester(world, conf
     slack = world.serve()
 
     slack.command("run step")
-    assert (world.wait_for_job(1).state, ran(world)) == ("failed", [])
+    assert (world.wait_for_job(1).state, world.lines("ran")) == ("failed", [])
     assert "You may not deploy site to private" in world.onelane("logs 1").stdout
 
     slack.command("freeze site", user="U0BOB")
     slack.command("run step", user="U0BOB")
-    assert (world.wait_for_job(2).state, ran(world)) == ("succeeded", ["private"])
+    assert (world.wait_for_job(2).state, world.lines("ran")) == ("succeeded", ["private"])
     assert world.json("history site")[0]["requester"] == "U0BOB"
 
 
@@ -173,7 +167,7 @@ def test_while_the_file_does_not_load_nothing_from_slack_is_obeyed_and_jobs_go_o
 
     world.configure(good)
     slack.tap(card, "Confirm", user="U0BOB")
-    assert (world.wait_for_job(2).state, ran(world)) == ("succeeded", ["staging"])
+    assert (world.wait_for_job(2).state, world.lines("ran")) == ("succeeded", ["staging"])
 
 
 def test_a_bad_edit_is_reported_once_and_schedules_go_on(world):

@@ -6,58 +6,57 @@ from msgspec.structs import replace
 
 from onelane.bot import housekeeping, scheduler
 from onelane.bot.config import load
-from tests.support.scene import FREE, Scene
+from tests.support.project import FREE
 from tests.support.world import wait_for
 
 TOKEN = "tok-9f8e7d6c5b4a"
 
 
-def test_a_sentence_becomes_a_reviewed_and_deployed_change_across_a_restart(world):
+def test_a_sentence_becomes_a_reviewed_and_deployed_change_across_a_restart(world, site):
     turns = {
         "free tier": FREE | {"shell": world.gate("agent"), "answer": "I added **one line**."},
         "push the button": {"write": {"index.html": "Free tier.\n"}},
     }
-    scene = Scene(world, turns, 'check = "test -s index.html"\ntargets.production.confirm = true')
-    slack, first_commit = world.serve(), scene.site.head
+    site.configure_agent(turns, check="test -s index.html", production={"confirm": True})
+    slack, first_commit = world.serve(), site.head
 
     slack.mention("ask site mention the free tier")
     first = slack.message_with("⏳ #1 ask site", "▸ claude", "Edit index.html")
-    scene.run("deploy site --yes")
+    world.output("deploy site --yes")
     world.stop_bot(kill=True)
     world.open("agent")
     world.serve()
     slack.message_with("✅ #1", "I added *one line*.", "index.html  +1 -1", "+There is a free tier.", "$0.04")
     assert list(first.buttons) == ["Land", "Land and deploy", "Propose", "Discard", "Log"]
     assert "must mention the bot" in first.content
-    assert (scene.site.read("index.html"), scene.site.git("branch")) == ("first\n", "* main")
+    assert (site.read("index.html"), site.git("branch")) == ("first\n", "* main")
 
     slack.mention("push the button lower", thread=first.thread_ts)
     second = slack.message_with("✅ #3 revise 1", "+Free tier.")
     slack.message_with("✅ #1", "#3 shows this change as it is now")
     assert (second.thread_ts, list(first.buttons)) == (first.thread_ts, ["Log"])
-    asked, revised = scene.calls
+    asked, revised = world.agent_calls
     assert (asked["prompt"], revised["prompt"]) == ("mention the free tier", "push the button lower")
-    assert asked["folder"] == revised["folder"] == str(scene.worktree())
+    assert asked["folder"] == revised["folder"] == str(world.worktree())
     assert f"claude --resume {revised['arguments'][-1].removeprefix('--resume=')}" in second.content
 
     slack.tap(second, "Land and deploy")
     question = slack.message_with("❓ #4", "So far: landed")
-    landed = scene.site.remote.head
-    scene.site.colleague().commit({"later.txt": "not approved\n"}, push=True)
+    landed = site.remote.head
+    site.colleague().commit({"later.txt": "not approved\n"}, push=True)
     slack.tap(question, "Confirm")
     slack.message_with("✅ #4", f"deployed {landed[:7]}")
-    assert (scene.deployed, scene.published()) == ([first_commit, landed], "Free tier.")
+    assert (world.host.deployed, site.published()) == ([first_commit, landed], "Free tier.")
     slack.message_with("✅ #3", f"was landed as {landed[:7]}")
     assert list(second.buttons) == ["Log"]
 
     slack.mention("thanks!", thread=first.thread_ts)
     assert list(slack.message_with("was landed", "Nothing was done").buttons) == ["Ask the agent"]
-    assert (len(scene.calls), scene.worktree().path.exists()) == (2, False)
+    assert (len(world.agent_calls), world.worktree().path.exists()) == (2, False)
 
 
-def test_messages_to_a_change_go_in_order_and_only_its_first_waits_for_a_deploy(world):
-    steps = f'targets.production.steps = "{world.gate("deploy$ONELANE_JOB")}"'
-    scene = Scene(world, {"": {}}, steps)
+def test_messages_to_a_change_go_in_order_and_only_its_first_waits_for_a_deploy(world, site):
+    site.configure_agent({"": {}}, production={"steps": world.gate("deploy$ONELANE_JOB")})
     slack = world.serve(rate_limits=False)
     slack.command("deploy")
     world.wait_at("deploy1")
@@ -74,42 +73,42 @@ def test_messages_to_a_change_go_in_order_and_only_its_first_waits_for_a_deploy(
     world.wait_at("deploy6")
 
     assert world.wait_for_job(5).state == "succeeded"
-    assert [call["prompt"] for call in scene.calls] == ["what is here?", *replies]
+    assert [call["prompt"] for call in world.agent_calls] == ["what is here?", *replies]
     slack.direct("status", thread=thread)
     assert slack.message_with("site is held by #6 deploy site.").thread_ts == thread
 
 
-def test_in_its_thread_a_change_needs_no_number_and_nothing_else_goes_out_in_its_place(world):
+def test_in_its_thread_a_change_needs_no_number_and_nothing_else_goes_out_in_its_place(world, site):
     turns = {"free": FREE, "shorter": {"write": {"index.html": "Free tier.\n"}}}
-    scene = Scene(world, turns, 'targets.staging.steps = "echo staging $ONELANE_COMMIT >> $TEST_WORLD/staged"')
+    site.configure_agent(turns, site.target("staging", steps="echo staging $ONELANE_COMMIT >> $TEST_WORLD/staged"))
     slack = world.serve(rate_limits=False)
     slack.mention("ask site mention the free tier")
     thread = slack.message_with("✅ #1").thread_ts
     slack.mention("looks good, but shorter", thread=thread)
     slack.message_with("✅ #2 revise 1")
-    scene.site.write("draft.html", "half written\n")
+    site.write("draft.html", "half written\n")
 
     slack.mention("ship", thread=thread)
     assert slack.message_with("Nothing was started").buttons["Land"] == "land 2"
     slack.mention("diff", thread=thread)
     diff = slack.message_with("Change #1, as #2 showed it", "+Free tier.")
     assert (diff.thread_ts, "draft.html" in diff.content) == (thread, False)
-    (scene.site.path / "draft.html").unlink()
+    (site.path / "draft.html").unlink()
     slack.mention("land to staging: Say it is free", thread=thread)
 
     slack.message_with("✅ #3 land 2 to staging")
-    landed = scene.site.remote.head
+    landed = site.remote.head
     assert (world.root / "staged").read_text() == f"staging {landed}\n"
-    assert (scene.site.remote.git("log", "-1", "--format=%s"), scene.published()) == ("Say it is free", "Free tier.")
+    assert (site.remote.git("log", "-1", "--format=%s"), site.published()) == ("Say it is free", "Free tier.")
     slack.mention("deploy to production", thread=thread)
     offered = slack.message_with("Nothing was started", "was landed").buttons
     assert offered[f"Deploy {landed[:7]} to production"] == "land 2 to production"
-    assert (len(scene.calls), scene.deployed) == (2, [])
+    assert (len(world.agent_calls), world.host.deployed) == (2, [])
 
 
-def test_plain_words_start_no_agent_until_asked_and_a_question_leaves_nothing_to_review(world):
+def test_plain_words_start_no_agent_until_asked_and_a_question_leaves_nothing_to_review(world, site):
     answer = "## Plans\n- See [the docs](https://example.com/a?b&c), <!channel> <@U0BOB>"
-    scene = Scene(world, {"plans": {"answer": answer}, "free": FREE}, 'setup = "echo x > left; echo y >> index.html"')
+    site.configure_agent({"plans": {"answer": answer}, "free": FREE}, setup="echo x > left; echo y >> index.html")
     slack = world.serve(rate_limits=False)
 
     slack.mention("which plans are there?")
@@ -125,13 +124,13 @@ def test_plain_words_start_no_agent_until_asked_and_a_question_leaves_nothing_to
     slack.tap(slack.message_with("1 open change"), "Changes")
     slack.tap(slack.message_with("#1 which plans are there?"), "Land")
     slack.message_with("✅ #3 land 2")
-    assert scene.site.remote.git("ls-tree", "--name-only", "main") == "index.html"
+    assert site.remote.git("ls-tree", "--name-only", "main") == "index.html"
 
 
-def test_a_huge_answer_and_diff_arrive_whole_and_masked_as_files_and_a_binary_file_is_named(world):
+def test_a_huge_answer_and_diff_arrive_whole_and_masked_as_files_and_a_binary_file_is_named(world, site):
     huge = f"{'A line of some length, with <b>markup</b> in it.' * 2}\n" * 52_000 + f"{TOKEN} ends it\n"
     turn = {"write": {"big.txt": huge}, "answer": huge, "shell": r"printf 'PNG\0\1' > logo.png"}
-    Scene(world, {"": turn}, 'secrets = ["DEPLOY_TOKEN"]', secrets={"DEPLOY_TOKEN": TOKEN})
+    site.configure_agent({"": turn}, secrets=["DEPLOY_TOKEN"], dotenv={"DEPLOY_TOKEN": TOKEN})
     slack = world.serve(rate_limits=False)
 
     slack.command("ask write a lot")
@@ -147,8 +146,8 @@ def test_a_huge_answer_and_diff_arrive_whole_and_masked_as_files_and_a_binary_fi
     assert len(repr(world.store.jobs[1])) < 20_000
 
 
-def test_agents_work_side_by_side_and_a_cancelled_one_keeps_its_work_for_review(world):
-    scene = Scene(world, {name: {"write": {name: "half\n"}, "shell": world.gate(name)} for name in ("one", "two")})
+def test_agents_work_side_by_side_and_a_cancelled_one_keeps_its_work_for_review(world, site):
+    site.configure_agent({name: {"write": {name: "half\n"}, "shell": world.gate(name)} for name in ("one", "two")})
     slack = world.serve(rate_limits=False)
     slack.command("ask one")
     slack.command("ask two")
@@ -161,12 +160,12 @@ def test_agents_work_side_by_side_and_a_cancelled_one_keeps_its_work_for_review(
     slack.tap(slack.message_with("✅ #2", "+half"), "Land")
 
     slack.message_with("✅ #4 land 2")
-    assert scene.site.remote.git("log", "--format=%s", "--name-only", "-2").split() == ["two", "two", "one", "one"]
+    assert site.remote.git("log", "--format=%s", "--name-only", "-2").split() == ["two", "two", "one", "one"]
 
 
-def test_a_schedule_offers_a_change_which_is_discarded_when_idle_and_later_removed_each_under_the_lock(world):
+def test_a_schedule_offers_a_change_which_is_discarded_when_idle_and_later_removed_each_under_the_lock(world, site):
     turns, schedule = {"": FREE}, '[schedules.tidy]\ncron = "* * * * *"\ncommand = "ask site tidy up"'
-    scene = Scene(world, turns, f'[tasks.hold]\nproject = "site"\nsteps = "{world.gate("hold")}"\n{schedule}')
+    site.configure_agent(turns, f'[tasks.hold]\nproject = "site"\nsteps = "{world.gate("hold")}"\n{schedule}')
     store, config = world.store, load(world.home)
     scheduler.run_due(config, store, time.time() - 61, reports=True)
     scheduler.run_due(config, store, time.time(), reports=True)
@@ -192,7 +191,7 @@ def test_a_schedule_offers_a_change_which_is_discarded_when_idle_and_later_remov
     world.open("hold")
     slack.message_with("✅ #3", "idle for 14 days", "kept for 30 days")
     slack.wait_for(lambda: list(card.buttons) == ["Log"])
-    assert scene.site.git("show", "refs/onelane/changes/1:index.html") == "There is a free tier."
+    assert site.git("show", "refs/onelane/changes/1:index.html") == "There is a free tier."
 
     a_day_later(3)
     after(29)
@@ -200,4 +199,4 @@ def test_a_schedule_offers_a_change_which_is_discarded_when_idle_and_later_remov
     after(30)
     removal = world.wait_for_job(4)
     assert (removal.state, removal.lane, store.messages.card(4)) == ("succeeded", "site", None)
-    assert (scene.site.git("for-each-ref", "refs/onelane"), scene.published()) == ("", "first")
+    assert (site.git("for-each-ref", "refs/onelane"), site.published()) == ("", "first")

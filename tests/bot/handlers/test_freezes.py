@@ -1,10 +1,10 @@
 """Whose jobs a freeze stops, and who may lift it."""
 
-from tests.support.site import toml
+from tests.support.project import toml
 
 
 def test_a_freeze_stops_a_job_that_was_already_waiting_and_lets_its_owner_through(world, site):
-    site.configure(more=f"[tasks.hold]\n{toml(project='site', steps=world.gate('hold'))}")
+    site.configure(site.target(), f"[tasks.hold]\n{toml(project='site', steps=world.gate('hold'))}")
     slack = world.serve(rate_limits=False)
     slack.command("run hold")
     world.wait_at("hold")
@@ -15,25 +15,25 @@ def test_a_freeze_stops_a_job_that_was_already_waiting_and_lets_its_owner_throug
     assert world.wait_for_job(2).reason == "frozen"
     slack.message_with("#2", "frozen by Ann", "the launch")
     assert world.onelane("deploy site --yes").returncode == 75
-    assert site.deployed == []
+    assert world.host.deployed == []
 
     slack.command("deploy site")
-    assert (world.wait_for_job(4).state, site.deployed) == ("succeeded", [site.folder.head])
+    assert (world.wait_for_job(4).state, world.host.deployed) == ("succeeded", [site.head])
     assert world.store.freezes.get("site").reason == "the launch"
 
 
 def test_a_freeze_stops_a_job_that_was_asking(world, site):
-    site.configure(confirm=True)
+    site.configure(site.target(confirm=True))
     slack = world.serve(rate_limits=False)
     slack.command("deploy site")
-    card = site.asked(1)
+    card = world.wait_for_question(1)
     slack.command("freeze site", user="U0BOB")
     slack.tap(card, "Confirm")
-    assert (world.wait_for_job(1).reason, site.deployed) == ("frozen", [])
+    assert (world.wait_for_job(1).reason, world.host.deployed) == ("frozen", [])
 
 
 def test_lifting_someone_elses_freeze_asks_first_and_tells_them(world, site):
-    site.configure()
+    site.configure(site.target())
     slack = world.serve(rate_limits=False)
     slack.command("freeze site: the launch")
     slack.command("unfreeze site", user="U0BOB")

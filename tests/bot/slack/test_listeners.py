@@ -6,25 +6,22 @@ from tests.support.world import wait_for
 
 
 @pytest.fixture
-def site(world):
-    site = world.project()
-    world.configure(f"""
-        [projects.site]
-        path = "{site}"
+def tasks(world, site):
+    """Give `site` a target and some tasks."""
+    site.configure(f"""
         targets.production.steps = "true"
         [tasks]
         slow = {{ project = "site", steps = "{world.gate("slow")}" }}
         hello.steps = "echo hello"
         chatty.steps = "seq 5000"
     """)
-    return site
 
 
 def jobs(world):
     return [job.command for job in reversed(world.store.jobs.history(None, 100))]
 
 
-def test_a_mention_is_answered_in_its_thread_and_a_direct_message_in_its_conversation(world, site):
+def test_a_mention_is_answered_in_its_thread_and_a_direct_message_in_its_conversation(world, tasks):
     slack = world.serve()
 
     asked = slack.mention("Status?")
@@ -38,7 +35,7 @@ def test_a_mention_is_answered_in_its_thread_and_a_direct_message_in_its_convers
     assert slack.message_with("U0BOB").visible_to == "U0BOB"
 
 
-def test_words_before_the_bots_name_run_nothing_and_what_follows_it_is_offered(world, site):
+def test_words_before_the_bots_name_run_nothing_and_what_follows_it_is_offered(world, tasks):
     slack = world.serve()
 
     slack.mention("Please <@U0BOT> run hello")
@@ -48,7 +45,7 @@ def test_words_before_the_bots_name_run_nothing_and_what_follows_it_is_offered(w
     assert jobs(world) == ["run hello"]
 
 
-def test_the_warning_reaches_the_channel_itself_from_a_thread_and_from_a_direct_message(world, site):
+def test_the_warning_reaches_the_channel_itself_from_a_thread_and_from_a_direct_message(world, tasks):
     slack = world.serve()
     slack.command("run slow")
     world.wait_at("slow")
@@ -62,7 +59,7 @@ def test_the_warning_reaches_the_channel_itself_from_a_thread_and_from_a_direct_
     assert slack.message_with("site is held by #1", "#3 push site", channel="C0DEPLOYS").thread_ts is None
 
 
-def test_edits_previews_bots_and_redeliveries_start_nothing_and_a_first_delivery_marked_as_a_retry_runs(world, site):
+def test_edits_previews_bots_and_redeliveries_start_nothing_and_a_first_delivery_marked_as_a_retry_runs(world, tasks):
     slack = world.serve()
     mention, direct, command = slack.mention("run hello"), slack.direct("run hello"), slack.command("run hello")
 
@@ -75,7 +72,7 @@ def test_edits_previews_bots_and_redeliveries_start_nothing_and_a_first_delivery
     assert jobs(world) == ["run hello"] * 3 + ["pull site"]
 
 
-def test_a_redelivery_after_a_restart_starts_nothing(world, site):
+def test_a_redelivery_after_a_restart_starts_nothing(world, tasks):
     slack = world.serve()
     mention = slack.mention("run hello")
     world.stop_bot()
@@ -85,7 +82,7 @@ def test_a_redelivery_after_a_restart_starts_nothing(world, site):
     assert jobs(world) == ["run hello"]
 
 
-def test_a_message_that_arrives_late_is_answered_and_not_run(world, site):
+def test_a_message_that_arrives_late_is_answered_and_not_run(world, tasks):
     slack = world.serve()
 
     slack.mention("deploy site", age=301)
@@ -96,7 +93,7 @@ def test_a_message_that_arrives_late_is_answered_and_not_run(world, site):
     slack.message_with("✅ #1 deploy site")
 
 
-def test_where_the_bot_is_not_a_member_a_slash_command_gets_its_answer_its_outcome_and_how_to_invite(world, site):
+def test_where_the_bot_is_not_a_member_a_slash_command_gets_its_answer_its_outcome_and_how_to_invite(world, tasks):
     slack = world.serve()
 
     slack.command("run slow", channel="C0OTHER")
@@ -108,7 +105,7 @@ def test_where_the_bot_is_not_a_member_a_slash_command_gets_its_answer_its_outco
     slack.message_with("✅ #1 run slow", channel="C0OTHER")
 
 
-def test_an_outcome_goes_to_the_person_when_the_response_url_has_run_out(world, site):
+def test_an_outcome_goes_to_the_person_when_the_response_url_has_run_out(world, tasks):
     slack = world.serve()
     slack.command("run slow", channel="C0OTHER")
     slack.message_with("#1 run slow", channel="C0OTHER")
@@ -120,7 +117,7 @@ def test_an_outcome_goes_to_the_person_when_the_response_url_has_run_out(world, 
     slack.violations.clear()  # the one refused use of the response URL is how the bot learns that it has run out
 
 
-def test_a_stranger_learns_only_their_id_whatever_they_type_or_tap(world, site):
+def test_a_stranger_learns_only_their_id_whatever_they_type_or_tap(world, tasks):
     slack = world.serve()
     slack.command("run slow")
     card = slack.message_with("#1 run slow", "Cancel")
@@ -139,7 +136,7 @@ def test_a_stranger_learns_only_their_id_whatever_they_type_or_tap(world, site):
     assert (jobs(world), world.store.jobs[1].cancelled_by) == (["run slow"], None)
 
 
-def test_a_stranger_is_answered_in_a_thread_only_where_slack_would_show_it(world, site):
+def test_a_stranger_is_answered_in_a_thread_only_where_slack_would_show_it(world, tasks):
     slack = world.serve()
     asked = slack.mention("run hello")
     slack.message_with("✅ #1 run hello")
@@ -156,7 +153,7 @@ def test_a_stranger_is_answered_in_a_thread_only_where_slack_would_show_it(world
     slack.wait_for(lambda: sorted(threads()) == ["", "", asked.ts])
 
 
-def test_a_tap_on_a_private_message_stays_in_its_thread(world, site):
+def test_a_tap_on_a_private_message_stays_in_its_thread(world, tasks):
     slack = world.serve()
     asked = slack.mention("deploy site")
     slack.message_with("✅ #1 deploy site")
@@ -171,7 +168,7 @@ def test_a_tap_on_a_private_message_stays_in_its_thread(world, site):
 
 
 @pytest.mark.parametrize("typed", ["Map<string, number>", "a < b and c > d", "write &lt; as &amp;lt; in <a|b> & <@U1>"])
-def test_a_message_arrives_as_typed(world, site, typed):
+def test_a_message_arrives_as_typed(world, site, tasks, typed):
     slack = world.serve()
     escaped = typed.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     for number, (send, text) in enumerate([(slack.command, typed), (slack.mention, escaped)], 1):
@@ -260,7 +257,7 @@ def test_what_is_left_out_is_asked_for_and_a_double_tap_gives_one_job_and_spends
     assert slack.message_with("✅ #1 pull api").visible_to is None
 
 
-def test_repeats_of_a_waiting_built_in_command_give_one_job_and_each_channel_learns_its_outcome(world, site):
+def test_repeats_of_a_waiting_built_in_command_give_one_job_and_each_channel_learns_its_outcome(world, tasks):
     slack = world.serve()
     slack.command("run slow")
     world.wait_at("slow")
@@ -298,7 +295,7 @@ def test_two_questions_of_one_job_about_one_commit_each_need_their_own_button(wo
     slack.message_with("✅ #1 run release")
 
 
-def test_a_tap_that_joins_someone_elses_job_gets_its_outcome_too(world, site):
+def test_a_tap_that_joins_someone_elses_job_gets_its_outcome_too(world, tasks):
     slack = world.serve()
     slack.command("run slow")
     world.wait_at("slow")
@@ -312,7 +309,7 @@ def test_a_tap_that_joins_someone_elses_job_gets_its_outcome_too(world, site):
     assert jobs(world) == ["run slow", "deploy site to production"]
 
 
-def test_an_old_button_gets_a_true_answer(world, site):
+def test_an_old_button_gets_a_true_answer(world, tasks):
     slack = world.serve()
     slack.command("run slow")
     running = slack.message_with("#1 run slow", "Cancel").versions[-1]
@@ -337,7 +334,7 @@ def test_a_running_card_shows_the_usual_time_and_the_last_lines_without_colour_o
     assert "50%" not in card.content and "[32m" not in card.content
 
 
-def test_long_logs_and_diffs_arrive_as_files_for_whoever_asked(world, site):
+def test_long_logs_and_diffs_arrive_as_files_for_whoever_asked(world, site, tasks):
     site.write("index.html", "".join(f"line {number}\n" for number in range(1000)))
     world.job("run chatty")
     slack = world.serve()
@@ -352,7 +349,7 @@ def test_long_logs_and_diffs_arrive_as_files_for_whoever_asked(world, site):
     assert "+line 999" in diff.content
 
 
-def test_home_shows_each_project_afresh_and_its_buttons_work(world, site):
+def test_home_shows_each_project_afresh_and_its_buttons_work(world, site, tasks):
     world.configure(
         (world.home / "onelane.toml").read_text() + '[schedules.nightly]\ncron = "0 3 1 1 *"\ncommand = "sync site"\n'
     )
@@ -399,7 +396,7 @@ def test_status_and_home_stay_within_slacks_limits_with_100_projects_and_200_wai
     slack.message_with("Commands", "whoami", names[-1])
 
 
-def test_a_job_that_ends_over_a_minute_after_it_was_requested_mentions_its_requester(world, site):
+def test_a_job_that_ends_over_a_minute_after_it_was_requested_mentions_its_requester(world, tasks):
     slack = world.serve()
     slack.command("run hello")
     slack.command("run slow", user="U0BOB")
@@ -412,7 +409,7 @@ def test_a_job_that_ends_over_a_minute_after_it_was_requested_mentions_its_reque
     assert (nudge.mentions, nudge.thread_ts) == ({"U0BOB"}, slack.messages()[1].ts)
 
 
-def test_lines_in_the_systems_crontab_work_in_its_bare_environment_and_show_up_in_slack(world, site):
+def test_lines_in_the_systems_crontab_work_in_its_bare_environment_and_show_up_in_slack(world, site, tasks):
     slack = world.serve()
     slack.command("run slow")
     world.wait_at("slow")

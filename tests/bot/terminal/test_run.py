@@ -15,11 +15,9 @@ JOB_FIELDS = "id command project target state reason requester commit url create
 
 
 @pytest.fixture
-def site(world):
-    site = world.project()
-    world.configure(f"""
-        [projects.site]
-        path = "{site}"
+def tasks(world, site):
+    """Give `site` a target and some tasks."""
+    site.configure(f"""
         targets.production.steps = "echo https://site.example.com"
         [tasks]
         fail.steps = ["echo why; exit 3", "touch {world.root}/went-on"]
@@ -31,10 +29,9 @@ def site(world):
         nested = {{ project = "site", steps = "onelane pull site" }}
         sharing = {{ project = "site", steps = "onelane pull site --reentrant" }}
     """)
-    return site
 
 
-def test_a_job_prints_one_json_value_and_everything_else_on_stderr(world, site):
+def test_a_job_prints_one_json_value_and_everything_else_on_stderr(world, site, tasks):
     site.write("index.html", "second\n")
 
     done = world.onelane("ship", "site", "-m", "fix the footer", "--json")
@@ -54,7 +51,7 @@ def test_a_job_prints_one_json_value_and_everything_else_on_stderr(world, site):
     assert datetime.fromisoformat(target["deployed_at"]) >= started
 
 
-def test_each_git_command_does_its_one_thing(world, site):
+def test_each_git_command_does_its_one_thing(world, site, tasks):
     first = site.head
     site.write("new.html", "new\n")
     assert "1 uncommitted file" in world.onelane("diff").stdout
@@ -74,7 +71,7 @@ def test_each_git_command_does_its_one_thing(world, site):
     assert [job["id"] for job in world.json("history --limit 2")] == [5, 4]
 
 
-def test_diff_knows_of_unpushed_work_without_an_upstream_and_of_what_a_rollback_left_undeployed(world, site):
+def test_diff_knows_of_unpushed_work_without_an_upstream_and_of_what_a_rollback_left_undeployed(world, site, tasks):
     world.job("deploy")
     site.commit({"index.html": "second\n"}, "Second", push=True)
     world.job("deploy"), world.job("rollback")
@@ -88,7 +85,7 @@ def test_diff_knows_of_unpushed_work_without_an_upstream_and_of_what_a_rollback_
     assert "Files marked ?? are new, and their content is not shown." in rest
 
 
-def test_diff_has_what_teammates_have_pushed_or_says_how_old_it_is(world, site):
+def test_diff_has_what_teammates_have_pushed_or_says_how_old_it_is(world, site, tasks):
     world.job("deploy")
     before = site.git("show-ref", "--heads"), site.git("rev-parse", "origin/main")
     site.colleague().commit({"theirs.html": "theirs\n"}, "Theirs", push=True)
@@ -101,20 +98,20 @@ def test_diff_has_what_teammates_have_pushed_or_says_how_old_it_is(world, site):
     assert "The remote did not answer, so what was pushed in the last 3h may be missing" in world.onelane("diff").stdout
 
 
-def test_diff_follows_the_remotes_default_branch_whichever_is_checked_out(world, site):
+def test_diff_follows_the_remotes_default_branch_whichever_is_checked_out(world, site, tasks):
     site.git("checkout", "-qb", "feature")
     site.colleague().commit({"theirs.html": "theirs\n"}, "Theirs", push=True)
 
     assert world.onelane("diff").stdout.startswith("site has 1 commit to pull.\n")
 
 
-def test_json_names_the_error_of_a_refusal_and_of_a_bad_configuration(world, site):
+def test_json_names_the_error_of_a_refusal_and_of_a_bad_configuration(world, tasks):
     assert world.json("deploy stie") == {"error": 'There is no project "stie". Did you mean site?'}
     world.configure("wrokers = 2")
     assert "workers" in world.json("status")["error"]
 
 
-def test_a_failed_step_stops_the_job_with_code_1_and_its_log_is_kept(world, site):
+def test_a_failed_step_stops_the_job_with_code_1_and_its_log_is_kept(world, tasks):
     done = world.onelane("run fail")
 
     assert (done.returncode, (world.root / "went-on").exists()) == (1, False)
@@ -123,7 +120,7 @@ def test_a_failed_step_stops_the_job_with_code_1_and_its_log_is_kept(world, site
     assert world.job("retry 1")["id"] == 2
 
 
-def test_a_busy_lock_with_no_wait_gives_75_and_the_time_limit_gives_124(world, site):
+def test_a_busy_lock_with_no_wait_gives_75_and_the_time_limit_gives_124(world, tasks):
     world.start("run slow")
     world.wait_at("slow")
 
@@ -134,7 +131,7 @@ def test_a_busy_lock_with_no_wait_gives_75_and_the_time_limit_gives_124(world, s
     assert world.onelane("run endless").returncode == 124
 
 
-def test_ctrl_c_cancels_a_waiting_job_and_a_running_one_with_130(world, site):
+def test_ctrl_c_cancels_a_waiting_job_and_a_running_one_with_130(world, tasks):
     running = world.start("run slow")
     shell = world.wait_at("slow")
     waiting = world.start("pull site")
@@ -148,7 +145,7 @@ def test_ctrl_c_cancels_a_waiting_job_and_a_running_one_with_130(world, site):
     assert [job["state"] for job in world.json("history")] == ["cancelled", "cancelled"]
 
 
-def test_cancel_alone_means_my_only_unfinished_job(world, site):
+def test_cancel_alone_means_my_only_unfinished_job(world, tasks):
     assert world.onelane("cancel").returncode == 2
     running = world.start("run slow")
     world.wait_at("slow")
@@ -158,7 +155,7 @@ def test_cancel_alone_means_my_only_unfinished_job(world, site):
 
 
 @pytest.mark.parametrize(("typed", "code"), [("y", 0), ("", 75)])
-def test_a_question_is_put_on_the_terminal(world, site, typed, code):
+def test_a_question_is_put_on_the_terminal(world, tasks, typed, code):
     keyboard, terminal = pty.openpty()
     os.write(keyboard, b"yes\n" if code else b"no\n")  # typed before the question, so it is no answer
     job = world.start("run careful", stdin=terminal)
@@ -170,7 +167,7 @@ def test_a_question_is_put_on_the_terminal(world, site, typed, code):
     os.close(keyboard), os.close(terminal)
 
 
-def test_a_question_with_nobody_to_answer_it_is_declined_and_yes_answers_it(world, site):
+def test_a_question_with_nobody_to_answer_it_is_declined_and_yes_answers_it(world, tasks):
     unanswered = world.job("run careful")
 
     assert (unanswered["state"], unanswered["reason"], (world.root / "done").exists()) == ("skipped", "declined", False)
@@ -194,7 +191,7 @@ def test_a_question_shows_the_whole_of_a_parameter(world):
     assert what in world.onelane("run", "say", f"what={what}").stderr
 
 
-def test_a_job_inside_a_job_on_the_same_lock_fails_at_once_unless_it_is_reentrant(world, site):
+def test_a_job_inside_a_job_on_the_same_lock_fails_at_once_unless_it_is_reentrant(world, tasks):
     nested = world.onelane("run nested")
 
     assert nested.returncode == 1
@@ -202,7 +199,7 @@ def test_a_job_inside_a_job_on_the_same_lock_fails_at_once_unless_it_is_reentran
     assert world.onelane("run sharing").returncode == 0
 
 
-def test_a_parameter_reaches_the_step_as_text(world, site):
+def test_a_parameter_reaches_the_step_as_text(world, tasks):
     assert "$(touch pwned); 'x'\n" in world.onelane("run", "greet", "who=$(touch pwned); 'x'").stdout
     assert not (world.user / "pwned").exists()
 
@@ -228,7 +225,7 @@ def test_the_folder_names_the_project(world):
         ("logs 99999999999999999999999", ""),
     ],
 )
-def test_a_word_that_does_not_fit_runs_nothing_and_says_what_would_work(world, site, line, hint):
+def test_a_word_that_does_not_fit_runs_nothing_and_says_what_would_work(world, tasks, line, hint):
     done = world.onelane(line)
 
     assert (done.returncode, done.stdout) == (2, "")
@@ -266,7 +263,7 @@ def test_a_bad_configuration_gets_one_message_and_code_2(world, command, text, c
         ({"SLACK_APP_TOKEN": "xapp-wrong"}, "Slack refuses SLACK_APP_TOKEN"),
     ],
 )
-def test_a_missing_or_wrong_token_gets_one_message_and_code_2(world, site, change, cause):
+def test_a_missing_or_wrong_token_gets_one_message_and_code_2(world, tasks, change, cause):
     done = world.onelane("serve", env=world.open_slack().env | change)
 
     assert done.returncode == 2
@@ -298,7 +295,7 @@ def test_a_missing_folder_stops_only_the_jobs_that_need_it(world):
     slack.message_with("✅ #3 pull site")
 
 
-def test_a_second_serve_on_one_home_is_refused(world, site):
+def test_a_second_serve_on_one_home_is_refused(world, tasks):
     slack = world.serve()
 
     second = world.onelane("serve", env=slack.env)
@@ -318,7 +315,7 @@ def test_a_server_that_a_step_leaves_running_neither_blocks_the_job_nor_keeps_th
     wait_for(lambda: (world.root / "beats").stat().st_size > beats + 5)
 
 
-def test_help_and_whoami_know_this_installation(world, site):
+def test_help_and_whoami_know_this_installation(world, tasks):
     assert {"site", "production", "careful"} <= set(
         world.onelane("help").stdout.replace(",", "").replace(".", "").split()
     )

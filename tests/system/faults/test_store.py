@@ -23,12 +23,11 @@ SMALL_DISK = limited(f"-f {LARGEST_FILE}")
 
 
 @pytest.fixture
-def lane(world):
+def tasks(world):
     world.configure(f"""
         tasks.slow.steps = "{world.gate("slow")}; head -c 4000000 /dev/zero | tr -c x x; touch {world.root}/finished"
         tasks.quick.steps = "true"
     """)
-    return world
 
 
 @contextmanager
@@ -42,35 +41,35 @@ def no_room(world):
         wait_for(lambda: store.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0)
 
 
-def test_on_a_full_disk_commands_are_refused_and_a_running_job_finishes_and_is_recorded_later(lane):
-    slack = lane.serve(through=SMALL_DISK)
+def test_on_a_full_disk_commands_are_refused_and_a_running_job_finishes_and_is_recorded_later(world, tasks):
+    slack = world.serve(through=SMALL_DISK)
     slack.command("run slow")
     card = slack.message_with("⏳ #1 run slow")
-    lane.wait_at("slow")
+    world.wait_at("slow")
 
-    with no_room(lane):
+    with no_room(world):
         assert "The disk may be full" in slack.command("run quick").ack_payload["text"]
         mention = slack.mention("run quick")
         (answer,) = slack.wait_for(lambda: [each for each in slack.messages() if each.thread_ts == mention.ts])
         assert "The disk may be full" in answer.text
-        refused = lane.onelane("run quick", through=SMALL_DISK)
+        refused = world.onelane("run quick", through=SMALL_DISK)
         assert (refused.returncode, "The disk may be full" in refused.stderr) == (1, True)
-        lane.open("slow")
-        wait_for((lane.root / "finished").exists)
-        assert Lock("slow", directory=lane.home / "locks").holder()
+        world.open("slow")
+        wait_for((world.root / "finished").exists)
+        assert Lock("slow", directory=world.home / "locks").holder()
 
     assert slack.message_with("✅ #1 run slow") is card
     slack.command("run quick")
     slack.message_with("✅ #2 run quick")
 
 
-def test_a_terminal_job_whose_turn_comes_on_a_full_disk_says_so_and_keeps_its_turn(lane):
-    holder = Lock("quick", directory=lane.home / "locks")
+def test_a_terminal_job_whose_turn_comes_on_a_full_disk_says_so_and_keeps_its_turn(world, tasks):
+    holder = Lock("quick", directory=world.home / "locks")
     holder.acquire()
-    terminal = lane.start("run quick", through=SMALL_DISK)
-    wait_for(lambda: (job := lane.store.jobs.get(1)) and job.blocker)
+    terminal = world.start("run quick", through=SMALL_DISK)
+    wait_for(lambda: (job := world.store.jobs.get(1)) and job.blocker)
 
-    with no_room(lane):
+    with no_room(world):
         holder.release()
         assert "The disk may be full" in terminal.stdout.readline()
 
@@ -98,15 +97,15 @@ def can_mount():
 
 
 @pytest.mark.skipif(not can_mount(), reason="needs a private mount namespace")
-def test_a_disk_that_is_really_full(lane):
-    shutil.copy(lane.home / "onelane.toml", lane.root)
-    mount = f'mount -t tmpfs -o size=2m none {lane.home} && cp {lane.root}/onelane.toml {lane.home} && exec "$@"'
-    slack = lane.serve(through=["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "small"])
-    ballast = Path(f"/proc/{lane.bot.pid}/root{lane.home}/ballast")
+def test_a_disk_that_is_really_full(world, tasks):
+    shutil.copy(world.home / "onelane.toml", world.root)
+    mount = f'mount -t tmpfs -o size=2m none {world.home} && cp {world.root}/onelane.toml {world.home} && exec "$@"'
+    slack = world.serve(through=["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "small"])
+    ballast = Path(f"/proc/{world.bot.pid}/root{world.home}/ballast")
     slack.command("run slow")
     slack.command("run slow")
     slack.message_with("#2 run slow", "is next")
-    lane.wait_at("slow")
+    world.wait_at("slow")
 
     with suppress(OSError):
         ballast.write_bytes(bytes(3_000_000))
@@ -120,70 +119,70 @@ def test_a_disk_that_is_really_full(lane):
     slack.message_with("✅ #3 run quick")
 
 
-def test_a_locked_store_refuses_commands_and_delays_an_outcome(lane):
-    slack = lane.serve()
+def test_a_locked_store_refuses_commands_and_delays_an_outcome(world, tasks):
+    slack = world.serve()
     slack.command("run slow")
-    lane.wait_at("slow")
+    world.wait_at("slow")
 
-    with database(lane) as store:
+    with database(world) as store:
         store.execute("BEGIN IMMEDIATE")
         refusal = slack.command("run quick", wait=False)
         assert "is locked by another program" in wait_for(lambda: refusal.ack_payload)["text"]
-        lane.open("slow")
-        wait_for((lane.root / "finished").exists)
+        world.open("slow")
+        wait_for((world.root / "finished").exists)
 
     slack.message_with("✅ #1 run slow")
-    assert lane.store.jobs.get(2) is None
+    assert world.store.jobs.get(2) is None
 
 
 @pytest.mark.parametrize(("content", "cause"), [(b"not a store" * 999, "is damaged"), (b"", "is missing or empty")])
-def test_a_damaged_store_is_named_and_never_replaced(lane, content, cause):
-    store = lane.home / "onelane.db"
-    logs.Log(lane.home, 1).close()
+def test_a_damaged_store_is_named_and_never_replaced(world, content, cause):
+    store = world.home / "onelane.db"
+    logs.Log(world.home, 1).close()
     store.write_bytes(content)
 
     for command in ("run quick", "serve"):
-        refused = lane.onelane(command, env=lane.open_slack().env)
+        refused = world.onelane(command, env=world.open_slack().env)
         assert refused.returncode == 1
         assert f"{store} {cause}" in refused.stderr
 
     assert store.read_bytes() == content
 
 
-def test_a_store_that_is_damaged_under_the_bot_is_reported_to_the_channel_and_to_whoever_asks(lane):
-    slack = lane.serve()
-    with database(lane) as store:
+def test_a_store_that_is_damaged_under_the_bot_is_reported_to_the_channel_and_to_whoever_asks(world, tasks):
+    slack = world.serve()
+    with database(world) as store:
         store.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         pages = store.execute("SELECT rootpage FROM sqlite_master WHERE tbl_name = 'messages'").fetchall()
         for (page,) in pages:  # by another process, since closing the file here would drop this one's locks on it
-            scribble = ["dd", "if=/dev/zero", f"of={lane.home}/onelane.db", "bs=4096", f"seek={page - 1}", "count=1"]
+            scribble = ["dd", "if=/dev/zero", f"of={world.home}/onelane.db", "bs=4096", f"seek={page - 1}", "count=1"]
             subprocess.run([*scribble, "conv=notrunc"], check=True, capture_output=True)
         store.execute("CREATE TABLE another (n)")  # any write makes the bot drop the pages that it remembers
 
     slack.message_with("onelane cannot report on jobs", "is damaged", channel="C0DEPLOYS")
     assert "is damaged" in slack.command("run quick").ack_payload["text"]
-    assert lane.bot.poll() is None
+    assert world.bot.poll() is None
 
 
-def test_a_store_that_is_removed_under_the_bot_takes_no_more_commands_and_is_not_made_anew(lane):
-    slack = lane.serve()
+def test_a_store_that_is_removed_under_the_bot_takes_no_more_commands_and_is_not_made_anew(world, tasks):
+    slack = world.serve()
     slack.command("run quick")
     slack.message_with("✅ #1 run quick")
 
-    (lane.home / "onelane.db").unlink()
+    (world.home / "onelane.db").unlink()
 
     assert "was removed or replaced" in slack.command("run quick").ack_payload["text"]
-    assert not (lane.home / "onelane.db").exists()
+    assert not (world.home / "onelane.db").exists()
 
 
-def test_a_row_that_cannot_be_read_is_named_and_does_not_end_the_bot(lane):
-    slack = lane.serve()
-    with Lock("quick", directory=lane.home / "locks"):
+def test_a_row_that_cannot_be_read_is_named_and_does_not_end_the_bot(world, tasks):
+    slack = world.serve()
+    with Lock("quick", directory=world.home / "locks"):
         slack.command("run quick")
         slack.message_with("#1 run quick", "is next")
-        with database(lane) as store:
+        with database(world) as store:
             store.execute("UPDATE jobs SET progress = 'x' || progress, turn = turn + 1")
-            wait_for(lambda: "No job can start for now" in lane.bot_log and "a row of jobs" in lane.bot_log)
+            wait_for(lambda: "No job can start for now" in world.bot_log and "a row of jobs" in world.bot_log)
             slack.mention("whoami")
             slack.message_with("U0ANN")
             store.execute("UPDATE jobs SET progress = substr(progress, 2)")
@@ -191,13 +190,13 @@ def test_a_row_that_cannot_be_read_is_named_and_does_not_end_the_bot(lane):
     slack.message_with("✅ #1 run quick")
 
 
-def test_a_tick_that_meets_a_locked_store_loses_no_ticket(lane):
+def test_a_tick_that_meets_a_locked_store_loses_no_ticket(world, tasks):
     for name in ("quick", "slow"):
-        handle(Request(text=f"run {name}", person=ANN, key="", reports=False), load(lane.home), lane.store)
-    store = Store(lane.home, patience=0)
+        handle(Request(text=f"run {name}", person=ANN, key="", reports=False), load(world.home), world.store)
+    store = Store(world.home, patience=0)
 
     with closing(store), closing(JobQueue(store, mine=lambda job: True)) as lineup:
-        with Lock("slow", directory=lane.home / "locks"), database(lane) as other:
+        with Lock("slow", directory=world.home / "locks"), database(world) as other:
             other.execute("BEGIN IMMEDIATE")
             with pytest.raises(StoreError, match="locked"):  # as it notes who blocks the second job
                 lineup.tick(time.time())
