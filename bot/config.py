@@ -1,8 +1,9 @@
-"""The configuration as it stands: checked down to the commands in it, and read again when it is edited."""
+"""The configuration as the bot uses it: checked down to the commands in it, and read again when it is edited."""
 
+import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from onelane.jobs import paths
 from onelane.jobs.commands import JOB_VERBS, line, parse
 from onelane.jobs.commands.plan import plan
 from onelane.jobs.config.env import read_env
-from onelane.jobs.config.load import read_config
-from onelane.jobs.config.schema import Config
+from onelane.jobs.config.load import Loaded, load_settings
+from onelane.jobs.config.schema import Agent, Config, Do, Project, Target
+from onelane.jobs.config.validate import KeyPath
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.change import ON_A_CHANGE
@@ -22,76 +24,132 @@ from onelane.jobs.model.command import Command, Refusal
 _SAVING = 0.1  # an editor may have been caught halfway through the file
 _NOBODY = Person("", "", "schedule")
 
-_Stamp = list[tuple[int, int, int] | None]
+_Stamp = dict[str, tuple[int, int, int]]
 
 
 def load(home: Path) -> Config:
-    config = _load_toml(home)
+    """The home's configuration, or a ConfigError with the first fault in it or in `.env`."""
+    config = examine(home).whole()
     read_env(home)
     return config
 
 
-def _load_toml(home: Path) -> Config:
-    config = read_config(home)
-    place = ""
+def examine(home: Path, text: str | None = None) -> Loaded:
+    """Every fault in the home's `onelane.toml`, or in a text that is to replace it, and the part that loads."""
+    loaded = load_settings(home, text)
+    config = loaded.config
+    keys = [("tasks", name, "steps") for name in config.tasks]
+    keys += [("schedules", name, "command") for name in config.schedules]
+    if refused := [key for key in keys if _refusal(key, config)]:
+        _report_causes(refused, loaded)
+        loaded.leave_out(refused)
+    return loaded
+
+
+def _refusal(key: KeyPath, config: Config) -> str | None:
+    """Why the task or schedule at this key cannot be planned, if it cannot."""
+    heading, name, _ = key
     try:
-        for name, task in config.tasks.items():
-            place = f"tasks.{name}.steps"
-            plan(Command("run", name=name, project=task.project), config, _NOBODY)
-        for name, schedule in config.schedules.items():
-            place = f"schedules.{name}.command"
-            command = parse(schedule.command, config)
+        if heading == "tasks":
+            command = Command("run", name=name, project=config.tasks[name].project)
+        else:
+            command = parse(config.schedules[name].command, config)
             if command.verb not in JOB_VERBS or command.verb in ON_A_CHANGE:
                 raise Refusal(f"`{command.verb}` cannot be scheduled. Use a command such as sync, deploy, run or ask.")
-            plan(command, config, _NOBODY)
+        plan(command, config, _NOBODY)
     except Refusal as refusal:
-        hint = f" Try `{line(refusal.offers[0].command)}`." if refusal.offers else ""
-        raise ConfigError(f"{paths.config(home)}: {place}: {refusal}{hint}") from None
-    return config
+        return f"{refusal} Try `{line(refusal.offers[0].command)}`." if refusal.offers else str(refusal)
+    return None
+
+
+def _report_causes(refused: Sequence[KeyPath], loaded: Loaded) -> None:
+    """Report the tasks and schedules that are not refused merely because what they need has a fault."""
+    config = _with_stand_ins(loaded)
+    broken = {key[1].casefold() for key in loaded.headings if key[:-1] == ("tasks",) and key[1] not in config.tasks}
+    left = {key: _words(key, config) for key in refused}
+    while left:
+        # A task comes before whatever runs it. Of tasks that run each other, the first takes the blame.
+        tasks = {name.casefold() for heading, name, _ in left if heading == "tasks"}
+        key = next((key for key in left if tasks.isdisjoint(left[key])), next(iter(left)))
+        if broken.isdisjoint(left.pop(key)) and (refusal := _refusal(key, config)):
+            loaded.report(key, refusal)
+        if key[0] == "tasks":
+            broken.add(key[1].casefold())
+
+
+def _words(key: KeyPath, config: Config) -> set[str]:
+    """The words in the commands of a task or schedule, among which is every task that it runs."""
+    heading, name, _ = key
+    if heading == "tasks":
+        commands = [step.do for step in config.tasks[name].steps if isinstance(step, Do)]
+    else:
+        commands = [config.schedules[name].command]
+    return set(re.findall(r"[\w.-]+", " ".join(commands).casefold()))
+
+
+def _with_stand_ins(loaded: Loaded) -> Config:
+    """The configuration, with a project or target that refuses nothing in the place of each that was left out."""
+    projects: dict[str, Project] = {}
+    for key in loaded.headings:
+        match key:
+            case ("projects", name):
+                project = loaded.config.projects.get(name) or Project(path=Path(), agent=Agent(command="true"))
+                projects[name] = replace(project, targets=dict(project.targets))
+            case ("projects", name, "targets", target):
+                projects[name].targets.setdefault(target, Target(steps=("true",)))
+    return replace(loaded.config, projects=projects)
+
+
+class StaleConfig(Config, frozen=True, kw_only=True):
+    """The last configuration that loaded, while the file does not. Being one value, the two are never out of step."""
+
+    fault: str
 
 
 class LiveConfig:
-    """The last good configuration, with today's fault if there is one. `complain` hears once of each bad edit."""
+    """The configuration, kept up with edits. `on_fault` hears once of each bad edit."""
 
-    def __init__(self, home: Path, complain: Callable[[Config, ConfigError], None]) -> None:
+    def __init__(self, home: Path, on_fault: Callable[[Config, ConfigError], None]) -> None:
         self.home = home
-        self._complain = complain
+        self._on_fault = on_fault
         self._mutex = threading.Lock()
-        self._stamp = self._look()
+        self._stamp = _stamp_of(home)
         self.config = load(home)
 
     def edited(self) -> bool:
-        """Whether `refresh` may have news. A fault can pass with no edit, as when a folder was to blame."""
-        return self._look() != self._stamp or self.config.fault is not None
+        """Whether `refresh` may change anything. A fault can pass with no edit, as when a folder was to blame."""
+        return _stamp_of(self.home) != self._stamp or isinstance(self.config, StaleConfig)
 
     def refresh(self) -> Config:
+        """Load the files again if need be, and return the configuration to use now."""
         with self._mutex:
-            if self.config.fault:
+            if isinstance(self.config, StaleConfig):
                 with suppress(ConfigError):
-                    self.config = _load_toml(self.home)
-            while (stamp := self._look()) != self._stamp:
-                self._take_edit(stamp)
+                    self.config = examine(self.home).whole()
+            while (stamp := _stamp_of(self.home)) != self._stamp:
+                self._reload(stamp)
                 self._stamp = stamp  # last, so that nobody who finds no edit is given the old configuration
             return self.config
 
-    def _take_edit(self, stamp: _Stamp) -> None:
-        """A bad `.env` does not hold back a good onelane.toml, which may be removing someone."""
+    def _reload(self, stamp: _Stamp) -> None:
+        """Take up an edit. A bad `.env` does not hold back a good onelane.toml, which may be removing someone."""
         loaded = None
         try:
-            self.config = loaded = _load_toml(self.home)
+            self.config = loaded = examine(self.home).whole()
             read_env(self.home)
         except ConfigError as error:
             time.sleep(_SAVING)
-            if self._look() == stamp:
-                self.config = loaded or replace(self.config, fault=str(error))
-                self._complain(self.config, error)
+            if _stamp_of(self.home) == stamp:
+                settings = {name: getattr(self.config, name) for name in Config.__struct_fields__}
+                self.config = loaded or StaleConfig(**settings, fault=str(error))
+                self._on_fault(self.config, error)
 
-    def _look(self) -> _Stamp:
-        stamps: _Stamp = []
-        for name in (paths.CONFIG, paths.ENV):
-            try:
-                status = (self.home / name).stat()
-                stamps.append((status.st_ino, status.st_size, status.st_ctime_ns))
-            except OSError:
-                stamps.append(None)
-        return stamps
+
+def _stamp_of(home: Path) -> _Stamp:
+    """A value that changes whenever `onelane.toml` or `.env` does."""
+    stamp: _Stamp = {}
+    for name in (paths.CONFIG, paths.ENV):
+        with suppress(OSError):
+            status = (home / name).stat()
+            stamp[name] = (status.st_ino, status.st_size, status.st_ctime_ns)
+    return stamp

@@ -14,7 +14,7 @@ from typing import NoReturn
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from onelane.bot import housekeeping, scheduler
-from onelane.bot.config import LiveConfig
+from onelane.bot.config import LiveConfig, StaleConfig
 from onelane.bot.reply import Reply, Text
 from onelane.bot.slack import app
 from onelane.bot.slack.api import SlackTokens, read_tokens
@@ -116,7 +116,10 @@ class Bot:
             self._log_once.exception("Schedules and reminders must wait.", error)
 
     def _complain(self, kept: Config, error: ConfigError) -> None:
-        reply = out_of_order(kept.fault) if kept.fault else Reply("⚠️ The edited .env has a fault.", (Text(str(error)),))
+        if isinstance(kept, StaleConfig):
+            reply = out_of_order(kept.fault)
+        else:
+            reply = Reply("⚠️ The edited .env has a fault.", (Text(str(error)),))
         logger.error("%s %s", reply.headline, error)
         with suppress(StoreError):
             announce(self._store, f"configuration:{time.time()}", reply, kept.channel if self._access else None)

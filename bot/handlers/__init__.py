@@ -5,6 +5,7 @@ import time
 from msgspec.structs import replace
 
 from onelane.bot import notify
+from onelane.bot.config import StaleConfig
 from onelane.bot.handlers import changes, freezes, jobs, submit
 from onelane.bot.handlers.access import UNREADABLE, Request, Tap, job_numbered, plan_today
 from onelane.bot.handlers.screening import Screening, screen
@@ -48,7 +49,7 @@ def handle(request: Request, config: Config, store: Store, screening: Screening 
                 Reply(UNREADABLE) if request.unreadable.intersection(config.users) else stranger(request.person.id)
             )
             address = request.address and replace(request.address, private=True)
-        elif config.fault and request.person.via == "slack":
+        elif isinstance(config, StaleConfig) and request.person.via == "slack":
             answer, address = StaticReply(out_of_order(config.fault)), request.address
         else:
             if request.tap and request.address:

@@ -11,7 +11,7 @@ from pathlib import Path
 import tomlkit
 from tomlkit.items import Table
 
-from onelane.bot.config import load
+from onelane.bot.config import examine, load
 from onelane.jobs import paths
 from onelane.jobs.config.files import read_text
 from onelane.jobs.config.schema import Config
@@ -26,16 +26,6 @@ _NEW_CONFIGURATION = """\
 users = []
 """
 _NEW_ENV = "# Slack's tokens, and the secrets that steps list, as NAME=value.\n"
-
-
-def load_text(text: str, home: Path) -> Config:
-    """The configuration that this text would be, if it were the home's."""
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "onelane.toml").write_text(text, encoding="utf-8")
-        try:
-            return load(Path(scratch))
-        except ConfigError as error:
-            raise ConfigError(str(error).replace(scratch, str(home))) from None
 
 
 def start_configuration(home: Path) -> Config:
@@ -77,7 +67,7 @@ def set_variable(home: Path, name: str, value: str) -> None:
 def _save_configuration(home: Path, text: str) -> Config:
     file = paths.config(home)
     try:
-        config = load_text(text, home)
+        config = examine(home, text).whole()
     except ConfigError as error:
         raise ConfigError(f"That was not saved, because the configuration would be refused. {error}") from None
     _replace(file, text, stat.S_IMODE(file.stat().st_mode) if file.exists() else 0o600)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from onelane.bot.config import StaleConfig
 from onelane.bot.reply import Footnote, Heading, Part, Reply, Text, buttons
 from onelane.bot.views import schedules
 from onelane.bot.views.format import iso
@@ -25,7 +26,7 @@ _IN_FULL_AT_HOME = 30
 
 def status(project: str | None, config: Config, store: Store, now: float, *, home: bool = False) -> Reply:
     """Projects that need attention come first. Past a screenful, the rest get a line each."""
-    if home and config.fault:
+    if home and isinstance(config, StaleConfig):
         return out_of_order(config.fault)
     board = _Board(config, store, now)
     names = [project] if project else sorted(config.projects, key=lambda name: not board.lively(name))

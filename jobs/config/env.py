@@ -56,6 +56,7 @@ def salvage_env(home: Path) -> tuple[dict[str, str], ConfigError | None]:
 
 
 def _numbered(text: str) -> Iterator[tuple[int, re.Match[str]]]:
+    """Each entry with the number of its first line. A quoted value may span several."""
     number = 1
     for line in _LINE.finditer(text):
         yield number, line

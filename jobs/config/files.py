@@ -8,7 +8,7 @@ _LARGEST = 1024 * 1024
 
 
 def read_text(file: Path) -> str | None:
-    """None if there is no such file."""
+    """The file's text, or None if there is no such file."""
     try:
         if file.stat().st_size > _LARGEST:
             raise ConfigError(f"{file} is over the limit of 1 MB. Move long scripts or values to files of their own.")

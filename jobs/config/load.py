@@ -1,49 +1,197 @@
-"""Reading `onelane.toml` into settings."""
+"""Reading `onelane.toml` by walking the schema. Every fault is collected, and the part that loads is kept."""
 
 import re
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Any
-from zoneinfo import ZoneInfo
+from typing import Any, get_args
 
-from tzlocal import get_localzone
+from msgspec import Struct, structs
 
 from onelane.jobs import paths
-from onelane.jobs.config import values
 from onelane.jobs.config.files import read_text
-from onelane.jobs.config.schema import DEFAULT_HEALTH_WAIT, Agent, Config, Project, Schedule, Target, Task
-from onelane.jobs.config.table import Table
-from onelane.jobs.config.validate import check_agreement
-from onelane.jobs.config.values import several
+from onelane.jobs.config.names import nearest
+from onelane.jobs.config.schema import Config, Named, Slack, Table, Value
+from onelane.jobs.config.validate import CHECKS, KeyPath
 from onelane.jobs.errors import ConfigError
 
-_TOP_KEYS = ("workers", "timezone", "slack", "projects", "tasks", "schedules")
+
+class Loaded:
+    """The faults of a configuration, and the part of it that loads.
+
+    A project, target, task or schedule with a fault is left out whole, and so is a task without its project. Any
+    other key with a fault has its default.
+    """
+
+    def __init__(self, file: Path) -> None:
+        self.config = Config()
+        self.faults: list[tuple[KeyPath, str]] = []  # each message names the file, the key and a remedy
+        self.headings: list[KeyPath] = []  # of every table in the file, whether it loads or not
+        self._file = file
+
+    def whole(self) -> Config:
+        """The configuration, or a ConfigError with its first fault."""
+        if self.faults:
+            raise ConfigError(self.faults[0][1])
+        return self.config
+
+    def has_fault_in(self, *key: str) -> bool:
+        """Whether this key, or a table that holds it, has a fault."""
+        return any(key[: len(faulty)] == faulty for faulty, _ in self.faults)
+
+    def report(self, key: KeyPath, problem: str) -> None:
+        self.faults.append((key, f"{self._file}: {_dotted(key)}: {problem}"))
+
+    def leave_out(self, keys: Iterable[KeyPath]) -> None:
+        """Remove the project, target, task or schedule that each key belongs to."""
+        projects, tasks = self.config.projects, self.config.tasks
+        for key in keys:
+            match key:
+                case ("projects", project, "targets", target, *_) if project in projects:
+                    projects[project].targets.pop(target, None)
+                case ("projects" | "tasks" | "schedules" as heading, name, *_):
+                    getattr(self.config, heading).pop(name, None)
+        for name, task in list(tasks.items()):
+            if task.project not in projects and ("projects", task.project) in self.headings:
+                del tasks[name]
 
 
 def read_config(home: Path) -> Config:
-    """The home's configuration, or a ConfigError that names the file, the place and a remedy."""
+    """The home's configuration, or a ConfigError with its first fault."""
+    return load_settings(home).whole()
+
+
+def load_settings(home: Path, text: str | None = None) -> Loaded:
+    """Check the values in the home's `onelane.toml`, or in a text that is to replace it, and how they fit together."""
     file = paths.config(home)
-    text = read_text(file)
+    loaded = Loaded(file)
+    try:
+        tables = _parse_toml(file, read_text(file) if text is None else text)
+    except ConfigError as error:
+        loaded.faults.append(((), str(error)))
+        return loaded
+    loaded.headings = list(_headings(tables, ()))
+    loaded.config = _Walk(loaded).read(Table(Config), tables, ())
+    loaded.leave_out(key for key, _ in loaded.faults)
+    for check in CHECKS:
+        found = dict(check(loaded.config))
+        for key, problem in found.items():
+            loaded.report(key, problem)
+        loaded.leave_out(found)
+    return loaded
+
+
+class _Incomplete(Exception):
+    """A table cannot be built, because of faults that have been reported."""
+
+
+class _Walk:
+    """Reads TOML's values as the schema says, reporting each fault and going on with the next key."""
+
+    def __init__(self, loaded: Loaded) -> None:
+        self._loaded = loaded
+
+    def read(self, form: Value | Table | Named, value: object, key: KeyPath) -> Any:
+        match form, value:
+            case Value(), _:
+                return form.parse(value)
+            case Table(), dict() as table:
+                return self._struct(form.struct, table, key)
+            case Table(shorthand=Value() as shorthand), _:
+                return shorthand.parse(value)
+            case Named(), dict() as table:
+                return self._entries(form, table, key)
+        raise ValueError(f"must be a table. Put its keys under the heading [{_dotted(key)}].")
+
+    def _struct(self, struct: type[Struct], table: dict[str, object], path: KeyPath) -> Struct:
+        forms, fields = _forms(struct), {}
+        for name, value in table.items():
+            with self._reporting(key := (*path, name)):
+                if name not in forms:
+                    raise ValueError(f"unknown key. {self._instead_of(key, value, forms)}")
+                fields[name] = self.read(forms[name], value, key)
+        complete = fields.keys() == table.keys()
+        for name, form in forms.items():
+            if name in table or not isinstance(form, Value):
+                continue
+            with self._reporting((*path, name)):
+                if form.if_absent:
+                    fields[name] = form.if_absent()
+                elif form.example and table.keys() <= forms.keys():  # an unknown key may be this one, misspelt
+                    complete = False
+                    raise ValueError(f"missing. Add a line such as {name} = {form.example}")
+        if not complete and struct not in (Config, Slack):
+            raise _Incomplete
+        return struct(**fields)
+
+    def _entries(self, form: Named, table: dict[str, object], path: KeyPath) -> dict[str, object]:
+        entries = {}
+        spellings: dict[str, str] = {}
+        for name, value in table.items():
+            with self._reporting(key := (*path, name)):
+                if form.name(name) != name:
+                    raise ValueError("has a space in it. Remove that.")
+                if form.any_case and (first := spellings.setdefault(name.casefold(), name)) != name:
+                    raise ValueError(f'differs from "{first}" only in case, which commands ignore. Rename one.')
+                if isinstance(form.entry, Table) and not isinstance(value, dict):
+                    heading = f"[{_dotted(path)}.NAME]"
+                    raise ValueError(f"must be a table. Put the settings under a heading such as {heading}.")
+                entries[name] = self.read(form.entry, value, key)
+        return entries
+
+    def _instead_of(self, key: KeyPath, value: object, known: Collection[str]) -> str:
+        """The remedy for an unknown key. What stands under a misspelt heading still counts as being there."""
+        if near := nearest(key[-1], known):
+            self._loaded.headings += _headings(value, (*key[:-1], near))
+            return f'Did you mean "{near}"?'
+        if isinstance(value, dict) and len(key) > 2:
+            hint = 'A name with a dot needs quotes, as in [projects."example.com"].'
+        else:
+            hint = "A key belongs to the nearest [heading] above it."
+        return f"The keys here are {', '.join(sorted(known))}. {hint}"
+
+    @contextmanager
+    def _reporting(self, key: KeyPath) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            self._loaded.report(key, str(error))
+        except _Incomplete:
+            pass
+
+
+@cache
+def _forms(struct: type[Struct]) -> dict[str, Value | Table | Named]:
+    """How each of a struct's fields is read."""
+    return {field.name: get_args(field.type)[1] for field in structs.fields(struct)}
+
+
+def _headings(value: object, key: KeyPath) -> Iterator[KeyPath]:
+    """The key of a table and of each table within it, down to those of targets."""
+    if isinstance(value, dict) and len(key) <= 4:
+        yield key
+        for name, inner in value.items():
+            yield from _headings(inner, (*key, name))
+
+
+def _dotted(key: KeyPath) -> str:
+    """A key as TOML writes it."""
+    return ".".join(name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else f'"{name}"' for name in key)
+
+
+def _parse_toml(file: Path, text: str | None) -> dict[str, object]:
     if text is None:
         raise ConfigError(f"There is no configuration at {file}. Run `onelane init` to write one.")
     try:
-        config = _config(Table(_toml(text)))
-        check_agreement(config)
-    except ConfigError as error:
-        raise ConfigError(f"{file}: {error}") from None
-    return config
-
-
-def _toml(text: str) -> dict[str, object]:
-    try:
         return tomllib.loads(text)
     except RecursionError:
-        raise ConfigError("brackets are nested too deeply. Remove the extra ones.") from None
+        raise ConfigError(f"{file}: brackets are nested too deeply. Remove the extra ones.") from None
     except ValueError as error:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else ""
-        raise ConfigError(f"{error}. {_toml_remedy(str(error), line)}") from None
+        raise ConfigError(f"{file}: {error}. {_toml_remedy(str(error), line)}") from None
 
 
 def _toml_remedy(fault: str, line: str) -> str:
@@ -58,128 +206,3 @@ def _toml_remedy(fault: str, line: str) -> str:
     if "\\" in line:
         return "Put text that has a backslash in single quotes."
     return 'Write each setting as key = "value", with text and times in quotes, and close every quote and bracket.'
-
-
-def _config(top: Table) -> Config:
-    top.allow(_TOP_KEYS)
-    slack = top.table("slack")
-    slack.allow(("channel", "users"))
-    return Config(
-        workers=top.get("workers", values.count, 4),
-        timezone=top.get("timezone", values.timezone, None) or _local_zone(top),
-        channel=slack.get("channel", values.channel, None),
-        users=slack.get("users", several(values.user), ()),
-        projects={name: _project(table) for name, table in _named(top, "projects")},
-        tasks={name: _task(table) for name, table in _named(top, "tasks")},
-        schedules={name: _schedule(table) for name, table in _named(top, "schedules")},
-    )
-
-
-def _local_zone(top: Table) -> ZoneInfo:
-    try:
-        return get_localzone()
-    except (LookupError, ValueError, OSError):
-        raise top.fault("timezone", 'the machine\'s is unknown. Set one, such as timezone = "Europe/Berlin".') from None
-
-
-def _project(table: Table) -> Project:
-    table.allow(Project.__struct_fields__)
-    return Project(
-        path=table.require("path", values.folder, '"~/code/site"'),
-        branch=table.get("branch", values.branch, None),
-        channel=table.get("channel", values.channel, None),
-        check=table.get("check", several(values.shell_line), ()),
-        protected=table.get("protected", values.switch, False),
-        agent=_agent(table),
-        setup=table.get("setup", several(values.shell_line), ()),
-        copy=table.get("copy", several(values.inner_path), ()),
-        targets={name: _target(target) for name, target in _named(table, "targets")},
-        **_rules(table),
-    )
-
-
-def _agent(project: Table) -> Agent | None:
-    if not project.holds_table("agent"):
-        return project.get("agent", lambda value: Agent(preset=values.preset(value)), None)
-    table = project.table("agent")
-    table.allow(Agent.__struct_fields__)
-    if ("preset" in table) == ("command" in table):
-        raise project.fault("agent", 'give either command = "…" or preset = "claude", and not both.')
-    return Agent(
-        preset=table.get("preset", values.preset, None),
-        command=table.get("command", values.shell_line, None),
-        secrets=table.get("secrets", several(values.secret), ()),
-        sandbox=table.get("sandbox", values.switch, True),
-        allow=table.get("allow", several(values.folder), ()),
-    )
-
-
-def _target(table: Table) -> Target:
-    table.allow(Target.__struct_fields__)
-    return Target(
-        steps=table.require("steps", several(values.shell_line, at_least_one=True), '"./deploy.sh"'),
-        health=table.get("health", values.url, None),
-        health_wait=table.get("health_wait", values.duration, DEFAULT_HEALTH_WAIT),
-        path=table.get("path", values.folder, None),
-        copy=table.get("copy", several(values.inner_path), ()),
-        branch=table.get("branch", values.branch, None),
-        rollback=table.get("rollback", values.rollback, True),
-        **_work(table),
-    )
-
-
-def _task(table: Table) -> Task:
-    table.allow(Task.__struct_fields__)
-    params = table.table("params")
-    return Task(
-        steps=table.require("steps", several(values.step, at_least_one=True), '"./script.sh"'),
-        project=table.get("project", values.text, None),
-        params={name: params.get(name, values.choices, None) for name in _distinct(params, values.variable)},
-        **_work(table),
-    )
-
-
-def _schedule(table: Table) -> Schedule:
-    table.allow(Schedule.__struct_fields__)
-    return Schedule(
-        cron=table.require("cron", values.cron_expression, '"0 3 * * 1-5"'),
-        command=table.require("command", values.text, '"sync site"'),
-    )
-
-
-def _rules(table: Table) -> dict[str, Any]:
-    return {
-        "secrets": table.get("secrets", several(values.secret), ()),
-        "users": table.get("users", several(values.user), None),
-        "time_limit": table.get("time_limit", values.time_limit, None),
-        "wait": table.get("wait", values.duration, None),
-    }
-
-
-def _work(table: Table) -> dict[str, Any]:
-    env = table.table("env")
-    return {
-        **_rules(table),
-        "env": {name: env.require(name, values.literal_or_number) for name in env.keys_of(values.variable)},
-        "locks": table.get("locks", several(values.name), ()),
-        "confirm": table.get("confirm", values.switch, False),
-        "approvers": table.get("approvers", several(values.user, at_least_one=True), ()),
-    }
-
-
-def _named(parent: Table, key: str) -> Iterator[tuple[str, Table]]:
-    """The tables under a heading such as `projects`, each with its name."""
-    group = parent.table(key)
-    for name in _distinct(group, values.name):
-        if not group.holds_table(name):
-            raise group.fault(name, f"must be a table. Put the settings under a heading such as [{group.place}.NAME].")
-        yield name, group.table(name)
-
-
-def _distinct(table: Table, kind: Callable[[object], str]) -> Iterator[str]:
-    """A table's keys, which people will type in any case."""
-    seen: dict[str, str] = {}
-    for key in table.keys_of(kind):
-        if (first := seen.setdefault(key.casefold(), key)) != key:
-            raise table.fault(key, f'differs from "{first}" only in case, which commands ignore. Rename one.')
-        yield key

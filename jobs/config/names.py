@@ -13,7 +13,7 @@ _NEVER_IN_REF = re.compile(r"\.\.|//|/\.|\.lock(/|$)|[./]$")
 
 
 def is_name(text: str) -> bool:
-    """A leading `-` would read as an option, and a final full stop as the end of a sentence."""
+    """Whether this may be a name. A leading `-` would read as an option, and a final `.` as the end of a sentence."""
     return bool(_NAME.fullmatch(text)) and not text.endswith(".")
 
 

@@ -1,33 +1,28 @@
 """Proxy and certificate settings. A service has no shell to set them, so they may be in `.env`."""
 
 import os
+import ssl
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    import ssl
+import certifi
 
 CA_FILES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO")
 _NAMES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_DIR", *CA_FILES)
 
 
 def settings(stored: Mapping[str, str], real: Mapping[str, str]) -> dict[str, str]:
-    """Those in `.env` (`stored`) and in the real environment, which wins in capitals or not."""
+    """The network settings in `.env` (`stored`) and in the real environment, which wins whatever a name's case."""
     overruled = {name.upper() for name, value in real.items() if value and stored.get(name) != value}
     given = [*((name, value) for name, value in stored.items() if name.upper() not in overruled), *real.items()]
     return {name: value for name, value in given if value and name.upper() in _NAMES}
 
 
-def trust() -> "ssl.SSLContext":
+def trust() -> ssl.SSLContext:
     """The system's certificate authorities, those that the environment names, and the public ones.
 
     Without certifi, python.org's Python for macOS would have none, and SSL_CERT_FILE would replace them.
     """
-    import ssl  # every job loads this module, and few need TLS
-
-    import certifi
-
     context = ssl.create_default_context()
     for file in filter(None, (certifi.where(), *map(os.environ.get, CA_FILES))):
         with suppress(OSError):  # it may be meant for another tool. `doctor` reports it.

@@ -1,13 +1,43 @@
-"""The configuration once it has been read and checked."""
+"""Every key of `onelane.toml`, as a field with its type, how it is read, and its default.
 
+To add a key, add its field: `load.py` reads whatever stands here. A required key has an example, and no default.
+"""
+
+from collections.abc import Callable
 from pathlib import Path
+from typing import Annotated, NamedTuple
 from zoneinfo import ZoneInfo
 
-from msgspec import Struct
+from msgspec import Struct, field
+
+from onelane.jobs.config import values
+from onelane.jobs.config.values import one_or_more, several
 
 DEFAULT_WAIT = 3600.0
 DEFAULT_TIME_LIMIT = 3600.0
-DEFAULT_HEALTH_WAIT = 60.0
+
+
+class Value(NamedTuple):
+    """A key that one function reads, which raises ValueError with the remedy."""
+
+    parse: Callable[[object], object]
+    example: str = ""  # shown when a required key is missing
+    if_absent: Callable[[], object] | None = None  # finds a default that depends on the machine
+
+
+class Table(NamedTuple):
+    """A table whose keys are a struct's fields."""
+
+    struct: type[Struct]
+    shorthand: Value | None = None  # reads a plain value that stands for the whole table
+
+
+class Named(NamedTuple):
+    """A table whose keys are names that the user chooses."""
+
+    name: Callable[[object], str]
+    entry: Value | Table
+    any_case: bool = True  # people type these names in commands, so no two may differ only in case
 
 
 class Do(Struct, frozen=True):
@@ -16,76 +46,101 @@ class Do(Struct, frozen=True):
     do: str
 
 
+def _task_step(value: object) -> str | Do:
+    if not isinstance(value, dict):
+        return values.shell_line(value)
+    if list(value) != ["do"]:
+        raise ValueError('a step is a shell line in quotes, or a built-in command such as { do = "sync" }.')
+    return Do(values.text(value["do"]))
+
+
 class CommonSettings(Struct, frozen=True, kw_only=True):
     """What projects, targets and tasks may all set. None leaves it to the level above."""
 
-    secrets: tuple[str, ...] = ()
-    users: tuple[str, ...] | None = None
-    time_limit: float | None = None
-    wait: float | None = None
+    secrets: Annotated[tuple[str, ...], Value(several(values.secret))] = ()
+    users: Annotated[tuple[str, ...] | None, Value(several(values.user))] = None
+    time_limit: Annotated[float | None, Value(values.time_limit)] = None
+    wait: Annotated[float | None, Value(values.duration)] = None
 
 
 class RunSettings(CommonSettings, frozen=True, kw_only=True):
-    """What targets and tasks share."""
+    """What targets and tasks may both set."""
 
-    env: dict[str, str] = {}
-    locks: tuple[str, ...] = ()
-    confirm: bool = False
-    approvers: tuple[str, ...] = ()
+    env: Annotated[dict[str, str], Named(values.variable, Value(values.literal_or_number), any_case=False)] = {}
+    locks: Annotated[tuple[str, ...], Value(several(values.name))] = ()
+    confirm: Annotated[bool, Value(values.switch)] = False
+    approvers: Annotated[tuple[str, ...], Value(one_or_more(values.user))] = ()
 
 
 class Target(RunSettings, frozen=True, kw_only=True):
-    steps: tuple[str, ...]
-    health: str | None = None
-    health_wait: float = DEFAULT_HEALTH_WAIT
-    path: Path | None = None
-    copy: tuple[str, ...] = ()
-    branch: str | None = None
-    rollback: tuple[str, ...] | bool = True  # True: deploy the older commit again
+    steps: Annotated[tuple[str, ...], Value(one_or_more(values.shell_line), example='"./deploy.sh"')]
+    health: Annotated[str | None, Value(values.url)] = None
+    health_wait: Annotated[float, Value(values.duration)] = 60.0
+    path: Annotated[Path | None, Value(values.folder)] = None
+    copy: Annotated[tuple[str, ...], Value(several(values.inner_path))] = ()
+    branch: Annotated[str | None, Value(values.branch)] = None
+    rollback: Annotated[tuple[str, ...] | bool, Value(values.rollback)] = True  # True: deploy the older commit again
 
 
 class Task(RunSettings, frozen=True, kw_only=True):
-    steps: tuple[str | Do, ...]
-    project: str | None = None
-    params: dict[str, tuple[str, ...] | None] = {}  # the choices, the first being the default; None takes any text
+    steps: Annotated[tuple[str | Do, ...], Value(one_or_more(_task_step), example='"./script.sh"')]
+    project: Annotated[str | None, Value(values.text)] = None
+    params: Annotated[dict[str, tuple[str, ...] | None], Named(values.variable, Value(values.choices))] = {}
 
 
 class Agent(Struct, frozen=True, kw_only=True):
-    """A preset (`claude` or `codex`) or a shell line, and the names from `.env` that it gets beside a preset's own."""
+    """The program that does the work of `ask`: a preset or a shell line."""
 
-    preset: str | None = None
-    command: str | None = None
-    secrets: tuple[str, ...] = ()
-    sandbox: bool = True
-    allow: tuple[Path, ...] = ()  # what it may read and write in its sandbox, beside its worktree
+    preset: Annotated[str | None, Value(values.preset)] = None
+    command: Annotated[str | None, Value(values.shell_line)] = None
+    secrets: Annotated[tuple[str, ...], Value(several(values.secret))] = ()  # beside a preset's own
+    sandbox: Annotated[bool, Value(values.switch)] = True
+    allow: Annotated[tuple[Path, ...], Value(several(values.folder))] = ()  # open to it, beside its worktree
+
+    def __post_init__(self) -> None:
+        if bool(self.preset) == bool(self.command):
+            raise ValueError('give either command = "…" or preset = "claude", and not both.')
 
 
 class Project(CommonSettings, frozen=True, kw_only=True):
-    path: Path
-    branch: str | None = None
-    channel: str | None = None
-    check: tuple[str, ...] = ()
-    protected: bool = False
-    agent: Agent | None = None
-    setup: tuple[str, ...] = ()
-    copy: tuple[str, ...] = ()
-    targets: dict[str, Target] = {}
+    path: Annotated[Path, Value(values.folder, example='"~/code/site"')]
+    branch: Annotated[str | None, Value(values.branch)] = None
+    channel: Annotated[str | None, Value(values.channel)] = None
+    check: Annotated[tuple[str, ...], Value(several(values.shell_line))] = ()
+    protected: Annotated[bool, Value(values.switch)] = False
+    agent: Annotated[Agent | None, Table(Agent, shorthand=Value(lambda name: Agent(preset=values.preset(name))))] = None
+    setup: Annotated[tuple[str, ...], Value(several(values.shell_line))] = ()
+    copy: Annotated[tuple[str, ...], Value(several(values.inner_path))] = ()
+    targets: Annotated[dict[str, Target], Named(values.name, Table(Target))] = {}
 
 
 class Schedule(Struct, frozen=True):
-    cron: str
-    command: str
+    cron: Annotated[str, Value(values.cron_expression, example='"0 3 * * 1-5"')]
+    command: Annotated[str, Value(values.text, example='"sync site"')]
+
+
+class Slack(Struct, frozen=True, kw_only=True):
+    channel: Annotated[str | None, Value(values.channel)] = None
+    users: Annotated[tuple[str, ...], Value(several(values.user))] = ()
 
 
 class Config(Struct, frozen=True, kw_only=True):
-    timezone: ZoneInfo
-    workers: int = 4
-    channel: str | None = None  # slack.channel
-    users: tuple[str, ...] = ()  # slack.users
-    projects: dict[str, Project] = {}
-    tasks: dict[str, Task] = {}
-    schedules: dict[str, Schedule] = {}
-    fault: str | None = None  # why the file no longer loads, if this is the last that did
+    workers: Annotated[int, Value(values.count)] = 4
+    timezone: Annotated[ZoneInfo, Value(values.timezone, if_absent=values.local_timezone)] = field(
+        default_factory=lambda: ZoneInfo("UTC")
+    )
+    slack: Annotated[Slack, Table(Slack)] = Slack()
+    projects: Annotated[dict[str, Project], Named(values.name, Table(Project))] = {}
+    tasks: Annotated[dict[str, Task], Named(values.name, Table(Task))] = {}
+    schedules: Annotated[dict[str, Schedule], Named(values.name, Table(Schedule))] = {}
+
+    @property
+    def channel(self) -> str | None:
+        return self.slack.channel
+
+    @property
+    def users(self) -> tuple[str, ...]:
+        return self.slack.users
 
     def channel_for(self, project: str | None) -> str | None:
         """Where a project's schedules and terminal jobs report."""
@@ -93,23 +148,24 @@ class Config(Struct, frozen=True, kw_only=True):
         return (found and found.channel) or self.channel
 
     def project_of_channel(self, channel: str) -> str | None:
+        """The project that has this channel to itself."""
         named = [name for name, project in self.projects.items() if project.channel == channel]
         return named[0] if len(named) == 1 else None
 
     def folders(self) -> list[Path]:
         """Every project's folder, and every target's own."""
-        targets = [target for project in self.projects.values() for target in project.targets.values()]
-        return [project.path for project in self.projects.values()] + [target.path for target in targets if target.path]
+        return [each.path for each in self._settings() if isinstance(each, Project | Target) and each.path]
 
     def user_lists(self) -> list[tuple[str, ...]]:
         """Every list of user and group IDs."""
-        lists = [self.users, *(rules.users or () for rules in self._rules())]
-        return lists + [rules.approvers for rules in self._rules() if isinstance(rules, RunSettings)]
+        lists = [self.users, *(each.users or () for each in self._settings())]
+        return lists + [each.approvers for each in self._settings() if isinstance(each, RunSettings)]
 
     def secret_names(self) -> tuple[str, ...]:
+        """Every name that some `secrets` lists."""
         agents = [project.agent.secrets for project in self.projects.values() if project.agent]
-        return tuple(sorted({name for names in (*agents, *(r.secrets for r in self._rules())) for name in names}))
+        return tuple(sorted(set().union(*agents, *(each.secrets for each in self._settings()))))
 
-    def _rules(self) -> list[CommonSettings]:
+    def _settings(self) -> list[CommonSettings]:
         targets = [target for project in self.projects.values() for target in project.targets.values()]
         return [*self.projects.values(), *targets, *self.tasks.values()]

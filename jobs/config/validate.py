@@ -1,86 +1,90 @@
 """Checks that the settings agree with each other, and with the repositories on the disk."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from onelane.jobs.config.names import RESERVED, find, nearest
-from onelane.jobs.config.schema import Config, RunSettings
-from onelane.jobs.errors import ConfigError
-from onelane.jobs.git import reader
+from onelane.jobs.config.schema import Config, Target
 from onelane.jobs.text import one_of
 
-
-def check_agreement(config: Config) -> None:
-    """Raise ConfigError, naming the place, for the first disagreement."""
-    for check in (_ambiguous_names, _unknown_projects, _confusable_locks, _targets_in_folders, _shared_repositories):
-        for place, fault in check(config):
-            raise ConfigError(f"{place}: {fault}")
+KeyPath = tuple[str, ...]  # such as ("projects", "site", "path")
+_Problems = Iterator[tuple[KeyPath, str]]
 
 
-def _ambiguous_names(config: Config) -> Iterator[tuple[str, str]]:
+def _ambiguous_names(config: Config) -> _Problems:
     for name, project in config.projects.items():
         if find(name, RESERVED):
-            yield f"projects.{name}", f'"{name}" is a word that commands use. Rename the project.'
+            yield ("projects", name), f'"{name}" is a word that commands use. Rename the project.'
         for target in project.targets:
-            place = f"projects.{name}.targets.{target}"
+            key = ("projects", name, "targets", target)
             if find(target, RESERVED):
-                yield place, f'"{target}" is a word that commands use. Rename the target.'
+                yield key, f'"{target}" is a word that commands use. Rename the target.'
             if find(target, config.projects):
-                yield place, f"a project has this name too, so `deploy {target}` would be ambiguous. Rename one."
+                yield key, f"a project has this name too, so `deploy {target}` would be ambiguous. Rename one."
 
 
-def _unknown_projects(config: Config) -> Iterator[tuple[str, str]]:
+def _unknown_projects(config: Config) -> _Problems:
     for name, task in config.tasks.items():
         if task.project is not None and task.project not in config.projects:
             choices = nearest(task.project, config.projects) or one_of(config.projects)
             remedy = f"Did you mean {choices}?" if choices else f"Add [projects.{task.project}], or remove this line."
-            yield f"tasks.{name}.project", f'there is no project "{task.project}". {remedy}'
+            yield ("tasks", name, "project"), f'there is no project "{task.project}". {remedy}'
 
 
-def _confusable_locks(config: Config) -> Iterator[tuple[str, str]]:
-    """Keys differ by case, so "Site" beside "site" would look like one lock and be two."""
-    keys = {name.casefold(): name for name in config.projects}
+def _confusable_locks(config: Config) -> _Problems:
+    """Find names that would look like one lock and be two, as "Site" and "site", or look like two and be one."""
     for name, task in config.tasks.items():
         if task.project is None and name in config.projects:
-            yield f"tasks.{name}", f'a project has this name too. Rename the task, or give it project = "{name}".'
-    named = [(f"tasks.{name}", name) for name in config.tasks]
-    named += [(f"{place}.locks", key) for place, work in _work(config) for key in work.locks]
-    for place, key in named:
-        if (first := keys.setdefault(key.casefold(), key)) != key:
-            yield place, f'"{key}" differs from "{first}" only in case. Spell them alike, or rename one.'
+            yield ("tasks", name), f'a project has this name too. Rename the task, or give it project = "{name}".'
+    locks: list[tuple[KeyPath, str]] = [(("tasks", name), name) for name in config.tasks]
+    locks += [((*key, "locks"), lock) for key, target in _targets(config) for lock in target.locks]
+    locks += [(("tasks", name, "locks"), lock) for name, task in config.tasks.items() for lock in task.locks]
+    spellings = {name.casefold(): name for name in config.projects}
+    for key, lock in locks:
+        if (first := spellings.setdefault(lock.casefold(), lock)) != lock:
+            yield key, f'"{lock}" differs from "{first}" only in case. Spell them alike, or rename one.'
 
 
-def _targets_in_folders(config: Config) -> Iterator[tuple[str, str]]:
-    """A deploy overwrites its target's folder, so nobody may be working there."""
-    for place, _, path in _target_paths(config):
-        for name, project in config.projects.items():
-            if _identity(path) in map(_identity, (project.path, *project.path.parents)):
-                yield (
-                    place,
-                    f"{path} {'is' if _identity(path) == _identity(project.path) else 'holds'} the folder of the "
-                    f"project {name}, which a deploy must not overwrite. Remove this line, and the target gets a "
-                    "checkout of its own. To go on serving from there, give the project a new clone as its `path`.",
-                )
+def _targets_over_projects(config: Config) -> _Problems:
+    """Find targets whose path is, or holds, a project's folder. A deploy overwrites that path."""
+    if not (paths := _target_paths(config)):
+        return
+    occupied: dict[object, str] = {}
+    for name, project in config.projects.items():
+        for folder in (project.path, *project.path.parents):
+            relation = "is" if folder == project.path else "holds"
+            occupied.setdefault(_identity(folder), f"{relation} the folder of the project {name}")
+    for key, path in paths:
+        if clash := occupied.get(_identity(path)):
+            yield (
+                key,
+                f"{path} {clash}, which a deploy must not overwrite. Remove this line, and the target gets a "
+                "checkout of its own. To go on serving from there, give the project a new clone as its `path`.",
+            )
 
 
-def _shared_repositories(config: Config) -> Iterator[tuple[str, str]]:
-    """Two locks on one repository would let two jobs into it at once."""
-    checkouts = [(f"projects.{name}.path", name, project.path) for name, project in config.projects.items()]
+def _shared_repositories(config: Config) -> _Problems:
+    """Find two projects on one repository. Their two locks would let two jobs into it at once."""
+    folders = [(("projects", name, "path"), project.path) for name, project in config.projects.items()]
     owners: dict[object, str] = {}
-    for place, name, path in [*checkouts, *_target_paths(config)]:
+    for key, path in (*folders, *_target_paths(config)):
+        name = key[1]
         if (owner := owners.setdefault(_identity(_repository(path)), name)) != name:
             remedy = "Use a separate clone, or make them one project with several targets."
-            yield place, f"{path} is the same repository that the project {owner} uses. {remedy}"
+            yield key, f"{path} is the same repository that the project {owner} uses. {remedy}"
 
 
-def _repository(path: Path) -> Path:
-    """A folder that holds no repository stands for itself: that fault concerns its own project alone."""
-    with suppress(reader.RepoError):
-        if os.path.exists(path / ".git"):
-            return reader.common_directory(path)
-    return path
+CHECKS = (_ambiguous_names, _unknown_projects, _confusable_locks, _targets_over_projects, _shared_repositories)
+
+
+def _repository(folder: Path) -> Path:
+    """Where the `.git` that all of a repository's worktrees share is, by the links in gitrepository-layout(5)."""
+    git = folder / ".git"
+    with suppress(OSError, ValueError):  # a clone has neither link, and a submodule only the first
+        git = folder / git.read_text(errors="surrogateescape").removeprefix("gitdir: ").rstrip("\n")
+        git /= (git / "commondir").read_text(errors="surrogateescape").rstrip("\n")
+    return git
 
 
 def _identity(path: Path) -> object:
@@ -92,14 +96,10 @@ def _identity(path: Path) -> object:
     return found.st_dev, found.st_ino
 
 
-def _target_paths(config: Config) -> Iterator[tuple[str, str, Path]]:
+def _targets(config: Config) -> Iterator[tuple[KeyPath, Target]]:
     for name, project in config.projects.items():
-        for key, target in project.targets.items():
-            if target.path:
-                yield f"projects.{name}.targets.{key}.path", name, target.path
+        yield from ((("projects", name, "targets", each), target) for each, target in project.targets.items())
 
 
-def _work(config: Config) -> Iterator[tuple[str, RunSettings]]:
-    for name, project in config.projects.items():
-        yield from ((f"projects.{name}.targets.{key}", target) for key, target in project.targets.items())
-    yield from ((f"tasks.{name}", task) for name, task in config.tasks.items())
+def _target_paths(config: Config) -> list[tuple[KeyPath, Path]]:
+    return [((*key, "path"), target.path) for key, target in _targets(config) if target.path]

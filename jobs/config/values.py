@@ -8,10 +8,11 @@ from typing import TypeVar
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, available_timezones
 
+from tzlocal import get_localzone
+
 from onelane.jobs.config import cron
 from onelane.jobs.config.env import VARIABLE
 from onelane.jobs.config.names import find, is_name, is_ref, nearest
-from onelane.jobs.config.schema import Do
 from onelane.jobs.text import excerpt, one_of, seconds
 
 T = TypeVar("T")
@@ -19,15 +20,18 @@ T = TypeVar("T")
 PRESETS = ("claude", "codex")
 
 
-def several(convert: Callable[[object], T], *, at_least_one: bool = False) -> Callable[[object], tuple[T, ...]]:
+def several(parse: Callable[[object], T]) -> Callable[[object], tuple[T, ...]]:
     """A list of values, where one alone needs no brackets."""
+    return lambda value: tuple(map(parse, value if isinstance(value, list) else [value]))
 
-    def convert_each(value: object) -> tuple[T, ...]:
-        if at_least_one and value == []:
+
+def one_or_more(parse: Callable[[object], T]) -> Callable[[object], tuple[T, ...]]:
+    def parse_list(value: object) -> tuple[T, ...]:
+        if value == []:
             raise ValueError("the list is empty. Give at least one entry.")
-        return tuple(convert(item) for item in (value if isinstance(value, list) else [value]))
+        return several(parse)(value)
 
-    return convert_each
+    return parse_list
 
 
 def literal(value: object) -> str:
@@ -158,6 +162,13 @@ def timezone(value: object) -> ZoneInfo:
     raise ValueError(f'"{excerpt(written)}" is not a time zone. {remedy}')
 
 
+def local_timezone() -> ZoneInfo:
+    try:
+        return get_localzone()
+    except (LookupError, ValueError, OSError):
+        raise ValueError('the machine\'s is unknown. Set one, such as timezone = "Europe/Berlin".') from None
+
+
 def cron_expression(value: object) -> str:
     cron.validate(written := text(value))
     return written
@@ -179,24 +190,17 @@ def shell_line(value: object) -> str:
     return written
 
 
-def step(value: object) -> str | Do:
-    if not isinstance(value, dict):
-        return shell_line(value)
-    if list(value) != ["do"]:
-        raise ValueError('a step is a shell line in quotes, or a built-in command such as { do = "sync" }.')
-    return Do(text(value["do"]))
-
-
 def rollback(value: object) -> tuple[str, ...] | bool:
-    return value if isinstance(value, bool) else several(shell_line, at_least_one=True)(value)
+    return value if isinstance(value, bool) else one_or_more(shell_line)(value)
 
 
 def choices(value: object) -> tuple[str, ...] | None:
+    """A parameter's choices, of which the first is the default. None takes any text."""
     if value == "text":
         return None
     if not isinstance(value, list):
         raise ValueError('must be a list of choices, such as ["changed", "all"], or "text" to take any text.')
-    options = several(lambda option: text(literal_or_number(option)), at_least_one=True)(value)
+    options = one_or_more(lambda option: text(literal_or_number(option)))(value)
     if len({option.casefold() for option in options}) < len(options):
         raise ValueError("two choices are the same, or differ only in case. Remove one.")
     return options

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from onelane.bot.setup.doctor import configuration, disk, projects, repositories, slack
-from onelane.bot.setup.doctor.environment import Finding, Level, ServiceEnvironment
+from onelane.bot.config import examine
+from onelane.bot.setup.doctor import disk, projects, repositories, slack
+from onelane.bot.setup.doctor.environment import Finding, Level, ServiceEnvironment, fault
 from onelane.bot.terminal.output import Printer
 from onelane.jobs import paths
 from onelane.jobs.git.reader import folder_fault
@@ -29,7 +30,8 @@ def main(home: Path) -> int:
 
 def _examinations(home: Path) -> Iterator[tuple[str, Iterable[Finding], str]]:
     """Each subject, what is found about it, and what it means if nothing is."""
-    config, faults = configuration.usable_part(home)
+    loaded = examine(home)
+    config, faults = loaded.config, [fault(message) for _, message in loaded.faults]
     around = ServiceEnvironment(home)
     yield "Configuration", [*faults, *around.faults, *around.check_network()], f"{paths.config(home)} is valid."
     if home.is_dir():

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from onelane.bot import scheduler
-from onelane.bot.config import LiveConfig
+from onelane.bot.config import LiveConfig, StaleConfig
 from tests.bot.setup.terminal import Terminal
 
 
@@ -190,7 +190,7 @@ def test_a_bad_env_file_does_not_hold_back_the_removal_of_a_user(world):
     (world.home / ".env").write_text("not a variable\n")
     world.configure('[slack]\nusers = ["U0ANN"]')
 
-    assert (current.refresh().users, current.config.fault) == (("U0ANN",), None)
+    assert (current.refresh().users, isinstance(current.config, StaleConfig)) == (("U0ANN",), False)
 
 
 def test_a_fault_that_passes_without_an_edit_ends_the_refusals(world):
@@ -203,4 +203,4 @@ def test_a_fault_that_passes_without_an_edit_ends_the_refusals(world):
 
     link.unlink()
 
-    assert current.edited() and current.refresh().fault is None
+    assert current.edited() and not isinstance(current.refresh(), StaleConfig)

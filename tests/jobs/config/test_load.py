@@ -4,10 +4,13 @@ import re
 import subprocess
 import tomllib
 from pathlib import Path
+from typing import get_args
 from zoneinfo import ZoneInfo
 
 import pytest
+from msgspec import structs
 
+from onelane.jobs.config import values
 from onelane.jobs.config.env import read_env
 from onelane.jobs.config.load import read_config
 from onelane.jobs.config.schema import Agent, Do, Project, RunSettings, Schedule, Target, Task
@@ -110,6 +113,19 @@ def test_the_documented_example_has_every_key():
         (Schedule, top["schedules"].values(), set()),
     ]:
         assert shown_elsewhere.union(*tables) == set(kind.__struct_fields__)
+
+
+@pytest.mark.parametrize("struct", [Project, Agent, Target, Task, Schedule])
+def test_the_keys_with_an_example_are_those_without_a_default(struct):
+    for field in structs.fields(struct):
+        assert field.required == bool(getattr(get_args(field.type)[1], "example", "")), field.name
+
+
+def test_an_unknown_local_time_zone_must_be_given(load, monkeypatch):
+    monkeypatch.setattr(values, "get_localzone", lambda: ZoneInfo("Nowhere/Special"))
+    with pytest.raises(ConfigError, match="timezone: the machine's is unknown"):
+        load(SITE)
+    assert load('timezone = "UTC"').timezone == ZoneInfo("UTC")
 
 
 def test_only_a_path_is_needed(load, account):
