@@ -1,1 +1,1 @@
-"""Take turns. This package knows no job, and imports only the standard library."""
+"""A keyed mutex for threads, tasks and processes. This package knows no job, and imports only the standard library."""

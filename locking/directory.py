@@ -1,7 +1,7 @@
-"""The lock directory as anyone sees it: which tickets a key has in it, which are alive, and whose they are.
+"""Read the lock directory: which tickets a key has in it, which are alive, and whose they are.
 
 A ticket is a file named STEM.NUMBER.ID that its owner keeps flocked, beside a named pipe STEM.NUMBER.ID.bell that its
-owner keeps open. The flock is the truth, and the pipe is only a bell.
+owner keeps open. The flock is the truth, and the pipe only wakes the next waiter.
 
 All keys share the directory. A folder for each would take and free a block at every turn, and so wait for the disk.
 """
@@ -10,33 +10,33 @@ import os
 import re
 import stat
 import time
-from _blake2 import blake2b  # The one that `hashlib` offers, without loading OpenSSL.
+from _blake2 import blake2b  # `hashlib` offers the same, but loads OpenSSL into every program that locks.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from onelane.locking import syscalls
-from onelane.locking.errors import explain
+from onelane.locking.errors import from_os_error
 from onelane.locking.place import Place, read_place
 
-BELL = ".bell"
+PIPE_SUFFIX = ".bell"
 # An owner may keep these beside its ticket, and they go when a dead ticket does.
-DRAFT, TAG = ".draft", ".tag"
+DRAFT_SUFFIX, TAG_SUFFIX = ".draft", ".tag"
 # A ticket has no description until its place is certain. One that stays empty for longer than this is shown anyway.
-_JOINING = 1.0
-_TICKET = re.compile(r"\w+-[0-9a-f]{24}\.[0-9]{20}\.[0-9a-f]{16}").fullmatch
+_JOINING_SECONDS = 1.0
+_is_ticket_name = re.compile(r"\w+-[0-9a-f]{24}\.[0-9]{20}\.[0-9a-f]{16}").fullmatch
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9_]+")
 
 
 def stem_of(directory: Path, key: str) -> str:
-    """The digest tells keys apart, even on a disk that ignores case. The part before it is for whoever runs `ls`."""
+    """Return the path that a key's files begin with: a name for `ls`, then a digest, since a disk may ignore case."""
     digest = blake2b(key.encode(errors="surrogatepass"), digest_size=12).hexdigest()
     return f"{directory}/{_NOT_PLAIN.sub('_', key[:32])}-{digest}"
 
 
 def ticket_path(stem: str, number: int, ticket_id: str) -> str:
-    """Padded, so that a key's tickets sort as their numbers do."""
+    """Name a ticket. The number is padded, so that a key's tickets sort in their order."""
     return f"{stem}.{number:020}.{ticket_id}"
 
 
@@ -49,7 +49,7 @@ def id_of(path: str) -> str:
 
 
 def list_tickets(stem: str) -> set[str]:
-    """The paths of the tickets that begin with `stem`, dead or alive. Bells left without a ticket are removed."""
+    """List the tickets that begin with `stem`, dead or alive, and remove the pipes that have no ticket."""
     directory, slash, prefix = stem.rpartition("/")
     directory += slash
     try:
@@ -57,14 +57,14 @@ def list_tickets(stem: str) -> set[str]:
     except (FileNotFoundError, NotADirectoryError):
         return set()
     tickets = set()
-    for name in {entry.removesuffix(BELL) for entry in entries}:
-        if not _TICKET(name):
+    for name in {entry.removesuffix(PIPE_SUFFIX) for entry in entries}:
+        if not _is_ticket_name(name):
             continue
         # The disk is asked again, because a listing can miss a ticket that is made while it runs.
         if name in entries or os.path.lexists(directory + name):
             tickets.add(directory + name)
         else:
-            _clear(directory + name)
+            _remove_files(directory + name)
     return tickets
 
 
@@ -87,18 +87,18 @@ def _probe(path: str) -> bool:
         if not syscalls.try_flock(descriptor, shared=True):
             return True
         # Still under the flock: an owner that has made the file and not locked it yet is then sure to notice.
-        _clear(path)
+        _remove_files(path)
         return False
     finally:
         os.close(descriptor)
 
 
 def _read_ticket(path: str, key: str) -> Place | None:
-    """Who owns a ticket, or None if it is dead or still joining."""
+    """Return who owns a ticket, or None if it is dead or still joining."""
     if is_alive(path):
         with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
             description, written_at = file.read(), os.fstat(file.fileno()).st_mtime
-            if description or abs(time.time() - written_at) > _JOINING:
+            if description or abs(time.time() - written_at) > _JOINING_SECONDS:
                 return read_place(description, Place(key, id_of(path), since=written_at))
     return None
 
@@ -109,21 +109,21 @@ def _places(directory: Path, key: str, tickets: Iterable[str] = ()) -> Iterator[
             if place := _read_ticket(path, key):
                 yield place
     except OSError as error:
-        raise explain(key, str(directory), error) from error
+        raise from_os_error(key, str(directory), error) from error
 
 
 def holder(directory: Path, key: str) -> Place | None:
-    """The first live ticket."""
+    """Return who has the key's first live ticket."""
     return next(_places(directory, key), None)
 
 
 def queue(directory: Path, key: str) -> list[Place]:
-    """The live tickets in order. The first is the holder."""
+    """Return the key's live tickets in order. The first is the holder."""
     return list(_places(directory, key))
 
 
 def queues(directory: Path) -> dict[str, list[Place]]:
-    """The queue of every key in use, as far as this user may read it."""
+    """Return the queue of every key in use, as far as this user may read it."""
     by_stem = defaultdict(list)
     with suppress(PermissionError):
         for path in sorted(list_tickets(f"{directory}/")):
@@ -139,14 +139,14 @@ def remove(directory: Path, place: Place) -> None:
     try:
         for path in (path for path in list_tickets(stem_of(directory, place.key)) if id_of(path) == place.id):
             syscalls.unlink(path)
-            with suppress(OSError), open(os.open(path + BELL, os.O_RDWR | os.O_NONBLOCK), "wb", 0) as bell:
-                bell.write(b".")
-            _clear(path)
+            with suppress(OSError), open(os.open(path + PIPE_SUFFIX, os.O_RDWR | os.O_NONBLOCK), "wb", 0) as pipe:
+                pipe.write(b".")
+            _remove_files(path)
     except OSError as error:
-        raise explain(place.key, str(directory), error) from error
+        raise from_os_error(place.key, str(directory), error) from error
 
 
-def _clear(path: str) -> None:
-    for leftover in (path, path + BELL, path + DRAFT, path + TAG):
+def _remove_files(path: str) -> None:
+    for leftover in (path, path + PIPE_SUFFIX, path + DRAFT_SUFFIX, path + TAG_SUFFIX):
         with suppress(OSError):
             os.unlink(leftover)

@@ -1,4 +1,4 @@
-"""What can go wrong with a lock."""
+"""The errors of the lock, and the base class of all that onelane expects."""
 
 import errno
 from typing import Any
@@ -66,8 +66,8 @@ class InvalidOption(LockError, ValueError):
     code = "invalid_option"
 
 
-def explain(key: str, folder: str, error: OSError) -> LockError:
-    """Turn a failed system call into a cause and a remedy."""
+def from_os_error(key: str, folder: str, error: OSError) -> LockError:
+    """Turn a failed system call into an error that names the cause and the remedy."""
     match error.errno:
         case errno.ENOSPC | errno.EDQUOT:
             code, advice = "disk_full", f"The disk that holds {folder} is full. Free some space."

@@ -1,5 +1,6 @@
-"""Being inside a lock: who is, until when, and what leaving does."""
+"""`Held`, a caller's entry into a lock: re-entry, the time limit and release."""
 
+import inspect
 import logging
 import math
 import os
@@ -13,39 +14,39 @@ from types import FrameType
 from typing import Any
 
 from onelane.locking.errors import LockError, LockLost, ReleaseFailed, TimeLimitExceeded
-from onelane.locking.history import Record, remember
+from onelane.locking.history import Record, append_history
 from onelane.locking.ticket import HELD, Ticket, held_above, held_variable
 
 log = logging.getLogger("onelane.lock")
 
 # Tasks and `to_thread` calls start with a copy of this, which is how they count as inside the block that started them.
-_inside: ContextVar[Sequence["Held"]] = ContextVar("onelane_inside", default=())
+_entries: ContextVar[Sequence["Held"]] = ContextVar("onelane_inside", default=())
 # The event loop of each holding that was asked for on one, from joining the queue to leaving it.
-_loops: dict["Holding", object] = {}
+_loops: dict["SharedHolding", object] = {}
 
 
-class Holding:
-    """One turn at a lock, which lasts until its last sharer leaves. Without a ticket, it is an ancestor process's."""
+class SharedHolding:
+    """One turn at a lock, which re-entrant callers share. Without a ticket, it is an ancestor process's turn."""
 
     def __init__(self, directory: Path, key: str, ticket: Ticket | None, label: str, history: int) -> None:
         self.directory, self.key, self.ticket = directory, key, ticket
         self._label, self._history = label, history
         self._pid = os.getpid()
         self._sharers: set[Held] = set()
-        self._over = False
-        self._counting = threading.RLock()
+        self._ended = False
+        self._mutex = threading.RLock()
         self._asked_at = time.time()
         self._acquired_at: float | None = None
         self._outcome = "released"
 
-    def is_of(self, directory: Path, key: str) -> bool:
+    def is_for(self, directory: Path, key: str) -> bool:
         return self.key == key and os.path.realpath(self.directory) == os.path.realpath(directory)
 
-    def follows_a_task_on_its_loop(self) -> bool:
-        """If so, a wait that blocks the loop can never end."""
+    def would_block_its_loop(self) -> bool:
+        """Whether a task on the caller's event loop is ahead in the queue, so that a blocking wait would never end."""
         loop = _loops.get(self)
         neighbours = (other for other, its in _loops.copy().items() if its is loop and other is not self)
-        return any(other.is_of(self.directory, self.key) for other in neighbours)
+        return any(other.is_for(self.directory, self.key) for other in neighbours)
 
     def begin(self) -> None:
         if self._acquired_at is None:
@@ -57,17 +58,17 @@ class Holding:
         return (self._acquired_at or time.time()) - self._asked_at
 
     @property
-    def lasts(self) -> bool:
-        """False in a forked child, which has a copy of this object and no part in the lock."""
-        return not self._over and self._pid == os.getpid()
+    def active(self) -> bool:
+        """Whether this process still has the turn. A forked child has a copy of this object, but not the turn."""
+        return not self._ended and self._pid == os.getpid()
 
     def intact(self) -> bool:
         return self.ticket.intact() if self.ticket else held_above(self.directory, self.key) is not None
 
     def share(self, held: "Held") -> bool:
         """Count one more sharer, unless the last one has just left."""
-        with self._counting:
-            if self._over:
+        with self._mutex:
+            if self._ended:
                 return False
             if self.ticket and not self._sharers and (loop := _running_loop()):
                 _loops[self] = loop
@@ -75,15 +76,15 @@ class Holding:
             return True
 
     def unshare(self, held: "Held", outcome: str | None) -> None:
-        """The last to leave gives up the ticket. A second call finishes a first that was cut short."""
+        """Count one sharer less, and release after the last. A second call finishes a first that was cut short."""
         if self._pid != os.getpid():
             return
-        with self._counting:
+        with self._mutex:
             self._outcome = outcome or self._outcome
             self._sharers.discard(held)
             if self._sharers:
                 return
-            first, self._over = not self._over, True
+            first, self._ended = not self._ended, True
             _loops.pop(self, None)
             if not self.ticket:
                 return
@@ -102,7 +103,7 @@ class Holding:
         if self._history:
             record = Record(self._pid, self._label, self._acquired_at, now, self.waited, self._outcome)
             try:
-                remember(self.directory, self.key, record, self._history)
+                append_history(self.directory, self.key, record, self._history)
             except OSError as error:
                 log.warning("The history of %r was not written: %s", self.key, error)
 
@@ -110,14 +111,14 @@ class Holding:
 class Held:
     """One entry into a lock: what `with` and `acquire()` give you."""
 
-    def __init__(self, holding: Holding, lock: object, deadline: float = math.inf) -> None:
+    def __init__(self, holding: SharedHolding, lock: object, deadline: float = math.inf) -> None:
         self.holding = holding
         self.lock = lock
         self.deadline = deadline
         """The `time.monotonic()` at which the time limit passes. Infinite without one."""
         self.released = False
         self._entered = False
-        self._trouble: LockError | None = None
+        self._error: LockError | None = None
         self._thread, self._pool_call = threading.get_ident(), _pool_call()
 
     @property
@@ -132,17 +133,17 @@ class Held:
     @property
     def cancelled(self) -> bool:
         """True past the time limit, or if the lock is lost. Long work should look now and then, and stop."""
-        if self._entered and not self.released and not isinstance(self._trouble, LockLost):
-            self._trouble = self._find_trouble()
-        return self._trouble is not None
+        if self._entered and not self.released and not isinstance(self._error, LockLost):
+            self._error = self._check()
+        return self._error is not None
 
-    def of_an_earlier_pool_call(self) -> bool:
-        """Whether the caller merely has the pool's thread that acquired this, in a call that has since returned."""
+    def left_by_earlier_pool_call(self) -> bool:
+        """Whether this was acquired on the caller's thread of a pool, by a call that has since returned."""
         return bool(self._pool_call) and self._thread == threading.get_ident() and self._pool_call is not _pool_call()
 
     def for_child(self) -> dict[str, Any]:
-        """Arguments for `subprocess.run`, so that the program is inside your locks and keeps them if you are killed."""
-        tickets = {held.holding.ticket for held in (*entries(), self) if held.holding.ticket}
+        """Return arguments for `subprocess.run`. The program is inside your locks, and keeps them if you die."""
+        tickets = {held.holding.ticket for held in (*active_entries(), self) if held.holding.ticket}
         return {
             "pass_fds": [descriptor for ticket in tickets for descriptor in ticket.descriptors()],
             "env": {**os.environ, HELD: held_variable(tickets)},
@@ -153,80 +154,87 @@ class Held:
         self.leave(None)
 
     def enter(self, time_limit: float | None) -> "Held":
-        """From here on the caller is inside, and so is whatever it starts."""
+        """Start the time limit, and count the caller as inside the lock, with the tasks that it starts."""
         self.deadline = min(self.deadline, time.monotonic() + (time_limit or math.inf))
         self._entered = True
         self.holding.begin()
-        _inside.set([*entries(), self])
+        _entries.set([*active_entries(), self])
         return self
 
-    def _find_trouble(self) -> LockError | None:
+    def _check(self) -> LockError | None:
+        """Return the error for a lost ticket or a passed time limit."""
         if not self.holding.intact():
             reason = f'The ticket for "{self.key}" was removed or replaced while held, so others may have entered.'
             return LockLost(self.key, f"{reason} Check the work, and keep cleaners out of {self.holding.directory}.")
-        return self.overrun() if time.monotonic() >= self.deadline else None
+        return self.time_limit_error() if time.monotonic() >= self.deadline else None
 
-    def overrun(self) -> TimeLimitExceeded:
+    def time_limit_error(self) -> TimeLimitExceeded:
         reason = f'The work under "{self.key}" passed its time limit. Shorten it, or raise time_limit.'
         return TimeLimitExceeded(self.key, reason)
 
     def leave(self, raised: BaseException | None) -> None:
-        """Give up this share. Trouble is raised, or noted on what the block `raised`, which it must never hide."""
-        trouble = self._trouble if not self.released and self.holding.lasts and self.cancelled else None
+        """Give up this share. An error is raised, or noted on what the block `raised`, which it must never hide."""
+        error = self._error if not self.released and self.holding.active and self.cancelled else None
         self.released = True
         try:
-            self.holding.unshare(self, trouble.code if trouble else "failed" if raised else None)
+            self.holding.unshare(self, error.code if error else "failed" if raised else None)
         except ReleaseFailed as failure:
-            trouble = trouble or failure
+            error = error or failure
         finally:
-            _inside.set([held for held in _inside.get() if held is not self])
-        if trouble:
-            log.info("%s", trouble)
+            _entries.set([held for held in _entries.get() if held is not self])
+        if error:
+            log.info("%s", error)
             if raised is None:
-                raise trouble
-            if type(raised) is not type(trouble):
-                raised.add_note(f"{type(trouble).__name__}: {trouble}")
+                raise error
+            if type(raised) is not type(error):
+                raised.add_note(f"{type(error).__name__}: {error}")
 
 
-class Alarm:
+class TimeLimitTimer:
     """Cancels the current task when `held` passes its time limit."""
 
     def __init__(self, held: Held) -> None:
-        import asyncio
+        import asyncio  # Here and below, so that a program without an event loop does not load it.
 
         task = asyncio.current_task()
         assert task
-        self._task, self._cancellations, self._rang = task, task.cancelling(), False
-        self._timer = task.get_loop().call_later(held.deadline - time.monotonic(), self._ring, held)
+        self._task, self._cancellations, self._fired = task, task.cancelling(), False
+        self._timer = task.get_loop().call_later(held.deadline - time.monotonic(), self._fire, held)
 
     def stop(self, raised: BaseException | None) -> bool:
-        """Whether what the block `raised` is this alarm's cancellation, and nobody else's."""
+        """Stop, and return whether what the block `raised` is this timer's cancellation, and nobody else's."""
         import asyncio
 
         self._timer.cancel()
-        alone = self._rang and self._task.uncancel() <= self._cancellations
+        alone = self._fired and self._task.uncancel() <= self._cancellations
         return alone and isinstance(raised, asyncio.CancelledError)
 
-    def _ring(self, held: Held) -> None:
+    def _fire(self, held: Held) -> None:
         if not held.released:
             held.deadline = -math.inf  # A loop's clock may run a little ahead.
-            self._rang = self._task.cancel()
+            self._fired = self._task.cancel()
 
 
-def entries() -> list[Held]:
-    """What the caller is inside, outermost first."""
-    return [held for held in _inside.get() if held.holding.lasts]
+def active_entries() -> list[Held]:
+    """Return the entries that the caller is inside, outermost first."""
+    return [held for held in _entries.get() if held.holding.active]
 
 
 def _pool_call() -> FrameType | None:
-    """The frame in which a ThreadPoolExecutor runs the present call. Its threads keep one context for all calls."""
-    frame: FrameType | None = sys._getframe()
+    """Return the frame in which a ThreadPoolExecutor runs the present call, if one does.
+
+    A pool's thread keeps its identity and its context from call to call, so only the stack tells two calls apart.
+    """
+    frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__") != "concurrent.futures.thread":
         frame = frame.f_back
     return frame
 
 
 def _running_loop() -> object:
-    # Looked up and not imported, so that a program without asyncio does not load it.
-    find = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
-    return find and find()
+    """Return this thread's running event loop, if any. A program that has not imported asyncio has none."""
+    asyncio = sys.modules.get("asyncio")
+    try:
+        return asyncio and asyncio.get_running_loop()
+    except (RuntimeError, AttributeError):  # The second while another thread is still importing asyncio.
+        return None

@@ -20,8 +20,8 @@ class Record(NamedTuple):
     """`released`, `failed` (the block raised), `time_limit_exceeded` or `lost`."""
 
 
-def recall(directory: Path, key: str) -> list[Record]:
-    """Newest first. A missing or corrupt history is an empty one."""
+def read_history(directory: Path, key: str) -> list[Record]:
+    """Return the records, newest first. A missing or corrupt history is an empty one."""
     file = _file(directory, key)
     try:
         # Opening a pipe would block.
@@ -30,8 +30,9 @@ def recall(directory: Path, key: str) -> list[Record]:
         return []
 
 
-def remember(directory: Path, key: str, record: Record, keep: int) -> None:
-    records = [record, *recall(directory, key)][:keep]
+def append_history(directory: Path, key: str, record: Record, keep: int) -> None:
+    """Add a record, and drop all but the newest `keep`."""
+    records = [record, *read_history(directory, key)][:keep]
     file = _file(directory, key)
     draft = file.with_suffix(".draft")
     draft.unlink(missing_ok=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def home() -> Path:
-    """$ONELANE_HOME, or ~/.onelane. Nothing is created."""
+    """Return $ONELANE_HOME, or ~/.onelane. Nothing is created."""
     return Path(os.path.abspath(os.path.expanduser(os.environ.get("ONELANE_HOME") or "~/.onelane")))
 
 

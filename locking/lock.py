@@ -1,6 +1,7 @@
 """`Lock`: the ticket queue as a context manager, a decorator and plain calls."""
 
 import functools
+import inspect
 import logging
 import math
 import os
@@ -13,8 +14,8 @@ from typing import Any, TypeVar, cast
 
 from onelane.locking.directory import holder, queue
 from onelane.locking.errors import Deadlock, InvalidOption, LockTimeout, ReleaseFailed
-from onelane.locking.held import Alarm, Held, Holding, entries, log
-from onelane.locking.history import Record, recall
+from onelane.locking.held import Held, SharedHolding, TimeLimitTimer, active_entries, log
+from onelane.locking.history import Record, read_history
 from onelane.locking.home import lock_directory
 from onelane.locking.place import Place
 from onelane.locking.ticket import Ticket, held_above
@@ -23,8 +24,8 @@ from onelane.locking.waiting import wait, wait_async
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Every open `with` block, and those around the caller. One Lock may have many at once, and each must close its own.
-_blocks: dict[Held, Alarm | None] = {}
-_blocks_around: ContextVar[Sequence[Held]] = ContextVar("onelane_blocks", default=())
+_open_blocks: dict[Held, TimeLimitTimer | None] = {}
+_enclosing_blocks: ContextVar[Sequence[Held]] = ContextVar("onelane_blocks", default=())
 
 
 class Lock:
@@ -89,11 +90,11 @@ class Lock:
 
     async def acquire_async(self) -> Held:
         """Like `acquire`, without blocking the event loop. A waiter that is cancelled leaves the queue."""
-        held = self._ask()
+        held = self._new_entry()
         try:
-            if ticket := self._queue(held):
+            if ticket := self._join(held):
                 self._log_wait()
-                await wait_async(ticket, self.directory, self.timeout)
+                await wait_async(ticket, self.timeout)
             return held.enter(self.time_limit)
         except BaseException as error:
             held.leave(error)
@@ -101,23 +102,23 @@ class Lock:
 
     def release(self) -> None:
         """Undo the caller's last `acquire` on this object."""
-        for held in reversed(entries()):
+        for held in reversed(active_entries()):
             if held.lock is self and not held.released:
                 return held.release()
         advice = "To release from elsewhere, call release() on what acquire() returned."
         raise ReleaseFailed(self.key, f'This thread or task does not hold "{self.key}" through this Lock. {advice}')
 
     def holder(self) -> Place | None:
-        """Who has the lock now, in any process."""
+        """Return who has the lock now, in any process."""
         return holder(self.directory, self.key)
 
     def waiters(self) -> list[Place]:
-        """Who is waiting, next first."""
+        """Return who is waiting, next first."""
         return queue(self.directory, self.key)[1:]
 
     def history(self) -> list[Record]:
-        """The last holdings that were made with `history=N`, newest first."""
-        return recall(self.directory, self.key)
+        """Return the last holdings that were made with `history=N`, newest first."""
+        return read_history(self.directory, self.key)
 
     def __enter__(self) -> Held:
         held = self.acquire()
@@ -138,20 +139,18 @@ class Lock:
 
     async def __aenter__(self) -> Held:
         held = await self.acquire_async()
-        return _open_block(held, None if held.deadline == math.inf else Alarm(held))
+        return _open_block(held, None if held.deadline == math.inf else TimeLimitTimer(held))
 
     async def __aexit__(self, kind: object, raised: BaseException | None, traceback: object) -> None:
         held = self._innermost_block()
-        alarm = _blocks[held]
-        cancelled_by_limit = alarm and alarm.stop(raised)
+        timer = _open_blocks[held]
+        cancelled_by_limit = timer and timer.stop(raised)
         _close_block(held, None if cancelled_by_limit else raised)
         if cancelled_by_limit:  # The work released as it was being cancelled.
-            raise held.overrun()
+            raise held.time_limit_error()
 
     def __call__(self, function: Function) -> Function:
         """Run each call of a function or coroutine function under the lock."""
-        import inspect
-
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise InvalidOption(self.key, "A generator runs after its call has returned. Use `with` inside it.")
 
@@ -172,24 +171,24 @@ class Lock:
         return cast(Function, functools.wraps(function)(locked))
 
     def _acquire(self, timeout: float | None) -> Held:
-        held = self._ask()
+        held = self._new_entry()
         try:
-            if ticket := self._queue(held):
-                if timeout != 0 and held.holding.follows_a_task_on_its_loop():
+            if ticket := self._join(held):
+                if timeout != 0 and held.holding.would_block_its_loop():
                     reason = f'Waiting here for "{self.key}" would stop the event loop, and a task on it is ahead.'
                     raise Deadlock(self.key, f"{reason} Use `async with`.")
                 self._log_wait()
-                wait(ticket, self.directory, timeout)
+                wait(ticket, timeout)
             return held.enter(self.time_limit)
         except BaseException as error:
             held.leave(error)
             raise
 
-    def _ask(self) -> Held:
-        """A share of the holding that the caller is inside, or a new one. It takes nothing, so needs no undoing."""
-        for outer in reversed(entries()):
-            if outer.holding.is_of(self.directory, self.key):
-                if outer.of_an_earlier_pool_call():
+    def _new_entry(self) -> Held:
+        """Prepare an entry into the holding that the caller is inside, or into a new one. Nothing is taken yet."""
+        for outer in reversed(active_entries()):
+            if outer.holding.is_for(self.directory, self.key):
+                if outer.left_by_earlier_pool_call():
                     reason = (
                         f'An earlier call on this thread of the pool acquired "{self.key}", and returned with it held. '
                         "In a coroutine, use `await lock.acquire_async()` or `async with lock`, which need no thread. "
@@ -200,20 +199,20 @@ class Lock:
                 return Held(outer.holding, self, outer.deadline)
         if above := held_above(self.directory, self.key):
             self._require_reentrant(f"{above}, which started this process,")
-            return Held(Holding(self.directory, self.key, None, self.label, 0), self)
+            return Held(SharedHolding(self.directory, self.key, None, self.label, 0), self)
         return Held(self._new_holding(), self)
 
-    def _queue(self, held: Held) -> Ticket | None:
-        """Take the share that was asked for. Return its ticket if that has to wait."""
+    def _join(self, held: Held) -> Ticket | None:
+        """Add the entry to its holding, which joins the queue. Return the ticket if it has to wait."""
         if not held.holding.share(held):  # Its last sharer has just left, in another thread.
             held.holding, held.deadline = self._new_holding(), math.inf
             held.holding.share(held)
         ticket = held.holding.ticket
         return ticket if ticket and not ticket.holds() else None
 
-    def _new_holding(self) -> Holding:
+    def _new_holding(self) -> SharedHolding:
         ticket = Ticket(self.directory, self.key, label=self.label)
-        return Holding(self.directory, self.key, ticket, self.label, self._history)
+        return SharedHolding(self.directory, self.key, ticket, self.label, self._history)
 
     def _require_reentrant(self, holder: str) -> None:
         if not self.reentrant:
@@ -225,31 +224,31 @@ class Lock:
             log.info("Waiting for %r, held by %s", self.key, self.holder())
 
     def _innermost_block(self) -> Held:
-        """The caller's own, or else any: a framework may leave a block from another thread or task than entered it."""
-        own = [held for held in _blocks_around.get() if held.lock is self and held in _blocks]
-        return (own or [held for held in _blocks.copy() if held.lock is self])[-1]
+        """Find the block to close: the caller's own, or else any, since a framework may leave from another task."""
+        own = [held for held in _enclosing_blocks.get() if held.lock is self and held in _open_blocks]
+        return (own or [held for held in _open_blocks.copy() if held.lock is self])[-1]
 
 
-def _open_block(held: Held, alarm: Alarm | None) -> Held:
-    _blocks[held] = alarm
-    _blocks_around.set([*filter(_blocks.__contains__, _blocks_around.get()), held])
+def _open_block(held: Held, timer: TimeLimitTimer | None) -> Held:
+    _open_blocks[held] = timer
+    _enclosing_blocks.set([*filter(_open_blocks.__contains__, _enclosing_blocks.get()), held])
     return held
 
 
 def _close_block(held: Held, raised: BaseException | None) -> None:
-    _blocks.pop(held, None)
-    _blocks_around.set([other for other in _blocks_around.get() if other is not held])
+    _open_blocks.pop(held, None)
+    _enclosing_blocks.set([other for other in _enclosing_blocks.get() if other is not held])
     held.leave(raised)
 
 
 def _seconds(value: object) -> float:
-    """NaN, which fits no range, for what is not a time."""
+    """Convert a time to seconds. Anything else becomes NaN, which fits no range."""
     if isinstance(value, timedelta):
         return value.total_seconds()
     return float(value) if isinstance(value, int | float) and not isinstance(value, bool) else math.nan
 
 
 def _program_name() -> str:
-    """Never the arguments: a label is shown in Slack, and they may hold a secret."""
+    """Return the default label. It has no arguments, since it is shown in Slack and they may hold a secret."""
     name = os.path.basename(sys.argv[0]) if sys.argv else ""
     return "python" if name in ("", "-", "-c", "__main__.py") else name

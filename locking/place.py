@@ -1,4 +1,4 @@
-"""What a ticket says about its owner.
+"""Write and read the description of its owner that a ticket holds.
 
 A description is lines of JSON, each of which amends those before it. It is only ever appended to, so a reader never
 meets half of a rewrite.
@@ -7,7 +7,6 @@ meets half of a rewrite.
 import json
 import os
 import time
-from json.encoder import encode_basestring_ascii as quoted
 from typing import NamedTuple
 
 FORMAT = 1
@@ -38,7 +37,7 @@ class Place(NamedTuple):
 
 # The lines are formatted by hand, because `json.dumps` of a dictionary would be a tenth of an acquisition.
 def owner_line(key: str, label: str, job: int | None) -> bytes:
-    names = f'"format":{FORMAT},"key":{quoted(key)},"label":{quoted(label)}'
+    names = f'"format":{FORMAT},"key":{json.dumps(key)},"label":{json.dumps(label)}'
     return f'{{{names},"job":{"null" if job is None else job},"pid":{os.getpid()},"alive_at":{_now()}}}\n'.encode()
 
 
@@ -54,8 +53,8 @@ def _now() -> str:
     return f"{time.time_ns()}e-9"
 
 
-def read_place(description: bytes, unknown: Place) -> Place:
-    """Fill in `unknown` with whatever makes sense in a description."""
+def read_place(description: bytes, default: Place) -> Place:
+    """Return `default`, with every field replaced that the description gives in the right type."""
     fields: dict[str, object] = {}
     for line in description.splitlines():
         try:
@@ -63,8 +62,8 @@ def read_place(description: bytes, unknown: Place) -> Place:
         except (ValueError, TypeError, RecursionError):
             continue
     if fields.get("format") != FORMAT:
-        return unknown
-    sound = {
+        return default
+    valid = {
         name: fields[name] for name, kind in Place.__annotations__.items() if isinstance(fields.get(name, ...), kind)
     }
-    return unknown._replace(**sound)  # type: ignore[arg-type]
+    return default._replace(**valid)  # type: ignore[arg-type]

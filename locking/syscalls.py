@@ -14,9 +14,8 @@ try:
 except ImportError:
     raise LockError("", "onelane needs Linux or macOS. On Windows, run it in WSL.", code="unsupported") from None
 
-PASSING = {errno.EIO, errno.EAGAIN, errno.EBUSY, errno.EINTR, errno.ENOLCK, errno.ENOMEM, errno.ENFILE, errno.ESTALE}
-"""Errors that are worth another try."""
-HIGH = 100
+TRANSIENT = {errno.EIO, errno.EAGAIN, errno.EBUSY, errno.EINTR, errno.ENOLCK, errno.ENOMEM, errno.ENFILE, errno.ESTALE}
+HIGH_DESCRIPTOR = 100
 _HIGHEST_PID = 2**22
 
 
@@ -29,39 +28,39 @@ def try_flock(descriptor: int, *, shared: bool = False) -> bool:
 
 
 def unlock(descriptor: int) -> None:
-    """Unlike closing, this also ends the flock for every process that inherited the descriptor."""
+    """End the flock. Unlike closing, this also ends it for every process that inherited the descriptor."""
     fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 def duplicate_high(descriptor: int) -> int:
-    """A copy for a child to inherit. Shell scripts reuse low descriptors, which would close it."""
-    return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, HIGH)
+    """Copy a descriptor to a high number, for a child to inherit. Shell scripts reuse the low ones."""
+    return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, HIGH_DESCRIPTOR)
 
 
-def open_bell(path: str) -> int:
-    """Open a ticket's pipe to listen, and leave this process's ID in its access time for `ring`."""
-    bell = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+def open_wake_pipe(path: str) -> int:
+    """Open a ticket's pipe to listen, and leave this process's ID in its access time for `wake`."""
+    pipe = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     with suppress(OSError):
-        os.utime(bell, (os.getpid(), 0))
-    return bell
+        os.utime(pipe, (os.getpid(), 0))
+    return pipe
 
 
-def ring(pipe: int) -> None:
-    """Wake whoever listens.
+def wake(pipe: int) -> None:
+    """Wake whoever listens on a ticket's pipe.
 
     Linux tends to wake a pipe's reader on the writer's core, where it would wait while the writer tidies up. Yielding
     saves a quarter of a hand-off. On a busy machine it costs a time slice, so it is done only for another process.
     """
     os.write(pipe, b".")
-    listener = os.fstat(pipe).st_atime
-    if listener <= _HIGHEST_PID and listener != os.getpid():
+    reader_pid = os.fstat(pipe).st_atime
+    if reader_pid <= _HIGHEST_PID and reader_pid != os.getpid():
         os.sched_yield()
 
 
 def is_readable(descriptor: int) -> bool:
-    listener = select.poll()
-    listener.register(descriptor, select.POLLIN)
-    return bool(listener.poll(0))
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(0))
 
 
 def create(path: str) -> int:
@@ -75,7 +74,7 @@ def create(path: str) -> int:
 
 
 def _make_private_folder(path: str) -> None:
-    """Not `makedirs`, which would leave the folders above it readable by everyone, the home among them."""
+    """Make a folder and its parents, for this user alone. `makedirs` would let everyone read the parents."""
     if not os.path.lexists(path):
         _make_private_folder(os.path.dirname(os.path.abspath(path)))
         with suppress(FileExistsError):
@@ -83,13 +82,13 @@ def _make_private_folder(path: str) -> None:
 
 
 def unlink(path: str, retries: int = 3) -> None:
-    """Make sure that a file is gone."""
+    """Remove a file if it exists, and retry after a transient error."""
     try:
         os.unlink(path)
     except (FileNotFoundError, NotADirectoryError):
         pass
     except OSError as error:
-        if error.errno not in PASSING or not retries:
+        if error.errno not in TRANSIENT or not retries:
             raise
         time.sleep(0.001)
         unlink(path, retries - 1)

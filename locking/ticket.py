@@ -6,7 +6,7 @@
    describe the owner, so that nobody who is shown in the queue can still be overtaken.
 3. Outlast every earlier ticket of that listing.
 4. Check that your own ticket still exists. You hold the lock.
-5. To release or give up: unlink, unlock, ring.
+5. To release or give up: unlink, unlock, wake the next waiter.
 """
 
 import errno
@@ -21,9 +21,9 @@ from typing import Self
 
 from onelane.locking import syscalls
 from onelane.locking.directory import (
-    BELL,
-    DRAFT,
-    TAG,
+    DRAFT_SUFFIX,
+    PIPE_SUFFIX,
+    TAG_SUFFIX,
     holder,
     id_of,
     is_alive,
@@ -35,53 +35,53 @@ from onelane.locking.directory import (
     stem_of,
     ticket_path,
 )
-from onelane.locking.errors import LockError, ReleaseFailed, explain
+from onelane.locking.errors import LockError, ReleaseFailed, from_os_error
 from onelane.locking.place import Place, owner_line, program_line, since_line
-from onelane.locking.predecessor import FIRST_PAUSE, Lookout
+from onelane.locking.predecessor import FIRST_PAUSE, PredecessorWatcher
 
 __all__ = ["HELD", "Place", "Ticket", "held_above", "held_variable", "queue", "queues", "remove"]
 
 HELD = "ONELANE_HELD"
 _RETRIES = 7
 
-_open: set["Ticket"] = set()
+_open_tickets: set["Ticket"] = set()
 # Held while a ticket moves, so that a fork finds all its descriptors, and threads race neither in step 2 nor in what
-# their lookouts share.
-_changing = threading.RLock()
+# their watchers share.
+_mutex = threading.RLock()
 
 
 class Ticket:
     """A place in a queue, from joining to release. For one thread at a time."""
 
     def __init__(self, directory: Path, key: str, *, label: str, job: int | None = None) -> None:
-        """Nothing is on disk until the first `holds()`."""
+        """Prepare a ticket. Nothing is on disk until the first `holds()`."""
         self.key = key
         self.id = os.urandom(8).hex()
         self.probe_at = 0.0
-        """After a false `holds()`: the `time.monotonic()` by which to call it again, even if the bell is silent."""
+        """After a false `holds()`: the `time.monotonic()` by which to call it again, even if nothing wakes it."""
         self.failures = 0
-        """Passing I/O errors in a row."""
+        """Transient I/O errors in a row."""
         self._owner = owner_line(key, label, job)
-        self._directory, self._stem = directory, stem_of(directory, key)
+        self.directory, self._stem = directory, stem_of(directory, key)
         self._number = 0  # It only rises, or a slow probe of an earlier attempt could remove a later one.
         self._path = ""
         self._descriptors: tuple[int, ...] = ()  # The file, then its pipe.
         self._replaced: list[int] = []  # Its earlier files.
         self._inode = 0  # An open file keeps its number, so no replacement can have it.
-        self._lookout: Lookout | None = None
+        self._watcher: PredecessorWatcher | None = None
         self._holding = False
-        self._over = False
+        self._ended = False
 
     @classmethod
     def join(cls, directory: Path, key: str, *, label: str, job: int | None = None) -> Self:
         """Go to the back of the queue."""
         ticket = cls(directory, key, label=label, job=job)
-        ticket._attempt(ticket._publish)
+        ticket._attempt(ticket._enqueue)
         return ticket
 
     def holds(self) -> bool:
         """Whether the turn has come. A waiting ticket that somebody removed joins again. After an error it has left."""
-        if self._over:
+        if self._ended:
             raise LockError(self.key, f'This ticket for "{self.key}" was given up. Join again.', code="released")
         if not self._holding:
             self._attempt(self._advance)
@@ -90,10 +90,10 @@ class Ticket:
     @property
     def wake_pipe(self) -> int | None:
         """After a false `holds()`: a descriptor to poll for reading, valid until the next call."""
-        return self._lookout.wake_pipe if self._lookout and not self.failures else None
+        return self._watcher.wake_pipe if self._watcher and not self.failures else None
 
     def intact(self) -> bool:
-        """False once the ticket has been removed, replaced or given up."""
+        """Whether the ticket is still on disk: not removed, replaced or given up."""
         try:
             return bool(self._descriptors) and os.lstat(self._path).st_ino == self._inode
         except OSError as error:
@@ -101,22 +101,22 @@ class Ticket:
 
     def release(self) -> None:
         """Free the lock or leave the queue, whoever has inherited the descriptors. A second call does nothing."""
-        self._over = True
+        self._ended = True
         try:
-            self._withdraw()
+            self._remove()
         except OSError as error:
             reason = f'The lock "{self.key}" is free, but its ticket could not be removed: {error}. Check the disk.'
             raise ReleaseFailed(self.key, reason) from error
 
     def step_aside(self) -> None:
         """Leave the queue while waiting. The next `holds()` joins again, at the back."""
-        self._attempt(self._withdraw)
+        self._attempt(self._remove)
 
     def descriptors(self) -> tuple[int, ...]:
-        """For `pass_fds`. A child that has them keeps the lock held if this process is killed."""
-        with _changing:
+        """Return what to pass in `pass_fds`. A child that has them keeps the lock if this process is killed."""
+        with _mutex:
             low = self._descriptors
-            if low and min(low) < syscalls.HIGH:
+            if low and min(low) < syscalls.HIGH_DESCRIPTOR:
                 self._descriptors = tuple(map(syscalls.duplicate_high, low))
                 for descriptor in low:
                     os.close(descriptor)
@@ -126,17 +126,17 @@ class Ticket:
         """Go on holding, but not through the descriptors that children have inherited so far.
 
         They share this file's flock, so a locked copy takes its place. The old file stays open, since a probe that has
-        just opened it must not find it dead. A listing that misses the renamed file still finds its bell.
+        just opened it must not find it dead. A listing that misses the renamed file still finds its pipe.
         """
         if not self.intact():
             return
-        with _changing, ExitStack() as undo:
-            copy = syscalls.create(self._path + DRAFT)
+        with _mutex, ExitStack() as undo:
+            copy = syscalls.create(self._path + DRAFT_SUFFIX)
             undo.callback(os.close, copy)
-            undo.callback(syscalls.unlink, self._path + DRAFT)
+            undo.callback(syscalls.unlink, self._path + DRAFT_SUFFIX)
             syscalls.try_flock(copy)
             os.write(copy, Path(self._path).read_bytes())
-            os.replace(self._path + DRAFT, self._path)
+            os.replace(self._path + DRAFT_SUFFIX, self._path)
             undo.pop_all()
             self._replaced.append(self._descriptors[0])
             self._descriptors, self._inode = (copy, *self._descriptors[1:]), os.fstat(copy).st_ino
@@ -144,20 +144,20 @@ class Ticket:
     @property
     def tag_file(self) -> str:
         """A name for a file of the owner's, which is cleared away with this ticket if the owner dies."""
-        return self._path + TAG
+        return self._path + TAG_SUFFIX
 
     def note_program(self, pid: int) -> None:
         """Tell readers of the queue which program runs under this ticket."""
-        self._describe(program_line(pid))
+        self._append(program_line(pid))
 
     def pack(self) -> str:
-        """What a child that inherits `descriptors()` needs for `adopt`."""
-        return json.dumps([str(self._directory), self.key, self._path, self.descriptors(), self._holding])
+        """Serialise this ticket for `adopt`, in a child that inherits `descriptors()`."""
+        return json.dumps([str(self.directory), self.key, self._path, self.descriptors(), self._holding])
 
     def hand_over(self) -> None:
         """Leave the ticket to the child that inherited it. The lock is not released."""
-        self._over = True
-        with _changing:
+        self._ended = True
+        with _mutex:
             self._close()
 
     @classmethod
@@ -168,137 +168,137 @@ class Ticket:
         ticket.id, ticket._number = id_of(path), number_of(path)
         ticket._path, ticket._holding = path, holding
         ticket._descriptors, ticket._inode = tuple(descriptors), os.fstat(descriptors[0]).st_ino
-        _open.add(ticket)
+        _open_tickets.add(ticket)
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         if not holding:
-            with _changing:
-                ticket._lookout = Lookout(ticket._stem, path, list_tickets(ticket._stem))
-        ticket._describe(ticket._owner)
+            with _mutex:
+                ticket._watcher = PredecessorWatcher(ticket._stem, path, list_tickets(ticket._stem))
+        ticket._append(ticket._owner)
         return ticket
 
     def _attempt(self, step: Callable[[], None]) -> None:
-        """Leave a passing I/O error for the next `holds()` to retry. Leave the queue on any other."""
+        """Run a step. The next `holds()` retries a transient I/O error, and any other leaves the queue."""
         try:
-            with _changing:
+            with _mutex:
                 step()
             self.failures = 0
         except BaseException as error:
             code = error.errno if isinstance(error, OSError) else None
             if code == errno.EMFILE and syscalls.allow_more_files():
                 self._attempt(step)
-            elif code in syscalls.PASSING and self.failures < _RETRIES:
+            elif code in syscalls.TRANSIENT and self.failures < _RETRIES:
                 self.probe_at = time.monotonic() + FIRST_PAUSE * 2**self.failures
                 self.failures += 1
             else:
                 with suppress(ReleaseFailed):
                     self.release()
                 if code and isinstance(error, OSError):
-                    raise explain(self.key, str(self._directory), error) from error
+                    raise from_os_error(self.key, str(self.directory), error) from error
                 raise
 
     def _advance(self) -> None:
-        """Steps 3 and 4, after 1 and 2 if this ticket is not in the queue."""
+        """Hold the lock if the turn has come (steps 3 and 4), joining first if this ticket is not in the queue."""
         while not self._holding:
-            if not self._lookout:
-                self._publish()
-            elif self._lookout.blocked():
-                self.probe_at = time.monotonic() + self._lookout.next_pause()
+            if not self._watcher:
+                self._enqueue()
+            elif self._watcher.blocked():
+                self.probe_at = time.monotonic() + self._watcher.next_pause()
                 return
             elif self.intact():
                 self._holding = True
-                self._describe(since_line(holding=True))
+                self._append(since_line(holding=True))
             else:
-                self._withdraw()
+                self._remove()
 
-    def _publish(self) -> None:
-        """Steps 1 and 2."""
-        while not (self._holding or self._lookout):
+    def _enqueue(self) -> None:
+        """Create tickets until one has no live ticket after it, and describe the owner in it (steps 1 and 2)."""
+        while not (self._holding or self._watcher):
             if self._descriptors:
-                self._withdraw()
+                self._remove()
             self._number = max(time.monotonic_ns(), self._number + 1)
             if not self._create():
                 continue
             listing = list_tickets(self._stem)
             alone = listing == {self._path}
-            if not alone and (later := self._overtaker(listing)):
+            if not alone and (later := self._last_live_successor(listing)):
                 self._number = number_of(later)
                 continue
             os.write(self._descriptors[0], self._owner + since_line(holding=alone))
             self._holding = alone
-            self._lookout = None if alone else Lookout(self._stem, self._path, listing)
+            self._watcher = None if alone else PredecessorWatcher(self._stem, self._path, listing)
 
     def _create(self) -> bool:
-        """Step 1. False if a probe took the file for dead before it was locked."""
+        """Create and lock the ticket's files (step 1). False if a probe took the file for dead before it was locked."""
         self._path = ticket_path(self._stem, self._number, self.id)
         file = syscalls.create(self._path)
         self._descriptors = (file,)
-        _open.add(self)
+        _open_tickets.add(self)
         if not (syscalls.try_flock(file) and (status := os.fstat(file)).st_nlink):
             return False
         self._inode = status.st_ino
         try:
-            os.mkfifo(self._path + BELL)
-            self._descriptors = (file, os.open(self._path + BELL, os.O_RDWR | os.O_NONBLOCK))
+            os.mkfifo(self._path + PIPE_SUFFIX)
+            self._descriptors = (file, os.open(self._path + PIPE_SUFFIX, os.O_RDWR | os.O_NONBLOCK))
         except FileNotFoundError:  # Somebody is emptying the directory.
             return False
         syscalls.leave_room_above(self._descriptors[1])
         return True
 
-    def _overtaker(self, listing: set[str]) -> str | None:
-        """The last live ticket that sorts after this one. Its owner may have listed before this one existed."""
+    def _last_live_successor(self, listing: set[str]) -> str | None:
+        """Return the last live ticket that sorts after this one. Its owner may have listed before this one existed."""
         later = sorted((path for path in listing if path > self._path), reverse=True)
         return next(filter(is_alive, later), None)
 
-    def _describe(self, line: bytes) -> None:
-        # The description only informs, so a disk that has just filled up is no reason to fail the work.
+    def _append(self, line: bytes) -> None:
+        """Add to the description. It only informs, so a disk that has just filled up must not fail the work."""
         with suppress(OSError):
             os.write(self._descriptors[0], line)
 
-    def _withdraw(self) -> None:
-        """Step 5."""
-        with _changing:
+    def _remove(self) -> None:
+        """Unlink, unlock and wake the next waiter (step 5)."""
+        with _mutex:
             if not self._descriptors:
                 return
             try:
                 syscalls.unlink(self._path)
             finally:
-                # If these fail, closing unlocks, and the waiter's next probe stands in for the bell.
+                # If these fail, closing unlocks, and the waiter's next probe finds the ticket gone.
                 with suppress(OSError):
                     syscalls.unlock(self._descriptors[0])
                     for pipe in self._descriptors[1:]:
-                        syscalls.ring(pipe)
+                        syscalls.wake(pipe)
                 with suppress(OSError):
-                    syscalls.unlink(self._path + BELL)
+                    syscalls.unlink(self._path + PIPE_SUFFIX)
                 self._close()
 
     def _close(self) -> None:
-        descriptors, lookout = (*self._descriptors, *self._replaced), self._lookout
-        self._descriptors, self._replaced, self._lookout = (), [], None
-        _open.discard(self)
+        descriptors, watcher = (*self._descriptors, *self._replaced), self._watcher
+        self._descriptors, self._replaced, self._watcher = (), [], None
+        _open_tickets.discard(self)
         for descriptor in descriptors:
             os.close(descriptor)
-        if lookout:
-            lookout.close()
+        if watcher:
+            watcher.close()
 
 
 def held_above(directory: Path, key: str) -> Place | None:
-    """The live ticket on `key` under which this process was started, if any."""
+    """Return the live ticket on `key` under which this process was started, if any."""
     ids = os.environ.get(HELD, "").split()
     place = holder(directory, key) if ids else None
     return place if place and place.id in ids else None
 
 
 def held_variable(tickets: Iterable[Ticket]) -> str:
-    """ONELANE_HELD for a program that runs under these tickets, and under those that this process inherited."""
+    """Return ONELANE_HELD for a program that runs under these tickets, and those that this process inherited."""
     return " ".join([*os.environ.get(HELD, "").split(), *(ticket.id for ticket in tickets)])
 
 
 def _disown_in_child() -> None:
-    """A plain fork does not share the lock: the child neither keeps it held nor releases it."""
-    for ticket in list(_open):
+    """Close a forked child's copies of the tickets, so that it neither keeps a lock held nor releases it."""
+    for ticket in list(_open_tickets):
         ticket.hand_over()
-    _changing.release()
+    _mutex.release()
 
 
-os.register_at_fork(before=_changing.acquire, after_in_parent=_changing.release, after_in_child=_disown_in_child)
+os.register_at_fork(before=_mutex.acquire, after_in_parent=_mutex.release, after_in_child=_disown_in_child)

@@ -79,7 +79,7 @@ def _lock(key: str, options: argparse.Namespace) -> int:
     ticket = Ticket.join(directory, key, label=label)
     try:
         try:
-            wait(ticket, directory, 0)
+            wait(ticket, 0)
         except LockTimeout as busy:
             assert busy.holder
             if options.wait != 0:
@@ -101,12 +101,12 @@ def _wait_until(deadline: float, ticket: Ticket) -> None:
     while True:
         left = max(0, deadline - time.monotonic())
         try:
-            return wait(ticket, lock_directory(), min(left, _RECOVER_EVERY))
+            return wait(ticket, min(left, _RECOVER_EVERY))
         except LockTimeout as busy:
             if busy.holder and busy.holder.job:
                 lock_project.recover_job(busy.holder.job)
             if left <= _RECOVER_EVERY:
-                return wait(ticket, lock_directory(), 0)
+                return wait(ticket, 0)
 
 
 def _run(options: argparse.Namespace, tickets: list[Ticket]) -> int:

@@ -11,7 +11,7 @@ import psutil
 
 from onelane.jobs.model.job import Session
 from onelane.jobs.process import tags
-from onelane.locking.directory import TAG
+from onelane.locking.directory import TAG_SUFFIX
 from onelane.locking.ticket import HELD, Place
 
 GRACE = 5.0
@@ -123,7 +123,7 @@ def _carries(process: psutil.Process, tag: str) -> bool:
         if tag in process.environ().get(HELD, "").split():
             return True
     with suppress(psutil.Error, OSError, RuntimeError):  # the last on macOS, when the listing fails with no errno
-        return any(file.path.endswith(tag + TAG) for file in process.open_files())
+        return any(file.path.endswith(tag + TAG_SUFFIX) for file in process.open_files())
     return False
 
 

@@ -19,14 +19,14 @@ from typing import NamedTuple
 
 from onelane.jobs import paths
 from onelane.locking import syscalls
-from onelane.locking.directory import TAG
+from onelane.locking.directory import TAG_SUFFIX
 
 RLIMIT_LOCKS = 10
 
 
 class Tag(NamedTuple):
     id: str  # 16 hexadecimal digits, like a ticket's
-    file: str  # its name ends in the ID and TAG
+    file: str  # its name ends in the ID and TAG_SUFFIX
 
     @contextmanager
     def passed_on(self) -> Iterator[list[int]]:
@@ -62,4 +62,4 @@ def limit_for(tag_id: str) -> int:
 def in_home(home: Path, tag_id: str = "") -> Tag:
     """The tag with this ID, or else a new one."""
     tag_id = tag_id or os.urandom(8).hex()
-    return Tag(tag_id, f"{paths.run(home)}/{tag_id}{TAG}")
+    return Tag(tag_id, f"{paths.run(home)}/{tag_id}{TAG_SUFFIX}")
