@@ -97,7 +97,7 @@ def work(arena, seed, step_2):
     dice = random.Random(seed)
     time.monotonic_ns = stumbling_clock
     if not step_2:
-        Ticket._overtaker = lambda ticket, names: None
+        Ticket._last_live_successor = lambda ticket, names: None
     threading.excepthook = crash
     threading.Thread(target=fight_in_thread, args=(arena, random.Random(dice.random()))).start()
     threading.Thread(target=asyncio.run, args=(fight_in_task(arena, random.Random(dice.random())),)).start()
