@@ -10,15 +10,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from onelane.jobs import paths
-from onelane.jobs.commands import JOB_VERBS, line, parse
-from onelane.jobs.commands.plan import plan
+from onelane.jobs.commands import VERBS, line, parse, plan
 from onelane.jobs.config.env import read_env
 from onelane.jobs.config.load import Loaded, load_settings
 from onelane.jobs.config.schema import Agent, Config, Do, Project, Target
 from onelane.jobs.config.validate import KeyPath
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.model.access import Person
-from onelane.jobs.model.change import ON_A_CHANGE
 from onelane.jobs.model.command import Command, Refusal
 
 _SAVING = 0.1  # an editor may have been caught halfway through the file
@@ -54,7 +52,7 @@ def _refusal(key: KeyPath, config: Config) -> str | None:
             command = Command("run", name=name, project=config.tasks[name].project)
         else:
             command = parse(config.schedules[name].command, config)
-            if command.verb not in JOB_VERBS or command.verb in ON_A_CHANGE:
+            if not VERBS[command.verb].plan or VERBS[command.verb].on_a_change:
                 raise Refusal(f"`{command.verb}` cannot be scheduled. Use a command such as sync, deploy, run or ask.")
         plan(command, config, _NOBODY)
     except Refusal as refusal:

@@ -47,8 +47,10 @@ def tend_changes(config: Config, store: Store, now: float, *, reports: bool) -> 
                 notice = reports and change.state == "open"
                 card = store.messages.card(change.id) if notice else None
                 address = Address(channel=card.address.channel, user=card.address.user) if card else None
-                text, key = f"discard {change.id}", f"idle:{jobs[-1].id}"
-                handle(Request(text=text, person=_ONELANE, key=key, address=address, reports=notice), config, store)
+                discard, key = Command("discard", job=change.id), f"idle:{jobs[-1].id}"
+                handle(
+                    Request(command=discard, person=_ONELANE, key=key, address=address, reports=notice), config, store
+                )
 
 
 def clear_out(store: Store, now: float) -> None:

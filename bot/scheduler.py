@@ -13,8 +13,7 @@ from onelane.bot.handlers import Request, handle
 from onelane.bot.reply import Reply, buttons
 from onelane.bot.topics import StaticReply, announce
 from onelane.bot.views.schedules import when
-from onelane.jobs.commands import parse
-from onelane.jobs.commands.plan import plan
+from onelane.jobs.commands import parse, plan
 from onelane.jobs.config import cron
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model.access import Person
@@ -88,7 +87,7 @@ def _catch_up(name: str, config: Config, store: Store, now: float, reports: bool
         announce(store, f"schedule:{name}:behind:{last.id}", Reply(headline), channel)
     else:
         key = f"schedule:{name}:{fresh[-1].timestamp()}"
-        request = Request(text=schedule.command, person=person, key=key, reports=reports, schedule=name)
+        request = Request(command=command, person=person, key=key, reports=reports, schedule=name)
         if isinstance(answer := handle(request, config, store), StaticReply):
             headline = f"⏭️ The schedule {name} could not start. {answer.reply.headline}"
             announce(store, f"schedule:{name}:refused:{last and last.id}", Reply(headline), channel)

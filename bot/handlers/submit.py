@@ -1,4 +1,4 @@
-"""Commands that make a job."""
+"""Store a new job, unless it repeats another or passes a limit."""
 
 import time
 from pathlib import Path
@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from onelane.bot import notify
 from onelane.bot.handlers import changes
-from onelane.bot.handlers.access import Request, job_numbered, plan_today
+from onelane.bot.handlers.access import require_listed
+from onelane.bot.handlers.request import Request, job_numbered
 from onelane.bot.reply import Reply, buttons
 from onelane.bot.topics import Card, StaticReply, Topic
 from onelane.bot.views.events import outcome
-from onelane.jobs.commands import line, offer, parse, title
-from onelane.jobs.commands.plan import plan
+from onelane.jobs.commands import VERBS, line, offer, parse, plan, title
 from onelane.jobs.config.schema import Config
 from onelane.jobs.git.reader import folder_fault
 from onelane.jobs.model.command import Command, Offer, Refusal
@@ -26,7 +26,7 @@ _DOUBLE_TAP = 10
 
 def start(command: Command, request: Request, config: Config, store: Store) -> Topic:
     job = _draft(command, request, config, store)
-    request.require(job.plan.users, job.title)
+    require_listed(request, job.plan.users, job.title)
     if not job.plan.passes_freeze and (freeze := store.freezes.binding(job.plan.projects, request.person)):
         explanation = freeze.describe(job.created_at)
         job = replace(job, state=State.SKIPPED, reason="frozen", explanation=explanation, ended_at=job.created_at)
@@ -38,14 +38,13 @@ def start(command: Command, request: Request, config: Config, store: Store) -> T
         _require_folders(job)
         _keep_limits(job, store)
     job = store.jobs.add(job)
-    if command.verb == "ask":
+    if VERBS[command.verb].change == "opens":
         changes.begin(job, command, config, store)
     return Card(job.id)
 
 
 def retry(command: Command, request: Request, config: Config, store: Store) -> Topic:
     job = job_numbered(command.job, store)
-    request.require(plan_today(job, config).users, f"retry {job.label}")
     if not job.finished:
         return StaticReply(Reply(f"{job.label} is still {job.state}, so there is nothing to retry.", code=1))
     if job.retried_as:
@@ -71,7 +70,7 @@ def _draft(command: Command, request: Request, config: Config, store: Store) -> 
         changes.plan_on(change, command, request, config, store) if change else plan(command, config, request.person)
     )
     project = config.projects.get(command.project or "")
-    goes_without_saying = project and len(project.targets) == 1 and command.verb != "land"
+    goes_without_saying = project and len(project.targets) == 1
     return Job(
         id=0,
         command=line(command),
@@ -80,7 +79,7 @@ def _draft(command: Command, request: Request, config: Config, store: Store) -> 
         project=change.project if change else command.project,
         target=command.target,
         change=change.id if change else None,
-        requester=replace(request.person, groups=request.groups),
+        requester=request.person,
         runner=request.runner,
         schedule=request.schedule,
         plan=planned,
@@ -100,8 +99,11 @@ def _tapped_twice(job: Job, request: Request, store: Store) -> Job | None:
 
 
 def _repeated(job: Job, store: Store) -> Job | None:
-    """The waiting job that would do the same. Only the last in line would: it follows all that this one follows."""
-    if job.finished or job.verb in ("run", "revise"):  # a task or a reply may be meant twice
+    """The waiting job that this one repeats.
+
+    Only the last in the queue counts, since a job between the two could change the result.
+    """
+    if job.finished or VERBS[job.verb].repeatable:
         return None
     last = store.jobs.last_waiting(job.lane)
     if last and last.command == job.command and last.requester.via == job.requester.via == "slack":
@@ -110,12 +112,13 @@ def _repeated(job: Job, store: Store) -> Job | None:
 
 
 def _spent(request: Request, store: Store) -> bool:
-    """Slack goes on showing a used button until its message has been updated."""
+    """Whether the request is a tap on a used button, which Slack shows until its message has been updated."""
     tap = request.tap
     return bool(tap and (message := store.messages.get(tap.message or 0)) and tap.row in message.spent)
 
 
 def _point_to(twin: Job, request: Request, config: Config, store: Store) -> Topic:
+    """Answer with the job that the request repeats."""
     card = store.messages.card(twin.id)
     double_tap = request.tap and twin.requester.id == request.person.id
     wanted = notify.card_address(twin.project, request.address, config, reports=request.reports)

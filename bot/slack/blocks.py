@@ -20,7 +20,6 @@ _PROSE = 5000  # tables and links grow when laid out, and past this would crowd 
 _LABEL = 75
 _VALUE = 2000
 _IN_A_ROW = 25
-_STYLES = {"approve": "primary", "land": "primary", "rollback": "danger", "evict": "danger", "discard": "danger"}
 _SURE_TO_FIT = re.compile(r".{1,500}", re.DOTALL)  # a section, however much of it has to be escaped
 _INVISIBLE = "\u200d"
 _EMPHASIS = re.compile(r"(?<![^\W_])([*_~])(?=\S[^\n]{0,200}?\1)")
@@ -162,13 +161,13 @@ def _rows(offers: Sequence[Offer], message: int, spent: Sequence[str]) -> Iterat
 
 def _only_reads(offer: Offer) -> bool:
     verb = VERBS.get(offer.verb)
-    return bool(verb and verb.kind == "reads")
+    return bool(verb and verb.reads)
 
 
 def _button(offer: Offer, number: int) -> Block:
     label = offer.label.replace("<", "‹").replace(">", "›")
     text = {"type": "plain_text", "text": label if len(label) <= _LABEL else label[: _LABEL - 1] + "…"}
-    style = _STYLES.get(offer.verb) if not number else None
+    style = VERBS[offer.verb].style if not number and offer.verb in VERBS else None
     button = {"type": "button", "action_id": f"line-{number}", "text": text, "value": line(offer.command)}
     return button | ({"style": style} if style else {})
 

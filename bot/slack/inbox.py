@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from onelane.bot.handlers import Request, Screening, handle, screen
+from onelane.bot.handlers import Reading, Request, handle, read
 from onelane.bot.slack.rate_limit import TokenBucket
 from onelane.bot.topics import Card, Query, StaticReply, Topic
 from onelane.jobs.config.schema import Config
@@ -29,7 +29,7 @@ class Inbox:
 
     async def record(self, request: Request, config: Config) -> None:
         """Return once the request's effect and its answer are on the disk. If this raises, neither is."""
-        unlisted = not request.on(config.users) and not request.unreadable
+        unlisted = not request.person.is_on(config.users) and not request.unreadable
         if unlisted and not self._strangers[request.person.id].take():
             return  # an unlisted user has had the same answer often enough, and must not be able to fill the store
         recorded: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -54,23 +54,23 @@ class Inbox:
 
     def _handle_all(self, batch: list[_Entry]) -> list[Topic | Exception]:
         try:
-            screened = [(request, config, self._screen(request, config)) for request, config, _ in batch]
+            readings = [(request, config, self._read(request, config)) for request, config, _ in batch]
             with self._store.transaction():
-                return [self._handle(*entry) for entry in screened]
+                return [self._handle(*entry) for entry in readings]
         except StoreError as error:
             return [error] * len(batch)
 
-    def _screen(self, request: Request, config: Config) -> Screening | Exception:
+    def _read(self, request: Request, config: Config) -> Reading | Exception:
         try:
-            return screen(request, config, self._store)
+            return read(request, config, self._store)
         except Exception as error:  # it must not fail the others
             return error
 
-    def _handle(self, request: Request, config: Config, screening: Screening | Exception) -> Topic | Exception:
-        if isinstance(screening, Exception):
-            return screening
+    def _handle(self, request: Request, config: Config, reading: Reading | Exception) -> Topic | Exception:
+        if isinstance(reading, Exception):
+            return reading
         try:
-            return handle(request, config, self._store, screening)
+            return handle(request, config, self._store, reading)
         except StoreError:
             raise
         except Exception as error:  # only this request's part has been undone

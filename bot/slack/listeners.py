@@ -20,6 +20,7 @@ from onelane.bot.slack.inbox import Inbox
 from onelane.bot.slack.sender import MessageSender
 from onelane.bot.slack.users import People
 from onelane.bot.views.help import stranger
+from onelane.jobs.commands import VERBS
 from onelane.jobs.errors import ConfigError, StoreError
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.records import Address
@@ -113,11 +114,10 @@ class Listeners:
         identity = await self._people.identify(user, config, handle)
         request = Request(
             text=text,
-            person=Person(user, identity.name, "slack"),
+            person=Person(user, identity.name, "slack", groups=identity.groups),
             key=key,
             here=config.project_of_channel(address.channel),
             address=address,
-            groups=identity.groups,
             unreadable=identity.unreadable,
             sent_at=sent_at or time.time(),
             tap=tap,
@@ -132,7 +132,7 @@ class Listeners:
             cause = "This is a fault in onelane. Its log has the details."
         else:
             return None
-        return Reply(f"❌ Nothing was done. {cause}") if request.on(config.users) else stranger(user)
+        return Reply(f"❌ Nothing was done. {cause}") if request.person.is_on(config.users) else stranger(user)
 
     async def _tell(self, failure: Reply | None, address: Address) -> None:
         """If this fails too, Slack is not acknowledged, and tries again or says so."""
@@ -147,7 +147,7 @@ def _answer_to_tap(body: Payload, line: str) -> Address:
     message = body.get("message") or {}  # a tap on an ephemeral message comes without it
     ts, thread = message.get("ts"), message.get("thread_ts") or body.get("container", {}).get("thread_ts")
     address = Address(channel=body["channel"]["id"], user=user, response_url=body.get("response_url"))
-    if ts and line.partition(" ")[0] in ("logs", "diff", "revise", "land", "propose", "discard"):
+    if ts and (verb := VERBS.get(line.partition(" ")[0])) and verb.answers_in_thread:
         return replace(address, thread=thread or ts, starts_thread=not thread)
     # A message that has replies gives its own ID as its thread.
     return replace(address, thread=thread if thread != ts else None, private=True)

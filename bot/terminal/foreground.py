@@ -15,6 +15,7 @@ from onelane.bot.terminal.output import Echo, Printer, prompt, read_yes
 from onelane.bot.views import queues
 from onelane.bot.views.card import card
 from onelane.jobs.config.schema import Config
+from onelane.jobs.model.command import Command
 from onelane.jobs.model.job import Job, Question, State
 from onelane.jobs.run.host import reporting
 from onelane.jobs.run.queue import JobQueue
@@ -89,7 +90,9 @@ class Foreground:
                 return
         if select.select([sys.stdin] if interactive else [], [], [], 0.25)[0]:
             verb = "approve" if read_yes(override) else "decline"
-            answer = replace(self._request, text=f"{verb} {job.id}", key=f"{self._request.key}:{job.turn}")
+            answer = replace(
+                self._request, command=Command(verb, job=job.id), text="", key=f"{self._request.key}:{job.turn}"
+            )
             handle(replace(answer, sent_at=time.time(), overrides=override), self._config, self._store)
 
     def _is_news(self, job: Job) -> bool:

@@ -8,41 +8,7 @@ import click
 
 from onelane.bot.terminal import completion, lock
 from onelane.jobs.commands import VERBS
-from onelane.jobs.commands.verbs import OPTIONS
 
-EXAMPLES = {
-    "status": ("", "site --json"),
-    "diff": ("site",),
-    "pull": ("site",),
-    "commit": ("site: fix the footer", 'site -m "Fix the footer"'),
-    "push": ("site",),
-    "sync": ("site", "site: fix the footer"),
-    "deploy": ("site to staging", "site to production at v1.2 --yes"),
-    "ship": ("site to staging: fix the footer",),
-    "rollback": ("site production",),
-    "shelve": ("site",),
-    "run": ("reindex scope=all why=synonyms",),
-    "ask": ('site "Make the footer sticky"',),
-    "changes": ("site",),
-    "revise": ('42 "Only on wide screens"',),
-    "land": ("42", "42 to staging"),
-    "propose": ("42",),
-    "discard": ("42",),
-    "freeze": ("site", "site for 2h: the demo is on"),
-    "unfreeze": ("site",),
-    "approve": ("42",),
-    "decline": ("42",),
-    "cancel": ("", "42"),
-    "retry": ("42",),
-    "logs": ("42",),
-    "history": ("site --limit 5",),
-    "evict": ("site",),
-    "schedules": ("", "--from 2030-01-31T09:00"),
-    "pause": ("nightly",),
-    "resume": ("nightly",),
-    "help": ("",),
-    "whoami": ("",),
-}
 _OPTIONS = {
     "yes": click.Option(["--yes", "-y"], is_flag=True, help="Confirm in advance. This never answers for approvers."),
     "reentrant": click.Option(["--reentrant"], is_flag=True, help="Share a lock that the calling program holds."),
@@ -81,12 +47,12 @@ class _Verb(click.Command):
     def __init__(self, name: str) -> None:
         self._verb = VERBS[name]
         words = click.Argument(["words"], nargs=-1, shell_complete=partial(completion.after_verb, name))
-        options = [_OPTIONS[option] for option, verbs in OPTIONS.items() if name in verbs]
+        options = [_OPTIONS[option] for option in self._verb.all_options]
         super().__init__(
             name,
             params=[words, *([_MESSAGE] if "message" in self._verb.takes else []), *options, _JSON],
             help=self._verb.summary,
-            epilog=examples(*(f"{name} {rest}" for rest in EXAMPLES[name])),
+            epilog=examples(*(f"{name} {rest}" for rest in self._verb.examples)),
         )
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:

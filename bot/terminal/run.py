@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from onelane.bot.config import load
-from onelane.bot.handlers import Request, handle, screening
+from onelane.bot.handlers import Request, handle, read
 from onelane.bot.reply import BAD_COMMAND, Buttons, Reply
 from onelane.bot.terminal.argv import from_arguments, take_options
 from onelane.bot.terminal.caller import at_keyboard, caller, project_for_path
@@ -17,10 +17,10 @@ from onelane.bot.terminal.foreground import Foreground
 from onelane.bot.terminal.output import Printer, prompt, read_yes
 from onelane.bot.topics import Card
 from onelane.bot.views import changes, show
-from onelane.jobs.commands import line
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ConfigError, StoreError
 from onelane.jobs.model.access import Person
+from onelane.jobs.model.command import Command
 from onelane.jobs.run.host import own_job, reporting
 from onelane.jobs.run.recovery import recover
 from onelane.jobs.store import Store
@@ -55,27 +55,27 @@ def _converse(text: str, screen: Printer) -> Reply:
         Printer(sys.stderr).write(prompt(reply.override))
         if read_yes(reply.override):
             yes = next(part for part in reply.parts if isinstance(part, Buttons)).offers[0]
-            return _carry_out(line(yes.command), person, config, store, screen, reply.override)
+            return _carry_out(yes.command, person, config, store, screen, reply.override)
     return reply
 
 
 def _carry_out(
-    text: str, person: Person, config: Config, store: Store, screen: Printer, overrides: str | None = None
+    given: str | Command, person: Person, config: Config, store: Store, screen: Printer, overrides: str | None = None
 ) -> Reply:
     request = Request(
-        text=text,
+        text=given if isinstance(given, str) else "",
+        command=given if isinstance(given, Command) else None,
         person=person,
         key=f"terminal:{os.urandom(12).hex()}",
         here=project_for_path(Path(), config),
         reports=reporting(store.home),
-        groups=person.groups,
         overrides=overrides,
         runner="terminal",
     )
-    screened = screening.screen(request, config, store)
+    reading = read(request, config, store)
     with ExitStack() as ownership:
         with store.transaction():
-            answer = handle(request, config, store, screened)
+            answer = handle(request, config, store, reading)
             if isinstance(answer, Card):  # before the job can be seen, or it would be taken for an orphan
                 ownership.enter_context(own_job(store.home, answer.job))
                 foreground = Foreground(answer.job, request, config, store, screen)

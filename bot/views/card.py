@@ -81,7 +81,7 @@ def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:
     offers = list(progress.offers)
     if job.state is not State.SUCCEEDED:
         parts += _output(job, store, 8)
-        outdated = progress.review and job.verb in ("land", "propose")  # it would only be refused again
+        outdated = progress.review and not job.plan.stages[-1].agent  # it met a newer diff, and would again
         offers += [] if job.retried_as or outdated else [Offer("Retry", Command("retry", job=job.id))]
     if job.change:
         parts += changes.result(job, config, store)

@@ -1,19 +1,8 @@
-"""Text to a typed command, and back."""
+"""Commands: `verbs.py` defines them, `parse` reads a line, `line` writes one, and `plan` turns one into steps."""
 
 from onelane.jobs.commands.format import line, offer, title
 from onelane.jobs.commands.parsing import NotACommand, parse
-from onelane.jobs.commands.prompts import is_verdict
-from onelane.jobs.commands.tokenize import split_verb
-from onelane.jobs.commands.verbs import JOB_VERBS, VERBS
+from onelane.jobs.commands.planner import plan
+from onelane.jobs.commands.verbs import VERBS
 
-__all__ = [
-    "JOB_VERBS",
-    "VERBS",
-    "NotACommand",
-    "is_verdict",
-    "line",
-    "offer",
-    "parse",
-    "split_verb",
-    "title",
-]
+__all__ = ["VERBS", "NotACommand", "line", "offer", "parse", "plan", "title"]

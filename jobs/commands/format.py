@@ -1,8 +1,9 @@
-"""A command as text."""
+"""Write a command as a line, a title or a button."""
 
 from collections.abc import Callable
 
 from onelane.jobs.commands.tokenize import quote
+from onelane.jobs.commands.verbs import VERBS
 from onelane.jobs.model.command import Command, Line, Offer
 from onelane.jobs.text import excerpt
 
@@ -12,7 +13,7 @@ def line(command: Command | Line) -> str:
     if isinstance(command, str):
         return command
     words = _words(command, quote)
-    if command.job is not None and command.verb == "rollback":
+    if command.job is not None and "from job" in VERBS[command.verb].takes:
         words += ["from", str(command.job)]
     if command.limit is not None:
         words += ["--limit", str(command.limit)]
@@ -38,15 +39,15 @@ def _finish(words: list[str], command: Command, prose: str | None) -> str:
 
 
 def _words(command: Command, show: Callable[[str], str]) -> list[str]:
-    words = [command.verb]
-    if command.job is not None and command.verb != "rollback":
+    words, goes_back = [command.verb], "from job" in VERBS[command.verb].takes
+    if command.job is not None and not goes_back:
         words.append(str(command.job))
     if command.name is not None:
         words.append(show(command.name))
     elif command.project is not None:
         words.append(command.project)
     if command.target is not None:
-        words += [command.target] if command.verb == "rollback" else ["to", command.target]
+        words += [command.target] if goes_back else ["to", command.target]
     if command.ref is not None:
         words += ["at", show(command.ref)]
     if command.seconds is not None:

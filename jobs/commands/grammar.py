@@ -1,4 +1,4 @@
-"""Which word is which: the parts of a line as a draft command, with its names still as they were typed."""
+"""Give each word of a line its place in a command. Names stay as they were typed, for `resolve.py` to look up."""
 
 import re
 from collections import deque
@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 
 from onelane.jobs.commands.suggest import looks_like_ref, target_names
 from onelane.jobs.commands.tokenize import Parts, Word
-from onelane.jobs.commands.verbs import OPTIONS, VERBS
+from onelane.jobs.commands.verbs import VERBS
 from onelane.jobs.config.names import RESERVED, find, is_name, is_ref, nearest
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model.command import Command, Offer, Refusal
-from onelane.jobs.text import excerpt
-from onelane.jobs.text import seconds as read_time
+from onelane.jobs.text import excerpt, seconds
 
 _WORDS_IN_A_TIME = 10
 
@@ -33,21 +32,23 @@ def draft(verb: str, parts: Parts, config: Config) -> Draft:
     takes = VERBS[verb].takes
     fields: dict[str, Any] = {}
     strays, guess = [], ""
-    if "job" in takes and (words or verb != "cancel"):
+    if "job" in takes and (words or not VERBS[verb].optional):
         fields["job"] = job_number(verb, words.popleft().text if words else "")
     opens_with_time = "duration" in takes and _leading_time(words) and not find(words[0].text, config.projects)
-    kind = _next_is(words, config) if "project" in takes and not opens_with_time else None
+    kind = _kind_of_next(words, config) if "project" in takes and not opens_with_time else None
     if kind and (kind != "target" or "target" not in takes):
         fields["project"] = words.popleft().text
     if {"task", "schedule", "lock"} & set(takes) and words and ("lock" in takes or "=" not in words[0].text):
         fields["name"] = words.popleft().text
-    if "target" in takes and (_pass("to", words, before=_could_be_name) or _next_is(words, config)):
+    if "target" in takes and (_skip_keyword("to", words, before=_could_be_name) or _kind_of_next(words, config)):
         fields["target"] = words.popleft().text
-    if "from" in takes and _pass("from", words, before=lambda word: word.removeprefix("#").isdecimal()):
+    if "from job" in takes and _skip_keyword("from", words, before=lambda word: word.removeprefix("#").isdecimal()):
         fields["job"] = job_number(verb, words.popleft().text)
-    if ("ref" in takes and _pass("at", words)) or ("pin" in takes and _pass("at", words, before=_is_pin)):
+    if ("ref" in takes and _skip_keyword("at", words)) or (
+        "pin" in takes and _skip_keyword("at", words, before=_is_pin)
+    ):
         fields["ref"] = _ref(words.popleft().text)
-    if "duration" in takes and ((marked := _pass("for", words)) or _leading_time(words)):
+    if "duration" in takes and ((marked := _skip_keyword("for", words)) or _leading_time(words)):
         written = " ".join(words.popleft().text for _ in range(_leading_time(words) or len(words)))
         fields["seconds"] = _seconds(written)
         guess = "" if marked else written
@@ -59,7 +60,7 @@ def draft(verb: str, parts: Parts, config: Config) -> Draft:
     elif parts.prose:
         strays.append(parts.prose)
     for option, value in parts.options.items():
-        if verb not in OPTIONS.get(option, ()) or (value and option in ("yes", "reentrant")):
+        if option not in VERBS[verb].all_options or (value and option in ("yes", "reentrant")):
             strays.append(f"--{option}={value}" if value else f"--{option}")
         elif option == "limit":
             fields["limit"] = _limit(value)
@@ -74,13 +75,13 @@ def job_number(verb: str, word: str) -> int:
     if number := re.fullmatch(r"#?([0-9]{1,15})", word):
         return int(number[1])
     fault = f'"{excerpt(word)}" is not a job\'s number.' if word else "Which job?"
-    where = "changes" if verb in ("revise", "land", "propose", "discard") else "history"
+    where = "changes" if VERBS[verb].on_a_change else "history"
     raise Refusal(
         f"{fault} Write `{VERBS[verb].usage}`, with the number on its card for N.", Offer(where, Command(where))
     )
 
 
-def _next_is(words: deque[Word], config: Config) -> str | None:
+def _kind_of_next(words: deque[Word], config: Config) -> str | None:
     """Whether the next word is meant as a "project", as a "target", or as some "name" that does not exist."""
     if not words or not _could_be_name(words[0].text):
         return None
@@ -102,8 +103,8 @@ def _is_pin(word: str) -> bool:
     return bool(re.fullmatch(r"[0-9a-f]{7,}|.*-[0-9a-f]{8}", word))
 
 
-def _pass(keyword: str, words: deque[Word], *, before: Callable[[str], bool] = bool) -> bool:
-    """Pass a keyword, if the right kind of word follows it."""
+def _skip_keyword(keyword: str, words: deque[Word], *, before: Callable[[str], bool] = bool) -> bool:
+    """Skip a keyword, if the right kind of word follows it."""
     found = len(words) > 1 and words[0].text.lower() == keyword and before(words[1].text)
     if found:
         words.popleft()
@@ -131,19 +132,19 @@ def _leading_time(words: deque[Word]) -> int:
     texts = [word.text for word in islice(words, _WORDS_IN_A_TIME)]
     for count in range(len(texts), 0, -1):
         with suppress(ValueError):
-            if read_time(excerpt(" ".join(texts[:count]))):
+            if seconds(excerpt(" ".join(texts[:count]))):
                 return count
     return 0
 
 
 def _seconds(written: str) -> float:
     try:
-        seconds = read_time(excerpt(written))
+        length = seconds(excerpt(written))
     except ValueError as error:
         raise Refusal(f"{error} A reason goes after a colon: `freeze for 2h: demo`.") from None
-    if not seconds:
+    if not length:
         raise Refusal("That freeze would end at once. Give a longer time, or none to freeze until `unfreeze`.")
-    return float(ceil(round(seconds, 6)))
+    return float(ceil(round(length, 6)))
 
 
 def _limit(written: str) -> int:

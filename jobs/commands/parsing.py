@@ -1,4 +1,4 @@
-"""A line as a command. Whatever is in doubt runs nothing, and is offered back in its nearest sure form."""
+"""Read a line as a command. Whatever is in doubt runs nothing, and is offered back in its nearest sure form."""
 
 import re
 from collections.abc import Callable
@@ -54,24 +54,24 @@ def _read(verb: str, text: str, config: Config, here: str | None) -> Command:
     command, words, others, guess = drafted = draft(verb, parts, config)
     if words or others or guess:
         stray = text[words[0].start :].strip() if words else others[0] if others else guess
-        mended = _mend(drafted, stray, config)
+        meant = _suggestion(drafted, stray, config)
         raise Refusal(
             f'"{excerpt(stray)}" does not fit, so nothing was done. Write `{VERBS[verb].usage}`.',
-            *(_offers(lambda: resolve(mended, config, here)) if mended else ()),
+            *(_offers(lambda: resolve(meant, config, here)) if meant else ()),
         )
     command = resolve(command, config, here)
-    if parts.question and VERBS[verb].kind != "reads":
+    if parts.question and not VERBS[verb].reads:
         raise Refusal("That reads as a question, so nothing was done. Did you mean to do it?", offer(command))
     return command
 
 
-def _mend(drafted: Draft, stray: str, config: Config) -> Command | None:
+def _suggestion(drafted: Draft, stray: str, config: Config) -> Command | None:
     """What to offer for a line with stray words. Only a command that changes nothing may do without some."""
     command, words, others, _ = drafted
     whole = None if others else rearranged(command, [word.text for word in words], config)
     if not whole and not others and not words[0].quoted:
         whole = with_message(command, stray, config)
-    return whole or (command if VERBS[command.verb].kind == "reads" else None)
+    return whole or (command if VERBS[command.verb].reads else None)
 
 
 def _not_a_command(word: str, rest: str, config: Config, here: str | None) -> NotACommand:
@@ -100,7 +100,7 @@ def _verb_meant(word: str) -> str:
 
 
 def _offers(attempt: Callable[[], Command]) -> tuple[Offer, ...]:
-    """The command that a mended line gives, or the choices that it still leaves."""
+    """The command that a corrected line gives, or the choices that it still leaves."""
     try:
         return (offer(attempt()),)
     except Refusal as refusal:

@@ -1,4 +1,4 @@
-"""`ask` and `revise`, whose prose may follow the last word with nothing to mark where it starts."""
+"""Read `ask` and `revise`, whose prose may follow the last word with nothing to mark where it starts."""
 
 import re
 
@@ -45,7 +45,7 @@ def draft_prompt(verb: str, text: str, config: Config, here: str | None) -> Comm
     """The command that `text` completes. Its project is None if the line names none."""
     whole, marked = _with_prose(Command(verb), text)
     opening = _OPENING.match(whole.text or "")
-    if verb == "revise":  # after a colon, a number is prose
+    if "job" in VERBS[verb].takes:  # after a colon, a number is prose
         command = replace(whole, job=job_number(verb, "")) if marked else _revision(whole, opening)
     else:
         command = _request(whole, opening, config, here) if opening and not marked else whole

@@ -1,4 +1,4 @@
-"""Holding a draft's names against the configuration: spell them, infer what is certain, and ask for the rest."""
+"""Look up a command's names in the configuration: spell them, infer what is certain, and ask for the rest."""
 
 from collections.abc import Callable, Collection
 
@@ -12,13 +12,11 @@ from onelane.jobs.config.schema import Config
 from onelane.jobs.model.command import Command, Refusal
 from onelane.jobs.text import excerpt, one_of
 
-_ALL_PROJECTS_BY_DEFAULT = ("status", "history", "changes")
-
 
 def resolve(command: Command, config: Config, here: str | None) -> Command:
     """The complete command, or a Refusal whose offers each differ from the draft in the one doubtful name."""
     takes = VERBS[command.verb].takes
-    if "project" in takes and (command.project is not None or command.verb not in _ALL_PROJECTS_BY_DEFAULT):
+    if "project" in takes and (command.project is not None or not VERBS[command.verb].optional):
         command = replace(command, project=_project(command, config, here))
     if "target" in takes and (command.target is not None or command.project):
         command = replace(command, target=_target(command, config))
@@ -38,7 +36,11 @@ def resolve(command: Command, config: Config, here: str | None) -> Command:
 
 def _project(command: Command, config: Config, here: str | None) -> str:
     # `ship "api"` in the channel of site is more likely a slip than a commit message.
-    mentioned = find((command.text or "").partition(":")[0], config.projects) if command.verb != "ask" else None
+    mentioned = (
+        find((command.text or "").partition(":")[0], config.projects)
+        if "message" in VERBS[command.verb].takes
+        else None
+    )
     if command.project is None and here and mentioned in (None, here):
         return here
     names = config.projects if command.project else _candidates(command, config)
@@ -73,10 +75,10 @@ def _params(command: Command, declared: dict[str, tuple[str, ...] | None]) -> di
     for name in given:
         if name not in declared:
             near = nearest(name, declared.keys() - given.keys())
-            mended = {near if key == name and near else key: value for key, value in given.items()}
+            corrected = {near if key == name and near else key: value for key, value in given.items()}
             raise Refusal(
                 f'{command.name} has no parameter "{excerpt(name)}". It takes {one_of(declared) or "none"}.',
-                *([offer(replace(command, params=mended))] if near else []),
+                *([offer(replace(command, params=corrected))] if near else []),
             )
     return {name: _value(replace(command, params=given), name, choices) for name, choices in declared.items()}
 
@@ -107,6 +109,7 @@ def _pick(kind: str, typed: str | None, names: Collection[str], choose: Callable
     # Whoever wrote "staging" or "tomorrow" did not mean production, so it is named and not offered.
     others = f"Choose {one_of(names)}." if len(names) > 1 else f"The only one is {one_of(names)}."
     choices = [choose(name) for name in names]
-    others += " A branch or tag goes after `at`." if choices[0].verb == "deploy" else ""
-    harmless = typed.lower() in FILLER or VERBS[choices[0].verb].kind == "reads"
+    verb = VERBS[choices[0].verb]
+    others += " A branch or tag goes after `at`." if "ref" in verb.takes else ""
+    harmless = typed.lower() in FILLER or verb.reads
     raise Refusal(f"{fault} {others}", *map(offer, choices if harmless else []))

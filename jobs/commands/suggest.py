@@ -1,4 +1,4 @@
-"""What a line with stray words probably meant. People tap an offer unread, so it must keep all that they asked for."""
+"""Suggest what a line with stray words meant. People tap an offer unread, so it must keep all that they asked for."""
 
 import re
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ def rearranged(command: Command, words: Sequence[str], config: Config) -> Comman
             place = "target"
         elif word.lower() in (*FILLER, *_LINKS):
             continue
-        elif looks_like_ref(word) and command.verb == "deploy":
+        elif looks_like_ref(word) and "ref" in takes:
             place = "ref"
         elif before.lower() == "to" and is_name(word):
             place = "target"

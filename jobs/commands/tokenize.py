@@ -1,4 +1,4 @@
-"""Words, quotes, options and colons, as keyboards and phones write them."""
+"""Split a line into its verb, words, options and prose, however keyboards and phones write them."""
 
 import re
 

@@ -1,17 +1,79 @@
-"""Every verb: how it is written, what it does, and what it takes."""
+"""Every command, defined once: how it is written, its help, who may give it, and the steps of its job."""
 
-from typing import Literal
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Literal
 
-from msgspec import Struct
+from onelane.jobs.model.access import Right
+from onelane.jobs.model.change import Discard, Land, OpenChange, Propose
+from onelane.jobs.model.command import Command, Offer, Refusal
+from onelane.jobs.model.job import AnyStep
+from onelane.jobs.model.steps import Commit, Evict, Gate, Pull, Push, Shelve
+
+if TYPE_CHECKING:
+    from onelane.jobs.commands.planner import Planner
+
+Argument = Literal[
+    "project",
+    "target",  # `to staging`
+    "ref",  # `at v1.2`
+    "job",  # a job's number
+    "from job",  # `from 41`, on a Rollback button
+    "pin",  # `at …`, by which a button names the question or the freeze that it is for
+    "task",
+    "params",  # `name=value …`
+    "schedule",
+    "lock",
+    "duration",  # `for 2h`
+    "message",  # after a colon
+    "prompt",  # the rest of the line, with or without a colon
+]
+Option = Literal["yes", "reentrant", "limit", "from"]
 
 
-class Verb(Struct, frozen=True):
-    """`takes` names the parts that may follow the verb, in the order in which they are written."""
-
-    usage: str
+@dataclass(frozen=True)
+class Verb:
+    usage: str  # its first word is the verb's name
     summary: str
-    takes: tuple[str, ...] = ()
-    kind: Literal["reads", "acts", "job"] = "reads"
+    _: KW_ONLY
+    examples: tuple[str, ...] = ("",)  # of what follows the name
+    synonyms: tuple[str, ...] = ()  # what people say for it. These are offered, never run.
+
+    takes: tuple[Argument, ...] = ()  # in the order in which they are written
+    optional: bool = False  # its project or job may be left out, and is then not inferred
+    options: tuple[Option, ...] = ()  # beside those that every job has
+
+    right: Right = Right.RUN
+    # Whose `users` must list the sender, beside `slack.users`. A plan has the lists of all that its job touches.
+    users_of: Literal["plan", "project", "job", "schedule", "question", "nothing"] = "plan"
+    action: str = ""  # completes "You may not …", if its name does not
+
+    plan: Callable[[Command, "Planner"], list[AnyStep]] | None = None  # None if it starts no job
+    in_tasks: bool = False  # `{ do = "…" }` may give it
+    repeatable: bool = False  # the same command, sent while the first still waits, is meant twice
+    passes_freeze: bool = False
+
+    # What it does with an agent's change. One that "ignores" it would succeed without it, so its thread refuses that.
+    change: Literal["opens", "revises", "publishes", "ends", "shows", "ignores"] | None = None
+    style: Literal["primary", "danger"] | None = None  # of its button, when that is the first in a row
+    answers_in_thread: bool = False  # of the card that its button is on
+
+    @property
+    def name(self) -> str:
+        return self.usage.partition(" ")[0]
+
+    @property
+    def all_options(self) -> tuple[Option, ...]:
+        return ("yes", "reentrant", *self.options) if self.plan else self.options
+
+    @property
+    def reads(self) -> bool:
+        return self.right is Right.READ
+
+    @property
+    def on_a_change(self) -> bool:
+        """Whether it acts on a change that exists, which it names by the number of one of its jobs."""
+        return self.change in ("revises", "publishes", "ends")
 
     @property
     def heeds_colon(self) -> bool:
@@ -19,88 +81,196 @@ class Verb(Struct, frozen=True):
         return not {"project", "message", "prompt"}.isdisjoint(self.takes)
 
 
-VERBS = {
-    "status": Verb("status [project]", "Show the lock, the queue, the freeze and the last deploys.", ("project",)),
-    "diff": Verb("diff [project]", "Show uncommitted and undeployed work.", ("project",)),
-    "pull": Verb("pull [project]", "Bring in the remote's commits.", ("project",), "job"),
-    "commit": Verb("commit [project] [: message]", "Commit everything.", ("project", "message"), "job"),
-    "push": Verb("push [project]", "Check, then push.", ("project",), "job"),
-    "sync": Verb("sync [project] [: message]", "Commit, rebase, check and push.", ("project", "message"), "job"),
-    "deploy": Verb(
-        "deploy [project] [to target] [at REF]", "Deploy what is pushed.", ("project", "target", "ref"), "job"
-    ),
-    "ship": Verb(
-        "ship [project] [to target] [: message]", "Sync, then deploy.", ("project", "target", "message"), "job"
-    ),
-    "rollback": Verb(
-        "rollback [project] [target]",
-        "Go back to the last good deploy, and freeze.",
-        ("project", "target", "from"),
-        "job",
-    ),
-    "shelve": Verb("shelve [project]", "Move local work to a branch, and match the remote.", ("project",), "job"),
-    "run": Verb("run TASK [name=value …]", "Run a configured task.", ("task", "params"), "job"),
-    "ask": Verb("ask [project] TEXT", "Have a coding agent make a change for review.", ("project", "prompt"), "job"),
-    "changes": Verb("changes [project]", "List the changes that wait for review.", ("project",)),
-    "revise": Verb("revise N TEXT", "Have the agent work on a change again.", ("job", "prompt"), "job"),
-    "land": Verb(
-        "land N [to target] [: message]",
-        "Push a change, and deploy it if a target is named.",
-        ("job", "target", "message"),
-        "job",
-    ),
-    "propose": Verb(
-        "propose N [: message]", "Push a change to a branch, for a pull request.", ("job", "message"), "job"
-    ),
-    "discard": Verb("discard N", "Drop a change.", ("job",), "job"),
-    "freeze": Verb(
-        "freeze [project] [for 2h] [: reason]",
-        "Keep schedules and other people's jobs off a project.",
-        ("project", "duration", "message"),
-        "acts",
-    ),
-    "unfreeze": Verb("unfreeze [project]", "Lift a freeze.", ("project", "pin"), "acts"),
-    "approve": Verb("approve N", "Say yes to a job's question.", ("job", "pin"), "acts"),
-    "decline": Verb("decline N", "Say no to a job's question.", ("job", "pin"), "acts"),
-    "cancel": Verb("cancel [N]", "Stop a job, or your only unfinished one.", ("job",), "acts"),
-    "retry": Verb("retry N", "Run a job's command again.", ("job",), "acts"),
-    "logs": Verb("logs N", "Show a job's output.", ("job",)),
-    "history": Verb("history [project] [--limit N]", "List the latest jobs.", ("project",)),
-    "evict": Verb("evict LOCK", "Stop a lock's holder that is not a job.", ("lock",), "job"),
-    "schedules": Verb("schedules [--from ISO-TIME]", "List the schedules and their next runs."),
-    "pause": Verb("pause NAME", "Stop a schedule from running.", ("schedule",), "acts"),
-    "resume": Verb("resume NAME", "Let a paused schedule run again.", ("schedule",), "acts"),
-    "help": Verb("help", "List the commands, projects and tasks."),
-    "whoami": Verb("whoami", "Show your ID."),
-}
+def _sync(command: Command, planner: "Planner") -> list[AnyStep]:
+    clone = planner.clone(command)
+    return [Commit(clone, command.text), Push(clone, planner.check(command), rebase=True)]
 
-JOB_VERBS = frozenset(name for name, verb in VERBS.items() if verb.kind == "job")
 
+def _agent_turn(command: Command, planner: "Planner") -> list[AnyStep]:
+    return [OpenChange(planner.clone(command)), planner.prompt(command)]
+
+
+def _land(command: Command, planner: "Planner") -> list[AnyStep]:
+    if (clone := planner.clone(command)).protected:
+        instead = Offer("Propose", Command("propose", job=command.job, text=command.text))
+        raise Refusal(f"{clone.project} is protected, so a change goes in by pull request.", instead)
+    land = Land(clone, command.job or 0, planner.check(command), command.text, command.yes)
+    return [land, planner.deploy(command)] if command.target else [land]
+
+
+def _propose(command: Command, planner: "Planner") -> list[AnyStep]:
+    return [Propose(planner.clone(command), command.job or 0, planner.check(command), command.text)]
+
+
+def _evict(command: Command, planner: "Planner") -> list[AnyStep]:
+    key = command.name or ""
+    planner.require_users_of_lock(key)
+    return [Evict(key, None if command.yes else Gate(f"evict {key}"))]
+
+
+# fmt: off
+_ALL = (
+    Verb(
+        "status [project]", "Show the lock, the queue, the freeze and the last deploys.",
+        takes=("project",), examples=("", "site --json"), synonyms=("queue", "locks"),
+        optional=True, right=Right.READ, users_of="nothing",
+    ),
+    Verb(
+        "diff [project]", "Show uncommitted and undeployed work.",
+        takes=("project",), examples=("site",),
+        right=Right.READ, users_of="project", action="read the work in", change="shows", answers_in_thread=True,
+    ),
+    Verb(
+        "pull [project]", "Bring in the remote's commits.",
+        takes=("project",), examples=("site",),
+        plan=lambda command, planner: [Pull(planner.clone(command))], in_tasks=True,
+    ),
+    Verb(
+        "commit [project] [: message]", "Commit everything.",
+        takes=("project", "message"), examples=("site: fix the footer", 'site -m "Fix the footer"'),
+        plan=lambda command, planner: [Commit(planner.clone(command), command.text)], in_tasks=True, change="ignores",
+    ),
+    Verb(
+        "push [project]", "Check, then push.",
+        takes=("project",), examples=("site",),
+        plan=lambda command, planner: [Push(planner.clone(command), planner.check(command))],
+        in_tasks=True, change="ignores",
+    ),
+    Verb(
+        "sync [project] [: message]", "Commit, rebase, check and push.",
+        takes=("project", "message"), examples=("site", "site: fix the footer"),
+        plan=_sync, in_tasks=True, change="ignores",
+    ),
+    Verb(
+        "deploy [project] [to target] [at REF]", "Deploy what is pushed.",
+        takes=("project", "target", "ref"), examples=("site to staging", "site to production at v1.2 --yes"),
+        synonyms=("release", "publish", "roll out"),
+        plan=lambda command, planner: [planner.deploy(command)], in_tasks=True, change="ignores",
+    ),
+    Verb(
+        "ship [project] [to target] [: message]", "Sync, then deploy.",
+        takes=("project", "target", "message"), examples=("site to staging: fix the footer",),
+        plan=lambda command, planner: [*_sync(command, planner), planner.deploy(command)],
+        in_tasks=True, change="ignores",
+    ),
+    Verb(
+        "rollback [project] [target]", "Go back to the last good deploy, and freeze.",
+        takes=("project", "target", "from job"), examples=("site production",),
+        synonyms=("revert", "undo", "roll back"),
+        plan=lambda command, planner: [planner.rollback(command)], in_tasks=True, passes_freeze=True, style="danger",
+    ),
+    Verb(
+        "shelve [project]", "Move local work to a branch, and match the remote.",
+        takes=("project",), examples=("site",), synonyms=("stash",),
+        plan=lambda command, planner: [Shelve(planner.clone(command))], in_tasks=True,
+    ),
+    Verb(
+        "run TASK [name=value …]", "Run a configured task.",
+        takes=("task", "params"), examples=("reindex scope=all why=synonyms",),
+        plan=lambda command, planner: planner.task(command), in_tasks=True, repeatable=True,
+    ),
+    Verb(
+        "ask [project] TEXT", "Have a coding agent make a change for review.",
+        takes=("project", "prompt"), examples=('site "Make the footer sticky"',),
+        plan=_agent_turn, change="opens",
+    ),
+    Verb(
+        "changes [project]", "List the changes that wait for review.",
+        takes=("project",), examples=("site",),
+        optional=True, right=Right.READ, users_of="nothing",
+    ),
+    Verb(
+        "revise N TEXT", "Have the agent work on a change again.",
+        takes=("job", "prompt"), examples=('42 "Only on wide screens"',),
+        plan=_agent_turn, repeatable=True, change="revises", answers_in_thread=True,
+    ),
+    Verb(
+        "land N [to target] [: message]", "Push a change, and deploy it if a target is named.",
+        takes=("job", "target", "message"), examples=("42", "42 to staging"), synonyms=("merge",),
+        plan=_land, change="publishes", style="primary", answers_in_thread=True,
+    ),
+    Verb(
+        "propose N [: message]", "Push a change to a branch, for a pull request.",
+        takes=("job", "message"), examples=("42",),
+        plan=_propose, change="publishes", answers_in_thread=True,
+    ),
+    Verb(
+        "discard N", "Drop a change.",
+        takes=("job",), examples=("42",),
+        plan=lambda command, planner: [Discard(planner.clone(command))],
+        change="ends", style="danger", answers_in_thread=True,
+    ),
+    Verb(
+        "freeze [project] [for 2h] [: reason]", "Keep schedules and other people's jobs off a project.",
+        takes=("project", "duration", "message"), examples=("site", "site for 2h: the demo is on"),
+        synonyms=("lock", "hold"),
+        right=Right.STEER, users_of="project",
+    ),
+    Verb(
+        "unfreeze [project]", "Lift a freeze.",
+        takes=("project", "pin"), examples=("site",), synonyms=("unlock", "thaw"),
+        options=("yes",), right=Right.STEER, users_of="project",
+    ),
+    Verb(
+        "approve N", "Say yes to a job's question.",
+        takes=("job", "pin"), examples=("42",), synonyms=("confirm",),
+        options=("yes",), right=Right.APPROVE, users_of="question", style="primary",
+    ),
+    Verb(
+        "decline N", "Say no to a job's question.",
+        takes=("job", "pin"), examples=("42",), synonyms=("deny", "reject"),
+        right=Right.STEER, users_of="question",
+    ),
+    Verb(
+        "cancel [N]", "Stop a job, or your only unfinished one.",
+        takes=("job",), examples=("", "42"), synonyms=("stop", "abort", "kill"),
+        optional=True, right=Right.STEER, users_of="job",
+    ),
+    Verb(
+        "retry N", "Run a job's command again.",
+        takes=("job",), examples=("42",), synonyms=("rerun",),
+        options=("yes", "reentrant"), users_of="job",
+    ),
+    Verb(
+        "logs N", "Show a job's output.",
+        takes=("job",), examples=("42",),
+        right=Right.READ, users_of="job", action="read the log of", answers_in_thread=True,
+    ),
+    Verb(
+        "history [project] [--limit N]", "List the latest jobs.",
+        takes=("project",), examples=("site --limit 5",), synonyms=("jobs",),
+        optional=True, options=("limit",), right=Right.READ, users_of="nothing",
+    ),
+    Verb(
+        "evict LOCK", "Stop a lock's holder that is not a job.",
+        takes=("lock",), examples=("site",),
+        plan=_evict, style="danger",
+    ),
+    Verb(
+        "schedules [--from ISO-TIME]", "List the schedules and their next runs.",
+        examples=("", "--from 2030-01-31T09:00"),
+        options=("from",), right=Right.READ, users_of="nothing",
+    ),
+    Verb(
+        "pause NAME", "Stop a schedule from running.",
+        takes=("schedule",), examples=("nightly",),
+        right=Right.STEER, users_of="schedule",
+    ),
+    Verb(
+        "resume NAME", "Let a paused schedule run again.",
+        takes=("schedule",), examples=("nightly",), synonyms=("unpause",),
+        right=Right.STEER, users_of="schedule",
+    ),
+    Verb(
+        "help", "List the commands, projects and tasks.",
+        right=Right.READ, users_of="nothing",
+    ),
+    Verb(
+        "whoami", "Show your ID.",
+        right=Right.READ, users_of="nothing",
+    ),
+)
+# fmt: on
+VERBS = {verb.name: verb for verb in _ALL}
+SYNONYMS = {word: verb.name for verb in _ALL for word in verb.synonyms}
 TERMINAL_ONLY = ("init", "doctor", "serve", "service", "demo", "completion")
-
-# The verbs that each option goes with.
-OPTIONS = {
-    "yes": JOB_VERBS | {"retry", "approve", "unfreeze"},
-    "reentrant": JOB_VERBS | {"retry"},
-    "limit": frozenset({"history"}),
-    "from": frozenset({"schedules"}),
-}
-
-# What people say for a verb. These are offered, never run.
-SYNONYMS = {
-    **dict.fromkeys(("lock", "hold"), "freeze"),
-    **dict.fromkeys(("unlock", "thaw"), "unfreeze"),
-    **dict.fromkeys(("stop", "abort", "kill"), "cancel"),
-    **dict.fromkeys(("revert", "undo"), "rollback"),
-    **dict.fromkeys(("release", "publish"), "deploy"),
-    **dict.fromkeys(("queue", "locks"), "status"),
-    **dict.fromkeys(("deny", "reject"), "decline"),
-    "confirm": "approve",
-    "jobs": "history",
-    "merge": "land",
-    "rerun": "retry",
-    "roll back": "rollback",
-    "roll out": "deploy",
-    "stash": "shelve",
-    "unpause": "resume",
-}

@@ -6,7 +6,6 @@ from msgspec import Struct, field
 
 from onelane.jobs.model.steps import Clone, Script, Step
 
-ON_A_CHANGE = ("revise", "land", "propose", "discard")  # the verbs that take the number of one of its jobs
 IDLE_DAYS = 14
 KEPT_DAYS = 30
 

@@ -105,6 +105,7 @@ class Rollback(Release, frozen=True):
 
     undoes: int | None = None  # only if this job's deploy is still the latest
     yes: bool = False  # pass a freeze without asking
+    in_task: bool = False
 
 
 class Evict(Step, frozen=True):

@@ -34,7 +34,7 @@ def _upgrade(fields: dict[str, Any]) -> None:
         step["path"] = step["checkout"]["path"] if step.pop("own_checkout") else None
         step["script"] = step.pop("undo") or step["script"]
         if step.pop("rollback"):
-            step["type"] = "Rollback"
+            step |= {"type": "Rollback", "in_task": fields["verb"] != "rollback"}
             del step["ref"], step["only_branch"], step["check"]
         else:
             del step["undoes"], step["yes"]

@@ -59,7 +59,7 @@ def _recap(worktree: Worktree, message: str) -> str:
     exchanges = [
         f"Request: {step.text}\n\nYour answer: {job.progress.answer or '(none)'}\n\n"
         for job in context.store.jobs.of_change(worktree.number)
-        if job.id < context.job.id and (job.started_at or job.verb == "ask")
+        if job.id < context.job.id and (job.started_at or job.id == job.change)
         if isinstance(step := job.plan.stages[-1].steps[0], Prompt) and step.text != message
     ]
     del exchanges[1:-_RECALLED]

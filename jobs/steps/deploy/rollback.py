@@ -68,7 +68,7 @@ def _sent_to_undo(step: Rollback, context: Context, latest: Deployment) -> int:
     """
     job, progress = context.job, context.progress
     if (undoes := step.undoes or progress.undoing) is None:
-        other = context.store.jobs.get(latest.job) if latest.rolled_back_from and job.verb == "rollback" else None
+        other = context.store.jobs.get(latest.job) if latest.rolled_back_from and not step.in_task else None
         overlapped = other and (other.ended_at or job.created_at) >= job.created_at
         undone = context.store.deploys.undone_by(latest) if overlapped else None
         undoes = progress.undoing = (undone or latest).job

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from onelane.bot.slack.listeners import as_typed
 from onelane.bot.terminal.argv import from_arguments, take_options
-from onelane.jobs.commands import JOB_VERBS, VERBS, NotACommand, line, parse, title
+from onelane.jobs.commands import VERBS, NotACommand, line, parse, title
 from onelane.jobs.config.schema import Config, Project, Schedule, Target, Task
 from onelane.jobs.model.command import Command, Refusal
 
@@ -421,7 +421,7 @@ def reachable(text, here):
 )
 def test_an_offer_never_drops_a_word_that_changes_the_effect(opening, phrases, here):
     for command in reachable(" ".join([opening, *phrases]), here):
-        if VERBS[command.verb].kind != "reads":
+        if not VERBS[command.verb].reads:
             assert [phrase for phrase in phrases if phrase in MEANINGS and not MEANINGS[phrase](command)] == []
             assert "zebra" not in phrases or "zebra" in line(command)
 
@@ -434,7 +434,10 @@ ACTING = [
 
 
 def test_the_acting_lines_cover_every_job_without_a_prompt():
-    assert {parse(text, MANY).verb for text in ACTING} == JOB_VERBS - {"ask", "revise"}
+    assert {parse(text, MANY).verb for text in ACTING} == {name for name, verb in VERBS.items() if verb.plan} - {
+        "ask",
+        "revise",
+    }
 
 
 @examples
