@@ -1,4 +1,4 @@
-"""The commands that exist only in a terminal, and `--help`. Each loads its own code, so that completion is quick."""
+"""The commands that exist only in a terminal, and `--help`. Each imports its code late, so that Tab is quick."""
 
 import sys
 from collections.abc import Callable
@@ -39,7 +39,7 @@ def program() -> None:
 
 
 def _read_as(kind: Callable[[object], object]) -> Callable[[click.Context, click.Parameter, Any], object]:
-    """Check an option as the configuration would."""
+    """A click callback that reads an option as the configuration would read its value."""
 
     def read(_context: click.Context, _option: click.Parameter, given: Any) -> object:
         try:

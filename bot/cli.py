@@ -20,15 +20,14 @@ def main() -> int:
         return lock.main(arguments[1:])
 
     from onelane.bot.terminal.output import print_error
-    from onelane.jobs.errors import ConfigError, StoreError
-    from onelane.locking.errors import LockError
+    from onelane.jobs.errors import EXPECTED, ConfigError
 
     try:
         return _dispatch(arguments)
     except ConfigError as error:
         print_error(error)
         return 2
-    except (StoreError, LockError, OSError) as error:
+    except EXPECTED as error:
         print_error(error)
         return 1
     except KeyboardInterrupt:

@@ -29,6 +29,7 @@ _NEW_ENV = "# Slack's tokens, and the secrets that steps list, as NAME=value.\n"
 
 
 def start_configuration(home: Path) -> Config:
+    """Create the home and its `onelane.toml` if they are missing, and load it."""
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not paths.config(home).exists():
         _save_configuration(home, _NEW_CONFIGURATION)
@@ -58,7 +59,7 @@ def add_to_slack(home: Path, *, users: Sequence[str] = (), channel: str | None =
 
 
 def set_variable(home: Path, name: str, value: str) -> None:
-    """An earlier value stays, as a comment."""
+    """Set a variable in `.env`. An earlier value stays, as a comment."""
     file = paths.env(home)
     text = re.sub(rf"(?m)^(?=[ \t]*(?:export +)?{name}[ \t]*=)", "# ", _lines_of(file) or _NEW_ENV)
     _replace(file, f"{text}{name}={value}\n", 0o600)
@@ -75,12 +76,13 @@ def _save_configuration(home: Path, text: str) -> Config:
 
 
 def _lines_of(file: Path) -> str:
+    """The file's text with a final newline, so that lines can be added."""
     text = read_text(file)
     return text.removesuffix("\n") + "\n" if text else ""
 
 
 def _replace(file: Path, text: str, mode: int) -> None:
-    """Keep the file's line endings and byte-order mark and, if it is a link into someone's dotfiles, the link."""
+    """Replace a file atomically. Its line endings and byte-order mark stay, and so does a link into dotfiles."""
     file = file.resolve()
     old = file.read_bytes() if file.exists() else b""
     encoding = "utf-8-sig" if old.startswith(codecs.BOM_UTF8) else "utf-8"

@@ -4,17 +4,19 @@ To add a key, add its field: `load.py` reads whatever stands here. A required ke
 """
 
 from collections.abc import Callable
+from datetime import UTC
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, cast
 from zoneinfo import ZoneInfo
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from onelane.jobs.config import values
 from onelane.jobs.config.values import one_or_more, several
 
 DEFAULT_WAIT = 3600.0
 DEFAULT_TIME_LIMIT = 3600.0
+_UTC = cast(ZoneInfo, UTC)  # stands in while `timezone` has a fault. A machine without tzdata has no ZoneInfo("UTC").
 
 
 class Value(NamedTuple):
@@ -126,9 +128,7 @@ class Slack(Struct, frozen=True, kw_only=True):
 
 class Config(Struct, frozen=True, kw_only=True):
     workers: Annotated[int, Value(values.count)] = 4
-    timezone: Annotated[ZoneInfo, Value(values.timezone, if_absent=values.local_timezone)] = field(
-        default_factory=lambda: ZoneInfo("UTC")
-    )
+    timezone: Annotated[ZoneInfo, Value(values.timezone, if_absent=values.local_timezone)] = _UTC
     slack: Annotated[Slack, Table(Slack)] = Slack()
     projects: Annotated[dict[str, Project], Named(values.name, Table(Project))] = {}
     tasks: Annotated[dict[str, Task], Named(values.name, Table(Task))] = {}

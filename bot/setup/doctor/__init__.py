@@ -1,53 +1,77 @@
 """`onelane doctor`: every fault in one run, each with its remedy. It changes nothing."""
 
+import os
+import re
+import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import psutil
+
 from onelane.bot.config import examine
-from onelane.bot.setup.doctor import disk, projects, repositories, slack
+from onelane.bot.setup.doctor import projects, repositories, slack
 from onelane.bot.setup.doctor.environment import Finding, Level, ServiceEnvironment, fault
 from onelane.bot.terminal.output import Printer
 from onelane.jobs import paths
 from onelane.jobs.git.reader import folder_fault
 from onelane.jobs.text import counted
 
-_LOOKS = {Level.FINE: ("ok", "green"), Level.WARNING: ("warning", "yellow"), Level.FAULT: ("FAULT", "red")}
+_STYLES = {Level.FINE: ("ok", "green"), Level.WARNING: ("warning", "yellow"), Level.FAULT: ("FAULT", "red")}
+_NETWORK_DISK = re.compile(
+    r"nfs\d?|cifs|smb\w*|afp?fs|afs|webdav|9p|ceph|lustre|vboxsf|fuse\.(sshfs|rclone|s3fs|glusterfs)"
+)
+# The permissions that each must not give, and a mode that does not.
+_MODES = {".": (0o077, "700"), paths.ENV: (0o077, "600"), paths.CONFIG: (0o002, "600"), paths.STORE: (0o002, "600")}
 
 
 def main(home: Path) -> int:
-    screen, tally = Printer(sys.stdout), Counter[Level]()
-    for subject, findings, if_none in _examinations(home):
-        screen.say(subject, "bold")
+    printer, counts = Printer(sys.stdout), Counter[Level]()
+    for heading, findings, if_none in _sections(home):
+        printer.say(heading, "bold")
         for finding in dict.fromkeys(findings) or [Finding(Level.FINE, if_none)]:
-            label, colour = _LOOKS[finding.level]
-            screen.say(f"  {label:<7}  {finding.text}", colour)
-            tally[finding.level] += 1
-    screen.say(f"\n{counted(tally[Level.FAULT], 'fault')}, {counted(tally[Level.WARNING], 'warning')}.", "bold")
-    return 1 if tally[Level.FAULT] else 0
+            label, colour = _STYLES[finding.level]
+            printer.say(f"  {label:<7}  {finding.text}", colour)
+            counts[finding.level] += 1
+    printer.say(f"\n{counted(counts[Level.FAULT], 'fault')}, {counted(counts[Level.WARNING], 'warning')}.", "bold")
+    return 1 if counts[Level.FAULT] else 0
 
 
-def _examinations(home: Path) -> Iterator[tuple[str, Iterable[Finding], str]]:
-    """Each subject, what is found about it, and what it means if nothing is."""
-    loaded = examine(home)
+def _sections(home: Path) -> Iterator[tuple[str, Iterable[Finding], str]]:
+    """Each heading of the report, its findings, and what to say if there are none."""
+    loaded, env = examine(home), ServiceEnvironment(home)
     config, faults = loaded.config, [fault(message) for _, message in loaded.faults]
-    around = ServiceEnvironment(home)
-    yield "Configuration", [*faults, *around.faults, *around.check_network()], f"{paths.config(home)} is valid."
+    yield "Configuration", [*faults, *env.faults, *env.check_network()], f"{paths.config(home)} is valid."
     if home.is_dir():
-        yield "Home", disk.check(home), f"{home} is private, and on a local disk."
-    yield "Slack", slack.check(config, around), "The tokens work, with every scope, and the bot is in its channels."
-    # Steps cannot be examined without the folder that they run in.
-    unusable = {name for name, project in config.projects.items() if folder_fault(project.path)}
+        yield "Home", _check_home(home), f"{home} is private, and on a local disk."
+    yield "Slack", slack.check(loaded, env), "The tokens work, with every scope, and the bot is in its channels."
     for name, project in config.projects.items():
-        findings = [
-            *repositories.check(project, around),
-            *(() if name in unusable else projects.of_project(project, around)),
-            *projects.check(project, around),
-        ]
-        findings += projects.check_agent(project.agent, around)
+        findings = [*repositories.check(project, env), *projects.check(project, env)]
         yield f"Project {name}", findings, "Git can commit, fetch and push, and steps have their programs and secrets."
     for name, task in config.tasks.items():
-        if task.project not in unusable:
-            yield f"Task {name}", projects.of_task(task, config, around), "Its steps have their programs and secrets."
-    yield "Bot", around.check_bot(config.folders()), "It is running."
+        its_project = config.projects.get(task.project or "")
+        if not (its_project and folder_fault(its_project.path)):
+            findings = list(projects.check_task(task, its_project, env))
+            yield f"Task {name}", findings, "Its steps have their programs and secrets."
+    yield "Bot", env.check_bot(config.folders()), "It is running."
+
+
+def _check_home(home: Path) -> Iterator[Finding]:
+    """Check the home's owner, modes and disk."""
+    for name, (forbidden, mode) in _MODES.items():
+        if not os.path.exists(file := home / name):
+            continue
+        status, quoted = file.stat(), shlex.quote(str(file))
+        if status.st_uid != os.getuid():
+            yield fault(f'{file} belongs to another user. Run onelane as that user, or: sudo chown -R "$USER" {quoted}')
+        elif status.st_mode & forbidden:
+            yield fault(f"{file} is open to other users (mode {status.st_mode & 0o777:o}). Run: chmod {mode} {quoted}")
+
+    disks = {Path(disk.mountpoint): disk.fstype for disk in psutil.disk_partitions(all=True)}
+    kind = next((disks[folder] for folder in (home.resolve(), *home.resolve().parents) if folder in disks), "")
+    if _NETWORK_DISK.fullmatch(kind):
+        yield fault(
+            f"{home} is on a network disk ({kind}), where locks and the database cannot be trusted. "
+            "Move it to a local disk, and leave a link to it in its place."
+        )

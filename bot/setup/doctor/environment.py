@@ -1,4 +1,4 @@
-"""One thing that `doctor` has found."""
+"""What all of `doctor`'s checks share: the environment that they test in, and the findings that they yield."""
 
 import os
 import platform
@@ -7,14 +7,16 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
-from onelane.bot.setup.service import service_of
-from onelane.bot.setup.service.control import comes_true
+from onelane.bot.setup.service import service_of, wait_until
 from onelane.bot.slack.api import TOKENS, use_network_settings
 from onelane.jobs import paths
 from onelane.jobs.config import network
 from onelane.jobs.config.env import read_env
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.run.host import connected, reporting, serving
+
+_FROM_A_SESSION = ("HOME", "USER", "LOGNAME", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
+_TIME_TO_CONNECT = 10  # for a bot that has just been started
 
 
 class Level(Enum):
@@ -36,14 +38,12 @@ def warning(text: str) -> Finding:
     return Finding(Level.WARNING, text)
 
 
-_FROM_A_SESSION = ("HOME", "USER", "LOGNAME", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
-_TIME_TO_CONNECT = 10  # for a bot that has just been started
-
-
 class ServiceEnvironment:
+    """The variables and secrets that the bot has as a service, which are fewer than this terminal has."""
+
     def __init__(self, home: Path) -> None:
         self.home = home
-        self.faults: list[Finding] = []
+        self.faults: list[Finding] = []  # of `.env`
         try:
             self._stored = read_env(home)
         except ConfigError as error:
@@ -61,7 +61,7 @@ class ServiceEnvironment:
         return os.environ.get(name) or self._stored.get(name, "")
 
     def only_here(self, text: str) -> Finding:
-        """Something that works in this terminal, and would not in a service."""
+        """A finding about what works only in this terminal. It is a fault once a service is installed."""
         return fault(text) if self.installed else warning(text)
 
     def check_secret(self, name: str) -> Iterator[Finding]:
@@ -74,6 +74,7 @@ class ServiceEnvironment:
             yield self.only_here(f"{name} is set only in this terminal, which a service does not see. {remedy}")
 
     def check_network(self) -> Iterator[Finding]:
+        """Check that the proxy and certificate settings are in `.env`, and usable."""
         file, stored = paths.env(self.home), network.settings(self._stored, {})
         in_terminal = {name.upper() for name in network.settings({}, os.environ)}
         if not self.faults and (lacking := ", ".join(sorted(in_terminal - {name.upper() for name in stored}))):
@@ -83,7 +84,7 @@ class ServiceEnvironment:
                 yield fault(f"{name} in {file} is {path}, which is not the full path of a file. Correct it.")
 
     def check_bot(self, folders: Iterable[Path]) -> Iterator[Finding]:
-        """`folders` are those that its jobs work in."""
+        """Check that the bot runs, is connected, and can reach the folders that its jobs work in."""
         yield from map(warning, self._service.obstacles([self.home, *folders]))
         log = self._service.log if self.installed else "the output of `onelane serve`"
         restart = "onelane service install" if self.installed else "stop it, and run `onelane serve`"
@@ -92,7 +93,7 @@ class ServiceEnvironment:
             yield fault(f"{stopped}, or see why it stopped: {log}") if self.installed else warning(stopped)
         elif not any(map(self.secret, TOKENS)) and not reporting(self.home):
             yield Finding(Level.FINE, "It is running, without Slack.")
-        elif comes_true(lambda: connected(self.home), _TIME_TO_CONNECT):
+        elif wait_until(lambda: connected(self.home), _TIME_TO_CONNECT):
             yield Finding(Level.FINE, "It is running, and connected to Slack.")
         elif reporting(self.home):
             yield fault(f"It is running, but not connected to Slack, so it takes no commands. See why: {log}")

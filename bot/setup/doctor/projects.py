@@ -1,4 +1,4 @@
-"""Whether steps have their programs and secrets."""
+"""Whether the steps of projects and tasks have their programs, secrets and files, and agents their sandbox."""
 
 import os
 import re
@@ -9,42 +9,51 @@ from contextlib import suppress
 from pathlib import Path
 
 from onelane.bot.setup.doctor.environment import Finding, ServiceEnvironment, fault, warning
-from onelane.bot.setup.installers import installer
+from onelane.bot.setup.init import installer
 from onelane.jobs.agents import sandbox
 from onelane.jobs.checkouts import vercel
-from onelane.jobs.config.schema import Agent, Config, Project, Target, Task
+from onelane.jobs.config.schema import Agent, Project, Target, Task
 from onelane.jobs.git import reader
 from onelane.jobs.process import shell_lines
 
-
-def of_project(project: Project, around: ServiceEnvironment) -> Iterator[Finding]:
-    agent = project.agent
-    agent_lines = [agent.preset or agent.command or ""] if agent else []
-    yield from _script(project.setup + project.check, project.path, {}, project.secrets, around)
-    yield from _script(agent_lines, project.path, {}, agent.secrets if agent else (), around)
-    for target in project.targets.values():
-        for lines in (target.steps, target.rollback if isinstance(target.rollback, tuple) else ()):
-            yield from _script(lines, project.path, target.env, project.secrets + target.secrets, around)
+_INSTALLS = re.compile(r"\b(?:install|npm ci|sync|deps\.get|uv run|tox|nox|docker)\b")
 
 
-def of_task(task: Task, config: Config, around: ServiceEnvironment) -> Iterator[Finding]:
-    project = config.projects.get(task.project or "")
+def check(project: Project, env: ServiceEnvironment) -> Iterator[Finding]:
+    if not reader.folder_fault(project.path):  # which `repositories` reports
+        yield from _check_scripts(project, env)
+        yield from _check_checkouts(project, env)
+    if project.agent:
+        yield from _check_sandbox(project.agent, env)
+
+
+def check_task(task: Task, project: Project | None, env: ServiceEnvironment) -> Iterator[Finding]:
     folder, secrets = (project.path, project.secrets) if project else (Path.home(), ())
     lines = [step for step in task.steps if isinstance(step, str)]
-    yield from _script(lines, folder, task.env, secrets + task.secrets, around)
+    yield from _check_script(lines, folder, task.env, secrets + task.secrets, env)
 
 
-def _script(
-    lines: Sequence[str], folder: Path, env: Mapping[str, str], secrets: Sequence[str], around: ServiceEnvironment
+def _check_scripts(project: Project, env: ServiceEnvironment) -> Iterator[Finding]:
+    yield from _check_script(project.setup + project.check, project.path, {}, project.secrets, env)
+    if agent := project.agent:
+        yield from _check_script([agent.preset or agent.command or ""], project.path, {}, agent.secrets, env)
+    for target in project.targets.values():
+        for lines in _scripts_of(target):
+            yield from _check_script(lines, project.path, target.env, project.secrets + target.secrets, env)
+
+
+def _scripts_of(target: Target) -> list[tuple[str, ...]]:
+    return [target.steps, target.rollback] if isinstance(target.rollback, tuple) else [target.steps]
+
+
+def _check_script(
+    lines: Sequence[str], folder: Path, own: Mapping[str, str], secrets: Sequence[str], env: ServiceEnvironment
 ) -> Iterator[Finding]:
+    """Check that shell lines have their secrets and programs. `own` is their `env` setting."""
     for name in secrets:
-        yield from around.check_secret(name)
-    variables = {**around.variables, **env, **{name: around.secret(name) for name in secrets}}
-    yield from _programs(lines, folder, variables, installed=around.installed)
-
-
-def _programs(lines: Sequence[str], folder: Path, env: Mapping[str, str], *, installed: bool) -> Iterator[Finding]:
-    if lines and not shutil.which("bash", path=env["PATH"]):
+        yield from env.check_secret(name)
+    variables = {**env.variables, **own, **{name: env.secret(name) for name in secrets}}
+    if lines and not shutil.which("bash", path=variables["PATH"]):
         yield fault("bash, which runs every step, is not on the PATH that steps get. Install it, or add its folder.")
         return
     for position, program in enumerate(program for line in lines for program in shell_lines.programs(line)):
@@ -55,43 +64,39 @@ def _programs(lines: Sequence[str], folder: Path, env: Mapping[str, str], *, ins
                 yield warning(f"{missing}, unless an earlier one makes it.") if position else fault(f"{missing}.")
             elif not shutil.which(file):
                 yield fault(f"{file} is not executable. Run `chmod +x` on it, and commit that.")
-        elif _unknown_to_bash(program, folder, env):
-            if installed and shutil.which(program):
+        elif _unknown_to_bash(program, folder, variables):
+            if env.installed and shutil.which(program):
                 yield fault(f"{program} is on your PATH, but not the service's. Run `onelane service install` again.")
             else:
-                again = ", and run `onelane service install` again" if installed else ""
+                again = ", and run `onelane service install` again" if env.installed else ""
                 yield fault(f"{program} is not on the PATH. Install it{again}, or give its full path in the step.")
 
 
 def _unknown_to_bash(program: str, folder: Path, env: Mapping[str, str]) -> bool:
-    """Only bash knows its built-ins."""
+    """Whether bash finds no such command. `shutil.which` would miss its built-ins."""
     look_up = ["bash", "-c", 'command -v -- "$0"', program]
     return subprocess.run(look_up, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True).returncode != 0
 
 
-_INSTALLS = re.compile(r"\b(?:install|npm ci|sync|deps\.get|uv run|tox|nox|docker)\b")
-
-
-def check(project: Project, around: ServiceEnvironment) -> Iterator[Finding]:
-    if reader.folder_fault(project.path):
-        return
+def _check_checkouts(project: Project, env: ServiceEnvironment) -> Iterator[Finding]:
+    """Check that checks and deploys will find what they need in a checkout, which has no ignored files."""
     for entry in (*project.copy, *(entry for target in project.targets.values() for entry in target.copy)):
         if not (project.path / entry).exists():
             yield fault(f"`copy` lists {entry}, which {project.path} does not have. Put it there, or unlist it.")
     lines = "\n".join(project.check)
-    if lines and not project.setup and not _INSTALLS.search(lines) and (found := installer(project.path)):
+    if lines and not project.setup and not _INSTALLS.search(lines) and (install := installer(project.path)):
         yield warning(
-            f"It has {found[0]} and no `setup`, and `check` runs in a checkout with nothing installed. "
-            f'Add setup = "{found[1]}".'
+            f"It has {install.lock_file} and no `setup`, and `check` runs in a checkout with nothing installed. "
+            f'Add setup = "{install.line}".'
         )
     if lines:
-        yield from _virtualenvs(project, lines, around.variables["PATH"])
+        yield from _check_virtualenvs(project, lines, env.variables["PATH"])
     for name, target in project.targets.items():
-        yield from _target(name, target, project, around)
+        yield from _check_target(name, target, project, env)
 
 
-def _virtualenvs(project: Project, lines: str, search_path: str) -> Iterator[Finding]:
-    """One in the project's folder may import the folder's code, so a check that uses it does not test the commit."""
+def _check_virtualenvs(project: Project, lines: str, search_path: str) -> Iterator[Finding]:
+    """Warn if `check` uses a virtualenv in the project's folder, which may import that code and not the commit's."""
     spelled_out = re.sub(r"~(?=/)|\$HOME\b|\$\{HOME\}", lambda _: str(Path.home()), lines)
     for marker in (*project.path.glob("*/pyvenv.cfg"), *project.path.glob("*/*/pyvenv.cfg")):
         folder, name = marker.parent, str(marker.parent.relative_to(project.path))
@@ -104,8 +109,8 @@ def _virtualenvs(project: Project, lines: str, search_path: str) -> Iterator[Fin
             )
 
 
-def _target(name: str, target: Target, project: Project, around: ServiceEnvironment) -> Iterator[Finding]:
-    def arrives(file: Path) -> bool:
+def _check_target(name: str, target: Target, project: Project, env: ServiceEnvironment) -> Iterator[Finding]:
+    def in_checkout(file: Path) -> bool:
         """Whether the checkout gets a file of the folder."""
         if any(file.is_relative_to(project.path / entry) for entry in project.copy + target.copy):
             return True
@@ -113,29 +118,28 @@ def _target(name: str, target: Target, project: Project, around: ServiceEnvironm
             return bool(reader.read(project.path, "--literal-pathspecs", "ls-files", "--", str(file)))
         return False
 
-    variables = target.env | {secret: around.secret(secret) for secret in project.secrets + target.secrets}
+    variables = target.env | {secret: env.secret(secret) for secret in project.secrets + target.secrets}
     linked = target.path if target.path and vercel.link_files(target.path, ()) else None
-    for lines in (target.steps, target.rollback if isinstance(target.rollback, tuple) else ()):
-        if lines:
-            traps = vercel.traps(linked or project.path, lines, variables, counts=Path.exists if linked else arrives)
-            yield from map(fault, traps)
+    for lines in _scripts_of(target):
+        traps = vercel.traps(linked or project.path, lines, variables, counts=Path.exists if linked else in_checkout)
+        yield from map(fault, traps)
         first = next((program for line in lines for program in shell_lines.programs(line)), "")
         file = project.path / first
-        if "/" in first and first[0] not in "/~" and not target.path and file.exists() and not arrives(file):
+        if "/" in first and first[0] not in "/~" and not target.path and file.exists() and not in_checkout(file):
             yield warning(
                 f"{first} is not committed, so the checkout of {name} lacks it. "
                 "Commit it, install it in an earlier step, or list it in `copy`."
             )
 
 
-def check_agent(agent: Agent | None, around: ServiceEnvironment) -> Iterator[Finding]:
+def _check_sandbox(agent: Agent, env: ServiceEnvironment) -> Iterator[Finding]:
+    """Check that the agent is confined, by starting a program in its sandbox."""
+
     def run(probe: list[str]) -> tuple[int, bytes, str]:
-        done = subprocess.run(probe, cwd="/", env=around.variables, stdin=subprocess.DEVNULL, capture_output=True)
+        done = subprocess.run(probe, cwd="/", env=env.variables, stdin=subprocess.DEVNULL, capture_output=True)
         return done.returncode, done.stdout, done.stderr.decode(errors="replace")
 
-    if not agent:
-        return
     if not agent.sandbox:
         yield warning("Its agent has `sandbox = false`, so whoever may `ask` can do all that the machine's user can.")
-    elif found := sandbox.fault(agent.preset, agent.allow, around.home, around.variables, run):
+    elif found := sandbox.fault(agent.preset, agent.allow, env.home, env.variables, run):
         yield fault(found)

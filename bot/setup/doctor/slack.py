@@ -3,87 +3,91 @@
 from collections.abc import Iterator, Mapping
 
 from onelane.bot.setup.doctor.environment import Finding, ServiceEnvironment, fault, warning
-from onelane.bot.setup.slack_checks import Unanswered, ask, invitation, missing_scopes, refusal_of
+from onelane.bot.setup.slack_checks import SlackUnreachable, ask, invitation, missing_scopes, token_refusal
 from onelane.bot.slack.api import TOKENS, Cause, SlackError, SlackTokens, rotates
 from onelane.jobs.commands import parse
+from onelane.jobs.config.load import Loaded
 from onelane.jobs.config.schema import Config, RunSettings
 
 
-def check(config: Config, around: ServiceEnvironment) -> Iterator[Finding]:
-    if not any(map(around.secret, TOKENS)):
+def check(loaded: Loaded, env: ServiceEnvironment) -> Iterator[Finding]:
+    if not any(map(env.secret, TOKENS)):
         yield warning("There are no tokens, so onelane takes and reports nothing in Slack. `onelane init` connects it.")
         return
+    config = loaded.config
     members: dict[str, list[str]] = {}
     try:
-        yield from _online(config, around, members)
-    except Unanswered as error:
+        yield from _check_with_slack(config, env, members)
+    except SlackUnreachable as error:
         yield fault(str(error))
-    if not config.users:
-        yield fault("slack.users lists nobody, so the bot obeys nobody. Run `onelane init`.")
-    yield from _unheard_approvers(config, members)
-    yield from _unreported(config)
+    if not loaded.has_fault_in("slack", "users"):
+        if not config.users:
+            yield fault("slack.users lists nobody, so the bot obeys nobody. Run `onelane init`.")
+        yield from _check_approvers(config, members)
+    if not loaded.has_fault_in("slack", "channel"):
+        yield from _check_report_channels(config)
 
 
-def _online(config: Config, around: ServiceEnvironment, members: dict[str, list[str]]) -> Iterator[Finding]:
-    """It fills in `members`, for each group that can be read."""
-    url, working = around.secret("SLACK_API_URL") or None, {}
+def _check_with_slack(config: Config, env: ServiceEnvironment, members: dict[str, list[str]]) -> Iterator[Finding]:
+    """Ask Slack about the tokens, channels and people. Each group that can be read is added to `members`."""
+    url, working = env.secret("SLACK_API_URL") or None, {}
     for name in TOKENS:
-        yield from around.check_secret(name)
-        if token := around.secret(name).strip():
-            if refusal := refusal_of(name, token, url):
+        yield from env.check_secret(name)
+        if token := env.secret(name).strip():
+            if refusal := token_refusal(name, token, url):
                 yield fault(refusal if rotates(token) else f"{refusal} Then run `onelane init`.")
             else:
                 working[name] = token
     if "SLACK_BOT_TOKEN" not in working:
         return
-    access = SlackTokens(working["SLACK_BOT_TOKEN"], "", url)
-    if missing := missing_scopes(access):
+    tokens = SlackTokens(working["SLACK_BOT_TOKEN"], "", url)
+    if missing := missing_scopes(tokens):
         yield fault(missing)
     for channel in dict.fromkeys([config.channel, *(project.channel for project in config.projects.values())]):
         if channel and not channel.startswith("D"):  # reading about a direct conversation takes one more scope
-            yield from _channel(access, channel)
+            yield from _check_channel(tokens, channel)
     for who in dict.fromkeys(who for users in config.user_lists() for who in users):
-        yield from _listed(access, who, members)
+        yield from _check_user_or_group(tokens, who, members)
 
 
-def _channel(access: SlackTokens, channel: str) -> Iterator[Finding]:
+def _check_channel(tokens: SlackTokens, channel: str) -> Iterator[Finding]:
     try:
-        found = ask(access, lambda slack: slack.conversations_info(channel=channel))["channel"]
-    except SlackError as trouble:
-        if trouble.cause is Cause.CHANNEL:
-            remedy = f"Correct the ID or, if it is private, `{invitation(access)}` there."
+        found = ask(tokens, lambda slack: slack.conversations_info(channel=channel))["channel"]
+    except SlackError as error:
+        if error.cause is Cause.CHANNEL:
+            remedy = f"Correct the ID or, if it is private, `{invitation(tokens)}` there."
             yield fault(f"The bot cannot see {channel}. {remedy}")
         else:
-            yield warning(f"{channel} could not be checked ({trouble}).")
+            yield warning(f"{channel} could not be checked ({error}).")
         return
     if found.get("is_archived"):
         yield fault(f"#{found['name']} ({channel}) is archived. Unarchive it, or list another channel.")
     elif not found.get("is_member"):
-        yield fault(f"The bot is not in #{found['name']} ({channel}). Send `{invitation(access)}` there.")
+        yield fault(f"The bot is not in #{found['name']} ({channel}). Send `{invitation(tokens)}` there.")
 
 
-def _listed(access: SlackTokens, who: str, members: dict[str, list[str]]) -> Iterator[Finding]:
+def _check_user_or_group(tokens: SlackTokens, who: str, members: dict[str, list[str]]) -> Iterator[Finding]:
     try:
         if who.startswith("S"):
-            members[who] = ask(access, lambda slack: slack.usergroups_users_list(usergroup=who))["users"]
-        elif ask(access, lambda slack: slack.users_info(user=who))["user"].get("deleted"):
+            members[who] = ask(tokens, lambda slack: slack.usergroups_users_list(usergroup=who))["users"]
+        elif ask(tokens, lambda slack: slack.users_info(user=who))["user"].get("deleted"):
             yield warning(f"{who} is listed, and has been deactivated. Remove the ID.")
-    except SlackError as trouble:
-        yield fault(
-            f"Slack tells nothing of {who} ({trouble}). Check the ID: the bot tells a person theirs on `whoami`."
-        )
+    except SlackError as error:
+        yield fault(f"Slack tells nothing of {who} ({error}). Check the ID: the bot tells a person theirs on `whoami`.")
 
 
-def _unheard_approvers(config: Config, members: Mapping[str, list[str]]) -> Iterator[Finding]:
-    heard = {person for who in config.users for person in members.get(who, [who])}
-    work: dict[str, RunSettings] = {f"the task {name}": task for name, task in config.tasks.items()}
-    work |= {f"{name} {key}": it for name, project in config.projects.items() for key, it in project.targets.items()}
-    for subject, rules in work.items():
-        if unheard := [person for who in rules.approvers for person in members.get(who, [who]) if person not in heard]:
-            yield warning(f"{', '.join(unheard)} cannot approve {subject} until listed in slack.users too.")
+def _check_approvers(config: Config, members: Mapping[str, list[str]]) -> Iterator[Finding]:
+    obeyed = {person for who in config.users for person in members.get(who, [who])}
+    guarded: dict[str, RunSettings] = {f"the task {name}": task for name, task in config.tasks.items()}
+    for name, project in config.projects.items():
+        guarded |= {f"{name} {key}": target for key, target in project.targets.items()}
+    for subject, settings in guarded.items():
+        approvers = [person for who in settings.approvers for person in members.get(who, [who])]
+        if unlisted := [person for person in approvers if person not in obeyed]:
+            yield warning(f"{', '.join(unlisted)} cannot approve {subject} until listed in slack.users too.")
 
 
-def _unreported(config: Config) -> Iterator[Finding]:
+def _check_report_channels(config: Config) -> Iterator[Finding]:
     silent = [f"terminal jobs on {name}" for name in config.projects if not config.channel_for(name)]
     silent += [f"the task {name}" for name, task in config.tasks.items() if not config.channel_for(task.project)]
     for name, schedule in config.schedules.items():

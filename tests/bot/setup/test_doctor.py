@@ -86,6 +86,12 @@ def test_files_that_cannot_be_read_do_not_end_the_examination(world, onelane):
     assert_exactly(found(onelane("doctor"), "FAULT"), "onelane.toml: Expected", ".env, line 1", "chmod 600")
 
 
+@pytest.mark.parametrize(("text", "cause"), [("[slack", "Expected"), ('slack.users = "sam"', "not a user")])
+def test_users_that_do_not_load_are_not_also_said_to_be_missing(world, onelane, connected, text, cause):
+    (world.home / "onelane.toml").write_text(text)
+    assert_exactly(found(onelane("doctor"), "FAULT"), cause)
+
+
 def test_it_warns_of_unlisted_approvers_and_of_jobs_with_no_channel(world, onelane, connected):
     connected.groups["S0ONCALL"] = ["U0BOB"]
     world.configure(f"""

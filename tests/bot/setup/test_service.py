@@ -8,7 +8,8 @@ from unittest import mock
 import psutil
 import pytest
 
-from onelane.bot.setup.service import control, service_of, systemd
+from onelane.bot.setup import service as service_module
+from onelane.bot.setup.service import Systemd, service_of
 from tests.support.world import alive, wait_for
 
 SCHEDULE = '[tasks.tidy]\nsteps = "true"\n[schedules.yearly]\ncron = "@yearly"\ncommand = "run tidy"\n'
@@ -44,8 +45,8 @@ def test_the_service_runs_the_bot_with_this_path_and_home(world, onelane, manage
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
 def test_systemd_reads_the_unit_as_it_was_meant(world, monkeypatch):
     monkeypatch.setenv("HOME", str(world.user))
-    service, odd = systemd.Systemd("onelane"), """/a b/100%h/$X/${Y}/it's/"q"/back\\slash/é"""
-    with mock.patch.object(systemd, "run"):
+    service, odd = Systemd("onelane"), """/a b/100%h/$X/${Y}/it's/"q"/back\\slash/é"""
+    with mock.patch.object(service_module, "_run"):
         service.install([f"{odd}/python", "serve"], {"PATH": odd})
     assert service.path() == odd
 
@@ -63,7 +64,7 @@ def test_systemd_reads_the_unit_as_it_was_meant(world, monkeypatch):
 
 def test_under_launchd_jobs_outlive_the_bot_and_a_bad_set_up_does_not_loop(world, onelane, manager, slack, monkeypatch):
     monkeypatch.setattr(platform, "system", lambda: "Darwin")
-    monkeypatch.setattr(control, "_PATIENCE", 0)
+    monkeypatch.setattr(service_module, "_TIMEOUT", 0)
     manager.replace("launchctl", 'test "$1" = bootstrap')
     world.configure(SCHEDULE)
     done = onelane("service install")

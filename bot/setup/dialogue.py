@@ -10,7 +10,7 @@ from onelane.bot.terminal.output import Printer
 class Dialogue:
     def __init__(self, prompts: bool) -> None:
         self.prompts = prompts
-        self.troubled = False
+        self.has_problems = False
         self.say = Printer(sys.stdout).say
 
     def heading(self, text: str) -> None:
@@ -20,15 +20,15 @@ class Dialogue:
         self.say(f"✓ {text}", "green")
 
     def problem(self, text: str) -> None:
-        """Something that the user must still put right."""
-        self.troubled = True
+        """Say what the user must still put right, which makes `init` exit with 1."""
+        self.has_problems = True
         self.say(f"✗ {text}", "red")
 
     def ask(self, question: str, default: str = "", *, hidden: bool = False) -> str:
-        """Without prompts, the answer is the default."""
+        """What the user types or, without prompts, the default."""
         if not self.prompts:
             return default
         return str(click.prompt(question, default, hide_input=hidden, show_default=bool(default))).strip()
 
-    def agrees(self, question: str, *, unasked: bool) -> bool:
-        return click.confirm(question, default=True) if self.prompts else unasked
+    def confirm(self, question: str, *, without_prompts: bool = False) -> bool:
+        return click.confirm(question, default=True) if self.prompts else without_prompts

@@ -1,0 +1,186 @@
+"""`onelane init`. Each part is saved as soon as it is known, and a second run asks only for what is missing."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import tomlkit
+
+from onelane.bot.config import load
+from onelane.bot.setup import edit_config, init_slack
+from onelane.bot.setup.dialogue import Dialogue
+from onelane.bot.terminal.caller import project_for_path
+from onelane.jobs import paths
+from onelane.jobs.config import values
+from onelane.jobs.config.names import RESERVED, find
+from onelane.jobs.config.schema import Config
+from onelane.jobs.errors import ConfigError
+from onelane.jobs.git import reader
+from onelane.jobs.run.host import serving
+
+_TARGET = "production"
+_COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
+_DEPLOYS = {
+    **dict.fromkeys((".vercel", "vercel.json"), "vercel --prod --yes"),
+    "fly.toml": "fly deploy",
+    **dict.fromkeys(_COMPOSE_FILES, "docker compose up --detach --build"),
+}
+_INSTALLS = {
+    "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
+    "yarn.lock": "yarn install --frozen-lockfile",
+    **dict.fromkeys(("bun.lock", "bun.lockb"), "bun install --frozen-lockfile"),
+    "package-lock.json": "npm ci",
+    "uv.lock": "uv sync --locked",
+    "poetry.lock": "poetry install",
+    "Pipfile.lock": "pipenv sync --dev",
+    "Gemfile.lock": "bundle install",
+    "composer.lock": "composer install",
+    "mix.lock": "mix deps.get",
+    "requirements.txt": "python3 -m venv .venv && .venv/bin/pip install -r requirements.txt",
+}
+
+
+class Installer(NamedTuple):
+    lock_file: str
+    line: str
+
+
+def main(
+    home: Path,
+    *,
+    folder: Path | None,
+    name: str | None,
+    deploy: str | None,
+    users: Sequence[str],
+    channel: str | None,
+    app_name: str | None,
+    command: str | None,
+    prompts: bool,
+    slack: bool,
+) -> int:
+    dialogue = Dialogue(prompts)
+    _add_project(home, edit_config.start_configuration(home), dialogue, folder, name, deploy)
+    if users or channel:
+        _add_to_slack(home, dialogue, users, channel)
+    has_slack = slack and init_slack.connect(home, dialogue, app_name, command, channel)
+
+    dialogue.heading(f"The configuration is in {paths.config(home)}. Next:")
+    dialogue.say("  onelane doctor             check everything")
+    if has_slack and not serving(home):
+        dialogue.say("  onelane service install    start the bot, and keep it running")
+    if load(home).projects:
+        dialogue.say("  onelane status             see the lane")
+    if not has_slack:
+        dialogue.say("  onelane init               connect Slack, whenever you like")
+    return 1 if dialogue.has_problems else 0
+
+
+def _add_to_slack(home: Path, dialogue: Dialogue, users: Sequence[str], channel: str | None) -> None:
+    config = edit_config.add_to_slack(home, users=users, channel=channel)
+    if users:
+        dialogue.done(f"The bot obeys {', '.join(config.users)}.")
+    if channel and channel != config.channel:
+        dialogue.problem(f"slack.channel is already {config.channel}, and stays so. To change it, edit the file.")
+
+
+def _add_project(
+    home: Path, config: Config, dialogue: Dialogue, folder: Path | None, name: str | None, deploy: str | None
+) -> None:
+    """Add a repository as a project, with a target if its files or the user tell how it deploys."""
+    root = _repository_root(folder or Path()) if folder or name or deploy else _choose_folder(config, dialogue)
+    if not root:
+        dialogue.say("No project was added. To add one, run `onelane init` in its repository.")
+    elif known := project_for_path(root, config):
+        dialogue.say(f"{root} is already the project {known}, which stays as it is.")
+    else:
+        name = _choose_name(name or re.sub(r"[^\w.-]+", "-", root.name).strip(".-"), config, dialogue)
+        steps, agreed = _deploy_line(root, deploy, dialogue)
+        install = installer(root)
+        edit_config.add_tables(home, _tables(name, root, install, steps, agreed))
+        dialogue.done(f"Added the project {name}.")
+        if install:
+            dialogue.say(
+                f"It has {install.lock_file}, and checks and deploys run in fresh checkouts. "
+                f'With a `check` or an agent, uncomment setup = "{install.line}". '
+                "A deploy that needs the packages installs them in its steps."
+            )
+
+
+def _choose_folder(config: Config, dialogue: Dialogue) -> Path | None:
+    try:
+        here = _repository_root(Path())
+    except ConfigError:
+        here = None
+    if here and (project_for_path(here, config) or dialogue.confirm(f"Add {here} as a project?", without_prompts=True)):
+        return here
+    while typed := dialogue.ask("A repository's folder, or Enter for none"):
+        try:
+            return _repository_root(Path(os.path.expanduser(typed)))
+        except ConfigError as error:
+            dialogue.say(str(error))
+    return None
+
+
+def _repository_root(folder: Path) -> Path:
+    try:
+        return Path(reader.read(folder, "rev-parse", "--show-toplevel"))
+    except (reader.RepoError, FileNotFoundError) as error:
+        place = "This folder" if folder == Path() else folder
+        raise ConfigError(f"{place} cannot be a project. Give the folder of a clone. Git says: {error}") from None
+
+
+def _choose_name(name: str, config: Config, dialogue: Dialogue) -> str:
+    targets = [target for project in config.projects.values() for target in project.targets]
+    while True:
+        name = dialogue.ask("Its name in commands", name)
+        try:
+            if find(values.name(name), [*RESERVED, _TARGET, *targets, *config.projects, *config.tasks]):
+                raise ValueError(f'"{name}" already has a meaning in commands.')
+        except ValueError as error:
+            if not dialogue.prompts:
+                raise ConfigError(f"{error} Give the project another name, with --name.") from None
+            dialogue.say(f"{error} Choose another.")
+        else:
+            return name
+
+
+def _deploy_line(root: Path, deploy: str | None, dialogue: Dialogue) -> tuple[str, bool]:
+    """A line that deploys, and whether the user has agreed to it."""
+    if deploy:
+        return deploy, True
+    marker = next((marker for marker in _DEPLOYS if (root / marker).exists()), None)
+    if marker and dialogue.confirm(f"It has {marker}. Deploy to {_TARGET} with `{_DEPLOYS[marker]}`?"):
+        return _DEPLOYS[marker], True
+    if typed := dialogue.ask(f"A shell line that deploys it to {_TARGET}, or Enter for none"):
+        return typed, True
+    suggestion = _DEPLOYS[marker] if marker else "./deploy.sh"
+    dialogue.say(f"It has no target yet. The configuration shows one to uncomment, with `{suggestion}`.")
+    return suggestion, False
+
+
+def _tables(name: str, root: Path, install: Installer | None, steps: str, agreed: bool) -> str:
+    """A new project's TOML. A target that the user has not agreed to is commented out."""
+    user, key = Path.home().resolve(), tomlkit.key(name).as_string()
+    path = Path("~", root.relative_to(user)) if root.is_relative_to(user) else root
+    project = [
+        f"[projects.{key}]",
+        f"path = {tomlkit.string(str(path)).as_string()}",
+        '# check = "npm test"    # must pass before a commit is pushed or deployed',
+        *([f'# setup = "{install.line}"    # installs what `check` and an agent need'] if install else []),
+        '# agent = "claude"      # or "codex": does the work of `ask`',
+        "",
+    ]
+    target = [
+        f"[projects.{key}.targets.{_TARGET}]",
+        f"steps = {tomlkit.string(steps).as_string()}",
+        "confirm = true          # ask before each deploy",
+        '# secrets = ["TOKEN"]   # the names from .env that the steps get',
+    ]
+    return "\n".join([*project, *(line if agreed else f"# {line}" for line in target), ""])
+
+
+def installer(folder: Path) -> Installer | None:
+    """The shell line that installs a project's packages, judged by the lock file at the top of its folder."""
+    return next((Installer(name, line) for name, line in _INSTALLS.items() if (folder / name).is_file()), None)
