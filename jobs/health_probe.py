@@ -17,6 +17,7 @@ import httpx
 import msgspec
 
 from onelane.jobs.config import network
+from onelane.jobs.text import short
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 2.0
 _SHORTEST_TRY = 2.0
@@ -41,7 +42,7 @@ def faults(probe: Probe) -> Iterator[str]:
     answers: SimpleQueue[str] = SimpleQueue()
     deadline, pause = time.monotonic() + probe.wait, _FIRST_PAUSE
     while True:
-        Thread(target=lambda: answers.put(_try(probe, client)), daemon=True).start()
+        Thread(target=lambda: answers.put(_request(probe, client)), daemon=True).start()
         try:
             fault = answers.get(timeout=max(_SHORTEST_TRY, min(_ASK_AGAIN_AFTER, deadline - time.monotonic())))
         except Empty:
@@ -53,17 +54,18 @@ def faults(probe: Probe) -> Iterator[str]:
         pause = min(2 * pause, _LONGEST_PAUSE)
 
 
-def _try(probe: Probe, client: httpx.Client) -> str:
+def _request(probe: Probe, client: httpx.Client) -> str:
+    """Ask once, following redirects, and return what is wrong or ""."""
     try:
         request = client.build_request("GET", probe.url)
         asked = request.url
         for _ in range(_MOST_REDIRECTS):
             with closing(client.send(request, stream=True)) as answer:
                 if not answer.next_request:
-                    return _judge(answer, probe)
-            there = answer.next_request.url
-            if there.netloc != request.url.netloc and not _same_page(asked, there):
-                return f"redirected to another site's page ({there.netloc.decode()}{there.path[:100]})"
+                    return _fault_in(answer, probe)
+            redirect = answer.next_request.url
+            if redirect.netloc != request.url.netloc and not _same_page(asked, redirect):
+                return f"redirected to another site's page ({redirect.netloc.decode()}{redirect.path[:100]})"
             request = answer.next_request
     except Exception as error:
         reason = re.sub(r"\[Errno -?\d+\] | \(_ssl\.c:\d+\)", "", str(error)).strip() or type(error).__name__
@@ -73,12 +75,12 @@ def _try(probe: Probe, client: httpx.Client) -> str:
     return "redirected in a loop"
 
 
-def _same_page(asked: httpx.URL, there: httpx.URL) -> bool:
+def _same_page(asked: httpx.URL, redirect: httpx.URL) -> bool:
     """Whether two addresses differ only in their host. A sign-in at `/` gives itself away by its query."""
-    return there.path.rstrip("/") == asked.path.rstrip("/") and set(there.params) <= set(asked.params)
+    return redirect.path.rstrip("/") == asked.path.rstrip("/") and set(redirect.params) <= set(asked.params)
 
 
-def _judge(answer: httpx.Response, probe: Probe) -> str:
+def _fault_in(answer: httpx.Response, probe: Probe) -> str:
     if not answer.is_success:
         return f"answered {answer.status_code}"
     if not probe.replaced:
@@ -91,7 +93,7 @@ def _judge(answer: httpx.Response, probe: Probe) -> str:
     words = {word.decode().lower() for word in re.findall(rb"[0-9A-Fa-f]{7,}", text)}
     named = [commit for commit in (probe.commit, *probe.replaced) if any(map(commit.startswith, words))]
     if named and probe.commit not in named:
-        return f"still names the earlier commit {named[0][:7]}"
+        return f"still names the earlier commit {short(named[0])}"
     return ""
 
 
@@ -114,9 +116,9 @@ class _Transport(httpx.BaseTransport):
 
 
 if __name__ == "__main__":
-    said = ""
+    last = ""
     for found in faults(msgspec.json.decode(sys.stdin.buffer.read(), type=Probe)):
-        if found and found != said:
+        if found and found != last:
             os.write(sys.stdout.fileno(), f"{found}\n".encode())  # in one piece, so that it is read as one line
-        said = found
-    os._exit(1 if said else 0)  # requests may still be open in other threads
+        last = found
+    os._exit(1 if last else 0)  # requests may still be open in other threads

@@ -1,4 +1,4 @@
-"""Find the processes that belong together, and stop them: politely first, and for certain in the end."""
+"""Find the processes that belong together, and stop them: with SIGTERM first, and SIGKILL in the end."""
 
 import os
 import signal
@@ -15,16 +15,16 @@ from onelane.locking.directory import TAG_SUFFIX
 from onelane.locking.ticket import HELD, Place
 
 GRACE = 5.0
-_CLOCK_SLACK = 2  # the system reports a process's start only to about a second
+_START_TOLERANCE = 2  # the system reports a process's start only to about a second
 
 
 def stop(
     processes: Iterable[psutil.Process],
     find_more: Callable[[], Iterable[psutil.Process]] = tuple,
     pause: Callable[[float], object] = time.sleep,
-    tell: Callable[[str], object] = str,
+    report: Callable[[str], object] = str,
 ) -> None:
-    """SIGTERM in order, and SIGKILL after the grace. Returns only when nothing is left, however long that takes.
+    """Send SIGTERM in order, and SIGKILL after the grace. Return only when nothing is left, however long that takes.
 
     What only `find_more` finds may be a clean-up, so it gets no SIGTERM.
     """
@@ -41,12 +41,12 @@ def stop(
             for process in left - out_of_reach:
                 if not send(process, signal.SIGKILL):
                     out_of_reach.add(process)
-                    tell(f"Process {process.pid} is another user's and cannot be stopped. The lock waits for it.")
+                    report(f"Process {process.pid} is another user's and cannot be stopped. The lock waits for it.")
         pause(0.5 if left <= out_of_reach else 0.02)
 
 
 def send(process: psutil.Process, *signals: int) -> bool:
-    """False if this user may not signal it, as after `sudo`."""
+    """Send signals, and return False if this user may not, as after `sudo`."""
     try:
         with suppress(psutil.NoSuchProcess):
             for number in signals:
@@ -66,9 +66,9 @@ def running(process: psutil.Process) -> bool:
 
 
 def process_of(place: Place, pid: int | None) -> psutil.Process | None:
-    """A ticket's owner or program. A process that started after the ticket named it only reuses the number."""
+    """Find a ticket's owner or program. A process that started after the ticket named it only reuses the number."""
     with suppress(psutil.Error):
-        if pid and (process := psutil.Process(pid)).create_time() <= place.alive_at + _CLOCK_SLACK:
+        if pid and (process := psutil.Process(pid)).create_time() <= place.alive_at + _START_TOLERANCE:
             return process
     return None
 
@@ -83,17 +83,17 @@ class Family:
         self._seen = {0}  # nobody joins a family, so each process is looked at once
 
     def find(self) -> set[psutil.Process]:
-        """Those that are running now."""
+        """Return the members that are running now."""
         while True:
             self._members = set(filter(running, self._members))
             listed = {0, *psutil.pids()}
             new, self._seen = listed - self._seen, listed
-            self._take_in(new)
+            self._add_members(new)
             # One may fork and exit before it is looked at, so only a listing with nothing new shows that none is left.
             if self._members or not new:
                 return set(self._members)
 
-    def _take_in(self, pids: set[int]) -> None:
+    def _add_members(self, pids: set[int]) -> None:
         sessions, others = {}, {}
         for pid in pids:
             with suppress(OSError):
@@ -104,7 +104,7 @@ class Family:
             with suppress(psutil.Error):
                 if running(process := psutil.Process(pid)):
                     others[process] = process.ppid(), session
-        self._members |= {process for process in others if self._tag and _carries(process, self._tag)}
+        self._members |= {process for process in others if self._tag and _has_tag(process, self._tag)}
         while True:
             ours = {member.pid for member in self._members}
             self._sessions |= ours.intersection(sessions.values())  # those that members began
@@ -114,7 +114,7 @@ class Family:
             self._members |= found
 
 
-def _carries(process: psutil.Process, tag: str) -> bool:
+def _has_tag(process: psutil.Process, tag: str) -> bool:
     if sys.platform == "linux":
         with suppress(psutil.Error):
             if process.rlimit(tags.RLIMIT_LOCKS)[0] == tags.limit_for(tag):
@@ -128,6 +128,7 @@ def _carries(process: psutil.Process, tag: str) -> bool:
 
 
 def session_led_by(pid: int, tag: str = "") -> Session:
+    """Describe a session by its leader, whose start tells it from a later process with the same pid."""
     # Linux counts a start from boot and macOS from the epoch. Each count stays put when the clock is set.
     return Session(pid, psutil.Process(pid).create_time() - (psutil.boot_time() if psutil.LINUX else 0), tag)
 
@@ -147,9 +148,9 @@ def stop_session(
     leader: int | None,
     tag: str = "",
     pause: Callable[[float], object] = time.sleep,
-    tell: Callable[[str], object] = str,
+    report: Callable[[str], object] = str,
 ) -> None:
-    """Stop a session and what carries the tag. Return only when nothing is left, however long that takes."""
+    """Stop a session and what carries the tag. Like `stop`, it returns only when nothing is left."""
     family = Family(tag, session=leader)
     leader_first = sorted(family.find(), key=lambda process: process.pid != leader)  # it must start nothing new
-    stop(leader_first, family.find, pause, tell)
+    stop(leader_first, family.find, pause, report)

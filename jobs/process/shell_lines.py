@@ -1,4 +1,4 @@
-"""What a shell line would run, as far as can be told without running it."""
+"""Tell what a shell line would run, as far as that is possible without running it."""
 
 import re
 import shlex
@@ -9,26 +9,26 @@ _BEFORE_PROGRAM = re.compile(r"\w+=.*|-.*|if|then|elif|else|while|until|do|time|
 _PROGRAM = re.compile(r"[\w./~][\w./+@ -]*")
 _SUBSTITUTION = re.compile(r"\$\(([^()]*)\)|`([^`]*)`")
 # After these, a word in a program's place may be none, or may be found where only the shell knows.
-_OUT_OF_SIGHT = re.compile(r"<<|\[\[|\(\(|=\(|[\w-]+\s*\(\s*\)|PATH=|(?<![\w./-])(?:case|eval|function|source)\s")
+_UNPREDICTABLE = re.compile(r"<<|\[\[|\(\(|=\(|[\w-]+\s*\(\s*\)|PATH=|(?<![\w./-])(?:case|eval|function|source)\s")
 
 
 def programs(line: str) -> Iterator[str]:
-    """The programs that a line is sure to look for, on the PATH or from the folder that it starts in."""
-    line = _OUT_OF_SIGHT.split(line)[0]
+    """Yield the programs that a line is sure to look for, on the PATH or from the folder that it starts in."""
+    line = _UNPREDICTABLE.split(line)[0]
     substituted = ["".join(groups) for groups in _SUBSTITUTION.findall(line)]
-    moved = False
+    changed_folder = False
     for command in commands("\n".join([_SUBSTITUTION.sub("$_", line), *substituted])):
         program = next(dropwhile(_BEFORE_PROGRAM.fullmatch, command), "")
         if program == ".":
             return
-        moved = moved or program in ("cd", "pushd")
+        changed_folder = changed_folder or program in ("cd", "pushd")
         relative = "/" in program and not program.startswith(("/", "~"))
-        if _PROGRAM.fullmatch(program) and not (moved and relative):
+        if _PROGRAM.fullmatch(program) and not (changed_folder and relative):
             yield program
 
 
 def commands(line: str) -> list[list[str]]:
-    """The simple commands in a line, without their redirections."""
+    """Split a line into its simple commands, without their redirections."""
     line = re.sub(r'"(\$\(.*?\))"', r"\1", line.replace("\\\n", " "))
     line = re.sub(r"(?m)(?:^|\s)(?:#.*|[\d&]?>>?\s*&?[^\s;|&)]+)", " ", line)
     lexer = shlex.shlex(line, posix=True, punctuation_chars=";&|()`\n")

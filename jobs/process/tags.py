@@ -56,10 +56,11 @@ class Tag(NamedTuple):
 
 
 def limit_for(tag_id: str) -> int:
-    return int(tag_id, 16) >> 1  # Python takes a limit as a signed number
+    """Return the resource limit that stands for a tag. It loses a bit, since Python takes a limit as signed."""
+    return int(tag_id, 16) >> 1
 
 
 def in_home(home: Path, tag_id: str = "") -> Tag:
-    """The tag with this ID, or else a new one."""
+    """Return the tag with this ID, or else a new one, with its file in the home."""
     tag_id = tag_id or os.urandom(8).hex()
     return Tag(tag_id, f"{paths.run(home)}/{tag_id}{TAG_SUFFIX}")

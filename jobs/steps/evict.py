@@ -64,7 +64,7 @@ def _stop(holder: Place, owner: psutil.Process | None, context: Context) -> None
             kill.send(owner, signal.SIGSTOP)
         work = _work(holder, owner)
         kill.stop(work.find(), work.find, pause, context.log)
-        kill.stop(owners, pause=context.sleep, tell=context.log)
+        kill.stop(owners, pause=context.sleep, report=context.log)
     finally:
         if owner:
             kill.send(owner, signal.SIGCONT)
