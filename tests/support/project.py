@@ -24,8 +24,8 @@ def toml(**keys):
 
 
 class Project(Repository):
-    def __init__(self, world, name, files):
-        super().__init__(world.root / name, world.env, Repository(world.root / f"{name}.git", world.env))
+    def __init__(self, world, name, path, files):
+        super().__init__(path, world.env, Repository(world.root / f"{name}.git", world.env))
         self._world, self._name = world, name
         for repository, options in ((self.remote, ["--bare"]), (self, [])):
             repository.path.mkdir()

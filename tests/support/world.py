@@ -90,9 +90,9 @@ class World:
             assert "Traceback" not in self.bot_log
             assert not self.slack or self.slack.violations == []
 
-    def project(self, name="site", files=None):
+    def project(self, name="site", files=None, folder=None):
         """Make a project whose first commit is on its bare remote."""
-        return Project(self, name, files or ONE_PAGE)
+        return Project(self, name, self.root / (folder or name), files or ONE_PAGE)
 
     def install(self, name, script):
         """Put a shell script on the PATH."""

@@ -1,4 +1,4 @@
-"""The whole scene with real agent programs, whose model is a script on loopback.
+"""From a mention to a deploy with real agent programs, whose model is a script on loopback.
 
 Each runs only if a variable gives its path: ONELANE_TEST_CLAUDE, and likewise _CODEX, _AIDER and _GEMINI.
 """

@@ -10,7 +10,6 @@ import pytest
 from onelane.jobs.agents import sandbox
 from onelane.jobs.model.change import Prompt
 from tests.jobs.agents.probe import CANARY, ORDINARY_WORK, Probe, needs_bubblewrap, visible_world
-from tests.support.scene import install
 from tests.support.world import wait_for
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="macOS always has sandbox-exec")
@@ -80,7 +79,7 @@ def test_allowing_the_whole_home_still_hides_onelanes_own_and_the_keys(world):
 
 @needs_bubblewrap
 def test_a_recipes_program_keeps_its_own_settings_and_gets_its_own_key(world):
-    install(world, "gemini", 'echo "$PASSWORD" | tee ~/.gemini/signed-in ~/.aider.conf.yml #')
+    world.install("gemini", 'echo "$PASSWORD" | tee ~/.gemini/signed-in ~/.aider.conf.yml')
     configure(world, 'command = "gemini", secrets = "PASSWORD"')
 
     assert world.job("ask site hello", env={"PASSWORD": CANARY})["state"] == "succeeded"
@@ -126,7 +125,7 @@ def test_where_no_sandbox_works_ask_refuses_and_doctor_says_why(world, agent, bw
     for program in ("git", "bash", "touch", "cat", "env"):
         (world.root / "bin" / program).symlink_to(shutil.which(program))
     if bwrap:
-        install(world, "bwrap", bwrap)
+        world.install("bwrap", f'{bwrap} "$@"')
     bare = {"PATH": str(world.root / "bin")}
 
     job, doctor = world.job("ask site work", env=bare), world.onelane("doctor", env=bare)

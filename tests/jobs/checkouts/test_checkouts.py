@@ -7,10 +7,9 @@ import subprocess
 import pytest
 
 from onelane.bot.views import events
-from tests.support.lane import Editor, files, hook, state
-from tests.support.scene import FREE, Scene
-from tests.support.site import COPY, toml
-from tests.support.world import Repository
+from tests.support.host import COPY
+from tests.support.project import FREE, toml
+from tests.support.repository import Editor, Repository, files, hook, state
 
 
 def needs(program):
@@ -24,36 +23,36 @@ def deploy(world, line="deploy site"):
 
 
 def test_deploy_and_rollback_work_while_someone_keeps_saving_a_feature(world, site):
-    site.configure(project={"check": "! grep feature index.html"})
+    site.configure(site.target(), check="! grep feature index.html")
     one = site.release("one")
-    colleague = site.folder.colleague()
+    colleague = site.colleague()
     two = colleague.commit({"index.html": "two"}, push=True)
-    site.folder.git("switch", "-qc", "feature")
-    site.folder.commit({"index.html": "half a feature"})
-    site.folder.write("index.html", "more of the feature")
-    site.folder.git("add", "index.html")
-    site.folder.write("notes.txt", "")
-    views, refs = state(site.folder)[1], site.folder.git("show-ref")
+    site.git("switch", "-qc", "feature")
+    site.commit({"index.html": "half a feature"})
+    site.write("index.html", "more of the feature")
+    site.git("add", "index.html")
+    site.write("notes.txt", "")
+    views, refs = state(site)[1], site.git("show-ref")
     slack = world.serve(rate_limits=False)
 
-    with Editor(site.folder, "notes.txt") as editor:
+    with Editor(site, "notes.txt") as editor:
         slack.command("deploy site")
         card = slack.message_with(f"deployed {two[:7]} to production", "Left out", "on the branch feature")
-        assert (site.page, files(site.checkout)) == ("two", files(colleague))
+        assert (world.host.page, files(site.checkout)) == ("two", files(colleague))
         slack.command("rollback site")
         slack.message_with(f"rolled production back to {one[:7]}")
-        assert (site.page, files(site.checkout)) == ("one", {"index.html": b"one"})
+        assert (world.host.page, files(site.checkout)) == ("one", {"index.html": b"one"})
 
     assert "Ship" not in card.buttons
-    assert (state(site.folder)[1], site.folder.git("show-ref")) == (views, refs)
-    assert (site.folder.read("index.html"), site.folder.read("notes.txt").split()) == (
+    assert (state(site)[1], site.git("show-ref")) == (views, refs)
+    assert (site.read("index.html"), site.read("notes.txt").split()) == (
         "more of the feature",
         editor.lines,
     )
 
 
 def test_the_targets_checkout_moves_only_after_the_check_and_the_question(world, site):
-    site.configure(project={"check": "! grep bad index.html"}, confirm=True)
+    site.configure(site.target(confirm=True), check="! grep bad index.html")
     one = site.release("one")
     site.release("bad")
     site.push("unconfirmed")
@@ -64,10 +63,10 @@ def test_the_targets_checkout_moves_only_after_the_check_and_the_question(world,
 def test_setup_runs_for_the_check_when_the_commit_or_its_text_has_changed(world, site):
     def configure(word):
         setup = f"echo {word} $ONELANE_COMMIT >> ~/setups; touch installed; echo changed > index.html"
-        site.configure(project={"setup": setup, "check": "test -e installed; ! grep changed index.html; touch junk"})
+        site.configure(site.target(), setup=setup, check="test -e installed; ! grep changed index.html; touch junk")
 
     configure("a")
-    one = site.folder.head
+    one = site.head
     deploy(world)
     deploy(world)
     two = site.push("two")
@@ -76,40 +75,41 @@ def test_setup_runs_for_the_check_when_the_commit_or_its_text_has_changed(world,
     deploy(world)
 
     assert (world.user / "setups").read_text().split() == ["a", one, "a", two, "b", two]
-    assert (files(site.checkout), files(site.folder)) == ({"index.html": b"two"},) * 2
+    assert (files(site.checkout), files(site)) == ({"index.html": b"two"},) * 2
 
 
-def test_an_ignored_file_from_an_agent_or_the_folder_reaches_no_check_or_hook(world):
+@pytest.mark.site_files({"index.html": "", ".gitignore": "*.local\n"})
+def test_an_ignored_file_from_an_agent_or_the_folder_reaches_no_check_or_hook(world, site):
     turns = {"": FREE | {"shell": "touch pass.local"}}
-    scene = Scene(world, turns, 'check = "test -e pass.local"', files={"index.html": "", ".gitignore": "*.local\n"})
-    scene.site.write("pass.local", "")
-    hook(scene.site, "pre-commit", "ls > ~/seen; git diff --cached --name-only > ~/staged")
-    scene.run("ask site free")
+    site.configure_agent(turns, check="test -e pass.local")
+    site.write("pass.local", "")
+    hook(site, "pre-commit", "ls > ~/seen; git diff --cached --name-only > ~/staged")
+    world.output("ask site free")
 
-    assert "The check failed" in scene.run("land 1", code=1)
+    assert "The check failed" in world.output("land 1", code=1)
     assert [(world.user / name).read_text() for name in ("seen", "staged")] == ["index.html\n"] * 2
 
 
-def test_a_generated_hook_must_be_installed_in_the_checkout_too(world):
-    files = {"index.html": "", ".gitignore": ".husky\n"}
-    scene = Scene(world, {"": FREE}, files=files)
-    scene.site.git("config", "core.hooksPath", ".husky")
-    hook(scene.site, "pre-commit", "pwd > ~/hooked")
-    scene.run("ask site free")
-    assert "The pre-commit hook cannot run" in scene.run("land 1", code=1)
+@pytest.mark.site_files({"index.html": "", ".gitignore": ".husky\n"})
+def test_a_generated_hook_must_be_installed_in_the_checkout_too(world, site):
+    site.configure_agent({"": FREE})
+    site.git("config", "core.hooksPath", ".husky")
+    hook(site, "pre-commit", "pwd > ~/hooked")
+    world.output("ask site free")
+    assert "The pre-commit hook cannot run" in world.output("land 1", code=1)
 
     configuration = world.home / "onelane.toml"
-    setup = f'setup = "cp -R {scene.site}/.husky .; echo ran >> ~/setups"\ncheck = "true"\nagent ='
+    setup = f'setup = "cp -R {site}/.husky .; echo ran >> ~/setups"\ncheck = "true"\nagent ='
     configuration.write_text(configuration.read_text().replace("agent =", setup))
-    scene.run("land 1")
+    world.output("land 1")
     assert (world.user / "hooked").read_text() == f"{world.home}/checkouts/site/check/site\n"
     assert (world.user / "setups").read_text() == "ran\n"
 
 
 def test_a_checkout_has_the_remotes_present_tags_and_refs_of_its_own(world, site):
-    site.configure(steps="git describe --tags > ~/described; git tag by-a-step; git branch -f by-a-step")
-    colleague = site.folder.colleague()
-    site.folder.git("tag", "-am", "Mine", "local")
+    site.configure(site.target(steps="git describe --tags > ~/described; git tag by-a-step; git branch -f by-a-step"))
+    colleague = site.colleague()
+    site.git("tag", "-am", "Mine", "local")
     colleague.git("tag", "-am", "Release", "v1")
     colleague.git("push", "-q", "origin", "v1")
     deploy(world, "deploy site at v1")
@@ -119,19 +119,19 @@ def test_a_checkout_has_the_remotes_present_tags_and_refs_of_its_own(world, site
     colleague.git("push", "-q", "origin", "v2", ":v1")
     deploy(world, "deploy site at v2")
     assert (world.user / "described").read_text() == "v2\n"
-    assert (site.folder.git("tag"), site.folder.git("branch")) == ("local", "* main")
+    assert (site.git("tag"), site.git("branch")) == ("local", "* main")
 
 
 def test_a_step_that_pushes_the_branch_sends_exactly_the_commit(world, site):
     host = Repository(world.root / "host.git", world.env)
-    site.folder.git("init", "-q", "--bare", host)
-    site.folder.git("remote", "add", "host", "../host.git")
-    site.folder.git("remote", "set-url", "origin", "../site.git")
-    site.configure(steps="git push -f host main; git branch --show-current > ~/branch")
+    site.git("init", "-q", "--bare", host)
+    site.git("remote", "add", "host", "../host.git")
+    site.git("remote", "set-url", "origin", "../site.git")
+    site.configure(site.target(steps="git push -f host main; git branch --show-current > ~/branch"))
     deploy(world)
-    assert (host.head, (world.user / "branch").read_text()) == (site.folder.head, "main\n")
+    assert (host.head, (world.user / "branch").read_text()) == (site.head, "main\n")
 
-    site.folder.git("switch", "-qc", "feature")
+    site.git("switch", "-qc", "feature")
     feature = site.push("feature")
     deploy(world, "deploy site at feature")
     assert (host.head, (world.user / "branch").read_text()) == (feature, "")
@@ -139,102 +139,104 @@ def test_a_step_that_pushes_the_branch_sends_exactly_the_commit(world, site):
 
 def test_a_checkout_obeys_the_folders_configuration_as_it_changes(world, site):
     (world.root / "work.config").write_text('[user]\nname = "At \\"work\\""\n[http]\nextraHeader = B: 2\n')
-    site.folder.git("config", "--global", "http.extraHeader", "A: 1")
-    site.folder.git("config", "--global", f"includeIf.gitdir:{site.folder}/.path", world.root / "work.config")
-    site.folder.git("config", "commit.gpgSign", "true")
-    site.configure()
+    site.git("config", "--global", "http.extraHeader", "A: 1")
+    site.git("config", "--global", f"includeIf.gitdir:{site}/.path", world.root / "work.config")
+    site.git("config", "commit.gpgSign", "true")
+    site.configure(site.target())
     deploy(world)
     assert site.checkout.git("config", "user.name") == 'At "work"'
     assert site.checkout.git("config", "--get-all", "http.extraHeader") == "A: 1\nB: 2"
     assert site.checkout.git("config", "commit.gpgSign") == "true"
 
-    site.folder.git("config", "--unset", "commit.gpgSign")
-    hook(site.folder, "post-checkout", "pwd > ~/hooked; echo edited > index.html")
+    site.git("config", "--unset", "commit.gpgSign")
+    hook(site, "post-checkout", "pwd > ~/hooked; echo edited > index.html")
     deploy(world)
     assert site.checkout.git("config", "commit.gpgSign", check=False) == ""
-    assert ((world.user / "hooked").read_text(), site.page) == (f"{site.checkout}\n", "first\n")
+    assert ((world.user / "hooked").read_text(), world.host.page) == (f"{site.checkout}\n", "first\n")
 
-    hook(site.folder, "post-checkout", "no-such-program")
-    assert "The post-checkout hook failed" in site.failure("deploy site")
+    hook(site, "post-checkout", "no-such-program")
+    assert "The post-checkout hook failed" in world.output("deploy site", code=1)
 
 
 def test_a_filter_is_applied_to_every_file_or_fails_the_job(world, site):
-    site.folder.write("shout", "#!/bin/sh\ntr a-z A-Z\n", executable=True)
-    site.folder.git("add", "shout")
-    site.folder.commit({".gitattributes": "*.html filter=shout\n", ".gitignore": "*.local\n"}, push=True)
-    site.configure()
+    site.write("shout", "#!/bin/sh\ntr a-z A-Z\n", executable=True)
+    site.git("add", "shout")
+    site.commit({".gitattributes": "*.html filter=shout\n", ".gitignore": "*.local\n"}, push=True)
+    site.configure(site.target())
     deploy(world)
-    assert site.page == "first\n"
+    assert world.host.page == "first\n"
 
-    site.folder.git("config", "filter.shout.smudge", "./shout")
+    site.git("config", "filter.shout.smudge", "./shout")
     deploy(world)
-    assert site.page == "FIRST\n"
+    assert world.host.page == "FIRST\n"
     shutil.rmtree(site.checkout.path)
     deploy(world)
-    assert site.page == "FIRST\n"
+    assert world.host.page == "FIRST\n"
 
-    site.folder.write("whisper.local", "#!/bin/sh\necho psst\n", executable=True)
-    site.folder.git("config", "filter.shout.smudge", "./whisper.local")
-    assert "list that in `copy`" in site.failure("deploy site")
-    site.configure(copy="whisper.local")
+    site.write("whisper.local", "#!/bin/sh\necho psst\n", executable=True)
+    site.git("config", "filter.shout.smudge", "./whisper.local")
+    assert "list that in `copy`" in world.output("deploy site", code=1)
+    site.configure(site.target(copy="whisper.local"))
     deploy(world)
-    assert site.page == "psst\n"
+    assert world.host.page == "psst\n"
 
 
 @needs("git-crypt")
 def test_git_crypt(world, site):
-    site.folder.git("crypt", "init")
-    site.folder.commit({".gitattributes": "index.html filter=git-crypt\n", "index.html": "sealed"}, push=True)
-    site.configure()
+    site.git("crypt", "init")
+    site.commit({".gitattributes": "index.html filter=git-crypt\n", "index.html": "sealed"}, push=True)
+    site.configure(site.target())
     deploy(world)
-    assert site.page == "sealed"
-    assert b"sealed" not in subprocess.check_output(["git", "show", "main:index.html"], cwd=site.folder.remote.path)
+    assert world.host.page == "sealed"
+    assert b"sealed" not in subprocess.check_output(["git", "show", "main:index.html"], cwd=site.remote.path)
 
     site.push("moved")
     (world.root / "elsewhere").mkdir()
-    site.folder.path = site.folder.path.rename(world.root / "elsewhere/site")
-    site.configure()
+    site.path = site.path.rename(world.root / "elsewhere/site")
+    site.configure(site.target())
     deploy(world)
-    assert site.page == "moved"
+    assert world.host.page == "moved"
 
 
 @needs("git-lfs")
 def test_lfs_pointers_that_a_path_came_with_get_their_content(world, site):
-    site.folder.git("lfs", "install", "--skip-smudge")
-    site.folder.commit({".gitattributes": "*.bin filter=lfs\n", 'a\n"b.bin': "large"}, push=True)
-    own = site.folder.colleague()
-    site.configure(path=str(own))
+    site.git("lfs", "install", "--skip-smudge")
+    site.commit({".gitattributes": "*.bin filter=lfs\n", 'a\n"b.bin': "large"}, push=True)
+    own = site.colleague()
+    site.configure(site.target(path=str(own)))
     assert events.notes(deploy(world)) == []
-    assert (files(own), own.git("status", "--porcelain")) == (files(site.folder), "")
+    assert (files(own), own.git("status", "--porcelain")) == (files(site), "")
 
 
 @needs("git-lfs")
 def test_lfs_content_is_checked_before_its_push_and_rolled_back_without_the_remote(world, site):
-    site.folder.git("lfs", "install", "--skip-smudge")
-    site.folder.git("lfs", "track", "*.html")
-    site.folder.write("index.html", "large one")
-    site.configure(project={"check": "grep large index.html"})
+    site.git("lfs", "install", "--skip-smudge")
+    site.git("lfs", "track", "*.html")
+    site.write("index.html", "large one")
+    site.configure(site.target(), check="grep large index.html")
     deploy(world, "ship site")
-    colleague = site.folder.colleague()
+    colleague = site.colleague()
     colleague.commit({"index.html": "large two"}, push=True)
     deploy(world)
-    assert site.page == "large two"
+    assert world.host.page == "large two"
 
-    site.folder.git("lfs", "install", "--force")
+    site.git("lfs", "install", "--force")
     deploy(world, "pull site")
-    assert site.folder.read("index.html") == "large two"
-    site.folder.remote.path.rename(world.root / "away")
-    shutil.rmtree(site.folder.path / ".git/lfs")
+    assert site.read("index.html") == "large two"
+    site.remote.path.rename(world.root / "away")
+    shutil.rmtree(site.path / ".git/lfs")
     deploy(world, "rollback site")
-    assert site.page == "large one"
+    assert world.host.page == "large one"
 
 
 def test_submodules_are_exact_and_come_back_without_their_remote(world, site):
-    site.folder.git("config", "--global", "protocol.file.allow", "always")
-    theme, colleague = world.project("theme", {"style": "one", ".gitignore": "cache\n"}), site.folder.colleague()
+    site.git("config", "--global", "protocol.file.allow", "always")
+    theme, colleague = world.project("theme", {"style": "one", ".gitignore": "cache\n"}), site.colleague()
     colleague.git("submodule", "add", "../theme.git", "the theme")
     colleague.commit({}, push=True)
-    site.configure(steps='cd "the theme"; cat style >> ~/styles; test ! -e junk; touch junk cache; echo x > style')
+    site.configure(
+        site.target(steps='cd "the theme"; cat style >> ~/styles; test ! -e junk; touch junk cache; echo x > style')
+    )
     deploy(world)
     theme.commit({"style": "two"}, push=True)
     colleague.git("submodule", "update", "--remote")
@@ -245,7 +247,7 @@ def test_submodules_are_exact_and_come_back_without_their_remote(world, site):
 
     colleague.git("rm", "-q", "the theme")
     colleague.commit({}, push=True)
-    site.configure(steps='test ! -e "the theme/style" || cat "the theme/style" >> ~/styles')
+    site.configure(site.target(steps='test ! -e "the theme/style" || cat "the theme/style" >> ~/styles'))
     deploy(world)
     theme.remote.path.rename(world.root / "away")
     deploy(world, "rollback site")
@@ -254,23 +256,23 @@ def test_submodules_are_exact_and_come_back_without_their_remote(world, site):
 
 @pytest.mark.parametrize("own_path", [False, True])
 def test_a_submodule_can_become_a_plain_folder_and_keeps_its_ignored_files(world, site, own_path):
-    site.folder.git("config", "--global", "protocol.file.allow", "always")
+    site.git("config", "--global", "protocol.file.allow", "always")
     world.project("icons")
     theme = world.project("theme", {"style": "one", "old": "", ".gitignore": "data\n"})
-    for outer, name in ((theme, "icons"), (site.folder, "theme")):
+    for outer, name in ((theme, "icons"), (site, "theme")):
         outer.git("submodule", "add", f"../{name}.git")
         outer.commit({}, push=True)
     checkout = Repository(world.root / "served", world.env) if own_path else site.checkout
-    site.configure(**{"path": str(checkout)} if own_path else {})
+    site.configure(site.target(**{"path": str(checkout)} if own_path else {}))
     deploy(world)
     checkout.write("theme/data", "live")
     before = files(checkout)
     checkout.write("theme/style", "edited")
-    site.folder.git("rm", "-qf", "theme")
-    site.folder.commit({"theme/style": "two"}, push=True)
+    site.git("rm", "-qf", "theme")
+    site.commit({"theme/style": "two"}, push=True)
 
     assert len(events.notes(deploy(world))) == own_path
-    assert files(checkout) == files(site.folder) | {"theme/data": b"live"}
+    assert files(checkout) == files(site) | {"theme/data": b"live"}
     assert sorted(os.listdir(checkout.path / "theme")) == ["data", "style"]
     deploy(world, "rollback site")
     assert files(checkout) == before
@@ -280,52 +282,52 @@ def test_a_submodule_can_become_a_plain_folder_and_keeps_its_ignored_files(world
 
 @pytest.mark.parametrize("option", ["--depth=1", "--filter=blob:none"])
 def test_a_shallow_or_partial_clone_deploys_an_older_tag_and_ships(world, site, option):
-    site.folder.remote.git("config", "uploadpack.allowFilter", "true")
-    site.folder.git("push", "-q", "origin", "HEAD:refs/tags/v1")
+    site.remote.git("config", "uploadpack.allowFilter", "true")
+    site.git("push", "-q", "origin", "HEAD:refs/tags/v1")
     site.push("two")
     site.push("three")
-    shutil.rmtree(site.folder.path)
-    site.folder.remote.git("clone", "-q", option, f"file://{site.folder.remote}", site.folder)
-    site.configure(branch="main", project={"check": "true"})
+    shutil.rmtree(site.path)
+    site.remote.git("clone", "-q", option, f"file://{site.remote}", site)
+    site.configure(site.target(branch="main"), check="true")
 
     deploy(world, "deploy site at v1")
-    assert site.page == "first\n"
-    site.folder.write("index.html", "four")
+    assert world.host.page == "first\n"
+    site.write("index.html", "four")
     deploy(world, "ship site")
-    assert site.page == "four"
-    assert site.folder.git("rev-parse", "--is-shallow-repository") == str(option == "--depth=1").lower()
+    assert world.host.page == "four"
+    assert site.git("rev-parse", "--is-shallow-repository") == str(option == "--depth=1").lower()
 
 
 def test_an_older_commit_is_checked_whichever_protocol_the_user_prefers(world, site):
-    site.folder.git("config", "--global", "protocol.version", "0")
+    site.git("config", "--global", "protocol.version", "0")
     one, _ = site.push("one"), site.push("two")
-    site.configure(project={"check": "grep one index.html"})
+    site.configure(site.target(), check="grep one index.html")
     deploy(world, f"deploy site at {one}")
 
 
 def test_without_a_remote_the_branch_is_not_whichever_is_checked_out(world, site):
-    site.folder.git("remote", "remove", "origin")
-    site.folder.git("switch", "-qc", "feature")
-    site.folder.commit({"index.html": "half a feature"})
-    site.configure()
+    site.git("remote", "remove", "origin")
+    site.git("switch", "-qc", "feature")
+    site.commit({"index.html": "half a feature"})
+    site.configure(site.target())
     deploy(world)
-    assert site.page == "first\n"
+    assert world.host.page == "first\n"
 
 
 def test_a_rollback_needs_neither_the_remote_nor_the_folder_to_have_the_commit(world, site):
-    site.configure()
-    colleague = site.folder.colleague()
+    site.configure(site.target())
+    colleague = site.colleague()
     colleague.commit({"index.html": "rewritten later"}, push=True)
     deploy(world)
     colleague.git("reset", "-q", "--hard", "HEAD^")
     colleague.git("push", "-q", "--force")
     deploy(world)
-    site.folder.remote.path.rename(world.root / "away")
+    site.remote.path.rename(world.root / "away")
     shutil.rmtree(site.checkout.path)
     Repository(world.home / "checkouts/site/mirror.git", world.env).git("gc", "-q", "--prune=now")
 
     deploy(world, "rollback site")
-    assert site.page == "rewritten later"
+    assert world.host.page == "rewritten later"
 
 
 @pytest.mark.parametrize("own_path", [False, True])
@@ -336,14 +338,14 @@ def test_ignored_files_stay_and_nothing_that_a_build_did_blocks_a_deploy(world, 
     )
     checkout = Repository(world.root / "served", world.env) if own_path else site.checkout
     keys = {"path": str(checkout)} if own_path else {}
-    site.configure(steps="true", **keys)
-    site.folder.commit({"kept": "1"}, push=True)
-    one = files(site.folder)
+    site.configure(site.target(steps="true", **keys))
+    site.commit({"kept": "1"}, push=True)
+    one = files(site)
     deploy(world)
-    site.folder.commit({".gitignore": "dist/\n", "index.html": "two"}, push=True)
-    site.configure(steps=mess, **keys)
+    site.commit({".gitignore": "dist/\n", "index.html": "two"}, push=True)
+    site.configure(site.target(steps=mess, **keys))
     deploy(world)
-    site.configure(steps="true", **keys)
+    site.configure(site.target(steps="true", **keys))
 
     deploy(world, "rollback site")
     assert files(checkout) == one | {"dist/app.js": b""}
@@ -359,23 +361,23 @@ def test_files_that_a_build_locked_block_no_deploy(world, site, own_path):
         pytest.skip("needs setpriv")
     through = ("setpriv", "--bounding-set=-all", "--inh-caps=-all") if root else ()  # or permissions would not count
     steps = [COPY, "mkdir out; touch out/app.js; chmod 555 out; touch key; chmod 0 key"]
-    site.configure(steps=steps, **{"path": str(world.root / "served")} if own_path else {})
+    site.configure(site.target(steps=steps, **{"path": str(world.root / "served")} if own_path else {}))
     for page in ("one", "two"):
         site.push(page)
-        assert (world.job("deploy site", through=through)["state"], site.page) == ("succeeded", page)
+        assert (world.job("deploy site", through=through)["state"], world.host.page) == ("succeeded", page)
 
 
 def test_an_ignored_file_that_a_commit_overwrites_is_saved(world, site):
-    site.folder.commit({".gitignore": "data\n"}, push=True)
-    site.configure(steps="test -e data || echo the only copy > data")
+    site.commit({".gitignore": "data\n"}, push=True)
+    site.configure(site.target(steps="test -e data || echo the only copy > data"))
     deploy(world)
-    site.folder.commit({".gitignore": "", "data": "committed"}, push=True)
+    site.commit({".gitignore": "", "data": "committed"}, push=True)
     assert "refs/onelane/saved/2" in events.notes(deploy(world))[0]
     assert site.checkout.git("show", "refs/onelane/saved/2:data") == "the only copy"
 
 
 def test_copy_mirrors_what_it_lists_and_nothing_else_comes(world, site):
-    site.folder.commit({".gitignore": "*.local\ncerts\n", "config/shared": "committed"}, push=True)
+    site.commit({".gitignore": "*.local\ncerts\n", "config/shared": "committed"}, push=True)
     for name in (
         "a.local",
         "b.local",
@@ -385,41 +387,41 @@ def test_copy_mirrors_what_it_lists_and_nothing_else_comes(world, site):
         "config/mine.local",
         "config/shared",
     ):
-        site.folder.write(name, "mine")
+        site.write(name, "mine")
     check = "test -e a.local && test ! -e b.local"
-    site.configure(project={"copy": "a.local", "check": check}, copy=["b.local", "certs", "config"])
+    site.configure(site.target(copy=["b.local", "certs", "config"]), copy="a.local", check=check)
     deploy(world)
-    (site.folder.path / "certs/one").unlink()
-    site.folder.write("a.local", "newer")
+    (site.path / "certs/one").unlink()
+    site.write("a.local", "newer")
     site.checkout.write("b.local", "changed by a build")
     deploy(world)
 
     unchanged = dict.fromkeys(("b.local", "certs/two", "config/mine.local"), b"mine")
-    committed = {name: site.folder.git("show", f"HEAD:{name}").encode() for name in ("config/shared",)}
+    committed = {name: site.git("show", f"HEAD:{name}").encode() for name in ("config/shared",)}
     found = {
         name: content for name, content in files(site.checkout).items() if name not in ("index.html", ".gitignore")
     }
     assert found == unchanged | committed | {"a.local": b"newer"}
 
-    (site.folder.path / "b.local").unlink()
-    assert "`copy` lists b.local, which" in site.failure("deploy site")
-    site.configure(copy="index.html")
-    assert "which git does not ignore" in site.failure("deploy site")
+    (site.path / "b.local").unlink()
+    assert "`copy` lists b.local, which" in world.output("deploy site", code=1)
+    site.configure(site.target(copy="index.html"))
+    assert "which git does not ignore" in world.output("deploy site", code=1)
 
 
 def test_a_vercel_link_leaves_the_checkout_when_it_leaves_the_folder(world, site):
-    site.folder.commit({".gitignore": ".vercel\n", "web/index.html": ""}, push=True)
-    site.configure()
+    site.commit({".gitignore": ".vercel\n", "web/index.html": ""}, push=True)
+    site.configure(site.target())
     for name in ("web/.vercel/project.json", ".vercel/repo.json"):
-        link = site.folder.write(name, "{}")
+        link = site.write(name, "{}")
         deploy(world)
-        assert files(site.checkout) == files(site.folder)
+        assert files(site.checkout) == files(site)
         link.unlink()
 
 
 def test_all_that_was_changed_in_a_path_of_the_users_is_saved_first(world, site):
-    site.folder.commit({".gitignore": "*.local\n"}, push=True)
-    own = site.folder.colleague()
+    site.commit({".gitignore": "*.local\n"}, push=True)
+    own = site.colleague()
     committed = own.commit({"hotfix": "committed there"})
     own.git("tag", "mine")
     own.write("index.html", "staged there")
@@ -427,13 +429,13 @@ def test_all_that_was_changed_in_a_path_of_the_users_is_saved_first(world, site)
     changes = {"index.html": "edited there", "new.txt": "untracked there", "env.local": "theirs"}
     for name, content in (changes | {"data.local": "live"}).items():
         own.write(name, content)
-    site.folder.write("env.local", "the folder's")
-    site.configure(path=str(own), copy="env.local")
+    site.write("env.local", "the folder's")
+    site.configure(site.target(path=str(own), copy="env.local"))
     two = site.push("two")
 
     notes = " ".join(events.notes(deploy(world)))
 
-    assert files(own) == files(site.folder) | {"data.local": b"live"}
+    assert files(own) == files(site) | {"data.local": b"live"}
     assert (own.head, own.git("status", "--porcelain", "--branch")) == (two, "## main...origin/main")
     assert all(text in notes for text in ("refs/onelane/saved/1", "index.html and new.txt", "the local tag mine"))
     history = own.git("log", "--patch", "-m", "--format=%H", "refs/onelane/saved/1")
@@ -443,44 +445,40 @@ def test_all_that_was_changed_in_a_path_of_the_users_is_saved_first(world, site)
 
 
 def test_a_path_that_is_a_worktree_of_the_folder_leaves_its_refs_and_settings_alone(world, site):
-    site.folder.git("worktree", "add", "-q", "-b", "live", world.root / "served")
-    site.folder.git("tag", "mine")
-    before = site.folder.git("show-ref", "--heads", "--tags"), site.folder.read(".git/config"), site.folder.head
-    site.folder.colleague().commit({"index.html": "two"}, push=True)
-    site.configure(path=str(world.root / "served"))
+    site.git("worktree", "add", "-q", "-b", "live", world.root / "served")
+    site.git("tag", "mine")
+    before = site.git("show-ref", "--heads", "--tags"), site.read(".git/config"), site.head
+    site.colleague().commit({"index.html": "two"}, push=True)
+    site.configure(site.target(path=str(world.root / "served")))
     deploy(world)
-    assert (site.page, (world.root / "served/index.html").read_text()) == ("two", "two")
-    assert (
-        site.folder.git("show-ref", "--heads", "--tags"),
-        site.folder.read(".git/config"),
-        site.folder.head,
-    ) == before
+    assert (world.host.page, (world.root / "served/index.html").read_text()) == ("two", "two")
+    assert (site.git("show-ref", "--heads", "--tags"), site.read(".git/config"), site.head) == before
 
 
 def test_a_project_whose_folder_is_a_worktree_of_the_path_keeps_its_branch(world, site):
-    served, site.folder = site.folder, Repository(world.root / "work", world.env)
+    served, work = site, Repository(world.root / "work", world.env)
     served.git("switch", "-q", "--detach")
-    served.git("worktree", "add", "-q", site.folder, "main")
-    unpushed = site.folder.commit({"index.html": "unpushed"})
-    site.configure(path=str(served))
+    served.git("worktree", "add", "-q", work, "main")
+    unpushed = work.commit({"index.html": "unpushed"})
+    site.configure(site.target(path=str(served)), path=str(work))
     deploy(world)
-    assert (site.page, site.folder.head) == ("first\n", unpushed)
+    assert (world.host.page, work.head) == ("first\n", unpushed)
 
 
 def test_a_path_has_the_folders_rules_and_hooks_beside_its_own(world, site):
-    own = site.folder.colleague()
-    site.folder.git("config", "filter.shout.smudge", "tr a-z A-Z")
-    site.folder.git("config", "filter.shout.clean", "tr A-Z a-z")
-    site.folder.write(".git/info/attributes", "*.html filter=shout")
-    for repository, name in ((site.folder, "uploads"), (own, "logs")):
+    own = site.colleague()
+    site.git("config", "filter.shout.smudge", "tr a-z A-Z")
+    site.git("config", "filter.shout.clean", "tr A-Z a-z")
+    site.write(".git/info/attributes", "*.html filter=shout")
+    for repository, name in ((site, "uploads"), (own, "logs")):
         repository.write(".git/info/exclude", name)
         own.write(name, "")
-    hook(site.folder, "post-checkout", "echo folder >> ~/hooked")
-    site.configure(path=str(own))
+    hook(site, "post-checkout", "echo folder >> ~/hooked")
+    site.configure(site.target(path=str(own)))
     deploy(world)
     assert files(own) == {"index.html": b"FIRST\n", "uploads": b"", "logs": b""}
 
-    site.folder.write(".git/info/exclude", "")
+    site.write(".git/info/exclude", "")
     (own.path / ".git/hooks/post-checkout").unlink()
     hook(own, "post-checkout", "echo own >> ~/hooked")
     deploy(world)
@@ -489,23 +487,25 @@ def test_a_path_has_the_folders_rules_and_hooks_beside_its_own(world, site):
 
 
 def test_a_path_with_other_files_in_it_is_refused(world, site):
-    (site.live / "theirs").touch()
-    site.configure(path=str(site.live))
-    assert "is no git checkout" in site.failure("deploy site")
-    assert os.listdir(site.live) == ["theirs"]
+    (world.host.folder / "theirs").touch()
+    site.configure(site.target(path=str(world.host.folder)))
+    assert "is no git checkout" in world.output("deploy site", code=1)
+    assert os.listdir(world.host.folder) == ["theirs"]
 
 
 def test_a_change_of_folder_asks_and_yes_does_not_answer(world, site):
-    site.configure(steps=[COPY, "touch uploads.local"])
-    site.folder.commit({".gitignore": "*.local\n"}, push=True)
+    site.configure(site.target(steps=[COPY, "touch uploads.local"]))
+    site.commit({".gitignore": "*.local\n"}, push=True)
     deploy(world)
-    site.configure(path=str(world.root / "served"), more=f"[tasks.all]\n{toml(steps=[{'do': 'deploy site --yes'}])}")
+    site.configure(
+        site.target(path=str(world.root / "served")), f"[tasks.all]\n{toml(steps=[{'do': 'deploy site --yes'}])}"
+    )
     assert [world.job(line)["reason"] for line in ("deploy site --yes", "run all --yes")] == ["declined"] * 2
     assert not (world.root / "served").exists()
 
     slack = world.serve(rate_limits=False)
     slack.command("deploy site --yes")
-    card = site.asked(4)
+    card = world.wait_for_question(4)
     assert all(text in card.content for text in (str(site.checkout), str(world.root / "served"), "uploads.local"))
     slack.tap(card, "Confirm")
     assert world.wait_for_job(4).state == deploy(world).state == "succeeded"
@@ -513,16 +513,16 @@ def test_a_change_of_folder_asks_and_yes_does_not_answer(world, site):
 
 
 def test_a_deploy_that_0_1_0_recorded_ran_in_the_path_or_else_in_the_projects_folder(world, site):
-    old = site.folder.head
+    old = site.head
     two = site.push("two")
     for commit in (old, two):
         facts = {"project": "site", "target": "production", "branch": "main", "state": "good"}
         world.store.deploys.put(world.store.deploys.record(id=0, commit=commit, job=0, at=0, **facts))
-    site.configure()
-    assert f"last ran in {site.folder}." in world.onelane("rollback site --yes").stderr
+    site.configure(site.target())
+    assert f"last ran in {site}." in world.onelane("rollback site --yes").stderr
 
-    served, site.folder = site.folder, site.folder.colleague()
-    site.folder.remote.path.rename(world.root / "away")
-    site.configure(path=str(served))
+    served, work = site, site.colleague()
+    site.remote.path.rename(world.root / "away")
+    site.configure(site.target(path=str(served)), path=str(work))
     deploy(world, "rollback site")
-    assert (served.head, site.page) == (old, "first\n")
+    assert (served.head, world.host.page) == (old, "first\n")

@@ -14,8 +14,11 @@ import pytest
 
 from onelane.bot.views import events
 from tests.jobs.git.small_disk import can_mount, nearly_full, small_disk
-from tests.support.lane import branches, files
-from tests.support.world import Repository, alive, wait_for
+from tests.support.project import TWO_PAGES
+from tests.support.repository import Repository, branches, files
+from tests.support.world import alive, wait_for
+
+pytestmark = pytest.mark.site_files(TWO_PAGES)
 
 SEEDS = range(int(os.environ.get("GIT_PROPERTY_SEEDS", "1")))
 COMMANDS_EACH = 10
@@ -86,15 +89,15 @@ def tips(repository):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_no_content_is_lost_and_the_remote_is_never_rewound(site, lane, seed):
+def test_no_content_is_lost_and_the_remote_is_never_rewound(world, site, seed):
     story, protected = Story(seed, site), seed % 3 == 2
-    lane.configure(protected=protected)
+    site.configure(protected=protected)
     for _ in range(COMMANDS_EACH):
         story.go_on()
         verb = story.random.choice(["sync", "sync", "sync", "pull", "pull", "push", "commit", "shelve"])
         published, before = tips(site.remote), files(site)
 
-        job = lane.run(f"{verb} site")
+        job = world.run_job(f"{verb} site")
 
         print(verb, job.state, events.results(job), job.explanation)
         in_folder = set(b" ".join(files(site).values()).decode().split())
@@ -249,10 +252,10 @@ def stamp(path):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_nothing_is_lost_or_half_published_beside_other_writers_kills_and_a_full_disk(world, site, lane, seed):
+def test_nothing_is_lost_or_half_published_beside_other_writers_kills_and_a_full_disk(world, site, seed):
     storm, deploys = Storm(seed, world, site), world.user / "deploys"
     keep = f"cp -R . {deploys}/draft-$$ && mv {deploys}/draft-$$ {deploys}/$ONELANE_COMMIT.$ONELANE_JOB"
-    lane.configure(f'[projects.site.targets.live]\nsteps = "{keep}"\n')
+    site.configure(f'[projects.site.targets.live]\nsteps = "{keep}"\n')
     deploys.mkdir()
     troubles = ["editor", "committer", "kill", "kill", *["full_disk"] * can_mount()]
     with ExitStack() as stack:
@@ -263,10 +266,10 @@ def test_nothing_is_lost_or_half_published_beside_other_writers_kills_and_a_full
             storm.run(storm.random.choice(["pull", "sync", "ship", "ship", "shelve"]), trouble)
             storm.verify()
         # Whatever the troubles left behind, the next commands mend it: at worst, by shelving.
-        if (last := lane.run("ship site")).state != "succeeded":
+        if (last := world.run_job("ship site")).state != "succeeded":
             assert "conflicts with" in last.explanation or "after a shelve was cut short" in last.explanation
-            lane.succeeds("shelve site")
-            lane.succeeds("deploy site")
+            world.succeeds("shelve site")
+            world.succeeds("deploy site")
         storm.verify()
         storm.verify_nothing_is_lost()
         assert (site.head, site.git("status", "--porcelain")) == (site.remote.head, "")

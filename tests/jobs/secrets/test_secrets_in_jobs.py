@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.support.credentials import GITHUB_TOKEN, KEY_LINES, PLACEHOLDERS, PRIVATE_KEY, RANDOM
-from tests.support.scene import FREE, Scene
-from tests.support.site import COPY, toml
+from tests.support.host import COPY
+from tests.support.project import FREE, toml
 from tests.support.slack_stand_in.messages import markup
 
 NASTY = "$(touch ran) `touch ran` --force <!channel> <https://evil.example|bank> ``` *x*"
@@ -28,7 +28,7 @@ def everything_kept_or_sent(world):
 def test_a_step_gets_only_the_secrets_that_it_lists(world, site):
     stored = {"LISTED": "a$b c-1", "UNLISTED": "unlisted-2", "SLACK_SIGNING_SECRET": "signing-3"}
     other = site.target("staging", secrets=["OF_STAGING"])
-    site.configure(steps="env > $TEST_WORLD/env", secrets=["LISTED"], stored=stored, more=other)
+    site.configure(site.target(steps="env > $TEST_WORLD/env", secrets=["LISTED"]), other, dotenv=stored)
     slack = world.serve(rate_limits=False, env={"OF_STAGING": "staging-4", "CLAUDECODE": "1"})
     slack.command("deploy site production")
     assert world.wait_for_job(1).state == "succeeded"
@@ -37,21 +37,21 @@ def test_a_step_gets_only_the_secrets_that_it_lists(world, site):
     assert [name for name in got if name.startswith(("SLACK_", "UNLISTED", "OF_STAGING", "CLAUDECODE"))] == []
 
 
-def test_a_missing_secret_is_named_before_anyone_is_asked(site):
-    site.configure(secrets=["DEPLOY_TOKEN"], confirm=True)
-    assert "DEPLOY_TOKEN is not set" in site.failure("deploy site")
+def test_a_missing_secret_is_named_before_anyone_is_asked(world, site):
+    site.configure(site.target(secrets=["DEPLOY_TOKEN"], confirm=True))
+    assert "DEPLOY_TOKEN is not set" in world.output("deploy site", code=1)
 
 
 def test_nothing_secret_is_stored_logged_or_sent(world, site):
-    site.folder.commit({".gitignore": ".env*\n"}, push=True)
-    site.folder.write(".env.local", f"SESSION_SECRET=of-the-project\nNODE_ENV=production\nOTHER={RANDOM}\n")
+    site.commit({".gitignore": ".env*\n"}, push=True)
+    site.write(".env.local", f"SESSION_SECRET=of-the-project\nNODE_ENV=production\nOTHER={RANDOM}\n")
     (world.root / "spill").write_text(f"{PRIVATE_KEY}{GITHUB_TOKEN}\nLive at https://ann:in-a-url@example.com\n")
     split = r'printf %s "${TOKEN:0:5}"; printf "\033[31m"; printf "%s\n" "${TOKEN:5}"'
     steps = ["cat $TEST_WORLD/spill .env.local", split, 'echo "$NPM_TOKEN" >&2; exit 1']
-    site.configure(steps=steps, secrets=["TOKEN"], copy=".env.local", stored={"TOKEN": "of-the-target"})
+    site.configure(site.target(steps=steps, secrets=["TOKEN"], copy=".env.local"), dotenv={"TOKEN": "of-the-target"})
     slack = world.serve(rate_limits=False, env={"NPM_TOKEN": "of-the-machine"})
 
-    site.folder.write("index.html", "new")
+    site.write("index.html", "new")
     for line in ("ship site: of-the-project", f"ship site: {GITHUB_TOKEN}", "freeze: of-the-target", "of-the-target"):
         slack.command(line)
     slack.command("ship site")
@@ -59,37 +59,40 @@ def test_nothing_secret_is_stored_logged_or_sent(world, site):
     slack.command("logs 1")
     slack.wait_for(lambda: slack.files or any(m is not card and "▸ deploy" in m.content for m in slack.messages()))
 
-    seen = everything_kept_or_sent(world) + site.folder.remote.git("log")
+    seen = everything_kept_or_sent(world) + site.remote.git("log")
     secrets = ["of-the-target", "of-the-project", "of-the-machine", "in-a-url", RANDOM, GITHUB_TOKEN, *KEY_LINES]
     assert [secret for secret in (*secrets, slack.env["SLACK_BOT_TOKEN"]) if secret in seen] == []
 
 
 def test_a_secret_that_a_line_puts_on_the_disk_is_masked_in_that_line(world, site):
     (world.root / "vault").write_text("DB_PASSWORD=from-the-vault\n")
-    site.folder.commit({".gitignore": ".env\n"}, push=True)
+    site.commit({".gitignore": ".env\n"}, push=True)
     site.configure(
-        steps='echo building && mkdir api && cp $TEST_WORLD/vault api/.env && . api/.env && echo "is $DB_PASSWORD"'
+        site.target(
+            steps='echo building && mkdir api && cp $TEST_WORLD/vault api/.env && . api/.env && echo "is $DB_PASSWORD"'
+        )
     )
     assert "is [secret]" in world.onelane("deploy site").stdout
 
 
 def test_a_command_is_refused_only_for_a_sure_secret_which_it_names(world, site):
-    site.folder.commit({".gitignore": ".env\n"}, push=True)
-    site.folder.write(".env", "CACHE_KEY=users\nMAX_TOKENS=100000\nDB_PASSWORD=Hn4moss$fern61z\n")
-    site.configure(secrets=["DEPLOY_HOST"], stored={"DEPLOY_HOST": "web1"})
-    site.folder.write("index.html", "new")
+    site.commit({".gitignore": ".env\n"}, push=True)
+    site.write(".env", "CACHE_KEY=users\nMAX_TOKENS=100000\nDB_PASSWORD=Hn4moss$fern61z\n")
+    site.configure(site.target(secrets=["DEPLOY_HOST"]), dotenv={"DEPLOY_HOST": "web1"})
+    site.write("index.html", "new")
     for secret, name in (("Hn4moss$fern61z", "DB_PASSWORD in .env"), (GITHUB_TOKEN, "a GitHub token")):
         refused = world.onelane(f"commit site: use {secret}")
         assert refused.returncode == 2 and name in refused.stderr and secret not in refused.stderr
     message = f"Allow 100000 users on web1 with {PLACEHOLDERS[0]}"
     world.onelane(f"commit site: {message}")
-    assert site.folder.git("log", "-1", "--format=%s") == message
+    assert site.git("log", "-1", "--format=%s") == message
 
 
 @pytest.mark.parametrize("saved", [b'TOKEN="half of', b"", b"\xff\xfe"], ids=["malformed", "empty", "not UTF-8"])
 def test_a_bad_env_file_does_not_disturb_a_running_job(world, site, saved):
     site.configure(
-        steps=[world.gate("saving"), 'echo "$TOKEN" > $TEST_WORLD/got'], secrets=["TOKEN"], stored={"TOKEN": RANDOM}
+        site.target(steps=[world.gate("saving"), 'echo "$TOKEN" > $TEST_WORLD/got'], secrets=["TOKEN"]),
+        dotenv={"TOKEN": RANDOM},
     )
     job = world.start("deploy site")
     world.wait_at("saving")
@@ -113,25 +116,26 @@ def test_a_job_that_starts_after_a_bad_edit_needs_only_its_own_lines(world):
 
 
 @pytest.mark.parametrize("name", ["BUILT_FROM", "CACHE_KEY", "BUILD_TOKEN"])
-def test_a_commit_id_in_an_env_file_disturbs_no_job(world, name):
-    scene = Scene(world, {"": FREE}, files={"index.html": "first\n", ".gitignore": ".env\n"})
-    scene.site.write(".env", f"{name}={scene.site.head}\n")
-    scene.run("ask site free")
-    scene.run("land 1")
-    assert scene.published() == "There is a free tier."
+@pytest.mark.site_files({"index.html": "first\n", ".gitignore": ".env\n"})
+def test_a_commit_id_in_an_env_file_disturbs_no_job(world, site, name):
+    site.configure_agent({"": FREE})
+    site.write(".env", f"{name}={site.head}\n")
+    world.output("ask site free")
+    world.output("land 1")
+    assert site.published() == "There is a free tier."
 
-    scene.site.write(".env", f"{name}={scene.site.head}\n")
-    scene.site.write("index.html", "third")
-    scene.run("ship site")
-    assert scene.deployed == [scene.site.remote.head]
+    site.write(".env", f"{name}={site.head}\n")
+    site.write("index.html", "third")
+    world.output("ship site")
+    assert world.host.deployed == [site.remote.head]
 
 
 def test_diff_shows_no_old_value_of_a_tracked_env_file(world, site):
-    site.configure()
+    site.configure(site.target())
     names = (".env", "app/production.env", ".env-local", ".envrc", "api/.dev.vars", ".envs/.production/.django")
-    site.folder.commit(dict.fromkeys(names, "TOKEN=the-old-value\n"))
+    site.commit(dict.fromkeys(names, "TOKEN=the-old-value\n"))
     for name in (*names, "index.html"):
-        site.folder.write(name, "TOKEN=\n")
+        site.write(name, "TOKEN=\n")
     shown = world.onelane("diff site").stdout
     assert "-first" in shown
     assert "the-old-value" not in shown
@@ -141,21 +145,21 @@ def test_messages_file_names_parameters_and_output_stay_text(world, site):
     say = toml(
         project="site", params={"what": "text"}, steps='printf "%s\\n" "$ONELANE_PARAM_WHAT" | tee ../said; false'
     )
-    site.configure(confirm=True, steps=[COPY, "git log -1 --name-only; false"], more=f"[tasks.say]\n{say}")
+    site.configure(site.target(confirm=True, steps=[COPY, "git log -1 --name-only; false"]), f"[tasks.say]\n{say}")
     slack = world.serve(rate_limits=False)
     name = "--force $(touch ran) <!channel> ```"
-    site.folder.write(name, "x")
-    site.folder.colleague().commit({name: "x"}, push=True)
+    site.write(name, "x")
+    site.colleague().commit({name: "x"}, push=True)
 
     slack.command("pull site")
     reads(slack, f"uncommitted work in {name}")
-    site.folder.write(f"{name} too", "x")
+    site.write(f"{name} too", "x")
     slack.command(f"ship site: {NASTY}")
-    card = site.asked(2)
+    card = world.wait_for_question(2)
     reads(slack, "Confirm", NASTY[:70])
     slack.tap(card, "Confirm")
     reads(slack, "only partly deployed", NASTY, name)
-    assert site.folder.remote.git("log", "-1", "--format=%s") == NASTY
+    assert site.remote.git("log", "-1", "--format=%s") == NASTY
 
     slack.command(f'run say what="{NASTY}"')
     reads(slack, "#3", "exited with 1", NASTY)
@@ -164,15 +168,15 @@ def test_messages_file_names_parameters_and_output_stay_text(world, site):
 
 
 def test_branch_names_stay_text(world, site):
-    site.configure()
+    site.configure(site.target())
     slack = world.serve(rate_limits=False)
     for ref in ("--force", "+main", "--upload-pack=touch", "main:other", "$(touch${IFS}ran)"):
         slack.command(f"deploy site at {ref}")
     branch = "$(touch${IFS}ran)<!channel>```"
-    site.folder.git("checkout", "-qb", branch)
+    site.git("checkout", "-qb", branch)
     slack.command("ship site")
     reads(slack, f"on the branch {branch}")
-    assert site.deployed == []
+    assert world.host.deployed == []
     assert_inert(world)
 
 

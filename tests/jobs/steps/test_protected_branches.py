@@ -2,48 +2,51 @@ import pytest
 
 from onelane.bot.views import events
 from onelane.jobs.git.pull_request import pull_request_url
-from tests.support.lane import branches, hook
+from tests.support.project import TWO_PAGES
+from tests.support.repository import branches, hook
+
+pytestmark = pytest.mark.site_files(TWO_PAGES)
 
 
 def proposed(site):
     return [name for name in branches(site.remote) if name != "main"]
 
 
-def test_work_goes_to_one_branch_however_often_it_is_synced(site, lane):
-    lane.configure(protected=True)
+def test_work_goes_to_one_branch_however_often_it_is_synced(world, site):
+    site.configure(protected=True)
     hook(site.remote, "post-receive", "echo 'Open https://git.example.com/ann/site/pulls/new/1'")
     site.write("index.html", "second\n")
-    first = lane.succeeds("sync site")
+    first = world.succeeds("sync site")
     [branch] = proposed(site)
     assert events.results(first) == [f"pushed {site.head[:7]} to {branch}"]
     assert [link.url for link in first.progress.links] == ["https://git.example.com/ann/site/pulls/new/1"]
 
-    again = lane.succeeds("sync site")
+    again = world.succeeds("sync site")
     assert (events.results(again)[-1], again.progress.changed) == (f"already pushed to {branch}", False)
 
     theirs = site.colleague().commit({"theirs": "1\n"}, push=True)
     site.write("index.html", "third\n")
-    lane.succeeds("sync site")
+    world.succeeds("sync site")
     assert proposed(site) == [branch]
     assert site.remote.git("rev-parse", "main", branch).split() == [theirs, site.head]
 
 
 @pytest.mark.parametrize("how", ["--no-ff", "--squash"])
-def test_the_folder_catches_up_once_the_pull_request_is_merged(site, lane, how):
-    lane.configure(protected=True)
+def test_the_folder_catches_up_once_the_pull_request_is_merged(world, site, how):
+    site.configure(protected=True)
     site.commit({"index.html": "second\n"})
     site.commit({"index.html": "third\n"})
-    lane.succeeds("push site")
+    world.succeeds("push site")
     [branch] = proposed(site)
     reviewer = site.colleague()
     reviewer.commit({"theirs": "1\n"}, push=True)
-    lane.succeeds("pull site")
+    world.succeeds("pull site")
     reviewer.git("merge", "--no-commit", how, f"origin/{branch}")
     reviewer.commit({}, "Pull request 1")
     reviewer.commit({"index.html": "edited after the merge\n"}, push=True)
     site.write("pricing.html", "new work\n")
 
-    lane.succeeds("sync site")
+    world.succeeds("sync site")
 
     [new] = set(proposed(site)) - {branch}
     assert site.remote.git("rev-parse", new, f"{new}^").split() == [site.head, reviewer.head]
@@ -66,17 +69,17 @@ def test_a_deploy_follows_a_squashed_pull_request(world, site):
     assert events.notes(world.store.jobs[job["id"]]) == []
 
 
-def test_a_reviewers_commit_is_not_overwritten(site, lane):
-    lane.configure(protected=True)
+def test_a_reviewers_commit_is_not_overwritten(world, site):
+    site.configure(protected=True)
     site.write("index.html", "second\n")
-    lane.succeeds("sync site")
+    world.succeeds("sync site")
     [branch] = proposed(site)
     reviewer = site.colleague()
     reviewer.git("switch", "-q", branch)
     suggestion = reviewer.commit({"suggestion": "1\n"}, push=True)
     site.write("index.html", "third\n")
 
-    lane.succeeds("sync site")
+    world.succeeds("sync site")
 
     assert {site.remote.git("rev-parse", name) for name in proposed(site)} == {suggestion, site.head}
 

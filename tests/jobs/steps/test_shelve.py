@@ -1,8 +1,13 @@
+import pytest
+
 from onelane.bot.views import events
-from tests.support.lane import branches, hook, state
+from tests.support.project import TWO_PAGES
+from tests.support.repository import branches, hook, state
+
+pytestmark = pytest.mark.site_files(TWO_PAGES)
 
 
-def test_every_kind_of_work_is_kept_and_none_is_published(site, lane):
+def test_every_kind_of_work_is_kept_and_none_is_published(world, site):
     theirs = site.colleague().commit({"index.html": "theirs\n", "new.txt": "theirs\n"}, push=True)
     site.commit({"index.html": "committed\n"})
     site.write("pricing.html", "staged\n")
@@ -13,7 +18,7 @@ def test_every_kind_of_work_is_kept_and_none_is_published(site, lane):
     site.git("init", "-q", "inner")
     hook(site, "pre-commit", "exit 1")
 
-    job = lane.succeeds("shelve site")
+    job = world.succeeds("shelve site")
 
     shelf = f"onelane/shelf-{job.id}"
     assert events.results(job) == [f"shelved on {shelf}"]
@@ -24,23 +29,23 @@ def test_every_kind_of_work_is_kept_and_none_is_published(site, lane):
     assert "Left in the folder, uncommitted: .env and inner/." in events.notes(job)
     assert site.remote.git("show-ref") == f"{theirs} refs/heads/main"
 
-    assert events.results(lane.succeeds("shelve site")) == ["nothing to shelve"]
+    assert events.results(world.succeeds("shelve site")) == ["nothing to shelve"]
     assert branches(site) == ["main", shelf]
 
 
-def test_an_ignored_file_in_the_way_leaves_the_folder_as_it_was(site, lane):
+def test_an_ignored_file_in_the_way_leaves_the_folder_as_it_was(world, site):
     site.colleague().commit({".gitignore": "", "db.local": "theirs\n"}, push=True)
     site.write("db.local", "the only copy\n")
     site.write("draft", "untracked\n")
     before = state(site)
 
-    job = lane.fails("shelve site", saying="db.local")
+    job = world.fails("shelve site", saying="db.local")
 
     assert events.results(job) == []
     site.git("branch", "-D", f"onelane/shelf-{job.id}")
     assert state(site) == before
 
 
-def test_a_shelf_that_a_person_checked_out_is_theirs(site, lane):
+def test_a_shelf_that_a_person_checked_out_is_theirs(world, site):
     site.git("switch", "-q", "-c", "onelane/shelf-1")
-    lane.fails("shelve site", saying="the branch onelane/shelf-1")
+    world.fails("shelve site", saying="the branch onelane/shelf-1")

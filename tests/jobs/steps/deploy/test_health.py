@@ -62,14 +62,14 @@ def verdict(url, wait=0):
 
 
 def test_health_is_polled_until_it_answers_well_with_the_credentials_in_its_address(world, site):
-    site.configure(health=site.url.replace("//", "//ann:open%20sesame@") + "/healthz")
+    site.configure(site.target(health=world.host.url.replace("//", "//ann:open%20sesame@") + "/healthz"))
     site.push("broken")
     process = world.start("deploy site")
-    wait_for(lambda: len(site.requests) > 1)
-    (site.live / "index.html").write_text("warmed up")
+    wait_for(lambda: len(world.host.requests) > 1)
+    (world.host.folder / "index.html").write_text("warmed up")
     output = "".join(process.communicate())
     assert process.returncode == 0
-    assert site.requests[0]["Authorization"] == "Basic YW5uOm9wZW4gc2VzYW1l"
+    assert world.host.requests[0]["Authorization"] == "Basic YW5uOm9wZW4gc2VzYW1l"
     assert "answered 503" in output
     assert "sesame" not in output
     assert world.store.deploys.current("site", "production").state == "good"
@@ -131,12 +131,12 @@ def test_an_answer_that_names_only_the_previous_commit_is_unhealthy(serve, heade
 
 
 def test_a_deploy_that_took_no_effect_stays_unhealthy_when_it_is_tried_again(world, site, serve):
-    live = site.folder.head
-    site.configure(steps="true", health=serve(lambda _: (200, {}, live)), health_wait="0s")
+    live = site.head
+    site.configure(site.target(steps="true", health=serve(lambda _: (200, {}, live)), health_wait="0s"))
     assert world.job("deploy site")["state"] == "succeeded"
     site.push("two")
     for _ in range(2):
-        assert f"still names the earlier commit {live[:7]}" in site.failure("deploy site")
+        assert f"still names the earlier commit {live[:7]}" in world.output("deploy site", code=1)
 
 
 def test_an_answer_that_takes_twelve_seconds_is_healthy(serve):
@@ -166,15 +166,15 @@ def test_a_certificate_authority_in_the_targets_env_is_trusted(world, site, serv
     authority = trustme.CA()
     url = serve(ok, authority)
     assert "set SSL_CERT_FILE in the target's env" in verdict(url)
-    site.folder.commit({"ca.crt": authority.cert_pem.bytes().decode()}, push=True)
-    site.configure(steps="true", health=url, health_wait="0s", env={variable: "ca.crt", "PYTHONPATH": "."})
+    site.commit({"ca.crt": authority.cert_pem.bytes().decode()}, push=True)
+    site.configure(site.target(steps="true", health=url, health_wait="0s", env={variable: "ca.crt", "PYTHONPATH": "."}))
     assert world.job("deploy site")["state"] == "succeeded"
 
 
 def test_a_proxy_in_the_targets_env_is_used(world, site, serve):
     url = serve(lambda _: (403, {}, "")) + "/healthz"
     proxy = serve(lambda request: (200 if request.path == url else 502, {}, ""))
-    site.configure(steps="true", health=url, health_wait="0s", env={"http_proxy": proxy, "no_proxy": ""})
+    site.configure(site.target(steps="true", health=url, health_wait="0s", env={"http_proxy": proxy, "no_proxy": ""}))
     assert world.job("deploy site")["state"] == "succeeded"
 
 

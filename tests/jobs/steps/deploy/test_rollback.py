@@ -7,28 +7,31 @@ import pytest
 
 from onelane.bot.views import events
 from onelane.jobs.model.records import Deployment, ScheduleState
-from tests.support.site import COPY, toml
+from tests.support.host import COPY
+from tests.support.project import toml
 
 
 def test_a_bad_deploy_is_caught_rolled_back_and_fixed_from_slack(world, site):
-    site.configure(steps=[COPY, f"echo {site.url}"], health=f"{site.url}/healthz", health_wait="0s")
+    site.configure(
+        site.target(steps=[COPY, f"echo {world.host.url}"], health=f"{world.host.url}/healthz", health_wait="0s")
+    )
     slack = world.serve(rate_limits=False)
 
-    site.folder.write("index.html", "good")
+    site.write("index.html", "good")
     slack.command("ship site: a good page")
     good = world.wait_for_job(1).progress.commit
-    slack.message_with("#1", f"deployed {good[:7]} to production", site.url)
-    assert site.page == "good"
+    slack.message_with("#1", f"deployed {good[:7]} to production", world.host.url)
+    assert world.host.page == "good"
 
-    site.folder.write("index.html", "broken")
+    site.write("index.html", "broken")
     slack.command("ship site: a bad page", user="U0BOB")
     bad = world.wait_for_job(2).progress.commit
     card = slack.message_with(f"deployed {bad[:7]} to production, but unhealthy", "answered 503", "Rollback")
-    assert site.page == "broken"
+    assert world.host.page == "broken"
 
     slack.tap(card, "Rollback")
     card = slack.message_with(f"rolled production back to {good[:7]}", "frozen for everyone")
-    assert (site.page, site.folder.head) == ("good", bad)
+    assert (world.host.page, site.head) == ("good", bad)
     assert "Rollback" not in card.buttons
 
     slack.command("deploy site")
@@ -36,25 +39,25 @@ def test_a_bad_deploy_is_caught_rolled_back_and_fixed_from_slack(world, site):
 
     slack.tap(card, "Unfreeze")
     slack.message_with("Ann lifted the freeze on site")
-    site.folder.colleague().commit({"index.html": "fixed"}, push=True)
+    site.colleague().commit({"index.html": "fixed"}, push=True)
     slack.command("deploy site")
     assert world.wait_for_job(5).state == "succeeded"
-    assert (site.page, site.folder.git("branch", "--show-current")) == ("fixed", "main")
-    assert site.deployed == [good, bad, good, site.folder.remote.head]
+    assert (world.host.page, site.git("branch", "--show-current")) == ("fixed", "main")
+    assert world.host.deployed == [good, bad, good, site.remote.head]
 
 
 def test_the_rollback_button_of_an_old_card_leaves_a_later_deploy_alone(world, site):
-    site.configure(steps=[COPY], health=f"{site.url}/healthz", health_wait="0s")
+    site.configure(site.target(steps=[COPY], health=f"{world.host.url}/healthz", health_wait="0s"))
     slack = world.serve(rate_limits=False)
     for number, page in enumerate(("good", "broken", "fixed"), 1):
-        site.folder.write("index.html", page)
+        site.write("index.html", page)
         slack.command("ship site")
         world.wait_for_job(number)
 
     slack.tap(slack.message_with("❌ #2", "Rollback"), "Rollback")
 
     slack.message_with("#4", "#3 has deployed", "Roll back #3")
-    assert (site.page, world.store.freezes.get("site")) == ("fixed", None)
+    assert (world.host.page, world.store.freezes.get("site")) == ("fixed", None)
 
 
 @pytest.mark.parametrize(
@@ -91,93 +94,95 @@ def test_the_way_back(world, history, expected):
 
 
 def test_rollbacks_go_further_back_without_the_remote_or_the_check(world, site):
-    site.configure()
-    assert "nothing to go back to" in site.failure("rollback site")
+    site.configure(site.target())
+    assert "nothing to go back to" in world.output("rollback site", code=1)
     one, two, three = map(site.release, ["one", "two", "three"])
-    site.configure(project={"check": "false"})
-    site.folder.remote.path.rename(world.root / "away")
+    site.configure(site.target(), check="false")
+    site.remote.path.rename(world.root / "away")
 
     assert world.job("rollback site")["commit"] == two
     assert world.job("rollback site --yes")["commit"] == one
-    assert f"no good deploy before {one[:7]}" in site.failure("rollback site --yes")
-    assert site.deployed == [one, two, three, two, one]
-    assert site.folder.git("rev-parse", "main") == three
+    assert f"no good deploy before {one[:7]}" in world.output("rollback site --yes", code=1)
+    assert world.host.deployed == [one, two, three, two, one]
+    assert site.git("rev-parse", "main") == three
 
 
 def test_a_rollback_that_fails_leaves_the_freeze_and_aims_at_the_same_commit_again(world, site):
     undo = 'test -e "$LIVE/ready" && echo "$ONELANE_PREVIOUS_COMMIT $ONELANE_COMMIT" > "$LIVE/undone"'
-    site.configure(rollback=undo)
+    site.configure(site.target(rollback=undo))
     _, two, three = map(site.release, ["one", "two", "three"])
 
-    assert "not rolled back" in site.failure("rollback site").lower()
+    assert "not rolled back" in world.output("rollback site", code=1).lower()
     assert world.store.freezes.get("site").binds_owner
-    (site.live / "ready").touch()
+    (world.host.folder / "ready").touch()
     assert world.job("rollback site --yes")["state"] == "succeeded"
-    assert (site.live / "undone").read_text().split() == [three, two]
+    assert (world.host.folder / "undone").read_text().split() == [three, two]
 
 
 def test_no_rollback_is_offered_where_there_can_be_none(world, site):
-    site.configure(steps="false")
-    assert "rollback site" not in site.failure("deploy site")
-    site.configure()
+    site.configure(site.target(steps="false"))
+    assert "rollback site" not in world.output("deploy site", code=1)
+    site.configure(site.target())
     site.release("one")
-    site.configure(steps="false", rollback=False)
-    assert "rollback site" not in site.failure("deploy site")
+    site.configure(site.target(steps="false", rollback=False))
+    assert "rollback site" not in world.output("deploy site", code=1)
 
 
 def test_a_task_rolls_back_two_targets_past_the_freeze_that_the_first_leaves(world, site):
     back = toml(project="site", steps=[{"do": "rollback staging"}, {"do": "rollback production"}])
     out = toml(project="site", steps=[{"do": "deploy staging"}, {"do": "deploy production"}])
-    site.configure(more=f"{site.target('staging')}[tasks.back]\n{back}[tasks.out]\n{out}")
-    one = site.folder.head
+    site.configure(site.target(), site.target("staging"), f"[tasks.back]\n{back}[tasks.out]\n{out}")
+    one = site.head
     world.job("run out")
     site.push("two")
     world.job("run out")
     done = world.onelane("run back")
-    assert (done.returncode, site.deployed[4:]) == (0, [one, one])
+    assert (done.returncode, world.host.deployed[4:]) == (0, [one, one])
     assert (done.stdout + done.stderr).count("frozen for everyone") == 1
 
 
 def test_an_approval_from_before_a_freeze_does_not_pass_it(world, site):
-    site.configure()
+    site.configure(site.target())
     one, two = map(site.release, ["one", "two"])
-    site.configure(approvers=["U0BOB"])
+    site.configure(site.target(approvers=["U0BOB"]))
     slack = world.serve(rate_limits=False)
     slack.command("rollback site")
-    before = site.asked(3).versions[-1]
+    before = world.wait_for_question(3).versions[-1]
     assert "takes 1 commit off" in before.content
 
     slack.command("freeze site: the audit", user="U0BOB")
     slack.tap(before, "Approve", user="U0BOB")
-    card = site.asked(3, times=2)
+    card = world.wait_for_question(3, times=2)
     assert "frozen by Bob" in card.content
     assert "passes the freeze" in card.content
     slack.tap(before, "Approve", user="U0BOB")
     slack.tap(card, "Approve", user="U0ANN")
-    assert (world.store.jobs[3].state, site.deployed) == ("asking", [one, two])
+    assert (world.store.jobs[3].state, world.host.deployed) == ("asking", [one, two])
 
     slack.tap(card, "Approve", user="U0BOB")
     assert world.wait_for_job(3).state == "succeeded"
     freeze = world.store.freezes.get("site")
-    assert (freeze.by.name, freeze.binds_owner, site.page) == ("Bob", True, "one")
+    assert (freeze.by.name, freeze.binds_owner, world.host.page) == ("Bob", True, "one")
     assert freeze.reason.startswith("the audit; ")
 
 
 def test_a_rollback_asks_about_a_freeze_when_nothing_else_would_ask(world, site):
-    site.configure()
+    site.configure(site.target())
     site.release("one")
     site.release("two")
     slack = world.serve(rate_limits=False)
     slack.command("freeze site", user="U0BOB")
     slack.command("rollback site")
-    card = site.asked(3)
-    assert site.page == "two"
+    card = world.wait_for_question(3)
+    assert world.host.page == "two"
     slack.tap(card, "Confirm")
-    assert (world.wait_for_job(3).state, site.page) == ("succeeded", "one")
+    assert (world.wait_for_job(3).state, world.host.page) == ("succeeded", "one")
 
 
 def test_a_rollback_undoes_what_was_live_when_it_was_sent_and_only_once(world, site):
-    site.configure(more=f"{site.target('staging')}[tasks.busy]\n{toml(project='site', steps=world.gate('busy'))}")
+    site.configure(
+        site.target(), site.target("staging"), f"[tasks.busy]\n{toml(project='site', steps=world.gate('busy'))}"
+    )
     _, good, bad = map(site.release, ["older", "good", "bad"])
     third = site.push("third")
     slack = world.serve(rate_limits=False)
@@ -195,13 +200,13 @@ def test_a_rollback_undoes_what_was_live_when_it_was_sent_and_only_once(world, s
         "succeeded",
         [f"#7 has already rolled production back to {good[:7]}"],
     )
-    assert (site.deployed[2:], site.page) == ([bad, third, good], "good")
+    assert (world.host.deployed[2:], world.host.page) == ([bad, third, good], "good")
 
 
 def test_a_deploy_that_is_still_being_checked_gives_way_to_a_rollback(world, site):
-    site.configure()
+    site.configure(site.target())
     good, bad = map(site.release, ["good", "bad"])
-    site.configure(project={"check": world.gate("check")})
+    site.configure(site.target(), check=world.gate("check"))
     site.push("third")
     slack = world.serve(rate_limits=False)
     slack.command("deploy site")
@@ -210,44 +215,44 @@ def test_a_deploy_that_is_still_being_checked_gives_way_to_a_rollback(world, sit
     world.open("check")
 
     assert (world.wait_for_job(4).state, world.store.jobs[3].state) == ("succeeded", "skipped")
-    assert site.deployed == [good, bad, good]
+    assert world.host.deployed == [good, bad, good]
 
 
 def test_a_deploy_that_goes_out_while_a_rollback_asks_is_left_alone(world, site):
-    site.configure(confirm=True)
+    site.configure(site.target(confirm=True))
     site.release("good"), site.release("bad")
     slack = world.serve(rate_limits=False)
     slack.command("rollback site")
-    card = site.asked(3)
+    card = world.wait_for_question(3)
     site.release("fixed")
 
     slack.tap(card, "Confirm")
 
     assert "#4 has deployed" in world.wait_for_job(3).explanation
-    assert (site.page, world.store.freezes.get("site")) == ("fixed", None)
+    assert (world.host.page, world.store.freezes.get("site")) == ("fixed", None)
 
 
 @pytest.mark.parametrize("answer", ["deploy site --yes", "deploy site at main"])
 def test_a_commit_that_was_rolled_back_goes_out_again_only_on_purpose(world, site, answer):
     configured = toml(project="site", steps=[{"do": "deploy --yes"}])
-    site.configure(more=f"[tasks.release]\n{configured}")
+    site.configure(site.target(), f"[tasks.release]\n{configured}")
     _, bad = map(site.release, ["good", "bad"])
     world.job("rollback site"), world.onelane("unfreeze site")
 
     for line in ("deploy site", "run release"):
         asked = world.onelane(line)
-        assert (asked.returncode, site.page) == (75, "good")
+        assert (asked.returncode, world.host.page) == (75, "good")
         assert re.search(rf"#3 rolled {bad[:7]} back .* ago\. Deploy {bad[:7]}", asked.stderr)
 
     assert [world.job(line)["state"] for line in (answer, "deploy site")] == ["succeeded"] * 2
 
 
 def test_a_schedules_yes_does_not_send_out_what_was_rolled_back(world, site):
-    site.configure(more=f"[schedules.often]\n{toml(cron='* * * * *', command='deploy site --yes')}")
+    site.configure(site.target(), f"[schedules.often]\n{toml(cron='* * * * *', command='deploy site --yes')}")
     world.configure('timezone = "UTC"\n' + (world.home / "onelane.toml").read_text())
     site.release("good"), site.release("bad")
     world.job("rollback site"), world.onelane("unfreeze site")
     world.store.schedules.put(ScheduleState(name="often", timing="* * * * * UTC", slot=time.time() - 60))
     world.serve(rate_limits=False)
-    assert "#3 rolled" in site.asked(4).content
-    assert site.page == "good"
+    assert "#3 rolled" in world.wait_for_question(4).content
+    assert world.host.page == "good"
