@@ -65,7 +65,7 @@ class Home:
         reply = stranger(user)
         if not groups.union([user]).isdisjoint(config.users):
             try:
-                reply = await asyncio.to_thread(status, None, config, self._store, time.time(), home=True)
+                reply = await asyncio.to_thread(status, None, config, self._store, time.time(), home_tab=True)
             except (StoreError, OSError) as error:
                 reply = Reply(str(error))
         if reply != self._shown.get(user) and self._pace.take(keep=5 if user in self._shown else 0):

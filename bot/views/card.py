@@ -1,4 +1,4 @@
-"""A job's card: a pure function of the job, its queues, its log's tail and the time."""
+"""Draw a job's card from the job, its queues, the end of its log and the time."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ from onelane.jobs.model.job import Job, Question, State
 from onelane.jobs.store import Store
 from onelane.jobs.text import span
 
-_MOST_MARKS = 12
+_MOST_ACTIVITIES = 12
 _NO_BREAK = "\u00a0"  # on a narrow screen, a tick stays with its step
 
 
@@ -29,7 +29,7 @@ def card(job: Job, config: Config, store: Store, now: float) -> Reply:
         return Reply(warning.headline, (*warning.parts, *cancel))
     if job.queued and not job.blocker:
         return Reply(f"⏳ {job.label} · {job.requester.name} · waiting for a free worker", cancel)
-    return Reply(f"⏳ {job.label} · {job.requester.name} · about to start", (*_small_print(job, store), *cancel))
+    return Reply(f"⏳ {job.label} · {job.requester.name} · about to start", (*_footnote(job, store), *cancel))
 
 
 def thread_ping(job: Job, people: tuple[str, ...]) -> Reply:
@@ -51,21 +51,21 @@ def recovered(job: Job, store: Store) -> bool:
 
 
 def _running(job: Job, store: Store, now: float) -> Reply:
-    elapsed = span(sum((mark.ended_at or now) - mark.started_at for mark in job.progress.activities))
+    elapsed = span(sum((activity.ended_at or now) - activity.started_at for activity in job.progress.activities))
     usual = store.jobs.usual_time(job.title) or 0
     timing = f"{elapsed}, usually {span(usual)}" if usual >= 1 else elapsed
     log = Offer("Log", Command("logs", job=job.id))
     offers = [log] if job.cancelled_by else [Offer("Cancel", Command("cancel", job=job.id)), log]
     return Reply(
         f"⏳ {job.label} · {job.requester.name} · {'stopping' if job.cancelled_by else timing}",
-        (*_marks(job, now), *_output(job, store, 4), *_small_print(job, store), *buttons(*offers)),
+        (*_activities(job, now), *_output(job, store, 4), *_footnote(job, store), *buttons(*offers)),
     )
 
 
 def _asking(job: Job, question: Question) -> Reply:
     parts: list[Part] = [Output("\n".join(question.details))] if question.details else []
     so_far = f"So far: {', '.join(results(job))}. " if job.progress.done else ""
-    who = ", who cannot approve it" if question.approvers and job.requester.role == "slack" else ""
+    who = ", who cannot approve it" if question.approvers and job.requester.slack_ids else ""
     parts.append(Footnote(f"{so_far}Requested by {job.requester.name}{who}. The question lasts an hour."))
     yes = Offer("Approve" if question.approvers else "Confirm", Command("approve", job=job.id, ref=question.ref))
     no = Offer("Decline", Command("decline", job=job.id, ref=question.ref))
@@ -87,8 +87,8 @@ def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:
         parts += changes.result(job, config, store)
         offers = [] if changes.superseded(job, store) else offers
     offers += [Offer("Log", Command("logs", job=job.id))] if progress.activities else []
-    parts += [Footnote(marks.text) for marks in _marks(job, now)]
-    parts += _small_print(job, store)
+    parts += [Footnote(listed.text) for listed in _activities(job, now)]
+    parts += _footnote(job, store)
     return Reply(headline, (*parts, *buttons(*offers)), code=EXIT_CODES.get(job.state, 1), data=job_data(job))
 
 
@@ -96,13 +96,15 @@ def _headline(job: Job) -> str:
     return f"{ICONS[job.state]} {job.label}: {outcome(job)}"
 
 
-def _marks(job: Job, now: float) -> Iterator[Text]:
+def _activities(job: Job, now: float) -> Iterator[Text]:
     lines = []
-    for mark in job.progress.activities[-_MOST_MARKS:]:
-        going = job.state is State.RUNNING and mark is job.progress.activities[-1]
-        took = (mark.ended_at or (now if going else mark.started_at)) - mark.started_at
-        sign = "✓" if mark.ended_at else "▸" if going else "✗"
-        lines.append(" ".join(filter(None, [sign, mark.name, detail(mark, job), span(took) if took >= 1 else ""])))
+    for activity in job.progress.activities[-_MOST_ACTIVITIES:]:
+        going = job.state is State.RUNNING and activity is job.progress.activities[-1]
+        took = (activity.ended_at or (now if going else activity.started_at)) - activity.started_at
+        sign = "✓" if activity.ended_at else "▸" if going else "✗"
+        lines.append(
+            " ".join(filter(None, [sign, activity.name, detail(activity, job), span(took) if took >= 1 else ""]))
+        )
     if lines:
         yield Text(
             "\n".join(lines)
@@ -112,12 +114,13 @@ def _marks(job: Job, now: float) -> Iterator[Text]:
 
 
 def _output(job: Job, store: Store, lines: int) -> Iterator[Output]:
+    """The last lines of the activity that is going on, or in which the job stopped."""
     stopped_in_a_step = job.progress.activities and not job.progress.activities[-1].ended_at
     if (stopped_in_a_step or not job.finished) and (text := last_lines(store.home, job.id, lines)):
         yield Output(text)
 
 
-def _small_print(job: Job, store: Store) -> Iterator[Footnote]:
+def _footnote(job: Job, store: Store) -> Iterator[Footnote]:
     facts = [f"Requested by {job.requester.name}"] if job.finished else []
     for approval in job.approvals[-1:]:
         overridden = approval.question.approvers and approval.by.via == "terminal"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from onelane.bot.reply import File, Footnote, Heading, Part, Patch, Prose, Reply, Text, buttons
-from onelane.bot.topics import Document
+from onelane.bot.topics import Document, Query
 from onelane.bot.views.events import notes
 from onelane.jobs import paths
 from onelane.jobs.config.schema import Config
@@ -71,7 +71,8 @@ def document(topic: Document, store: Store) -> Reply:
     return Reply(f"The whole {name}:", file=File(f"{topic.job}{topic.suffix}", content))
 
 
-def listing(project: str | None, config: Config, store: Store, now: float) -> Reply:
+def open_changes(query: Query, config: Config, store: Store, now: float) -> Reply:
+    project = query.command.project
     changes = [change for change in store.changes.in_state("open") if project in (None, change.project)]
     parts: list[Part] = []
     data = []

@@ -1,4 +1,4 @@
-"""`help` and `whoami`."""
+"""`help`, `whoami`, and what is said in place of any answer to someone who is not obeyed."""
 
 from onelane.bot.reply import BAD_COMMAND, Footnote, Heading, Part, Reply, Text, buttons
 from onelane.jobs.commands import VERBS
@@ -10,7 +10,7 @@ _WITH_BUTTONS = 6
 _TASK_BUTTONS = 10
 
 
-def help_for(config: Config) -> Reply:
+def overview(config: Config) -> Reply:
     parts: list[Part] = []
     for name, project in list(config.projects.items())[:_WITH_BUTTONS]:
         verbs = ["diff", "sync", *(["ship", "deploy"] if project.targets else [])]
@@ -44,7 +44,7 @@ def whoami(person: Person) -> Reply:
 
 
 def out_of_order(fault: str) -> Reply:
-    """What those who were listed get while onelane.toml does not load. The bad edit may have meant to remove them."""
+    """The answer to every command while onelane.toml does not load, since the edit may have meant to remove someone."""
     headline = "⚠️ onelane.toml does not load, so no command from Slack is obeyed until it is corrected."
     return Reply(headline, (Text(fault), Footnote("Jobs and schedules go on as they were.")), code=BAD_COMMAND)
 

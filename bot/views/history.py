@@ -1,9 +1,10 @@
 """`history` and `logs`."""
 
 from onelane.bot.reply import File, Output, Reply, Text
+from onelane.bot.topics import Query
 from onelane.bot.views.events import outcome
 from onelane.bot.views.format import ICONS, job_data, without_redraws
-from onelane.jobs.model.job import Job
+from onelane.jobs.config.schema import Config
 from onelane.jobs.run import logs
 from onelane.jobs.store import Store
 from onelane.jobs.text import counted, shorten, span
@@ -11,8 +12,9 @@ from onelane.jobs.text import counted, shorten, span
 _FITS_A_MESSAGE = 2000
 
 
-def history(project: str | None, limit: int | None, store: Store, now: float) -> Reply:
-    jobs = store.jobs.history(project, limit or 10)
+def history(query: Query, config: Config, store: Store, now: float) -> Reply:
+    project = query.command.project
+    jobs = store.jobs.history(project, query.command.limit or 10)
     lines = [
         Text(
             f"{ICONS[job.state]} {job.label} · {job.requester.name} · {span(now - job.created_at)} ago: "
@@ -26,17 +28,20 @@ def history(project: str | None, limit: int | None, store: Store, now: float) ->
     return Reply(headline, tuple(lines), data=[job_data(job) for job in jobs])
 
 
-def log(job: Job, store: Store, now: float) -> Reply:
+def log(query: Query, config: Config, store: Store, now: float) -> Reply:
+    job = store.jobs[query.command.job or 0]
     text = without_redraws(logs.read(store.home, job.id))
     data = {"id": job.id, "log": text}
     if text.strip():
-        return attached(f"The log of {job.label}{'' if job.finished else ' so far'}", f"job-{job.id}.log", text, data)
+        return _text_or_file(
+            f"The log of {job.label}{'' if job.finished else ' so far'}", f"job-{job.id}.log", text, data
+        )
     if now - (job.ended_at or now) > logs.KEPT_FOR:
         return Reply(f"The log of {job.label} is gone: logs are kept for {span(logs.KEPT_FOR)}.", data=data)
     return Reply(f"{job.label} has printed nothing.", data=data)
 
 
-def attached(headline: str, name: str, text: str, data: object) -> Reply:
+def _text_or_file(headline: str, name: str, text: str, data: object) -> Reply:
     """Short text is shown. Long text arrives as a file, after its last lines."""
     if len(text) <= _FITS_A_MESSAGE and text.count("\n") <= 40:
         return Reply(f"{headline}:", (Output(text.rstrip("\n")),), data=data)

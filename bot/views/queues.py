@@ -10,7 +10,7 @@ from onelane.locking.ticket import Place
 
 
 def holder_of(place: Place | Blocker, store: Store, now: float) -> str:
-    """`#41 deploy site (Ann, 2m 10s, usually takes 3m)`"""
+    """Describe a lock's holder: `#41 deploy site (Ann, 2m 10s, usually takes 3m)`."""
     facts = [span(now - place.since)]
     if job := store.jobs.get(place.job or 0):
         facts.insert(0, job.requester.name)

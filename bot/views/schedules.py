@@ -5,6 +5,7 @@ from datetime import datetime
 from itertools import islice
 
 from onelane.bot.reply import Heading, Part, Reply, Text, buttons
+from onelane.bot.topics import Query
 from onelane.bot.views.events import outcome
 from onelane.bot.views.format import ICONS
 from onelane.jobs.config import cron
@@ -16,9 +17,10 @@ from onelane.jobs.text import counted, shorten, span
 _WITH_BUTTONS = 15
 
 
-def schedules(start: str | None, config: Config, store: Store, now: float) -> Reply:
+def schedules(query: Query, config: Config, store: Store, now: float) -> Reply:
+    start = query.command.start
     after = datetime.fromisoformat(start) if start else datetime.fromtimestamp(now, config.timezone)
-    after = after.astimezone(config.timezone) if after.tzinfo else after.replace(tzinfo=config.timezone)
+    after = after.astimezone(config.timezone)
     parts: list[Part] = []
     data = []
     for name, schedule in config.schedules.items():

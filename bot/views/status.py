@@ -21,37 +21,40 @@ from onelane.locking.ticket import Place
 
 _WAITERS_NAMED = 5
 _IN_FULL = 8
-_IN_FULL_AT_HOME = 30
+_IN_FULL_ON_HOME_TAB = 30
 
 
-def status(project: str | None, config: Config, store: Store, now: float, *, home: bool = False) -> Reply:
-    """Projects that need attention come first. Past a screenful, the rest get a line each."""
-    if home and isinstance(config, StaleConfig):
+def status(project: str | None, config: Config, store: Store, now: float, *, home_tab: bool = False) -> Reply:
+    """Show one project, or all: first those that need attention, and past a screenful only a line for each."""
+    if home_tab and isinstance(config, StaleConfig):
         return out_of_order(config.fault)
-    board = _Board(config, store, now)
-    names = [project] if project else sorted(config.projects, key=lambda name: not board.lively(name))
-    others = [] if project else sorted(board.queues.keys() - config.projects.keys())
-    in_full = _IN_FULL_AT_HOME if home else _IN_FULL
+    snapshot = _Snapshot(config, store, now)
+    names = [project] if project else sorted(config.projects, key=lambda name: not snapshot.needs_attention(name))
+    others = [] if project else sorted(snapshot.queues.keys() - config.projects.keys())
+    in_full = _IN_FULL_ON_HOME_TAB if home_tab else _IN_FULL
     parts: list[Part] = []
     for name in names[:in_full]:
-        parts += [Heading(name), *map(Text, board.lines(name)), *buttons(*board.offers(name, usual=home))]
+        parts += [Heading(name), *map(Text, snapshot.lines(name)), *buttons(*snapshot.offers(name, usual=home_tab))]
     if others:
         parts.append(Heading("Other locks"))
-        parts += [Text(line) for key in others[:in_full] for line in board.lock_lines(key, f"{key} is held")]
-        parts += buttons(*(offer for key in others[:in_full] for offer in board.evictions(key)))
+        parts += [Text(line) for key in others[:in_full] for line in snapshot.lock_lines(key, f"{key} is held")]
+        parts += buttons(*(offer for key in others[:in_full] for offer in snapshot.evictions(key)))
         parts += [Text(f"… and {len(others) - in_full} more")] if others[in_full:] else []
-    if not project and (upcoming := board.next_run(None)):
+    if not project and (upcoming := snapshot.next_run(None)):
         parts += [Heading("Other schedules"), Text(upcoming)]
     if rest := names[in_full:]:
-        parts += [Heading("Other projects"), *(Text(f"{name}: {board.brief(name)}") for name in rest)]
+        parts += [Heading("Other projects"), *(Text(f"{name}: {snapshot.brief(name)}") for name in rest)]
         parts.append(Footnote("`status NAME` shows one in full."))
-    keys = [key for key in (*names, *others) if key in board.queues]
-    data = {"locks": [board.lock_data(key) for key in keys], "projects": [board.project_data(name) for name in names]}
-    return Reply(board.headline(names, keys), tuple(parts), data=data)
+    keys = [key for key in (*names, *others) if key in snapshot.queues]
+    data = {
+        "locks": [snapshot.lock_data(key) for key in keys],
+        "projects": [snapshot.project_data(name) for name in names],
+    }
+    return Reply(snapshot.headline(names, keys), tuple(parts), data=data)
 
 
-class _Board:
-    """One look at the locks and the store."""
+class _Snapshot:
+    """The locks and the store as they are at one moment."""
 
     def __init__(self, config: Config, store: Store, now: float) -> None:
         self.queues = host.lock_queues(store.home)
@@ -59,8 +62,8 @@ class _Board:
         self._store = store
         self._now = now
         self._freezes = {name: store.freezes.get(name) for name in config.projects}
-        # Jobs that are in no project's queue: those that ask, or work under other locks.
-        self._aside = [
+        # These may be in no project's queue: a job that asks, or that works under other locks.
+        self._active = [
             store.jobs[number] for number, status in store.jobs.statuses().items() if status.state != State.WAITING
         ]
         self._changes = [change.project for change in store.changes.in_state("open")]
@@ -69,8 +72,8 @@ class _Board:
             with suppress(Refusal):
                 self._scheduled.setdefault(parse(schedule.command, config).project, []).append(name)
 
-    def lively(self, name: str) -> bool:
-        return name in self.queues or bool(self._freezes[name]) or any(job.project == name for job in self._aside)
+    def needs_attention(self, name: str) -> bool:
+        return name in self.queues or bool(self._freezes[name]) or any(job.project == name for job in self._active)
 
     def brief(self, name: str) -> str:
         places = self.queues.get(name, [])
@@ -96,7 +99,7 @@ class _Board:
             yield f"🧊 {freeze.describe(self._now)}"
         elif name not in self.queues:
             yield "🟢 Free"
-        for job in [job for job in self._aside if job.project == name][:_WAITERS_NAMED]:
+        for job in [job for job in self._active if job.project == name][:_WAITERS_NAMED]:
             if job.state is State.ASKING:
                 yield f"❓ {job.label} ({job.requester.name}) waits for an answer"
         if changes := self._changes.count(name):

@@ -43,6 +43,8 @@ class Stage(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """All that a job will do, and within which limits. It is stored with the job, and never changes."""
+
     stages: tuple[Stage, ...]
     wait: float
     time_limit: float
@@ -117,7 +119,9 @@ def _masked(value: object, mask: Callable[[str], str]) -> object:
 
 
 class Question(Struct, frozen=True):
-    subject: str
+    """What a job asks people before it goes on."""
+
+    subject: str  # that of its gate
     pin: str  # exactly what is agreed to, usually a commit
     text: str
     details: tuple[str, ...]
@@ -160,6 +164,8 @@ class Session(Struct, frozen=True):
 
 
 class Job(Struct, frozen=True, kw_only=True):
+    """One numbered run of a command. Its fields are the columns of the jobs table."""
+
     id: int
     command: str  # the whole line, as it would be typed
     title: str  # the line without its prose and flags: `ship site`
@@ -173,7 +179,7 @@ class Job(Struct, frozen=True, kw_only=True):
     plan: Plan
     lane: str | None  # the first lock of the first stage
     state: State
-    reason: str | None = None  # for a skipped job: busy, frozen, declined or expired
+    reason: str | None = None  # why it was skipped: busy, frozen, declined or expired
     explanation: str = ""  # why it did not succeed, as a sentence
     stage: int = 0
     step: int = 0
@@ -207,7 +213,7 @@ class Job(Struct, frozen=True, kw_only=True):
 
     @property
     def unknown(self) -> Unknown | None:
-        """Set if a newer onelane stored it, and it must not run here."""
+        """The step that stands in for its real ones if a newer onelane stored it. Such a job must not run."""
         return next((step for step in self.plan.stages[self.stage].steps if isinstance(step, Unknown)), None)
 
     @property
@@ -215,6 +221,6 @@ class Job(Struct, frozen=True, kw_only=True):
         return f"#{self.id} {self.title}"
 
     def waits_for(self, other: "Job") -> bool:
-        """Jobs on one change go in order of arrival. A lock cannot see to that, since `ask` lets go between stages."""
+        """Whether an earlier job on its change is still at work. A lock will not do: `ask` lets go between stages."""
         earlier = self.change is not None and other.change == self.change and other.id < self.id
         return earlier and other.state in (State.WAITING, State.RUNNING)

@@ -16,7 +16,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
     target: str
     commit: str
     job: int
-    branch: str = ""  # the checkout's own, so that a rollback need not ask the remote
+    branch: str = ""  # the project's at the time, so that a rollback need not ask the remote
     folder: str | None = None  # where its steps ran; 0.1.0 did not record it
     state: Literal["unfinished", "unchecked", "unhealthy", "good"]  # unchecked: it went out, and `health` has not said
     url: str | None = None
@@ -25,6 +25,8 @@ class Deployment(Struct, frozen=True, kw_only=True):
 
 
 class Freeze(Struct, frozen=True, kw_only=True):
+    """A person's "do not touch" on a project. Jobs that it binds are skipped."""
+
     project: str
     reason: str
     by: Person
@@ -68,7 +70,7 @@ def is_direct(channel: str) -> bool:
 
 
 class Message(Struct, frozen=True, kw_only=True):
-    """Something owed to a channel. Its key is the delivery that it answers, so a redelivery finds it here."""
+    """A message in the outbox. Its key is the delivery that it answers, so a redelivery finds it here."""
 
     id: int
     key: str
@@ -80,4 +82,4 @@ class Message(Struct, frozen=True, kw_only=True):
     phase: str | None = None  # the job's state and turn when it was last shown
     spent: tuple[str, ...] = ()  # rows of buttons that have been used
     revision: int = 0  # raised to have a settled message drawn again
-    settled: bool = False
+    settled: bool = False  # Slack has its last form
