@@ -23,6 +23,7 @@ from onelane.bot.views import show
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.job import State
 from onelane.jobs.model.records import Address
+from tests.support.harm import supervisor_of
 from tests.support.slack_stand_in import Slack
 from tests.support.world import World, wait_for
 
@@ -106,19 +107,19 @@ def burst() -> Iterator[Target]:
 
 
 def starting() -> Iterator[Target]:
-    python = median(seconds_for(lambda: subprocess.run([sys.executable, "-c", "pass"])) for _ in range(50))
     results = {}
     for name, runner in turns.RUNNERS.items():
         with scratch() as world, runner(signals := turns.Signals(world)) as submit:
             results[name] = turns.measure(signals, submit)
     rows = [(name, *(figure(seconds * 1e3) for seconds in pair)) for name, pair in results.items()]
-    print(table(("Runner", "Command to first step, ms", "Last step to the next job's first, ms"), rows))
-    missing = "" if "task-spooler" in results else " task-spooler is not installed, so it was left out."
-    print(f"\n`python -c pass` took {figure(python * 1e3)} ms.{missing}\n")
+    print(table(("Runner", "Command to first step, ms", "One job's end to the next one's start, ms"), rows), "\n")
     first, between = results["onelane"]
-    yield Target("Command to first step, against `python -c pass`", first / python, 15)
     yield Target("Command to first step, against an idle huey", first / results["huey"][0], 1)
-    yield Target("Last step to the next job's first, against `python -c pass`", between / python, 15)
+    if spooler := results.get("task-spooler"):
+        yield Target("Command to first step, against task-spooler", first / spooler[0], 8)
+        yield Target("One job's end to the next one's start, against task-spooler", between / spooler[1], 15)
+    else:
+        print("task-spooler is not installed, so its two targets were left out.\n")
 
 
 def old_jobs() -> Iterator[Target]:
@@ -166,9 +167,10 @@ def idle() -> Iterator[Target]:
         world.serve()
         bot = psutil.Process(world.bot.pid)
         time.sleep(2)
-        share, memory = bot.cpu_percent(30), bot.memory_info().rss
+        (spare,) = bot.children()
+        share, memory = bot.cpu_percent(30), bot.memory_info().rss + spare.memory_info().rss
     yield Target("Idle `serve`: share of a core", share, 1, "%")
-    yield Target("Idle `serve`: memory", memory / MB, 100, " MB")
+    yield Target("Idle `serve` and its spare supervisor: memory", memory / MB, 120, " MB")
 
 
 def growth() -> Iterator[Target]:
@@ -198,12 +200,12 @@ def supervisor() -> Iterator[Target]:
         site.write("index.html", "second\n")
         world.serve().command("ship")
         world.wait_at("deploy")
-        (process,) = psutil.Process(world.bot.pid).children()
+        process = supervisor_of(world, 1)
         memory = process.memory_info().rss
         (guard,) = (child for child in process.children() if "onelane-guard" in child.cmdline())
         beside = guard.memory_info().rss
     print(f"The guard beside a step: {figure(beside / MB)} MB.\n")
-    yield Target("The supervisor of a running `ship`: memory", memory / MB, 25, " MB")
+    yield Target("The supervisor of a running `ship`: memory", memory / MB, 45, " MB")
 
 
 def seconds_for(work: Callable[[], object]) -> float:

@@ -16,6 +16,7 @@ from tests.support.world import World
 
 ROUNDS = 20
 IDLE = 1.0
+WORK = 1  # the seconds that each of the queued jobs lasts
 
 Submit = Callable[[str], object]
 
@@ -28,7 +29,8 @@ class Signals:
         path = world.root / "signals"
         os.mkfifo(path)
         self._pipe = os.open(path, os.O_RDWR)
-        self.lines = {"ping": f"echo > {path}", "block": world.gate("block")}
+        ping = f"echo > {path}"
+        self.lines = {"ping": ping, "work": f"{ping}; sleep {WORK}; {ping}", "block": world.gate("block")}
 
     def next(self) -> float:
         os.read(self._pipe, 1)
@@ -36,7 +38,7 @@ class Signals:
 
 
 def measure(signals: Signals, submit: Submit) -> tuple[float, float]:
-    """The median seconds from a command to its first step, and from one job's last step to the next one's first."""
+    """The median seconds from a command to its first step, and from one job's end to the next one's start."""
     starts = []
     for _ in range(ROUNDS):
         time.sleep(IDLE)
@@ -46,11 +48,11 @@ def measure(signals: Signals, submit: Submit) -> tuple[float, float]:
     submit("block")
     signals.world.wait_at("block")
     for _ in range(ROUNDS + 1):
-        submit("ping")
+        submit("work")
     time.sleep(IDLE)
     signals.world.open("block")
-    moments = [signals.next() for _ in range(ROUNDS + 1)]
-    return median(starts), median(later - earlier for earlier, later in pairwise(moments))
+    spans = [(signals.next(), signals.next()) for _ in range(ROUNDS + 1)]
+    return median(starts), median(start - end for (_, end), (start, _) in pairwise(spans))
 
 
 @contextmanager

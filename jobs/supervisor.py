@@ -1,8 +1,10 @@
 """Carry out one stage of one job, under tickets that already hold its locks.
 
-The bot starts this as a process of its own, which outlives it. A terminal calls `supervise` itself.
+The bot starts this as a process of its own, before there is a job for it. Once it has one, it outlives the bot.
+A terminal calls `supervise` itself.
 """
 
+import os
 import signal
 import sys
 import time
@@ -15,22 +17,22 @@ from pkgutil import walk_packages
 from typing import TypeVar
 
 import onelane.jobs.steps
-from onelane.jobs.errors import ConfigError, StoreError, explained
+from onelane.jobs.errors import EXPECTED, explained
 from onelane.jobs.model.events import StepsLeft
 from onelane.jobs.model.job import Job, State
+from onelane.jobs.run import handover
 from onelane.jobs.run.host import own_job
 from onelane.jobs.run.logs import Log
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.errors import JobStopped, NeedsAnswer, StepFailed
 from onelane.jobs.steps.monitor import StopMonitor
 from onelane.jobs.store import Store, retry_write
-from onelane.locking.errors import LockError
 from onelane.locking.ticket import Ticket
 
 Result = TypeVar("Result")
 Echo = Callable[[str, Callable[[], object]], None]  # shows text, and may wait only until the job must stop
 
-_STORE_PATIENCE = 60
+_STORE_TIMEOUT = 60
 _KEEP_TRYING_TO_RECORD = 3600
 
 # Every step's function registers itself. All are loaded before any runs, since a step may upgrade onelane.
@@ -96,15 +98,17 @@ def supervise(
 
 
 def _claim(store: Store, job: Job) -> Job | None:
+    """Start a job, or end it if it may no longer start."""
     with store.transaction():
-        if not job.plan.passes_freeze and (freeze := store.freezes.binding(job.plan.projects, job.requester)):
-            explanation = freeze.describe(time.time())
-            store.jobs.skip(job, "frozen", explanation)
-            return None
-        if busy := _folder_in_use(store, job):
+        if job.unknown:  # onelane has been downgraded under the bot
+            store.jobs.end(job, State.FAILED, job.unknown.explanation)
+        elif not job.plan.passes_freeze and (freeze := store.freezes.binding(job.plan.projects, job.requester)):
+            store.jobs.skip(job, "frozen", freeze.describe(time.time()))
+        elif busy := _folder_in_use(store, job):
             store.jobs.skip(job, "busy", busy)
-            return None
-        return store.jobs.start(job)
+        else:
+            return store.jobs.start(job)
+    return None
 
 
 def _folder_in_use(store: Store, job: Job) -> str | None:
@@ -130,7 +134,7 @@ def _prepare(context: Context, index: int) -> None:
 def _as_halt(error: Exception, context: Context) -> JobStopped:
     if isinstance(error, JobStopped):
         return error
-    if isinstance(error, StoreError | ConfigError | LockError | OSError):
+    if isinstance(error, EXPECTED):
         return StepFailed(explained(error))
     context.log(traceback.format_exc())
     return StepFailed(f"This is a fault in onelane ({type(error).__name__}). The log has the details.")
@@ -147,24 +151,25 @@ def _record(context: Context, transition: Callable[[], bool]) -> None:
                 jobs.cancel(job, name)
 
 
-def main(home: str, number: str, turn: str, *packed: str) -> None:
+def main(home: str) -> None:
+    """Get ready, wait for the bot to send a job, and carry it out."""
+    store = Store(Path(home), patience=_STORE_TIMEOUT)
+    if not (received := handover.receive()):
+        return
     signals = catch_signals()
-    store = Store(Path(home), patience=_STORE_PATIENCE)
-    with own_job(store.home, int(number)):
-        job = store.jobs[int(number)]
-        if (job.state, job.turn) != (State.WAITING, int(turn)):
-            return
-        if job.unknown:  # onelane has been downgraded under the bot
-            store.jobs.end(job, State.FAILED, job.unknown.explanation)
-        else:
-            tickets = [Ticket.adopt(ticket, label=job.label, job=job.id) for ticket in packed]
+    assignment, tickets = received
+    store.check_in_place()
+    with own_job(store.home, assignment.job):
+        job = store.jobs[assignment.job]
+        if (job.state, job.turn) == (State.WAITING, assignment.turn):
             supervise(store, job, tickets, signals)
 
 
 if __name__ == "__main__":
     try:
         main(*sys.argv[1:])
-    except (StoreError, LockError, OSError) as error:
+    except EXPECTED as error:
         with suppress(OSError):  # the worker that would read this may be gone
-            print(error, file=sys.stderr)
+            print(explained(error), file=sys.stderr)
         sys.exit(1)
+    os._exit(0)  # all is stored, and unloading every module would take the processor from the next job's start

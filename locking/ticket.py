@@ -14,7 +14,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
@@ -151,19 +151,19 @@ class Ticket:
         self._append(program_line(pid))
 
     def pack(self) -> str:
-        """Serialise this ticket for `adopt`, in a child that inherits `descriptors()`."""
-        return json.dumps([str(self.directory), self.key, self._path, self.descriptors(), self._holding])
+        """Serialise this ticket for `adopt`, in a process that also gets copies of `descriptors()`."""
+        return json.dumps([str(self.directory), self.key, self._path, self._holding])
 
     def hand_over(self) -> None:
-        """Leave the ticket to the child that inherited it. The lock is not released."""
+        """Leave the ticket to the process that has copies of its descriptors. The lock is not released."""
         self._ended = True
         with _mutex:
             self._close()
 
     @classmethod
-    def adopt(cls, packed: str, *, label: str, job: int | None = None) -> Self:
-        """Take over a ticket from the parent that packed it."""
-        directory, key, path, descriptors, holding = json.loads(packed)
+    def adopt(cls, packed: str, descriptors: Sequence[int], *, label: str, job: int | None = None) -> Self:
+        """Take over a ticket from the process that packed it."""
+        directory, key, path, holding = json.loads(packed)
         ticket = cls(Path(directory), key, label=label, job=job)
         ticket.id, ticket._number = id_of(path), number_of(path)
         ticket._path, ticket._holding = path, holding

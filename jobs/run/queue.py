@@ -20,7 +20,7 @@ from onelane.locking.ticket import Ticket, held_above
 
 logger = logging.getLogger(__name__)
 
-LOOK_EVERY = 0.25  # for what other processes have stored
+POLL_EVERY = 0.25  # for what other processes have stored
 _JOINS_WITHIN = 10  # a live process has given a stored job its ticket by then
 
 Admits = Callable[[Job, Sequence[Job]], bool]  # whether a job may start beside those that are at work
@@ -88,16 +88,18 @@ class JobQueue:
             self._given[waiter.job.id] = self._waiters.pop(waiter.job.id).job.turn
         return [(waiter.job, waiter.tickets) for waiter in starting]
 
-    def sleep(self, wake: int | None = None) -> None:
-        """Wait until a bell rings, a probe is due, `wake` can be read, or it is time to look at the store."""
+    def sleep(self, wake: int | None = None, until: float = inf) -> None:
+        """Wait until a lock may be free, `wake` can be read, it is time to poll the store, or `until` (monotonic)."""
         blocked = [waiter for waiter in self._waiters.values() if not waiter.ready]
         bells = {bell: waiter for waiter in blocked if (bell := waiter.tickets[-1].wake_pipe) is not None}
         poller = select.poll()
         for descriptor in [*bells, *([] if wake is None else [wake])]:
             poller.register(descriptor, select.POLLIN)
-        due = min((waiter.tickets[-1].probe_at - time.monotonic() for waiter in blocked), default=LOOK_EVERY)
+        now = time.monotonic()
+        probe_in = min((waiter.tickets[-1].probe_at - now for waiter in blocked), default=inf)
         # Probes only back up the bells, so those of a long queue are gathered into few wakings.
-        for descriptor, _ in poller.poll(1000 * min(max(due, 0.002 * len(blocked)), LOOK_EVERY)):
+        timeout = min(max(probe_in, 0.002 * len(blocked)), max(until - now, 0), POLL_EVERY)
+        for descriptor, _ in poller.poll(1000 * timeout):
             if descriptor in bells:
                 bells[descriptor].rung = True
 

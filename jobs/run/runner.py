@@ -1,35 +1,39 @@
-"""Decide what starts when, and give each job whose turn has come to a worker thread."""
+"""The bot's job runner: give each job whose turn has come to a supervisor, and keep a spare one ready."""
 
 import logging
 import os
-import select
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from math import inf
 
-from onelane.jobs.errors import LogOnce, StoreError
+from onelane.jobs.errors import EXPECTED, LogOnce, StoreError, explained
 from onelane.jobs.model.job import Job, State
-from onelane.jobs.run.queue import LOOK_EVERY, JobQueue
+from onelane.jobs.run.handover import BotStopping, SupervisorProcess
+from onelane.jobs.run.queue import POLL_EVERY, JobQueue
 from onelane.jobs.store import Store, retry_write
 from onelane.locking.ticket import Ticket
 
 logger = logging.getLogger(__name__)
 
 _MOST_THREADS = 1024  # the pool makes a thread only when it needs one, and `workers` may be edited at any time
+_HEAD_START = 0.05  # a job has begun its first step by then, so the next spare's imports do not slow it
 
 
 class Runner:
-    """Runs every job but those of terminals. Supervisors that it has started go on when it stops."""
+    """Runs every job but those of terminals. Supervisors that have a job go on when it stops."""
 
     def __init__(self, store: Store, workers: int) -> None:
         self.workers = workers
         self._store = store
-        self._lineup = JobQueue(store, mine=lambda job: job.runner == "bot")
+        self._queue = JobQueue(store, mine=lambda job: job.runner == "bot")
         self._pool = ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="worker")
+        # A copy, since what the bot later takes from `.env` for itself would hide an edit of that file from jobs.
+        self._env = dict(os.environ)
+        self._spare: SupervisorProcess | None = None
+        self._spare_due = 0.0
         self._woken, self._waker = os.pipe()
         self._stopped, self._stopper = os.pipe()
         os.set_blocking(self._waker, False)
@@ -45,17 +49,24 @@ class Runner:
             try:
                 self.tick(time.time())
                 log_once.reset()
-                self._lineup.sleep(self._woken)
+                self._queue.sleep(self._woken, until=self._spare_due)
             except Exception as error:
                 log_once.exception("No job can start for now.", error)
-                self._stopping.wait(LOOK_EVERY)
-        self._lineup.close()
+                self._stopping.wait(POLL_EVERY)
+        self._queue.close()
+        if self._spare:
+            self._spare.dismiss()
         self._pool.shutdown()
 
     def tick(self, now: float) -> None:
-        """Reap, expire, queue and start, without waiting for any job."""
-        for job, tickets in self._lineup.tick(now, self._admits):
-            self._pool.submit(self._work, job, tickets)
+        """Move the queue on, give a worker to each job that may start, and replace the spare. It waits for no job."""
+        for job, tickets in self._queue.tick(now, self._admits):
+            self._pool.submit(self._work, job, tickets, self._spare)
+            self._spare, self._spare_due = None, time.monotonic() + _HEAD_START
+        if time.monotonic() >= self._spare_due:
+            self._spare_due = inf
+            with suppress(*EXPECTED):  # the next job starts its own supervisor, and reports the cause
+                self._spare = self._start_supervisor()
 
     def wake(self) -> None:
         with suppress(BlockingIOError):
@@ -67,6 +78,7 @@ class Runner:
         self.wake()
 
     def _admits(self, job: Job, working: Sequence[Job]) -> bool:
+        """Whether a worker is free for a job. Agents never take the last one."""
         # `working` comes from the store, so supervisors that outlived an earlier bot take up workers too.
         busy = [other.plan.stages[other.stage].agent for other in working if other.runner == "bot"]
         agent = job.plan.stages[job.stage].agent
@@ -74,18 +86,37 @@ class Runner:
             return agent not in busy
         return len(busy) < self.workers and (not agent or sum(busy) < self.workers - 1)
 
-    def _work(self, job: Job, tickets: list[Ticket]) -> None:
+    def _start_supervisor(self) -> SupervisorProcess:
+        self._store.check_in_place()  # a new process could not tell that the file has been replaced
+        return SupervisorProcess(self._store.home, self._env, self._stopped)
+
+    def _work(self, job: Job, tickets: list[Ticket], spare: SupervisorProcess | None) -> None:
+        """See a job through one stage, on a worker thread."""
         try:
-            last_words = self._supervise(job, tickets)
-        except OSError as error:
-            last_words = str(error)
-        if last_words is not None:
-            self._close_unclaimed(job, last_words)
+            cause = self._hand_over(job, tickets, spare).last_line()
+        except BotStopping:
+            return
+        except EXPECTED as error:
+            cause = explained(error)
+        self._close_unclaimed(job, f"Its process ended before its first step. {cause}".strip())
         self.wake()
 
-    def _close_unclaimed(self, job: Job, last_words: str) -> None:
-        """A supervisor that has claimed its job is past this state, and is looked after by recovery."""
-        explanation = f"Its process ended before its first step. {last_words}".strip()
+    def _hand_over(self, job: Job, tickets: list[Ticket], spare: SupervisorProcess | None) -> SupervisorProcess:
+        """Give a job to the spare or, if there is none alive, to a new supervisor."""
+        try:
+            if spare:
+                if spare.assign(job, tickets):
+                    return spare
+                spare.dismiss()
+            supervisor = self._start_supervisor()
+            supervisor.assign(job, tickets)
+            return supervisor
+        finally:
+            for ticket in tickets:
+                ticket.hand_over()
+
+    def _close_unclaimed(self, job: Job, explanation: str) -> None:
+        """End a job that its supervisor has left waiting. One that was claimed is looked after by recovery."""
 
         def close() -> None:
             if self._store.jobs[job.id].state is State.WAITING:  # so that a job that has run costs no write
@@ -93,36 +124,3 @@ class Runner:
 
         with suppress(StoreError):
             retry_write(close, logger.error, self._stopping.is_set)
-
-    def _supervise(self, job: Job, tickets: list[Ticket]) -> str | None:
-        """Start a supervisor, and return the last line that it printed, or None if the bot stops first."""
-        # -P: the supervisor must never import a module from the folder that the bot was started in.
-        program = [sys.executable, "-P", "-m", "onelane.jobs.supervisor"]
-        try:
-            supervisor = subprocess.Popen(
-                [*program, str(self._store.home), str(job.id), str(job.turn), *(ticket.pack() for ticket in tickets)],
-                cwd="/",
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[descriptor for ticket in tickets for descriptor in ticket.descriptors()],
-                start_new_session=True,
-            )
-            for ticket in tickets:
-                ticket.note_program(supervisor.pid)
-        finally:
-            for ticket in tickets:
-                ticket.hand_over()
-        assert supervisor.stdout
-        # A thread inside `Popen.wait` would keep the bot from exiting, so the pipe's end stands in for the process's.
-        poller = select.poll()
-        poller.register(supervisor.stdout, select.POLLIN)
-        poller.register(self._stopped, select.POLLIN)
-        printed = b""
-        with supervisor.stdout as pipe:
-            while self._stopped not in dict(poller.poll()):
-                if not (data := os.read(pipe.fileno(), 4096)):
-                    supervisor.wait()
-                    return printed.decode(errors="replace").strip().rpartition("\n")[2]
-                printed = (printed + data)[-4096:]
-        return None

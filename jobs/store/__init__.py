@@ -22,6 +22,7 @@ class Store:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         database = Database(paths.store(home), patience)
         self.transaction = database.transaction
+        self.check_in_place = database.check_in_place
         self.close = database.close
         self.jobs = Jobs(database)
         self.messages = Messages(database)

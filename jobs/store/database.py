@@ -53,7 +53,7 @@ class Database:
         try:
             # A deferred transaction that reads and then writes would fail at once, whatever the busy time-out.
             with self._atomic("BEGIN IMMEDIATE", "COMMIT", "ROLLBACK"):
-                self._check_in_place()
+                self.check_in_place()
                 yield
         finally:
             self._local.writing = False
@@ -103,7 +103,7 @@ class Database:
     def _connection(self) -> sqlite3.Connection:
         connection: sqlite3.Connection | None = getattr(self._local, "connection", None)
         if connection is None:
-            self._check_in_place()
+            self.check_in_place()
             existing = f"{self.path.absolute().as_uri()}?mode=rw"
             connection = sqlite3.connect(existing, uri=True, timeout=self._patience, isolation_level=None)
             connection.execute("PRAGMA synchronous = FULL")
@@ -113,7 +113,7 @@ class Database:
             self._local.connection = connection
         return connection
 
-    def _check_in_place(self) -> None:
+    def check_in_place(self) -> None:
         """SQLite would go on writing to a file that has been deleted or replaced, and all of that would be lost."""
         inode = None
         with suppress(OSError):

@@ -134,12 +134,12 @@ def test_a_child_adopts_a_ticket_without_the_lock_coming_free(join, spawn, locks
     assert min(given.descriptors()) >= 100
     adopt = python("""
         from onelane.locking.ticket import Ticket
-        ticket = Ticket.adopt(sys.argv[1], label="receiver", job=7)
+        ticket = Ticket.adopt(sys.argv[1], [*map(int, sys.argv[2:])], label="receiver", job=7)
         print(ticket.holds(), ticket.intact(), flush=True)
         input()
         ticket.release()
     """)
-    child = spawn(*adopt, given.pack(), pass_fds=given.descriptors())
+    child = spawn(*adopt, given.pack(), *map(str, given.descriptors()), pass_fds=given.descriptors())
     given.hand_over()
     given.release()
     assert not waiter.holds()

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from onelane.jobs.model.access import Person
+from onelane.jobs.run.host import lock_queues
 from tests.support.world import wait_for
 
 ANN = Person("U0ANN", "Ann", "slack")
@@ -23,13 +24,26 @@ def processes_named(world, word):
     return found
 
 
-def supervisor_of(world, job):
+def spare_of(world):
+    """The bot's supervisor that has no job, once it has opened the store."""
+
     def found():
-        for process in world.processes():
+        places = [place for places in lock_queues(world.home).values() for place in places]
+        for process in processes_named(world, "onelane.jobs.supervisor"):
             with suppress(psutil.Error):
-                if process.cmdline()[3:6] == ["onelane.jobs.supervisor", str(world.home), str(job)]:
+                ready = any(file.path.endswith("onelane.db") for file in process.open_files())
+                if ready and process.pid not in {place.program for place in places}:
                     return process
         return None
+
+    return wait_for(found)
+
+
+def supervisor_of(world, job):
+    def found():
+        places = [place for places in lock_queues(world.home).values() for place in places if place.job == job]
+        pids = {place.program for place in places}
+        return next((each for each in processes_named(world, "onelane.jobs.supervisor") if each.pid in pids), None)
 
     return wait_for(found)
 

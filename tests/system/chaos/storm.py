@@ -13,7 +13,7 @@ from subprocess import DEVNULL
 import psutil
 from msgspec.structs import replace
 
-from tests.support.harm import cut_the_power, processes_named
+from tests.support.harm import cut_the_power, processes_named, spare_of
 from tests.support.world import wait_for
 
 HERE = Path(__file__).parent
@@ -65,6 +65,7 @@ class Storm:
         self.slack = self.world.open_slack(rate_limits=False)
         self.slack.channels |= dict.fromkeys(CHANNELS, True)
         self._serve(wait=True)
+        spare_of(self.world)
         self.descriptors_at_rest = own_descriptors(self.world)
         self._configure(schedules=True)
         # So that a run of under a minute meets a slot too.

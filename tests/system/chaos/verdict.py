@@ -7,6 +7,7 @@ from itertools import groupby
 
 from onelane.bot.reply import EXIT_CODES
 from onelane.bot.views.format import ICONS
+from tests.support.harm import processes_named
 from tests.support.world import wait_for
 from tests.system.chaos.storm import DOOMED, own_descriptors
 
@@ -124,7 +125,8 @@ class Verdict:
         world = self._world
 
         def strays():
-            return [process for process in world.processes() if process.pid != world.bot.pid]
+            spare = processes_named(world, "onelane.jobs.supervisor")[-1:]
+            return [process for process in world.processes() if process.pid != world.bot.pid and process not in spare]
 
         def leaked():
             return max(0, own_descriptors(world) - self._storm.descriptors_at_rest)

@@ -1,13 +1,13 @@
 """A job that a newer onelane stored is shown, can be cancelled, never runs, and disturbs no other."""
 
-import subprocess
-import sys
+import os
 
 import msgspec.inspect
 
 from onelane.bot.config import load
 from onelane.bot.handlers import Request, handle
 from onelane.jobs.model.job import Plan
+from onelane.jobs.run.handover import SupervisorProcess
 from tests.support.harm import ANN, database
 
 NEWER = {
@@ -56,7 +56,10 @@ def test_the_bot_runs_no_step_of_them_and_says_why(world):
 def test_an_older_supervisor_does_not_run_one_for_a_newer_bot(world):
     store_jobs(world, NEWER["plan field"])
 
-    subprocess.run([sys.executable, "-m", "onelane.jobs.supervisor", world.home, "1", "0"], env=world.env, check=True)
+    never, _ = os.pipe()
+    supervisor = SupervisorProcess(world.home, world.env, never)
+
+    assert supervisor.assign(world.store.jobs[1], []) and supervisor.last_line() == ""
 
     assert (world.store.jobs[1].state, (world.root / "ran").exists()) == ("failed", False)
 

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from onelane import Lock
+from onelane.jobs.run.host import lock_queue
 from tests.support.harm import processes_named, stubborn, supervisor_of
 from tests.support.world import alive, wait_for
 
@@ -134,7 +135,7 @@ def test_cancel_racing_with_the_start_and_the_end_gives_one_true_outcome(world):
     slack = world.serve(rate_limits=False)
     moments = {
         "at once": lambda number: True,
-        "handed over": lambda number: processes_named(world, "onelane.jobs.supervisor"),
+        "handed over": lambda number: any(place.program for place in lock_queue(world.home, "brief")),
         "claimed": lambda number: world.store.jobs[number].started_at,
         "ending": lambda number: f"out {number}\n" in record.read_text(),
     }
@@ -149,6 +150,7 @@ def test_cancel_racing_with_the_start_and_the_end_gives_one_true_outcome(world):
         slack.command(f"cancel {number}")
         outcomes[number] = world.wait_for_job(number)
 
+    world.stop_bot()  # and its spare
     wait_for(lambda: not processes_named(world, "onelane.jobs.supervisor"))
     lines = record.read_text().splitlines()
     for number, first in outcomes.items():
