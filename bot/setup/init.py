@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import tomlkit
 
@@ -27,7 +26,7 @@ _DEPLOYS = {
     "fly.toml": "fly deploy",
     **dict.fromkeys(_COMPOSE_FILES, "docker compose up --detach --build"),
 }
-_INSTALLS = {
+INSTALLS = {
     "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
     "yarn.lock": "yarn install --frozen-lockfile",
     **dict.fromkeys(("bun.lock", "bun.lockb"), "bun install --frozen-lockfile"),
@@ -40,11 +39,6 @@ _INSTALLS = {
     "mix.lock": "mix deps.get",
     "requirements.txt": "python3 -m venv .venv && .venv/bin/pip install -r requirements.txt",
 }
-
-
-class Installer(NamedTuple):
-    lock_file: str
-    line: str
 
 
 def main(
@@ -97,13 +91,13 @@ def _add_project(
     else:
         name = _choose_name(name or re.sub(r"[^\w.-]+", "-", root.name).strip(".-"), config, dialogue)
         steps, agreed = _deploy_line(root, deploy, dialogue)
-        install = installer(root)
-        edit_config.add_tables(home, _tables(name, root, install, steps, agreed))
+        lock_file = lock_file_in(root)
+        edit_config.add_tables(home, _tables(name, root, lock_file, steps, agreed))
         dialogue.done(f"Added the project {name}.")
-        if install:
+        if lock_file:
             dialogue.say(
-                f"It has {install.lock_file}, and checks and deploys run in fresh checkouts. "
-                f'With a `check` or an agent, uncomment setup = "{install.line}". '
+                f"It has {lock_file}, and checks and deploys run in fresh checkouts. "
+                f'With a `check` or an agent, uncomment setup = "{INSTALLS[lock_file]}". '
                 "A deploy that needs the packages installs them in its steps."
             )
 
@@ -150,17 +144,17 @@ def _deploy_line(root: Path, deploy: str | None, dialogue: Dialogue) -> tuple[st
     """A line that deploys, and whether the user has agreed to it."""
     if deploy:
         return deploy, True
-    marker = next((marker for marker in _DEPLOYS if (root / marker).exists()), None)
-    if marker and dialogue.confirm(f"It has {marker}. Deploy to {_TARGET} with `{_DEPLOYS[marker]}`?"):
-        return _DEPLOYS[marker], True
+    marker = next((marker for marker in _DEPLOYS if (root / marker).exists()), "")
+    suggestion = _DEPLOYS.get(marker, "./deploy.sh")
+    if marker and dialogue.confirm(f"It has {marker}. Deploy to {_TARGET} with `{suggestion}`?"):
+        return suggestion, True
     if typed := dialogue.ask(f"A shell line that deploys it to {_TARGET}, or Enter for none"):
         return typed, True
-    suggestion = _DEPLOYS[marker] if marker else "./deploy.sh"
     dialogue.say(f"It has no target yet. The configuration shows one to uncomment, with `{suggestion}`.")
     return suggestion, False
 
 
-def _tables(name: str, root: Path, install: Installer | None, steps: str, agreed: bool) -> str:
+def _tables(name: str, root: Path, lock_file: str | None, steps: str, agreed: bool) -> str:
     """A new project's TOML. A target that the user has not agreed to is commented out."""
     user, key = Path.home().resolve(), tomlkit.key(name).as_string()
     path = Path("~", root.relative_to(user)) if root.is_relative_to(user) else root
@@ -168,7 +162,7 @@ def _tables(name: str, root: Path, install: Installer | None, steps: str, agreed
         f"[projects.{key}]",
         f"path = {tomlkit.string(str(path)).as_string()}",
         '# check = "npm test"    # must pass before a commit is pushed or deployed',
-        *([f'# setup = "{install.line}"    # installs what `check` and an agent need'] if install else []),
+        *([f'# setup = "{INSTALLS[lock_file]}"    # installs what `check` and an agent need'] if lock_file else []),
         '# agent = "claude"      # or "codex": does the work of `ask`',
         "",
     ]
@@ -181,6 +175,6 @@ def _tables(name: str, root: Path, install: Installer | None, steps: str, agreed
     return "\n".join([*project, *(line if agreed else f"# {line}" for line in target), ""])
 
 
-def installer(folder: Path) -> Installer | None:
-    """The shell line that installs a project's packages, judged by the lock file at the top of its folder."""
-    return next((Installer(name, line) for name, line in _INSTALLS.items() if (folder / name).is_file()), None)
+def lock_file_in(folder: Path) -> str | None:
+    """The file at the top of a folder that shows how its packages are installed."""
+    return next((name for name in INSTALLS if (folder / name).is_file()), None)

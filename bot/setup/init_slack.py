@@ -15,17 +15,8 @@ from onelane.bot.config import load
 from onelane.bot.reply import Reply
 from onelane.bot.setup import edit_config, slack_checks
 from onelane.bot.setup.dialogue import Dialogue
-from onelane.bot.slack import blocks, pairing
-from onelane.bot.slack.api import (
-    TOKENS,
-    Cause,
-    SlackError,
-    SlackTokens,
-    open_session,
-    rotates,
-    use_network_settings,
-    web_client,
-)
+from onelane.bot.slack import api, blocks, pairing
+from onelane.bot.slack.api import TOKENS, Cause, SlackError, SlackTokens
 from onelane.bot.slack.connection import Connection, bolt_app
 from onelane.bot.slack.listeners import as_typed
 from onelane.bot.slack.manifest import creation_link, handle
@@ -65,7 +56,7 @@ def _obtain_tokens(home: Path, dialogue: Dialogue, app_name: str | None, command
     if (command := command or (app_name and f"/{handle(app_name)}")) and command != _slash_command(home):
         edit_config.set_variable(home, _COMMAND, command)
     stored = read_env(home)
-    use_network_settings(stored)
+    api.use_network_settings(stored)
     if command and any(map(stored.get, TOKENS)):
         dialogue.say(f"The app exists already. Its name and its command, {command}, are changed in its own settings.")
     known = {name: (os.environ.get(name) or stored.get(name, "")).strip() for name in (*TOKENS, _URL)}
@@ -123,7 +114,7 @@ def _token_fault(name: str, token: str, url: str | None) -> str | None:
     where = slack_checks.WHERE_TO_FIND[name]
     if not token:
         return f"{name} is not set. {where}"
-    if not rotates(token) and not re.fullmatch(rf"{TOKENS[name]}[A-Za-z0-9._-]+", token):
+    if not api.rotates(token) and not re.fullmatch(rf"{TOKENS[name]}[A-Za-z0-9._-]+", token):
         return f"That is no {name}, which is one word that starts with {TOKENS[name]}. {where}"
     return slack_checks.token_refusal(name, token, url)
 
@@ -179,8 +170,8 @@ def _greet(home: Path, tokens: SlackTokens, channel: str, dialogue: Dialogue, *,
 
 async def _wait_for_code(home: Path, tokens: SlackTokens, code: str, dialogue: Dialogue) -> pairing.Sender:
     """Wait for the code. This connects only while `serve` does not, since Slack spreads events over all connections."""
-    async with open_session() as session, asyncio.TaskGroup() as tasks:
-        app = _code_app(home, web_client(tokens, session, with_token=False), dialogue)
+    async with api.open_session() as session, asyncio.TaskGroup() as tasks:
+        app = _code_app(home, api.web_client(tokens, session, with_token=False), dialogue)
         connection = Connection(app, tokens.app_token, logger.warning)
         connected = None
         while True:

@@ -139,23 +139,18 @@ class Systemd:
         _systemctl("daemon-reload")
 
     def active(self) -> bool:
-        return _succeeds("systemctl", "--user", "is-active", self.file.name)
+        return _query("systemctl", "--user", "is-active", self.file.name) is not None
 
     def obstacles(self, folders: Sequence[Path]) -> Iterator[str]:
         """What may keep the service from its work in these folders, each with its remedy."""
-        if self.file.exists() and not _lingers():
+        show = ("loginctl", "show-user", str(os.getuid()), "--property=Linger")  # fails for a user with no session
+        if self.file.exists() and "Linger=yes" not in (_query(*show) or ""):
             yield "Lingering is off, so logging out stops the bot and its jobs. Run: loginctl enable-linger"
 
     def path(self) -> str | None:
         """The PATH that the installed unit sets."""
         found = re.search(r'(?m)^Environment="PATH=(.*)"$', self.file.read_text(encoding="utf-8"))
         return re.sub(r"\\x(..)|%%", lambda it: chr(int(it[1], 16)) if it[1] else "%", found[1]) if found else None
-
-
-def _lingers() -> bool:
-    with suppress(ServiceError):  # as for a user who neither lingers nor is logged in
-        return "Linger=yes" in _run("loginctl", "show-user", str(os.getuid()), "--property=Linger")
-    return False
 
 
 def _systemctl(*arguments: str) -> None:
@@ -209,9 +204,7 @@ class Launchd:
         self.file.unlink()
 
     def active(self) -> bool:
-        with suppress(ServiceError):
-            return '"PID" =' in _run("launchctl", "list", self._name)
-        return False
+        return '"PID" =' in (_query("launchctl", "list", self._name) or "")
 
     def obstacles(self, folders: Sequence[Path]) -> Iterator[str]:
         """What may keep the service from its work in these folders, each with its remedy."""
@@ -228,10 +221,10 @@ class Launchd:
         return path
 
     def _unload(self) -> None:
-        if _succeeds("launchctl", "print", self._target):
+        if _query("launchctl", "print", self._target) is not None:
             # It can return, and even fail, while the bot is still on its way out.
-            _succeeds("launchctl", "bootout", self._target)
-            if not wait_until(lambda: not _succeeds("launchctl", "print", self._target), _TIMEOUT):
+            _query("launchctl", "bootout", self._target)
+            if not wait_until(lambda: _query("launchctl", "print", self._target) is None, _TIMEOUT):
                 raise ServiceError(f"launchd has not stopped the bot. See why: launchctl bootout {self._target}")
 
 
@@ -240,15 +233,14 @@ def _folded(path: Path) -> Path:
     return Path(os.path.realpath(path).casefold())
 
 
-def _succeeds(*command: str) -> bool:
-    try:
-        _run(*command)
-    except ServiceError:
-        return False
-    return True
+def _query(*command: str) -> str | None:
+    """What a command prints, or None if it fails."""
+    with suppress(ServiceError):
+        return _run(*command, remedy="")
+    return None
 
 
-def _run(*command: str, remedy: str = "") -> str:
+def _run(*command: str, remedy: str) -> str:
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     except FileNotFoundError:

@@ -6,16 +6,8 @@ from collections.abc import Awaitable, Callable
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
-from onelane.bot.slack.api import (
-    ROTATING,
-    Cause,
-    SlackError,
-    SlackTokens,
-    open_session,
-    rotates,
-    translate_errors,
-    web_client,
-)
+from onelane.bot.slack import api
+from onelane.bot.slack.api import ROTATING, Cause, SlackError, SlackTokens
 from onelane.bot.slack.manifest import SCOPES
 from onelane.jobs.errors import OnelaneError
 
@@ -35,9 +27,9 @@ def ask(tokens: SlackTokens, call: Callable[[AsyncWebClient], Awaitable[AsyncSla
     """Make one call and wait for its answer. Raise `SlackError` if Slack says no."""
 
     async def once() -> AsyncSlackResponse:
-        async with open_session() as session:
-            with translate_errors():
-                return await call(web_client(tokens, session))
+        async with api.open_session() as session:
+            with api.translate_errors():
+                return await call(api.web_client(tokens, session))
 
     try:
         return asyncio.run(once())
@@ -50,7 +42,7 @@ def ask(tokens: SlackTokens, call: Callable[[AsyncWebClient], Awaitable[AsyncSla
 
 def token_refusal(name: str, token: str, url: str | None) -> str | None:
     """Why Slack does not take a token, with the remedy. Asking for a connection's address opens none."""
-    if rotates(token):
+    if api.rotates(token):
         return ROTATING
     try:
         if name == "SLACK_BOT_TOKEN":

@@ -1,7 +1,6 @@
 """Reading `.env`. No error here ever shows a value."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from onelane.jobs import paths
@@ -47,20 +46,14 @@ def salvage_env(home: Path) -> tuple[dict[str, str], ConfigError | None]:
         return {}, error
     values: dict[str, str] = {}
     fault = None
-    for number, line in _numbered(text):
-        if problem := _problem(line):
-            fault = fault or ConfigError(f"{file}, line {number}: {problem}")
-        elif line["name"]:
+    for line in _LINE.finditer(text):
+        problem = _problem(line)
+        if problem and not fault:
+            number = text.count("\n", 0, line.start()) + 1
+            fault = ConfigError(f"{file}, line {number}: {problem}")
+        elif line["name"] and not problem:
             values[line["name"]] = _value(line)
     return values, fault
-
-
-def _numbered(text: str) -> Iterator[tuple[int, re.Match[str]]]:
-    """Each entry with the number of its first line. A quoted value may span several."""
-    number = 1
-    for line in _LINE.finditer(text):
-        yield number, line
-        number += line[0].count("\n")
 
 
 def _problem(line: re.Match[str]) -> str | None:

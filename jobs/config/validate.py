@@ -13,15 +13,14 @@ _Problems = Iterator[tuple[KeyPath, str]]
 
 
 def _ambiguous_names(config: Config) -> _Problems:
-    for name, project in config.projects.items():
+    for name in config.projects:
         if find(name, RESERVED):
             yield ("projects", name), f'"{name}" is a word that commands use. Rename the project.'
-        for target in project.targets:
-            key = ("projects", name, "targets", target)
-            if find(target, RESERVED):
-                yield key, f'"{target}" is a word that commands use. Rename the target.'
-            if find(target, config.projects):
-                yield key, f"a project has this name too, so `deploy {target}` would be ambiguous. Rename one."
+    for key, _ in _targets(config):
+        if find(name := key[-1], RESERVED):
+            yield key, f'"{name}" is a word that commands use. Rename the target.'
+        elif find(name, config.projects):
+            yield key, f"a project has this name too, so `deploy {name}` would be ambiguous. Rename one."
 
 
 def _unknown_projects(config: Config) -> _Problems:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -138,14 +139,11 @@ def branch(value: object) -> str:
 
 def url(value: object) -> str:
     written = text(value)
-    try:
+    with suppress(ValueError):
         parts = urlsplit(written)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable or len(written.split()) > 1:
-        raise ValueError('must be an http:// or https:// address, such as "https://example.com/healthz".')
-    return written
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and len(written.split()) == 1:
+            return written
+    raise ValueError('must be an http:// or https:// address, such as "https://example.com/healthz".')
 
 
 def timezone(value: object) -> ZoneInfo:

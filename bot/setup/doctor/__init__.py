@@ -18,10 +18,8 @@ from onelane.jobs import paths
 from onelane.jobs.git.reader import folder_fault
 from onelane.jobs.text import counted
 
-_STYLES = {Level.FINE: ("ok", "green"), Level.WARNING: ("warning", "yellow"), Level.FAULT: ("FAULT", "red")}
-_NETWORK_DISK = re.compile(
-    r"nfs\d?|cifs|smb\w*|afp?fs|afs|webdav|9p|ceph|lustre|vboxsf|fuse\.(sshfs|rclone|s3fs|glusterfs)"
-)
+_COLOURS = {Level.FINE: "green", Level.WARNING: "yellow", Level.FAULT: "red"}
+_NETWORK = re.compile(r"nfs\d?|cifs|smb\w*|afp?fs|afs|webdav|9p|ceph|lustre|vboxsf|fuse\.(sshfs|rclone|s3fs|glusterfs)")
 # The permissions that each must not give, and a mode that does not.
 _MODES = {".": (0o077, "700"), paths.ENV: (0o077, "600"), paths.CONFIG: (0o002, "600"), paths.STORE: (0o002, "600")}
 
@@ -31,8 +29,7 @@ def main(home: Path) -> int:
     for heading, findings, if_none in _sections(home):
         printer.say(heading, "bold")
         for finding in dict.fromkeys(findings) or [Finding(Level.FINE, if_none)]:
-            label, colour = _STYLES[finding.level]
-            printer.say(f"  {label:<7}  {finding.text}", colour)
+            printer.say(f"  {finding.level.value:<7}  {finding.text}", _COLOURS[finding.level])
             counts[finding.level] += 1
     printer.say(f"\n{counted(counts[Level.FAULT], 'fault')}, {counted(counts[Level.WARNING], 'warning')}.", "bold")
     return 1 if counts[Level.FAULT] else 0
@@ -70,7 +67,7 @@ def _check_home(home: Path) -> Iterator[Finding]:
 
     disks = {Path(disk.mountpoint): disk.fstype for disk in psutil.disk_partitions(all=True)}
     kind = next((disks[folder] for folder in (home.resolve(), *home.resolve().parents) if folder in disks), "")
-    if _NETWORK_DISK.fullmatch(kind):
+    if _NETWORK.fullmatch(kind):
         yield fault(
             f"{home} is on a network disk ({kind}), where locks and the database cannot be trusted. "
             "Move it to a local disk, and leave a link to it in its place."

@@ -3,7 +3,7 @@
 import os
 import platform
 from collections.abc import Iterable, Iterator
-from enum import Enum, auto
+from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,9 +20,9 @@ _TIME_TO_CONNECT = 10  # for a bot that has just been started
 
 
 class Level(Enum):
-    FINE = auto()
-    WARNING = auto()  # it may be meant
-    FAULT = auto()
+    FINE = "ok"
+    WARNING = "warning"  # it may be meant
+    FAULT = "FAULT"
 
 
 class Finding(NamedTuple):

@@ -9,14 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from onelane.bot.setup.doctor.environment import Finding, ServiceEnvironment, fault, warning
-from onelane.bot.setup.init import installer
+from onelane.bot.setup.init import INSTALLS, lock_file_in
 from onelane.jobs.agents import sandbox
 from onelane.jobs.checkouts import vercel
 from onelane.jobs.config.schema import Agent, Project, Target, Task
 from onelane.jobs.git import reader
 from onelane.jobs.process import shell_lines
 
-_INSTALLS = re.compile(r"\b(?:install|npm ci|sync|deps\.get|uv run|tox|nox|docker)\b")
+_INSTALLING = re.compile(r"\b(?:install|npm ci|sync|deps\.get|uv run|tox|nox|docker)\b")
 
 
 def check(project: Project, env: ServiceEnvironment) -> Iterator[Finding]:
@@ -84,10 +84,10 @@ def _check_checkouts(project: Project, env: ServiceEnvironment) -> Iterator[Find
         if not (project.path / entry).exists():
             yield fault(f"`copy` lists {entry}, which {project.path} does not have. Put it there, or unlist it.")
     lines = "\n".join(project.check)
-    if lines and not project.setup and not _INSTALLS.search(lines) and (install := installer(project.path)):
+    if lines and not project.setup and not _INSTALLING.search(lines) and (lock_file := lock_file_in(project.path)):
         yield warning(
-            f"It has {install.lock_file} and no `setup`, and `check` runs in a checkout with nothing installed. "
-            f'Add setup = "{install.line}".'
+            f"It has {lock_file} and no `setup`, and `check` runs in a checkout with nothing installed. "
+            f'Add setup = "{INSTALLS[lock_file]}".'
         )
     if lines:
         yield from _check_virtualenvs(project, lines, env.variables["PATH"])

@@ -30,17 +30,17 @@ def check(loaded: Loaded, env: ServiceEnvironment) -> Iterator[Finding]:
 
 def _check_with_slack(config: Config, env: ServiceEnvironment, members: dict[str, list[str]]) -> Iterator[Finding]:
     """Ask Slack about the tokens, channels and people. Each group that can be read is added to `members`."""
-    url, working = env.secret("SLACK_API_URL") or None, {}
+    url, bot_token = env.secret("SLACK_API_URL") or None, ""
     for name in TOKENS:
         yield from env.check_secret(name)
         if token := env.secret(name).strip():
             if refusal := token_refusal(name, token, url):
                 yield fault(refusal if rotates(token) else f"{refusal} Then run `onelane init`.")
-            else:
-                working[name] = token
-    if "SLACK_BOT_TOKEN" not in working:
+            elif name == "SLACK_BOT_TOKEN":
+                bot_token = token
+    if not bot_token:
         return
-    tokens = SlackTokens(working["SLACK_BOT_TOKEN"], "", url)
+    tokens = SlackTokens(bot_token, "", url)
     if missing := missing_scopes(tokens):
         yield fault(missing)
     for channel in dict.fromkeys([config.channel, *(project.channel for project in config.projects.values())]):
