@@ -16,7 +16,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 from onelane.jobs import paths
 from onelane.jobs.config import network
 from onelane.jobs.config.env import read_env
-from onelane.jobs.errors import ConfigError
+from onelane.jobs.errors import ConfigError, OnelaneError
 
 TOKENS = {"SLACK_BOT_TOKEN": "xoxb-", "SLACK_APP_TOKEN": "xapp-"}
 ROTATING = (
@@ -37,7 +37,7 @@ class SlackTokens(NamedTuple):
 
 
 def read_tokens(home: Path) -> SlackTokens | None:
-    """None if neither token is set."""
+    """Read and check the tokens in `.env` or the environment. Return None if neither is set."""
     values = read_env(home) | {name: value for name, value in os.environ.items() if value}
     if not any(map(values.get, TOKENS)):
         return None
@@ -48,13 +48,13 @@ def read_tokens(home: Path) -> SlackTokens | None:
             raise ConfigError(ROTATING)
         if not values[name].startswith(prefix):
             raise ConfigError(f"{name} must start with {prefix}. Are the two tokens in {paths.env(home)} swapped?")
-    return SlackTokens(
-        values["SLACK_BOT_TOKEN"].strip(), values["SLACK_APP_TOKEN"].strip(), values.get("SLACK_API_URL")
-    )
+    bot_token, app_token = (values[name].strip() for name in TOKENS)
+    return SlackTokens(bot_token, app_token, values.get("SLACK_API_URL"))
 
 
 def rotates(token: str) -> bool:
-    return token.startswith(("xoxe.xoxb-", "xoxe-"))  # the token itself, or the one that refreshes it
+    """Whether it is a rotating token, or the one that refreshes it."""
+    return token.startswith(("xoxe.xoxb-", "xoxe-"))
 
 
 def use_network_settings(stored: Mapping[str, str]) -> None:
@@ -67,10 +67,10 @@ def open_session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(timeout=timeout, connector=aiohttp.TCPConnector(ssl=network.trust()))
 
 
-def web_client(access: SlackTokens, session: aiohttp.ClientSession, *, with_token: bool = True) -> AsyncWebClient:
+def web_client(tokens: SlackTokens, session: aiohttp.ClientSession, *, with_token: bool = True) -> AsyncWebClient:
     # The SDK's own retries would post twice when an answer is lost, and never retry a 429.
-    url = (access.url or AsyncWebClient.BASE_URL).rstrip("/") + "/"
-    client = AsyncWebClient(access.bot_token if with_token else None, url, session=session, retry_handlers=[])
+    url = (tokens.url or AsyncWebClient.BASE_URL).rstrip("/") + "/"
+    client = AsyncWebClient(tokens.bot_token if with_token else None, url, session=session, retry_handlers=[])
     if proxy_bypass(urlsplit(url).netloc):  # the SDK reads HTTPS_PROXY, and not NO_PROXY
         client.proxy = None
     elif client.proxy and "://" not in client.proxy:  # as curl and git take it
@@ -81,7 +81,7 @@ def web_client(access: SlackTokens, session: aiohttp.ClientSession, *, with_toke
 class Cause(Enum):
     UNREACHABLE = auto()  # no answer: Slack, or the network, is down
     THROTTLED = auto()
-    FAULT = auto()  # Slack's own, and passing
+    FAULT = auto()  # a passing fault of Slack's own
     TOKEN = auto()
     CHANNEL = auto()  # the bot cannot write there
     MESSAGE = auto()  # the message can no longer be edited
@@ -97,33 +97,44 @@ _CAUSES = {
 }
 
 
-class SlackError(Exception):
+class SlackError(OnelaneError):
+    """A call to Slack that failed. Its text is only the detail, such as `invalid_auth`."""
+
     def __init__(self, cause: Cause, detail: str, retry_after: float = 0, remedy: str = "") -> None:
         super().__init__(detail)
         self.cause = cause
         self.retry_after = retry_after
-        self.remedy = remedy  # if waiting is none
+        self.remedy = remedy  # for a fault that waiting will not mend
 
     @property
-    def lasting(self) -> bool:
+    def permanent(self) -> bool:
         """Whether the same call would fail again."""
         return self.cause in (Cause.CHANNEL, Cause.MESSAGE, Cause.REFUSED)
 
+    @property
+    def rejects_token(self) -> bool:
+        """Whether the token is at fault, for a call that takes nothing but a token."""
+        return self.cause in (Cause.TOKEN, Cause.REFUSED)
+
+    def pause(self, failures: int) -> float:
+        """The seconds to wait before calling again."""
+        return self.retry_after or min(failures, 10)
+
     @classmethod
-    def answered(cls, status: int, error: str, retry_after: str | None) -> "SlackError":
+    def from_response(cls, status: int, error: str, headers: Mapping[str, str]) -> "SlackError":
         if status == 429 or error in ("ratelimited", "rate_limited"):
-            return cls(Cause.THROTTLED, "ratelimited", float(retry_after or 1))
+            return cls(Cause.THROTTLED, "ratelimited", float(headers.get("Retry-After") or 1))
         if status >= 500:
             return cls(Cause.FAULT, f"HTTP {status}")
         return cls(next((cause for cause, names in _CAUSES.items() if error in names.split()), Cause.REFUSED), error)
 
 
-def refusal_of(token: str, trouble: SlackError) -> str:
-    return f"Slack refuses {token} ({trouble}). Put the right one in .env or run `onelane init`, then restart onelane."
+def token_refused(token: str, error: SlackError) -> str:
+    return f"Slack refuses {token} ({error}). Put the right one in .env or run `onelane init`, then restart onelane."
 
 
-def unreachable(trouble: SlackError) -> str:
-    return f"Slack cannot be reached ({trouble}). Jobs go on, and onelane keeps trying. {trouble.remedy}".strip()
+def unreachable(error: SlackError) -> str:
+    return f"Slack cannot be reached ({error}). Jobs go on, and onelane keeps trying. {error.remedy}".strip()
 
 
 @contextmanager
@@ -134,18 +145,17 @@ def translate_errors() -> Iterator[None]:
     except SlackApiError as error:
         response = error.response
         data = getattr(response, "data", None)
-        if not isinstance(data, dict):  # a proxy's or a load balancer's page
+        if isinstance(data, dict):
+            status, name = response.status_code, data.get("error") or "fatal_error"
+        else:  # a proxy's or a load balancer's page
             status = getattr(response, "status_code", None) or getattr(response, "status", 500)
-            raise SlackError.answered(429 if status == 429 else 500, "", response.headers.get("Retry-After")) from None
-        name = data.get("error") or "fatal_error"
-        raise SlackError.answered(response.status_code, name, response.headers.get("Retry-After")) from None
+            status, name = 429 if status == 429 else 500, ""
+        raise SlackError.from_response(status, name, response.headers) from None
     except SlackRequestError:  # the upload of a file's bytes
         raise SlackError(Cause.FAULT, "the upload failed") from None
     except aiohttp.ClientConnectorCertificateError as error:
-        why = getattr(error.certificate_error, "verify_message", "")
-        raise SlackError(
-            Cause.UNREACHABLE, f"its certificate is not trusted: {why}", remedy=_ABOUT_CERTIFICATES
-        ) from None
+        detail = f"its certificate is not trusted: {getattr(error.certificate_error, 'verify_message', '')}"
+        raise SlackError(Cause.UNREACHABLE, detail, remedy=_ABOUT_CERTIFICATES) from None
     except aiohttp.ClientHttpProxyError as error:
         raise SlackError(Cause.UNREACHABLE, f"the proxy answered {error.status}", remedy=_ABOUT_THE_PROXY) from None
     except aiohttp.ClientProxyConnectionError:

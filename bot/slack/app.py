@@ -1,33 +1,24 @@
-"""The Slack front door, put together."""
+"""Wire the Slack side of `serve` together, and run its tasks."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 
 from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot.config import LiveConfig
 from onelane.bot.reply import Reply
-from onelane.bot.slack.api import (
-    Cause,
-    SlackError,
-    SlackTokens,
-    open_session,
-    refusal_of,
-    translate_errors,
-    unreachable,
-    use_network_settings,
-    web_client,
-)
+from onelane.bot.slack import api
 from onelane.bot.slack.connection import Connection
-from onelane.bot.slack.home_tab import Home
+from onelane.bot.slack.home_tab import HomeTab
 from onelane.bot.slack.inbox import Inbox
 from onelane.bot.slack.listeners import Listeners
 from onelane.bot.slack.publisher import Publisher
 from onelane.bot.slack.sender import MessageSender
-from onelane.bot.slack.users import People
+from onelane.bot.slack.users import UserDirectory
+from onelane.bot.slack.waiting import keep_trying, wait_and_clear
 from onelane.bot.topics import announce
 from onelane.jobs.config.env import read_env
 from onelane.jobs.errors import ConfigError, LogOnce, StoreError
@@ -37,10 +28,9 @@ from onelane.jobs.store import Store
 logger = logging.getLogger(__name__)
 
 _CHECK_TOKEN_EVERY = 300
-_START_AGAIN_AFTER = 1
 
 
-async def run(access: SlackTokens, current: LiveConfig, store: Store, wake_runner: Callable[[], None]) -> None:
+async def run(tokens: api.SlackTokens, current: LiveConfig, store: Store, wake_runner: Callable[[], None]) -> None:
     """Take commands and send messages until cancelled. A token that is wrong from the start is a ConfigError."""
 
     def wake() -> None:
@@ -52,63 +42,48 @@ async def run(access: SlackTokens, current: LiveConfig, store: Store, wake_runne
         with suppress(StoreError):
             announce(store, f"slack:{time.time()}", Reply(f"⚠️ {text}"), current.config.channel)
 
-    use_network_settings(read_env(current.home))
-    async with open_session() as session, asyncio.TaskGroup() as tasks:
-        client = web_client(access, session)
-        courier, people, inbox = (
-            MessageSender(client, session, lambda: current.config),
-            People(client),
-            Inbox(store, wake),
-        )
-        publisher = Publisher(store, courier, lambda: current.config)
-        home = Home(client, store, people, current.refresh)
-        listeners = Listeners(current, inbox, people, home, courier)
-        listeners.bot_user, courier.bot_name = await _introduce(client)
-        app = listeners.app(web_client(access, session, with_token=False))
-        connection = Connection(app, access.app_token, warn, lambda: host.shown_as_connected(current.home))
-        for part in (publisher.run, inbox.run, home.run, lambda: _watch_token(courier, connection.lost)):
-            tasks.create_task(_keep_going(part))
+    api.use_network_settings(read_env(current.home))
+    async with api.open_session() as session, asyncio.TaskGroup() as tasks:
+        client = api.web_client(tokens, session)
+        sender = MessageSender(client, session, lambda: current.config)
+        publisher = Publisher(store, sender, lambda: current.config)
+        users, inbox = UserDirectory(client), Inbox(store, wake)
+        home_tab = HomeTab(client, store, users, current)
+        listeners = Listeners(current, inbox, users, home_tab, sender)
+        sender.bot_user, sender.bot_name = await _identify_bot(client)
+        app = listeners.app(api.web_client(tokens, session, with_token=False))
+        connection = Connection(app, tokens.app_token, warn, lambda: host.shown_as_connected(current.home))
+        # A fault in one part is no reason to stop taking commands, or running schedules.
+        for part in (publisher.run, inbox.run, home_tab.run, lambda: _watch_token(sender, connection.lost)):
+            tasks.create_task(keep_trying(part, Exception, "A part of the bot failed, and starts again."))
         tasks.create_task(_connect(connection))
 
 
 async def _connect(connection: Connection) -> None:
     try:
         await connection.run()
-    except SlackError as trouble:
-        raise ConfigError(refusal_of("SLACK_APP_TOKEN", trouble)) from None
+    except api.SlackError as error:
+        raise ConfigError(api.token_refused("SLACK_APP_TOKEN", error)) from None
 
 
-async def _keep_going(part: Callable[[], Awaitable[None]]) -> None:
-    """A fault in one part is no reason to stop taking commands, or running schedules."""
-    log_once = LogOnce()
+async def _watch_token(sender: MessageSender, connection_lost: asyncio.Event) -> None:
+    """Check the bot's token now and then. Otherwise a revoked one would be noticed only when something is sent."""
     while True:
-        try:
-            await part()
-        except Exception as error:
-            log_once.exception("A part of the bot failed, and starts again.", error)
-        await asyncio.sleep(_START_AGAIN_AFTER)
+        await wait_and_clear(connection_lost, _CHECK_TOKEN_EVERY)
+        await sender.check_token()
 
 
-async def _watch_token(courier: MessageSender, connection_lost: asyncio.Event) -> None:
-    while True:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_CHECK_TOKEN_EVERY):
-                await connection_lost.wait()
-        connection_lost.clear()
-        await courier.check_token()
-
-
-async def _introduce(client: AsyncWebClient) -> tuple[str, str]:
-    """The bot's own user ID and name, whenever Slack is there to tell them."""
+async def _identify_bot(client: AsyncWebClient) -> tuple[str, str]:
+    """Return the bot's own user ID and name, waiting for as long as Slack cannot be reached."""
     log_once, failures = LogOnce(), 0
     while True:
         try:
-            with translate_errors():
+            with api.translate_errors():
                 bot = await client.auth_test()
             return bot["user_id"], bot["user"]
-        except SlackError as trouble:
-            if trouble.cause in (Cause.TOKEN, Cause.REFUSED):
-                raise ConfigError(refusal_of("SLACK_BOT_TOKEN", trouble)) from None
-            log_once.error(unreachable(trouble))
+        except api.SlackError as error:
+            if error.rejects_token:
+                raise ConfigError(api.token_refused("SLACK_BOT_TOKEN", error)) from None
+            log_once.error(api.unreachable(error))
             failures += 1
-            await asyncio.sleep(trouble.retry_after or min(failures, 10))
+            await asyncio.sleep(error.pause(failures))

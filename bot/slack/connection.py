@@ -20,16 +20,16 @@ from slack_bolt.authorization import AuthorizeResult
 from slack_bolt.request.async_request import AsyncBoltRequest
 from slack_sdk.web.async_client import AsyncWebClient
 
-from onelane.bot.slack.api import Cause, SlackError, refusal_of, translate_errors, unreachable
+from onelane.bot.slack.api import SlackError, token_refused, translate_errors, unreachable
 from onelane.jobs.errors import LogOnce
 
 logger = logging.getLogger(__name__)
 
 _PING_EVERY = 10  # which is also the time that Slack has to answer
 _OVERLAP = 3  # for which a connection that is being renewed still takes commands
-_GOODBYE_PATIENCE = 600
-_LAST_MOMENT = 0.5  # that a stopping bot gives to its answers, and then to its goodbye
-_LINGERS = 6 * 3600
+_CLOSE_TIMEOUT = 600
+_SHUTDOWN_TIMEOUT = 0.5  # that a stopping bot gives to its acknowledgements, and then to the closing handshake
+_DROPPED_COUNTS_FOR = 6 * 3600
 
 _DROPPED = (
     "A connection to Slack was dropped, and Slack still counts it, which can last for hours. "
@@ -57,20 +57,20 @@ def bolt_app(client: AsyncWebClient) -> AsyncApp:
     return AsyncApp(name=bolt.name, client=client, authorize=authorize, process_before_response=True, logger=bolt)
 
 
-class _Ending(Enum):
+class _EndReason(Enum):
     RENEW = auto()  # as Slack asks every few hours
     FULL = auto()
     DISABLED = auto()
     LOST = auto()
 
 
-_ENDINGS = {
-    "warning": _Ending.RENEW,
-    "refresh_requested": _Ending.RENEW,
-    "too_many_websockets": _Ending.FULL,
-    "link_disabled": _Ending.DISABLED,
+_END_REASONS = {
+    "warning": _EndReason.RENEW,
+    "refresh_requested": _EndReason.RENEW,
+    "too_many_websockets": _EndReason.FULL,
+    "link_disabled": _EndReason.DISABLED,
 }
-_REFUSALS = {_Ending.FULL: _FULL, _Ending.DISABLED: _DISABLED}
+_REFUSALS = {_EndReason.FULL: _FULL, _EndReason.DISABLED: _DISABLED}
 
 
 class Connection:
@@ -89,29 +89,29 @@ class Connection:
         self._warn = warn
         self._while_up = while_up
         self._token_worked = False
-        self._failures = 0  # attempts since the last socket that was of use
+        self._failures = 0  # attempts since the last socket that worked
         self._drops: list[float] = []  # when each socket was lost
         self._warned: dict[str, float] = {}
         self._sockets: set[_Socket] = set()  # the one in use, and those that are being closed
 
     async def run(self) -> None:
-        """Raise `SlackError` if the very first connection shows that the token is wrong."""
+        """Stay connected until cancelled. Raise `SlackError` if the first connection shows that the token is wrong."""
         log_once = LogOnce()
         try:
             while True:
                 try:
-                    ending = await self._keep_one()
+                    end_reason = await self._run_socket()
                     log_once.reset()
                     pause: float = min(self._failures, 10)
-                    if refusal := _REFUSALS.get(ending):
+                    if refusal := _REFUSALS.get(end_reason):
                         self._warn_once(refusal)
                         pause = min(5 * (self._failures + 1), 60)
-                except SlackError as trouble:
-                    if trouble.cause not in (Cause.TOKEN, Cause.REFUSED):
-                        log_once.error(unreachable(trouble))
-                        pause = trouble.retry_after or min(self._failures + 1, 10)
+                except SlackError as error:
+                    if not error.rejects_token:
+                        log_once.error(unreachable(error))
+                        pause = error.pause(self._failures + 1)
                     elif self._token_worked:
-                        self._warn_once(f"onelane can take no commands. {refusal_of('SLACK_APP_TOKEN', trouble)}")
+                        self._warn_once(f"onelane can take no commands. {token_refused('SLACK_APP_TOKEN', error)}")
                         pause = 60
                     else:
                         raise
@@ -120,38 +120,38 @@ class Connection:
         finally:
             await asyncio.gather(*(socket.close_now() for socket in self._sockets))
 
-    async def _keep_one(self) -> _Ending:
+    async def _run_socket(self) -> _EndReason:
         client = self._app.client
         assert client.session
         self._sockets = {socket for socket in self._sockets if not socket.closed}
-        own = 1 + sum(socket.ending is _Ending.RENEW for socket in self._sockets)
+        own = 1 + sum(socket.end_reason is _EndReason.RENEW for socket in self._sockets)
         with translate_errors():
             url = (await client.apps_connections_open(app_token=self._app_token))["url"]
             self._token_worked = True
-            patience = aiohttp.ClientWSTimeout(ws_close=_GOODBYE_PATIENCE)
-            websocket = await client.session.ws_connect(url, proxy=client.proxy, autoping=False, timeout=patience)
+            timeout = aiohttp.ClientWSTimeout(ws_close=_CLOSE_TIMEOUT)
+            websocket = await client.session.ws_connect(url, proxy=client.proxy, autoping=False, timeout=timeout)
         self._sockets.add(socket := _Socket(websocket, self._app))
         with ExitStack() as up:
             if counted := await socket.greeting():
                 up.enter_context(self._while_up())
                 logger.info("Connected to Slack.")
-                self._explain_others(counted - own)
-            ending = await socket.watch()
-        if socket.was_of_use:
+                self._warn_of_others(counted - own)
+            end_reason = await socket.watch()
+        if socket.worked:
             self._failures = 0
-        if ending is _Ending.LOST:
+        if end_reason is _EndReason.LOST:
             logger.warning("The connection to Slack was lost. Jobs go on.")
             self._drops.append(time.time())
             self.lost.set()
-        return ending
+        return end_reason
 
-    def _explain_others(self, others: int) -> None:
-        self._drops = [at for at in self._drops if time.time() - at < _LINGERS]
+    def _warn_of_others(self, others: int) -> None:
+        self._drops = [at for at in self._drops if time.time() - at < _DROPPED_COUNTS_FOR]
         if others > 0:
             self._warn_once(_DROPPED if others <= len(self._drops) else _SHARED)
 
     def _warn_once(self, text: str) -> None:
-        if time.time() - self._warned.get(text, 0) > _LINGERS:
+        if time.time() - self._warned.get(text, 0) > _DROPPED_COUNTS_FOR:
             self._warned[text] = time.time()
             self._warn(text)
 
@@ -160,14 +160,14 @@ class _Socket:
     """One WebSocket. It hands payloads to Bolt and acknowledges them, until it is closed."""
 
     def __init__(self, websocket: aiohttp.ClientWebSocketResponse, app: AsyncApp) -> None:
-        self.was_of_use = False  # it has brought a payload, or has lasted
-        self.ending: _Ending | None = None
+        self.worked = False  # it has brought a payload, or has lasted
+        self.end_reason: _EndReason | None = None
         self._websocket = websocket
         self._app = app
         self._heard = False
         self._greeting: asyncio.Future[int] = asyncio.Future()
-        self._ended: asyncio.Future[_Ending] = asyncio.Future()
-        self._answers: set[asyncio.Task[None]] = set()
+        self._ended: asyncio.Future[_EndReason] = asyncio.Future()
+        self._acks: set[asyncio.Task[None]] = set()
         self._reading = asyncio.create_task(self._read())
         self._closing: asyncio.Task[None] | None = None
 
@@ -176,48 +176,48 @@ class _Socket:
         return bool(self._closing and self._closing.done())
 
     async def greeting(self) -> int | None:
-        """How many connections Slack counts, with this one. None if it does not greet."""
+        """Wait for Slack's hello, and return how many connections it counts with this one. None if no hello comes."""
         either: list[asyncio.Future[Any]] = [self._greeting, self._ended]
         await asyncio.wait(either, timeout=_PING_EVERY, return_when=asyncio.FIRST_COMPLETED)
         if self._greeting.done():
             return self._greeting.result()
-        self._end(_Ending.LOST)
+        self._end(_EndReason.LOST)
         return None
 
-    async def watch(self) -> _Ending:
-        """Return when it needs a successor, and start to close it."""
+    async def watch(self) -> _EndReason:
+        """Ping until this socket must be replaced, then start to close it and return why."""
         while not self._ended.done():
             self._heard = False
             with suppress(aiohttp.ClientError, OSError):
                 await self._websocket.ping()
             await asyncio.wait([self._ended], timeout=_PING_EVERY)
             if not self._heard:
-                self._end(_Ending.LOST)
-            self.was_of_use |= not self._ended.done()
-        self.ending = self._ended.result()
-        self._closing = asyncio.create_task(self._close(after=_OVERLAP if self.ending is _Ending.RENEW else 0))
-        return self.ending
+                self._end(_EndReason.LOST)
+            self.worked |= not self._ended.done()
+        self.end_reason = self._ended.result()
+        self._closing = asyncio.create_task(self._close(after=_OVERLAP if self.end_reason is _EndReason.RENEW else 0))
+        return self.end_reason
 
     async def close_now(self) -> None:
         if self._closing:
             self._closing.cancel()
-        if self._answers:
-            await asyncio.wait(self._answers, timeout=_LAST_MOMENT)
+        if self._acks:
+            await asyncio.wait(self._acks, timeout=_SHUTDOWN_TIMEOUT)
         with suppress(TimeoutError):
-            async with asyncio.timeout(_LAST_MOMENT):
+            async with asyncio.timeout(_SHUTDOWN_TIMEOUT):
                 await self._websocket.close()
         self._reading.cancel()
 
     async def _close(self, after: float) -> None:
-        """The goodbye waits for a stalled network to come back, so that Slack stops counting this connection."""
+        """Close properly, even if that waits for a stalled network, so that Slack stops counting this connection."""
         await asyncio.wait([self._reading], timeout=after)
-        if self._answers:
-            await asyncio.wait(self._answers, timeout=_OVERLAP)
+        if self._acks:
+            await asyncio.wait(self._acks, timeout=_OVERLAP)
         await self._websocket.close()
 
-    def _end(self, ending: _Ending) -> None:
+    def _end(self, end_reason: _EndReason) -> None:
         if not self._ended.done():
-            self._ended.set_result(ending)
+            self._ended.set_result(end_reason)
 
     async def _read(self) -> None:
         with suppress(aiohttp.ClientError, OSError):
@@ -226,21 +226,21 @@ class _Socket:
                 if frame.type is aiohttp.WSMsgType.PING:
                     await self._websocket.pong(frame.data)
                 elif frame.type is aiohttp.WSMsgType.TEXT and frame.data.startswith("{"):
-                    self._take(frame.json())
-        self._end(_Ending.LOST)
+                    self._receive(frame.json())
+        self._end(_EndReason.LOST)
 
-    def _take(self, message: dict[str, Any]) -> None:
+    def _receive(self, message: dict[str, Any]) -> None:
         match message:
             case {"type": "hello"} if not self._greeting.done():
                 self._greeting.set_result(message.get("num_connections") or 1)
             case {"type": "disconnect"}:
-                self._end(_ENDINGS.get(message.get("reason", ""), _Ending.LOST))
+                self._end(_END_REASONS.get(message.get("reason", ""), _EndReason.LOST))
             case {"envelope_id": envelope, "payload": payload}:
-                self.was_of_use = True
-                self._answers.add(answer := asyncio.create_task(self._answer(envelope, payload)))
-                answer.add_done_callback(self._answers.discard)
+                self.worked = True
+                self._acks.add(ack := asyncio.create_task(self._acknowledge(envelope, payload)))
+                ack.add_done_callback(self._acks.discard)
 
-    async def _answer(self, envelope: str, payload: dict[str, Any]) -> None:
+    async def _acknowledge(self, envelope: str, payload: dict[str, Any]) -> None:
         response = await self._app.async_dispatch(AsyncBoltRequest(mode="socket_mode", body=payload))
         if response.status == 200:
             reply = {"payload": json.loads(response.body)} if response.body else {}

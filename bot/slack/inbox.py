@@ -1,7 +1,8 @@
-"""Hand requests to the desk without blocking the loop. Those that arrive together share one write to the disk."""
+"""Hand requests to `handle` without blocking the loop. Those that arrive together share one write to the disk."""
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from onelane.bot.topics import Card, Query, StaticReply, Topic
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import StoreError
 from onelane.jobs.store import Store
+from onelane.jobs.text import shorten
 
 logger = logging.getLogger(__name__)
 
@@ -24,13 +26,13 @@ class Inbox:
         self._wake = wake
         self._entries: asyncio.Queue[_Entry] = asyncio.Queue()
         # A thread of its own, so that no slow view can hold up an acknowledgement.
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="desk")
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="inbox")
         self._strangers = defaultdict[str, TokenBucket](lambda: TokenBucket(per_minute=2, burst=50))
 
     async def record(self, request: Request, config: Config) -> None:
         """Return once the request's effect and its answer are on the disk. If this raises, neither is."""
         unlisted = not request.person.is_on(config.users) and not request.unreadable
-        if unlisted and not self._strangers[request.person.id].take():
+        if unlisted and not self._strangers[request.person.id].take(time.monotonic()):
             return  # an unlisted user has had the same answer often enough, and must not be able to fill the store
         recorded: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._entries.put_nowait((request, config, recorded))
@@ -78,12 +80,12 @@ class Inbox:
 
 
 def _summary(answer: Topic) -> str:
-    """The answer and never the request, whose text may hold anything."""
+    """Describe an answer for the log, which never gets the request: its text may hold anything."""
     match answer:
         case Card():
             return f"started #{answer.job}"
         case Query():
             return f"asked for {answer.command.verb}"
         case StaticReply():
-            return f"was told {answer.reply.headline[:200]!r}"
+            return f"was told {shorten(answer.reply.headline, 200)!r}"
     return "was answered"

@@ -15,14 +15,13 @@ from onelane.bot.handlers import Request, Tap
 from onelane.bot.reply import Reply
 from onelane.bot.slack import blocks, pairing
 from onelane.bot.slack.connection import bolt_app
-from onelane.bot.slack.home_tab import Home
+from onelane.bot.slack.home_tab import HomeTab
 from onelane.bot.slack.inbox import Inbox
 from onelane.bot.slack.sender import MessageSender
-from onelane.bot.slack.users import People
+from onelane.bot.slack.users import UserDirectory
 from onelane.bot.views.help import stranger
 from onelane.jobs.commands import VERBS
-from onelane.jobs.errors import ConfigError, StoreError
-from onelane.jobs.model.access import Person
+from onelane.jobs.errors import EXPECTED, explained
 from onelane.jobs.model.records import Address
 
 logger = logging.getLogger(__name__)
@@ -30,16 +29,18 @@ logger = logging.getLogger(__name__)
 Payload = dict[str, Any]
 
 _TYPED = (None, "thread_broadcast", "file_share")  # every other subtype is an edit, a preview or a notice
+_MARKUP = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 
 
 class Listeners:
-    def __init__(self, current: LiveConfig, inbox: Inbox, people: People, home: Home, courier: MessageSender) -> None:
-        self.bot_user = ""
+    def __init__(
+        self, current: LiveConfig, inbox: Inbox, users: UserDirectory, home_tab: HomeTab, sender: MessageSender
+    ) -> None:
         self._current = current
         self._inbox = inbox
-        self._people = people
-        self._home = home
-        self._courier = courier
+        self._users = users
+        self._home_tab = home_tab
+        self._sender = sender
 
     def app(self, client: AsyncWebClient) -> AsyncApp:
         app = bolt_app(client)
@@ -58,7 +59,7 @@ class Listeners:
         )
         key = f"command:{command['trigger_id']}"
         # Unlike a message, it comes as it was typed, with no markup.
-        failure = await self._take(command.get("text", ""), key, address, handle=command.get("user_name"))
+        failure = await self._record(command.get("text", ""), key, address, handle=command.get("user_name"))
         await (ack(**blocks.payload(failure)) if failure else ack())
 
     async def _message(self, event: Payload) -> None:
@@ -66,37 +67,38 @@ class Listeners:
         ignored = event.get("subtype") not in _TYPED or event.get("bot_id") or event.get("edited")
         if ignored or not event.get("user") or not (direct or event["type"] == "app_mention"):
             return
-        mention = rf"<@{self.bot_user}(?:\|[^>]*)?>"
+        mention = rf"<@{self._sender.bot_user}(?:\|[^>]*)?>"
         text = re.sub(rf"^\s*{mention}[\s:,]*|{mention}\s*$", "", event.get("text", ""))
         text = re.sub(mention, "@onelane", text)
         address = Address(channel=event["channel"], thread=event.get("thread_ts"), user=event["user"])
         if not address.thread and not direct:
             address = replace(address, thread=event["ts"], starts_thread=True)
         key = f"message:{event['channel']}:{event['ts']}"
-        await self._tell(await self._take(as_typed(text), key, address, sent_at=float(event["ts"])), address)
+        if failure := await self._record(as_typed(text), key, address, sent_at=float(event["ts"])):
+            await self._sender.tell(address, failure)
 
     async def _tap(self, ack: AsyncAck, body: Payload, action: Payload) -> None:
         user, line = body["user"]["id"], action.get("value")
         if line:
-            address = _answer_to_tap(body, line)
+            address = _address_for_tap(body, line)
             message, _, row = action.get("block_id", "").partition(":")
             ts = (body.get("message") or {}).get("ts")
             tap = Tap(int(message) if message.isdecimal() else None, row.partition(":")[0], ts)
             key = f"tap:{user}:{action['action_ts']}:{body.get('trigger_id')}"
-            failure = await self._take(line, key, address, sent_at=float(action["action_ts"]), tap=tap)
-            await self._tell(failure, address)
+            if failure := await self._record(line, key, address, sent_at=float(action["action_ts"]), tap=tap):
+                await self._sender.tell(address, failure)
         if "view" in body:
-            self._home.open(user)
+            self._home_tab.open(user)
         await ack()
 
     async def _home_opened(self, event: Payload) -> None:
         if event.get("tab") == "home":
-            self._home.open(event["user"])
+            self._home_tab.open(event["user"])
 
     async def _ignore(self) -> None:
         pass
 
-    async def _take(
+    async def _record(
         self,
         text: str,
         key: str,
@@ -106,41 +108,39 @@ class Listeners:
         sent_at: float | None = None,
         tap: Tap | None = None,
     ) -> Reply | None:
-        """Record a request. If that fails, return what to tell the sender, since the outbox cannot."""
+        """Record a request. If that fails, return what to tell its sender, since the outbox cannot.
+
+        If telling them fails too, Slack is not acknowledged, and tries again or says so.
+        """
         user = address.user or ""
         if pairing.claim(self._current.home, text, pairing.Sender(user, address.channel)):
             return None  # `onelane init` is waiting for it, and answers
         config = await asyncio.to_thread(self._current.refresh) if self._current.edited() else self._current.config
-        identity = await self._people.identify(user, config, handle)
+        person, unreadable = await self._users.identify(user, config, handle)
         request = Request(
             text=text,
-            person=Person(user, identity.name, "slack", groups=identity.groups),
+            person=person,
             key=key,
             here=config.project_of_channel(address.channel),
             address=address,
-            unreadable=identity.unreadable,
+            unreadable=unreadable,
             sent_at=sent_at or time.time(),
             tap=tap,
         )
         try:
             await self._inbox.record(request, config)
-        except (StoreError, ConfigError, OSError) as error:
+        except EXPECTED as error:
             logger.error("A command was not run. %s", error)
-            cause = str(error)
+            cause = explained(error)
         except Exception:
             logger.exception("A command was not run.")
             cause = "This is a fault in onelane. Its log has the details."
         else:
             return None
-        return Reply(f"❌ Nothing was done. {cause}") if request.person.is_on(config.users) else stranger(user)
-
-    async def _tell(self, failure: Reply | None, address: Address) -> None:
-        """If this fails too, Slack is not acknowledged, and tries again or says so."""
-        if failure:
-            await self._courier.tell(address, failure)
+        return Reply(f"❌ Nothing was done. {cause}") if person.is_on(config.users) else stranger(user)
 
 
-def _answer_to_tap(body: Payload, line: str) -> Address:
+def _address_for_tap(body: Payload, line: str) -> Address:
     user = body["user"]["id"]
     if not body.get("channel"):  # the Home tab
         return Address(channel=user, user=user)
@@ -153,11 +153,8 @@ def _answer_to_tap(body: Payload, line: str) -> Address:
     return replace(address, thread=thread if thread != ts else None, private=True)
 
 
-_MARKUP = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
-
-
 def as_typed(text: str) -> str:
-    """Unwrap links and mentions, then decode the three entities that Slack writes."""
+    """Turn Slack's markup back into what was typed: unwrap links and mentions, then decode its three entities."""
     # `html.unescape` knows too many entities: it would corrupt `&copy=2` in an address.
     return _MARKUP.sub(_unwrap, text).replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 

@@ -32,7 +32,7 @@ def slash_command(value: object) -> str:
 
 
 def handle(name: str) -> str:
-    """An app's name as Slack takes it for a bot user or a command."""
+    """Write an app's name as Slack takes it for a bot user or a command."""
     return name.lower().replace(" ", "-")
 
 

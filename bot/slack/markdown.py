@@ -19,7 +19,7 @@ class Span(NamedTuple):
     url: str = ""
 
 
-Piece = list[Span] | str
+Piece = list[Span] | str  # a line, or preformatted text
 
 
 def read(markdown: str) -> list[Piece]:
@@ -61,7 +61,7 @@ def _children(node: Node) -> Iterator[Piece]:
 
 
 def _lines(inline: Node) -> list[list[Span]]:
-    """A program's plain output comes this way too, so every line break is kept."""
+    """Split a paragraph at every line break, since a program's plain output comes this way too."""
     lines: list[list[Span]] = [[]]
     for child in inline.children:
         if child.type.endswith("break"):

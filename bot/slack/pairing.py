@@ -36,7 +36,7 @@ def open_code(home: Path) -> Iterator[str]:
 
 
 def claim(home: Path, text: str, sender: Sender) -> bool:
-    """Whether this text is the first to hold an open code."""
+    """Record the sender of an open code, and return whether this text is the first to hold one."""
     if not (found := _CODE.search(text.upper())):
         return False
     try:

@@ -1,4 +1,4 @@
-"""Empty the outbox. Draw each message, and send it if that differs from what it last showed, until it is through."""
+"""Empty the outbox: draw each message that is due, send it if it has changed, and record what was sent."""
 
 import asyncio
 import logging
@@ -12,10 +12,11 @@ from msgspec.structs import replace
 
 from onelane.bot import notify
 from onelane.bot.reply import Reply
-from onelane.bot.slack.api import Cause, SlackError
-from onelane.bot.slack.pending import PendingMessage, Urgency
-from onelane.bot.slack.rate_limit import Line, Lines
+from onelane.bot.slack.api import Cause, SlackError, unreachable
+from onelane.bot.slack.ordering import PendingMessage, back_off, choose
+from onelane.bot.slack.rate_limit import SendQueue, SendQueues
 from onelane.bot.slack.sender import MessageSender
+from onelane.bot.slack.waiting import keep_trying, wait_and_clear
 from onelane.bot.topics import ENDED, LIVE, Phase, decode
 from onelane.bot.views import show
 from onelane.bot.views.card import card
@@ -23,14 +24,14 @@ from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import LogOnce, StoreError
 from onelane.jobs.model.job import Job
 from onelane.jobs.model.records import Address, Message
-from onelane.jobs.store import Store, retry_write
+from onelane.jobs.store import Store
 from onelane.jobs.store.jobs import JobStatus
 
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-_LOOK_EVERY = 0.25
+_POLL_EVERY = 0.25
 _FINISH_WITHIN = 0.8  # of the two seconds in which the bot stops
 _THREADS = 12  # of its own, since drawing a diff can take long
 
@@ -42,17 +43,17 @@ class _Drawing(NamedTuple):
 
 
 class Publisher:
-    def __init__(self, store: Store, courier: MessageSender, config: Callable[[], Config]) -> None:
+    def __init__(self, store: Store, sender: MessageSender, config: Callable[[], Config]) -> None:
         self._store = store
-        self._courier = courier
+        self._sender = sender
         self._config = config
-        self._owed: dict[int, PendingMessage] = {}
-        self._on_their_way: dict[int, asyncio.Task[None]] = {}
-        self._lines = Lines()
+        self._outbox: dict[int, PendingMessage] = {}
+        self._sending: dict[int, asyncio.Task[None]] = {}
+        self._queues = SendQueues()
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="publisher")
         self._saving = asyncio.Lock()
         self._woken = asyncio.Event()
-        self._about_slack, self._about_reading = LogOnce(), LogOnce()
+        self._send_errors, self._read_errors = LogOnce(), LogOnce()
 
     def wake(self) -> None:
         self._woken.set()
@@ -60,75 +61,60 @@ class Publisher:
     async def run(self) -> None:
         try:
             while True:
-                self._woken.clear()
                 try:
                     await self._dispatch()
-                    self._about_reading.reset()
+                    self._read_errors.reset()
                 except StoreError as error:
-                    if self._about_reading.exception("No message can be sent for now.", error):
-                        await self._raise_alarm(error)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_LOOK_EVERY):
-                        await self._woken.wait()
-                await asyncio.sleep(len(self._owed) / 10_000)  # a long outbox is gone through less often
+                    if self._read_errors.exception("No message can be sent for now.", error):
+                        await self._report_unreadable_store(error)
+                await asyncio.sleep(len(self._outbox) / 10_000)  # a long outbox is gone through less often
+                await wait_and_clear(self._woken, _POLL_EVERY)
         finally:
-            if self._on_their_way:  # a post that is cut off now would be made again at the next start
-                await asyncio.wait(self._on_their_way.values(), timeout=_FINISH_WITHIN)
+            if self._sending:  # a post that is cut off now would be made again at the next start
+                await asyncio.wait(self._sending.values(), timeout=_FINISH_WITHIN)
 
     async def _dispatch(self) -> None:
-        """Start on every message that is due and whose line has room: the most urgent first, then the oldest."""
-        left_alone = set(self._on_their_way)  # what the store says of these may be out of date once it has been read
-        self._owed, statuses = await self._in_thread(lambda: self._read(left_alone))
-        now, due = time.time(), []
-        for number, owed in self._owed.items():
-            urgency = owed.urgency(statuses.get(owed.message.job or 0), now)
-            has_ended = urgency is Urgency.NEWS and owed.message.ts and owed.message.job and not owed.message.settled
-            if urgency is not None and (number not in left_alone or has_ended):
-                due.append((urgency, owed.drawn_at if urgency else 0, number))
-        held_up = set()  # so that no warning comes before the card of the job that it names, or outcome before outcome
-        for urgency, _, number in sorted(due):
-            owed = self._owed[number]
-            line = self._lines.of(owed.message)
-            if number in left_alone or owed.too_early(statuses.get(owed.message.job or 0), now):
-                held_up.add(line)
-            elif line not in held_up and line.enter(keep=urgency):
-                self._on_their_way[number] = asyncio.create_task(self._deliver(owed, line))
+        sending = set(self._sending)  # what the store says of these may be out of date once it has been read
+        self._outbox, statuses = await self._in_thread(lambda: self._read(sending))
+        for pending, queue in choose(self._outbox.values(), statuses, sending, self._queues, time.monotonic()):
+            self._sending[pending.message.id] = asyncio.create_task(self._deliver(pending, queue))
 
-    def _read(self, left_alone: set[int]) -> tuple[dict[int, PendingMessage], dict[int, JobStatus]]:
+    def _read(self, sending: set[int]) -> tuple[dict[int, PendingMessage], dict[int, JobStatus]]:
         outbox = {}
         for number, revision in self._store.messages.pending().items():
-            known = self._owed.get(number)
-            if known and (known.message.revision == revision or number in left_alone):
+            known = self._outbox.get(number)
+            if known and (known.message.revision == revision or number in sending):
                 outbox[number] = known
-            elif number not in left_alone and (message := self._store.messages.get(number)):
-                outbox[number] = PendingMessage(saved=message, message=message)
+            elif number not in sending and (message := self._store.messages.get(number)):
+                age = time.time() - message.created_at
+                outbox[number] = PendingMessage(message, saved=message, created_at=time.monotonic() - age)
         return outbox, self._store.jobs.statuses() if outbox else {}
 
-    async def _deliver(self, owed: PendingMessage, line: Line) -> None:
+    async def _deliver(self, pending: PendingMessage, queue: SendQueue) -> None:
         try:
             try:
-                drawing = await self._in_thread(lambda: self._draw(owed.message))
-                await self._send(owed, drawing, line)
+                drawing = await self._in_thread(lambda: self._draw(pending.message))
+                await self._send(pending, drawing, queue)
             finally:
-                line.leave()
-            if owed.message != owed.saved:
-                await self._save(owed.saved, owed.message, drawing.job)
-            owed.saved, owed.failures = owed.message, 0
-        except SlackError as trouble:
-            self._back_off(owed, line, trouble)
+                queue.leave()
+            if pending.message != pending.saved:
+                await self._save(pending.saved, pending.message, drawing.job)
+            pending.saved, pending.failures = pending.message, 0
         except Exception as error:  # one message must not stop the others
-            self._about_slack.exception("A message could not be sent.", error)
-            owed.failures += 1
-            owed.step_aside()
+            back_off(pending, queue, error, time.monotonic())
+            if not isinstance(error, SlackError):
+                self._send_errors.exception("A message could not be sent.", error)
+            elif error.cause in (Cause.UNREACHABLE, Cause.FAULT):  # the sender logs a refused token
+                self._send_errors.error(unreachable(error))
         finally:
-            del self._on_their_way[owed.message.id]
+            del self._sending[pending.message.id]
             self.wake()
 
     def _draw(self, message: Message) -> _Drawing:
         config, now = self._config(), time.time()
         if message.job is None:
             topic = decode(message.topic)
-            reply = _or_excuse("The answer", lambda: show(topic, config, self._store, now))
+            reply = _render_or_error("The answer", lambda: show(topic, config, self._store, now))
             phase = LIVE if reply.live else ENDED
             return _Drawing(reply, replace(message, phase=phase.encode(), settled=not reply.live))
         job = self._store.jobs[message.job]
@@ -136,28 +122,28 @@ class Publisher:
             if not (address := notify.first_address(message, job, self._store)):
                 return _Drawing(None, replace(message, settled=job.finished))
             message = replace(message, address=address)
-        reply = _or_excuse(f"{job.label} ({job.state})", lambda: card(job, config, self._store, now))
+        reply = _render_or_error(f"{job.label} ({job.state})", lambda: card(job, config, self._store, now))
         return _Drawing(reply, replace(message, phase=Phase.of(job).encode(), settled=job.finished), job)
 
-    async def _send(self, owed: PendingMessage, drawing: _Drawing, line: Line) -> None:
-        reply, message, first = drawing.reply, drawing.message, not owed.message.phase
-        if reply and reply != owed.shown:
-            owed.shown = None  # if the answer is lost, Slack may have either version
-            sent = await self._courier.send(message, reply)
-            self._about_slack.reset()
-            owed.message, owed.shown = replace(owed.message, ts=sent.ts, address=sent.address), reply
+    async def _send(self, pending: PendingMessage, drawing: _Drawing, queue: SendQueue) -> None:
+        reply, message, first = drawing.reply, drawing.message, not pending.message.phase
+        if reply and reply != pending.shown:
+            pending.shown = None  # if the answer is lost, Slack may have either version
+            sent = await self._sender.send(message, reply)
+            self._send_errors.reset()
+            pending.message, pending.shown = replace(pending.message, ts=sent.ts, address=sent.address), reply
         else:
-            line.give_back()
-        ts, address = owed.message.ts, owed.message.address
+            queue.give_back()
+        ts, address = pending.message.ts, pending.message.address
         if reply and reply.file and ts and first:
-            await self._courier.attach(address, reply.file)
+            await self._sender.attach(address, reply.file)
         # An answer that has no ID cannot be kept up to date.
         settled = message.settled or (message.job is None and not ts)
-        owed.message = replace(owed.message, phase=message.phase, settled=settled)
-        owed.drawn_at = time.time()
+        pending.message = replace(pending.message, phase=message.phase, settled=settled)
+        pending.drawn_at = time.monotonic()
 
     async def _save(self, before: Message, message: Message, job: Job | None) -> None:
-        """The message stays on its way until the store has been told, so that a full disk cannot make it repeat."""
+        """Record what was sent, however long that takes, so that a full disk cannot make a message repeat."""
 
         def save() -> None:
             with self._store.transaction():
@@ -166,33 +152,20 @@ class Publisher:
                     notify.follow_up(message, Phase.shown_by(before), job, self._config(), self._store, time.time())
 
         async with self._saving:
-            await self._in_thread(lambda: retry_write(save, logger.error))
+            await keep_trying(lambda: self._in_thread(save), StoreError, "What was sent cannot be recorded for now.")
 
-    def _back_off(self, owed: PendingMessage, line: Line, trouble: SlackError) -> None:
-        """Pausing the whole line keeps its order. Only a message that keeps failing by itself steps aside."""
-        owed.failures += 1
-        if trouble.cause is Cause.THROTTLED:
-            line.pause(trouble.retry_after)
-        elif trouble.cause is Cause.TOKEN:  # the courier has said so
-            owed.step_aside()
-        else:
-            self._about_slack.error(f"Slack cannot be reached ({trouble}). Jobs go on, and their messages will follow.")
-            line.pause(min(owed.failures, 5) / 2)
-            if trouble.cause is Cause.FAULT and owed.failures >= 3:
-                owed.step_aside()
-
-    async def _raise_alarm(self, error: StoreError) -> None:
-        """Cards have stopped moving, and the outbox cannot say why."""
+    async def _report_unreadable_store(self, error: StoreError) -> None:
+        """Tell the main channel why cards have stopped moving, which the outbox cannot."""
         if channel := self._config().channel:
             with suppress(SlackError):
-                await self._courier.tell(Address(channel=channel), Reply(f"⚠️ onelane cannot report on jobs. {error}"))
+                await self._sender.tell(Address(channel=channel), Reply(f"⚠️ onelane cannot report on jobs. {error}"))
 
     async def _in_thread(self, work: Callable[[], Result]) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
 
-def _or_excuse(name: str, view: Callable[[], Reply]) -> Reply:
-    """A view that fails would fail again, and somebody is waiting for it."""
+def _render_or_error(name: str, view: Callable[[], Reply]) -> Reply:
+    """Return a view's reply, or one that says that it failed. It would fail again, and somebody is waiting for it."""
     try:
         return view()
     except StoreError:

@@ -1,4 +1,4 @@
-"""Get one reply to its address or, if that cannot be reached, to the next best."""
+"""Send one reply to its address or, if that cannot be reached, to the next best."""
 
 import logging
 import time
@@ -13,7 +13,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 from onelane.bot import notify
 from onelane.bot.reply import File, Footnote, Reply
 from onelane.bot.slack import blocks
-from onelane.bot.slack.api import Cause, SlackError, refusal_of, translate_errors
+from onelane.bot.slack.api import Cause, SlackError, token_refused, translate_errors
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import LogOnce
 from onelane.jobs.model.records import Address, Message
@@ -21,30 +21,30 @@ from onelane.jobs.model.records import Address, Message
 logger = logging.getLogger(__name__)
 
 _INVITE = "onelane is not in this channel, so it cannot keep a card up to date here. Type /invite @{} to add it."
-_URL_LASTS = 30 * 60
-_PERSON_WAITS = 5
+_URL_VALID_FOR = 30 * 60
+_PRIVATE_TIMEOUT = 5
 
 
 class MessageSender:
     def __init__(self, client: AsyncWebClient, session: aiohttp.ClientSession, config: Callable[[], Config]) -> None:
-        self.bot_name = "onelane"
+        self.bot_user, self.bot_name = "", "onelane"  # until Slack has told them
         self._client = client
         self._session = session
         self._config = config
-        self._about_token = LogOnce()
+        self._token_errors = LogOnce()
         self._told_of_token: set[int] = set()
 
     async def send(self, message: Message, reply: Reply) -> Message:
         """Post or update, and return the message as it now stands. Raise `SlackError` only if a retry can help."""
         try:
             return await (self._update(message, reply) if message.ts else self._post(message, reply))
-        except SlackError as trouble:
-            if trouble.cause is Cause.TOKEN:
-                await self._explain_silence(message, trouble)
+        except SlackError as error:
+            if error.cause is Cause.TOKEN:
+                await self._report_refused_token(message, error)
             raise
 
     async def tell(self, address: Address, reply: Reply) -> None:
-        """Send what the outbox cannot, once."""
+        """Send a reply once and at once, for when the outbox cannot be used."""
         await self.send(Message(id=0, key="", topic="", address=address, created_at=time.time()), reply)
 
     async def attach(self, address: Address, file: File) -> None:
@@ -53,53 +53,53 @@ class MessageSender:
                 await self._client.files_upload_v2(
                     channel=address.channel, thread_ts=address.thread, filename=file.name, content=file.content
                 )
-        except SlackError as trouble:
-            if not trouble.lasting:
+        except SlackError as error:
+            if not error.permanent:
                 raise
-            logger.error("Slack refused the file %s (%s). `onelane doctor` checks the scopes.", file.name, trouble)
+            logger.error("Slack refused the file %s (%s). `onelane doctor` checks the scopes.", file.name, error)
 
     async def check_token(self) -> None:
-        """Without this, a revoked token would be noticed only when something is sent."""
+        """Log it if Slack refuses the bot's token."""
         try:
             with translate_errors():
                 await self._client.auth_test()
-        except SlackError as trouble:
-            if trouble.cause is Cause.TOKEN:
-                self._about_token.error(refusal_of("SLACK_BOT_TOKEN", trouble))
+        except SlackError as error:
+            if error.cause is Cause.TOKEN:
+                self._token_errors.error(token_refused("SLACK_BOT_TOKEN", error))
 
     async def _update(self, message: Message, reply: Reply) -> Message:
         try:
             return await self._call(message, reply)
-        except SlackError as trouble:
-            if not trouble.lasting:
+        except SlackError as error:
+            if not error.permanent:
                 raise
         # It was deleted, or can no longer be edited. A card's question or outcome is posted anew.
         gone = replace(message, ts=None)
         return await self._post(gone, reply) if message.job and (reply.asks or message.settled) else gone
 
     async def _post(self, message: Message, reply: Reply) -> Message:
-        meant, refusal = message.address, ""
-        for address in self._routes(message):
+        intended, refusal = message.address, ""
+        for address in self._addresses(message):
             if reply.file and (_by_url(address) or _ephemeral(address)):
                 continue  # a file needs a conversation to be in
-            note = _INVITE.format(self.bot_name) if address.outside else refusal if not meant.user else ""
+            note = _INVITE.format(self.bot_name) if address.outside else refusal if not intended.user else ""
             noted = replace(reply, parts=(*reply.parts, Footnote(note))) if note else reply
             try:
                 posted = await self._call(replace(message, address=address), noted)
-            except SlackError as trouble:
-                if not trouble.lasting and not (_by_url(address) and _waited_enough(message, address)):
+            except SlackError as error:
+                if not error.permanent and not (_by_url(address) and _waited_enough(message, address)):
                     raise
-                refusal = refusal or f"onelane cannot write to {meant.channel} ({trouble}). Invite it there."
+                refusal = refusal or f"onelane cannot write to {intended.channel} ({error}). Invite it there."
                 continue
-            if reply.file and _ephemeral(meant):
+            if reply.file and _ephemeral(intended):
                 with suppress(SlackError):
                     await self._call(message, Reply(f"{reply.headline} It is long, so it comes as a direct message."))
             return posted
         logger.error("%s This reached nobody: %s", refusal, reply.headline)
         return message
 
-    def _routes(self, message: Message) -> Iterator[Address]:
-        """Where to try, best first."""
+    def _addresses(self, message: Message) -> Iterator[Address]:
+        """Yield the addresses to try, best first."""
         address = message.address
         yield address
         if _replaces(message):
@@ -109,13 +109,14 @@ class MessageSender:
         yield from notify.fallback_addresses(address, self._config())
 
     async def _call(self, message: Message, reply: Reply) -> Message:
+        """Send a reply to exactly this address, as its headline alone if Slack refuses the rest."""
         try:
             with translate_errors():
                 return await self._request(message, blocks.payload(reply, message.id, message.spent))
-        except SlackError as trouble:
-            if trouble.cause is not Cause.REFUSED or not reply.parts:
+        except SlackError as error:
+            if error.cause is not Cause.REFUSED or not reply.parts:
                 raise
-            logger.warning("Slack refused a message (%s), so only its first line is sent.", trouble)
+            logger.warning("Slack refused a message (%s), so only its first line is sent.", error)
             return await self._call(message, replace(reply, parts=()))
 
     async def _request(self, message: Message, content: dict[str, Any]) -> Message:
@@ -150,12 +151,12 @@ class MessageSender:
         }
         async with self._session.post(address.response_url or "", json=body, proxy=self._client.proxy) as response:
             if response.status != 200:
-                raise SlackError.answered(response.status, "channel_not_found", response.headers.get("Retry-After"))
+                raise SlackError.from_response(response.status, "channel_not_found", response.headers)
 
-    async def _explain_silence(self, message: Message, trouble: SlackError) -> None:
-        """A response URL needs no token, so whoever asked can still be told."""
-        refusal = refusal_of("SLACK_BOT_TOKEN", trouble)
-        self._about_token.error(refusal)
+    async def _report_refused_token(self, message: Message, error: SlackError) -> None:
+        """Log it, and tell whoever asked through their response URL, which needs no token."""
+        refusal = token_refused("SLACK_BOT_TOKEN", error)
+        self._token_errors.error(refusal)
         if message.address.response_url and message.id not in self._told_of_token:
             self._told_of_token.add(message.id)
             notice = Reply(f"⚠️ Your command was taken, but its answer must wait. {refusal}")
@@ -172,15 +173,15 @@ def _ephemeral(address: Address) -> bool:
 
 
 def _thread(address: Address) -> str | None:
-    """Slack shows an ephemeral message in a thread only if that has replies already."""
+    """The thread to post in. Slack shows an ephemeral message in a thread only if that has replies already."""
     return None if address.private and address.starts_thread else address.thread
 
 
 def _replaces(message: Message) -> bool:
-    """It was read already, and is sent again only to take its used buttons away."""
+    """Whether it was read already, and is sent again only to take its used buttons away."""
     return bool(message.spent) and message.job is None
 
 
 def _waited_enough(message: Message, address: Address) -> bool:
-    """Response URLs have a host of their own, which can be out of reach while the rest of Slack is not."""
-    return time.time() > message.created_at + (_PERSON_WAITS if address.private else _URL_LASTS)
+    """Whether to give up on a response URL, whose host can be out of reach while the rest of Slack is not."""
+    return time.time() > message.created_at + (_PRIVATE_TIMEOUT if address.private else _URL_VALID_FOR)

@@ -1,50 +1,43 @@
-"""Who someone is: their name, and which of the configuration's user groups they are in."""
+"""Look up who someone is: their name, and which of the configuration's user groups they are in."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot.slack.api import SlackError, translate_errors
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.access import is_group
+from onelane.jobs.model.access import Person, is_group
 
 Value = TypeVar("Value")
 
-_PATIENCE = 1.0  # of the three seconds in which Slack wants its acknowledgement
-_NAME_LASTS = 3600
+_TIMEOUT = 1.0  # of the three seconds in which Slack wants its acknowledgement
+_NAME_MAX_AGE = 3600
 _GROUP_CALL_EVERY = 3.2  # Slack allows about twenty a minute
 
 
-class Identity(NamedTuple):
-    name: str
-    groups: frozenset[str]
-    unreadable: frozenset[str]
-
-
-class People:
+class UserDirectory:
     def __init__(self, client: AsyncWebClient) -> None:
         self._client = client
-        self._names = _Recent(self._name)
-        self._members = _Recent(self._group)
+        self._names = _Cache(self._name)
+        self._members = _Cache(self._group)
 
-    async def identify(self, user: str, config: Config, handle: str | None = None) -> Identity:
-        """Only the groups that could change what this user may do are looked up."""
+    async def identify(self, user: str, config: Config, handle: str | None = None) -> tuple[Person, frozenset[str]]:
+        """Return who a user is, and which groups could not be read. Only those that matter to them are asked for."""
         lists = config.user_lists()
         every_group = {who for users in lists for who in users if is_group(who)}
-        wanted = list(every_group.intersection(who for users in lists if user not in users for who in users))
-        naming = self._names.ask(user, _NAME_LASTS)
-        asked = [self._members.ask(group, _GROUP_CALL_EVERY * len(every_group)) for group in wanted]
-        if pending := [task for task in (naming, *asked) if not task.done()]:
-            await asyncio.wait(pending, timeout=_PATIENCE)
-        members = {group: task.result() if task.done() else None for group, task in zip(wanted, asked, strict=True)}
-        return Identity(
-            name=(naming.result() if naming.done() else None) or handle or user,
-            groups=frozenset(group for group, users in members.items() if users and user in users),
-            unreadable=frozenset(group for group, users in members.items() if users is None),
-        )
+        wanted = every_group.intersection(who for users in lists if user not in users for who in users)
+        name_task = self._names.get(user, _NAME_MAX_AGE)
+        group_tasks = {group: self._members.get(group, _GROUP_CALL_EVERY * len(every_group)) for group in wanted}
+        if pending := [task for task in (name_task, *group_tasks.values()) if not task.done()]:
+            await asyncio.wait(pending, timeout=_TIMEOUT)
+        members = {group: task.result() if task.done() else None for group, task in group_tasks.items()}
+        name = (name_task.result() if name_task.done() else None) or handle or user
+        groups = frozenset(group for group, users in members.items() if users and user in users)
+        unreadable = frozenset(group for group, users in members.items() if users is None)
+        return Person(user, name, "slack", groups=groups), unreadable
 
     async def _name(self, user: str) -> str:
         found = (await self._client.users_info(user=user))["user"]
@@ -55,21 +48,21 @@ class People:
         return frozenset((await self._client.usergroups_users_list(usergroup=group))["users"])
 
 
-class _Recent(Generic[Value]):
-    """Answers that are shared for a while. None stands for a look-up that failed, which is kept only briefly."""
+class _Cache(Generic[Value]):
+    """Shares each look-up for a while. None stands for one that failed, which is kept only briefly."""
 
     def __init__(self, look_up: Callable[[str], Awaitable[Value]]) -> None:
         self._look_up = look_up
-        self._asked: dict[str, tuple[float, asyncio.Task[Value | None]]] = {}
+        self._entries: dict[str, tuple[float, asyncio.Task[Value | None]]] = {}
 
-    def ask(self, key: str, lasts: float) -> asyncio.Task[Value | None]:
-        if key in self._asked:
-            at, task = self._asked[key]
+    def get(self, key: str, max_age: float) -> asyncio.Task[Value | None]:
+        if key in self._entries:
+            at, task = self._entries[key]
             failed = task.done() and task.result() is None
-            if time.monotonic() - at < (min(lasts, _GROUP_CALL_EVERY) if failed else lasts):
+            if time.monotonic() - at < (min(max_age, _GROUP_CALL_EVERY) if failed else max_age):
                 return task
-        self._asked[key] = time.monotonic(), asyncio.create_task(self._attempt(key))
-        return self._asked[key][1]
+        self._entries[key] = time.monotonic(), asyncio.create_task(self._attempt(key))
+        return self._entries[key][1]
 
     async def _attempt(self, key: str) -> Value | None:
         try:

@@ -8,6 +8,8 @@ from onelane.bot.slack.api import TOKENS, Cause, SlackError, SlackTokens, rotate
 from onelane.jobs.commands import parse
 from onelane.jobs.config.load import Loaded
 from onelane.jobs.config.schema import Config, RunSettings
+from onelane.jobs.model.access import is_group
+from onelane.jobs.model.records import is_direct
 
 
 def check(loaded: Loaded, env: ServiceEnvironment) -> Iterator[Finding]:
@@ -44,7 +46,7 @@ def _check_with_slack(config: Config, env: ServiceEnvironment, members: dict[str
     if missing := missing_scopes(tokens):
         yield fault(missing)
     for channel in dict.fromkeys([config.channel, *(project.channel for project in config.projects.values())]):
-        if channel and not channel.startswith("D"):  # reading about a direct conversation takes one more scope
+        if channel and not is_direct(channel):  # reading about a direct conversation takes one more scope
             yield from _check_channel(tokens, channel)
     for who in dict.fromkeys(who for users in config.user_lists() for who in users):
         yield from _check_user_or_group(tokens, who, members)
@@ -68,7 +70,7 @@ def _check_channel(tokens: SlackTokens, channel: str) -> Iterator[Finding]:
 
 def _check_user_or_group(tokens: SlackTokens, who: str, members: dict[str, list[str]]) -> Iterator[Finding]:
     try:
-        if who.startswith("S"):
+        if is_group(who):
             members[who] = ask(tokens, lambda slack: slack.usergroups_users_list(usergroup=who))["users"]
         elif ask(tokens, lambda slack: slack.users_info(user=who))["user"].get("deleted"):
             yield warning(f"{who} is listed, and has been deactivated. Remove the ID.")

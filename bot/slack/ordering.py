@@ -1,0 +1,116 @@
+"""Decide which of the outbox's messages go out next. Nothing here reads a clock, the store or Slack."""
+
+import math
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+
+from onelane.bot.reply import Reply
+from onelane.bot.slack.api import Cause, SlackError
+from onelane.bot.slack.rate_limit import SendQueue, SendQueues
+from onelane.bot.topics import LIVE, Phase
+from onelane.jobs.model.job import State
+from onelane.jobs.model.records import Message
+from onelane.jobs.store.jobs import JobStatus
+
+_REDRAW_RUNNING = 3  # Slack advises one update of a message in three seconds
+_REDRAW_WAITING = 10
+_RUNNER_LOOKS_WITHIN = 2
+_LONGEST_PAUSE = 30
+
+
+class Urgency(IntEnum):
+    """How soon a message is needed. Each value is also the number of calls that it leaves for the more urgent."""
+
+    NEWS = 0  # a first post, a question or an outcome
+    STATE = 2
+    PROGRESS = 4
+
+
+@dataclass
+class PendingMessage:
+    """A message in the outbox, and how its sending has gone. Its times are monotonic."""
+
+    message: Message  # as it stands in Slack
+    saved: Message  # as the store has it
+    created_at: float
+    shown: Reply | None = None  # None unless Slack is known to have it
+    drawn_at: float = -math.inf
+    failures: int = 0
+    not_before: float = -math.inf
+
+
+def choose(
+    outbox: Iterable[PendingMessage],
+    statuses: Mapping[int, JobStatus],
+    sending: Container[int],
+    queues: SendQueues,
+    now: float,
+) -> Iterator[tuple[PendingMessage, SendQueue]]:
+    """Yield each message to send now, with the queue that it has entered: the most urgent first, then the oldest.
+
+    `statuses` has the unfinished jobs, and `sending` the IDs of the messages that are on their way.
+    """
+    due = []
+    for pending in outbox:
+        message = pending.message
+        status = statuses.get(message.job or 0)
+        urgency = _urgency(pending, status, now)
+        # A card that is on its way when its job ends keeps its place among the outcomes.
+        is_outcome = urgency is Urgency.NEWS and message.ts and message.job and not message.settled
+        if urgency is not None and (message.id not in sending or is_outcome):
+            last_drawn = 0 if urgency is Urgency.NEWS else pending.drawn_at
+            due.append((urgency, last_drawn, message.id, pending, status))
+    held_up = set()  # so that no warning comes before the card of the job that it names, or outcome before outcome
+    for urgency, _, number, pending, status in sorted(due):
+        queue = queues.of(pending.message)
+        if number in sending or _awaits_runner(pending, status, now):
+            held_up.add(queue)
+        elif queue not in held_up and queue.enter(now, reserve=urgency):
+            yield pending, queue
+
+
+def back_off(pending: PendingMessage, queue: SendQueue, error: Exception, now: float) -> None:
+    """Put off the next try after a failure.
+
+    Pausing the whole queue keeps its order. Only a message that keeps failing by itself lets the others go first.
+    """
+    pending.failures += 1
+    match error:
+        case SlackError(cause=Cause.THROTTLED):
+            queue.pause_until(now + error.retry_after)
+            return
+        case SlackError(cause=Cause.UNREACHABLE | Cause.FAULT):
+            queue.pause_until(now + min(pending.failures, 5) / 2)
+            if error.cause is Cause.UNREACHABLE or pending.failures < 3:
+                return
+    pending.not_before = now + min(pending.failures**2 / 4, _LONGEST_PAUSE)
+
+
+def _urgency(pending: PendingMessage, status: JobStatus | None, now: float) -> Urgency | None:
+    """How soon a message must be drawn, or None if it can wait. Only the card of an unfinished job has a status."""
+    message, age = pending.message, now - pending.drawn_at
+    shown = Phase.shown_by(message)
+    if now < pending.not_before:
+        return None
+    if shown == LIVE:
+        return Urgency.STATE if age >= _REDRAW_RUNNING else None
+    if not status:
+        return Urgency.NEWS
+    if not shown:  # a quiet schedule's card is drawn every second, and not posted
+        return Urgency.NEWS if age >= 1 or status.blocked else None
+    moved = Phase.of(status) != shown
+    if status.state == State.ASKING:
+        return Urgency.NEWS if moved else None
+    if not message.ts:  # it cannot be updated, so only its questions and its outcome are sent
+        return None
+    if moved or (message.revision and not pending.shown):
+        return Urgency.STATE
+    every = _REDRAW_RUNNING if status.state == State.RUNNING else _REDRAW_WAITING
+    return Urgency.PROGRESS if age >= every else None
+
+
+def _awaits_runner(pending: PendingMessage, status: JobStatus | None, now: float) -> bool:
+    """Whether a new card waits for the runner to see its job. Only then is it known if it must be a lock warning."""
+    unseen = status is not None and status.state == State.WAITING and not status.queued
+    return unseen and not pending.message.phase and now < pending.created_at + _RUNNER_LOOKS_WITHIN
