@@ -11,7 +11,7 @@ import pytest
 
 from onelane import Lock
 from onelane.jobs.run.host import lock_queue
-from tests.support.harm import processes_named, stubborn, supervisor_of
+from tests.support.harm import processes_named, spare_of, stubborn, supervisor_of
 from tests.support.world import alive, wait_for
 
 # What `timeout` does that matters here, where it is not installed: its child is in a process group of its own.
@@ -107,10 +107,12 @@ def test_a_stopped_terminals_job_can_be_cancelled_without_a_bot(world, state):
 def test_a_stopped_supervisors_job_can_be_cancelled_from_slack(world, moment):
     world.configure(f'tasks.slow.steps = "{world.gate("slow")}"')
     slack = world.serve()
+    if moment == "as it starts":
+        spare_of(world).suspend()
     slack.command("run slow")
     if moment == "in a step":
         world.wait_at("slow")
-    supervisor_of(world, 1).suspend()
+        supervisor_of(world, 1).suspend()
 
     slack.command("cancel 1")
 
