@@ -5,6 +5,7 @@ import os
 import sys
 
 from onelane.jobs import paths
+from onelane.locking.home import home
 
 _HELP = ("-h", "--help")
 
@@ -20,16 +21,13 @@ def main() -> int:
         return lock.main(arguments[1:])
 
     from onelane.bot.terminal.output import print_error
-    from onelane.jobs.errors import EXPECTED, ConfigError
+    from onelane.jobs.errors import EXPECTED, ConfigError, explained
 
     try:
         return _dispatch(arguments)
-    except ConfigError as error:
-        print_error(error)
-        return 2
     except EXPECTED as error:
-        print_error(error)
-        return 1
+        print_error(explained(error))
+        return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt:
         return 130
 
@@ -47,11 +45,10 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _for_click(arguments: list[str]) -> list[str] | None:
-    """None for a command that Slack takes too, which onelane's own parser reads."""
+    """Return the arguments for click, or None for a command that Slack takes too, which onelane's parser reads."""
     from onelane.bot.terminal.argv import take_options
     from onelane.jobs.commands.verbs import TERMINAL_ONLY, VERBS
     from onelane.jobs.config.names import nearest
-    from onelane.locking.home import home
 
     names = [*VERBS, *TERMINAL_ONLY, "lock"]
     match arguments:

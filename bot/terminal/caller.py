@@ -1,4 +1,4 @@
-"""Who is behind this process: the machine's owner, or a job, which lends it the rights of its requester."""
+"""Who typed a command in a terminal, and in which project's folder."""
 
 import getpass
 import os
@@ -18,6 +18,7 @@ from onelane.locking.home import home
 
 
 def caller(store: Store) -> Person:
+    """Return the machine's owner, or under a job its requester, whose rights this process then borrows."""
     if job := _job_above(store):
         requester = job.requester
         return replace(requester, name=f"{requester.name} via #{job.id}", via="terminal", borrowed=requester.role)
@@ -25,18 +26,18 @@ def caller(store: Store) -> Person:
 
 
 def at_keyboard(person: Person) -> bool:
-    """A job's program may give its children a terminal, and still nobody sits there."""
+    """Whether someone can answer on stdin. A job's program may give its children a terminal with nobody at it."""
     return sys.stdin.isatty() and not person.borrowed
 
 
 def _job_above(store: Store) -> Job | None:
-    """The job that started this process. Build tools clear the environment, and daemons leave their parents."""
+    """Find the job that started this process. Build tools clear the environment, and daemons leave their parents."""
     number = os.environ.get("ONELANE_JOB", "")
     if number.isdecimal() and (job := store.jobs.get(int(number[:15]))):
         return job
     steps = {job.session.id: job for job in store.jobs.unfinished() if job.session}
-    lineage = [os.getsid(0), *(parent.pid for parent in psutil.Process().parents())] if steps else []
-    return next((steps[pid] for pid in lineage if pid in steps), None)
+    ancestors = [os.getsid(0), *(parent.pid for parent in psutil.Process().parents())] if steps else []
+    return next((steps[pid] for pid in ancestors if pid in steps), None)
 
 
 def _user() -> str:
@@ -47,7 +48,7 @@ def _user() -> str:
 
 
 def project_for_path(folder: Path, config: Config) -> str | None:
-    """A project's folder, its checkouts, their subfolders, and every worktree of them name it."""
+    """Return the project that a folder is in: its own folder, one of its checkouts, or a worktree of either."""
     try:
         here = folder.resolve()
         checkouts = [place for place in (here, *here.parents) if (place / ".git").exists()]

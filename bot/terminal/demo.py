@@ -11,6 +11,7 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from onelane.bot.terminal.output import Printer, print_error
+from onelane.jobs.text import short
 
 _CONFIGURATION = """\
 [projects.site]
@@ -36,40 +37,40 @@ _COLOURS = {"agent": "magenta", "ship": "green", "deploy": "cyan", "backup": "ye
 def main() -> int:
     with tempfile.TemporaryDirectory(prefix="onelane-demo-") as scratch, ExitStack() as started:
         try:
-            return _play(_Scene(Path(scratch).resolve(), started))
+            return _run(_Demo(Path(scratch).resolve(), started))
         except (FileNotFoundError, subprocess.CalledProcessError) as error:
             print_error(f"The demo needs git, and could not use it: {error}")
             return 1
 
 
-def _play(scene: "_Scene") -> int:
-    scene.set_up()
-    scene.narrate("An agent takes the lock of the project `site`, and starts to edit it.")
-    agent = scene.start(
-        "agent", ["lock", "site", "--label", "agent", "--", "sh", "-c", _AGENT], "lock site -- agent.sh"
-    )
-    agent.await_line("half written")
-    scene.narrate("A ship and a deploy arrive. Without the lock, they would publish half a file.")
-    ship = scene.start("ship", ["ship", "site:", "add", "a", "footer"])
-    ship.await_line("is next")
-    deploy = scene.start("deploy", ["deploy", "site"])
-    deploy.await_line("in line")
-    scene.narrate("Other work goes on meanwhile, and anyone can see the queue.")
-    codes = [scene.start("backup", ["run", "backup"]).finish(), scene.start("status", ["status"]).finish()]
-    scene.narrate("The agent finishes. Each job then starts by itself, in order of arrival.")
+def _run(demo: "_Demo") -> int:
+    demo.set_up()
+    demo.narrate("An agent takes the lock of the project `site`, and starts to edit it.")
+    agent = demo.start("agent", ["lock", "site", "--label", "agent", "--", "sh", "-c", _AGENT], "lock site -- agent.sh")
+    agent.wait_for_line("half written")
+    demo.narrate("A ship and a deploy arrive. Without the lock, they would publish half a file.")
+    ship = demo.start("ship", ["ship", "site:", "add", "a", "footer"])
+    ship.wait_for_line("is next")
+    deploy = demo.start("deploy", ["deploy", "site"])
+    deploy.wait_for_line("in line")
+    demo.narrate("Other work goes on meanwhile, and anyone can see the queue.")
+    codes = [demo.start("backup", ["run", "backup"]).finish(), demo.start("status", ["status"]).finish()]
+    demo.narrate("The agent finishes. Each job then starts by itself, in order of arrival.")
     codes += [agent.finish(), ship.finish(), deploy.finish()]
     if any(codes):
         print_error("A command in the demo failed. Its lines above say why.")
         return 1
-    return scene.show_result()
+    return demo.show_result()
 
 
-class _Scene:
+class _Demo:
+    """A scratch home with one project, in which commands are started and narrated."""
+
     def __init__(self, root: Path, started: ExitStack) -> None:
         self._root = root
         self._started = started
-        self._screen = Printer(sys.stdout)
-        self._speaking = threading.Lock()
+        self._printer = Printer(sys.stdout)
+        self._printing = threading.Lock()
         # With a home of its own, neither onelane nor git reads or writes anything of the user's.
         self._env = {name: os.environ[name] for name in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ}
         self._env |= {"HOME": str(root), "LOGNAME": "demo", "GIT_CONFIG_NOSYSTEM": "1", "PYTHONUTF8": "1"}
@@ -91,10 +92,10 @@ class _Scene:
         self.say(f"\n{text}\n", "bold")
 
     def say(self, text: str, style: str = "") -> None:
-        with self._speaking:
-            self._screen.say(text, style)
+        with self._printing:
+            self._printer.say(text, style)
 
-    def start(self, name: str, arguments: list[str], shown_as: str | None = None) -> "_Actor":
+    def start(self, name: str, arguments: list[str], shown_as: str | None = None) -> "_RunningCommand":
         self.say(f"{name:>6} $ onelane {shown_as or ' '.join(arguments)}", _COLOURS[name])
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "onelane.bot.cli", *arguments],
@@ -107,7 +108,7 @@ class _Scene:
         )
         self._started.enter_context(process)
         self._started.callback(process.send_signal, signal.SIGINT)  # after Ctrl-C, nothing outlives its scratch home
-        return _Actor(name, process, self)
+        return _RunningCommand(name, process, self)
 
     def show_result(self) -> int:
         version = (self._root / "www" / "VERSION").read_text().strip()
@@ -115,7 +116,7 @@ class _Scene:
         self.narrate(f"Deployed: {self._git('log', '-1', '--format=%h %s', version)}")
         self.say((self._root / "www" / "index.html").read_text())
         if version != pushed:
-            print_error(f"The remote is at {pushed[:7]}, which is not what was deployed.")
+            print_error(f"The remote is at {short(pushed)}, which is not what was deployed.")
             return 1
         self.say("That is the remote's latest commit, with the whole edit. To use onelane yourself: onelane init")
         return 0
@@ -128,16 +129,16 @@ class _Scene:
         return done.stdout.strip()
 
 
-class _Actor:
-    """One running command, whose lines are shown under its name."""
+class _RunningCommand:
+    """A process of the demo, whose lines are shown under its name."""
 
-    def __init__(self, name: str, process: subprocess.Popen[str], scene: _Scene) -> None:
+    def __init__(self, name: str, process: subprocess.Popen[str], demo: _Demo) -> None:
         self._process = process
         self._lines: SimpleQueue[str | None] = SimpleQueue()
-        self._relay = threading.Thread(target=self._show_lines, args=(name, scene), daemon=True)
-        self._relay.start()
+        self._reader = threading.Thread(target=self._show_lines, args=(name, demo), daemon=True)
+        self._reader.start()
 
-    def await_line(self, fragment: str) -> None:
+    def wait_for_line(self, fragment: str) -> None:
         """Return at the line, or when the command has ended without it."""
         while (line := self._lines.get()) is not None and fragment not in line:
             pass
@@ -145,12 +146,12 @@ class _Actor:
     def finish(self) -> int:
         assert self._process.stdin
         self._process.stdin.close()
-        self._relay.join()
+        self._reader.join()
         return self._process.wait()
 
-    def _show_lines(self, name: str, scene: _Scene) -> None:
+    def _show_lines(self, name: str, demo: _Demo) -> None:
         with suppress(ValueError):  # the pipe is closed when the demo is cut short
             for line in self._process.stdout or ():
-                scene.say(f"{name:>6} │ {line.rstrip()}", _COLOURS[name])
+                demo.say(f"{name:>6} │ {line.rstrip()}", _COLOURS[name])
                 self._lines.put(line)
         self._lines.put(None)

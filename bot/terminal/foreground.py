@@ -1,17 +1,19 @@
-"""A job that was started in a terminal. The terminal waits its turn, is its supervisor, and puts its questions."""
+"""Run a job in the terminal that started it: wait for its turn, supervise it, and ask its questions."""
 
 import select
 import signal
 import sys
 import termios
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from msgspec.structs import replace
 
 from onelane.bot import notify
 from onelane.bot.handlers import Request, handle
 from onelane.bot.terminal.caller import at_keyboard
-from onelane.bot.terminal.output import Echo, Printer, prompt, read_yes
+from onelane.bot.terminal.output import Printer, prompt, read_yes
 from onelane.bot.views import queues
 from onelane.bot.views.card import card
 from onelane.jobs.config.schema import Config
@@ -25,45 +27,45 @@ from onelane.jobs.supervisor import catch_signals, supervise
 
 
 class Foreground:
-    def __init__(self, number: int, request: Request, config: Config, store: Store, screen: Printer) -> None:
+    def __init__(self, number: int, request: Request, config: Config, store: Store, printer: Printer) -> None:
         self._number = number
         self._request = request
         self._config = config
         self._store = store
-        self._echo = Echo(screen)
+        self._echo = _Echo(printer)
         self._stderr = Printer(sys.stderr)
-        self._told: tuple[State, int] | None = None
-        self._live_line = False
+        self._shown: tuple[State, int] | None = None
+        self._has_status_line = False
         self._signals = catch_signals()
         # Stopped with Ctrl-Z, it would keep its place and block everyone behind it.
         signal.signal(signal.SIGTSTP, lambda *_: None)
 
     def run(self) -> None:
         """Return when the job has ended."""
-        lineup = JobQueue(self._store, mine=lambda job: job.id == self._number)
+        queue = JobQueue(self._store, mine=lambda job: job.id == self._number)
         try:
             while not (job := self._store.jobs[self._number]).finished:
                 if self._signals:
                     halt = halt_for(self._signals[0])
                     self._store.jobs.end(job, halt.state, str(halt))
-                elif ready := lineup.tick(time.time()):
+                elif ready := queue.tick(time.time()):
                     self._redraw("")
                     supervise(self._store, *ready[0], self._signals, self._echo.write)
                 elif job.state is State.ASKING and job.question:
                     self._ask(job, job.question)
-                elif self._number in lineup.jobs:
-                    self._tell_of_wait(job)
-                    lineup.sleep()
+                elif self._number in queue.jobs:
+                    self._show_wait(job)
+                    queue.sleep()
         finally:
             self._redraw("")
-            lineup.close()
+            queue.close()
             self._echo.close()
 
-    def _tell_of_wait(self, job: Job) -> None:
-        if self._told == (job.state, job.turn) and not self._stderr.fancy:
+    def _show_wait(self, job: Job) -> None:
+        if self._shown == (job.state, job.turn) and not self._stderr.styled:
             return
         if warning := queues.warning(job, self._store, time.time()):
-            if self._is_news(job):
+            if self._state_changed(job):
                 self._stderr.show(warning)
             else:
                 self._redraw(warning.headline)
@@ -71,7 +73,7 @@ class Foreground:
     def _ask(self, job: Job, question: Question) -> None:
         interactive = at_keyboard(self._request.person)
         override = question.name if question.approvers else None
-        if self._is_news(job):
+        if self._state_changed(job):
             if interactive:  # what was typed during the wait, or for an earlier question, is no answer to this one
                 termios.tcflush(sys.stdin, termios.TCIFLUSH)
             self._stderr.show(card(job, self._config, self._store, time.time()), hints=False)
@@ -95,16 +97,41 @@ class Foreground:
             )
             handle(replace(answer, sent_at=time.time(), overrides=override), self._config, self._store)
 
-    def _is_news(self, job: Job) -> bool:
-        told, self._told = self._told, (job.state, job.turn)
-        return told != self._told
+    def _state_changed(self, job: Job) -> bool:
+        """Whether the job has moved on since the last call."""
+        shown, self._shown = self._shown, (job.state, job.turn)
+        return shown != self._shown
 
     def _redraw(self, text: str) -> None:
-        """Keep one live line, on a terminal that can."""
-        if self._stderr.fancy and (text or self._live_line):
+        """Replace the status line, on a terminal that can."""
+        if self._stderr.styled and (text or self._has_status_line):
             shown = "".join(filter(str.isprintable, text))[: self._stderr.console.width - 4]
             self._stderr.write(f"\r\x1b[K{shown}")
-            self._live_line = bool(text)
+            self._has_status_line = bool(text)
+
+
+class _Echo:
+    """Prints a job's output from a thread, so that a reader who has stalled cannot keep the job from stopping."""
+
+    def __init__(self, printer: Printer) -> None:
+        self._printer = printer
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="echo")
+        self._given_up = False
+
+    def write(self, text: str, must_stop: Callable[[], object]) -> None:
+        """Wait for the reader, unless the job must stop. From then on, only the log gets its output."""
+        if self._given_up:
+            return
+        writing = self._thread.submit(self._printer.write, text)
+        while not wait([writing], timeout=0.5).done:
+            if must_stop():
+                self._given_up = True
+                return
+        writing.result()
+
+    def close(self) -> None:
+        """Wait for the last write, so that the outcome comes after it."""
+        self._thread.shutdown()
 
 
 def _remedy(question: Question) -> str:

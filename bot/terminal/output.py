@@ -1,11 +1,9 @@
-"""Replies as terminal text. It is plain when piped, or under NO_COLOR."""
+"""Print replies and errors in a terminal, and ask for a yes."""
 
 import os
 import re
 import shlex
 import sys
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TextIO
 
 from rich.console import Console
@@ -18,10 +16,12 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class Printer:
+    """Writes to one stream. The text is plain when piped, or under NO_COLOR."""
+
     def __init__(self, stream: TextIO) -> None:
-        self.fancy = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        self.styled = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         self.console = Console(
-            file=stream, force_terminal=self.fancy, markup=False, highlight=False, emoji=False, soft_wrap=True
+            file=stream, force_terminal=self.styled, markup=False, highlight=False, emoji=False, soft_wrap=True
         )
         self._stream = stream
 
@@ -40,7 +40,7 @@ class Printer:
         self.write(captured.get())
 
     def show(self, reply: Reply, *, output: bool = True, hints: bool = True) -> None:
-        """`output` is turned off where the lines have just been streamed."""
+        """Print a reply. `hints` are its buttons. `output` is off where the lines have just been streamed."""
         self.say(reply.headline, "bold red" if reply.code else "bold")
         for part in reply.parts:
             match part:
@@ -53,7 +53,7 @@ class Printer:
                 case Buttons():
                     for offer in part.offers if hints else ():
                         label = "" if offer.label == line(offer.command) else f"{offer.label}: "
-                        self.say(f"  {label}{_typed(line(offer.command))}", "dim")
+                        self.say(f"  {label}{_shell_line(line(offer.command))}", "dim")
                 case Output():
                     if output and not (reply.file and part.excerpt):
                         self.say(part.text)
@@ -64,7 +64,7 @@ class Printer:
 
 
 def prompt(override: str | None) -> str:
-    """`override` is the name to type in place of a yes, since a habit of typing y must not pass the approvers."""
+    """Ask for a yes, or for the name in `override`: a habit of typing y must not pass the approvers."""
     return f"To override its approvers, type {override}. The channel is told: " if override else "Go ahead? [y/N] "
 
 
@@ -76,33 +76,6 @@ def print_error(error: object) -> None:
     print(f"onelane: {error}", file=sys.stderr)
 
 
-def _typed(line: str) -> str:
-    """A line as it can be pasted into a shell."""
+def _shell_line(line: str) -> str:
+    """Write a command so that it can be pasted into a shell."""
     return "onelane " + (line if re.fullmatch(r"[\w ./=:@+-]*", line) else shlex.quote(line))
-
-
-_PATIENCE = 0.5
-
-
-class Echo:
-    """A write cannot be given up halfway, so a thread does it while the job keeps watch."""
-
-    def __init__(self, screen: Printer) -> None:
-        self._screen = screen
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="echo")
-        self._given_up = False
-
-    def write(self, text: str, must_stop: Callable[[], object]) -> None:
-        """Wait for the reader, unless the job must stop. From then on, only the log gets its output."""
-        if self._given_up:
-            return
-        writing = self._thread.submit(self._screen.write, text)
-        while not wait([writing], _PATIENCE).done:
-            if must_stop():
-                self._given_up = True
-                return
-        writing.result()
-
-    def close(self) -> None:
-        """Wait for the last write, so that the outcome comes after it."""
-        self._thread.shutdown()

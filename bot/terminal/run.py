@@ -1,4 +1,4 @@
-"""The commands that Slack takes too, typed in a terminal."""
+"""Run a command that Slack takes too, from a terminal."""
 
 import json
 import os
@@ -18,13 +18,12 @@ from onelane.bot.terminal.output import Printer, prompt, read_yes
 from onelane.bot.topics import Card
 from onelane.bot.views import changes, show
 from onelane.jobs.config.schema import Config
-from onelane.jobs.errors import ConfigError, StoreError
+from onelane.jobs.errors import OnelaneError
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.command import Command
 from onelane.jobs.run.host import own_job, reporting
 from onelane.jobs.run.recovery import recover
 from onelane.jobs.store import Store
-from onelane.locking.errors import LockError
 from onelane.locking.home import home
 
 
@@ -32,17 +31,18 @@ def main(arguments: Sequence[str]) -> int:
     wants_json, words = take_options(arguments, ["--json"])
     text = from_arguments(words)
     if not wants_json:
-        return _converse(text, Printer(sys.stdout)).code
+        return _run_and_confirm(text, Printer(sys.stdout)).code
     try:
-        reply = _converse(text, Printer(sys.stderr))
-    except (ConfigError, StoreError, LockError) as error:
+        reply = _run_and_confirm(text, Printer(sys.stderr))
+    except OnelaneError as error:
         print(json.dumps({"error": str(error)}))
         raise
     print(json.dumps({"error" if reply.code else "message": reply.headline} if reply.data is None else reply.data))
     return reply.code
 
 
-def _converse(text: str, screen: Printer) -> Reply:
+def _run_and_confirm(text: str, printer: Printer) -> Reply:
+    """Run a command. If its reply is a question and someone is at the keyboard, ask, and run what a yes means."""
     config = load(home())
     store = Store(home())
     # Without `serve`, nobody else would notice that a job's owner has died.
@@ -50,18 +50,19 @@ def _converse(text: str, screen: Printer) -> Reply:
         thread.join()
 
     person = caller(store)
-    reply = _carry_out(text, person, config, store, screen)
+    reply = _run_command(text, person, config, store, printer)
     if reply.asks and at_keyboard(person):
         Printer(sys.stderr).write(prompt(reply.override))
         if read_yes(reply.override):
             yes = next(part for part in reply.parts if isinstance(part, Buttons)).offers[0]
-            return _carry_out(yes.command, person, config, store, screen, reply.override)
+            return _run_command(yes.command, person, config, store, printer, reply.override)
     return reply
 
 
-def _carry_out(
-    given: str | Command, person: Person, config: Config, store: Store, screen: Printer, overrides: str | None = None
+def _run_command(
+    given: str | Command, person: Person, config: Config, store: Store, printer: Printer, overrides: str | None = None
 ) -> Reply:
+    """Handle a command, run its job to the end if it starts one, and print the reply."""
     request = Request(
         text=given if isinstance(given, str) else "",
         command=given if isinstance(given, Command) else None,
@@ -78,11 +79,11 @@ def _carry_out(
             answer = handle(request, config, store, reading)
             if isinstance(answer, Card):  # before the job can be seen, or it would be taken for an orphan
                 ownership.enter_context(own_job(store.home, answer.job))
-                foreground = Foreground(answer.job, request, config, store, screen)
+                foreground = Foreground(answer.job, request, config, store, printer)
         if isinstance(answer, Card):
             foreground.run()
     reply = show(answer, config, store, time.time())
-    (Printer(sys.stderr) if reply.code == BAD_COMMAND else screen).show(reply, output=not isinstance(answer, Card))
+    (Printer(sys.stderr) if reply.code == BAD_COMMAND else printer).show(reply, output=not isinstance(answer, Card))
     for document in changes.documents(store.jobs[answer.job]) if isinstance(answer, Card) else ():
-        screen.show(changes.document(document, store))
+        printer.show(changes.document(document, store))
     return reply

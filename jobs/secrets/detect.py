@@ -17,17 +17,17 @@ _SHORTEST = 4
 _LARGEST_STRUCTURE = 1 << 16
 
 
-def _ending_in(words: str) -> re.Pattern[str]:
+def _name_ending_in(words: str) -> re.Pattern[str]:
     variant = r"BASE|BASE64|B64|JSON|VALUE|PROD|PRODUCTION|STAGING|DEV|LIVE|TEST|OLD|NEW|V?\d+"
     return re.compile(rf"(?:{words})(?:_(?:{variant}))*$")
 
 
-_PASSWORD_NAME = _ending_in(r"SECRETS?|PASSWORDS?|PASSWD|PASSPHRASE|(?:^|_)PASS|_PWD?")
-_TOKEN_NAME = _ending_in(
+_PASSWORD_NAME = _name_ending_in(r"SECRETS?|PASSWORDS?|PASSWD|PASSPHRASE|(?:^|_)PASS|_PWD?")
+_TOKEN_NAME = _name_ending_in(
     r"TOKENS?|CREDENTIALS?|(?:^|_)PAT"
     r"|(?:API|ACCESS|SECRET|PRIVATE|SIGNING|ENCRYPTION|MASTER|ADMIN|LICENSE|AUTH|DEPLOY)_?KEYS?"
 )
-_KEY_NAME = _ending_in(r"(?:^|_)(?:KEYS?|AUTH|SALT)")  # as often a cache's key, or a way of signing in
+_KEY_NAME = _name_ending_in(r"(?:^|_)(?:KEYS?|AUTH|SALT)")  # as often a cache's key, or a way of signing in
 _HINTING_NAME = re.compile(r"TOKEN|SECRET|PASSW|HOOK|(?:^|_)KEY_")
 _PUBLIC_NAME = re.compile(
     r"(?:^|_)(?:PUBLIC|PUBLISHABLE)_|^(?:VITE|REACT_APP|GATSBY|VUE_APP|GIT_CONFIG_KEY)_|^(?:PATH|HOME|NO_PROXY)$"
@@ -36,29 +36,29 @@ _IDENTIFIER_NAME = re.compile(
     r"(?:^|_)(?:SHA|COMMIT|REV|REVISION|TAG|RELEASE|VERSION|REGION|BUCKET"
     r"|(?:PROJECT|ORG|TEAM|APP|SITE|BUILD|COMMIT|RELEASE)_(?:ID|NAME))$"
 )
-_PLACE_NAME = re.compile(
+_LOCATION_NAME = re.compile(
     r"(?:HOST|HOSTNAME|SERVER|DOMAIN|PORT|PATH|DIR|DIRECTORY|FOLDER|FILE|ROOT|PREFIX|APP|SITE|SERVICE|PROJECT|ORG|TEAM"
     r"|ACCOUNT|CLUSTER|NAMESPACE|CONTEXT|STACK|ZONE|IMAGE|REGISTRY|REPO|REPOSITORY|BRANCH|TARGET|ENV|ENVIRONMENT|STAGE"
     r"|PROFILE|DB|DATABASE|CHANNEL|EMAIL|SCOPE|TYPE|KIND|MODE)S?$|(?:^|_)(?:(?<!SECRET_)ID|NAME|USER|USERNAME)$"
 )
 
-_STOCK = r"root|admin|user|guest|pass|password|secret|token|postgres|mysql|redis|test|dev|example|dummy"
+_STOCK_PASSWORDS = r"root|admin|user|guest|pass|password|secret|token|postgres|mysql|redis|test|dev|example|dummy"
 # Settings, stock passwords for local services, and references to a value that is kept elsewhere.
 _NEVER_SECRET = re.compile(
     r"true|false|none|null|undefined|enabled|disabled|required|optional|default|auto|debug|info|warn|warning|error"
-    rf"|prod|production|staging|preview|development|testing|local|localhost|main|master|{_STOCK}|\d{{1,5}}"
+    rf"|prod|production|staging|preview|development|testing|local|localhost|main|master|{_STOCK_PASSWORDS}|\d{{1,5}}"
     r"|<[\w .,:/'-]*>|\[[a-z _-]*\]|\{\{.*\}\}|op://.*|`[\w./-]+ .*`|\$\([\w./-]+(?: .*)?\)|\$\{\w+(?:[:?-].*)?\}.*"
     r"|(?-i:\$[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+|\$[A-Z]+)(?:/[\w./-]*)?",
     re.I,
 )
-_WELL_KNOWN = re.compile(rf"(?:(?:{_STOCK}|my|local)[_-]?){{1,2}}(?:1|12|123|1234|12345|123456)?!?", re.I)
+_WELL_KNOWN = re.compile(rf"(?:(?:{_STOCK_PASSWORDS}|my|local)[_-]?){{1,2}}(?:1|12|123|1234|12345|123456)?!?", re.I)
 # A real password seldom says what it is, or what it is for.
 _SELF_DESCRIBING = re.compile(
     r"secret|passw|sample|example|dummy|insecure"
     r"|(?<![a-z])(?:test(?:ing)?|dev(?:elopment)?|local|fake|mock|key|token)(?![a-z])",
     re.I,
 )
-_FILL_ME_IN = re.compile(
+_PLACEHOLDER = re.compile(
     r"(?<![a-z0-9])(?:your|todo|fixme|tbd|insert|paste|x{3,})(?![a-z0-9])|(?:change|replace)[ _-]?(?:me|this|it|with)"
     r"|placeholder|redacted|goes[ _-]?here|x{6}|\*{3}|\.{3}$|…",
     re.I,
@@ -95,13 +95,17 @@ class Secret(NamedTuple):
 
 
 def secrets_in(name: str, value: str, *, declared: bool = False, guess: bool = False) -> Iterator[Secret]:
-    """`declared`: the user keeps it with their secrets. `guess`: looking random is enough, whatever its name."""
+    """Yield the secrets in a variable's value.
+
+    With `declared`, the user keeps it with their secrets. With `guess`, looking random is enough, under any name.
+    """
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]", "_", name).upper()
     value = value.strip()
     if _PUBLIC_NAME.search(name):
         candidates = list(_password_in_url(value))  # DATABASE_PUBLIC_URL is the way in from outside
     else:
-        candidates = [*_candidates(name, value, declared, guess), *(_within(value) if declared or guess else ())]
+        candidates = list(_candidates(name, value, declared, guess))
+        candidates += _passwords_in(value) if declared or guess else ()
     for secret in candidates:
         if len(secret.value) >= _SHORTEST and not _is_placeholder(secret.value, name):
             yield secret
@@ -153,7 +157,7 @@ def _candidates(name: str, value: str, declared: bool, guess: bool) -> Iterator[
             yield Secret(value, sure=_has_mixed_characters(value))
     elif _IDENTIFIER_NAME.search(name):
         return
-    elif _PLACE_NAME.search(name):
+    elif _LOCATION_NAME.search(name):
         if declared and (looks_random(value) or _has_mixed_characters(value)):
             yield Secret(value, sure=False)
     elif declared and not _SETTING.fullmatch(value):
@@ -167,8 +171,8 @@ def _password_in_url(value: str) -> Iterator[Secret]:
         yield from (Secret(form, _is_distinctive(form), named=True) for form in (password, unquote(password)))
 
 
-def _within(value: str) -> Iterator[Secret]:
-    """The password in a connection string, a query or `user:password`, which a program may print alone."""
+def _passwords_in(value: str) -> Iterator[Secret]:
+    """Yield the password in a connection string, a query or `user:password`, which a program may print alone."""
     if "\n" not in value:
         for part, text in (_BETWEEN_SEMICOLONS if ";" in value else _BETWEEN_SIGNS).findall(value):
             yield from secrets_in(part, text.strip("\"'"))
@@ -177,7 +181,7 @@ def _within(value: str) -> Iterator[Secret]:
 
 
 def _parts(name: str, value: str) -> list[tuple[str, str]] | None:
-    """The named values within JSON, which may be in base64, or within several lines. None for a plain value."""
+    """Split JSON, which may be in base64, or several lines into named values. None for a plain value."""
     if value.startswith(("{", "[", "eyJ", "ewo")) and len(value) <= _LARGEST_STRUCTURE:
         with suppress(ValueError, RecursionError):
             if not value.startswith("e"):
@@ -202,7 +206,7 @@ def _leaves(name: str, data: object) -> Iterator[tuple[str, str]]:
 
 
 def _is_path(value: str) -> bool:
-    """A key in base64 may begin with a slash too."""
+    """Whether it is a path, and not a key in base64 that begins with a slash."""
     letters = value.replace("/", "")
     return bool(_PATH.fullmatch(value)) and (os.path.exists(value) or letters.islower() or not looks_random(letters))
 
@@ -210,7 +214,7 @@ def _is_path(value: str) -> bool:
 def _is_placeholder(value: str, name: str) -> bool:
     if _NEVER_SECRET.fullmatch(value) or len(set(value) - set("-_ ")) == 1 or "x" * 12 in value.lower():
         return True
-    asks = bool(_FILL_ME_IN.search(value)) or ("_" in name and name in value)  # as in `SET DB_PASSWORD`
+    asks = bool(_PLACEHOLDER.search(value)) or ("_" in name and name in value)  # as in `SET DB_PASSWORD`
     return asks and not looks_random(value) and not _has_mixed_characters(value)
 
 

@@ -56,10 +56,10 @@ def keeps_secrets(path: str) -> bool:
 
 
 def secret_values(path: str, content: bytes) -> dict[str, str]:
-    """By value, the names of what must not be committed in a file that keeps secrets. A weak password counts here."""
+    """Map the values that must not be committed in a settings file to their names. A weak password counts here."""
     private = _PRIVATE_SETTINGS.search(path)
     return {
-        secret.value: name for name, secret in _read(path, content).secrets if private or secret.sure or secret.named
+        secret.value: name for name, secret in _parse(path, content).secrets if private or secret.sure or secret.named
     }
 
 
@@ -74,7 +74,7 @@ class KnownSecrets:
         self._home = home
         self._listed = set(listed)
         self._folders: set[Path] = set()
-        self._unread: set[Path] = set()
+        self._pending: set[Path] = set()
 
     def learn(self, folders: Iterable[Path]) -> None:
         """Read onelane's `.env`, the environment, and the files in these folders that keep secrets."""
@@ -86,24 +86,25 @@ class KnownSecrets:
                 self._add(f"{name} in {place}", _secrets_of_variable(name, value, name in declared))
         for folder in folders:
             self._folders.add(folder)
-            self._unread.discard(folder)
+            self._pending.discard(folder)
             for origin, secret in _secrets_of_folder(folder):
                 self._add(origin, [secret])
 
     def learn_later(self, folder: Path) -> None:
         """Have the next `learn_pending` or `learn_again` read a folder, while a program works."""
         self._folders.add(folder)
-        self._unread.add(folder)
+        self._pending.add(folder)
 
     def learn_pending(self) -> None:
-        if self._unread:
-            self.learn(list(self._unread))
+        if self._pending:
+            self.learn(list(self._pending))
 
     def learn_again(self) -> None:
+        """Read everything again, since a running program may have written a new secret."""
         self.learn(list(self._folders))
 
     def describe_secret_in(self, text: str) -> str | None:
-        """What a text surely holds that is secret, by its variable or its kind."""
+        """Name a sure secret that the text holds, by its variable or its kind."""
         for value, origin in self.sure.items():
             if contains_value(text.encode(errors="replace"), value.encode(errors="replace")):
                 return describe_secret(origin)
@@ -117,6 +118,7 @@ class KnownSecrets:
 
 
 def known_for(project: str | None, config: Config, home: Path) -> KnownSecrets:
+    """Return the secrets of the home, the environment and a project's folder, for use outside a job."""
     known = KnownSecrets(home, config.secret_names())
     known.learn([found.path] if (found := config.projects.get(project or "")) else [])
     return known
@@ -131,7 +133,7 @@ def describe_secret(origin: str) -> str:
 
 
 def contains_value(text: bytes, value: bytes) -> bool:
-    """A short value turns up by chance inside longer words, where it does not count."""
+    """Whether the text holds the value. A short one must be a whole word, since it turns up by chance in others."""
     return value in text and (len(value) >= 12 or bool(re.search(rb"(?<!\w)%s(?!\w)" % re.escape(value), text)))
 
 
@@ -145,37 +147,37 @@ class _File(NamedTuple):
     secrets: list[tuple[str, Secret]]
 
 
-def _read(path: str, content: bytes) -> _File:
-    """Lines that are commented out count too."""
+def _parse(path: str, content: bytes) -> _File:
+    """Find the secrets in a settings file. Lines that are commented out count too."""
     text = re.sub(r"\r\n?", "\n", content.decode("utf-8-sig", errors="replace"))
     settings = _settings(path, text)
     return _File(path, [(name, secret) for name, value in settings for secret in secrets_in(name, value, guess=True)])
 
 
 @cache
-def _search_of(folder: Path) -> tuple[threading.Lock, FileSearch[_File]]:
-    """One for the life of the process, since it remembers what it has read."""
-    return threading.Lock(), FileSearch(folder, _SETTINGS_HINTS, _holds_settings, _read)
+def _search_for(folder: Path) -> tuple[threading.Lock, FileSearch[_File]]:
+    """Return a folder's search and its mutex. It lasts as long as the process, since it remembers what it has read."""
+    return threading.Lock(), FileSearch(folder, _SETTINGS_HINTS, _holds_settings, _parse)
 
 
 def prefetch_folder(folder: Path) -> None:
     """List a large folder while git is at work, so that learning its secrets afterwards is quick."""
-    threading.Thread(target=_files_of, args=[folder], daemon=True).start()
+    threading.Thread(target=_parsed_files, args=[folder], daemon=True).start()
 
 
 def settings_files(folder: Path) -> list[str]:
-    """The paths of `.env` files and their like, from the folder's top."""
-    return [file.path for file in _files_of(folder)]
+    """Return the relative paths of a folder's `.env` files and their like."""
+    return [file.path for file in _parsed_files(folder)]
 
 
-def _files_of(folder: Path) -> list[_File]:
-    mutex, search = _search_of(folder.resolve())
+def _parsed_files(folder: Path) -> list[_File]:
+    mutex, search = _search_for(folder.resolve())
     with mutex:
         return search.contents()
 
 
 def _secrets_of_folder(folder: Path) -> Iterator[tuple[str, Secret]]:
-    files = _files_of(folder)
+    files = _parsed_files(folder)
     # Words that a template has too came from it. Anything less plain may have been copied into it by mistake.
     examples = defaultdict[str, set[str]](set)
     for path, secrets in files:
@@ -197,7 +199,7 @@ def _is_template(path: str) -> bool:
 
 
 def _settings(path: str, text: str) -> Iterator[tuple[str, str]]:
-    """Names and values, in whichever of the dialects other programs would read them."""
+    """Yield names and values, in whichever of the dialects other programs would read them."""
     name = os.path.basename(path).lower()
     if pattern := next((pattern for kind, pattern in _PASSWORDS.items() if kind in name), None):
         yield from (("the password", found["bare"]) for found in pattern.finditer(text))

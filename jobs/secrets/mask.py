@@ -76,6 +76,8 @@ class _Forms(NamedTuple):
 
 
 class Masker:
+    """Replaces the given secrets, in any of their encodings, and anything shaped like a credential."""
+
     def __init__(self, secrets: Iterable[str]) -> None:
         self._secrets: dict[str, _Forms] = {}
         self.reach = _LONGEST_SHAPE  # no secret is longer than this
@@ -89,19 +91,19 @@ class Masker:
             self.reach = max([self.reach, *(3 * len(form) for form in forms.literal)])
 
     def mask(self, text: str) -> str:
-        """The text without its secrets, and without the control codes that could split one."""
-        text = _plain(text)
-        return _cover(text, self.find(text))
+        """Return the text without its secrets, and without the control codes that could split one."""
+        text = _strip_controls(text)
+        return _mask_spans(text, self.find(text))
 
     def holds_secret(self, text: str) -> bool:
-        return bool(self.find(_plain(text)))
+        return bool(self.find(_strip_controls(text)))
 
     def stream(self) -> "Stream":
         return Stream(self)
 
     def find(self, text: str) -> list[Span]:
-        """Where the secrets are. Spans may overlap."""
-        spans = list(_keys(text))
+        """Return where the secrets are. Spans may overlap."""
+        spans = list(_private_keys(text))
         for _, shape in _TOKENS:
             spans += (match.span() for match in shape.finditer(text) if is_issued(match[0]))
         for _, shape in _DOUBTFUL:
@@ -121,42 +123,43 @@ class Stream:
         self._masker = masker
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._escape = ""  # the start of a control code whose end has not come yet
-        self._held = ""
+        self._buffer = ""
         self._carried: list[Span] = []  # secrets found in the held text, which may start in what has gone out
 
     def feed(self, data: bytes) -> str:
         text = self._escape + self._decoder.decode(data)
         unfinished = _UNFINISHED_ESCAPE.search(text, max(0, len(text) - 2100))
         self._escape = unfinished[0] if unfinished else ""
-        self._held += _plain(text.removesuffix(self._escape))
-        return self._release(self._safe_length())
+        self._buffer += _strip_controls(text.removesuffix(self._escape))
+        return self._emit(self._safe_length())
 
     def close(self) -> str:
-        self._held += _plain(self._escape + self._decoder.decode(b"", final=True))
+        self._buffer += _strip_controls(self._escape + self._decoder.decode(b"", final=True))
         self._escape = ""
-        return self._release(len(self._held))
+        return self._emit(len(self._buffer))
 
     def _safe_length(self) -> int:
-        held, reach = self._held, self._masker.reach
-        end = len(held)
-        for key in _KEY.finditer(held, max(0, end - reach)):
-            if not key["end"] and len(held) - key.end() < 60:  # its last line may still be on the way
+        """Return how much of the buffer can go out: whole lines, up to a private key that is still coming."""
+        buffer, reach = self._buffer, self._masker.reach
+        end = len(buffer)
+        for key in _KEY.finditer(buffer, max(0, end - reach)):
+            if not key["end"] and len(buffer) - key.end() < 60:  # its last line may still be on the way
                 end = key.start()
                 break
-        length = max(held.rfind("\n", 0, end), held.rfind("\r", 0, end)) + 1
-        return len(held) - reach if len(held) - length > 4 * reach else length
+        length = max(buffer.rfind("\n", 0, end), buffer.rfind("\r", 0, end)) + 1
+        return len(buffer) - reach if len(buffer) - length > 4 * reach else length
 
-    def _release(self, length: int) -> str:
+    def _emit(self, length: int) -> str:
         if not length:
             return ""
-        spans = {*self._carried, *self._masker.find(self._held)}
-        text, self._held = self._held[:length], self._held[length:]
+        spans = {*self._carried, *self._masker.find(self._buffer)}
+        text, self._buffer = self._buffer[:length], self._buffer[length:]
         self._carried = [(start - length, end - length) for start, end in spans if end > length]
-        return _cover(text, (span for span in spans if span[0] < length))
+        return _mask_spans(text, (span for span in spans if span[0] < length))
 
 
 def credential_in(text: str) -> str | None:
-    """The kind of a credential in a typed text, if it has one that is no mere example."""
+    """Return the kind of a credential in a typed text, if it has one that is no mere example."""
     if any(_KEY_LINE.search(key["body"]) for key in _KEY.finditer(text)):
         return "a private key"
     for shapes, is_real in ((_TOKENS, is_issued), (_DOUBTFUL, looks_random)):
@@ -169,18 +172,20 @@ def credential_in(text: str) -> str | None:
 @lru_cache(maxsize=1024)
 def _forms(secret: str) -> _Forms:
     data = secret.encode(errors="replace")
-    secret = _plain(data.decode())
+    secret = _strip_controls(data.decode())
     pieces = _NEVER_ESCAPED.split(secret)
     escaped = None
     if 0 < len("".join(pieces[::2])) <= _MOST_ESCAPED:
-        parts = (re.escape(piece) if odd % 2 else "".join(map(_spellings, piece)) for odd, piece in enumerate(pieces))
+        parts = (
+            re.escape(piece) if odd % 2 else "".join(map(_escape_pattern, piece)) for odd, piece in enumerate(pieces)
+        )
         escaped = re.compile("".join(parts))
     literal = frozenset({secret, json.dumps(secret)[1:-1]} - {""})
     return _Forms(literal, escaped, max(pieces[1::2], key=len, default=""), frozenset(_base64_pieces(data)))
 
 
-def _spellings(character: str) -> str:
-    """A pattern for one character as a shell, a URL, JSON, a string literal or HTML writes it, even twice over."""
+def _escape_pattern(character: str) -> str:
+    """Match one character as a shell, a URL, JSON, a string literal or HTML escapes it, even twice over."""
     data, units, code = character.encode(), character.encode("utf-16-be").hex(" ", 2).split(), ord(character)
     codes = [
         "".join(f"%(?:25)?{byte:02x}" for byte in data),
@@ -194,7 +199,7 @@ def _spellings(character: str) -> str:
 
 
 def _base64_pieces(data: bytes) -> Iterator[str]:
-    """Base64 takes three bytes at a time, so what comes before a secret, such as `user:`, gives it three spellings."""
+    """Yield pieces of a secret's base64, in the three alignments that a prefix such as `user:` can give it."""
     for shift, unsure in enumerate((0, 2, 3)):
         own = b64encode(bytes(shift) + data).decode()[unsure : (shift + len(data)) * 4 // 3]
         pieces = [own] if len(own) <= 24 else [own[:16], own[-12:], *re.findall(".{32}", own[16:])]
@@ -218,7 +223,7 @@ def _whole_base64(span: Span, text: str) -> Span:
     return start - before.end(), after.end() + len(padding) - len(padding.lstrip("="))
 
 
-def _keys(text: str) -> Iterator[Span]:
+def _private_keys(text: str) -> Iterator[Span]:
     for key in _KEY.finditer(text):
         if key["end"]:
             yield key.span()
@@ -226,13 +231,13 @@ def _keys(text: str) -> Iterator[Span]:
             yield from (line.span() for line in _KEY_LINE.finditer(text, *key.span("body")))
 
 
-def _plain(text: str) -> str:
+def _strip_controls(text: str) -> str:
     text = _ESCAPE.sub("", text)
     # `translate` is ten times faster than the pattern on ASCII, and slower on anything else.
     return text.translate(_ASCII_CONTROL) if text.isascii() else _CONTROL.sub("", text)
 
 
-def _cover(text: str, spans: Iterable[Span]) -> str:
+def _mask_spans(text: str, spans: Iterable[Span]) -> str:
     pieces: list[str] = []
     position = 0
     for start, end in sorted(spans):

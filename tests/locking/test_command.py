@@ -68,6 +68,11 @@ def test_without_a_key_it_locks_the_project_of_the_folder(world, site):
     assert run.stdout == "site\n"
 
 
+def test_a_project_is_locked_in_whatever_case_it_is_named(world, site):
+    run = world.onelane("lock", "SITE", "--", *python('print(Lock("site").holder().key)'))
+    assert run.stdout == "site\n"
+
+
 def test_a_freeze_is_only_a_warning(world, site):
     world.output("freeze site: launch day")
     run = world.onelane("lock site -- echo ran")
