@@ -16,7 +16,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onelane.jobs.secrets.known import Known, is_env_file, keeps_secrets
+from onelane.jobs.secrets.known import KnownSecrets, is_env_file, keeps_secrets
 from onelane.jobs.secrets.mask import Masker, credential_in
 from tests.support.credentials import GITHUB_TOKEN, KEY_LINES, PLACEHOLDERS, PRIVATE_KEY, RANDOM
 from tests.support.world import wait_for
@@ -202,7 +202,7 @@ def write(folder, files):
 def learned(folder, files=(), listed=()):
     """What is known once these files are written. `../.env` is onelane's own."""
     write(folder, dict(files))
-    known = Known(folder.parent, listed)
+    known = KnownSecrets(folder.parent, listed)
     known.learn([folder])
     return known
 
@@ -237,7 +237,7 @@ def learned(folder, files=(), listed=()):
 def test_a_likely_secret_is_masked_and_a_sure_one_is_named(folder, file, name, value, secret, sure):
     known = learned(folder, {file: f'\ufeffexport {name}="{value}"\r\n'})
     assert known.masker.mask(f"<{secret}>") == "<[secret]>"
-    assert (name in (known.named_in(f"<{secret}>") or "")) == sure
+    assert (name in (known.describe_secret_in(f"<{secret}>") or "")) == sure
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
