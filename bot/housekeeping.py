@@ -1,4 +1,4 @@
-"""What `serve` sees to as time passes: reminders of freezes, idle changes, and clearing out what is old."""
+"""Remove what has expired: freezes, idle changes, and old logs and messages."""
 
 from msgspec.structs import replace
 
@@ -16,7 +16,8 @@ _DAY = 86400
 _ONELANE = Person("onelane", "onelane", "schedule")
 
 
-def tend_freezes(config: Config, store: Store, now: float, *, reports: bool) -> None:
+def expire_freezes(config: Config, store: Store, now: float, *, reports: bool) -> None:
+    """Lift the freezes that have run out, and remind their channels of the others once a day."""
     for freeze in store.freezes.all():
         over = freeze.until is not None and freeze.until <= now
         if not over and now < freeze.reminded_at + _DAY:
@@ -36,7 +37,7 @@ def tend_freezes(config: Config, store: Store, now: float, *, reports: bool) -> 
             announce(store, f"freeze:{freeze.project}:{now}", reply, channel)
 
 
-def tend_changes(config: Config, store: Store, now: float, *, reports: bool) -> None:
+def expire_changes(config: Config, store: Store, now: float, *, reports: bool) -> None:
     """Discard idle changes, and remove old discarded work. Each is a job, so it takes its turn at the project."""
     for change in store.changes.in_state("empty", "open", "discarded"):
         if not change.due(now) or change.project not in config.projects or store.freezes.get(change.project):
@@ -48,11 +49,11 @@ def tend_changes(config: Config, store: Store, now: float, *, reports: bool) -> 
                 card = store.messages.card(change.id) if notice else None
                 address = Address(channel=card.address.channel, user=card.address.user) if card else None
                 discard, key = Command("discard", job=change.id), f"idle:{jobs[-1].id}"
-                handle(
-                    Request(command=discard, person=_ONELANE, key=key, address=address, reports=notice), config, store
-                )
+                request = Request(command=discard, person=_ONELANE, key=key, address=address, reports=notice)
+                handle(request, config, store)
 
 
 def clear_out(store: Store, now: float) -> None:
+    """Delete the logs and the sent answers that are past their time."""
     logs.remove_old(store.home, now, store.jobs.statuses())
     store.messages.forget(now - logs.KEPT_FOR)

@@ -1,14 +1,26 @@
-"""Schedules. APScheduler is the clock, and the store decides, so that each slot runs once whatever the clock does."""
+"""All that `serve` does by the clock: schedules, housekeeping, and looking for edits of the configuration.
 
+APScheduler says when to look, and the store says what is due. So each slot runs once, whatever the clock does.
+"""
+
+import time
+from collections import defaultdict
 from collections.abc import Callable
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from itertools import takewhile
+from typing import Any
 from zoneinfo import ZoneInfo
 
+from apscheduler.events import EVENT_JOB_ERROR, EVENT_JOB_EXECUTED, JobExecutionEvent
+from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.jobstores.memory import MemoryJobStore
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.triggers.base import BaseTrigger
+from apscheduler.triggers.combining import OrTrigger
 from msgspec.structs import replace
 
+from onelane.bot import housekeeping
+from onelane.bot.config import LiveConfig
 from onelane.bot.handlers import Request, handle
 from onelane.bot.reply import Reply, buttons
 from onelane.bot.topics import StaticReply, announce
@@ -16,17 +28,78 @@ from onelane.bot.views.schedules import when
 from onelane.jobs.commands import parse, plan
 from onelane.jobs.config import cron
 from onelane.jobs.config.schema import Config
+from onelane.jobs.errors import LogOnce
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.command import Offer
 from onelane.jobs.model.records import ScheduleState
 from onelane.jobs.store import Store
 
+_RELOAD_EVERY = timedelta(seconds=1)  # it also wakes APScheduler soon after the machine has slept or the clock is set
+_CHECK_EVERY = timedelta(seconds=10)  # for what has expired, and for slots that the store could not take
+_CLEAR_OUT_EVERY = timedelta(days=1)
 _ON_TIME = 59  # even with `wait = "0s"`, a slot runs if it is met within its own minute
 _CORRECTION = 3 * 3600  # as for cron, a clock that goes back further than this was wrong, and the new time holds
 
 
-class CrontabTrigger(BaseTrigger):  # type: ignore[misc]
-    """APScheduler's own CronTrigger counts weekdays from Monday, and differs from crontab in other ways too."""
+class Scheduler:
+    """Runs its chores on one thread. A chore that fails is logged once, and its work is still due the next time."""
+
+    def __init__(self, live: LiveConfig, store: Store, wake_runner: Callable[[], None], *, reports: bool) -> None:
+        self._live = live
+        self._store = store
+        self._wake_runner = wake_runner
+        self._reports = reports
+        self._registered: Config | None = None
+        self._failures = defaultdict[str, LogOnce](LogOnce)
+        self._clock = AsyncIOScheduler(
+            timezone=UTC,
+            jobstores={"default": _DueWhenSetBack()},
+            executors={"default": ThreadPoolExecutor(1)},
+            # A second instance waits for the thread, so a slot that comes during a chore is not passed over.
+            job_defaults={"misfire_grace_time": None, "coalesce": True, "max_instances": 2},
+        )
+        self._clock.add_listener(self._log_failure, EVENT_JOB_EXECUTED | EVENT_JOB_ERROR)
+
+    def start(self) -> None:
+        """Begin, on the running event loop."""
+        self._add("Edits of the configuration", self._reload, _Every(_RELOAD_EVERY))
+        self._add("Clearing out old logs", self._clear_out, _Every(_CLEAR_OUT_EVERY))
+        self._clock.start()
+
+    def stop(self) -> None:
+        self._clock.shutdown(wait=False)
+
+    def _add(self, name: str, chore: Callable[[], None], trigger: BaseTrigger) -> None:
+        """Run a chore now, and then by its trigger."""
+        self._clock.add_job(chore, trigger, id=name, replace_existing=True, next_run_time=datetime.now(UTC))
+
+    def _reload(self) -> None:
+        if (config := self._live.refresh()) is not self._registered:
+            self._registered = config
+            slots = [_Crontab(schedule.cron, config.timezone) for schedule in config.schedules.values()]
+            self._add("Schedules", self._run_schedules, OrTrigger([*slots, _Every(_CHECK_EVERY)]))
+            self._add("Reminders and idle changes", self._expire, _Every(_CHECK_EVERY))
+
+    def _run_schedules(self) -> None:
+        run_due(self._live.refresh(), self._store, time.time(), reports=self._reports)
+        self._wake_runner()
+
+    def _expire(self) -> None:
+        housekeeping.expire_changes(self._live.config, self._store, time.time(), reports=self._reports)
+        housekeeping.expire_freezes(self._live.config, self._store, time.time(), reports=self._reports)
+
+    def _clear_out(self) -> None:
+        housekeeping.clear_out(self._store, time.time())
+
+    def _log_failure(self, event: JobExecutionEvent) -> None:
+        if event.exception:
+            self._failures[event.job_id].exception(f"{event.job_id} must wait.", event.exception)
+        else:
+            self._failures[event.job_id].reset()
+
+
+class _Crontab(BaseTrigger):  # type: ignore[misc]
+    """Fires as crontab would. APScheduler's own CronTrigger counts weekdays from Monday, and differs in other ways."""
 
     def __init__(self, expression: str, zone: ZoneInfo) -> None:
         self._expression = expression
@@ -36,15 +109,31 @@ class CrontabTrigger(BaseTrigger):  # type: ignore[misc]
         return next(cron.times_after(self._expression, now.astimezone(self._zone)))
 
 
-def wind(clock: AsyncIOScheduler, config: Config, ring: Callable[[], object]) -> None:
-    """Have the clock ring at every slot of this configuration."""
-    clock.remove_all_jobs()
-    for schedule in config.schedules.values():
-        clock.add_job(ring, CrontabTrigger(schedule.cron, config.timezone), misfire_grace_time=None, coalesce=True)
+class _Every(BaseTrigger):  # type: ignore[misc]
+    """Fires an interval from now. IntervalTrigger would count every second of a clock's jump, even one of years."""
+
+    def __init__(self, interval: timedelta) -> None:
+        self._interval = interval
+
+    def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:
+        return now + self._interval
+
+
+class _DueWhenSetBack(MemoryJobStore):  # type: ignore[misc]
+    """Makes every chore due when the clock goes back. APScheduler would sleep until it had caught up."""
+
+    _last_look = datetime.min.replace(tzinfo=UTC)
+
+    def get_due_jobs(self, now: datetime) -> Any:
+        if now < self._last_look:
+            for chore in self.get_all_jobs():
+                chore.modify(next_run_time=now)
+        self._last_look = now
+        return super().get_due_jobs(now)
 
 
 def run_due(config: Config, store: Store, now: float, *, reports: bool) -> None:
-    """Deal with every slot up to now that has not been dealt with. Calling it again changes nothing."""
+    """Run, skip or report every slot up to now that is still open. Calling it again changes nothing."""
     # A schedule that is put back makes up nothing. Its pause is kept, or a half-saved file could resume it.
     for stored in store.schedules.all():
         if stored.timing and stored.name not in config.schedules:
@@ -63,6 +152,7 @@ def run_due(config: Config, store: Store, now: float, *, reports: bool) -> None:
 
 
 def _catch_up(name: str, config: Config, store: Store, now: float, reports: bool) -> None:
+    """Start one job for a schedule's open slots, or tell its channel why none starts."""
     state, schedule = store.schedules.get(name), config.schedules[name]
     assert state
     store.schedules.put(replace(state, slot=now))

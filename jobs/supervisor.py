@@ -16,6 +16,8 @@ from pathlib import Path
 from pkgutil import walk_packages
 from typing import TypeVar
 
+import msgspec
+
 import onelane.jobs.steps
 from onelane.jobs.errors import EXPECTED, explained
 from onelane.jobs.model.events import StepsLeft
@@ -154,6 +156,7 @@ def _record(context: Context, transition: Callable[[], bool]) -> None:
 def main(home: str) -> None:
     """Get ready, wait for the bot to send a job, and carry it out."""
     store = Store(Path(home), patience=_STORE_TIMEOUT)
+    msgspec.json.Decoder(Job)  # msgspec prepares a type at its first use, and a job should not wait for that
     if not (received := handover.receive()):
         return
     signals = catch_signals()

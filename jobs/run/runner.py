@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from math import inf
@@ -25,8 +25,8 @@ _HEAD_START = 0.05  # a job has begun its first step by then, so the next spare'
 class Runner:
     """Runs every job but those of terminals. Supervisors that have a job go on when it stops."""
 
-    def __init__(self, store: Store, workers: int) -> None:
-        self.workers = workers
+    def __init__(self, store: Store, workers: Callable[[], int]) -> None:
+        self._workers = workers
         self._store = store
         self._queue = JobQueue(store, mine=lambda job: job.runner == "bot")
         self._pool = ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="worker")
@@ -82,9 +82,10 @@ class Runner:
         # `working` comes from the store, so supervisors that outlived an earlier bot take up workers too.
         busy = [other.plan.stages[other.stage].agent for other in working if other.runner == "bot"]
         agent = job.plan.stages[job.stage].agent
-        if self.workers == 1:  # an agent would fill this pool, so it gets a thread beside it
+        workers = self._workers()
+        if workers == 1:  # an agent would fill this pool, so it gets a thread beside it
             return agent not in busy
-        return len(busy) < self.workers and (not agent or sum(busy) < self.workers - 1)
+        return len(busy) < workers and (not agent or sum(busy) < workers - 1)
 
     def _start_supervisor(self) -> SupervisorProcess:
         self._store.check_in_place()  # a new process could not tell that the file has been replaced

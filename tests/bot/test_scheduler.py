@@ -1,13 +1,14 @@
-"""Schedules. The timetable takes its clock as an argument, so only one test waits for a real minute to turn."""
+"""Schedules. `run_due` takes its clock as an argument, so only one test waits for a real minute to turn."""
 
+import asyncio
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from msgspec.structs import replace
 
 from onelane.bot import housekeeping, scheduler
-from onelane.bot.config import load
+from onelane.bot.config import LiveConfig, load
 from onelane.bot.topics import decode
 from onelane.jobs.config.schema import Schedule
 from onelane.jobs.model.job import State
@@ -18,7 +19,7 @@ HOUR = 3600
 
 
 class Clock:
-    """Runs the timetable at the times that it is told, on a real store."""
+    """Runs the schedules at the times that it is told, on a real store."""
 
     def __init__(self, world):
         self.world = world
@@ -152,8 +153,32 @@ def test_the_real_clock_starts_a_job_without_any_slack_token(world):
     assert world.store.messages.pending() == {}
 
 
+@pytest.mark.parametrize("days", [-1, 20_000])
+def test_the_scheduler_goes_on_when_the_clock_is_set(world, monkeypatch, days):
+    class SetClock(datetime):
+        @classmethod
+        def now(cls, zone):
+            return datetime.now(zone) + timedelta(days=days)
+
+    def takes_up(name):
+        world.configure(f'tasks.a.steps = "true"\nschedules.{name} = {{ cron = "@yearly", command = "run a" }}')
+        wait_for(lambda: world.store.schedules.get(name))
+
+    async def run():
+        running = scheduler.Scheduler(LiveConfig(world.home, print), world.store, lambda: None, reports=False)
+        running.start()
+        await asyncio.to_thread(takes_up, "before")
+        for module in ("apscheduler.schedulers.base", "onelane.bot.scheduler"):
+            monkeypatch.setattr(f"{module}.datetime", SetClock)
+        await asyncio.to_thread(takes_up, "after")
+        running.stop()
+
+    world.configure("")
+    asyncio.run(run())
+
+
 class Scheduled:
-    """The real bot, and a schedule whose slots come when the test says. The bot's own rounds do not know it."""
+    """The real bot, and a schedule whose slots come when the test says. The bot's own scheduler does not know it."""
 
     def __init__(self, world, command):
         self.site = world.project()
@@ -238,7 +263,7 @@ def test_a_freeze_is_recalled_daily_and_its_end_is_announced(world, clock):
     now = time.time()
 
     for hours in (1, 25, 26, 49, 80):
-        housekeeping.tend_freezes(load(world.home), world.store, now + hours * HOUR, reports=True)
+        housekeeping.expire_freezes(load(world.home), world.store, now + hours * HOUR, reports=True)
 
     reminder, end = clock.notices()
     assert "Reminder: site is frozen" in reminder and "audit" in reminder

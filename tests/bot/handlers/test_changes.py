@@ -176,7 +176,7 @@ def test_a_schedule_offers_a_change_which_is_discarded_when_idle_and_later_remov
 
     def after(days):
         store.changes.put(replace(store.changes[1], touched_at=time.time() - days * 86400))
-        housekeeping.tend_changes(config, store, time.time(), reports=True)
+        housekeeping.expire_changes(config, store, time.time(), reports=True)
 
     def a_day_later(number):
         world.wait_for_job(number)
