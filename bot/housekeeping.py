@@ -1,5 +1,7 @@
 """Remove what has expired: freezes, idle changes, and old logs and messages."""
 
+from pathlib import Path
+
 from msgspec.structs import replace
 
 from onelane.bot.handlers import Request, handle
@@ -53,7 +55,7 @@ def expire_changes(config: Config, store: Store, now: float, *, reports: bool) -
                 handle(request, config, store)
 
 
-def clear_out(store: Store, now: float) -> None:
+def clear_out(home: Path, store: Store, now: float) -> None:
     """Delete the logs and the sent answers that are past their time."""
-    logs.remove_old(store.home, now, store.jobs.statuses())
+    logs.remove_old(home, now, store.jobs.statuses())
     store.messages.forget(now - logs.KEPT_FOR)

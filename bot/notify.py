@@ -59,7 +59,7 @@ def follow_up(shown: Message, previous: Phase | None, job: Job, config: Config, 
     thread = Address(channel=address.channel, thread=address.thread or shown.ts, user=address.user)
     warned = previous and (previous.blocked or previous == ENDED)
     if job.blocker and not warned:
-        warning = queues.warning(job, store, now) or Reply(
+        warning = queues.warning(job, config, store, now) or Reply(
             f"{queues.past_warning(job.blocker, store)}, so {job.label} waited."
         )
         if previous and shown.ts:  # its card was posted before it met the lock

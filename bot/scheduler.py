@@ -89,7 +89,7 @@ class Scheduler:
         housekeeping.expire_freezes(self._live.config, self._store, time.time(), reports=self._reports)
 
     def _clear_out(self) -> None:
-        housekeeping.clear_out(self._store, time.time())
+        housekeeping.clear_out(self._live.home, self._store, time.time())
 
     def _log_failure(self, event: JobExecutionEvent) -> None:
         if event.exception:

@@ -51,7 +51,7 @@ class Bot:
         self._tokens = _take_tokens(home, self._live.config)
         self._store = Store(home, patience=_STORE_TIMEOUT)
         self._tickets = host.become_bot(home, reports=bool(self._tokens))
-        self._runner = Runner(self._store, lambda: self._live.config.workers)
+        self._runner = Runner(home, self._store, lambda: self._live.config.workers)
         self._scheduler = Scheduler(self._live, self._store, self._runner.wake, reports=bool(self._tokens))
 
     async def run(self) -> int:

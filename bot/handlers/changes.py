@@ -61,7 +61,7 @@ def acted_on(command: Command, config: Config, store: Store, now: float) -> Chan
 
 def plan_on(change: Change, command: Command, request: Request, config: Config, store: Store) -> Plan:
     """Plan a job on a change. A revision needs the project's lock only if it has to make the worktree again."""
-    exists = change.base and not change.ended and (paths.worktree(store.home, change.id) / ".git").is_file()
+    exists = change.base and not change.ended and (paths.worktree(config.home, change.id) / ".git").is_file()
     opening = not exists and all(job.finished for job in store.jobs.of_change(change.id))
     return plan(replace(command, project=change.project), config, request.person, change.id, opening=opening)
 

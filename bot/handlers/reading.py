@@ -43,7 +43,7 @@ def read(request: Request, config: Config, store: Store) -> Reading:
             return Reading(result, change)  # every word of it is onelane's own, or a name from the configuration
         job = store.jobs.get(result.job or 0)
         project, text = job.project if job else result.project, request.text or line(result)
-    known = known_for(project, config, store.home)
+    known = known_for(project, config, config.home)
     if secret := known.describe_secret_in(text):  # in place of any other refusal, which could quote a piece of it
         result = Refusal(f"Nothing was done, because that holds {secret}. Send it again without.")
     return Reading(result, change, known.masker)

@@ -42,7 +42,7 @@ class Foreground:
 
     def run(self) -> None:
         """Return when the job has ended."""
-        queue = JobQueue(self._store, mine=lambda job: job.id == self._number)
+        queue = JobQueue(self._config.home, self._store, mine=lambda job: job.id == self._number)
         try:
             while not (job := self._store.jobs[self._number]).finished:
                 if self._signals:
@@ -64,7 +64,7 @@ class Foreground:
     def _show_wait(self, job: Job) -> None:
         if self._shown == (job.state, job.turn) and not self._stderr.styled:
             return
-        if warning := queues.warning(job, self._store, time.time()):
+        if warning := queues.warning(job, self._config, self._store, time.time()):
             if self._state_changed(job):
                 self._stderr.show(warning)
             else:
@@ -78,7 +78,7 @@ class Foreground:
                 termios.tcflush(sys.stdin, termios.TCIFLUSH)
             self._stderr.show(card(job, self._config, self._store, time.time()), hints=False)
             # The bot may have started or stopped since the job was made.
-            in_slack = reporting(self._store.home) and notify.ask_in_slack(job, question, self._config, self._store)
+            in_slack = reporting(self._config.home) and notify.ask_in_slack(job, question, self._config, self._store)
             if interactive:
                 waiting = "Waiting for an approver in Slack. " if in_slack and override else ""
                 self._stderr.write(waiting + prompt(override))

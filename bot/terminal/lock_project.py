@@ -52,5 +52,5 @@ class Projects:
         """Stop what is left of a job whose owner has died, or continue an owner that is stopped."""
         with suppress(*EXPECTED), closing(Store(self._home, patience=1)) as store:
             if job := store.jobs.get(number):
-                for thread in recover(store, [job], time.time()):
+                for thread in recover(self._home, store, [job], time.time()):
                     thread.join()

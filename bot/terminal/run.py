@@ -46,7 +46,7 @@ def _run_and_confirm(text: str, printer: Printer) -> Reply:
     config = load(home())
     store = Store(home())
     # Without `serve`, nobody else would notice that a job's owner has died.
-    for thread in recover(store, store.jobs.unfinished(), time.time()):
+    for thread in recover(config.home, store, store.jobs.unfinished(), time.time()):
         thread.join()
 
     person = caller(store)
@@ -69,7 +69,7 @@ def _run_command(
         person=person,
         key=f"terminal:{os.urandom(12).hex()}",
         here=project_for_path(Path(), config),
-        reports=reporting(store.home),
+        reports=reporting(config.home),
         overrides=overrides,
         runner="terminal",
     )
@@ -78,12 +78,12 @@ def _run_command(
         with store.transaction():
             answer = handle(request, config, store, reading)
             if isinstance(answer, Card):  # before the job can be seen, or it would be taken for an orphan
-                ownership.enter_context(own_job(store.home, answer.job))
+                ownership.enter_context(own_job(config.home, answer.job))
                 foreground = Foreground(answer.job, request, config, store, printer)
         if isinstance(answer, Card):
             foreground.run()
     reply = show(answer, config, store, time.time())
     (Printer(sys.stderr) if reply.code == BAD_COMMAND else printer).show(reply, output=not isinstance(answer, Card))
     for document in changes.documents(store.jobs[answer.job]) if isinstance(answer, Card) else ():
-        printer.show(changes.document(document, store))
+        printer.show(changes.document(document, config))
     return reply

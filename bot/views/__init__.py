@@ -36,9 +36,9 @@ def show(topic: Topic, config: Config, store: Store, now: float) -> Reply:
         case Card():
             return card.card(store.jobs[topic.job], config, store, now)
         case Document():
-            return changes.document(topic, store)
+            return changes.document(topic, config)
         case LockWait():
-            return queues.program_waits(topic, store, now)
+            return queues.program_waits(topic, config, store, now)
         case Query(command) if command.project and command.project not in config.projects:
             return Reply(f"{command.project} is no longer in the configuration.")
         case Query():

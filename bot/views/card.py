@@ -23,9 +23,9 @@ def card(job: Job, config: Config, store: Store, now: float) -> Reply:
     if job.state is State.ASKING and job.question:
         return _asking(job, job.question)
     if job.state is State.RUNNING:
-        return _running(job, store, now)
+        return _running(job, config, store, now)
     cancel = buttons(Offer("Cancel", Command("cancel", job=job.id)))
-    if warning := queues.warning(job, store, now):
+    if warning := queues.warning(job, config, store, now):
         return Reply(warning.headline, (*warning.parts, *cancel))
     if job.queued and not job.blocker:
         return Reply(f"⏳ {job.label} · {job.requester.name} · waiting for a free worker", cancel)
@@ -50,7 +50,7 @@ def recovered(job: Job, store: Store) -> bool:
     return bool(before and before.state is not State.SUCCEEDED and job.state is State.SUCCEEDED)
 
 
-def _running(job: Job, store: Store, now: float) -> Reply:
+def _running(job: Job, config: Config, store: Store, now: float) -> Reply:
     elapsed = span(sum((activity.ended_at or now) - activity.started_at for activity in job.progress.activities))
     usual = store.jobs.usual_time(job.title) or 0
     timing = f"{elapsed}, usually {span(usual)}" if usual >= 1 else elapsed
@@ -58,7 +58,7 @@ def _running(job: Job, store: Store, now: float) -> Reply:
     offers = [log] if job.cancelled_by else [Offer("Cancel", Command("cancel", job=job.id)), log]
     return Reply(
         f"⏳ {job.label} · {job.requester.name} · {'stopping' if job.cancelled_by else timing}",
-        (*_activities(job, now), *_output(job, store, 4), *_footnote(job, store), *buttons(*offers)),
+        (*_activities(job, now), *_output(job, config, 4), *_footnote(job, store), *buttons(*offers)),
     )
 
 
@@ -80,7 +80,7 @@ def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:
     parts += map(Text, notes(job))
     offers = list(progress.offers)
     if job.state is not State.SUCCEEDED:
-        parts += _output(job, store, 8)
+        parts += _output(job, config, 8)
         outdated = progress.review and not job.plan.stages[-1].agent  # it met a newer diff, and would again
         offers += [] if job.retried_as or outdated else [Offer("Retry", Command("retry", job=job.id))]
     if job.change:
@@ -113,10 +113,10 @@ def _activities(job: Job, now: float) -> Iterator[Text]:
         )
 
 
-def _output(job: Job, store: Store, lines: int) -> Iterator[Output]:
+def _output(job: Job, config: Config, lines: int) -> Iterator[Output]:
     """The last lines of the activity that is going on, or in which the job stopped."""
     stopped_in_a_step = job.progress.activities and not job.progress.activities[-1].ended_at
-    if (stopped_in_a_step or not job.finished) and (text := last_lines(store.home, job.id, lines)):
+    if (stopped_in_a_step or not job.finished) and (text := last_lines(config.home, job.id, lines)):
         yield Output(text)
 
 

@@ -42,7 +42,7 @@ def result(job: Job, config: Config, store: Store) -> Iterator[Part]:
         yield Footnote(
             "To go on in Slack, reply in the thread. In a channel, the reply must mention the bot.\n"
             f"From a terminal: `onelane revise {change.id} TEXT`, "
-            f"or `cd {shlex.quote(str(paths.worktree(store.home, change.id)))}{resume}`"
+            f"or `cd {shlex.quote(str(paths.worktree(config.home, change.id)))}{resume}`"
         )
 
 
@@ -64,9 +64,9 @@ def documents(job: Job) -> list[Document]:
     return [Document(job.id, suffix) for suffix, text, room in texts if not _fits(text, room)]
 
 
-def document(topic: Document, store: Store) -> Reply:
+def document(topic: Document, config: Config) -> Reply:
     name = f"{_noun(topic)} of #{topic.job}"
-    if not (content := logs.document(store.home, topic.job, topic.suffix)):
+    if not (content := logs.document(config.home, topic.job, topic.suffix)):
         return Reply(f"The {name} is no longer kept.")
     return Reply(f"The whole {name}:", file=File(f"{topic.job}{topic.suffix}", content))
 
@@ -85,7 +85,7 @@ def open_changes(query: Query, config: Config, store: Store, now: float) -> Repl
         if not busy and len(changes) <= _WITH_BUTTONS:
             parts += buttons(*next_steps(change, config))
         facts = {"id": change.id, "project": change.project, "title": change.title, "shown_by": change.shown_by}
-        data.append(facts | {"worktree": str(paths.worktree(store.home, change.id))})
+        data.append(facts | {"worktree": str(paths.worktree(config.home, change.id))})
     where = f" on {project}" if project else ""
     headline = f"{counted(len(changes), 'open change')}{where}." if changes else f"No change is open{where}."
     return Reply(headline, tuple(parts), data=data)
@@ -97,7 +97,7 @@ def last_diff(job: Job, config: Config, store: Store) -> Reply:
     if not review:
         return Reply(f"Change #{change.id} has shown no diff.")
     parts: list[Part] = [Text("\n".join(review.files)), *map(Text, notes(job))]
-    whole = None if _fits(review.patch, _PATCH_ROOM) else document(Document(job.id, logs.DIFF), store)
+    whole = None if _fits(review.patch, _PATCH_ROOM) else document(Document(job.id, logs.DIFF), config)
     parts += [Footnote(whole.headline)] if whole else [Patch(review.patch)] if review.patch else []
     parts += [Footnote(change.ending)] if change.ended else []
     headline = f"Change #{change.id}, as #{job.id} showed it."

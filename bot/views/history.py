@@ -30,7 +30,7 @@ def history(query: Query, config: Config, store: Store, now: float) -> Reply:
 
 def log(query: Query, config: Config, store: Store, now: float) -> Reply:
     job = store.jobs[query.command.job or 0]
-    text = without_redraws(logs.read(store.home, job.id))
+    text = without_redraws(logs.read(config.home, job.id))
     data = {"id": job.id, "log": text}
     if text.strip():
         return _text_or_file(

@@ -2,6 +2,7 @@
 
 from onelane.bot.reply import Reply, Text
 from onelane.bot.topics import LockWait
+from onelane.jobs.config.schema import Config
 from onelane.jobs.model.job import Blocker, Job
 from onelane.jobs.run import host
 from onelane.jobs.store import Store
@@ -19,12 +20,12 @@ def holder_of(place: Place | Blocker, store: Store, now: float) -> str:
     return f"{place.label} ({', '.join(facts)})"
 
 
-def warning(job: Job, store: Store, now: float) -> Reply | None:
+def warning(job: Job, config: Config, store: Store, now: float) -> Reply | None:
     """The warning for a job that is behind someone at this moment."""
     if job.change and (earlier := [*filter(job.waits_for, store.jobs.of_change(job.change))]):
         return Reply(f"⏳ {job.label} · {job.requester.name} · starts when {earlier[-1].label} has ended")
     for key in job.locks:
-        places = host.lock_queue(store.home, key)
+        places = host.lock_queue(config.home, key)
         position = next((number for number, place in enumerate(places) if place.job == job.id), 0)
         if position:
             return _warning(places[0], f"{job.label} ({job.requester.name})", position, store, now)
@@ -36,9 +37,9 @@ def past_warning(blocker: Blocker, store: Store) -> str:
     return f"⚠️ {blocker.key} was held by {blocker.label}{f' ({holder.requester.name})' if holder else ''}"
 
 
-def program_waits(topic: LockWait, store: Store, now: float) -> Reply:
+def program_waits(topic: LockWait, config: Config, store: Store, now: float) -> Reply:
     """The warning for an `onelane lock`, which is live while that is in the queue."""
-    places = host.lock_queue(store.home, topic.blocker.key)
+    places = host.lock_queue(config.home, topic.blocker.key)
     position = next((number for number, place in enumerate(places) if place.id == topic.ticket), None)
     if position:
         reply = _warning(places[0], f"{topic.label}, from a terminal,", position, store, now)

@@ -57,7 +57,7 @@ class _Snapshot:
     """The locks and the store as they are at one moment."""
 
     def __init__(self, config: Config, store: Store, now: float) -> None:
-        self.queues = host.lock_queues(store.home)
+        self.queues = host.lock_queues(config.home)
         self._config = config
         self._store = store
         self._now = now

@@ -26,7 +26,7 @@ class Loaded:
     """
 
     def __init__(self, file: Path) -> None:
-        self.config = Config()
+        self.config = Config(home=file.parent)
         self.faults: list[tuple[KeyPath, str]] = []  # each message names the file, the key and a remedy
         self.headings: list[KeyPath] = []  # of every table in the file, whether it loads or not
         self._file = file
@@ -73,7 +73,7 @@ def load_settings(home: Path, text: str | None = None) -> Loaded:
         loaded.faults.append(((), str(error)))
         return loaded
     loaded.headings = list(_headings(tables, ()))
-    loaded.config = _Walk(loaded).read(Table(Config), tables, ())
+    loaded.config = structs.replace(_Walk(loaded).read(Table(Config), tables, ()), home=home)
     loaded.leave_out(key for key, _ in loaded.faults)
     for check in CHECKS:
         found = dict(check(loaded.config))
@@ -164,8 +164,8 @@ class _Walk:
 
 @cache
 def _forms(struct: type[Struct]) -> dict[str, Value | Table | Named]:
-    """How each of a struct's fields is read."""
-    return {field.name: get_args(field.type)[1] for field in structs.fields(struct)}
+    """How each of a struct's keys is read."""
+    return {field.name: get_args(field.type)[1] for field in structs.fields(struct) if get_args(field.type)}
 
 
 def _headings(value: object, key: KeyPath) -> Iterator[KeyPath]:

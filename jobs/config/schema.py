@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Annotated, NamedTuple, cast
 from zoneinfo import ZoneInfo
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from onelane.jobs.config import values
 from onelane.jobs.config.values import one_or_more, several
+from onelane.locking.home import home as default_home
 
 DEFAULT_WAIT = 3600.0
 DEFAULT_TIME_LIMIT = 3600.0
@@ -133,6 +134,7 @@ class Config(Struct, frozen=True, kw_only=True):
     projects: Annotated[dict[str, Project], Named(values.name, Table(Project))] = {}
     tasks: Annotated[dict[str, Task], Named(values.name, Table(Task))] = {}
     schedules: Annotated[dict[str, Schedule], Named(values.name, Table(Schedule))] = {}
+    home: Path = field(default_factory=default_home)  # no key: the home that it was read from
 
     @property
     def channel(self) -> str | None:

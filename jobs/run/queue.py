@@ -6,6 +6,7 @@ import select
 import time
 from collections.abc import Callable, Sequence
 from math import inf
+from pathlib import Path
 
 from onelane.jobs import paths
 from onelane.jobs.model.job import Blocker, Job, State
@@ -29,14 +30,14 @@ Admits = Callable[[Job, Sequence[Job]], bool]  # whether a job may start beside 
 class Waiter:
     """One job's tickets. It takes its locks one after another, so that two jobs cannot wait for each other."""
 
-    def __init__(self, store: Store, job: Job, keys: list[str]) -> None:
+    def __init__(self, home: Path, job: Job, keys: list[str]) -> None:
         self.job = job
         self.tickets: list[Ticket] = []
         self.blocker: Blocker | None = None
         self.ready = False
         self.rung = True
         self._keys = keys
-        self._directory = paths.locks(store.home)
+        self._directory = paths.locks(home)
 
     def advance(self) -> None:
         if self.ready or not (self.rung or time.monotonic() >= self.tickets[-1].probe_at):
@@ -61,8 +62,9 @@ class Waiter:
 class JobQueue:
     """The waiting jobs that one process answers for: a terminal for its own, and `serve` for all the rest."""
 
-    def __init__(self, store: Store, mine: Callable[[Job], bool]) -> None:
+    def __init__(self, home: Path, store: Store, mine: Callable[[Job], bool]) -> None:
         self.jobs: dict[int, Job] = {}  # every unfinished job, as it was when it last changed state
+        self._home = home
         self._store = store
         self._mine = mine
         self._waiters: dict[int, Waiter] = {}
@@ -108,9 +110,9 @@ class JobQueue:
             self._waiters.popitem()[1].leave()
 
     def _recover(self, now: float) -> None:
-        close_abandoned(self._store, self.jobs.values(), now)
+        close_abandoned(self._home, self._store, self.jobs.values(), now)
         if time.monotonic() >= self._continue_at:
-            host.continue_stopped_owners(self._store.home)
+            host.continue_stopped_owners(self._home)
             self._continue_at = time.monotonic() + 1 + len(self.jobs) / 100  # it reads every ticket
 
     def _catch_up(self, statuses: dict[int, JobStatus]) -> None:
@@ -155,7 +157,7 @@ class JobQueue:
 
     def _about_to_join(self, job: Job, now: float) -> bool:
         recent = abs(now - job.ready_at) < _JOINS_WITHIN
-        return recent and (job.runner == "terminal" or host.serving(self._store.home))
+        return recent and (job.runner == "terminal" or host.serving(self._home))
 
     def _attend(self, job: Job, now: float) -> Waiter | None:
         """None if the job has had to end, or may not queue yet."""
@@ -183,13 +185,13 @@ class JobQueue:
 
     def _enter(self, job: Job) -> Waiter:
         may_be_nested = job.locks if job.runner == "terminal" else ()
-        above = [key for key in may_be_nested if held_above(paths.locks(self._store.home), key)]
+        above = [key for key in may_be_nested if held_above(paths.locks(self._home), key)]
         if above and not job.plan.reentrant:
             raise _HeldAbove(
                 f"The program that started this one holds {above[0]}, so it would wait for ever. "
                 "Add --reentrant to share that lock."
             )
-        self._waiters[job.id] = Waiter(self._store, job, [key for key in job.locks if key not in above])
+        self._waiters[job.id] = Waiter(self._home, job, [key for key in job.locks if key not in above])
         return self._waiters[job.id]
 
     def _still_running(self, waiter: Waiter, working: list[Job]) -> bool:

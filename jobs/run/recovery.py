@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 from onelane.jobs.errors import StoreError
 from onelane.jobs.model.job import QUESTION_LASTS, Job, State
@@ -11,13 +12,13 @@ from onelane.jobs.store import Store
 from onelane.locking.errors import LockError
 
 
-def recover(store: Store, jobs: Iterable[Job], now: float) -> list[threading.Thread]:
+def recover(home: Path, store: Store, jobs: Iterable[Job], now: float) -> list[threading.Thread]:
     """What a terminal does before each command, since there may be no bot to do it."""
-    host.continue_stopped_owners(store.home)
-    return close_abandoned(store, jobs, now)
+    host.continue_stopped_owners(home)
+    return close_abandoned(home, store, jobs, now)
 
 
-def close_abandoned(store: Store, jobs: Iterable[Job], now: float) -> list[threading.Thread]:
+def close_abandoned(home: Path, store: Store, jobs: Iterable[Job], now: float) -> list[threading.Thread]:
     """Look over unfinished jobs. It never blocks: it returns the threads on which dead owners' steps are stopped."""
     threads = []
     for job in jobs:
@@ -25,10 +26,10 @@ def close_abandoned(store: Store, jobs: Iterable[Job], now: float) -> list[threa
             explanation = "Nobody answered its question within an hour."
             store.jobs.skip(job, "expired", explanation)
         elif _claimed(job):
-            with host.take_over_job(store.home, job.id) as ownerless:
+            with host.take_over_job(home, job.id) as ownerless:
                 pass
             if ownerless:
-                threads.append(threading.Thread(target=_interrupt, args=(store, job.id), daemon=True))
+                threads.append(threading.Thread(target=_interrupt, args=(home, store, job.id), daemon=True))
                 threads[-1].start()
     return threads
 
@@ -37,12 +38,12 @@ def _claimed(job: Job) -> bool:
     return not job.finished and (job.state is State.RUNNING or job.runner == "terminal")
 
 
-def _interrupt(store: Store, number: int) -> None:
+def _interrupt(home: Path, store: Store, number: int) -> None:
     # On any error the job stays as it is, and the next look finds it again.
-    with suppress(StoreError, LockError, OSError), host.take_over_job(store.home, number) as ownerless:
+    with suppress(StoreError, LockError, OSError), host.take_over_job(home, number) as ownerless:
         job = store.jobs[number]  # its owner may have recorded an outcome, and then left
         if ownerless and _claimed(job):
-            host.stop_remains(store.home, job)
+            host.stop_remains(home, job)
             owner = "terminal" if job.runner == "terminal" else "process"
             explanation = f"Its {owner} died, or the machine went down. It was not run again."
             store.jobs.end(job, State.INTERRUPTED, explanation)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from math import inf
+from pathlib import Path
 
 from onelane.jobs.errors import EXPECTED, LogOnce, StoreError, explained
 from onelane.jobs.model.job import Job, State
@@ -25,10 +26,11 @@ _HEAD_START = 0.05  # a job has begun its first step by then, so the next spare'
 class Runner:
     """Runs every job but those of terminals. Supervisors that have a job go on when it stops."""
 
-    def __init__(self, store: Store, workers: Callable[[], int]) -> None:
+    def __init__(self, home: Path, store: Store, workers: Callable[[], int]) -> None:
         self._workers = workers
+        self._home = home
         self._store = store
-        self._queue = JobQueue(store, mine=lambda job: job.runner == "bot")
+        self._queue = JobQueue(home, store, mine=lambda job: job.runner == "bot")
         self._pool = ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="worker")
         # A copy, since what the bot later takes from `.env` for itself would hide an edit of that file from jobs.
         self._env = dict(os.environ)
@@ -89,7 +91,7 @@ class Runner:
 
     def _start_supervisor(self) -> SupervisorProcess:
         self._store.check_in_place()  # a new process could not tell that the file has been replaced
-        return SupervisorProcess(self._store.home, self._env, self._stopped)
+        return SupervisorProcess(self._home, self._env, self._stopped)
 
     def _work(self, job: Job, tickets: list[Ticket], spare: SupervisorProcess | None) -> None:
         """See a job through one stage, on a worker thread."""

@@ -195,7 +195,7 @@ def test_a_tick_that_meets_a_locked_store_loses_no_ticket(world, tasks):
         handle(Request(text=f"run {name}", person=ANN, key="", reports=False), load(world.home), world.store)
     store = Store(world.home, patience=0)
 
-    with closing(store), closing(JobQueue(store, mine=lambda job: True)) as lineup:
+    with closing(store), closing(JobQueue(world.home, store, mine=lambda job: True)) as lineup:
         with Lock("slow", directory=world.home / "locks"), database(world) as other:
             other.execute("BEGIN IMMEDIATE")
             with pytest.raises(StoreError, match="locked"):  # as it notes who blocks the second job
