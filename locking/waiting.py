@@ -31,7 +31,7 @@ def wait(ticket: Ticket, timeout: float | None) -> None:
 
 async def wait_async(ticket: Ticket, timeout: float | None) -> None:  # noqa: ASYNC109
     """Like `wait`, on the running event loop."""
-    import asyncio  # At the top, it would take `onelane lock` from 43 to over 70 ms. A coroutine has it loaded.
+    import asyncio  # At the top, it would take `onelane lock` past its target. A coroutine has it loaded already.
 
     loop = asyncio.get_running_loop()
     woken = asyncio.Event()
