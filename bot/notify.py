@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from onelane.bot.reply import Reply
 from onelane.bot.topics import ENDED, Card, Phase, StaticReply, announce, enqueue
 from onelane.bot.views import card, changes, queues
 from onelane.jobs.config.schema import Config
@@ -59,9 +58,7 @@ def follow_up(shown: Message, previous: Phase | None, job: Job, config: Config, 
     thread = Address(channel=address.channel, thread=address.thread or shown.ts, user=address.user)
     warned = previous and (previous.blocked or previous == ENDED)
     if job.blocker and not warned:
-        warning = queues.warning(job, config, store, now) or Reply(
-            f"{queues.past_warning(job.blocker, store)}, so {job.label} waited."
-        )
+        warning = queues.warning(job, store, now) or queues.late_warning(job, job.blocker, store)
         if previous and shown.ts:  # its card was posted before it met the lock
             enqueue(store, f"{key}:warning", StaticReply(warning), replace(address, broadcast=True))
         if is_direct(address.channel):

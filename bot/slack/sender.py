@@ -44,7 +44,7 @@ class MessageSender:
             raise
 
     async def tell(self, address: Address, reply: Reply) -> None:
-        """Send a reply once and at once, for when the outbox cannot be used."""
+        """Send a reply now, with no retry, for when the outbox cannot be used."""
         await self.send(Message(id=0, key="", topic="", address=address, created_at=time.time()), reply)
 
     async def attach(self, address: Address, file: File) -> None:

@@ -32,6 +32,11 @@ def warning(job: Job, config: Config, store: Store, now: float) -> Reply | None:
     return None
 
 
+def late_warning(job: Job, blocker: Blocker, store: Store) -> Reply:
+    """The warning for a job whose wait was over before it could be posted."""
+    return Reply(f"{past_warning(blocker, store)}, so {job.label} waited.")
+
+
 def past_warning(blocker: Blocker, store: Store) -> str:
     holder = store.jobs.get(blocker.job or 0)
     return f"⚠️ {blocker.key} was held by {blocker.label}{f' ({holder.requester.name})' if holder else ''}"
