@@ -47,7 +47,7 @@ def decide(
     programs: Iterable[str],
     env: Mapping[str, str],
 ) -> Rules:
-    """`hidden` is hidden beside the user's own places. `programs` are the agent's, which must be able to start."""
+    """The rules for one agent. They hide `hidden` and the user's own places, and let its `programs` start."""
     home = _real(Path.home())
     private = [home, *hidden, Path("/tmp"), Path("/run"), *(home / name for name in _CREDENTIALS.split())]
     private += [Path(env[name]) for name in _PRIVATE_PLACES.split() if os.path.isabs(env.get(name, ""))]
@@ -76,7 +76,7 @@ def own_settings(programs: Iterable[str]) -> Iterator[Path]:
 
 
 def split_repository(shared: Path) -> tuple[list[Path], list[Path]]:
-    """What `git diff` and `git log` need, and the rest, which may hold keys, or a token in a remote's URL."""
+    """Split a `.git` folder into what `git diff` and `git log` need, and the rest, which may hold keys or a token."""
     harmless = () if _GIT_CREDENTIAL.search((shared / "config").read_bytes()) else ("config",)
     history = [shared / name for name in (*_GIT_HISTORY, *harmless)]
     with suppress(FileNotFoundError):
@@ -85,7 +85,7 @@ def split_repository(shared: Path) -> tuple[list[Path], list[Path]]:
 
 
 def simplest(rules: Rules, keep: Container[Path] = ()) -> Rules:
-    """Without those that change nothing. A rule to write always does, since its folder can then not be renamed."""
+    """Drop the rules that change nothing. One to write always stays, since it keeps its folder from being renamed."""
     kept: Rules = {}
     for path in sorted(rules):
         if (path in keep or rules[path] == "write" or _access(path, kept) != rules[path]) and os.path.exists(path):
@@ -94,7 +94,7 @@ def simplest(rules: Rules, keep: Container[Path] = ()) -> Rules:
 
 
 def by_grants(rules: Rules) -> Rules:
-    """The same for a sandbox that starts with only the system's folders, and cannot show a part of what it denies.
+    """Restate rules for a sandbox that starts with only the system's folders, and cannot show part of what it denies.
 
     A hidden folder with something readable inside gets no rule there. All that lies around it is granted instead.
     """
@@ -121,7 +121,7 @@ def _access(path: Path, rules: Rules) -> Access:
 
 
 def _installations(paths: list[Path], denied: Rules) -> Iterator[Path]:
-    """These programs and folders of programs, with their libraries, and those of the programs that they link to."""
+    """Yield what must be shown for these programs and folders of programs to work: libraries and links' targets."""
     seen = set()
     while paths:
         if (path := paths.pop()) in seen:
@@ -153,7 +153,7 @@ def _env_files(folder: Path) -> list[Path]:
 
 
 def _each(paths: Iterable[Path], access: Access, denied: Rules) -> Rules:
-    """A link in a hidden folder needs a rule of its own, beside that for the place it leads to."""
+    """One rule for each path's real place, and another for the path itself if it is a link in a hidden folder."""
     named = [Path(os.path.normpath(path)) for path in paths]
     return dict.fromkeys([*map(_real, named), *(path for path in named if _access(path, denied) == "deny")], access)
 

@@ -34,6 +34,8 @@ class Sandbox(NamedTuple):
 
 
 class Preset(NamedTuple):
+    """How to start one maker's agent, read its events, and help someone whose copy does not work."""
+
     arguments: Callable[[str | None, Sandbox | None], list[str]]  # given the conversation to take up, if any
     read: Callable[[Any, Report], Iterator[str]]  # notes an event, and yields what the agent is doing
     keys: tuple[str, ...]  # what it gets from .env without being told to; the first is the usual one
@@ -56,7 +58,7 @@ def _claude_arguments(conversation: str | None, sandbox: Sandbox | None) -> list
 
 
 def _claude_settings(rules: Rules) -> dict[str, object]:
-    """Claude passes over settings that it finds invalid. Bash is allowed here, so that it is lost with the sandbox."""
+    """The settings of Claude's sandbox. It ignores an invalid file, so Bash is allowed here and is lost with the rest."""
     deny, read, write = ([str(path) for path in rules if rules[path] == kind] for kind in ("deny", "read", "write"))
     # It opens the shared repository unless it is told not to. But a folder's denyWrite beats an allowWrite inside it.
     closed = [path for path in deny if not any(Path(inner).is_relative_to(path) for inner in write)]

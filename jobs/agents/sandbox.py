@@ -18,7 +18,7 @@ _PROBE = '! cat "$1/onelane.toml" >/dev/null 2>&1 && echo confined'
 
 
 def launcher(rules: Rules) -> list[str]:
-    """The words that go before a program's own."""
+    """The arguments that go before a program's own, to run it under the rules."""
     if platform.system() == "Darwin":
         return ["sandbox-exec", "-p", "\n".join(_seatbelt(rules))]
     return ["bwrap", *_bubblewrap(rules), "--"]
@@ -38,15 +38,15 @@ def fault(preset: str | None, allow: Iterable[Path], home: Path, env: Mapping[st
     code, stdout, stderr = run([*start, "/bin/sh", "-c", _PROBE, "probe", str(home)])
     if code == 0 and stdout == b"confined\n":
         return None
-    said = " ".join(stderr.split()).rstrip(".") or f"it does not hide {home}"
+    reason = " ".join(stderr.split()).rstrip(".") or f"it does not hide {home}"
     cause = (
         " bubblewrap needs user namespaces, which a container or AppArmor may forbid." if start[0] == "bwrap" else ""
     )
-    return f"The agent's sandbox does not work here: {said}.{cause} {_OPT_OUT}"
+    return f"The agent's sandbox does not work here: {reason}.{cause} {_OPT_OUT}"
 
 
 def _bubblewrap(rules: Rules) -> Iterator[str]:
-    """The program stays in onelane's session, by which it is stopped. That session has no terminal to misuse."""
+    """bwrap's options. The program stays in onelane's session, by which it is stopped and which has no terminal."""
     yield from ("--unshare-all", "--share-net", "--cap-drop", "ALL")  # root could otherwise undo the mounts
     yield from ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
     for path, access in simplest(rules).items():
@@ -59,7 +59,7 @@ def _bubblewrap(rules: Rules) -> Iterator[str]:
 
 
 def _seatbelt(rules: Rules) -> Iterator[str]:
-    """A profile, in which the last rule that matches holds."""
+    """The lines of a sandbox-exec profile, in which the last rule that matches holds."""
     yield "(version 1) (deny default)"
     yield "(allow process-exec process-fork file-read* sysctl-read ipc-posix* pseudo-tty user-preference-read)"
     yield "(allow signal process-info* (target same-sandbox))"
