@@ -26,7 +26,7 @@ from onelane.jobs.run import handover
 from onelane.jobs.run.host import own_job
 from onelane.jobs.run.logs import Log
 from onelane.jobs.steps.context import Context, perform
-from onelane.jobs.steps.errors import JobStopped, NeedsAnswer, StepFailed
+from onelane.jobs.steps.errors import JobStopped, NeedsAnswer, StepFailed, step_failure
 from onelane.jobs.steps.monitor import StopMonitor
 from onelane.jobs.store import Store, retry_write
 from onelane.locking.ticket import Ticket
@@ -65,7 +65,7 @@ def supervise(
         def write(text: str) -> None:
             log.write(text)
             if echo:
-                echo(text, watch.halt)
+                echo(text, watch.reason)
 
         def retry(change: Callable[[], Result], seconds: float) -> Result:
             deadline, caught = time.monotonic() + seconds, len(signals)
@@ -90,7 +90,7 @@ def supervise(
         except Exception as error:
             halt = _as_halt(error, context)
             context.progress.offers += halt.offers
-            explanation = context.masker.mask(str(halt).encode(errors="replace").decode())
+            explanation = context.mask(str(halt))
             record(store.jobs.end, halt.state, explanation, halt.reason)
         else:
             if job.stage + 1 < len(job.plan.stages):
@@ -130,14 +130,14 @@ def _prepare(context: Context, index: int) -> None:
     context.learn_secrets()
     if clone := getattr(job.plan.steps[context.step], "clone", None):
         context.known.learn_later(Path(clone.path))
-    context.check()
+    context.monitor.raise_if_stopped()
 
 
 def _as_halt(error: Exception, context: Context) -> JobStopped:
     if isinstance(error, JobStopped):
         return error
     if isinstance(error, EXPECTED):
-        return StepFailed(explained(error))
+        return step_failure(error)
     context.log(traceback.format_exc())
     return StepFailed(f"This is a fault in onelane ({type(error).__name__}). The log has the details.")
 

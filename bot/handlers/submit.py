@@ -14,7 +14,7 @@ from onelane.bot.topics import Card, StaticReply, Topic
 from onelane.bot.views.events import outcome
 from onelane.jobs.commands import VERBS, line, offer, parse, plan, title
 from onelane.jobs.config.schema import Config
-from onelane.jobs.git.reader import folder_fault
+from onelane.jobs.git.discovery import folder_fault
 from onelane.jobs.model.command import Command, Offer, Refusal
 from onelane.jobs.model.job import Job, State
 from onelane.jobs.store import Store

@@ -16,7 +16,8 @@ from onelane.jobs.config import values
 from onelane.jobs.config.names import RESERVED, find
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ConfigError
-from onelane.jobs.git import reader
+from onelane.jobs.git.command import GitError
+from onelane.jobs.git.discovery import top_folder
 from onelane.jobs.run.host import serving
 
 _TARGET = "production"
@@ -119,10 +120,10 @@ def _choose_folder(config: Config, dialogue: Dialogue) -> Path | None:
 
 def _repository_root(folder: Path) -> Path:
     try:
-        return Path(reader.read(folder, "rev-parse", "--show-toplevel"))
-    except (reader.RepoError, FileNotFoundError) as error:
+        return top_folder(folder)
+    except (GitError, FileNotFoundError) as error:
         place = "This folder" if folder == Path() else folder
-        raise ConfigError(f"{place} cannot be a project. Give the folder of a clone. Git says: {error}") from None
+        raise ConfigError(f"{place} cannot be a project. Give the folder of a clone. {error}") from None
 
 
 def _choose_name(name: str, config: Config, dialogue: Dialogue) -> str:

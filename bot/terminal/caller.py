@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from onelane.jobs import paths
 from onelane.jobs.config.schema import Config
-from onelane.jobs.git.reader import RepoError, common_directory
+from onelane.jobs.git.command import GitError
+from onelane.jobs.git.discovery import common_directory
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.job import Job
 from onelane.jobs.store import Store
@@ -60,7 +61,7 @@ def project_for_path(folder: Path, config: Config) -> str | None:
     for checkout in checkouts:  # the nearest may be a submodule of a project's
         try:
             repository = common_directory(checkout)
-        except RepoError:
+        except GitError:
             continue
         for name, project in config.projects.items():
             folders = [project.path, *(target.path for target in project.targets.values() if target.path)]

@@ -21,7 +21,7 @@ from onelane.jobs.model.command import Command
 from onelane.jobs.model.job import Job, Question, State
 from onelane.jobs.run.host import reporting
 from onelane.jobs.run.queue import JobQueue
-from onelane.jobs.steps.monitor import halt_for
+from onelane.jobs.steps.monitor import stop_for_signal
 from onelane.jobs.store import Store
 from onelane.jobs.supervisor import catch_signals, supervise
 
@@ -46,7 +46,7 @@ class Foreground:
         try:
             while not (job := self._store.jobs[self._number]).finished:
                 if self._signals:
-                    halt = halt_for(self._signals[0])
+                    halt = stop_for_signal(self._signals[0])
                     self._store.jobs.end(job, halt.state, str(halt))
                 elif ready := queue.tick(time.time()):
                     self._redraw("")

@@ -1,28 +1,28 @@
 """`diff`: uncommitted, unpushed, unpulled and undeployed work. It changes no file or branch, so it takes no lock."""
 
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from onelane.bot.reply import File, Footnote, Heading, Output, Part, Reply, Text, buttons
 from onelane.bot.views.format import iso
 from onelane.jobs import paths
 from onelane.jobs.config.schema import Config, Project
-from onelane.jobs.git import reader
-from onelane.jobs.git.reader import Remote, Tips
-from onelane.jobs.git.repository import choose_remote
+from onelane.jobs.errors import EXPECTED
+from onelane.jobs.git.command import Unreachable
+from onelane.jobs.git.discovery import folder_fault
+from onelane.jobs.git.reader import Reader
 from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.secrets.known import keeps_secrets, masker_for
+from onelane.jobs.model.steps import Clone
+from onelane.jobs.secrets.known import masker_for
 from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.store import Store
 from onelane.jobs.text import counted, shorten, span
 
-LARGEST_PATCH = 2_000_000
 _FITS_A_MESSAGE = 1500
 _LISTED = 10
 
 
-class _Work(NamedTuple):
+class _PendingWork(NamedTuple):
     """Lines as git prints them, masked."""
 
     uncommitted: list[str]
@@ -38,8 +38,9 @@ def diff(name: str, config: Config, store: Store, now: float) -> Reply:
     masker = masker_for(name, config, store.home)
     try:
         files, unpushed, unpulled, undeployed, text, as_of = _read(name, config.projects[name], masker, store)
-    except reader.RepoError as error:
-        return Reply(f"The folder of {name} cannot be read: {masker.mask(str(error))}", code=1)
+    except EXPECTED as error:
+        cause = folder_fault(config.projects[name].path) or masker.mask(str(error))
+        return Reply(f"The folder of {name} cannot be read. {cause}", code=1)
 
     lists = {counted(len(files), "uncommitted file"): files, counted(len(unpushed), "unpushed commit"): unpushed}
     lists[f"{counted(len(unpulled), 'commit')} to pull"] = unpulled
@@ -72,46 +73,24 @@ def diff(name: str, config: Config, store: Store, now: float) -> Reply:
     )
 
 
-def _read(name: str, project: Project, masker: Masker, store: Store) -> _Work:
-    def lines(*arguments: str) -> list[str]:
-        text = reader.read(project.path, *arguments, limit=LARGEST_PATCH, also=paths.mirror(store.home, name))
-        return masker.mask(text).splitlines()
+def _read(name: str, project: Project, masker: Masker, store: Store) -> _PendingWork:
+    reader = Reader(Clone(name, str(project.path), project.branch), paths.mirror(store.home, name))
 
     def commits(*revisions: str) -> list[str]:
-        return lines("log", "--format=%h %s", "--no-show-signature", "--ignore-missing", *revisions, "--")
+        return masker.mask("\n".join(reader.commits(*revisions))).splitlines()
 
-    def ask(*arguments: str) -> str:
-        with suppress(reader.RepoError):
-            return reader.read(project.path, *arguments)
-        return ""
-
-    current = ask("branch", "--show-current")
-    chosen = choose_remote(ask("remote").split(), ask("config", f"branch.{project.branch or current}.remote"))
-    remote = Remote(project.path, chosen) if chosen else None
     deploys = {target: last for target in project.targets if (last := store.deploys.current(name, target))}
-    known = project.branch or (remote.default_branch() if remote else None)
-    main = known or next((last.branch for last in deploys.values()), current) or "main"
+    main = next((last.branch for last in deploys.values()), reader.current_branch()) or "main"
+    with suppress(Unreachable, TimeoutError):
+        main = reader.named_branch() or main
     branches = {target: (project.targets[target].path and project.targets[target].branch) or main for target in deploys}
-    wanted = {main, *branches.values()}
-    local = Tips({branch: f"refs/heads/{branch}" for branch in wanted}, None)
-    refs, as_of = remote.tips(wanted) if remote else local
-
-    files = lines("status", "--porcelain", "--untracked-files=all")
-    return _Work(
+    refs, as_of = reader.tips({main, *branches.values()})
+    files = masker.mask(reader.status()).splitlines()
+    return _PendingWork(
         uncommitted=files,
-        unpushed=commits("HEAD", "--not", "--remotes", refs[main]) if remote else [],
+        unpushed=commits("HEAD", "--not", "--remotes", refs[main]) if reader.remote else [],
         unpulled=commits(refs[main], "--not", f"refs/heads/{main}"),
         undeployed={target: commits(refs[branches[target]], "--not", last.commit) for target, last in deploys.items()},
-        patch=patch(project.path, masker, "HEAD") if files and commits("-1", "HEAD") else "",
+        patch=masker.mask(reader.patch()) if files and reader.head() else "",
         as_of=as_of,
     )
-
-
-def patch(folder: Path, masker: Masker, *commits: str) -> str:
-    """A masked patch. Files that keep secrets are left out, since nothing knows their old values any more."""
-    tracked = reader.read(folder, "ls-files", "--full-name", "--with-tree=HEAD", "-z").split("\0")
-    paths = (".", *(f":(top,exclude,literal){path}" for path in tracked if keeps_secrets(path)))
-    text = reader.read(folder, "diff", "--no-ext-diff", "--no-textconv", *commits, "--", *paths, limit=LARGEST_PATCH)
-    if len(text.encode()) >= LARGEST_PATCH:  # at a line's end, since half a secret would not be masked
-        text = text.rpartition("\n")[0] + f"\n[cut at {LARGEST_PATCH // 1_000_000} MB]"
-    return masker.mask(text)

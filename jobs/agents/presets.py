@@ -58,7 +58,7 @@ def _claude_arguments(conversation: str | None, sandbox: Sandbox | None) -> list
 
 
 def _claude_settings(rules: Rules) -> dict[str, object]:
-    """The settings of Claude's sandbox. It ignores an invalid file, so Bash is allowed here and is lost with the rest."""
+    """Claude's sandbox settings. It ignores an invalid file, so Bash is allowed here, to be lost with the sandbox."""
     deny, read, write = ([str(path) for path in rules if rules[path] == kind] for kind in ("deny", "read", "write"))
     # It opens the shared repository unless it is told not to. But a folder's denyWrite beats an allowWrite inside it.
     closed = [path for path in deny if not any(Path(inner).is_relative_to(path) for inner in write)]

@@ -9,13 +9,13 @@ from pathlib import Path
 from onelane.jobs.checkouts import inherit
 from onelane.jobs.checkouts.copies import Copies
 from onelane.jobs.checkouts.files import Files, Spared, UsersFiles
-from onelane.jobs.checkouts.mirror import BY_ID, DEPLOYED, FETCH, Mirror, clear_locks, deepening
+from onelane.jobs.checkouts.mirror import BY_ID, DEPLOYED, Mirror, clear_locks, deepening
 from onelane.jobs.errors import explained
 from onelane.jobs.git import saving, submodules
-from onelane.jobs.git.repository import Repository, complaint, said
+from onelane.jobs.git.command import FETCH, GitError, error_message, stderr_summary
+from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import events
 from onelane.jobs.model.events import Names
-from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.text import listed, short
 
 # Whatever the user's settings say, every file is written, and every change to one is seen.
@@ -29,19 +29,20 @@ _TAGS = "refs/tags/*:refs/tags/*"
 
 
 class Checkout:
+    """Opens or makes a checkout with the settings of `source`. With `users` it is the user's, and nothing may be lost.
+
+    A submodule keeps its repository in `store`. It has an `origin` if `source` is only the project around it.
+    """
+
     def __init__(
         self, source: Repository, folder: Path, *, users: bool = False, store: Path | None = None, origin: str = ""
     ) -> None:
-        """Open or make it. It takes after `source`. `users`: it is the user's, so nothing in it may be lost.
-
-        A submodule keeps its repository in `store`. It has an `origin` if `source` is only the project around it.
-        """
         self.folder, self._source, self._users = folder, source, users
         if not (folder / ".git").is_file() and not (folder / ".git/objects/pack").exists():
             (store or folder).parent.mkdir(parents=True, exist_ok=True)
             apart = [f"--separate-git-dir={store}"] if store else []
             source.run("init", "--quiet", "--template=", f"--object-format={source.object_format}", *apart, str(folder))
-        self.repository = found = Repository(source.clone, source.context, str(folder))  # as steps and hooks find it
+        self.repository = found = source.open(folder)  # as steps and hooks find it
         # With `git worktree add`, the user may have made it from the project's folder, or that folder from it.
         related = found.common_directory == source.common_directory
         self._shares_refs = found.git_directory != found.common_directory or (related and found.root != source.root)
@@ -57,23 +58,23 @@ class Checkout:
         self._on: str | None = None  # the branch that HEAD is to be on
 
     def move_to(self, mirror: Mirror, commit: str, copies: Copies, spared: Spared = lambda _: False) -> None:
+        """Make the checkout exactly this commit, with the copies and without untracked files that are not spared."""
         tip, save = mirror.tip, self.files.save if self._users else None
         self._fetch(mirror, commit, tip)
         if any(not key.startswith(("filter.lfs.", "lfs.")) for key in self._filters):  # one may need a copied key
             copies.put(self._git, commit, save)
         branch = None if self._shares_refs else mirror.branch
-        self._hold(commit, tip, lambda path: copies.covers(path) or spared(path), branch)
+        self._check_out(commit, tip, lambda path: copies.covers(path) or spared(path), branch)
         # A step may push the branch, so it always names the commit. A tool must not take a feature for it, though.
         self._on = branch if tip and mirror.is_ancestor(commit, tip) else None
         self._attach()
         copies.put(self._git, commit, save)
 
-    def run_hook(self, commit: str) -> None:
-        """Run `post-checkout`, if the checkout has it."""
+    def run_post_checkout(self, commit: str) -> None:
         if os.access(self.repository.hooks_folder() / "post-checkout", os.X_OK):
             arguments = (self._previous or "0" * len(commit), commit, "1")
-            if (result := self.repository.attempt("hook", "run", "post-checkout", "--", *arguments)).code:
-                raise StepFailed(f"The post-checkout hook failed in {self.folder}. {said(result)}".strip())
+            if (result := self.repository.try_run("hook", "run", "post-checkout", "--", *arguments)).code:
+                raise GitError(f"The post-checkout hook failed in {self.folder}. {stderr_summary(result)}".strip())
             self.restore(commit)
 
     def restore(self, commit: str) -> None:
@@ -84,7 +85,7 @@ class Checkout:
 
     def _attach(self) -> None:
         if self._on:
-            self._git.read("symbolic-ref", "HEAD", f"refs/heads/{self._on}")
+            self._git.output("symbolic-ref", "HEAD", f"refs/heads/{self._on}")
 
     def _inherit(self, origin: str) -> dict[str, str]:
         inherit.inherit_keys(self._source, self.repository)
@@ -104,7 +105,7 @@ class Checkout:
         branch = f"+refs/heads/{mirror.branch}*:refs/remotes/{mirror.remote or 'origin'}/{mirror.branch}*"
         git.run(*BY_ID, *FETCH, "--prune", *deepening(git), *source, commit, branch, f"+{_TAGS}")
 
-    def _hold(self, commit: str, tip: str | None, spared: Spared, branch: str | None = None) -> None:
+    def _check_out(self, commit: str, tip: str | None, spared: Spared, branch: str | None = None) -> None:
         refs = ["HEAD", *([f"refs/heads/{branch}"] if branch else [])]
         recorded = submodules.recorded(self._git, commit)
         try:
@@ -113,19 +114,19 @@ class Checkout:
             # What is in a submodule is judged by that one's own rules.
             inside = tuple(f"{path}/" for path in (*recorded, *self._empty_submodules(recorded, spared)))
             self.files.replace(commit, {self._previous, tip} - {commit}, lambda p: p.startswith(inside) or spared(p))
-        except (StepFailed, OSError) as error:
+        except (GitError, OSError) as error:
             why = explained(error)
             why += " If the filter needs an ignored file, list that in `copy`." if "filter" in why else ""
-            raise StepFailed(f"{short(commit)} could not be checked out in {self.folder}. {why}") from error
+            raise GitError(f"{short(commit)} could not be checked out in {self.folder}. {why}") from error
         updates = "".join(f"update {ref} {commit}\n" for ref in (*refs[1:], f"{DEPLOYED}/{commit}"))
-        self._git.read("update-ref", "--stdin", stdin=updates.encode())
+        self._git.output("update-ref", "--stdin", stdin=updates.encode())
         self.files.publish_index()
         if recorded:
             tips = submodules.recorded(self._git, tip)
             for name, path, address in self._declared(commit):
                 if path in recorded:
                     inner = self._submodule(name, path, address, recorded[path])
-                    inner._hold(recorded[path], inner._git.resolve(tips.get(path, "HEAD")), _below(path, spared))
+                    inner._check_out(recorded[path], inner._git.resolve(tips.get(path, "HEAD")), _below(path, spared))
 
     def _empty_submodules(self, staying: Container[str], spared: Spared) -> list[str]:
         """Turn the submodules that are leaving into plain folders, with only their ignored files. Return those folders.
@@ -137,7 +138,9 @@ class Checkout:
         for path in leaving:
             if (link := self.folder / path / ".git").exists():  # its repository stays, in this one's `.git`
                 inner = self._open_submodule(path, address=path)
-                inner._hold(saving.unsigned_commit(inner._git, inner._git.empty_tree(), ()), None, _below(path, spared))
+                inner._check_out(
+                    saving.unsigned_commit(inner._git, inner._git.empty_tree(), ()), None, _below(path, spared)
+                )
                 link.unlink()
                 with suppress(OSError):  # unless it has ignored files
                     os.removedirs(link.parent)
@@ -145,15 +148,14 @@ class Checkout:
         return leaving
 
     def _open_submodule(self, path: str, address: str, store: Path | None = None) -> "Checkout":
-        """It takes after the folder's own copy, if there is one."""
+        """A submodule's checkout, with the settings of the folder's own copy if there is one."""
         theirs = submodules.inner_repository(self._source, path)
         origin = "" if theirs else address
         return Checkout(theirs or self._source, self.folder / path, users=self._users, store=store, origin=origin)
 
     def _declared(self, commit: str) -> list[tuple[str, str, str]]:
         """The name, path and address of each submodule that git would check out."""
-        entries = self._git.entries("config", "--blob", f"{commit}:.gitmodules", "--list", "-z")
-        declared, settings = dict(entry.partition("\n")[::2] for entry in entries), self._git.settings()
+        declared, settings = self._git.settings("--blob", f"{commit}:.gitmodules"), self._git.settings()
         names = (found[1] for key in declared if (found := re.fullmatch(r"submodule\.(.+)\.path", key)))
         base = settings.get(f"remote.{settings.get('remote.lfsdefault', 'origin')}.url", self._source.root)
         return [
@@ -163,7 +165,7 @@ class Checkout:
         ]
 
     def _submodule(self, name: str, path: str, address: str, commit: str) -> "Checkout":
-        """Its checkout, with the commit fetched: from the folder's own copy, or from where that came from."""
+        """A submodule's checkout, with the commit fetched: from the folder's own copy, or from where that came from."""
         chosen = self._git.settings().get(f"submodule.{name}.url", address)
         inner = self._open_submodule(path, chosen, self._git.git_directory / "modules" / name)
         git, theirs, fault = inner._git, None if inner._source is self._source else inner._source, ""
@@ -172,11 +174,11 @@ class Checkout:
                 # An address from a commit is not the user's own, so git restricts its protocols.
                 trust = {} if theirs and source == theirs.root else {"GIT_PROTOCOL_FROM_USER": "0"}
                 options = (*BY_ID, *FETCH, "--progress", "--update-shallow", "--end-of-options", source)
-                fault = complaint(git.contact(f"The remote of {path}", *options, commit, f"+{_TAGS}", env=trust))
+                fault = error_message(git.try_remote(f"The remote of {path}", *options, commit, f"+{_TAGS}", env=trust))
         if not git.resolve(commit):
-            raise StepFailed(f"The submodule {path} could not be fetched at {short(commit)}. {fault}")
+            raise GitError(f"The submodule {path} could not be fetched at {short(commit)}. {fault}")
         if not self._shares_refs:
-            self._git.read("config", f"submodule.{name}.active", "true")
+            self._git.output("config", f"submodule.{name}.active", "true")
         return inner
 
     def _save_commits(self, commit: str, refs: list[str], branch: str | None) -> None:
@@ -184,23 +186,23 @@ class Checkout:
         git = self._git
         others = (*([f"--exclude={branch}"] if branch else []), "--branches", "--remotes", "--glob=refs/onelane")
         tips = [tip for tip in map(git.resolve, refs) if tip]
-        if tips and git.read("rev-list", "-1", *tips, "--not", commit, "--tags", *others, "--"):
+        if tips and git.output("rev-list", "-1", *tips, "--not", commit, "--tags", *others, "--"):
             saving.save(git, f"{tips[0]}^{{tree}}", ["commits that were made there"], tips)
-        staged = tips and git.entries("diff-index", "--cached", "--name-only", "-z", tips[0], "--")
+        staged = tips and git.output_list("diff-index", "--cached", "--name-only", "-z", tips[0], "--")
         if staged and not (tree := git.capture("write-tree")).code:  # a conflict cannot be stored, but its file is
             saving.save(git, tree.stdout.decode().strip(), [f"what was staged in {listed(staged)}"], tips)
 
     def _save_tags(self, mirror: Mirror) -> None:
         listing = ("for-each-ref", "--format=%(refname:strip=2) %(objectname)", "refs/tags")
-        if own := sorted(set(self._git.read(*listing).splitlines()) - set(mirror.read(*listing).splitlines())):
-            place = f"refs/onelane/saved-tags/{self._git.context.job.id}"
+        if own := sorted(set(self._git.output(*listing).splitlines()) - set(mirror.output(*listing).splitlines())):
+            place = f"refs/onelane/saved-tags/{self._git.caller.number}"
             self._git.run("update-ref", "--stdin", stdin=os.fsencode("".join(f"update {place}/{tag}\n" for tag in own)))
             names = Names.of([tag.split()[0] for tag in own])
-            self._git.context.progress.note(events.TagsSaved(place, str(self.folder), names))
+            self._git.caller.note(events.TagsSaved(place, str(self.folder), names))
 
 
 def _resolved(address: str, base: str) -> str:
-    """A submodule's address may be relative to the project's own."""
+    """A submodule's whole address. It may be given relative to `base`, the project's own."""
     while address.startswith(("./", "../")):
         step, _, address = address.partition("/")
         base = re.sub(r"[^/:]*/*$", "", base, count=1) if step == ".." else base.rstrip("/") + "/"

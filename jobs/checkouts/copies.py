@@ -9,26 +9,25 @@ from pathlib import Path
 
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.checkouts.vercel import link_files
-from onelane.jobs.git.repository import Repository, nul_separated
-from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.git.command import GitError, nul_separated
+from onelane.jobs.git.repository import Repository
 
 
 class Copies:
+    """The files to copy. Making it fails if a listed path is missing, or not ignored."""
+
     def __init__(self, mirror: Mirror, listed: Iterable[str]) -> None:
-        """It fails if a listed path is not fit to copy."""
         project = mirror.project
         self._root, self._listed = Path(project.root), tuple(dict.fromkeys(listed))
         self._survey = mirror.survey
         self._files: list[str] = []
         for entry in self._listed:
             if not (self._root / entry).exists():
-                raise StepFailed(f"`copy` lists {entry}, which {self._root} does not have. Put it there, or unlist it.")
+                raise GitError(f"`copy` lists {entry}, which {self._root} does not have. Put it there, or unlist it.")
             files = list(_files_in(self._root, entry))
             linked = (self._root / entry).is_symlink()  # git does not look beyond a link
             if not (ignored := project.ignored([entry] if linked else files)) and files:
-                raise StepFailed(
-                    f"`copy` lists {entry}, which git does not ignore. Add it to .gitignore, or unlist it."
-                )
+                raise GitError(f"`copy` lists {entry}, which git does not ignore. Add it to .gitignore, or unlist it.")
             self._files += files if linked else ignored
 
     @cached_property
@@ -49,11 +48,11 @@ class Copies:
         if not (entries := [*self._listed, *links, *earlier]):
             return
         tree = ("--literal-pathspecs", "ls-tree", "-r", "-z", "--name-only", commit, "--", *entries)
-        committed = set(checkout.entries(*tree))
+        committed = set(checkout.output_list(*tree))
         wanted = {*self._files, *links} - committed
         for entry in entries:
             if (root / entry).parent.resolve() != (root / entry).parent:
-                raise StepFailed(f"{entry} cannot be copied, because its folder is a link in the commit.")
+                raise GitError(f"{entry} cannot be copied, because its folder is a link in the commit.")
         present = {file for entry in entries for file in _files_in(root, entry, follow=False)} - committed
         stale = {file for file in present if file not in wanted or not self._same(file, root)}
         if stale and save:
@@ -70,7 +69,7 @@ class Copies:
             shutil.move(draft, root / file)
 
     def _source(self, file: str) -> Path:
-        """A listed link is followed. One inside a listed folder is copied as a link."""
+        """Where a file is copied from. A listed link is followed, and one inside a listed folder stays a link."""
         return (self._root / file).resolve() if file in self._listed else self._root / file
 
     def _same(self, file: str, root: Path) -> bool:
@@ -81,7 +80,7 @@ class Copies:
 
 
 def _note_links(checkout: Repository, links: list[str]) -> list[str]:
-    """Return those that were copied before. One that the folder has dropped would deploy to the wrong project."""
+    """Record the Vercel links, and return those copied before. A stale one would deploy to the wrong project."""
     record = checkout.git_directory / "onelane-links"
     known = os.fsdecode(record.read_bytes()).split("\0")[:-1] if record.exists() else []
     if new := [link for link in links if link not in known]:

@@ -9,13 +9,13 @@ from stat import S_IRWXU
 from tempfile import TemporaryDirectory
 
 from onelane.jobs.git import saving
+from onelane.jobs.git.command import GitError, nul_separated, one_per_line
 from onelane.jobs.git.index import Index
-from onelane.jobs.git.repository import Repository, nul_separated
+from onelane.jobs.git.repository import Repository
 from onelane.jobs.git.swap import InTheWay, Swap, in_the_way
 from onelane.jobs.model import events
 from onelane.jobs.model.events import Names
 from onelane.jobs.secrets.known import prefetch_folder
-from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.text import listed
 
 Spared = Callable[[str], bool]  # whether cleaning leaves an untracked path alone
@@ -24,13 +24,13 @@ _ATTEMPTS = 3
 
 
 class Files:
-    """Those of a checkout in onelane's home, where what a build has changed is simply overwritten.
+    """The files of a checkout in onelane's home, where what a build has changed is simply overwritten.
 
     They are compared with an index of onelane's own, so nothing that a step does with git hides a change or blocks one.
+    `env` is for the filters that write them.
     """
 
     def __init__(self, git: Repository, env: dict[str, str]) -> None:
-        """`env` is for the filters that write them."""
         self._git = git
         self._env = env
         self._root = Path(git.root)
@@ -40,7 +40,7 @@ class Files:
             lock.unlink()
 
     def replace(self, commit: str, others: Iterable[str | None], spared: Spared) -> None:
-        """Also detach HEAD at the commit. An untracked file goes, unless it or one of the `others` ignores that."""
+        """Write the commit's files, and detach HEAD there. Remove what neither it nor one of the `others` ignores."""
         if used := self.index.path.exists():
             differences = self.index.differences(commit)
             if blocking := in_the_way(self._root, differences):  # it may be a service's data
@@ -56,7 +56,7 @@ class Files:
         junk = self._not_ignored((path for path in self.index.untracked() if not spared(path)), others)
         if stuck := [path for path in junk if not self._remove(path)]:
             self._make_writable()
-            self._say_left([path for path in stuck if not self._remove(path)], foreign=False)
+            self._note_left([path for path in stuck if not self._remove(path)], foreign=False)
 
     def publish_index(self) -> None:
         """Have git itself see the files as onelane does."""
@@ -83,27 +83,27 @@ class Files:
         return not self._filtered_with.exists() or self._filtered_with.read_text() != repr(self._git.options)
 
     def _write(self, commit: str) -> None:
-        """Only with `--force` does git fail if a file cannot be written whole."""
+        """Check the commit out. Only with `--force` does git fail if a file cannot be written whole."""
         git, command = self._git, ("checkout", "--quiet", "--force", "--detach", commit, "--")
-        if not git.attempt(*command, env=self.index.env | self._env).code:
+        if not git.try_run(*command, env=self.index.env | self._env).code:
             return
         # A build may have left a folder read-only, and a filter may be a script that is not there yet.
         self._make_writable()
         trial = self._index_copy().env
         git.run("read-tree", "--reset", commit, env=trial)
-        plain = nul_separated(git.entries("ls-files", "-z", "--", ":(attr:!filter)", env=trial))
-        git.attempt("checkout-index", "--force", "-z", "--stdin", env=trial, stdin=plain)
+        plain = nul_separated(git.output_list("ls-files", "-z", "--", ":(attr:!filter)", env=trial))
+        git.try_run("checkout-index", "--force", "-z", "--stdin", env=trial, stdin=plain)
         git.run(*command, env=self.index.env | self._env)
 
     def _not_ignored(self, paths: Iterable[str], commits: Iterable[str | None]) -> list[str]:
-        """Git reads ignore rules only from a work tree, so each commit's are laid out in a scratch one."""
+        """The paths that none of the commits ignores. Git reads rules only from a work tree, so each gets one."""
         git, left = self._git, set(paths)
         for commit in filter(None, commits if left else ()):
             above = {str(folder / ".gitignore") for path in left for folder in PurePosixPath(path).parents}
             with TemporaryDirectory(prefix="onelane-") as scratch:
                 for name in above.intersection(git.changed(None, commit)):
                     Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
-                    Path(scratch, name).write_bytes(os.fsencode(git.read("cat-file", "blob", f"{commit}:{name}")))
+                    Path(scratch, name).write_bytes(os.fsencode(git.output("cat-file", "blob", f"{commit}:{name}")))
                 there = {
                     "GIT_DIR": str(git.git_directory),
                     "GIT_WORK_TREE": scratch,
@@ -133,13 +133,13 @@ class Files:
                     if not folder.is_symlink() and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
                         folder.chmod(folder.stat().st_mode | S_IRWXU)
 
-    def _say_left(self, paths: Sequence[str], *, foreign: bool) -> None:
+    def _note_left(self, paths: Sequence[str], *, foreign: bool) -> None:
         if paths:
-            self._git.context.progress.note(events.NotRemoved(str(self._root), Names.of(paths), foreign))
+            self._git.caller.note(events.NotRemoved(str(self._root), Names.of(paths), foreign))
 
 
 class UsersFiles(Files):
-    """Those in a target's `path`. Whatever is overwritten or removed there is first saved under a ref."""
+    """The files in a target's `path`. Whatever is overwritten or removed there is first saved under a ref."""
 
     def replace(self, commit: str, others: Iterable[str | None], spared: Spared) -> None:
         Swap(self._git).recover()
@@ -148,24 +148,22 @@ class UsersFiles(Files):
         rules = {commit, *others}
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                if ".gitignore" in map(os.path.basename, self._try(commit, rules, spared)):
-                    self._try(commit, rules, spared)  # for what an edit to it was hiding
-                self._git.read("update-ref", "--no-deref", "HEAD", commit)
+                if ".gitignore" in map(os.path.basename, self._swap_to(commit, rules, spared)):
+                    self._swap_to(commit, rules, spared)  # for what an edit to it was hiding
+                self._git.output("update-ref", "--no-deref", "HEAD", commit)
                 if self._filters_changed():
                     self._filter_stored(commit)
                 return
             except InTheWay as files:
                 if attempt == _ATTEMPTS:
-                    raise StepFailed(
-                        f"Something keeps writing to {listed(files.paths)}. Stop it, and retry."
-                    ) from files
+                    raise GitError(f"Something keeps writing to {listed(files.paths)}. Stop it, and retry.") from files
             except PermissionError:
                 if attempt == _ATTEMPTS:
                     raise
                 self._make_writable()
 
-    def _try(self, commit: str, rules: set[str | None], spared: Spared) -> list[str]:
-        """Return the paths that it saved."""
+    def _swap_to(self, commit: str, rules: set[str | None], spared: Spared) -> list[str]:
+        """Save what differs from the commit, swap the commit's files in, and return the paths that were saved."""
         git, index, head = self._git, self._index_copy(), self._git.head()
         junk = self._not_ignored((path for path in index.untracked() if not spared(path)), rules)
         if not all(os.access((self._root / path).parent, os.W_OK) for path in junk):
@@ -176,33 +174,29 @@ class UsersFiles(Files):
         found = index.tree()
         if changes := sorted(set(git.changed(head, found)).intersection(git.changed(found, commit))):
             saving.save(git, found, changes, [head])
-        with Swap(git, self._env).prepared(index, found, commit) as swap, swap.carried_out(commit):
+        with Swap(git, self._env).prepared(index, found, commit) as swap, swap.applied(commit):
             self._notice_attributes(swap.paths)
             index.refresh()
             index.path.replace(self.index.path)
         untracked = stuck and stuck.intersection(self.index.untracked())
-        self._say_left(sorted(untracked), foreign=True)
+        self._note_left(sorted(untracked), foreign=True)
         return changes
 
     def _filter_stored(self, commit: str) -> None:
         """Filter the files that are here just as git stores them, such as LFS pointers, which pass for unchanged."""
         git, unchecked = self._git, self._index_copy()
         # Without -z, git quotes an odd name in the way that it reads one.
-        listing = git.read("ls-files", "--stage", "--", ".", ":(exclude,attr:!filter)", env=self.index.env)
+        listing = git.output("ls-files", "--stage", "--", ".", ":(exclude,attr:!filter)", env=self.index.env)
         rows = (row.split("\t") for row in listing.split("\n") if row.startswith("100"))
         stored = {name: facts.split()[1] for facts, name in rows}
-        found = git.read("hash-object", "--no-filters", "--stdin-paths", stdin=_one_per_line(stored)).split()
+        found = git.output("hash-object", "--no-filters", "--stdin-paths", stdin=one_per_line(stored)).split()
         if plain := [name for name, blob in zip(stored, found, strict=True) if blob == stored[name]]:
             unchecked.path.unlink()
             git.run("read-tree", commit, env=unchecked.env)
-            git.run("checkout-index", "--force", "--stdin", env=unchecked.env | self._env, stdin=_one_per_line(plain))
+            git.run("checkout-index", "--force", "--stdin", env=unchecked.env | self._env, stdin=one_per_line(plain))
             self.index.add_edits(())
         self._filtered_with.write_text(repr(git.options))
 
 
 def _can_be_taken(file: Path) -> bool:
     return os.access(file.parent, os.W_OK) and (file.is_symlink() or os.access(file, os.R_OK))
-
-
-def _one_per_line(names: Iterable[str]) -> bytes:
-    return os.fsencode("".join(f"{name}\n" for name in names))

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from onelane.jobs.git.repository import Repository
-from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.git.command import GitError
+from onelane.jobs.git.repository import Repository, write_whole
 
 Settings = dict[str, list[str]]  # a key can have several values
 
@@ -57,9 +57,9 @@ def inherit_settings(source: Repository, heir: Repository, origin: str = "") -> 
         for key, values in wanted.items()
         if key not in own
     }
-    _replace(heir.common_directory / _FILE, os.fsencode("".join(_lines(missing))))
+    _update(heir.common_directory / _FILE, os.fsencode("".join(_lines(missing))))
     if own.get("include.path") != _FILE:
-        heir.read("config", "--replace-all", "--fixed-value", "include.path", _FILE, _FILE)
+        heir.output("config", "--replace-all", "--fixed-value", "include.path", _FILE, _FILE)
     return {key: values[-1] for key, values in wanted.items()} | own
 
 
@@ -86,7 +86,7 @@ def inherit_rules(source: Repository, heir: Repository, *, keep_own: bool) -> No
     for name in ("info/exclude", "info/attributes"):
         theirs, ours = (_content(folder / name) for folder in (source.common_directory, heir.git_directory))
         own = ours.rpartition(_END_OF_RULES)[2] if keep_own else b""
-        _replace(heir.git_directory / name, (theirs + _END_OF_RULES if theirs else b"") + own)
+        _update(heir.git_directory / name, (theirs + _END_OF_RULES if theirs else b"") + own)
 
 
 def inherit_hooks(source: Repository, heir: Repository, *, keep_own: bool) -> None:
@@ -110,14 +110,14 @@ def require_hooks(source: Repository, heir: Repository, names: Iterable[str]) ->
         if os.access(theirs / name, os.X_OK) and not os.access(ours / name, os.X_OK):
             file = (theirs / name).resolve()
             if source.capture("ls-files", "--error-unmatch", "--", f":(literal){file}").code:  # or the commit decides
-                raise StepFailed(
+                raise GitError(
                     f"The {name} hook cannot run in onelane's checkout, because {file} is not committed. "
                     "Have the project's `setup` install it, or list its folder in `copy`."
                 )
 
 
 def _copy_hooks(source: Repository, heir: Repository, ours: Path) -> None:
-    """A link into the source's folder leads to the heir's own file."""
+    """Copy the source's hooks to `ours`. A link into the source's folder then leads to the heir's own file."""
     shutil.rmtree(ours, ignore_errors=True)
     ours.mkdir()
     for hook in source.common_directory.glob("hooks/*"):
@@ -131,7 +131,7 @@ def _copy_hooks(source: Repository, heir: Repository, ours: Path) -> None:
 
 
 def _listing(repository: Repository) -> Iterator[tuple[str, str, str, str]]:
-    fields = repository.entries("config", "--list", "-z", "--show-scope", "--show-origin")
+    fields = repository.output_list("config", "--list", "-z", "--show-scope", "--show-origin")
     for scope, file, entry in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
         key, has_value, value = entry.partition("\n")
         if scope != "command":
@@ -160,9 +160,6 @@ def _content(file: Path) -> bytes:
     return file.read_bytes() if file.exists() else b""
 
 
-def _replace(file: Path, content: bytes) -> None:
+def _update(file: Path, content: bytes) -> None:
     if _content(file) != content:
-        draft = file.with_name("onelane-draft")
-        draft.touch(0o600)  # an address may hold a password
-        draft.write_bytes(content)
-        draft.replace(file)
+        write_whole(file, content)

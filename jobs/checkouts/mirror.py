@@ -11,26 +11,24 @@ from pathlib import Path
 from onelane.jobs import paths
 from onelane.jobs.checkouts.inherit import inherit_settings
 from onelane.jobs.checkouts.survey import Survey
-from onelane.jobs.git.repository import NO_HOOKS, Repository, Unreachable, complaint
-from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.git.command import FETCH, NO_HOOKS, GitError, Unreachable, error_message
+from onelane.jobs.git.repository import Layout, Repository
 from onelane.jobs.text import short
 
-FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--refmap=")
 BY_ID = ("-c", "protocol.version=2")  # older versions fetch only a commit that a ref names
 DEPLOYED = "refs/onelane/deployed"
 
 
 class Mirror(Repository):
-    """Git runs in the project's folder all the same, where the relative paths in its configuration hold."""
+    """Opens a project's mirror, or makes it. Git runs in the project's folder, where settings' relative paths hold."""
 
-    def __init__(self, project: Repository) -> None:
-        self.project = project
-        self.clone, self.context = project.clone, project.context
-        self.folder, self.root, self.object_format = project.folder, project.root, project.object_format
-        self.remote, self.branch = project.remote, project.branch
-        self.directory = paths.checkouts(self.context.store.home, self.clone.project)
-        self.git_directory = self.common_directory = paths.mirror(self.context.store.home, self.clone.project)
-        self.options, self.env = NO_HOOKS, {"GIT_DIR": str(self.git_directory)}
+    def __init__(self, project: Repository, home: Path) -> None:
+        bare = paths.mirror(home, project.clone.project)
+        layout = Layout(project.root, bare, bare, project.object_format)
+        super().__init__(project.clone, project.executor, project.caller, layout)
+        self.options, self.env["GIT_DIR"] = NO_HOOKS, str(bare)
+        self.project, self.remote, self.branch = project, project.remote, project.branch
+        self.directory = paths.checkouts(home, project.clone.project)
         self.fetched = False
         clear_locks(self.git_directory)
         if not (self.git_directory / "objects" / "pack").exists():  # the last thing that `git init` makes
@@ -42,12 +40,12 @@ class Mirror(Repository):
 
     @cached_property
     def tip(self) -> str | None:
-        """Of the project's branch, as last fetched."""
+        """The latest commit of the project's branch, as last fetched."""
         return self.local_tip()
 
     @cached_property
     def survey(self) -> Survey:
-        """Of the project's folder. It begins when it is first named."""
+        """The status of the project's folder, which git begins to read when this is first used."""
         return Survey(self.project)
 
     def fetch(self, branches: Sequence[str] = ()) -> str | None:
@@ -57,13 +55,13 @@ class Mirror(Repository):
         inherit_settings(self.project, self)
         source = self.remote or self.root
         options = (*FETCH, "--progress", "--prune", "--update-shallow", *deepening(self), "--end-of-options")
-        result = self.contact(source, *options, source, *(f"+{pattern}:{pattern}" for pattern in sorted(patterns)))
+        result = self.try_remote(source, *options, source, *(f"+{pattern}:{pattern}" for pattern in sorted(patterns)))
         if result.code:
-            raise Unreachable(f"{source} could not be reached. {complaint(result)}")
+            raise Unreachable(f"{source} could not be reached. {error_message(result)}")
         self.fetched, self.tip = True, self.local_tip()
         return self.tip
 
-    def take(self, commit: str, *folders: str) -> None:
+    def fetch_local(self, commit: str, *folders: str) -> None:
         """Get a commit that the remote may not have, from the project's folder or one of these."""
         for folder in (self.root, *folders):
             if self.resolve(commit):
@@ -71,13 +69,13 @@ class Mirror(Repository):
             source = ("--update-shallow", "--end-of-options", folder)
             self.capture(*BY_ID, *FETCH, *source, f"+{commit}:refs/onelane/taken")
         if not self.resolve(commit):
-            raise StepFailed(f"Neither onelane nor {self.root} has the commit {short(commit)} any longer.")
+            raise GitError(f"Neither onelane nor {self.root} has the commit {short(commit)} any longer.")
 
     def keep_deployed(self, commit: str) -> None:
-        self.read("update-ref", f"{DEPLOYED}/{commit}", commit)
+        self.output("update-ref", f"{DEPLOYED}/{commit}", commit)
 
     def _seed(self) -> None:
-        """Spare the network what the folder has already, unless that is only part of the history."""
+        """Copy what the folder has already, to spare the network, unless that is only part of the history."""
         theirs = self.project.common_directory
         if self.remote and not (theirs / "shallow").exists() and not any(theirs.glob("objects/pack/*.promisor")):
             known = f"+refs/remotes/{self.remote}/{self.branch}*:refs/heads/{self.branch}*"

@@ -6,25 +6,26 @@ from contextlib import suppress
 from functools import cached_property
 from tempfile import TemporaryFile
 
-from onelane.jobs.git.repository import LOOK_ONLY, Repository
+from onelane.jobs.git.command import NO_LOCKS
+from onelane.jobs.git.repository import Repository
 
 _ONE_CORE = ("-c", "core.preloadIndex=false")
 _STATUS = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignored=matching")
 
 
 class Survey:
-    """Git looks while the job goes on, since that takes long in a large folder. One that it cannot read has nothing.
+    """A `git status` that runs in the background, since it takes long in a large folder. If it fails, it is empty.
 
     A folder that is wholly untracked or ignored is one path, with a slash.
     """
 
     def __init__(self, repository: Repository) -> None:
-        self._context = repository.context
+        self._executor = repository.executor
         self._output = TemporaryFile()  # noqa: SIM115
         self._git = subprocess.Popen(
             repository.command(*_ONE_CORE, *_STATUS, "--ignore-submodules=none"),
             cwd=repository.root,
-            env=self._context.inherited() | repository.variables(LOOK_ONLY),
+            env=self._executor.environment() | repository.env | NO_LOCKS,
             stdin=subprocess.DEVNULL,
             stdout=self._output,
             stderr=subprocess.DEVNULL,
@@ -46,7 +47,7 @@ class Survey:
     @cached_property
     def _entries(self) -> list[str]:
         while self._git.poll() is None:
-            self._context.check()
+            self._executor.raise_if_stopped()
             with suppress(subprocess.TimeoutExpired):
                 self._git.wait(0.02)
         with self._output as output:

@@ -1,4 +1,4 @@
-"""Spot the two ways in which a deploy to Vercel would do harm: by uploading a `.env` file, or creating a project."""
+"""Find the two ways in which a deploy to Vercel would do harm: by uploading a `.env` file, or creating a project."""
 
 import os
 import re

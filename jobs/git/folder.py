@@ -6,14 +6,22 @@ from contextlib import contextmanager
 
 from onelane.jobs.errors import explained
 from onelane.jobs.git import submodules
-from onelane.jobs.git.index import ScratchIndex, scratch_index
+from onelane.jobs.git.command import GitError
+from onelane.jobs.git.index import ScratchIndex, scratch_index, wait_for_index
 from onelane.jobs.git.move import Overtaken, move, recover
-from onelane.jobs.git.repository import Repository
+from onelane.jobs.git.repository import LocalWorkError, Repository, write_whole
 from onelane.jobs.git.swap import InTheWay
-from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.text import listed, short
 
 _SHELVING = "onelane-shelving.json"
+
+
+class WouldOverwrite(LocalWorkError):
+    """The commit changes files that have uncommitted edits."""
+
+
+class HalfShelved(LocalWorkError):
+    """A crashed shelve may have taken part of the work out of some files."""
 
 
 def require_branch(repository: Repository) -> None:
@@ -22,23 +30,23 @@ def require_branch(repository: Repository) -> None:
         recover(each)
     _refuse_half_written(repository)
     repository.refuse_unfinished()
-    repository.wait_for_index()
+    wait_for_index(repository)
     current, branch = repository.current_branch(), repository.branch
     folder = f"The folder of {repository.clone.project}"
     if not current:
-        raise StepFailed(f"{folder} is on no branch (a detached head). Check out {branch} there, and try again.")
+        raise GitError(f"{folder} is on no branch (a detached head). Check out {branch} there, and try again.")
     if current != branch:
-        raise StepFailed(
+        raise GitError(
             f"{folder} is on the branch {current}, not on {branch}, and someone may be working there. "
             f"Check out {branch} when they are done, or set the project's `branch` in onelane.toml."
         )
 
 
 def _refuse_half_written(repository: Repository) -> None:
-    """0.1.0 let git write in the folder, and left this journal if it died meanwhile."""
+    """Fail on the journal that 0.1.0, which let git write in the folder, left if it died meanwhile."""
     journal = repository.git_directory / "onelane-move.json"
     if journal.exists():
-        raise StepFailed(
+        raise GitError(
             f"A job died while it wrote {listed(list(json.loads(journal.read_text())[2]))}, which may be incomplete. "
             f"Look at them with `git diff`, restore those that you did not edit, and delete {journal}."
         )
@@ -46,10 +54,9 @@ def _refuse_half_written(repository: Repository) -> None:
 
 @contextmanager
 def shelving(repository: Repository, before: str | None, work: str | None, goal: str) -> Iterator[None]:
-    """Take work out of the folder in this block. Only a crash leaves the record."""
+    """Keep a record while this block takes work out of the folder. Only a crash leaves it behind."""
     record = repository.git_directory / _SHELVING
-    record.with_suffix(".draft").write_text(json.dumps([before, work, goal]))
-    record.with_suffix(".draft").replace(record)
+    write_whole(record, json.dumps([before, work, goal]).encode())
     try:
         yield
     finally:
@@ -57,7 +64,7 @@ def shelving(repository: Repository, before: str | None, work: str | None, goal:
 
 
 def refuse_half_shelved(index: ScratchIndex, unstaged: list[str]) -> None:
-    """A crashed shelve is undone, except in files that were edited since. Those may lack their part of the work."""
+    """Fail if files were edited after a shelve crashed. Undoing it passed them over, so they may lack their work."""
     repository = index.repository
     if not (record := repository.git_directory / _SHELVING).exists():
         return
@@ -65,10 +72,10 @@ def refuse_half_shelved(index: ScratchIndex, unstaged: list[str]) -> None:
     if before == goal or repository.head() != goal:  # or the shelve was done all the same
         edited = set(unstaged).intersection(repository.changed(work, goal), repository.changed(work, index.tree()))
         if edited:
-            raise StepFailed(
+            raise HalfShelved(
+                repository.clone.project,
                 f"Nothing was committed: {listed(sorted(edited))} changed after a shelve was cut short, and may lack "
                 "earlier work that the other files have. Shelve again, or look with `git diff` and `git add` it.",
-                repository.offer("Shelve it", "shelve"),
             )
     record.unlink()
 
@@ -78,13 +85,13 @@ def fast_forward(repository: Repository, before: str | None, commit: str) -> Non
     if before != commit:
         with scratch_index(repository) as index:
             _move(index, before, commit, before)
-        repository.hook("post-merge", "0")
+        repository.run_hook("post-merge", "0")
 
 
 def reset(index: ScratchIndex, before: str | None, commit: str, holding: str | None) -> None:
     """Put the branch on any commit, and its files in place of those of `holding`, which must be safe elsewhere."""
     _move(index, before, commit, holding)
-    index.repository.hook("post-checkout", before or "0" * len(commit), commit, "1")
+    index.repository.run_hook("post-checkout", before or "0" * len(commit), commit, "1")
 
 
 def _move(index: ScratchIndex, before: str | None, commit: str, holding: str | None) -> None:
@@ -98,16 +105,14 @@ def _move(index: ScratchIndex, before: str | None, commit: str, holding: str | N
         if repository.head() != before:
             raise Overtaken from files
         if ignored := repository.ignored(files.paths):
-            raise StepFailed(
+            raise GitError(
                 f"{stuck} That would overwrite {listed(ignored)}, which git ignores. Move it away."
             ) from files
-        raise StepFailed(
+        raise WouldOverwrite(
+            repository.clone.project,
             f"{stuck} That would overwrite uncommitted work in {listed(files.paths)}. "
             "Sync commits the work first, and shelve sets it aside.",
-            repository.offer("Sync", "sync"),
-            repository.offer("Shelve it", "shelve"),
         ) from files
-    except (StepFailed, OSError) as error:
-        raise StepFailed(f"{stuck} {explained(error)}") from error
-    repository.context.progress.changed = True
+    except (GitError, OSError) as error:
+        raise GitError(f"{stuck} {explained(error)}") from error
     submodules.update(repository, following)

@@ -3,17 +3,20 @@
 import filecmp
 import os
 import shutil
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from onelane.jobs.git.repository import NO_HOOKS, Repository, nul_separated
+from onelane.jobs.git.command import NO_HOOKS, GitError, nul_separated
+from onelane.jobs.git.repository import Repository
 
 GITLINK = "160000"
 
 _TRIES = 4
+_EDITORS_NEED = 2  # seconds, for which an editor may hold index.lock
 _OUR_LOCK = b"onelane\n"
 _WAITING = "onelane-index-for-"  # an index that belongs to the commit in its name
 _REPLACED = "onelane-index-was"  # the real index, when that one began to wait
@@ -36,19 +39,19 @@ class Index:
         self.env = {"GIT_INDEX_FILE": str(path)}
 
     def modified(self) -> list[str]:
-        return self.repository.entries("ls-files", "-z", "--modified", env=self.env)
+        return self.repository.output_list("ls-files", "-z", "--modified", env=self.env)
 
     def untracked(self) -> list[str]:
-        """A repository inside this one ends in a slash."""
-        return self.repository.entries("ls-files", "-z", "--others", "--exclude-standard", env=self.env)
+        """The paths that are neither tracked nor ignored. A repository inside this one ends in a slash."""
+        return self.repository.output_list("ls-files", "-z", "--others", "--exclude-standard", env=self.env)
 
     def submodules(self) -> list[str]:
-        entries = self.repository.entries("ls-files", "-z", "--stage", env=self.env)
+        entries = self.repository.output_list("ls-files", "-z", "--stage", env=self.env)
         return [entry.partition("\t")[2] for entry in entries if entry.startswith(GITLINK)]
 
     def differences(self, tree: str) -> list[Difference]:
         options = ("--cached", "-z", "--no-renames", "--ignore-submodules=none")
-        fields = self.repository.entries("diff-index", *options, tree, "--", env=self.env)
+        fields = self.repository.output_list("diff-index", *options, tree, "--", env=self.env)
         modes = ([None if mode == "000000" else mode for mode in raw[1:].split()[:2]] for raw in fields[::2])
         return [Difference(path, indexed, wanted) for path, (wanted, indexed) in zip(fields[1::2], modes, strict=True)]
 
@@ -65,9 +68,9 @@ class Index:
         self._stage("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=nul_separated(paths))
 
     def _stage(self, *arguments: str, stdin: bytes = b"") -> None:
-        """Git gives up if a file vanishes or shrinks as it reads, as one does while an editor saves it."""
+        """Run a command that stages files, and again if it fails: a file may shrink or vanish as an editor saves it."""
         for _ in range(_TRIES - 1):
-            if not self.repository.attempt(*NO_HOOKS, *arguments, env=self.env, stdin=stdin).code:
+            if not self.repository.try_run(*NO_HOOKS, *arguments, env=self.env, stdin=stdin).code:
                 return
         self.repository.run(*NO_HOOKS, *arguments, env=self.env, stdin=stdin)
 
@@ -76,7 +79,7 @@ class Index:
         self.repository.capture(*NO_HOOKS, "update-index", "-q", "--ignore-submodules", "--refresh", env=self.env)
 
     def tree(self) -> str:
-        return self.repository.read("write-tree", env=self.env)
+        return self.repository.output("write-tree", env=self.env)
 
     def take_over_staged(self, earlier: Path) -> set[str]:
         """Stage what the real index has gained since it was like `earlier`, and return those paths."""
@@ -85,7 +88,7 @@ class Index:
             if filecmp.cmp(earlier, real, shallow=False):
                 return set()
         then, now = (
-            set(self.repository.entries("ls-files", "--stage", "-z", env={"GIT_INDEX_FILE": str(file)}))
+            set(self.repository.output_list("ls-files", "--stage", "-z", env={"GIT_INDEX_FILE": str(file)}))
             for file in (earlier, real)
         )
         if entries := [f"0 {entry.partition(' ')[2]}" for entry in then - now] + sorted(now - then):  # mode 0 removes
@@ -94,7 +97,7 @@ class Index:
 
 
 class ScratchIndex(Index):
-    """It begins as a copy of the real index."""
+    """A copy of the real index, which can be changed unseen and then take its place."""
 
     def __init__(self, repository: Repository, folder: Path) -> None:
         super().__init__(repository, folder / "index")
@@ -133,7 +136,7 @@ def scratch_index(repository: Repository) -> Iterator[ScratchIndex]:
 
 
 def release_lock(repository: Repository) -> None:
-    """Let go of index.lock if it is onelane's, as after a crash. If HEAD had moved by then, the index follows it."""
+    """Release index.lock if it is onelane's, as after a crash. If HEAD had moved by then, the index follows it."""
     folder = repository.git_directory
     for waiting in sorted(folder.glob(f"{_WAITING}*"), reverse=True):  # a lock that git left on one goes before it
         if waiting.name == f"{_WAITING}{repository.head()}":
@@ -154,19 +157,24 @@ def _holds_lock(repository: Repository) -> bool:
     return False
 
 
+def wait_for_index(repository: Repository) -> None:
+    """Return when nobody holds index.lock, or fail if someone keeps it."""
+    lock, deadline = repository.git_directory / "index.lock", time.monotonic() + _EDITORS_NEED
+    while lock.exists():
+        if time.monotonic() > deadline:
+            raise GitError(f"Another git command is running, or one crashed. If none is running, delete {lock}.")
+        repository.executor.raise_if_stopped()
+        time.sleep(0.1)
+
+
 def _take_lock(repository: Repository) -> None:
-    while not _create(repository.git_directory / "index.lock"):
-        repository.wait_for_index()
-
-
-def _create(lock: Path) -> bool:
-    """Make a lock that says whose it is from its first moment. False if there is one."""
-    draft = lock.with_name("onelane-lock")
+    """Make index.lock by a link, so that it says whose it is from its first moment."""
+    draft = repository.git_directory / "onelane-lock"
     draft.write_bytes(_OUR_LOCK)
     try:
-        os.link(draft, lock)
-    except FileExistsError:
-        return False
+        while True:
+            with suppress(FileExistsError):
+                return os.link(draft, draft.with_name("index.lock"))
+            wait_for_index(repository)
     finally:
         draft.unlink()
-    return True

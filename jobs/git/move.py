@@ -2,13 +2,13 @@
 
 from contextlib import ExitStack
 
+from onelane.jobs.git.command import GitError
 from onelane.jobs.git.index import ScratchIndex, release_lock
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.git.swap import InTheWay, Swap
-from onelane.jobs.steps.errors import StepFailed
 
 
-class Overtaken(StepFailed):
+class Overtaken(GitError):
     """Someone has committed or switched branches since the job looked. Nothing changed, and it can look again."""
 
     def __init__(self) -> None:
@@ -22,17 +22,17 @@ def move(
 
     `files` is two trees. The files in which they differ go from the first to the second, and other edits stay.
     """
-    repository, context = index.repository, index.repository.context
+    repository, executor = index.repository, index.repository.executor
     with ExitStack() as stack:
         swap = files and stack.enter_context(Swap(repository).prepared(index, *files))
-        context.check()
-        stack.enter_context(context.undoing())  # what is left is brief, and others wait for the index meanwhile
+        executor.raise_if_stopped()
+        stack.enter_context(executor.uncancellable())  # what is left is brief, and others wait for the index meanwhile
         staged = stack.enter_context(index.locked())
         refuse_overtaken(repository, branch, before)
         if swap and files:
             if both := staged & swap.paths:
                 raise InTheWay(both)
-            stack.enter_context(swap.carried_out(files[1]))
+            stack.enter_context(swap.applied(files[1]))
             index.refresh()
         with index.installed(after if after != before else None):
             if after and after != before:
@@ -54,13 +54,13 @@ def refuse_overtaken(repository: Repository, branch: str | None, before: str | N
 
 
 def _update_head(repository: Repository, branch: str | None, before: str | None, after: str, *, pulled: bool) -> None:
-    """A commit does not hold the index while its hooks run, so the ref is compared as it is set."""
+    """Set the ref only if it is still at `before`. Someone's commit does not hold the index while its hooks run."""
     lines = [f"update {f'refs/heads/{branch}' if branch else 'HEAD'} {after} {before or '0' * len(after)}\n"]
     lines += [f"update ORIG_HEAD {before}\n"] if before and pulled else []  # post-merge hooks read it
-    reason = f"onelane: {repository.context.job.label}"
+    reason = f"onelane: {repository.caller.label}"
     try:
         repository.run("update-ref", "--no-deref", "-m", reason, "--stdin", stdin="".join(lines).encode())
-    except StepFailed:
+    except GitError:
         if repository.head() not in (before, after):
             raise Overtaken from None
         raise

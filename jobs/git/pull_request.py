@@ -5,7 +5,6 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from onelane.jobs.git.repository import Repository
-from onelane.jobs.model.job import Link
 from onelane.jobs.text import short
 
 # Not the remote-tracking branches, which are pruned just when they are needed: after the merge.
@@ -23,7 +22,7 @@ def new(repository: Repository, commit: str) -> Proposal:
 
 def latest(repository: Repository) -> Proposal | None:
     """The last proposal, if the folder's branch still holds it."""
-    found = repository.read(
+    found = repository.output(
         "for-each-ref", f"--merged=refs/heads/{repository.branch}", "--format=%(refname) %(objectname)", _REFS
     ).split()
     return Proposal(found[0].removeprefix(_REFS), found[1]) if found else None
@@ -32,7 +31,9 @@ def latest(repository: Repository) -> Proposal | None:
 def remember(repository: Repository, proposal: Proposal) -> None:
     """Record it in place of any earlier one."""
     ref = _REFS + proposal.branch
-    others = [other for other in repository.read("for-each-ref", "--format=%(refname)", _REFS).split() if other != ref]
+    others = [
+        other for other in repository.output("for-each-ref", "--format=%(refname)", _REFS).split() if other != ref
+    ]
     lines = [f"update {ref} {proposal.commit}\n", *(f"delete {other}\n" for other in others)]
     repository.run("update-ref", "--stdin", stdin="".join(lines).encode())
 
@@ -42,9 +43,11 @@ def is_merged(repository: Repository, proposal: Proposal, theirs: str) -> bool:
     if repository.is_ancestor(proposal.commit, theirs):
         return True
     # Later commits may have edited the same lines again, so look for any to which the work would add nothing.
-    since = repository.read("log", "--first-parent", "--reverse", "--format=%H %T", theirs, f"^{proposal.commit}", "--")
+    since = repository.output(
+        "log", "--first-parent", "--reverse", "--format=%H %T", theirs, f"^{proposal.commit}", "--"
+    )
     for commit, tree in map(str.split, since.splitlines()):
-        if repository.find("merge-tree", "--write-tree", commit, proposal.commit) == tree:
+        if repository.output_or_none("merge-tree", "--write-tree", commit, proposal.commit) == tree:
             return True
     return False
 
@@ -63,11 +66,10 @@ _PAGES = {
 _PRINTED = re.compile(r"^remote:.*?(https?://)(?:[^/\s]*@)?([^/\s]+/\S*(?:pull|merge|compare)\S*)", re.MULTILINE)
 
 
-def pull_request_link(repository: Repository, branch: str, printed: str = "") -> Link | None:
-    """A link to ask for `branch` to be merged into the project's. `printed` is what `push_commit` returned."""
-    address = repository.find("config", f"remote.{repository.remote}.url") or ""
-    url = pull_request_url(address, repository.branch, branch, printed)
-    return Link("Open a pull request", url) if url else None
+def page_for(repository: Repository, branch: str, printed: str) -> str | None:
+    """The page on which to ask for `branch` to be merged into the project's. `printed` is from `push_commit`."""
+    address = repository.output_or_none("config", f"remote.{repository.remote}.url") or ""
+    return pull_request_url(address, repository.branch, branch, printed)
 
 
 def pull_request_url(address: str, base: str, branch: str, printed: str = "") -> str | None:

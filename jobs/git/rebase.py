@@ -4,8 +4,8 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from onelane.jobs.git.repository import NO_HOOKS, Repository, complaint
-from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.git.command import NO_HOOKS, GitError, error_message
+from onelane.jobs.git.repository import Repository
 from onelane.jobs.text import listed
 
 _SETTINGS = (
@@ -19,27 +19,27 @@ _SETTINGS = (
 )
 
 
-class Conflict(StepFailed):
+class Conflict(GitError):
     """Two edits do not fit together. The message is a clause: `pricing.tsx conflicts with 9c41e07 "New tiers"`."""
 
 
 def rebased(repository: Repository, commit: str, onto: str, *, since: str | None = None) -> str:
     """A commit that has the work of `commit` on top of `onto`. No branch and no file changes.
 
-    The work is the commits that neither `onto` nor `since` has. It raises Conflict, which has no offer.
+    The work is the commits that neither `onto` nor `since` has. It may raise Conflict.
     """
     if repository.is_ancestor(onto, commit):  # a rebase would flatten a local merge, and repeat its conflicts
         return commit
     if repository.is_ancestor(commit, onto):
         return onto
-    if repository.read("log", "--merges", "--remerge-diff", "--format=", "--name-only", f"{onto}..{commit}", "--"):
+    if repository.output("log", "--merges", "--remerge-diff", "--format=", "--name-only", f"{onto}..{commit}", "--"):
         return merged(repository, commit, onto)  # a rebase would drop what was edited in a local merge itself
-    if not repository.hook("pre-rebase", onto):
-        raise StepFailed("The pre-rebase hook refused the rebase. The folder is as it was.")
+    if not repository.run_hook("pre-rebase", onto):
+        raise GitError("The pre-rebase hook refused the rebase. The folder is as it was.")
     upstream = onto
     if since:  # a rebase leaves out what one commit has, so make one that has both
         both = ("-p", onto, "-p", since, "-m", "Upstream")
-        upstream = repository.read("commit-tree", "--no-gpg-sign", *both, f"{onto}^{{tree}}")
+        upstream = repository.output("commit-tree", "--no-gpg-sign", *both, f"{onto}^{{tree}}")
     return _combined(repository, commit, onto, "rebase", "--merge", "--no-fork-point", "--onto", onto, upstream)
 
 
@@ -54,11 +54,11 @@ def _combined(repository: Repository, ours: str, theirs: str, *command: str) -> 
         # Git's account of a conflict stays out of the log: its advice is about a folder that is about to vanish.
         result = scratch.capture(*_SETTINGS, *command)
         if result.code == 0:
-            return scratch.read("rev-parse", "HEAD")
+            return scratch.output("rev-parse", "HEAD")
         paths = scratch.unmerged()
     if not paths:
-        raise StepFailed(f"The {command[0]} failed, and the folder is as it was. {complaint(result)}")
-    culprit = repository.read("rev-list", "-1", theirs, f"^{ours}", "--", f":(literal){paths[0]}") or theirs
+        raise GitError(f"The {command[0]} failed, and the folder is as it was. {error_message(result)}")
+    culprit = repository.output("rev-list", "-1", theirs, f"^{ours}", "--", f":(literal){paths[0]}") or theirs
     raise Conflict(f"{listed(paths)} conflicts with {repository.describe(culprit)}")
 
 
@@ -77,8 +77,8 @@ def _scratch(repository: Repository, commit: str) -> Iterator[Repository]:
         (own / "commondir").write_bytes(bytes(repository.common_directory))
         (own / "HEAD").write_text(f"{commit}\n")
         (own / "info" / "sparse-checkout").write_text(".gitattributes\n")
-        scratch = Repository(repository.clone, repository.context, str(folder))
-        scratch.env = {"GIT_WORK_TREE": str(folder)}  # whatever the copied settings say
+        scratch = repository.open(folder)
+        scratch.env["GIT_WORK_TREE"] = str(folder)  # whatever the copied settings say
         with suppress(FileNotFoundError):
             shutil.copy(repository.git_directory / "config.worktree", own)
         scratch.run(*_SETTINGS, "update-ref", "--no-deref", "HEAD", commit)

@@ -2,17 +2,21 @@
 
 import re
 
-from onelane.jobs.git.repository import Repository, Unreachable, complaint
-from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.git.command import GitError, Unreachable, error_message
+from onelane.jobs.git.repository import LocalWorkError, Repository
 from onelane.jobs.text import short
 
 
-class Moved(StepFailed):
+class Moved(GitError):
     """The remote's branch has commits that the pushed one lacks. Fetching and rebasing would help."""
 
 
-class Refused(StepFailed):
+class Refused(GitError):
     """The remote, or a pre-push hook, said no. Trying again would not help."""
+
+
+class HistoryRewritten(LocalWorkError):
+    """The folder holds commits that a force-push has removed from the remote."""
 
 
 def fetch(repository: Repository, *, accept_rewrite: bool = False) -> str | None:
@@ -26,62 +30,62 @@ def fetch(repository: Repository, *, accept_rewrite: bool = False) -> str | None
     tracking = f"refs/remotes/{remote}/{branch}"
     only_this = ("--refmap=", "--no-prune", "--no-recurse-submodules", "--end-of-options")
     command = ("-c", "core.logAllRefUpdates=true", "fetch", "--quiet", "--progress", *only_this, remote)
-    result = repository.contact(remote, *command, f"+refs/heads/{branch}:{tracking}")
+    result = repository.try_remote(remote, *command, f"+refs/heads/{branch}:{tracking}")
     if result.code and "cannot lock ref" in result.stderr:  # someone else fetched or pushed from the folder just then
-        result = repository.contact(remote, *command, f"+refs/heads/{branch}:{tracking}")
+        result = repository.try_remote(remote, *command, f"+refs/heads/{branch}:{tracking}")
     if result.code:
         if remote_commit(repository, branch):
-            raise Unreachable(f"{branch} could not be fetched from {remote}. {complaint(result)}")
+            raise Unreachable(f"{branch} could not be fetched from {remote}. {error_message(result)}")
         if repository.resolve(tracking):
-            raise StepFailed(
+            raise GitError(
                 f"{branch} is gone from {remote}. If it was renamed, set the project's `branch` in onelane.toml. "
                 "To bring it back, push it once from a terminal."
             )
         return None
-    latest = repository.read("rev-parse", "--verify", tracking)
+    latest = repository.output("rev-parse", "--verify", tracking)
     if not accept_rewrite:
         _refuse_rewrite(repository, tracking, latest)
     return latest
 
 
 def _refuse_rewrite(repository: Repository, tracking: str, latest: str) -> None:
-    """A force-push is how a secret is purged, and a rebase or a push from here would bring it back."""
+    """Fail if the folder has a commit that the remote has dropped. A push could bring back a purged secret."""
     local = repository.local_tip()
     if not local or repository.is_ancestor(local, latest):
         return
     # The reflog knows where the remote has been, and forgets after a month. The pin does not.
     pin = f"refs/onelane/removed/{repository.branch}"
-    earlier = repository.read("rev-list", "--walk-reflogs", "--max-count=1000", tracking, "--").split()
+    earlier = repository.output("rev-list", "--walk-reflogs", "--max-count=1000", tracking, "--").split()
     # A clone writes no entry, so the commit that it began with is only the "before" of the oldest one.
     first = repository.capture("rev-parse", "--quiet", "--verify", f"{tracking}@{{{len(earlier)}}}").stdout.decode()
     published = {latest, *earlier, *first.split(), repository.resolve(pin) or latest}
-    for shared in (repository.find("merge-base", "--all", local, *published) or "").split():
+    for shared in (repository.output_or_none("merge-base", "--all", local, *published) or "").split():
         if not repository.is_ancestor(shared, latest):
             repository.run("update-ref", pin, shared)
-            raise StepFailed(
+            raise HistoryRewritten(
+                repository.clone.project,
                 f"The history of {repository.branch} on {repository.remote} was rewritten: it no longer has "
                 f"{short(shared)}, which the folder still holds. Going on could bring back what was removed. "
                 "Shelve keeps the folder's work on a branch, and matches the remote.",
-                repository.offer("Shelve it", "shelve"),
             )
 
 
 def remote_commit(repository: Repository, branch: str) -> str | None:
     """Where a branch is on the remote right now. The commit may not have been fetched."""
     ref = f"refs/heads/{branch}"
-    found = re.search(rf"^([0-9a-f]+)\t{re.escape(ref)}$", repository.ask_remote(ref), re.MULTILINE)
+    found = re.search(rf"^([0-9a-f]+)\t{re.escape(ref)}$", repository.ls_remote(ref), re.MULTILINE)
     return found[1] if found else None
 
 
 def push_commit(repository: Repository, commit: str, branch: str) -> str:
     """Push a commit to a branch, and nothing else. Scan and check it first. Return what the remote printed.
 
-    It raises Moved, Refused or Unreachable. None has an offer, since the way out depends on the caller.
+    It raises Moved, Refused or Unreachable.
     """
     remote = repository.remote
     if not remote:
-        raise StepFailed(f"{repository.clone.project} has no remote. Add one in its folder, with `git remote add`.")
-    result = repository.contact(
+        raise GitError(f"{repository.clone.project} has no remote. Add one in its folder, with `git remote add`.")
+    result = repository.try_remote(
         remote,
         *("-c", f"remote.{remote}.mirror=false", "-c", "core.logAllRefUpdates=true"),
         *("push", "--porcelain", "--progress", "--no-follow-tags", "--recurse-submodules=check"),
@@ -93,7 +97,7 @@ def push_commit(repository: Repository, commit: str, branch: str) -> str:
     theirs = remote_commit(repository, branch)
     if theirs and not (repository.resolve(theirs) and repository.is_ancestor(theirs, commit)):
         raise Moved(f"{branch} on {remote} has newer commits.")
-    refusal = f"The push to {branch} on {remote} was refused. {complaint(result)}"
+    refusal = f"The push to {branch} on {remote} was refused. {error_message(result)}"
     if "[remote rejected]" in result.stdout and branch == repository.branch:
         refusal += " If it takes only pull requests, set `protected = true` in onelane.toml."
     raise Refused(refusal)

@@ -1,11 +1,12 @@
-"""Keep someone's files under a ref before they are overwritten or deleted, and have the card name the ref."""
+"""Keep someone's files under a ref before they are overwritten or deleted, and tell the caller."""
 
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from onelane.jobs.git.command import NO_HOOKS
 from onelane.jobs.git.index import scratch_index
-from onelane.jobs.git.repository import NO_HOOKS, Repository
+from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import events
 from onelane.jobs.model.events import Names
 
@@ -13,24 +14,20 @@ from onelane.jobs.model.events import Names
 _AUTHOR = {f"GIT_{role}_{part}": "onelane" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}
 
 
-def saved_ref(repository: Repository) -> str:
-    return f"refs/onelane/saved/{repository.context.job.id}"
-
-
 def save(repository: Repository, tree: str, what: Sequence[str], parents: Iterable[str | None] = ()) -> None:
-    """Keep a tree, and these commits with it. What the job saved before is in the ref's history."""
-    ref = saved_ref(repository)
+    """Keep a tree, and these commits with it. What the caller saved before is in the ref's history."""
+    ref = f"refs/onelane/saved/{repository.caller.number}"
     commit = unsigned_commit(repository, tree, [*parents, repository.resolve(ref)])
     repository.run(*NO_HOOKS, "update-ref", ref, commit)
-    repository.context.progress.note(events.Saved(ref, repository.root, Names.of(what)))
+    repository.caller.note(events.Saved(ref, repository.root, Names.of(what)))
 
 
 def save_file(repository: Repository, file: Path, path: str) -> None:
     """Keep a file that was taken from `path`, and cannot go back since another is there now."""
     if file.is_symlink():
-        mode, blob = "120000", repository.read("hash-object", "-w", "--stdin", stdin=os.readlink(bytes(file)))
+        mode, blob = "120000", repository.output("hash-object", "-w", "--stdin", stdin=os.readlink(bytes(file)))
     else:
-        mode, blob = "100644", repository.read("hash-object", "-w", f"--path={path}", "--", str(file))
+        mode, blob = "100644", repository.output("hash-object", "-w", f"--path={path}", "--", str(file))
     with scratch_index(repository) as index:
         repository.run("update-index", "--add", "--replace", "--cacheinfo", mode, blob, path, env=index.env)
         save(repository, index.tree(), [f"an earlier save of {path}"], [repository.head()])
@@ -39,5 +36,5 @@ def save_file(repository: Repository, file: Path, path: str) -> None:
 def unsigned_commit(repository: Repository, tree: str, parents: Iterable[str | None]) -> str:
     """A commit for onelane's own use, which is never pushed."""
     options = [word for parent in dict.fromkeys(parents) if parent for word in ("-p", parent)]
-    message = f"Kept by onelane, job {repository.context.job.id}"
-    return repository.read("commit-tree", "--no-gpg-sign", "-m", message, *options, tree, env=_AUTHOR)
+    message = f"Kept by onelane, job {repository.caller.number}"
+    return repository.output("commit-tree", "--no-gpg-sign", "-m", message, *options, tree, env=_AUTHOR)

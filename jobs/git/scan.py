@@ -1,4 +1,4 @@
-"""Refuse to commit or push secrets, `.env` files, conflict markers and huge files.
+"""Refuse to commit or push secrets, `.env` files, conflict markers, huge files and installed packages.
 
 It reads git's objects themselves, so no diff setting, text conversion or `binary` attribute hides anything from it.
 """
@@ -6,24 +6,24 @@ It reads git's objects themselves, so no diff setting, text conversion or `binar
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from onelane.jobs.git.repository import Repository, nul_separated
+from onelane.jobs.git.command import GitError, nul_separated, one_per_line
+from onelane.jobs.git.repository import Repository
 from onelane.jobs.secrets.detect import is_issued
 from onelane.jobs.secrets.known import contains_value, describe_secret, is_env_file, keeps_secrets, secret_values
 from onelane.jobs.secrets.mask import KEY_HEADER, TOKEN_SHAPES
-from onelane.jobs.steps.errors import StepFailed
-from onelane.jobs.text import counted, short
+from onelane.jobs.text import counted, listed, short
 
-ALLOW = "onelane-allow"  # a git attribute
+_ALLOW = "onelane-allow"  # a git attribute
 
 _LARGEST = 100 << 20
 _LARGEST_SETTINGS = 1 << 20
 _COMMITS_AT_ONCE = 200
 _MOST_CLUES = 2000
-_MOST_ON_A_CARD = 20
+_MOST_LISTED = 20
 _AS_STORED = {"GIT_NO_REPLACE_OBJECTS": "1"}  # a push sends the real objects, whatever `git replace` shows
 _RAW = ("diff-tree", "-r", "--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=all")
 
@@ -46,6 +46,12 @@ _KEY_BLOCK = re.compile(
     + rb"([A-Za-z0-9+/]{40}[^-]{0,4000})"
 )
 _KEY_LINE = re.compile(rb"[A-Za-z0-9+/]{20,}")
+# Not `vendor` itself, which Go and PHP projects often commit on purpose.
+_PACKAGES = re.compile(
+    r"(?:.*?/)??(?:node_modules|bower_components|jspm_packages|\.pnpm-store|\.venv|site-packages|__pypackages__"
+    r"|\.tox|\.nox|\.terraform|vendor/bundle)(?=/)",
+    re.DOTALL,
+)
 
 Clues = dict[bytes, str]  # each piece of text that shows a fault, with that fault
 
@@ -77,37 +83,64 @@ class _Finding(NamedTuple):
         return f"{where} {short(self.commit)} {self.fault}"
 
 
-def refuse_secrets(repository: Repository, *revisions: str) -> None:
-    """Fail if any commit that `git rev-list REVISIONS` names adds what must not be pushed, if only to its message."""
-    listing = repository.read("rev-list", "--reverse", "--topo-order", "--parents", *revisions, "--", env=_AS_STORED)
-    lines, known = listing.splitlines(), _known_values(repository)
+def refuse_in_commits(repository: Repository, secrets: Mapping[str, str], *revisions: str) -> None:
+    """Fail if any commit that `git rev-list REVISIONS` names adds what must not be pushed, if only to its message.
+
+    `secrets` has the values that are known to be secret, each with where it came from.
+    """
+    listing = repository.output("rev-list", "--reverse", "--topo-order", "--parents", *revisions, "--", env=_AS_STORED)
+    lines, known = listing.splitlines(), _as_clues(secrets)
     findings: list[_Finding] = []
     for start in range(0, len(lines), _COMMITS_AT_ONCE):
         parents = {commit: rest for commit, *rest in map(str.split, lines[start : start + _COMMITS_AT_ONCE])}
         # For a merge, `-c` lists the files that differ from every parent: what the merge itself adds.
-        raw = repository.read(*_RAW, "--root", "-c", "--stdin", env=_AS_STORED, stdin=_lines(parents))
+        raw = repository.output(*_RAW, "--root", "-c", "--stdin", env=_AS_STORED, stdin=one_per_line(parents))
         diffs = [_diff(changes, commit, parents[commit]) for commit, changes in _by_commit(raw)]
         findings += _in_diffs(repository, diffs, known)
         findings += _in_messages(repository, parents, known)
     _refuse(repository, findings)
 
 
-def refuse_in_tree(repository: Repository, tree: str, base: str | None) -> None:
+def refuse_in_tree(repository: Repository, secrets: Mapping[str, str], tree: str, base: str | None) -> None:
     """Fail if a tree that is about to be committed adds to `base` what must not be committed."""
     before = base or repository.empty_tree()
-    fields = repository.entries(*_RAW, before, tree, env=_AS_STORED)
+    fields = repository.output_list(*_RAW, before, tree, env=_AS_STORED)
     changes = list(zip(fields[::2], fields[1::2], strict=True))
     diff = _diff(changes, None, [base] if base else [])
-    _refuse(repository, list(_in_diffs(repository, [diff], _known_values(repository))))
+    _refuse(repository, list(_in_diffs(repository, [diff], _as_clues(secrets))))
 
 
 def refuse_huge(repository: Repository, paths: Iterable[str]) -> None:
-    """Look at files before they are staged, which copies them into the repository and can fill the disk."""
+    """Fail if one of these files is huge. Call it before staging, which copies them and can fill the disk."""
     files = ((path, Path(repository.root, path)) for path in paths)
     huge = [path for path, file in files if file.is_file() and file.lstat().st_size > _LARGEST]
-    filters, allowed = _attribute(repository, "filter", huge), allowed_among(repository, huge)  # LFS commits a pointer
+    filters, allowed = _attribute(repository, "filter", huge), _allowed_among(repository, huge)  # LFS commits a pointer
     plain = [path for path in huge if filters[path] in ("unspecified", "unset") and path not in allowed]
     _refuse(repository, [_Finding(path, _HUGE) for path in plain])
+
+
+def refuse_dependencies(repository: Repository, paths: Iterable[str], base: str | None, verb: str) -> None:
+    """Fail if these paths lie in a folder of installed packages that `base` lacks. `verb` is what was not done."""
+    paths = list(paths)
+    virtualenvs = [path.removesuffix("pyvenv.cfg") for path in paths if path.endswith("/pyvenv.cfg")]
+    folders = defaultdict(list)
+    for path in paths:
+        named = _PACKAGES.match(path)
+        if folder := next((top[:-1] for top in virtualenvs if path.startswith(top)), named and named[0]):
+            folders[folder].append(path)
+    new = [folder for folder in folders if not base or not repository.has_path(base, folder)]
+    if refused := [folder for folder in new if not _folder_allowed(repository, folder, folders[folder])]:
+        files = counted(sum(len(folders[folder]) for folder in refused), "file")
+        remedy = "Take it out of its commit, with `git rebase -i`" if verb == "pushed" else "Add it to .gitignore"
+        raise GitError(
+            f"{listed([f'{folder}/' for folder in refused])} holds installed packages ({files}), so nothing was "
+            f"{verb}. {remedy}. If it belongs there, add `{refused[0]}/** {_ALLOW}` to .gitattributes."
+        )
+
+
+def _folder_allowed(repository: Repository, folder: str, files: list[str]) -> bool:
+    allowed = _allowed_among(repository, [f"{folder}/", *files])
+    return f"{folder}/" in allowed or allowed.issuperset(files)
 
 
 def _refuse(repository: Repository, findings: Sequence[_Finding]) -> None:
@@ -116,26 +149,23 @@ def _refuse(repository: Repository, findings: Sequence[_Finding]) -> None:
     pushing = bool(findings[0].commit)
     remedies = [_EDIT_THE_COMMIT] if pushing else [_REMEDIES.get(each.fault, _TAKE_IT_OUT) for each in findings]
     if any(finding.path for finding in findings):
-        remedies.append(f"If a file belongs there, give it the attribute `{ALLOW}` in .gitattributes.")
+        remedies.append(f"If a file belongs there, give it the attribute `{_ALLOW}` in .gitattributes.")
     outcome, advice = f"nothing was {'pushed' if pushing else 'committed'}", " ".join(dict.fromkeys(remedies))
     if len(findings) == 1:
-        raise StepFailed(f"{findings[0]}, so {outcome}. {advice}")
+        raise GitError(f"{findings[0]}, so {outcome}. {advice}")
     lines = [f"• {finding}" for finding in findings]
-    if len(lines) > _MOST_ON_A_CARD:
-        repository.context.log("\n".join(lines))
-        lines[_MOST_ON_A_CARD:] = [f"• {counted(len(lines) - _MOST_ON_A_CARD, 'other')}, which the log lists"]
-    raise StepFailed("\n".join([f"{outcome.capitalize()}, because:", *lines, advice]))
+    if len(lines) > _MOST_LISTED:
+        repository.caller.log("\n".join(lines))
+        lines[_MOST_LISTED:] = [f"• {counted(len(lines) - _MOST_LISTED, 'other')}, which the log lists"]
+    raise GitError("\n".join([f"{outcome.capitalize()}, because:", *lines, advice]))
 
 
-def _known_values(repository: Repository) -> Clues:
-    context = repository.context
-    context.learn_secrets(repository.root)  # a check or an agent may have added some
-    sure = context.known.sure
-    return {value.encode(errors="replace"): f"holds {describe_secret(origin)}" for value, origin in sure.items()}
+def _as_clues(secrets: Mapping[str, str]) -> Clues:
+    return {value.encode(errors="replace"): f"holds {describe_secret(origin)}" for value, origin in secrets.items()}
 
 
 def _in_messages(repository: Repository, commits: Collection[str], known: Clues) -> Iterator[_Finding]:
-    """Only the messages: the rest of a commit is IDs and names, any of which a `.env` may hold."""
+    """Search commits' messages. The rest of a commit is IDs and names, any of which a `.env` may hold."""
     for commit, content in _contents(repository, commits).items():
         if faults := [fault for _, fault in _clues(content.partition(b"\n\n")[2], known) if fault != _MARKERS]:
             yield _Finding(None, faults[0], commit)
@@ -173,7 +203,7 @@ def _in_diffs(repository: Repository, diffs: Sequence[_Diff], known: Clues) -> I
     def is_suspect(file: _File) -> bool:
         return _is_new_env_file(file) or (file.path, file.blob) in found
 
-    allowed = allowed_among(repository, {file.path for diff in diffs for file in diff.files if is_suspect(file)})
+    allowed = _allowed_among(repository, {file.path for diff in diffs for file in diff.files if is_suspect(file)})
     for diff in diffs:
         suspects = [file for file in diff.files if is_suspect(file) and file.path not in allowed]
         clues = {file.path: found.get((file.path, file.blob), {}) for file in suspects if file.new_content}
@@ -192,7 +222,7 @@ def _is_new_env_file(file: _File) -> bool:
 def _in_contents(repository: Repository, files: Sequence[_File], known: Clues) -> dict[tuple[str, str], Clues]:
     """What is wrong in each of these files that has anything wrong, by its path and its blob."""
     blobs = list(dict.fromkeys(file.blob for file in files))
-    listing = repository.read("cat-file", "--batch-check=%(objectsize)", env=_AS_STORED, stdin=_lines(blobs))
+    listing = repository.output("cat-file", "--batch-check=%(objectsize)", env=_AS_STORED, stdin=one_per_line(blobs))
     sizes = dict(zip(blobs, map(int, listing.split()), strict=True))
     in_blobs = _search(repository, [blob for blob in blobs if sizes[blob] <= _LARGEST], known)
     keepers = {file.path for file in files if keeps_secrets(file.path)}
@@ -201,22 +231,20 @@ def _in_contents(repository: Repository, files: Sequence[_File], known: Clues) -
     for path, blob, *_ in files:
         clues = {blob.encode(): _HUGE} if sizes[blob] > _LARGEST else in_blobs.get(blob, {})
         if path in keepers and blob in settings:
-            clues = _live_values(path, settings[blob]) | clues
+            clues = _written_secrets(path, settings[blob]) | clues
         if clues:
             found[path, blob] = clues
     return found
 
 
-def _live_values(path: str, content: bytes) -> Clues:
-    """Only as they are written there, which is how a parent would have them."""
-    values = ((value.encode(errors="replace"), name) for value, name in secret_values(path, content).items())
-    return {
-        value: f"holds {describe_secret(name)}" for value, name in values if value in content and b"\n" not in value
-    }
+def _written_secrets(path: str, content: bytes) -> Clues:
+    """The secrets in a file of settings, but only as they are written there, which is how a parent would have them."""
+    clues = _as_clues(secret_values(path, content))
+    return {value: fault for value, fault in clues.items() if value in content and b"\n" not in value}
 
 
 def _new_clues(repository: Repository, clues: set[bytes], nearby: Sequence[str], parents: Sequence[str]) -> set[bytes]:
-    """Those that no parent has. The others are published already, or the commit that added them is refused.
+    """The clues that no parent has. The others are published already, or the commit that added them is refused.
 
     They are nearly always in the `nearby` blobs, which saves a search of every file for every clue.
     """
@@ -232,7 +260,7 @@ def _blobs_with_any(repository: Repository, clues: set[bytes], commit: str) -> l
     grep = ("grep", "--files-with-matches", "-z", "--text", "--no-textconv", "--fixed-strings", "-f", "-")
     names = repository.capture(*grep, commit, "--", env=_AS_STORED, stdin=b"\n".join(clues)).stdout
     paths = {name.removeprefix(f"{commit}:") for name in os.fsdecode(names).split("\0")[:-1]}
-    entries = repository.entries("ls-tree", "-r", "-z", commit, env=_AS_STORED) if paths else []
+    entries = repository.output_list("ls-tree", "-r", "-z", commit, env=_AS_STORED) if paths else []
     return [about.split()[2] for about, _, path in (entry.partition("\t") for entry in entries) if path in paths]
 
 
@@ -243,15 +271,15 @@ def _present(repository: Repository, clues: set[bytes], blobs: Iterable[str]) ->
     return {clue for each in found.values() for clue in each}
 
 
-def allowed_among(repository: Repository, paths: Collection[str]) -> set[str]:
-    """The paths that have the attribute ALLOW."""
-    return {path for path, value in _attribute(repository, ALLOW, paths).items() if value == "set"}
+def _allowed_among(repository: Repository, paths: Collection[str]) -> set[str]:
+    """The paths that have the attribute _ALLOW."""
+    return {path for path, value in _attribute(repository, _ALLOW, paths).items() if value == "set"}
 
 
 def _attribute(repository: Repository, name: str, paths: Collection[str]) -> dict[str, str]:
     if not paths:
         return {}
-    fields = repository.read("check-attr", "-z", "--stdin", name, stdin=nul_separated(paths)).split("\0")
+    fields = repository.output("check-attr", "-z", "--stdin", name, stdin=nul_separated(paths)).split("\0")
     return dict(zip(paths, fields[2::3], strict=True))
 
 
@@ -282,7 +310,7 @@ def _stream(repository: Repository, objects: Collection[str], take: Callable[[st
     """Pass on each object's content in pieces, with its name. Git adds a newline to each."""
     header, name, left = b"", "", 0
 
-    def hear(data: bytes) -> None:
+    def split(data: bytes) -> None:
         nonlocal header, name, left
         while data:
             if left:
@@ -297,7 +325,7 @@ def _stream(repository: Repository, objects: Collection[str], take: Callable[[st
                     header, left = b"", 0 if size == "missing" else int(size) + 1  # a submodule's commit is missing
 
     if objects:
-        repository.read("cat-file", "--batch", "--buffer", env=_AS_STORED, stdin=_lines(objects), listen=hear)
+        repository.output("cat-file", "--batch", "--buffer", env=_AS_STORED, stdin=one_per_line(objects), listen=split)
 
 
 def _clues(text: bytes, known: Clues) -> Iterator[tuple[bytes, str]]:
@@ -308,7 +336,3 @@ def _clues(text: bytes, known: Clues) -> Iterator[tuple[bytes, str]]:
         yield from ((line, _KEY) for line in _KEY_LINE.findall(body))
     for pattern in _MARKER_LINES:
         yield from ((line, _MARKERS) for line in pattern.findall(text))
-
-
-def _lines(names: Iterable[str]) -> bytes:
-    return "".join(f"{name}\n" for name in names).encode()

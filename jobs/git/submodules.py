@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from onelane.jobs.git.command import GitError, error_message
 from onelane.jobs.git.index import GITLINK, scratch_index
 from onelane.jobs.git.move import move
-from onelane.jobs.git.repository import Repository, complaint
-from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.git.repository import Repository
 
 _GITLINK = f"{GITLINK} commit "
 
 
 def recorded(repository: Repository, tree: str | None) -> dict[str, str]:
     """The commit that a tree records for each repository inside it, by path."""
-    if not tree or not repository.has(tree, ".gitmodules"):
+    if not tree or not repository.has_path(tree, ".gitmodules"):
         return {}
-    entries = repository.entries("ls-tree", "-r", "-d", "-z", tree)
+    entries = repository.output_list("ls-tree", "-r", "-d", "-z", tree)
     links = (entry.removeprefix(_GITLINK).split("\t", 1) for entry in entries if entry.startswith(_GITLINK))
     return {path: commit for commit, path in links}
 
@@ -42,15 +42,15 @@ def update(repository: Repository, commits: dict[str, str]) -> None:
                 _download(
                     repository, "submodule", "update", "--init", "--recursive", "--progress", "--", f":(literal){path}"
                 )
-        except StepFailed as failure:
-            raise StepFailed(
+        except GitError as failure:
+            raise GitError(
                 f"The folder moved, but its submodule {path} could not follow. {failure} "
                 "Once that is put right, run `git submodule update --init --recursive` in the folder."
             ) from failure
 
 
 def _check_out(inner: Repository, commit: str) -> None:
-    """As `git submodule update` does, except that it would overwrite ignored files."""
+    """Move a submodule to a commit. `git submodule update` will not do, since it overwrites ignored files."""
     if not inner.resolve(commit):
         options = ("--quiet", "--progress", "--no-recurse-submodules", "--end-of-options")
         _download(inner, "fetch", *options, inner.remote or "origin", commit)
@@ -58,13 +58,13 @@ def _check_out(inner: Repository, commit: str) -> None:
     following = to_update(inner, before, commit)
     with scratch_index(inner) as index:
         move(index, None, before, commit, (before, commit))
-    inner.hook("post-checkout", before or "0" * len(commit), commit, "1")
+    inner.run_hook("post-checkout", before or "0" * len(commit), commit, "1")
     update(inner, following)
 
 
 def _download(repository: Repository, *arguments: str) -> None:
-    if (result := repository.contact("Its remote", *arguments)).code:
-        raise StepFailed(complaint(result))
+    if (result := repository.try_remote("Its remote", *arguments)).code:
+        raise GitError(error_message(result))
 
 
 def checked_out(repository: Repository) -> Iterator[Repository]:
@@ -82,17 +82,17 @@ def edited(repository: Repository) -> list[str]:
 
 
 def refuse_behind(repository: Repository, unstaged: list[str]) -> None:
-    """A plain `git pull` leaves a submodule behind, and committing it as it stands would undo someone's update."""
+    """Fail if a submodule is behind, as after a plain `git pull`. Committing that would undo someone's update."""
     for path, commit in recorded(repository, "HEAD").items():
         inner = inner_repository(repository, path) if path in unstaged else None
         if inner and inner.head() != commit and not (inner.resolve(commit) and inner.count(f"{commit}..HEAD")):
-            raise StepFailed(
+            raise GitError(
                 f"Nothing was committed: the submodule {path} is behind the commit that the project records. "
                 "Run `git submodule update` in the folder or, to go back on purpose, `git add` it."
             )
 
 
-def keep(repository: Repository, branch: str, work: str, goal: str) -> None:
+def keep_on_branch(repository: Repository, branch: str, work: str, goal: str) -> None:
     """Give a branch to each submodule's commit that moving from `work` to `goal` would leave without one."""
     theirs = recorded(repository, goal)
     for path, commit in recorded(repository, work).items():
@@ -102,4 +102,4 @@ def keep(repository: Repository, branch: str, work: str, goal: str) -> None:
 
 def inner_repository(repository: Repository, path: str) -> Repository | None:
     folder = Path(repository.root, path)
-    return Repository(repository.clone, repository.context, str(folder)) if (folder / ".git").exists() else None
+    return repository.open(folder) if (folder / ".git").exists() else None

@@ -16,15 +16,16 @@ from typing import NamedTuple
 from zlib import crc32
 
 from onelane.jobs.git import saving
+from onelane.jobs.git.command import NO_HOOKS, GitError
 from onelane.jobs.git.index import GITLINK, Difference, Index
-from onelane.jobs.git.repository import NO_HOOKS, Repository, Variables
-from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.git.repository import Repository, write_whole
+from onelane.jobs.process.executor import Variables
 from onelane.jobs.text import listed
 
 _FOLDER = "onelane-swap"
 
 
-class InTheWay(StepFailed):
+class InTheWay(GitError):
     """Files hold something that git does not have. The folder is as it was."""
 
     def __init__(self, paths: Iterable[str]) -> None:
@@ -39,8 +40,9 @@ class _File(NamedTuple):
 
 
 class Swap:
+    """One replacement of files in a work tree. `env` is for the filters that make the new files."""
+
     def __init__(self, repository: Repository, env: Variables = None) -> None:
-        """`env` is for the filters that make the new files."""
         self._repository = repository
         self._env = dict(env or {})
         self._root = Path(repository.root)
@@ -63,24 +65,21 @@ class Swap:
             self._prepare(index, old or self._repository.empty_tree(), new)
             yield self
         finally:
-            with self._repository.context.undoing():
+            with self._repository.executor.uncancellable():
                 self.recover()
 
     @contextmanager
-    def carried_out(self, new: str) -> Iterator[None]:
+    def applied(self, new: str) -> Iterator[None]:
         """Put the new files in place. They stay if the block ends well, or has moved HEAD to them."""
-        draft = self._journal.with_suffix(".draft")
-        draft.write_text(json.dumps([self._repository.head(), new, self._files]))
-        _flush(draft)
-        draft.replace(self._journal)
+        write_whole(self._journal, json.dumps([self._repository.head(), new, self._files]).encode())
         try:
             self._replace()
             yield
         except BaseException:
-            with self._repository.context.undoing():
+            with self._repository.executor.uncancellable():
                 self.recover()  # now, while the caller holds the index, so that nobody can stage half a swap
             raise
-        self._close(self._files, put_back=())
+        self._finish(self._files, put_back=())
         for path, _, wanted in self._submodules:
             if wanted == GITLINK:
                 (self._root / path).mkdir(parents=True, exist_ok=True)
@@ -92,7 +91,7 @@ class Swap:
         if self._journal.exists():
             before, new, rows = json.loads(self._journal.read_text())
             files = list(map(_File._make, rows))
-            self._close(files, put_back=self._not_adopted({file.path for file in files}, before, new))
+            self._finish(files, put_back=self._not_adopted({file.path for file in files}, before, new))
         if self._folder.exists():
             shutil.rmtree(self._folder)
 
@@ -103,7 +102,7 @@ class Swap:
         self.paths = {difference.path for difference in differences}
         self._submodules = [difference for difference in differences if GITLINK in difference[1:]]
         # Before git looks: a file that it finds clean then has either this content, or has changed since.
-        found = {path: self._look(path) for path, indexed, _ in differences if indexed}
+        found = {path: self._checksum_at(path) for path, indexed, _ in differences if indexed}
         index.refresh()
         two_way = (*NO_HOOKS, "read-tree", "-m", "-u", old, new)
         trial = repository.capture(*two_way, "--dry-run", env=index.env)
@@ -116,19 +115,20 @@ class Swap:
         staging = repository.with_settings({"core.fsmonitor": "false"} | repository.filters_in_place())
         staging.run(*two_way, env=self._env | index.env | elsewhere)
         for path in sorted(self.paths):
-            repository.context.check()
+            repository.executor.raise_if_stopped()
             staged = _checksum(self._staging / path, within=self._staging)
             if staged and not (self._staging / path).is_symlink():
-                _flush(self._staging / path)  # or a power cut could leave it empty in the folder
+                with (self._staging / path).open("rb") as content:
+                    os.fsync(content)  # or a power cut could leave it empty in the folder
             if staged or found.get(path):
                 self._files.append(_File(path, found.get(path), staged))
         self._files.sort(key=lambda file: file.new is not None)  # a file may give way to a folder, or the reverse
 
     def _replace(self) -> None:
         for number, file in enumerate(self._files):
-            if file.old and not self._take(file.path, file.old, self._folder / str(number)):
+            if file.old and not self._move_out(file.path, file.old, self._folder / str(number)):
                 raise InTheWay([file.path])
-            if file.new and not self._put(self._staging / file.path, file.path):
+            if file.new and not self._move_in(self._staging / file.path, file.path):
                 raise InTheWay([file.path])
             if not file.new:
                 self._remove_empty(os.path.dirname(file.path))
@@ -137,43 +137,43 @@ class Swap:
             raise InTheWay(late)
 
     def _not_adopted(self, paths: set[str], before: str | None, new: str) -> set[str]:
-        """Once HEAD or the index has a new file, the old one would look like an edit that reverts it."""
+        """The paths whose new file neither HEAD nor the index has. In others, the old one would look like a revert."""
         repository = self._repository
         if (head := repository.head()) != before:
             paths = paths.intersection(repository.changed(head, new))
         unstaged = {path for path, *_ in Index(repository, repository.git_directory / "index").differences(new)}
         return paths - (set(repository.changed(before, new)) - unstaged)
 
-    def _close(self, files: list[_File], put_back: Container[str]) -> None:
+    def _finish(self, files: list[_File], put_back: Container[str]) -> None:
         for number, file in reversed(list(enumerate(files))):
-            self._settle(file, self._folder / str(number), put_back=file.path in put_back)
+            self._resolve(file, self._folder / str(number), put_back=file.path in put_back)
         self._journal.unlink()
 
-    def _settle(self, file: _File, aside: Path, *, put_back: bool) -> None:
+    def _resolve(self, file: _File, aside: Path, *, put_back: bool) -> None:
         """Put an old file back or let it go. Whatever someone wrote to either file is kept, in place or under a ref."""
         ours = aside.with_suffix(".new")
         ours_went_in = os.path.lexists(aside) or not file.old
-        if put_back and file.new and ours_went_in and self._take(file.path, file.new, ours) and not file.old:
+        if put_back and file.new and ours_went_in and self._move_out(file.path, file.new, ours) and not file.old:
             self._remove_empty(os.path.dirname(file.path))
-        if _checksum(ours) not in (None, file.new) and not self._put(ours, file.path):
+        if _checksum(ours) not in (None, file.new) and not self._move_in(ours, file.path):
             saving.save_file(self._repository, ours, file.path)
         # If the new file went in and onelane has not taken it out, an empty place means that someone deleted it.
         put_back = put_back and (not file.new or os.path.lexists(ours) or os.path.lexists(self._staging / file.path))
-        if (found := _checksum(aside)) and not (put_back and self._put(aside, file.path)) and found != file.old:
+        if (found := _checksum(aside)) and not (put_back and self._move_in(aside, file.path)) and found != file.old:
             saving.save_file(self._repository, aside, file.path)
 
-    def _look(self, path: str) -> str | None:
+    def _checksum_at(self, path: str) -> str | None:
         return _checksum(self._root / path, within=self._root)
 
-    def _take(self, path: str, checksum: str, aside: Path) -> bool:
+    def _move_out(self, path: str, checksum: str, aside: Path) -> bool:
         """Rename a file away if it is as expected. Fill its place at once, and only then look at it again."""
         with suppress(FileNotFoundError):
-            if self._look(path) == checksum:
+            if self._checksum_at(path) == checksum:
                 (self._root / path).rename(aside)
                 return True
         return False
 
-    def _put(self, source: Path, path: str) -> bool:
+    def _move_in(self, source: Path, path: str) -> bool:
         """Move a file into the folder, unless something is there."""
         place = self._root / path
         if place.parent.resolve() != place.parent:
@@ -216,7 +216,7 @@ def in_the_way(root: Path, differences: Iterable[Difference]) -> list[str]:
 
 
 def _checksum(file: Path, within: Path | None = None) -> str | None:
-    """Of a file's or a link's content. None for anything else, and for a path that leaves `within` by a link."""
+    """The checksum of a file or a link. None for anything else, and for a path that leaves `within` by a link."""
     try:
         mode = file.lstat().st_mode
         if within and file.parent.resolve() != within.resolve() / file.parent.relative_to(within):
@@ -232,8 +232,3 @@ def _checksum(file: Path, within: Path | None = None) -> str | None:
             return f"{mode & 0o100} {content.tell()} {total}"
     except (FileNotFoundError, NotADirectoryError):
         return None
-
-
-def _flush(file: Path) -> None:
-    with file.open("rb") as content:
-        os.fsync(content)

@@ -3,22 +3,21 @@
 import os
 import selectors
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from onelane.jobs import guard
 from onelane.jobs.process import kill
+from onelane.jobs.process.executor import Listener
 from onelane.jobs.process.tags import Tag
 from onelane.locking.ticket import HELD, Ticket, held_variable
-
-Listener = Callable[[bytes], object]
 
 _CHUNK = 1 << 16
 _LARGEST_PIPE = 1 << 20
 
 
 class Program:
-    """It is created held at a gate, so that its session can be stored before it does anything."""
+    """One running program. It waits until `begin`, so that its session can be stored before it does anything."""
 
     def __init__(
         self,
@@ -32,7 +31,7 @@ class Program:
     ) -> None:
         gate = 'read -r _ && exec "$@"' + ("" if stdin else " </dev/null")
         env = {**env, HELD: f"{held_variable(tickets)} {tag.id}"}
-        # Without their bells, which hang up when the supervisor and the guard are gone, whatever else runs on.
+        # Without their wake pipes, which hang up when the supervisor and the guard are gone, whatever else runs on.
         locks = [ticket.descriptors()[0] for ticket in tickets]
         try:
             with tag.passed_on() as tagged:
@@ -101,7 +100,7 @@ class Program:
         self.poll(0)
 
     def close(self) -> None:
-        """Let go. What still runs in the background loses the locks, and gets a reader in place of a closed pipe."""
+        """Clean up. What runs on in the background loses the locks, and gets a reader in place of a closed pipe."""
         if self._tag.remove():
             for ticket in self._tickets:
                 with suppress(OSError):  # then recovery frees the lock, should this process be killed

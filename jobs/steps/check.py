@@ -6,19 +6,20 @@ from pathlib import Path
 from onelane.jobs.checkouts.checkout import Checkout
 from onelane.jobs.checkouts.copies import Copies
 from onelane.jobs.checkouts.mirror import Mirror
-from onelane.jobs.git.repository import Repository
+from onelane.jobs.git.repository import Repository, write_whole
 from onelane.jobs.model.steps import Script
+from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.steps.shell import run_script
 from onelane.jobs.text import listed, short
 
 
-def check(mirror: Mirror, script: Script | None, commit: str) -> None:
+def check(mirror: Mirror, script: Script | None, commit: str, context: Context) -> None:
     """Return only if there is no check, or it has passed on exactly this commit of this project."""
-    context, subject = mirror.context, f"{mirror.clone.project} {commit}"
+    subject = f"{mirror.clone.project} {commit}"
     if not script or context.progress.checked == subject:
         return
-    checkout = prepared(mirror, commit)
+    checkout = prepared(mirror, commit, context)
     with context.activity("check"):
         try:
             run_script(script, str(checkout.folder), context, _variables(mirror, commit))
@@ -34,13 +35,13 @@ def check(mirror: Mirror, script: Script | None, commit: str) -> None:
     context.progress.checked = subject
 
 
-def prepared(mirror: Mirror, commit: str) -> Checkout:
+def prepared(mirror: Mirror, commit: str, context: Context) -> Checkout:
     """The checkout, at this commit and set up for it."""
-    project, context, setup = mirror.project, mirror.context, list(mirror.clone.setup)
+    project, setup = mirror.project, list(mirror.clone.setup)
     if not mirror.fetched:
         mirror.fetch()
-    mirror.take(commit)
-    checkout = Checkout(project, mirror.directory / "check" / Path(project.folder).name)
+    mirror.fetch_local(commit)
+    checkout = Checkout(project, mirror.directory / "check" / Path(project.clone.path).name)
     stamp = _stamp(checkout.repository)
     *made_for, made = json.loads(stamp.read_text()) if stamp.exists() else [[]]
     if made_for != [commit, setup]:
@@ -55,15 +56,15 @@ def prepared(mirror: Mirror, commit: str) -> Checkout:
             except StepFailed as failure:
                 raise StepFailed(f"The setup failed: {failure}") from failure
         checkout.restore(commit)
-        _write(stamp, [commit, setup, checkout.files.index.untracked()])
-    checkout.run_hook(commit)
+        write_whole(stamp, json.dumps([commit, setup, checkout.files.index.untracked()]).encode())
+    checkout.run_post_checkout(commit)
     return checkout
 
 
 def carry_setup_over(checkout: Repository, commit: str) -> None:
     """Let what was set up for a draft count for the commit that it has become, which has the same files."""
     if (stamp := _stamp(checkout)).exists():
-        _write(stamp, [commit, *json.loads(stamp.read_text())[1:]])
+        write_whole(stamp, json.dumps([commit, *json.loads(stamp.read_text())[1:]]).encode())
 
 
 def _variables(mirror: Mirror, commit: str) -> dict[str, str]:
@@ -71,11 +72,5 @@ def _variables(mirror: Mirror, commit: str) -> dict[str, str]:
 
 
 def _stamp(checkout: Repository) -> Path:
-    """The commit and the lines for which `setup` last ran, and the untracked files that it made."""
+    """The file that has the commit and the lines for which `setup` last ran, and the untracked files that it made."""
     return checkout.git_directory / "onelane-setup.json"
-
-
-def _write(stamp: Path, facts: list[object]) -> None:
-    draft = stamp.with_suffix(".draft")
-    draft.write_text(json.dumps(facts))
-    draft.replace(stamp)

@@ -7,8 +7,8 @@ from onelane.jobs.git.repository import Repository
 from onelane.jobs.model.job import AnyStep
 from onelane.jobs.model.steps import Clone, Commit, Confirm, Deploy, Pull, Push, Shell, Shelve
 from onelane.jobs.steps import approval
-from onelane.jobs.steps.context import Context, perform
-from onelane.jobs.steps.deploy.select_commit import mirror_for
+from onelane.jobs.steps.context import Context, open_repository, perform
+from onelane.jobs.steps.deploy.deploy import mirror_for
 
 
 @perform.register
@@ -17,7 +17,7 @@ def confirm(step: Confirm, context: Context) -> None:
     conditions: list[str] = []
     details: list[str] = []
     tips: list[tuple[Repository, str]] = []
-    for clone, steps in _checkouts(step, context).items():
+    for clone, steps in _clones(step, context).items():
         context.learn_secrets(clone.path)
         deploys = [each for each in steps if isinstance(each, Deploy)]
         if len(deploys) == len(steps):  # the folder has no part in it
@@ -26,7 +26,7 @@ def confirm(step: Confirm, context: Context) -> None:
                 tips.append((mirror, tip))
                 details.append(f"It deploys {mirror.describe(tip)} of {clone.project}.")
             continue
-        repository = Repository(clone, context)
+        repository = open_repository(clone, context)
         if head := repository.head():
             conditions.append(head)
             if clone == step.clone:
@@ -44,13 +44,13 @@ def confirm(step: Confirm, context: Context) -> None:
         stamps, sentences = approval.edits(repository, untracked=any(isinstance(each, Commit) for each in steps))
         conditions += stamps
         details += sentences
-    context.confirm(step.gate, approval.pin(next(iter(conditions), "task"), conditions), f"{text}?", details)
+    context.confirm(step.gate, approval.fingerprint(next(iter(conditions), "task"), conditions), f"{text}?", details)
     for repository, tip in tips:
-        approval.admit(repository, tip, step.task_gates)
-        approval.settle(repository, tip)
+        approval.require_approved(repository, tip, step.task_gates, context)
+        approval.pin_commit(repository, tip, context)
 
 
-def _checkouts(step: Confirm, context: Context) -> dict[Clone, list[AnyStep]]:
+def _clones(step: Confirm, context: Context) -> dict[Clone, list[AnyStep]]:
     """The folders that the question covers, the task's own first, each with the steps to come there."""
     found: dict[Clone, list[AnyStep]] = {step.clone: []} if step.clone else {}
     for later in dropwhile(lambda each: each is not step, context.job.plan.stages[context.job.stage].steps):

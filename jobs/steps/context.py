@@ -1,71 +1,53 @@
-"""What a step works through: programs that are masked, logged and can be cancelled, and the job's progress."""
+"""What every step is given: the job's progress, secrets and approvals, and the means to run programs and git."""
 
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import singledispatch
 from pathlib import Path
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 from onelane.jobs import paths
 from onelane.jobs.errors import StoreError
+from onelane.jobs.git.repository import Caller, Repository
 from onelane.jobs.model.job import Activity, Job, Progress, Question
-from onelane.jobs.model.steps import Gate, Step
-from onelane.jobs.process import tags
-from onelane.jobs.process.program import Listener, Program
-from onelane.jobs.run.host import own_job
+from onelane.jobs.model.steps import Clone, Gate, Step
 from onelane.jobs.secrets.known import KnownSecrets
 from onelane.jobs.secrets.mask import Masker
-from onelane.jobs.steps import environment
 from onelane.jobs.steps.errors import NeedsAnswer, StepFailed
-from onelane.jobs.steps.monitor import LOOK_EVERY, StopMonitor
-from onelane.jobs.steps.relay import Relay
+from onelane.jobs.steps.executor import JobExecutor
+from onelane.jobs.steps.monitor import StopMonitor
 from onelane.jobs.store import Store, retry_write
-from onelane.jobs.text import span
 from onelane.locking.ticket import Ticket
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_UNDO_LIMIT = 120
-_TAIL = 1 << 16
-
-
-class Finished(NamedTuple):
-    """How a program ended, with the end of its masked output."""
-
-    code: int
-    stdout: str
-    stderr: str
-
-
-class Captured(NamedTuple):
-    """How a program ended, with all of its output. `stdout` is not masked."""
-
-    code: int
-    stdout: bytes
-    stderr: str
-
 
 class Context:
+    """One job's turn. `write` adds text to the job's log."""
+
     def __init__(
-        self, store: Store, job: Job, tickets: Sequence[Ticket], log: Callable[[str], None], watch: StopMonitor
+        self, store: Store, job: Job, tickets: Sequence[Ticket], write: Callable[[str], None], monitor: StopMonitor
     ) -> None:
         self.store = store
         self.job = job
         self.progress = job.progress
         self.step = 0  # which of the plan's steps is running
         self.known = KnownSecrets(store.home, job.plan.withheld)
-        self._tickets = tickets
-        self._log = log
-        self._watch = watch
-        self._undo_deadline: float | None = None
+        self.monitor = monitor
+        self.executor = JobExecutor(store, job, tickets, write, monitor, self.known)
+        self.log = self.executor.log
 
     @property
     def masker(self) -> Masker:
         self.known.learn_pending()
         return self.known.masker
+
+    def mask(self, text: str) -> str:
+        """Text without its secrets, and fit to be stored: a file's name need not be UTF-8."""
+        return self.masker.mask(text.encode(errors="replace").decode())
 
     def learn_secrets(self, *folders: str) -> None:
         """Mask from now on what is secret in onelane's `.env`, the environment and these folders' `.env*` files."""
@@ -79,12 +61,10 @@ class Context:
             raise StepFailed(f"The secret {', '.join(missing)} is not set. {remedy}")
         return found
 
-    def inherited(self) -> dict[str, str]:
-        """The variables that every program gets."""
-        return environment.for_steps(self.job, os.environ, self.known.stored)
-
-    def log(self, line: str) -> None:
-        self._log(self.masker.mask(line) + "\n")
+    def secret_values(self, folder: str) -> Mapping[str, str]:
+        """The values that are surely secret, with their origins. `folder` is read again, since a step may add some."""
+        self.learn_secrets(folder)
+        return self.known.sure
 
     @contextmanager
     def activity(self, name: str) -> Iterator[Activity]:
@@ -105,9 +85,11 @@ class Context:
         with suppress(StoreError):
             self.store.jobs.set_progress(self.job.id, self.masked_progress())
 
-    def insist(self, write: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+    def retry_store(
+        self, write: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Result:
         """Store what the job cannot go on without. Wait out a full disk or a locked store, until the job must stop."""
-        return retry_write(lambda: write(*args, **kwargs), self.log, self.check)
+        return retry_write(lambda: write(*args, **kwargs), self.log, self.monitor.raise_if_stopped)
 
     def masked_progress(self) -> Progress:
         return self.progress.masked(self.masker.mask)
@@ -123,152 +105,12 @@ class Context:
                 Question(gate.subject, pin, self.masker.mask(text), lines, gate.approvers, time.time(), gate.takes_yes)
             )
 
-    def check(self) -> None:
-        """Raise if the job must stop. Call it often from any loop that is not running a program."""
-        if self._undo_deadline is None:
-            if halt := self._watch.halt():
-                raise halt
-        elif time.monotonic() > self._undo_deadline:
-            raise StepFailed(f"Cleaning up took over {span(_UNDO_LIMIT)} and was stopped. Look at the folder.")
 
-    def sleep(self, seconds: float) -> None:
-        end = time.monotonic() + seconds
-        while (left := end - time.monotonic()) > 0:
-            self.check()
-            time.sleep(min(left, LOOK_EVERY))
-
-    @contextmanager
-    def undoing(self) -> Iterator[None]:
-        """Put things back, or keep them safe. Neither a cancellation nor the time limit stops this block."""
-        outer, self._undo_deadline = self._undo_deadline, time.monotonic() + _UNDO_LIMIT
-        try:
-            yield
-        finally:
-            self._undo_deadline = outer
-
-    def run(
-        self,
-        arguments: Sequence[str],
-        *,
-        folder: str,
-        env: Mapping[str, str] | None = None,
-        stdin: bytes = b"",
-        listen: Listener | None = None,
-        until: Callable[[], bool] | None = None,
-        sift: Callable[[bytes], bytes] = bytes,
-        leave_background: bool = True,
-    ) -> Finished:
-        """Run a program that changes something.
-
-        `listen` takes its raw stdout from the log, `sift` returns what to log of its stderr, and `until` ends it early.
-        """
-        stdout, stderr = _Output(self.known.masker, self._log), _Output(self.known.masker, self._log)
-        relay = Relay(self.known.learn_again)
-        hear = relay.to(listen or stdout.feed), relay.to(lambda data: stderr.feed(sift(data)))
-        self._watch.look_afresh()
-        with self._program(arguments, folder, env, stdin) as program:
-            with own_job(self.store.home, self.job.id) as ownership:
-                program.guard(ownership)
-            self.insist(self.store.jobs.set_session, self.job.id, program.session)
-            try:
-                code = self._follow(program, *hear, until, relay.batching)
-                if code < 0 or not leave_background:
-                    program.stop()
-                elif code > 0:  # it has ended by itself, and a service that it started may be meant to last
-                    program.stop(spare_daemons=True)
-            finally:
-                relay.flush()
-                stdout.close()
-                stderr.close()
-        with suppress(StoreError):  # what it left running must not be stopped if the supervisor dies later
-            self.store.jobs.set_session(self.job.id, None)
-        return Finished(code, stdout.tail, stderr.tail)
-
-    def read(
-        self,
-        arguments: Sequence[str],
-        *,
-        folder: str,
-        env: Mapping[str, str] | None = None,
-        stdin: bytes = b"",
-        listen: Listener | None = None,
-    ) -> Captured:
-        """Run a program that only reads, and log nothing. `listen` takes stdout as it comes, if it may be large."""
-        stdout, stderr = bytearray(), _Output(self.known.masker, lambda _: None)
-
-        def hear(complaint: bytes) -> None:
-            self.known.learn_pending()
-            stderr.feed(complaint)
-
-        with self._program(arguments, folder, env, stdin) as program:
-            code = self._follow(program, listen or stdout.extend, hear)
-        stderr.close()
-        return Captured(code, bytes(stdout), stderr.tail)
-
-    @contextmanager
-    def _program(
-        self, arguments: Sequence[str], folder: str, env: Mapping[str, str] | None, stdin: bytes
-    ) -> Iterator[Program]:
-        self.check()
-        if not os.path.isdir(folder):
-            raise StepFailed(f"The folder {folder} is gone. Put it back, or correct its path in onelane.toml.")
-        ours = {"PWD": folder, "ONELANE_HOME": str(self.store.home)}
-        program = Program(
-            arguments,
-            folder=folder,
-            env=self.inherited() | ours | dict(env or {}),
-            tickets=self._tickets,
-            tag=tags.in_home(self.store.home),
-            stdin=stdin,
-        )
-        try:
-            yield program
-        finally:
-            program.close()
-
-    def _follow(
-        self,
-        program: Program,
-        stdout: Listener,
-        stderr: Listener,
-        until: Callable[[], bool] | None = None,
-        batching: Callable[[], AbstractContextManager[None]] = nullcontext,
-    ) -> int:
-        program.begin(stdout, stderr)
-        try:
-            while True:
-                with batching():
-                    code = program.poll(0.05)
-                if code is not None:
-                    return code
-                self.check()
-                if until and until():
-                    program.stop()
-        except BaseException:
-            program.stop()
-            raise
-
-
-class _Output:
-    """One of a program's streams on its way to the log."""
-
-    def __init__(self, masker: Masker, log: Callable[[str], None]) -> None:
-        self.tail = ""
-        self._stream = masker.stream()
-        self._log = log
-
-    def feed(self, data: bytes) -> None:
-        self._keep(self._stream.feed(data))
-
-    def close(self) -> None:
-        self._keep(self._stream.close())
-        if self.tail and not self.tail.endswith("\n"):
-            self._log("\n")
-
-    def _keep(self, text: str) -> None:
-        if text:
-            self._log(text)
-            self.tail = (self.tail + text)[-_TAIL:]
+def open_repository(clone: Clone, context: Context) -> Repository:
+    """A project's folder, with git running as part of the job."""
+    job, secrets = context.job, context.secrets(clone.secrets, required=False)
+    caller = Caller(job.id, job.label, secrets, context.progress.note, context.log, context.mask)
+    return Repository(clone, context.executor, caller)
 
 
 @singledispatch

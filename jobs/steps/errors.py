@@ -1,6 +1,10 @@
 """The ways in which a step ends its job's turn early."""
 
-from onelane.jobs.model.command import Offer
+from onelane.jobs.errors import explained
+from onelane.jobs.git.command import GitError
+from onelane.jobs.git.folder import WouldOverwrite
+from onelane.jobs.git.repository import LocalWorkError
+from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.job import Question, State
 
 
@@ -24,3 +28,21 @@ class NeedsAnswer(Exception):
 
     def __init__(self, question: Question) -> None:
         self.question = question
+
+
+FAILURES = (StepFailed, GitError)  # what a step may put into other words, as it must not a cancellation
+
+_LABELS = {"sync": "Sync", "shelve": "Shelve it", "pull": "Pull"}
+
+
+def offers(project: str, *verbs: str) -> list[Offer]:
+    """Buttons that put a project's folder right."""
+    return [Offer(_LABELS[verb], Command(verb, project)) for verb in verbs]
+
+
+def step_failure(error: Exception) -> StepFailed:
+    """How an expected error ends the job: with its sentence and, if local work is the cause, the ways out."""
+    if not isinstance(error, LocalWorkError):
+        return StepFailed(explained(error))
+    verbs = ("sync", "shelve") if isinstance(error, WouldOverwrite) else ("shelve",)
+    return StepFailed(str(error), *offers(error.project, *verbs))

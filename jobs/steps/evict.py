@@ -56,7 +56,7 @@ def _stop(holder: Place, owner: psutil.Process | None, context: Context) -> None
     def pause(seconds: float) -> None:
         time.sleep(seconds)
         if time.monotonic() > killed_by:  # any sooner, and the owner would release beside work that ignores SIGTERM
-            context.check()
+            context.monitor.raise_if_stopped()
 
     try:
         # Paused, the owner cannot release the lock while something that it started is still working.
@@ -64,7 +64,7 @@ def _stop(holder: Place, owner: psutil.Process | None, context: Context) -> None
             kill.send(owner, signal.SIGSTOP)
         work = _work(holder, owner)
         kill.stop(work.find(), work.find, pause, context.log)
-        kill.stop(owners, pause=context.sleep, report=context.log)
+        kill.stop(owners, pause=context.monitor.sleep, report=context.log)
     finally:
         if owner:
             kill.send(owner, signal.SIGCONT)

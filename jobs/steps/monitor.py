@@ -2,8 +2,8 @@
 
 import signal
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from math import inf
 
 from onelane.jobs.errors import StoreError
@@ -13,7 +13,8 @@ from onelane.jobs.store import Store
 from onelane.jobs.text import span
 from onelane.locking.ticket import Ticket
 
-LOOK_EVERY = 0.1
+_LOOK_EVERY = 0.1
+_CLEANUP_LIMIT = 120
 
 
 class StopMonitor:
@@ -22,33 +23,57 @@ class StopMonitor:
         self._job = job
         self._tickets = tickets
         self._signals = signals
-        self._halt: JobStopped | None = None
+        self._reason: JobStopped | None = None
+        self._cleanup_deadline: float | None = None
         self._deadline = inf
         self._next_look = 0.0
 
     def start_clock(self) -> None:
         self._deadline = time.monotonic() + self._job.plan.time_limit
 
-    def look_afresh(self) -> None:
-        """Have the next `halt` ask the store and the tickets, however lately it has."""
+    def refresh(self) -> None:
+        """Have the next `reason` ask the store and the tickets, however lately it has."""
         self._next_look = 0
 
-    def halt(self) -> JobStopped | None:
+    def reason(self) -> JobStopped | None:
         """Why the job must stop, if it must. The first reason stands."""
-        self._halt = self._halt or self._reason()
-        return self._halt
+        self._reason = self._reason or self._look()
+        return self._reason
 
-    def _reason(self) -> JobStopped | None:
+    def raise_if_stopped(self) -> None:
+        """Raise if the job must stop. Call it often from any loop that runs no program."""
+        if self._cleanup_deadline is None:
+            if reason := self.reason():
+                raise reason
+        elif time.monotonic() > self._cleanup_deadline:
+            raise StepFailed(f"Cleaning up took over {span(_CLEANUP_LIMIT)} and was stopped. Look at the folder.")
+
+    def sleep(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            self.raise_if_stopped()
+            time.sleep(min(left, _LOOK_EVERY))
+
+    @contextmanager
+    def uncancellable(self) -> Iterator[None]:
+        """A block that puts things back, or keeps them safe. Neither a cancellation nor the time limit stops it."""
+        outer, self._cleanup_deadline = self._cleanup_deadline, time.monotonic() + _CLEANUP_LIMIT
+        try:
+            yield
+        finally:
+            self._cleanup_deadline = outer
+
+    def _look(self) -> JobStopped | None:
         now = time.monotonic()
         if self._signals:
-            return halt_for(self._signals[0])
+            return stop_for_signal(self._signals[0])
         if now > self._deadline:
             return JobStopped(
                 State.TIMED_OUT, f"It was stopped at its time limit of {span(self._job.plan.time_limit)}."
             )
         if now < self._next_look:
             return None
-        self._next_look = now + LOOK_EVERY
+        self._next_look = now + _LOOK_EVERY
         with suppress(StoreError):
             if name := self._store.jobs.cancelled_by(self._job.id):
                 return JobStopped(State.CANCELLED, f"{name} cancelled it.")
@@ -58,7 +83,7 @@ class StopMonitor:
         return None
 
 
-def halt_for(number: int) -> JobStopped:
+def stop_for_signal(number: int) -> JobStopped:
     """What a signal to a job's owner means."""
     if number == signal.SIGINT:
         return JobStopped(State.CANCELLED, "It was cancelled with Ctrl-C.")

@@ -9,42 +9,41 @@ from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import events
 from onelane.jobs.model.steps import Gate, Pull
 from onelane.jobs.steps import approval
-from onelane.jobs.steps.context import Context, perform
-from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.steps.context import Context, open_repository, perform
+from onelane.jobs.steps.errors import StepFailed, offers
 from onelane.jobs.text import counted
 
 
 @perform.register
 def pull(step: Pull, context: Context) -> None:
     with context.activity("pull") as activity:
-        repository = Repository(step.clone, context)
+        repository = open_repository(step.clone, context)
         require_branch(repository)
         theirs, project = fetch(repository), step.clone.project
-        if pulled := catch_up(repository, theirs, step.task_gates) if theirs else None:
+        if pulled := catch_up(repository, theirs, step.task_gates, context) if theirs else None:
             activity.note = counted(pulled, "commit")
         result = events.Pulled(project, pulled) if repository.remote else events.NoRemote(project, pushing=False)
         context.progress.done.append(result)
         context.progress.commit = repository.local_tip()
 
 
-def catch_up(repository: Repository, theirs: str, gates: tuple[Gate, ...]) -> int:
+def catch_up(repository: Repository, theirs: str, gates: tuple[Gate, ...], context: Context) -> int:
     """Make the folder's branch contain the remote's commit, or change nothing. Return how many commits it gained."""
-    approval.admit(repository, theirs, gates)
+    approval.require_approved(repository, theirs, gates, context)
     ours = repository.local_tip()
     if not (gained := repository.count(theirs, *([f"^{ours}"] if ours else []))):
         return 0
     if not ours or repository.is_ancestor(ours, theirs):
         fast_forward(repository, ours, theirs)
-        return gained
-    try:
-        combined = _combine(repository, ours, theirs)
-    except Conflict as conflict:
-        raise StepFailed(
-            f"Your edit to {conflict}. The folder is as it was, and your work is safe in it.",
-            repository.offer("Shelve it", "shelve"),
-        ) from conflict
-    with scratch_index(repository) as index:
-        reset(index, ours, combined, holding=ours)
+    else:
+        try:
+            combined = _combine(repository, ours, theirs)
+        except Conflict as conflict:
+            explanation = f"Your edit to {conflict}. The folder is as it was, and your work is safe in it."
+            raise StepFailed(explanation, *offers(repository.clone.project, "shelve")) from conflict
+        with scratch_index(repository) as index:
+            reset(index, ours, combined, holding=ours)
+    context.progress.changed = True
     return gained
 
 

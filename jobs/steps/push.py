@@ -2,17 +2,16 @@
 
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.git import pull_request, scan
-from onelane.jobs.git.dependencies import refuse_dependencies
 from onelane.jobs.git.folder import require_branch
 from onelane.jobs.git.move import Overtaken
-from onelane.jobs.git.pull_request import pull_request_link
 from onelane.jobs.git.remote import Moved, Refused, fetch, push_commit, remote_commit
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import events
+from onelane.jobs.model.job import Link
 from onelane.jobs.model.steps import Push
 from onelane.jobs.steps.check import check
-from onelane.jobs.steps.context import Context, perform
-from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.steps.context import Context, open_repository, perform
+from onelane.jobs.steps.errors import FAILURES, StepFailed, offers
 from onelane.jobs.steps.pull import catch_up
 from onelane.jobs.text import counted
 
@@ -21,67 +20,67 @@ _ATTEMPTS = 3
 
 @perform.register
 def push(step: Push, context: Context) -> None:
-    repository = Repository(step.clone, context)
+    repository, project = open_repository(step.clone, context), step.clone.project
     require_branch(repository)
     if not repository.remote and step.rebase:  # `sync` and `ship` have done all that there is to do
-        context.progress.done.append(events.NoRemote(step.clone.project, pushing=True))
-        _keep_to(repository, repository.local_tip())
+        context.progress.done.append(events.NoRemote(project, pushing=True))
+        _pin_pushed(step, repository.local_tip(), context)
         return
     for _ in range(_ATTEMPTS):
         try:
-            _attempt(step, repository)
+            _attempt(step, repository, context)
             return
         except Moved as moved:
             if not step.rebase:
-                sync, shelve = repository.offer("Sync", "sync"), repository.offer("Shelve it", "shelve")
-                raise StepFailed(f"{moved} Sync puts yours on top of them.", sync, shelve) from moved
+                raise StepFailed(
+                    f"{moved} Sync puts yours on top of them.", *offers(project, "sync", "shelve")
+                ) from moved
         except Overtaken:
             require_branch(repository)
         except Refused as refused:
-            shelve = repository.offer("Shelve it", "shelve")
-            raise StepFailed(f"{refused} Your work is safe in the folder.", shelve) from refused
+            raise StepFailed(f"{refused} Your work is safe in the folder.", *offers(project, "shelve")) from refused
     raise StepFailed(
         f"{repository.branch} on {repository.remote} moved {_ATTEMPTS} times while this was getting ready to push. "
         "Your work is safe in the folder. Try again when it is quieter."
     )
 
 
-def _attempt(step: Push, repository: Repository) -> None:
-    progress = repository.context.progress
-    theirs = _pull(step, repository) if step.rebase else fetch(repository)
+def _attempt(step: Push, repository: Repository, context: Context) -> None:
+    progress = context.progress
+    theirs = _pull(step, repository, context) if step.rebase else fetch(repository)
     ours = progress.commit = repository.local_tip()
     if not ours or (theirs and repository.is_ancestor(ours, theirs)):
         progress.done.append(events.Pushed(step.clone.project, None))
-        _keep_to(repository, ours if ours == theirs else None)
+        _pin_pushed(step, ours if ours == theirs else None, context)
         return
     behind = theirs and not repository.is_ancestor(theirs, ours)
     if behind and not step.clone.protected:
         raise Moved(f"{repository.branch} on {repository.remote} has newer commits.")
-    _scan(repository, ours, theirs)
+    _scan(repository, ours, theirs, context)
     if step.check:
-        check(Mirror(repository), step.check, ours)
+        check(Mirror(repository, context.store.home), step.check, ours, context)
         fetch(repository)  # the remote's history may have been rewritten during a long check
-    with repository.context.activity("push") as activity:
+    with context.activity("push") as activity:
         if step.clone.protected:
-            activity.note = _propose(repository, ours, theirs)
+            activity.note = _propose(repository, ours, theirs, context)
         else:
             push_commit(repository, ours, repository.branch)
             progress.done.append(events.Pushed(step.clone.project, ours))
             progress.changed = True
-    _keep_to(repository, ours)
+    _pin_pushed(step, ours, context)
 
 
-def _keep_to(repository: Repository, commit: str | None) -> None:
-    """A deploy later in the job takes this commit, whatever the remote gains meanwhile."""
+def _pin_pushed(step: Push, commit: str | None, context: Context) -> None:
+    """Have a deploy later in the job take this commit, whatever the remote gains meanwhile."""
     if commit:
-        repository.context.progress.pushed[repository.clone.project] = commit
+        context.progress.pushed[step.clone.project] = commit
 
 
-def _pull(step: Push, repository: Repository) -> str | None:
-    progress = repository.context.progress
-    with repository.context.activity("pull") as activity:
+def _pull(step: Push, repository: Repository, context: Context) -> str | None:
+    progress = context.progress
+    with context.activity("pull") as activity:
         before, theirs = repository.local_tip(), fetch(repository)
-        if theirs and (pulled := catch_up(repository, theirs, step.task_gates)):
+        if theirs and (pulled := catch_up(repository, theirs, step.task_gates, context)):
             activity.note = counted(pulled, "commit")
             after = repository.local_tip()
             if before and after and not repository.is_ancestor(before, after):
@@ -90,19 +89,21 @@ def _pull(step: Push, repository: Repository) -> str | None:
     return theirs
 
 
-def _scan(repository: Repository, ours: str, theirs: str | None) -> None:
+def _scan(repository: Repository, ours: str, theirs: str | None, context: Context) -> None:
     published = theirs or f"--remotes={repository.remote}"
     added = ("log", "--format=", "--name-only", "-z", "--no-renames", "--diff-filter=A")
     try:
-        refuse_dependencies(repository, repository.entries(*added, ours, "--not", published, "--"), theirs, "pushed")
-        scan.refuse_secrets(repository, ours, "--not", published)
-    except StepFailed as failure:
-        raise StepFailed(str(failure), repository.offer("Shelve it", "shelve")) from failure
+        scan.refuse_dependencies(
+            repository, repository.output_list(*added, ours, "--not", published, "--"), theirs, "pushed"
+        )
+        scan.refuse_in_commits(repository, context.secret_values(repository.root), ours, "--not", published)
+    except FAILURES as failure:
+        raise StepFailed(str(failure), *offers(repository.clone.project, "shelve")) from failure
 
 
-def _propose(repository: Repository, ours: str, theirs: str | None) -> str:
+def _propose(repository: Repository, ours: str, theirs: str | None, context: Context) -> str:
     """Push to the branch of the open pull request, or to a new one. Return the branch."""
-    progress = repository.context.progress
+    progress = context.progress
     earlier, printed = pull_request.latest(repository), ""
     if earlier and theirs and pull_request.is_merged(repository, earlier, theirs):
         if not repository.is_ancestor(theirs, ours):  # a new pull request could repeat the squashed commits
@@ -121,6 +122,10 @@ def _propose(repository: Repository, ours: str, theirs: str | None) -> str:
         progress.changed = True
         pull_request.remember(repository, current)
     progress.note(events.NeedsPullRequest(repository.branch))
-    if link := pull_request_link(repository, current.branch, printed):
-        progress.links.append(link)
+    link_pull_request(repository, current.branch, printed, context)
     return current.branch
+
+
+def link_pull_request(repository: Repository, branch: str, printed: str, context: Context) -> None:
+    if url := pull_request.page_for(repository, branch, printed):
+        context.progress.links.append(Link("Open a pull request", url))

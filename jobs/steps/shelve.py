@@ -13,7 +13,7 @@ from onelane.jobs.model.steps import Shelve
 from onelane.jobs.secrets.known import is_env_file
 from onelane.jobs.steps import approval
 from onelane.jobs.steps.commit import with_trailers
-from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.errors import StepFailed
 
 
@@ -21,21 +21,26 @@ from onelane.jobs.steps.errors import StepFailed
 def shelve(step: Shelve, context: Context) -> None:
     progress = context.progress
     with context.activity("shelve") as activity:
-        repository = Repository(step.clone, context)
+        repository = open_repository(step.clone, context)
         require_branch(repository)
         theirs, ours = fetch(repository, accept_rewrite=True), repository.local_tip()
         if not (goal := theirs or ours):
             raise StepFailed(f"{repository.branch} has no commit to go back to, so the folder was left as it is.")
-        approval.admit(repository, goal, step.task_gates)
+        approval.require_approved(repository, goal, step.task_gates, context)
         with scratch_index(repository) as index:
-            work = _snapshot(repository, index, ours)
-            shelf = _keep(repository, work, goal) if work and not repository.is_ancestor(work, goal) else None
+            work = _snapshot(repository, index, ours, context)
+            shelf = (
+                _make_shelf(repository, work, goal, context.job.id)
+                if work and not repository.is_ancestor(work, goal)
+                else None
+            )
             activity.note = shelf or "nothing"
             if shelf:  # said at once, since it stays true if the folder then cannot move
                 progress.note(events.OnShelf(shelf))
             if work != goal:
                 with shelving(repository, ours, work, goal):
                     reset(index, ours, goal, holding=work)
+                progress.changed = True
         progress.done.append(events.Shelved(step.clone.project, shelf))
         progress.commit = goal
         progress.note(events.FolderReset(repository.branch, goal))
@@ -43,7 +48,7 @@ def shelve(step: Shelve, context: Context) -> None:
             progress.note(events.StillUncommitted(Names.of(left)))
 
 
-def _snapshot(repository: Repository, index: ScratchIndex, tip: str | None) -> str | None:
+def _snapshot(repository: Repository, index: ScratchIndex, tip: str | None, context: Context) -> str | None:
     """A commit with all that is in the folder. No hook, signing key or scan can stand in the way of keeping work."""
     staged = index.tree()
     # No commit can hold a repository, and a service may be running on that `.env`. Both stay where they are.
@@ -51,19 +56,18 @@ def _snapshot(repository: Repository, index: ScratchIndex, tip: str | None) -> s
     # What was staged and then edited again exists nowhere but in the index.
     for tree, subject in ((staged, "Shelve staged work"), (index.tree(), "Shelve uncommitted work")):
         if repository.changed(tip, tree):
-            parent, message = ("-p", tip) if tip else (), with_trailers(subject, repository.context)
-            tip = repository.read("commit-tree", "--no-gpg-sign", *parent, tree, stdin=message)
+            parent, message = ("-p", tip) if tip else (), with_trailers(subject, context)
+            tip = repository.output("commit-tree", "--no-gpg-sign", *parent, tree, stdin=message)
     return tip
 
 
-def _keep(repository: Repository, commit: str, goal: str) -> str:
-    """Make the shelf. Its name may be taken: a task can shelve twice, and a restored store repeats job numbers."""
-    name = first = f"onelane/shelf-{repository.context.job.id}"
+def _make_shelf(repository: Repository, commit: str, goal: str, job: int) -> str:
+    """Put a commit on a new branch. A name may be taken: a task can shelve twice, and job numbers can repeat."""
+    name = first = f"onelane/shelf-{job}"
     number = 1
     while repository.resolve(f"refs/heads/{name}") not in (None, commit):
         number += 1
         name = f"{first}-{number}"
     repository.run("update-ref", f"refs/heads/{name}", commit)
-    submodules.keep(repository, name, commit, goal)
-    repository.context.progress.changed = True
+    submodules.keep_on_branch(repository, name, commit, goal)
     return name

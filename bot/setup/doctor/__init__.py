@@ -15,7 +15,7 @@ from onelane.bot.setup.doctor import projects, repositories, slack
 from onelane.bot.setup.doctor.environment import Finding, Level, ServiceEnvironment, fault
 from onelane.bot.terminal.output import Printer
 from onelane.jobs import paths
-from onelane.jobs.git.reader import folder_fault
+from onelane.jobs.git.discovery import folder_fault
 from onelane.jobs.text import counted
 
 _COLOURS = {Level.FINE: "green", Level.WARNING: "yellow", Level.FAULT: "red"}

@@ -13,14 +13,15 @@ from onelane.bot.setup.init import INSTALLS, lock_file_in
 from onelane.jobs.agents import sandbox
 from onelane.jobs.checkouts import vercel
 from onelane.jobs.config.schema import Agent, Project, Target, Task
-from onelane.jobs.git import reader
+from onelane.jobs.git.command import GitError
+from onelane.jobs.git.discovery import folder_fault, is_tracked
 from onelane.jobs.process import shell_lines
 
 _INSTALLING = re.compile(r"\b(?:install|npm ci|sync|deps\.get|uv run|tox|nox|docker)\b")
 
 
 def check(project: Project, env: ServiceEnvironment) -> Iterator[Finding]:
-    if not reader.folder_fault(project.path):  # which `repositories` reports
+    if not folder_fault(project.path):  # which `repositories` reports
         yield from _check_scripts(project, env)
         yield from _check_checkouts(project, env)
     if project.agent:
@@ -114,8 +115,8 @@ def _check_target(name: str, target: Target, project: Project, env: ServiceEnvir
         """Whether the checkout gets a file of the folder."""
         if any(file.is_relative_to(project.path / entry) for entry in project.copy + target.copy):
             return True
-        with suppress(reader.RepoError):
-            return bool(reader.read(project.path, "--literal-pathspecs", "ls-files", "--", str(file)))
+        with suppress(GitError):
+            return is_tracked(project.path, file)
         return False
 
     variables = target.env | {secret: env.secret(secret) for secret in project.secrets + target.secrets}

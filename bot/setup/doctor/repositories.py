@@ -4,17 +4,16 @@ import os
 import re
 import shlex
 import shutil
-import signal
-import subprocess
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 from onelane.bot.setup.doctor.environment import Finding, ServiceEnvironment, fault, warning
 from onelane.jobs.config.schema import Project
-from onelane.jobs.git.reader import RepoError, folder_fault
-from onelane.jobs.git.repository import choose_remote
+from onelane.jobs.git.command import Git, GitError
+from onelane.jobs.git.discovery import folder_fault
+from onelane.jobs.git.repository import Caller, Repository
+from onelane.jobs.model.steps import Clone
+from onelane.jobs.process.executor import DirectExecutor
 from onelane.jobs.secrets.mask import Masker
-from onelane.jobs.text import listed
 
 _PATIENCE = 20
 _CREDENTIALS = (
@@ -33,78 +32,49 @@ def check(project: Project, env: ServiceEnvironment) -> Iterator[Finding]:
     if not shutil.which("git", path=env.variables["PATH"]):
         yield fault("git is not on the bot's PATH. Install it, and run `onelane service install` again.")
         return
-    secrets = {name: env.secret(name) for name in project.secrets}
-    yield from _Checkout(project.path, env, secrets).check(project.branch)
+    folder, secrets = project.path, {name: env.secret(name) for name in project.secrets}
+    if folder.stat().st_uid != os.getuid():
+        typed = shlex.quote(str(folder))
+        yield warning(f'{folder} belongs to another user. Make it yours: sudo chown -R "$USER" {typed}')
+    executor = DirectExecutor(env.variables)
+    caller = Caller(secrets=secrets, mask=Masker(filter(None, secrets.values())).mask)
+    version = executor.capture(["git", "version"], folder="/").stdout.decode().strip().removeprefix("git version ")
+    if version and [int(number) for number in re.findall(r"\d+", version)[:2]] < [2, 38]:
+        yield fault(f"onelane needs git 2.38 or newer, and the bot's PATH has {version}. Upgrade it.")
+    try:
+        yield from _check_repository(Repository(Clone("It", str(folder), project.branch), executor, caller), env)
+    except GitError as error:
+        yield fault(f"Git will not work in {folder}. {caller.mask(str(error))}")
 
 
-class _Checkout:
-    def __init__(self, folder: Path, env: ServiceEnvironment, secrets: Mapping[str, str]) -> None:
-        self._folder = folder
-        self._around = env
-        self._secrets = secrets
+def _check_repository(repository: Repository, env: ServiceEnvironment) -> Iterator[Finding]:
+    folder = repository.clone.path
 
-    def check(self, branch: str | None) -> Iterator[Finding]:
-        folder, typed = self._folder, shlex.quote(str(self._folder))
-        if folder.stat().st_uid != os.getuid():
-            yield warning(f'{folder} belongs to another user. Make it yours: sudo chown -R "$USER" {typed}')
-        try:
-            self._git("rev-parse", "--git-dir")
-        except RepoError as error:
-            yield fault(f"Git will not work in {folder}. It says: {error}")
-            return
-        version = self._git("version").removeprefix("git version ")
-        if [int(number) for number in re.findall(r"\d+", version)[:2]] < [2, 38]:
-            yield fault(f"onelane needs git 2.38 or newer, and the bot's PATH has {version}. Upgrade it.")
-        remedy = 'Run: git config --global user.name "Your Name" && git config --global user.email you@example.com'
-        yield from self._attempt(f"Git has no identity to commit with in {folder}", remedy, _IDENTITY, quote=False)
-
-        if not (remotes := self._git("remote").splitlines()):
-            yield warning(f"{folder} has no remote, so nothing is pushed. Add one with `git remote add origin URL`.")
-            return
-        branch = branch or self._git("branch", "--show-current")
-        if not (remote := choose_remote(remotes, self._git("config", "--default=", f"branch.{branch}.remote"))):
-            remedy = "Choose one there, with `git push --set-upstream`."
-            yield fault(f"{folder} has the remotes {listed(remotes)}, and its branch follows none of them. {remedy}")
-            return
-        fetch = ("ls-remote", "--end-of-options", remote, "HEAD")
-        yield from (unreachable := self._attempt(f"Git cannot fetch from {remote} in {folder}", _CREDENTIALS, fetch))
-        if not unreachable and self._git("rev-list", "--ignore-missing", "--max-count=1", "HEAD"):
-            push = (*_TRIAL_PUSH, remote, "HEAD:refs/heads/onelane-doctor")
-            yield from self._attempt(f"Git cannot push to {remote} in {folder}", _CREDENTIALS, push)
-
-    def _attempt(self, failure: str, remedy: str, arguments: tuple[str, ...], *, quote: bool = True) -> list[Finding]:
-        try:
-            self._git(*arguments, patience=_PATIENCE)
+    def attempt(failure: str, remedy: str, arguments: tuple[str, ...], *, quote: bool = True) -> list[Finding]:
+        """Run a command as the service would and, if that fails, with this terminal's variables."""
+        if (reason := _failure(repository, env.variables, arguments)) is None:
             return []
-        except RepoError as error:
-            said = f" It says: {error}" if quote else ""
-        try:
-            terminal = {name: value for name, value in os.environ.items() if not name.startswith("SLACK_")}
-            self._git(*arguments, variables=terminal, patience=_PATIENCE)
-        except RepoError:
-            return [fault(f"{failure}. {remedy}{said}")]
+        if _failure(repository, os.environ, arguments) is not None:
+            return [fault(f"{failure}. {remedy}" + (f" It says: {reason}" if quote else ""))]
         lacking = "without this terminal's ssh-agent (SSH_AUTH_SOCK) and variables, which a service lacks"
-        return [self._around.only_here(f"{failure} {lacking}. {remedy}")]
+        return [env.only_here(f"{failure} {lacking}. {remedy}")]
 
-    def _git(self, *arguments: str, variables: Mapping[str, str] | None = None, patience: float | None = None) -> str:
-        """As in a job, it has no terminal, so a prompt fails."""
-        with subprocess.Popen(
-            ["git", *arguments],
-            cwd=self._folder,
-            env={**(variables or self._around.variables), **self._secrets, "GIT_TERMINAL_PROMPT": "0"},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            errors="replace",
-            start_new_session=True,
-        ) as git:
-            try:
-                output, complaint = git.communicate(timeout=patience)
-            except subprocess.TimeoutExpired:
-                raise RepoError(f"nothing, for {patience} seconds.") from None
-            finally:
-                if git.poll() is None:
-                    os.killpg(git.pid, signal.SIGTERM)
-        if git.returncode:
-            raise RepoError(" ".join(Masker(filter(None, self._secrets.values())).mask(complaint).split()))
-        return str(output).strip()
+    remedy = 'Run: git config --global user.name "Your Name" && git config --global user.email you@example.com'
+    yield from attempt(f"Git has no identity to commit with in {folder}", remedy, _IDENTITY, quote=False)
+    if not (remote := repository.remote):
+        yield warning(f"{folder} has no remote, so nothing is pushed. Add one with `git remote add origin URL`.")
+        return
+    fetch = ("ls-remote", "--end-of-options", remote, "HEAD")
+    yield from (unreachable := attempt(f"Git cannot fetch from {remote} in {folder}", _CREDENTIALS, fetch))
+    if not unreachable and repository.head():
+        push = (*_TRIAL_PUSH, remote, "HEAD:refs/heads/onelane-doctor")
+        yield from attempt(f"Git cannot push to {remote} in {folder}", _CREDENTIALS, push)
+
+
+def _failure(repository: Repository, variables: Mapping[str, str], arguments: tuple[str, ...]) -> str | None:
+    """What git says if a command fails with these variables. None if it works."""
+    try:
+        result = Git(DirectExecutor(variables, _PATIENCE), repository.root, repository.env).try_run(*arguments)
+    except TimeoutError:
+        return f"nothing, for {_PATIENCE} seconds."
+    return " ".join(repository.caller.mask(result.stderr).split()) if result.code else None

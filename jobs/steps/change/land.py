@@ -5,24 +5,24 @@ from contextlib import contextmanager, suppress
 
 from onelane.jobs.checkouts.inherit import require_hooks
 from onelane.jobs.checkouts.mirror import Mirror
+from onelane.jobs.git.command import NO_HOOKS
 from onelane.jobs.git.folder import fast_forward, require_branch
-from onelane.jobs.git.pull_request import pull_request_link
 from onelane.jobs.git.remote import Moved, Refused, push_commit
-from onelane.jobs.git.repository import NO_HOOKS, Repository
+from onelane.jobs.git.repository import Repository
 from onelane.jobs.git.saving import unsigned_commit
 from onelane.jobs.model import events
 from onelane.jobs.model.change import Land, Propose
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.steps import Gate
 from onelane.jobs.run import logs
-from onelane.jobs.steps.change.ending import end
-from onelane.jobs.steps.change.opening import latest
+from onelane.jobs.steps.change.lifecycle import end, latest
 from onelane.jobs.steps.change.review import show_diff, unseen
 from onelane.jobs.steps.change.worktree import Work, Worktree
 from onelane.jobs.steps.check import carry_setup_over, check, prepared
-from onelane.jobs.steps.commit import HOOKS, edited_message, refuse_unfit, run_hook, with_trailers, write_commit
+from onelane.jobs.steps.commit import HOOKS, edited_message, refuse_unfit, require_hook, with_trailers, write_commit
 from onelane.jobs.steps.context import Context, perform
-from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.steps.errors import FAILURES, StepFailed
+from onelane.jobs.steps.push import link_pull_request
 from onelane.jobs.text import counted, listed, short
 
 _ATTEMPTS = 3
@@ -37,9 +37,9 @@ def land(step: Land, context: Context) -> None:
         _only_deploy(worktree)
         return
     work = _as_shown(worktree, step.shown_by)
-    if not step.yes and (paths := unseen(project, work, step.shown_by)):
-        with _handing_back(worktree):  # nobody is asked to agree to what would be refused
-            refuse_unfit(project, work.tree, work.base)
+    if not step.yes and (paths := unseen(worktree, work, step.shown_by)):
+        with _as_agent_feedback(worktree):  # nobody is asked to agree to what would be refused
+            refuse_unfit(project, work.tree, work.base, context)
         context.log("\n".join(["The diff did not show all of:", *paths]))
         details = paths[:_MOST_NAMED] + (
             [f"and {len(paths) - _MOST_NAMED:,} more, in the log"] if paths[_MOST_NAMED:] else []
@@ -51,7 +51,7 @@ def land(step: Land, context: Context) -> None:
     progress.done.append(events.Landed(commit, project.branch))
     progress.missing = events.StepsLeft(context.step + 1)
     end(worktree, "landed", commit=commit, shown_by=step.shown_by)
-    _bring_folder_along(project, commit)
+    _update_folder(project, commit, context)
 
 
 @perform.register
@@ -69,8 +69,7 @@ def propose(step: Propose, context: Context) -> None:
     context.progress.done.append(events.Pushed(step.clone.project, commit, branch))
     context.progress.missing = None
     end(worktree, "proposed", commit=commit)
-    if link := pull_request_link(project, branch, printed):
-        context.progress.links.append(link)
+    link_pull_request(project, branch, printed, context)
 
 
 def _as_shown(worktree: Worktree, job: int) -> Work:
@@ -78,7 +77,7 @@ def _as_shown(worktree: Worktree, job: int) -> Work:
     worktree.refuse_ended()
     if not worktree.ready:
         raise worktree.missing()
-    work, shown = worktree.keep(), worktree.context.store.jobs[job].progress.review
+    work, shown = worktree.snapshot(), worktree.context.store.jobs[job].progress.review
     if shown and work == (shown.base, shown.tree):
         return work
     if not show_diff(worktree, work):
@@ -96,14 +95,14 @@ def _publish(worktree: Worktree, work: Work, step: Land) -> str:
         elif not project.remote:
             require_branch(project)
             fast_forward(project, onto, commit)
-        elif not _pushed(worktree, onto, commit):
+        elif not _try_push(worktree, onto, commit):
             continue
         return commit
     raise StepFailed(f"{project.branch} moved {_ATTEMPTS} times during the check. Try again when it is quieter.")
 
 
-def _pushed(worktree: Worktree, onto: str, commit: str) -> bool:
-    """False if the branch has moved. Had it been rewound during the check, a push would bring back what was removed."""
+def _try_push(worktree: Worktree, onto: str, commit: str) -> bool:
+    """Push, unless the branch has moved: had it been rewound during the check, this would restore what was removed."""
     project, context = worktree.project, worktree.context
     if context.progress.checked and latest(project) != onto:
         return False
@@ -122,65 +121,59 @@ def _pushed(worktree: Worktree, onto: str, commit: str) -> bool:
 def _checked_commit(worktree: Worktree, work: Work, onto: str, step: Land | Propose) -> str:
     """A commit that adds the work to `onto`, scanned and checked, or `onto` itself if it has the work already."""
     project, context = worktree.project, worktree.context
-    with _handing_back(worktree):
-        (_, tree), conflicts = worktree.carried(work, onto)
+    with _as_agent_feedback(worktree):
+        (_, tree), conflicts = worktree.rebased(work, onto)
         if conflicts:
             raise StepFailed(f"Its edit to {listed(conflicts)} conflicts with newer commits on {project.branch}.")
         if not project.changed(onto, tree):
             return onto
         context.learn_secrets(worktree.folder)
-        refuse_unfit(project, tree, onto)
+        refuse_unfit(project, tree, onto, context)
     if step.check or project.clone.setup:
         context.secrets(project.clone.secrets)  # a missing one is not the agent's to fix
-    commit = _commit(worktree, Work(onto, tree), step.message or worktree.change.title)
-    if step.check:
-        mirror = _fresh_mirror(project)
-        with _handing_back(worktree, with_output=True):
-            check(mirror, step.check, commit)
+    message, hooks = with_trailers(step.message or worktree.change.title, context), project.hooks_folder()
+    has_hooks = "core.hookspath" in project.settings() or any((hooks / name).exists() for name in HOOKS)
+    if mirror := Mirror(project, context.store.home) if has_hooks or step.check else None:
+        mirror.fetch()  # now, because a remote that is away is not the agent's to fix either
+    if mirror and has_hooks:
+        commit = _commit_with_hooks(worktree, mirror, Work(onto, tree), message)
+    else:
+        with context.activity("commit"):
+            commit = write_commit(project, tree, onto, message)
+    if mirror:
+        with _as_agent_feedback(worktree, with_output=True):
+            check(mirror, step.check, commit, context)
     return commit
 
 
-def _commit(worktree: Worktree, staged: Work, subject: str) -> str:
-    """Like `git commit`, except that its hooks see only what was reviewed, and can refuse it but never alter it."""
+def _commit_with_hooks(worktree: Worktree, mirror: Mirror, staged: Work, message: bytes) -> str:
+    """Like `git commit`, except that the hooks see only what was reviewed, and can refuse it but never alter it."""
     project, context = worktree.project, worktree.context
-    message, hooks = with_trailers(subject, context), project.hooks_folder()
-    if "core.hookspath" not in project.settings() and not any((hooks / name).exists() for name in HOOKS):
-        with context.activity("commit"):
-            return write_commit(project, staged.tree, staged.base, message)
-    mirror = _fresh_mirror(project)
-    with _handing_back(worktree, with_output=True):
-        there = prepared(mirror, unsigned_commit(project, staged.tree, [staged.base])).repository
+    with _as_agent_feedback(worktree, with_output=True):
+        there = prepared(mirror, unsigned_commit(project, staged.tree, [staged.base]), context).repository
     with context.activity("commit"):
         require_hooks(project, there, HOOKS)
         there.run(*NO_HOOKS, "reset", "--soft", staged.base)
-        with _handing_back(worktree, with_output=True):
-            run_hook(there, "pre-commit")
+        with _as_agent_feedback(worktree, with_output=True):
+            require_hook(there, "pre-commit")
         try:
             message = edited_message(there, message)
-        except StepFailed as failure:
+        except FAILURES as failure:
             raise StepFailed(f"{failure} Give another message with `{context.job.title}: MESSAGE`.") from failure
         commit = write_commit(project, staged.tree, staged.base, message)
     carry_setup_over(there, commit)
     return commit
 
 
-def _fresh_mirror(project: Repository) -> Mirror:
-    """It fetches now, because a remote that is away is not the agent's to fix."""
-    mirror = Mirror(project)
-    mirror.fetch()
-    return mirror
-
-
 @contextmanager
-def _handing_back(worktree: Worktree, *, with_output: bool = False) -> Iterator[None]:
-    """A failure in this block is one that the agent can mend."""
+def _as_agent_feedback(worktree: Worktree, *, with_output: bool = False) -> Iterator[None]:
+    """Keep a failure in this block for the agent's next turn, and offer to hand the change back to it."""
     context, number = worktree.context, worktree.number
     try:
         yield
-    except StepFailed as failure:
+    except FAILURES as failure:
         output = f"\n{logs.read(context.store.home, context.job.id, 4000)}" if with_output else ""
-        account = context.masker.mask(f"{failure}{output}".encode(errors="replace").decode())
-        context.insist(context.store.changes.set_setback, number, account)
+        context.retry_store(context.store.changes.set_setback, number, context.mask(f"{failure}{output}"))
         mend = Offer(
             "Hand it back to the agent", Command("revise", job=number, text="Fix what kept this change from going in.")
         )
@@ -190,24 +183,24 @@ def _handing_back(worktree: Worktree, *, with_output: bool = False) -> Iterator[
 
 
 def _only_deploy(worktree: Worktree) -> None:
-    """A second try at the deploy. Once the branch has moved on, it could take newer work off the target."""
-    change, project, job = worktree.change, worktree.project, worktree.context.job
-    project.context.progress.commit = change.commit
-    project.context.progress.missing = events.StepsLeft(project.context.step + 1)
+    """Let a landed change go on to its deploy again, unless the branch has moved on: that could undo newer work."""
+    change, project, context = worktree.change, worktree.project, worktree.context
+    context.progress.commit = change.commit
+    context.progress.missing = events.StepsLeft(context.step + 1)
     if latest(project) != change.commit:
-        deploy = Offer(f"Deploy {project.branch}", Command("deploy", change.project, job.target))
+        deploy = Offer(f"Deploy {project.branch}", Command("deploy", change.project, context.job.target))
         raise StepFailed(f"{change.ending} Since then {project.branch} has moved on.", deploy)
-    project.context.progress.pushed[change.project] = change.commit or ""
+    context.progress.pushed[change.project] = change.commit or ""
 
 
-def _bring_folder_along(project: Repository, commit: str) -> None:
-    """The change is in, so nothing about the project's folder can fail the job any more."""
+def _update_folder(project: Repository, commit: str, context: Context) -> None:
+    """Fast-forward the project's folder if it can be. The change is in, so nothing here fails the job."""
     ours = project.local_tip()
     if project.current_branch() != project.branch or not ours or project.is_ancestor(commit, ours):
         return
-    with suppress(StepFailed):
+    with suppress(*FAILURES):
         require_branch(project)
         if project.is_ancestor(ours, commit):
             fast_forward(project, ours, commit)
             return
-    project.context.progress.note(events.FolderNotUpdated())
+    context.progress.note(events.FolderNotUpdated())

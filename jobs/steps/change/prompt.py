@@ -5,8 +5,7 @@ import re
 from onelane.jobs.model import events
 from onelane.jobs.model.change import Prompt
 from onelane.jobs.model.events import Names
-from onelane.jobs.steps.change.agent import Agent, Stale
-from onelane.jobs.steps.change.confinement import require_sandbox
+from onelane.jobs.steps.change.agent import Agent, ConversationGone, require_sandbox
 from onelane.jobs.steps.change.review import show_answer, show_diff
 from onelane.jobs.steps.change.worktree import Worktree
 from onelane.jobs.steps.context import Context, perform
@@ -25,30 +24,30 @@ def prompt(step: Prompt, context: Context) -> None:
         worktree.set_up(step.setup)
     context.learn_secrets(worktree.folder)
     # If the machine goes down, `changes` lists the work.
-    context.insist(context.store.changes.set_open, worktree.number)
+    context.retry_store(context.store.changes.set_open, worktree.number)
     agent = Agent(step, worktree)
     try:
         # An agent takes a message that starts with one of these for a command to its own program.
         message = f"Request: {step.text}" if step.text.startswith(("/", "!")) else step.text
-        message += _setback(worktree)
+        message += _failed_landing(worktree)
         with context.activity(step.preset or "agent") as activity:
-            _converse(agent, worktree, message)
+            _send(agent, worktree, message)
             activity.note = agent.report.cost and f"{agent.report.cost} so far"
-        context.insist(context.store.changes.set_setback, worktree.number, None)
+        context.retry_store(context.store.changes.set_setback, worktree.number, None)
     finally:
-        with context.undoing():
+        with context.monitor.uncancellable():
             _show(agent, worktree)
     if not context.progress.done:
         context.progress.done.append(events.AgentWorked(files=0))
 
 
-def _converse(agent: Agent, worktree: Worktree, message: str) -> None:
+def _send(agent: Agent, worktree: Worktree, message: str) -> None:
     if agent.preset and (conversation := worktree.change.conversation):
         try:
             agent.take_turn(message, conversation)
             return
-        except Stale:
-            worktree.context.insist(worktree.context.store.changes.set_conversation, worktree.number, None, "")
+        except ConversationGone:
+            worktree.context.retry_store(worktree.context.store.changes.set_conversation, worktree.number, None, "")
             worktree.context.progress.note(events.ConversationLost())
     agent.take_turn(_recap(worktree, message) + message)
 
@@ -67,13 +66,13 @@ def _recap(worktree: Worktree, message: str) -> str:
     return f"{opening}{''.join(exchanges)}The new request: " if exchanges else ""
 
 
-def _setback(worktree: Worktree) -> str:
-    """An agent that may only edit cannot rebase, so the work is moved for it onto the branch's newer commits."""
+def _failed_landing(worktree: Worktree) -> str:
+    """What to tell the agent of a failed landing. It cannot rebase, so the work is moved onto newer commits for it."""
     change = worktree.change
     if not change.setback:
         return ""
     news = f"\n\nThe last attempt to publish this work failed. {change.setback}"
-    work, onto = worktree.keep(), worktree.project.resolve(change.upstream)
+    work, onto = worktree.snapshot(), worktree.project.resolve(change.upstream)
     if onto and onto != work.base:
         news += f"\nThe files here have now been moved onto the branch's latest commit, {short(onto)}."
         if conflicts := worktree.catch_up(work, onto):
@@ -85,10 +84,10 @@ def _show(agent: Agent, worktree: Worktree) -> None:
     context, report, changes = worktree.context, agent.report, worktree.context.store.changes
     if agent.preset and report.conversation and _CONVERSATION.fullmatch(report.conversation):
         resume = f"{agent.preset.resume} {report.conversation}"
-        context.insist(changes.set_conversation, worktree.number, report.conversation, resume)
+        context.retry_store(changes.set_conversation, worktree.number, report.conversation, resume)
     if report.denied:
         context.progress.note(events.ToolsDenied(Names.of(report.denied)))
     context.learn_secrets(worktree.folder)
     show_answer(context, report.answer)
-    if files := show_diff(worktree, worktree.keep()):
+    if files := show_diff(worktree, worktree.snapshot()):
         context.progress.done.append(events.AgentWorked(files))

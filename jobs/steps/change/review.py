@@ -41,10 +41,10 @@ def show_diff(worktree: Worktree, work: Work) -> int:
     if files:
         lines = [f"{path}  {'binary' if plus == '-' else f'+{plus} -{minus}'}" for plus, minus, path in files[:_LISTED]]
         lines += [f"… and {len(files) - _LISTED:,} more"] if files[_LISTED:] else []
-        patch = _show_patch(project, work, files)
+        patch = _show_patch(project, work, files, context)
         context.progress.review = Review(base=work.base, tree=work.tree, files=tuple(lines), patch=patch)
         context.progress.changed = True
-    context.insist(context.store.changes.show, worktree.number, "open" if files else "empty", context.job.id)
+    context.retry_store(context.store.changes.show, worktree.number, "open" if files else "empty", context.job.id)
     context.save()
     return len(files)
 
@@ -52,37 +52,36 @@ def show_diff(worktree: Worktree, work: Work) -> int:
 def show_answer(context: Context, answer: str) -> None:
     masked = context.masker.mask(answer)
     shown = masked if len(masked) <= logs.KEPT else masked[: logs.KEPT] + _CUT
-    context.progress.answer = _file(context, logs.ANSWER, shown).strip()
+    context.progress.answer = _store_document(context, logs.ANSWER, shown).strip()
 
 
-def unseen(project: Repository, work: Work, job: int) -> list[str]:
+def unseen(worktree: Worktree, work: Work, job: int) -> list[str]:
     """The paths that hold more than a job's diff showed of them."""
-    shown = logs.document(project.context.store.home, job, logs.DIFF)
+    project, shown = worktree.project, logs.document(worktree.context.store.home, job, logs.DIFF)
     files = _files(project, work)
     return _left_out(files, _patch(project, work, files)[0], shown)
 
 
-def _show_patch(project: Repository, work: Work, files: list[_File]) -> str:
-    """Return the patch's start. Whoever lands it must be told of every file that holds more than it shows."""
-    context = project.context
+def _show_patch(project: Repository, work: Work, files: list[_File], context: Context) -> str:
+    """Store the masked patch and return its start. Record every file that holds more than it shows."""
     patch, cut = _patch(project, work, files)
     # A control code can split a secret, so it is looked for with the codes taken out as well as spelled out.
     parts = (part if context.masker.holds_secret(part) else _visible(part) for part in _NEXT_FILE.split(patch))
     shown = _visible(context.masker.mask("\n".join(parts))) + (_CUT if cut else "")
     if left_out := _left_out(files, patch, shown):
         context.progress.note(events.DiffIncomplete(Names.of(left_out)))
-    return _file(context, logs.DIFF, shown)
+    return _store_document(context, logs.DIFF, shown)
 
 
 def _files(project: Repository, work: Work) -> list[_File]:
-    return [_File(*entry.split("\t", 2)) for entry in project.entries(*_DIFF, "--numstat", "-z", *work, "--")]
+    return [_File(*entry.split("\t", 2)) for entry in project.output_list(*_DIFF, "--numstat", "-z", *work, "--")]
 
 
 def _patch(project: Repository, work: Work, files: list[_File]) -> tuple[str, bool]:
     """The patch, and whether it was cut. It lacks files that keep secrets, since nothing knows their old values."""
     patch = bytearray()
 
-    def hear(data: bytes) -> None:
+    def collect(data: bytes) -> None:
         if len(patch) <= logs.KEPT:
             patch.extend(data)
 
@@ -90,16 +89,16 @@ def _patch(project: Repository, work: Work, files: list[_File]) -> tuple[str, bo
     doubtful = [path for plus, _, path in files if plus == "-" and path not in hidden][:_MOST_BINARIES_READ]
     text = [path for path in doubtful if _is_text(project, work, path)]
     if text:
-        project.read("--literal-pathspecs", *_DIFF, "--patch", "--text", *work, "--", *text, listen=hear)
+        project.output("--literal-pathspecs", *_DIFF, "--patch", "--text", *work, "--", *text, listen=collect)
     others = (f":(exclude,literal){path}" for path in hidden + text)
-    project.read(*_DIFF, "--patch", "--find-renames", *work, "--", ".", *others, listen=hear)
+    project.output(*_DIFF, "--patch", "--find-renames", *work, "--", ".", *others, listen=collect)
     if cut := len(patch) > logs.KEPT:
         del patch[patch.rfind(b"\n", 0, logs.KEPT) :]  # between lines, since half a secret would not be recognised
     return patch.decode(errors="backslashreplace").removesuffix("\n") + "\n", cut
 
 
 def _is_text(project: Repository, work: Work, path: str) -> bool:
-    """Git takes a file for binary at one NUL byte, or when an attribute says so. A person can read it all the same."""
+    """Whether a person can read a file that git takes for binary, as it does at one NUL byte or by an attribute."""
     start = bytearray()
     project.capture(
         "cat-file", "blob", f"{work.tree}:{path}", listen=lambda data: start.extend(data[: _SAMPLE - len(start)])
@@ -132,7 +131,7 @@ def _left_out(files: list[_File], patch: str, shown: str) -> list[str]:
     return [path for *_, path in files if path not in whole or path in partial]
 
 
-def _file(context: Context, suffix: str, masked: str) -> str:
+def _store_document(context: Context, suffix: str, masked: str) -> str:
     """Keep a text beside the job's log, and return as much of it as the job's record holds."""
     paths.log(context.store.home, context.job.id).with_suffix(suffix).write_bytes(masked.encode(errors="replace"))
     return masked[:_ON_RECORD]

@@ -7,19 +7,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from onelane.jobs import paths
 from onelane.jobs.git import saving, submodules
+from onelane.jobs.git.command import NO_HOOKS, GitError, error_message, nul_separated
 from onelane.jobs.git.index import ScratchIndex, scratch_index
 from onelane.jobs.git.move import move, recover
-from onelane.jobs.git.repository import NO_HOOKS, Repository, complaint, nul_separated
+from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import events
 from onelane.jobs.model.change import Change
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.events import Names
 from onelane.jobs.model.steps import Clone, Script
-from onelane.jobs.steps.context import Context
+from onelane.jobs.steps.context import Context, open_repository
 from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.steps.shell import run_script
 from onelane.jobs.text import listed
@@ -33,11 +32,11 @@ class Work(NamedTuple):
 
 
 class Worktree:
-    """It is on no branch, and its refs are outside refs/heads, so that no push of the project's can publish it."""
+    """The worktree of a job's change. It is on no branch, and has no ref in refs/heads, so no push can publish it."""
 
     def __init__(self, clone: Clone, context: Context) -> None:
         self.context = context
-        self.project = Repository(clone, context)
+        self.project = open_repository(clone, context)
         self.number = context.job.change or 0
         self.folder = str(paths.worktree(context.store.home, self.change.id))
         self.work_ref = f"refs/onelane/changes/{self.number}"
@@ -64,11 +63,9 @@ class Worktree:
         return self._open(self.folder)
 
     def _open(self, folder: str) -> Repository:
-        """Git runs outside the agent's sandbox, so it must run nothing from this folder: no hook, and no filter."""
+        """Open a folder so that git runs no hook or filter from it, since git is outside the agent's sandbox."""
         settings = {"core.hooksPath": os.devnull, "core.fsmonitor": "false", "diff.ignoreSubmodules": "dirty"}
-        return Repository(replace(self.project.clone, secrets=()), self.context, folder).with_settings(
-            settings | self.project.filters_in_place()
-        )
+        return self.project.open(folder, secrets=False).with_settings(settings | self.project.filters_in_place())
 
     def missing(self) -> StepFailed:
         again = Offer("Bring it back", Command("revise", job=self.number, text="Carry on from where you stopped."))
@@ -93,7 +90,7 @@ class Worktree:
 
     def set_up(self, script: Script | None) -> None:
         """Run `setup` before any kept work is put back, since it gets secrets that unreviewed code must not."""
-        head = self.repository.read("rev-parse", "HEAD")
+        head = self.repository.output("rev-parse", "HEAD")
         if script:
             with self.context.activity("setup"):
                 try:
@@ -105,19 +102,19 @@ class Worktree:
             self.repository.run(*NO_HOOKS, "read-tree", "--reset", "-u", kept)
         self.project.run("update-ref", self._setup_ref, prepared)
 
-    def keep(self) -> Work:
+    def snapshot(self) -> Work:
         """Take the work as it now stands, and put it where it outlasts the worktree."""
         recover(self.repository)
         base = self._base()
-        tree, nested = self._snapshot(self.repository, base)
+        tree, nested = self._work_tree(self.repository, base)
         work = Work(base, tree)
         if nested:
             self.context.progress.note(events.NestedRepositories(Names.of(nested)))
         self.project.run("update-ref", "--create-reflog", self.work_ref, self._commit(work))
-        self.context.insist(self.context.store.changes.set_base, self.number, base)
+        self.context.retry_store(self.context.store.changes.set_base, self.number, base)
         return work
 
-    def carried(self, work: Work, onto: str) -> tuple[Work, list[str]]:
+    def rebased(self, work: Work, onto: str) -> tuple[Work, list[str]]:
         """The same difference on another commit, and the paths in which it conflicts. No file changes."""
         if onto == work.base:
             return work, []
@@ -125,21 +122,21 @@ class Worktree:
         sides = self._commit(Work(work.base, f"{onto}^{{tree}}")), self._commit(work)
         result = self.project.capture("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides)
         if result.code not in (0, 1) or not result.stdout:
-            raise StepFailed(complaint(result))
+            raise GitError(error_message(result))
         tree, *conflicts = os.fsdecode(result.stdout).split("\0")[:-1]
         return Work(onto, tree), conflicts or ["a renamed folder"] * result.code
 
     def catch_up(self, work: Work, onto: str) -> list[str]:
         """Move the work onto another commit, and return the paths that it leaves in conflict."""
-        moved, conflicts = self.carried(work, onto)
-        with self.context.undoing(), scratch_index(self.repository) as index:
+        moved, conflicts = self.rebased(work, onto)
+        with self.context.monitor.uncancellable(), scratch_index(self.repository) as index:
             self.repository.run("read-tree", "--reset", work.tree, env=index.env)
             # What `setup` wrote gives way too. Anything else that the work lacks has only just been saved.
             written = set(self.project.changed(f"{self._setup_ref}^", self._setup_ref))
             written.difference_update(self.project.changed(*work))
             self._reset(index, self._setup_ref, written.intersection(self.project.changed(work.tree, moved.tree)))
             move(index, None, self.repository.head(), onto, (index.tree(), moved.tree))
-            self.context.insist(self.context.store.changes.set_base, self.number, onto)
+            self.context.retry_store(self.context.store.changes.set_base, self.number, onto)
         return conflicts
 
     def remove(self) -> None:
@@ -156,10 +153,10 @@ class Worktree:
             aside = f"{self.folder}.ended-{self.context.job.id}"
             os.rename(self.folder, aside)  # an editor cannot reach it there
             there = self._open(aside)
-            tree, _ = self._snapshot(there, f"{kept}^")
+            tree, _ = self._work_tree(there, f"{kept}^")
             if late := self.project.changed(kept, tree):
                 saving.save(self.project, tree, [f"what was written in the worktree meanwhile, {listed(late)}"], [kept])
-            if late and self._snapshot(there, f"{kept}^")[0] != tree:  # a program is at work inside it
+            if late and self._work_tree(there, f"{kept}^")[0] != tree:  # a program is at work inside it
                 self.context.progress.note(events.WorktreeStays(aside, still_writing=True))
                 self.project.capture("worktree", "repair", aside)
             else:
@@ -174,14 +171,14 @@ class Worktree:
         self.project.run("update-ref", "-d", self.work_ref)
 
     def _base(self) -> str:
-        """Someone may have pulled or rebased in the worktree. What that brought in is no part of the work."""
+        """The commit that the work starts from. What someone has pulled into the worktree is no part of the work."""
         change = self.change
         base = change.base or ""
         shared = self.repository.capture("merge-base", "HEAD", change.upstream).stdout.decode().strip()
         return shared if shared and self.project.is_ancestor(base, shared) else base
 
     def _stage(self, index: ScratchIndex) -> list[str]:
-        """`git add` would look into each submodule, under a configuration that the agent may have written."""
+        """Stage all but nested repositories, and return those. `git add` would obey their settings, the agent's own."""
         nested, links = [path for path in index.untracked() if path.endswith("/")], index.submodules()
         index.add_all(but=nested + links)
         if links:
@@ -189,12 +186,12 @@ class Worktree:
         return nested
 
     def _edited_submodules(self, repository: Repository) -> Iterator[str]:
-        """Only one whose repository is in the project's own is looked into. Any other counts as edited."""
+        """The submodules with edits. One whose repository is not inside the project's counts as edited, unseen."""
         for path in submodules.recorded(repository, "HEAD"):
             if os.path.lexists(os.path.join(repository.root, path, ".git")):
                 inner = self._open(os.path.join(repository.root, path))
                 trusted = inner.git_directory.resolve().is_relative_to(self.project.common_directory)
-                if not trusted or inner.read("status", "--porcelain", "--ignore-submodules=dirty"):
+                if not trusted or inner.output("status", "--porcelain", "--ignore-submodules=dirty"):
                     yield path
 
     def _everything(self) -> str:
@@ -202,7 +199,7 @@ class Worktree:
             self._stage(index)
             return index.tree()
 
-    def _snapshot(self, repository: Repository, base: str) -> tuple[str, list[str]]:
+    def _work_tree(self, repository: Repository, base: str) -> tuple[str, list[str]]:
         """The work as a tree, and the repositories inside it. What `setup` wrote is left out, unless it was edited."""
         with scratch_index(repository) as index:
             nested = self._stage(index) + list(self._edited_submodules(repository))
@@ -217,4 +214,4 @@ class Worktree:
 
     def _commit(self, work: Work) -> str:
         message = f"Change #{self.number}"
-        return self.project.read("commit-tree", "--no-gpg-sign", "-m", message, "-p", work.base, work.tree)
+        return self.project.output("commit-tree", "--no-gpg-sign", "-m", message, "-p", work.base, work.tree)

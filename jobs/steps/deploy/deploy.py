@@ -3,30 +3,137 @@
 A question ends the job's turn and the step then starts again, so nothing changes until the question is behind it.
 """
 
+import re
+
+from msgspec.structs import replace
+
 from onelane.jobs.checkouts.copies import Copies
+from onelane.jobs.checkouts.mirror import Mirror
+from onelane.jobs.model import events
+from onelane.jobs.model.command import Command, Offer
+from onelane.jobs.model.events import Names
 from onelane.jobs.model.steps import Deploy
 from onelane.jobs.steps import approval
 from onelane.jobs.steps.check import check
-from onelane.jobs.steps.context import Context, perform
-from onelane.jobs.steps.deploy import local_work, question, select_commit
+from onelane.jobs.steps.context import Context, open_repository, perform
+from onelane.jobs.steps.deploy import question
 from onelane.jobs.steps.deploy.release import give_way, release, target_folder
+from onelane.jobs.steps.errors import StepFailed, offers
+from onelane.jobs.text import counted, listed, short
+
+_COMMIT_ID = re.compile(r"[0-9a-fA-F]{4,64}")
 
 
 @perform.register
 def deploy(step: Deploy, context: Context) -> None:
     context.secrets(step.script.secrets)  # a missing one is found before anyone is asked to agree
     give_way(step, context)
-    mirror = select_commit.mirror_for(step, context)
-    if not (commit := select_commit.choose(step, mirror)):
+    mirror = mirror_for(step, context)
+    if not (commit := _select_commit(step, mirror, context)):
         return
     if step.beside_shell:
-        local_work.refuse(step, mirror, commit)
+        _refuse_local_work(step, mirror, commit)
     folder, copies = target_folder(step, mirror), Copies(mirror, step.clone.copy + step.copy)
-    question.ask_about_folder(step, mirror, folder)
-    question.ask(step, mirror, commit)
+    question.ask_about_folder(step, mirror, folder, context)
+    question.ask(step, mirror, commit, context)
     if not step.ref:
-        approval.settle(mirror, commit)
+        approval.pin_commit(mirror, commit, context)
     context.progress.commit = commit
-    check(mirror, step.check, commit)
-    release(step, mirror, commit, folder, copies)
-    local_work.report(step, mirror, commit)
+    check(mirror, step.check, commit, context)
+    release(step, mirror, commit, folder, copies, context)
+    _note_local_work(step, mirror, commit, context)
+
+
+def mirror_for(step: Deploy, context: Context) -> Mirror:
+    """The project's mirror. Where no remote names the branch, it is not whichever one happens to be checked out."""
+    project = open_repository(step.clone, context)
+    if not project.remote and not step.clone.branch:
+        last = context.store.deploys.latest(step.clone.project, step.target)
+        known = (name for name in (last and last.branch, "main", "master") if project.resolve(f"refs/heads/{name}"))
+        project.clone = replace(step.clone, branch=next(known, None))
+    return Mirror(project, context.store.home)
+
+
+def _select_commit(step: Deploy, mirror: Mirror, context: Context) -> str | None:
+    """The commit to deploy. None if the job's work has gone to a pull request, which is as far as it can take it."""
+    tip = mirror.fetch(["*"] if step.ref else [step.only_branch or mirror.branch])
+    commit = _named(step.ref, mirror) if step.ref else _latest(step, mirror, tip, context)
+    if commit and step.only_branch and not _contains(mirror, mirror.resolve(f"refs/heads/{step.only_branch}"), commit):
+        raise StepFailed(f"{step.target} takes only commits of {step.only_branch}, and {short(commit)} is not on it.")
+    return commit
+
+
+def _latest(step: Deploy, mirror: Mirror, tip: str | None, context: Context) -> str | None:
+    """The branch's tip, unless the job has pushed, deployed or had approved an earlier commit of it."""
+    pinned, project, branch = approval.pinned_commit(mirror, context), step.clone.project, mirror.branch
+    if pinned and not _contains(mirror, tip, pinned):
+        job, progress = context.job, context.progress
+        offer = Offer(f"Deploy {branch}", Command("deploy", project, step.target))
+        if not step.clone.protected:
+            raise StepFailed(f"{step.target} deploys from {branch}, and {short(pinned)} is not on it.", offer)
+        if job.plan.stages[-1].steps[-1] is not step:  # what follows in a task counts on the deploy
+            raise StepFailed(f"{project} is protected, so {short(pinned)} has to be merged into {branch} first.", offer)
+        progress.note(events.AwaitsMerge(branch))
+        progress.offers.append(offer)
+        return None
+    if not tip:
+        raise StepFailed(f"{project} has no commit on {branch} yet. Ship makes the first.")
+    return pinned or tip
+
+
+def _contains(mirror: Mirror, tip: str | None, commit: str) -> bool:
+    return tip == commit or bool(tip and mirror.resolve(commit) and mirror.is_ancestor(commit, tip))
+
+
+def _named(ref: str, mirror: Mirror) -> str:
+    """What a branch, tag or commit ID stands for on the remote. A local branch or tag of that name may be stale."""
+    if not (remote := mirror.remote):
+        if commit := mirror.project.resolve(ref):
+            mirror.fetch_local(commit)
+            return commit
+        raise StepFailed(f"{mirror.clone.project} has no branch, tag or commit {ref}.")
+    refs = mirror.output("for-each-ref", "--format=%(refname)", "refs/heads", "refs/tags").splitlines()
+    names = {ref, f"refs/heads/{ref}", f"refs/tags/{ref}", f"refs/heads/{ref.removeprefix(f'{remote}/')}"}
+    commits = {commit for name in names.intersection(refs) if (commit := mirror.resolve(name))}
+    if len(commits) > 1:
+        raise StepFailed(f"{ref} is both a branch and a tag on {remote}. Say refs/heads/{ref} or refs/tags/{ref}.")
+    if commits:
+        return commits.pop()
+    commit = mirror.resolve(ref) if _COMMIT_ID.fullmatch(ref) else None
+    if commit and not mirror.output("rev-list", "-1", commit, "--not", "--branches", "--tags", "--"):
+        return commit
+    raise StepFailed(f"{remote} has no branch, tag or commit {ref}. If it is only on this machine, push it first.")
+
+
+def _note_local_work(step: Deploy, mirror: Mirror, commit: str, context: Context) -> None:
+    """Record the work that is in the project's folder, and not in the commit that was deployed."""
+    paths, commits = mirror.survey.uncommitted, _unpublished(mirror, commit)
+    if paths or commits:
+        progress, current, project = context.progress, mirror.project.current_branch(), step.clone.project
+        at_home = current == mirror.branch
+        progress.note(events.LocalWorkLeftOut(project, Names.of(paths), commits, bool(mirror.remote), current, at_home))
+        if at_home and not step.ref:  # `ship` refuses a branch that is not the project's
+            progress.offers.append(Offer("Ship", Command("ship", project, step.target)))
+
+
+def _refuse_local_work(step: Deploy, mirror: Mirror, commit: str) -> None:
+    """Fail unless the folder is clean and at the commit, so that a task's shell lines see the code that it deploys."""
+    project, head = mirror.project, mirror.project.head()
+    need = f"This task runs shell lines in the folder of {step.clone.project}, so that must be exactly {short(commit)}."
+    paths, commits = project.uncommitted(), _unpublished(mirror, commit)
+    facts = [f"uncommitted work in {listed(paths)}"] if paths else []
+    facts += [counted(commits, "unpushed commit" if mirror.remote else "unmerged commit")] if commits else []
+    if work := ", and ".join(facts):
+        raise StepFailed(f"{need} It has {work}.", *offers(step.clone.project, "sync", "shelve"))
+    if head != commit:
+        remedy = "Check that out there." if step.ref else 'Pull first, or start the task with { do = "pull" }.'
+        pull = [] if step.ref else offers(step.clone.project, "pull")
+        raise StepFailed(f"{need} It is at {short(head or 'nothing')}. {remedy}", *pull)
+
+
+def _unpublished(mirror: Mirror, commit: str) -> int:
+    """How many commits only the folder has. What is in a pull request counts as pushed."""
+    ours = ("--ignore-missing", "HEAD", f"refs/heads/{mirror.branch}")
+    published = ("--not", commit, mirror.tip or commit, "--remotes", "--glob=refs/onelane/proposed", "--")
+    both = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": str(mirror.git_directory / "objects")}
+    return int(mirror.project.capture("rev-list", "--count", *ours, *published, env=both).stdout or 0)

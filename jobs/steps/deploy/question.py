@@ -9,14 +9,15 @@ from onelane.jobs.checkouts.survey import Survey
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model.records import Freeze
 from onelane.jobs.model.steps import Deploy, Gate, Release, Rollback
-from onelane.jobs.steps.approval import commit_list, pin
-from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.steps.approval import commit_list, fingerprint
+from onelane.jobs.steps.context import Context
+from onelane.jobs.steps.errors import FAILURES
 from onelane.jobs.text import listed, short, span
 
 
-def ask(step: Release, repository: Repository, commit: str, freeze: Freeze | None = None) -> None:
-    """Return if no question is needed, or this very one has been answered."""
-    context, project = repository.context, step.clone.project
+def ask(step: Release, repository: Repository, commit: str, context: Context, freeze: Freeze | None = None) -> None:
+    """Ask about releasing a commit, unless no question is needed or this very one has been answered."""
+    project = step.clone.project
     undone = context.store.deploys.rollback_of(project, step.target, commit) if isinstance(step, Deploy) else None
     own = step.gate or (Gate(f"rollback {project} {step.target}") if freeze else None)
     if undone and isinstance(step, Deploy) and not step.insists:
@@ -47,23 +48,23 @@ def ask(step: Release, repository: Repository, commit: str, freeze: Freeze | Non
         conditions.append(str(undone.id))
     context.progress.commit = commit
     for gate in gates:
-        context.confirm(gate, pin(commit, conditions), text, details)
+        context.confirm(gate, fingerprint(commit, conditions), text, details)
 
 
-def ask_about_folder(step: Release, mirror: Mirror, folder: Path) -> None:
-    """Return if the last deploy ran in this folder. A service may still run from the old one, with its data."""
-    context, name = mirror.context, f"{step.clone.project} {step.target}"
+def ask_about_folder(step: Release, mirror: Mirror, folder: Path, context: Context) -> None:
+    """Ask if the last deploy ran in another folder. A service may still run from that one, with its data."""
+    name = f"{step.clone.project} {step.target}"
     if not (last := context.store.deploys.latest(step.clone.project, step.target)):
         return
     old = last.folder or step.path or step.clone.path
     if os.path.realpath(old) == os.path.realpath(folder):
         return
     try:
-        left = Survey(Repository(step.clone, context, old)).ignored
-    except StepFailed:
+        left = Survey(mirror.project.open(old)).ignored
+    except FAILURES:
         left = []
     details = ["A service that runs from the old folder goes on running from there."]
     details += [f"Ignored files that stay behind: {listed(left, 20)}."] if left else []
     details += ["To stay there, decline, and make it the target's `path`. `copy` brings ignored files along."]
     text = f"{name} last ran in {old}. Run it in {folder} from now on?"
-    context.confirm(Gate(f"move {name}", takes_yes=False), pin("folder", [old, str(folder)]), text, details)
+    context.confirm(Gate(f"move {name}", takes_yes=False), fingerprint("folder", [old, str(folder)]), text, details)

@@ -1,5 +1,7 @@
-"""Move a target's checkout to a commit and run its steps there, keeping the record true at every moment."""
+"""Move a target's checkout to a commit, run its steps there and watch its health, with a true record throughout."""
 
+import json
+import sys
 import time
 from pathlib import Path
 
@@ -13,20 +15,21 @@ from onelane.jobs.model import events
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.job import State
 from onelane.jobs.model.records import Deployment
-from onelane.jobs.model.steps import Release, Rollback, Script
+from onelane.jobs.model.steps import Release, Rollback
+from onelane.jobs.process.executor import Finished
 from onelane.jobs.secrets.known import settings_files
-from onelane.jobs.steps.context import Context, Finished
-from onelane.jobs.steps.deploy.health import await_health
+from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.deploy.url import printed_url
 from onelane.jobs.steps.errors import JobStopped, StepFailed
 from onelane.jobs.steps.shell import run_script
+from onelane.jobs.text import span
+
+_PROBE = (sys.executable, "-P", "-m", "onelane.jobs.health_probe")
 
 
 def give_way(step: Release, context: Context) -> None:
     """Skip a deploy while a rollback of its target waits. That would undo this deploy, and restore the bad one."""
-    for job in (
-        () if isinstance(step, Rollback) else context.store.jobs.waiting_rollbacks(step.clone.project, step.target)
-    ):
+    for job in context.store.jobs.waiting_rollbacks(step.clone.project, step.target):
         if time.time() < job.ready_at + job.plan.wait:
             raise JobStopped(
                 State.SKIPPED, f"{job.label} ({job.requester.name}) is waiting to roll it back.", reason="frozen"
@@ -48,14 +51,20 @@ def target_folder(step: Release, mirror: Mirror) -> Path:
 
 
 def release(
-    step: Release, mirror: Mirror, commit: str, folder: Path, copies: Copies, rolled_back_from: str | None = None
+    step: Release,
+    mirror: Mirror,
+    commit: str,
+    folder: Path,
+    copies: Copies,
+    context: Context,
+    leaving: str | None = None,
 ) -> None:
-    context, progress, deploys = mirror.context, mirror.context.progress, mirror.context.store.deploys
-    script, rolling_back = step.script, isinstance(step, Rollback)
+    """Put a commit on the target. A rollback gives the commit that it is `leaving`."""
+    progress, deploys, rolling_back = context.progress, context.store.deploys, isinstance(step, Rollback)
     previous = deploys.current(step.clone.project, step.target)
     checkout = Checkout(mirror.project, folder, users=bool(step.path))
     mirror.keep_deployed(commit)
-    context.check()
+    context.monitor.raise_if_stopped()
     attempt = Deployment(
         id=0,
         project=step.clone.project,
@@ -65,36 +74,35 @@ def release(
         folder=str(folder),
         job=context.job.id,
         state="unfinished",
-        rolled_back_from=rolled_back_from,
+        rolled_back_from=leaving,
         at=time.time(),
     )
-    attempt = replace(attempt, id=context.insist(_begin, step, attempt, context))
+    attempt = replace(attempt, id=context.retry_store(_begin, step, attempt, context))
     progress.changed |= not previous or previous.commit != commit or previous.state != "good"
     offers = list(progress.offers)
 
-    progress.offers = _way_out(step, attempt, context) + offers
+    progress.offers = _rollback_offer(step, attempt, context) + offers
     progress.missing = events.PartlyReleased(context.step)  # from here on, since a service may run from the checkout
     with context.activity(f"{'rollback' if rolling_back else 'deploy'} {step.target}"):
         checkout.move_to(mirror, commit, copies)
-        checkout.run_hook(commit)
-        url = printed_url(_run(step, script, attempt, previous, copies.links, context))
+        checkout.run_post_checkout(commit)
+        url = printed_url(_run_steps(step, attempt, previous, copies.links, context))
     progress.url = url
     progress.done.append((events.RolledBack if rolling_back else events.Deployed)(attempt.project, step.target, commit))
     progress.missing = None
     attempt = replace(attempt, state="unchecked", url=url, at=time.time())
 
     if step.health:
-        context.insist(deploys.put, attempt)
-        progress.offers = _way_out(step, attempt, context) + offers
+        context.retry_store(deploys.put, attempt)
+        progress.offers = _rollback_offer(step, attempt, context) + offers
         progress.missing = events.Health(known_bad=False)
         try:
-            env = script.env | context.secrets(script.secrets)
-            await_health(step, attempt, previous, str(folder), env, context)
+            _await_health(step, attempt, previous, context)
         except StepFailed:
             progress.missing = events.Health(known_bad=True)
-            context.insist(deploys.put, replace(attempt, state="unhealthy"))
+            context.retry_store(deploys.put, replace(attempt, state="unhealthy"))
             raise
-    context.insist(deploys.put, replace(attempt, state="good"))
+    context.retry_store(deploys.put, replace(attempt, state="good"))
     progress.missing, progress.offers = None, offers
     context.save()
 
@@ -102,17 +110,18 @@ def release(
 def _begin(step: Release, attempt: Deployment, context: Context) -> int:
     """Record the attempt. A rollback that is sent after this undoes it, and one that was sent before keeps it out."""
     with context.store.transaction():
-        give_way(step, context)
+        if not isinstance(step, Rollback):
+            give_way(step, context)
         return context.store.deploys.put(attempt)
 
 
-def _run(
-    step: Release, script: Script, attempt: Deployment, previous: Deployment | None, links: list[str], context: Context
+def _run_steps(
+    step: Release, attempt: Deployment, previous: Deployment | None, links: list[str], context: Context
 ) -> list[Finished]:
-    variables = {"ONELANE_TARGET": step.target, "ONELANE_COMMIT": attempt.commit}
+    script, variables = step.script, {"ONELANE_TARGET": step.target, "ONELANE_COMMIT": attempt.commit}
     variables["ONELANE_PREVIOUS_COMMIT"] = previous.commit if previous else ""
     variables["ONELANE_PROJECT"] = step.clone.project  # a task's job may belong to another
-    folder, seen = attempt.folder or "", context.inherited() | script.env | context.secrets(script.secrets)
+    folder, seen = attempt.folder or "", context.executor.environment() | script.env | context.secrets(script.secrets)
     results: list[Finished] = []
     for number, line in enumerate(script.lines):
         try:
@@ -134,9 +143,37 @@ def _links_above_settings(folder: Path) -> list[str]:
     return vercel.link_files(folder, {f"{above}/" for file in settings_files(folder) for above in Path(file).parents})
 
 
-def _way_out(step: Release, attempt: Deployment, context: Context) -> list[Offer]:
+def _rollback_offer(step: Release, attempt: Deployment, context: Context) -> list[Offer]:
     """What to offer if the job ends now, however it does. A rollback that stopped halfway is tried again by Retry."""
     retry_does_it = isinstance(step, Rollback) and attempt.state == "unfinished"
     if retry_does_it or not step.can_roll_back or not context.store.deploys.way_back(attempt):
         return []
     return [Offer("Rollback", Command("rollback", attempt.project, attempt.target, job=attempt.job))]
+
+
+def _await_health(step: Release, attempt: Deployment, previous: Deployment | None, context: Context) -> None:
+    """Fail unless the target becomes healthy. The probe gets its steps' folder and variables, for proxy and CA."""
+    assert step.health and attempt.folder
+    # If the previous deploy did not take effect either, what is live is the last good one.
+    replaced = {each.commit for each in (previous, context.store.deploys.way_back(attempt)) if each} - {attempt.commit}
+    probe = {"url": step.health, "wait": step.health_wait, "commit": attempt.commit, "replaced": sorted(replaced)}
+    shown = step.health.partition("?")[0]  # a query may hold a key
+    faults: list[str] = []
+
+    def on_output(output: bytes) -> None:
+        for fault in output.decode(errors="replace").splitlines():
+            faults.append(fault)
+            context.log(f"{shown} {fault}")
+
+    # The target's settings for Python are meant for its own.
+    env = step.script.env | context.secrets(step.script.secrets)
+    env = {name: value for name, value in env.items() if not name.startswith("PYTHON")}
+    with context.activity("health"):
+        result = context.executor.capture(
+            _PROBE, folder=attempt.folder, env=env, stdin=json.dumps(probe).encode(), listen=on_output
+        )
+        if result.code and faults:
+            raise StepFailed(f"{shown} {faults[-1]}, after {span(step.health_wait)} of trying.")
+        if result.code:
+            context.log(result.stderr)
+            raise StepFailed(f"{shown} could not be asked: the health check exited with {result.code}. See the log.")

@@ -7,19 +7,18 @@ from msgspec.structs import replace
 
 from onelane.jobs.checkouts.copies import Copies
 from onelane.jobs.checkouts.mirror import Mirror
-from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import events
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.records import Deployment, Freeze
 from onelane.jobs.model.steps import Rollback
-from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.deploy import question
 from onelane.jobs.steps.deploy.release import release, target_folder
 from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.text import short
 
 
-class Way(NamedTuple):
+class _Route(NamedTuple):
     leaving: str
     to: str
     branch: str
@@ -27,22 +26,23 @@ class Way(NamedTuple):
 
 @perform.register
 def roll_back(step: Rollback, context: Context) -> None:
-    """Release the last good deploy again. It neither fetches nor checks, so it works while the remote is away."""
+    """Release the last good deploy again. It neither fetches nor checks, so it works while the remote is aroute."""
     context.secrets(step.script.secrets)  # a missing one is found before anyone is asked to agree
-    if not (way := find_way(step, context)):
+    if not (route := _find_route(step, context)):
         return
-    mirror = Mirror(Repository(replace(step.clone, branch=step.clone.branch or way.branch), context))
+    clone = replace(step.clone, branch=step.clone.branch or route.branch)
+    mirror = Mirror(open_repository(clone, context), context.store.home)
     folder, copies = target_folder(step, mirror), Copies(mirror, step.clone.copy + step.copy)
-    mirror.take(way.to, str(folder))
-    question.ask_about_folder(step, mirror, folder)
-    question.ask(step, mirror, way.to, freeze_in_the_way(step, context))
-    context.progress.commit, context.progress.undoing = way.to, None
-    freeze(step, context, way)
-    release(step, mirror, way.to, folder, copies, rolled_back_from=way.leaving)
+    mirror.fetch_local(route.to, str(folder))
+    question.ask_about_folder(step, mirror, folder, context)
+    question.ask(step, mirror, route.to, context, _blocking_freeze(step, context))
+    context.progress.commit, context.progress.undoing = route.to, None
+    _freeze(step, context, route)
+    release(step, mirror, route.to, folder, copies, context, leaving=route.leaving)
 
 
-def find_way(step: Rollback, context: Context) -> Way | None:
-    """None if another job has meanwhile done what this one was sent to do."""
+def _find_route(step: Rollback, context: Context) -> _Route | None:
+    """The commits to leave and to go back to. None if another job has done this rollback meanwhile."""
     deploys, name = context.store.deploys, f"{step.clone.project} {step.target}"
     if not (latest := deploys.latest(step.clone.project, step.target)):
         raise StepFailed(f"onelane has not deployed {name} yet, so there is nothing to go back to.")
@@ -58,7 +58,7 @@ def find_way(step: Rollback, context: Context) -> Way | None:
         )
     if not (good := deploys.way_back(latest)):
         raise StepFailed(f"{name} has no good deploy before {short(latest.commit)}. Ship a fix, or deploy at a commit.")
-    return Way(unfinished_from or latest.commit, good.commit, latest.branch)
+    return _Route(unfinished_from or latest.commit, good.commit, latest.branch)
 
 
 def _sent_to_undo(step: Rollback, context: Context, latest: Deployment) -> int:
@@ -75,17 +75,17 @@ def _sent_to_undo(step: Rollback, context: Context, latest: Deployment) -> int:
     return undoes
 
 
-def freeze_in_the_way(step: Rollback, context: Context) -> Freeze | None:
+def _blocking_freeze(step: Rollback, context: Context) -> Freeze | None:
     """The freeze that this rollback has to ask about. A job that may not pass one has been checked at its turn."""
     if step.yes or not context.job.plan.passes_freeze:
         return None
     return context.store.freezes.binding([step.clone.project], context.job.requester)
 
 
-def freeze(step: Rollback, context: Context, way: Way) -> None:
-    """Keep the next job from sending the bad commit out again, even if this one dies halfway."""
+def _freeze(step: Rollback, context: Context, route: _Route) -> None:
+    """Keep the next job from sending the bad commit out again, even if this one dies halfroute."""
     project, person, now = step.clone.project, context.job.requester, time.time()
-    reason = f"#{context.job.id} rolls {step.target} back from {short(way.leaving)} to {short(way.to)}"
+    reason = f"#{context.job.id} rolls {step.target} back from {short(route.leaving)} to {short(route.to)}"
     with context.store.transaction():
         standing = context.store.freezes.get(project)
         fresh = Freeze(project=project, reason="", by=person, since=now, reminded_at=now)

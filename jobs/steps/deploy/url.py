@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
+from onelane.jobs.process.executor import Finished
 from onelane.jobs.secrets.mask import MASK
-from onelane.jobs.steps.context import Finished
 
 _URL = re.compile(r"""https?://[^\s<>|"'`\\]{1,2000}""")
 _ANNOUNCES = re.compile(r"\b(?:deploy\w*|live|production|preview|published|url|visit|available|website)\b", re.I)

@@ -20,8 +20,8 @@ from tests.support.world import offers
 IMPATIENT = """
 import sys
 from onelane.bot.cli import main
-from onelane.jobs.git import silence
-silence.PATIENCE = 1
+from onelane.jobs.git import command
+command.SILENCE_LIMIT = 1
 del sys.argv[0]
 sys.exit(main())
 """

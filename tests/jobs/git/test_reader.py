@@ -2,10 +2,15 @@
 
 import os
 import subprocess
+import sys
 
+import psutil
 import pytest
 
-from onelane.jobs.git.reader import RepoError, common_directory, read
+from onelane.jobs.git.command import GitError
+from onelane.jobs.git.discovery import common_directory, top_folder
+from onelane.jobs.git.reader import Reader
+from onelane.jobs.model.steps import Clone
 
 
 def git(folder, *arguments):
@@ -23,42 +28,73 @@ def checkout(tmp_path):
     return folder
 
 
+def reader(folder):
+    return Reader(Clone("site", str(folder)), folder.with_name("mirror.git"))
+
+
+def subjects(folder, *revisions):
+    return [line.partition(" ")[2] for line in reader(folder).commits(*revisions)]
+
+
 def test_reads_output_without_its_final_newline(checkout):
-    assert read(checkout, "ls-files") == "café.txt"
+    assert reader(checkout).output("ls-files") == "café.txt"
 
 
-def test_a_limit_cuts_long_output_and_is_no_error(checkout):
-    assert read(checkout, "show", "HEAD:café.txt", limit=12) == "line\nline\nli"
-    assert read(checkout, "log", "--format=%s", limit=12) == "First"
+def test_a_huge_patch_is_cut_between_lines_and_is_no_error(checkout):
+    (checkout / "café.txt").write_text("a longer line\n" * 200_000)
+    patch = reader(checkout).patch()
+    assert patch.endswith("\n+a longer line\n[cut at 2 MB]")
+    assert 1_999_000 < len(patch.encode()) < 2_001_000
 
 
 def test_a_failure_carries_the_message_of_git(checkout):
-    with pytest.raises(RepoError, match="unknown revision"):
-        read(checkout, "log", "nowhere")
+    with pytest.raises(GitError, match="unknown revision"):
+        reader(checkout).output("log", "nowhere")
 
 
 def test_a_missing_folder_is_not_taken_for_the_current_one(checkout, monkeypatch):
     monkeypatch.chdir(checkout)
-    with pytest.raises(RepoError, match="gone"):
-        read(checkout / "gone", "status")
+    with pytest.raises(GitError, match="gone"):
+        top_folder(checkout / "gone")
+
+
+def test_without_git_only_reading_fails_and_it_says_why(checkout):
+    code = "import sys; from onelane.jobs.git import reader as r; r.Reader(r.Clone('site', sys.argv[1]), None)"
+    done = subprocess.run([sys.executable, "-c", code, checkout], env={"PATH": checkout}, capture_output=True)
+    assert b"GitError: git was not found" in done.stderr
 
 
 def test_status_and_diff_leave_the_index_alone(checkout):
     os.utime(checkout / "café.txt", (1, 1))
     before = (checkout / ".git/index").read_bytes()
-    assert read(checkout, "status", "--porcelain") == read(checkout, "diff") == ""
+    assert reader(checkout).status() == reader(checkout).patch() == ""
     assert (checkout / ".git/index").read_bytes() == before
 
 
 def test_tokens_and_redirections_never_reach_git(checkout, monkeypatch):
     monkeypatch.setenv("SLACK_BOT_TOKEN", "xoxb-test")
-    monkeypatch.setenv("GIT_DIR", str(checkout / "elsewhere"))
-    assert read(checkout, "log", "--format=%s") == "First"
-    assert read(checkout, "-c", "alias.token=!echo ${SLACK_BOT_TOKEN-unset}", "token") == "unset"
+    git(checkout, "init", "elsewhere")
+    for name, place in (("DIR", ""), ("COMMON_DIR", ""), ("OBJECT_DIRECTORY", "objects"), ("WORK_TREE", "..")):
+        monkeypatch.setenv(f"GIT_{name}", str(checkout / "elsewhere/.git" / place))
+    assert subjects(checkout, "HEAD") == ["First"]
+    assert reader(checkout).output("-c", "alias.token=!echo ${SLACK_BOT_TOKEN-unset}", "token") == "unset"
 
 
 def test_many_warnings_do_not_stall_a_read(checkout):
-    assert read(checkout, "-c", "alias.noisy=!cat café.txt >&2; echo done", "noisy") == "done"
+    assert reader(checkout).output("-c", "alias.noisy=!cat café.txt >&2; echo done", "noisy") == "done"
+
+
+@pytest.mark.parametrize("object_format", ["sha1", "sha256"])
+def test_commits_are_listed_with_the_mirrors_and_no_process_stays(tmp_path, object_format):
+    folder, other = tmp_path / "site", tmp_path / "other"
+    git(tmp_path, "init", f"--object-format={object_format}", "site")
+    git(folder, "commit", "--allow-empty", "-m", "First")
+    git(tmp_path, "clone", "site", "other")
+    git(other, "commit", "--allow-empty", "-m", "Déployé", "-m", "Its body")
+    git(tmp_path, "clone", "--bare", "other", "mirror.git")
+    children = psutil.Process().children()
+    assert subjects(folder, reader(other).head(), "--not", "refs/heads/missing") == ["Déployé", "First"]
+    assert psutil.Process().children() == children
 
 
 def test_worktrees_and_subfolders_share_one_common_directory(checkout):

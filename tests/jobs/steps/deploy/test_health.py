@@ -10,7 +10,7 @@ import pytest
 import trustme
 
 from onelane.jobs.health_probe import Probe, faults
-from onelane.jobs.steps.context import Finished
+from onelane.jobs.process.executor import Finished
 from onelane.jobs.steps.deploy.url import printed_url
 from tests.support.world import wait_for
 

@@ -1,0 +1,230 @@
+"""Run a job's programs: under its locks, with their output masked and logged, and stopped when the job must stop."""
+
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+
+from onelane.jobs.config import network
+from onelane.jobs.errors import StoreError
+from onelane.jobs.model.job import Job
+from onelane.jobs.process import tags
+from onelane.jobs.process.executor import NEVER_INHERITED, Captured, Finished, Listener, Variables
+from onelane.jobs.process.program import Program
+from onelane.jobs.run.host import own_job
+from onelane.jobs.secrets.known import KnownSecrets
+from onelane.jobs.secrets.mask import Masker
+from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.steps.monitor import StopMonitor
+from onelane.jobs.store import Store, retry_write
+from onelane.locking.ticket import Ticket
+
+_NOT_FOR_STEPS = re.compile(
+    NEVER_INHERITED.pattern
+    # Set by a job above this one, and untrue here.
+    + r"|ONELANE_(JOB|PROJECT|TARGET|COMMIT|PREVIOUS_COMMIT|PARAM_.*)"
+    # Set by coding agents. Deploy tools that see them change their output, or start a login that waits.
+    + r"|CLAUDECODE|AI_AGENT|CODEX_THREAD_ID|GEMINI_CLI"
+)
+_TAIL = 1 << 16
+_MOST_HELD = 1 << 20
+_REST = 10  # times as long as the last look took, so that looking costs little however large the project is
+_WHILE_SILENT = 0.25  # a file may be gone again by the time that its secret is printed
+
+
+class JobExecutor:
+    """The `Executor` of one job. `write` adds text to the job's log."""
+
+    def __init__(
+        self,
+        store: Store,
+        job: Job,
+        tickets: Sequence[Ticket],
+        write: Callable[[str], None],
+        monitor: StopMonitor,
+        known: KnownSecrets,
+    ) -> None:
+        self._store, self._job, self._tickets = store, job, tickets
+        self._write, self._monitor, self._known = write, monitor, known
+        self.raise_if_stopped, self.uncancellable = monitor.raise_if_stopped, monitor.uncancellable
+
+    def log(self, line: str) -> None:
+        self._known.learn_pending()
+        self._write(self._known.masker.mask(line) + "\n")
+
+    def environment(self) -> dict[str, str]:
+        """The variables that every program gets. Those of `.env` stay out, even if a shell has loaded them."""
+        job, stored = self._job, self._known.stored
+        loaded = {name for name, value in stored.items() if os.environ.get(name) == value} - {"PATH", "HOME"}
+        found = {name: value for name, value in os.environ.items() if name not in loaded}
+        found |= network.settings(stored, os.environ)
+        ours = {"ONELANE_JOB": str(job.id), "GIT_TERMINAL_PROMPT": "0"}
+        ours |= {"ONELANE_PROJECT": job.project} if job.project else {}
+        withheld = {*job.plan.withheld, *filter(_NOT_FOR_STEPS.fullmatch, found)}
+        return {name: value for name, value in found.items() if name not in withheld} | ours
+
+    def run(
+        self,
+        arguments: Sequence[str],
+        *,
+        folder: str,
+        env: Variables = None,
+        stdin: bytes = b"",
+        listen: Listener | None = None,
+        until: Callable[[], bool] | None = None,
+        filter_stderr: Callable[[bytes], bytes] = bytes,
+        leave_background: bool = True,
+    ) -> Finished:
+        """Run a program with its output in the log. Without `leave_background`, all that it started ends with it."""
+        stdout, stderr = _Output(self._known.masker, self._write), _Output(self._known.masker, self._write)
+        relay = _Relay(self._known.learn_again)
+        listeners = relay.to(listen or stdout.feed), relay.to(lambda data: stderr.feed(filter_stderr(data)))
+        self._monitor.refresh()
+        with self._start(arguments, folder, env, stdin) as program:
+            with own_job(self._store.home, self._job.id) as ownership:
+                program.guard(ownership)
+            retry_write(
+                lambda: self._store.jobs.set_session(self._job.id, program.session), self.log, self.raise_if_stopped
+            )
+            try:
+                code = self._follow(program, *listeners, until, relay.batching)
+                if code < 0 or not leave_background:
+                    program.stop()
+                elif code > 0:  # it has ended by itself, and a service that it started may be meant to last
+                    program.stop(spare_daemons=True)
+            finally:
+                relay.flush()
+                stdout.close()
+                stderr.close()
+        with suppress(StoreError):  # what it left running must not be stopped if the supervisor dies later
+            self._store.jobs.set_session(self._job.id, None)
+        return Finished(code, stdout.tail, stderr.tail)
+
+    def capture(
+        self,
+        arguments: Sequence[str],
+        *,
+        folder: str,
+        env: Variables = None,
+        stdin: bytes = b"",
+        listen: Listener | None = None,
+    ) -> Captured:
+        stdout, stderr = bytearray(), _Output(self._known.masker, lambda _: None)
+
+        def on_stderr(data: bytes) -> None:
+            self._known.learn_pending()
+            stderr.feed(data)
+
+        with self._start(arguments, folder, env, stdin) as program:
+            code = self._follow(program, listen or stdout.extend, on_stderr)
+        stderr.close()
+        return Captured(code, bytes(stdout), stderr.tail)
+
+    @contextmanager
+    def _start(self, arguments: Sequence[str], folder: str, env: Variables, stdin: bytes) -> Iterator[Program]:
+        self.raise_if_stopped()
+        if not os.path.isdir(folder):
+            raise StepFailed(f"The folder {folder} is gone. Put it back, or correct its path in onelane.toml.")
+        ours = {"PWD": folder, "ONELANE_HOME": str(self._store.home)}
+        program = Program(
+            arguments,
+            folder=folder,
+            env=self.environment() | ours | dict(env or {}),
+            tickets=self._tickets,
+            tag=tags.in_home(self._store.home),
+            stdin=stdin,
+        )
+        try:
+            yield program
+        finally:
+            program.close()
+
+    def _follow(
+        self,
+        program: Program,
+        stdout: Listener,
+        stderr: Listener,
+        until: Callable[[], bool] | None = None,
+        batching: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> int:
+        program.begin(stdout, stderr)
+        try:
+            while True:
+                with batching():
+                    code = program.poll(0.05)
+                if code is not None:
+                    return code
+                self.raise_if_stopped()
+                if until and until():
+                    program.stop()
+        except BaseException:
+            program.stop()
+            raise
+
+
+class _Output:
+    """One of a program's streams on its way to the log."""
+
+    def __init__(self, masker: Masker, log: Callable[[str], None]) -> None:
+        self.tail = ""
+        self._stream = masker.stream()
+        self._log = log
+
+    def feed(self, data: bytes) -> None:
+        self._keep(self._stream.feed(data))
+
+    def close(self) -> None:
+        self._keep(self._stream.close())
+        if self.tail and not self.tail.endswith("\n"):
+            self._log("\n")
+
+    def _keep(self, text: str) -> None:
+        if text:
+            self._log(text)
+            self.tail = (self.tail + text)[-_TAIL:]
+
+
+class _Relay:
+    """Holds a program's output until `look` has learnt the secrets that it may have put on the disk before."""
+
+    def __init__(self, look: Callable[[], None]) -> None:
+        self._look = look
+        self._held: deque[tuple[Listener, bytes]] = deque()
+        self._size = 0
+        self._batching = False
+        self._due = time.monotonic()
+
+    def to(self, listener: Listener) -> Listener:
+        def hold(data: bytes) -> None:
+            self._held.append((listener, data))
+            self._size += len(data)
+            if self._size > _MOST_HELD or not self._batching:
+                self.flush()
+
+        return hold
+
+    @contextmanager
+    def batching(self) -> Iterator[None]:
+        """What comes in this block may wait for a later one, and share its look. At other times nothing waits."""
+        self._batching = True
+        try:
+            yield
+        finally:
+            self._batching = False
+        if time.monotonic() >= self._due + (0 if self._held else _WHILE_SILENT):
+            self._pass_on()
+
+    def flush(self) -> None:
+        if self._held:
+            self._pass_on()
+
+    def _pass_on(self) -> None:
+        started = time.monotonic()
+        self._look()
+        self._due = started + _REST * (time.monotonic() - started)
+        self._size = 0
+        while self._held:
+            listener, data = self._held.popleft()
+            listener(data)
