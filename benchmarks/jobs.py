@@ -148,7 +148,7 @@ def aged(world: World, count: int) -> Callable[[str], float]:
         for number in range(2, count + 1):
             store.jobs.add(job), store.deploys.put(deployment)
             enqueue(store, f"old:{number}", Card(number), address)
-            store.messages.shown(replace(store.messages.card(number), settled=True))
+            store.messages.save_sent(replace(store.messages.card(number), settled=True))
 
     def timed(text: str) -> float:
         request = Request(text=text, person=Person("U0ANN", "Ann", "slack"), key=os.urandom(8).hex(), address=address)

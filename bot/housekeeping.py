@@ -58,4 +58,4 @@ def expire_changes(config: Config, store: Store, now: float, *, reports: bool) -
 def clear_out(home: Path, store: Store, now: float) -> None:
     """Delete the logs and the sent answers that are past their time."""
     logs.remove_old(home, now, store.jobs.statuses())
-    store.messages.forget(now - logs.KEPT_FOR)
+    store.messages.remove_old(now - logs.KEPT_FOR)

@@ -49,7 +49,7 @@ class Bot:
     def __init__(self, home: Path) -> None:
         self._live = LiveConfig(home, self._report_fault)
         self._tokens = _take_tokens(home, self._live.config)
-        self._store = Store(home, patience=_STORE_TIMEOUT)
+        self._store = Store(home, timeout=_STORE_TIMEOUT)
         self._tickets = host.become_bot(home, reports=bool(self._tokens))
         self._runner = Runner(home, self._store, lambda: self._live.config.workers)
         self._scheduler = Scheduler(self._live, self._store, self._runner.wake, reports=bool(self._tokens))

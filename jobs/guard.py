@@ -30,7 +30,7 @@ def post(leader: int, tag: Tag, output: Sequence[int], keep: Sequence[int]) -> s
 
 
 def _take_over(leader: str, stdout: str, stderr: str, tag_id: str = "", tag_file: str = "") -> None:
-    """A guard that was posted before an upgrade ends up here too, so arguments are only ever added, with defaults."""
+    """Stop the step. Guards from before an upgrade call this too, so arguments are only ever added, with defaults."""
     for pipe in (stdout, stderr):
         threading.Thread(target=_discard, args=(int(pipe),), daemon=True).start()
     kill.stop_session(int(leader), tag_id)
@@ -38,7 +38,7 @@ def _take_over(leader: str, stdout: str, stderr: str, tag_id: str = "", tag_file
 
 
 def _discard(pipe: int) -> None:
-    """A step that prints while it cleans up must meet neither a closed pipe nor a full one."""
+    """Read a pipe to its end, so that a step that prints while it cleans up finds it neither closed nor full."""
     while os.read(pipe, 1 << 16):
         pass
 

@@ -104,7 +104,7 @@ def _claim(store: Store, job: Job) -> Job | None:
     with store.transaction():
         if job.unknown:  # onelane has been downgraded under the bot
             store.jobs.end(job, State.FAILED, job.unknown.explanation)
-        elif not job.plan.passes_freeze and (freeze := store.freezes.binding(job.plan.projects, job.requester)):
+        elif not job.plan.passes_freeze and (freeze := store.freezes.blocking(job.plan.projects, job.requester)):
             store.jobs.skip(job, "frozen", freeze.describe(time.time()))
         elif busy := _folder_in_use(store, job):
             store.jobs.skip(job, "busy", busy)
@@ -155,7 +155,7 @@ def _record(context: Context, transition: Callable[[], bool]) -> None:
 
 def main(home: str) -> None:
     """Get ready, wait for the bot to send a job, and carry it out."""
-    store = Store(Path(home), patience=_STORE_TIMEOUT)
+    store = Store(Path(home), timeout=_STORE_TIMEOUT)
     msgspec.json.Decoder(Job)  # msgspec prepares a type at its first use, and a job should not wait for that
     if not (received := handover.receive()):
         return

@@ -27,7 +27,7 @@ _DOUBLE_TAP = 10
 def start(command: Command, request: Request, config: Config, store: Store) -> Topic:
     job = _draft(command, request, config, store)
     require_listed(request, job.plan.users, job.title)
-    if not job.plan.passes_freeze and (freeze := store.freezes.binding(job.plan.projects, request.person)):
+    if not job.plan.passes_freeze and (freeze := store.freezes.blocking(job.plan.projects, request.person)):
         explanation = freeze.describe(job.created_at)
         job = replace(job, state=State.SKIPPED, reason="frozen", explanation=explanation, ended_at=job.created_at)
     if twin := _tapped_twice(job, request, store) or _repeated(job, store):
@@ -107,7 +107,7 @@ def _repeated(job: Job, store: Store) -> Job | None:
         return None
     last = store.jobs.last_waiting(job.lane)
     if last and last.command == job.command and last.requester.via == job.requester.via == "slack":
-        return None if last.turn or store.freezes.binding(last.plan.projects, last.requester) else last
+        return None if last.turn or store.freezes.blocking(last.plan.projects, last.requester) else last
     return None
 
 

@@ -147,7 +147,7 @@ class Publisher:
 
         def save() -> None:
             with self._store.transaction():
-                self._store.messages.shown(message)
+                self._store.messages.save_sent(message)
                 if job and message.phase != before.phase:
                     notify.follow_up(message, Phase.shown_by(before), job, self._config(), self._store, time.time())
 

@@ -160,7 +160,7 @@ def _warn_of_freeze(key: str) -> None:
         from onelane.jobs.store import Store  # Not by way of `_projects`, which loads far more for every project's key.
 
         with suppress(OnelaneError):
-            if freeze := Store(home(), patience=1).freezes.get(key):
+            if freeze := Store(home(), timeout=1).freezes.get(key):
                 _say(freeze.describe(time.time()))
 
 

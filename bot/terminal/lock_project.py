@@ -46,11 +46,11 @@ class Projects:
             config = read_config(self._home)
             if reporting(self._home) and ticket.key in config.projects and (channel := config.channel_for(ticket.key)):
                 topic = LockWait(ticket.id, label, Blocker(ticket.key, holder.label, holder.since, holder.job))
-                enqueue(Store(self._home, patience=1), f"ticket:{ticket.id}", topic, Address(channel=channel))
+                enqueue(Store(self._home, timeout=1), f"ticket:{ticket.id}", topic, Address(channel=channel))
 
     def recover_job(self, number: int) -> None:
         """Stop what is left of a job whose owner has died, or continue an owner that is stopped."""
-        with suppress(*EXPECTED), closing(Store(self._home, patience=1)) as store:
+        with suppress(*EXPECTED), closing(Store(self._home, timeout=1)) as store:
             if job := store.jobs.get(number):
                 for thread in recover(self._home, store, [job], time.time()):
                     thread.join()

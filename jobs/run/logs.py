@@ -8,9 +8,9 @@ from pathlib import Path
 
 from onelane.jobs import paths
 
-PART = 1_000_000
+PART = 1_000_000  # bytes
 KEPT = 10 * PART
-KEPT_FOR = 30 * 86400
+KEPT_FOR = 30 * 86400  # seconds
 ANSWER, DIFF = ".md", ".diff"  # what an agent's job keeps beside its log
 
 
@@ -37,24 +37,24 @@ class Log:
         os.close(self._descriptor)
 
     def _open(self, part: int) -> None:
-        path = _folder(self._first) / str(part) if part else self._first
+        path = _parts_folder(self._first) / str(part) if part else self._first
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         self._part = part
         self._room = (PART if part else KEPT) - os.fstat(self._descriptor).st_size
 
     def _next_part(self) -> None:
         full = self._descriptor
-        _folder(self._first).mkdir(mode=0o700, exist_ok=True)
+        _parts_folder(self._first).mkdir(mode=0o700, exist_ok=True)
         self._open(self._part + 1)
         os.close(full)
-        (_folder(self._first) / str(self._part - KEPT // PART - 1)).unlink(missing_ok=True)
+        (_parts_folder(self._first) / str(self._part - KEPT // PART - 1)).unlink(missing_ok=True)
 
 
 def read(home: Path, job: int, last: int | None = None) -> str:
-    """All that is kept of a log, or only its last bytes. It is empty if there is none."""
+    """Return all that is kept of a log, or only its last bytes. It is empty if there is none."""
     first = paths.log(home, job)
     parts = _parts(first)
-    pieces: list[Path | bytes] = [first, *(_folder(first) / str(part) for part in parts)]
+    pieces: list[Path | bytes] = [first, *(_parts_folder(first) / str(part) for part in parts)]
     if parts and parts[0] > 1:
         pieces.insert(1, f"\n[{parts[0] - 1:,} MB of output left out]\n".encode())
     wanted = 3 * KEPT if last is None else last
@@ -67,7 +67,7 @@ def read(home: Path, job: int, last: int | None = None) -> str:
 
 
 def document(home: Path, job: int, suffix: str, first: int = -1) -> str:
-    """A job's ANSWER or DIFF, or only its first characters. It is empty if there is none."""
+    """Return a job's ANSWER or DIFF, or only its first characters. It is empty if there is none."""
     with (
         suppress(FileNotFoundError),
         paths.log(home, job).with_suffix(suffix).open(encoding="utf-8", newline="") as file,
@@ -77,11 +77,11 @@ def document(home: Path, job: int, suffix: str, first: int = -1) -> str:
 
 
 def remove_old(home: Path, now: float, unfinished: Iterable[int]) -> None:
-    """An unfinished job's log is its sign of life, so it stays even when a jump of the clock makes it look old."""
+    """Delete the logs that are past their time. An unfinished job's is its sign of life, and stays at any age."""
     for first in set(paths.logs(home).glob("*.log")) - {paths.log(home, job) for job in unfinished}:
         with suppress(FileNotFoundError):
             if first.stat().st_mtime < now - KEPT_FOR:
-                shutil.rmtree(_folder(first), ignore_errors=True)
+                shutil.rmtree(_parts_folder(first), ignore_errors=True)
                 for suffix in (ANSWER, DIFF):
                     first.with_suffix(suffix).unlink(missing_ok=True)
                 first.unlink()
@@ -96,9 +96,9 @@ def _end_of(path: Path, size: int) -> bytes:
         return b""
 
 
-def _folder(first: Path) -> Path:
+def _parts_folder(first: Path) -> Path:
     return first.with_suffix(".more")
 
 
 def _parts(first: Path) -> list[int]:
-    return sorted(int(path.name) for path in _folder(first).glob("[0-9]*"))
+    return sorted(int(path.name) for path in _parts_folder(first).glob("[0-9]*"))

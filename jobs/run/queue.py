@@ -34,15 +34,16 @@ class Waiter:
         self.job = job
         self.tickets: list[Ticket] = []
         self.blocker: Blocker | None = None
-        self.ready = False
-        self.rung = True
+        self.ready = False  # it holds every lock
+        self.woken = True
         self._keys = keys
         self._directory = paths.locks(home)
 
     def advance(self) -> None:
-        if self.ready or not (self.rung or time.monotonic() >= self.tickets[-1].probe_at):
+        """Join the next lock's queue whenever the one before is held, and note who is first found in the way."""
+        if self.ready or not (self.woken or time.monotonic() >= self.tickets[-1].probe_at):
             return
-        self.rung = False
+        self.woken = False
         while not self.tickets or self.tickets[-1].holds():
             if len(self.tickets) == len(self._keys):
                 self.ready = True
@@ -60,7 +61,7 @@ class Waiter:
 
 
 class JobQueue:
-    """The waiting jobs that one process answers for: a terminal for its own, and `serve` for all the rest."""
+    """Queues the waiting jobs that are `mine`: a terminal's own job, or all the rest for `serve`."""
 
     def __init__(self, home: Path, store: Store, mine: Callable[[Job], bool]) -> None:
         self.jobs: dict[int, Job] = {}  # every unfinished job, as it was when it last changed state
@@ -68,42 +69,42 @@ class JobQueue:
         self._store = store
         self._mine = mine
         self._waiters: dict[int, Waiter] = {}
-        self._given: dict[int, int] = {}  # the turn for which a job's tickets were given away
+        self._dispatched: dict[int, int] = {}  # the turn for which a job's tickets were given away
         self._continue_at = 0.0
 
     def tick(self, now: float, admits: Admits = lambda job, working: True) -> list[tuple[Job, list[Ticket]]]:
-        """The jobs that may start, with their tickets, which are then the caller's. An error gives none away."""
+        """Return the jobs that may start, with their tickets, which are then the caller's. An error gives none away."""
         statuses = self._store.jobs.statuses()
-        self._catch_up(statuses)
+        self._reload_moved(statuses)
         self._recover(now)
-        working = [job for job in self.jobs.values() if job.state is State.RUNNING or job.id in self._given]
+        working = [job for job in self.jobs.values() if job.state is State.RUNNING or job.id in self._dispatched]
         starting = []
-        for waiter in self._advance(statuses, now):
-            free = waiter.ready and not self._still_running(waiter, working)
+        for waiter in self._advance_all(statuses, now):
+            free = waiter.ready and not self._holder_still_runs(waiter, working)
             if free and admits(waiter.job, working):
                 starting.append(waiter)
                 working.append(waiter.job)
             elif now >= waiter.job.ready_at + waiter.job.plan.wait:
                 self._give_up(waiter, "Every worker" if free else waiter.tickets[-1].key)
-        self._note_news(statuses, starting)
+        self._save_queue_state(statuses, starting)
         for waiter in starting:
-            self._given[waiter.job.id] = self._waiters.pop(waiter.job.id).job.turn
+            self._dispatched[waiter.job.id] = self._waiters.pop(waiter.job.id).job.turn
         return [(waiter.job, waiter.tickets) for waiter in starting]
 
     def sleep(self, wake: int | None = None, until: float = inf) -> None:
         """Wait until a lock may be free, `wake` can be read, it is time to poll the store, or `until` (monotonic)."""
         blocked = [waiter for waiter in self._waiters.values() if not waiter.ready]
-        bells = {bell: waiter for waiter in blocked if (bell := waiter.tickets[-1].wake_pipe) is not None}
+        pipes = {pipe: waiter for waiter in blocked if (pipe := waiter.tickets[-1].wake_pipe) is not None}
         poller = select.poll()
-        for descriptor in [*bells, *([] if wake is None else [wake])]:
+        for descriptor in [*pipes, *([] if wake is None else [wake])]:
             poller.register(descriptor, select.POLLIN)
         now = time.monotonic()
         probe_in = min((waiter.tickets[-1].probe_at - now for waiter in blocked), default=inf)
-        # Probes only back up the bells, so those of a long queue are gathered into few wakings.
+        # Probes only back up the wake pipes, so those of a long queue are gathered into few wakings.
         timeout = min(max(probe_in, 0.002 * len(blocked)), max(until - now, 0), POLL_EVERY)
         for descriptor, _ in poller.poll(1000 * timeout):
-            if descriptor in bells:
-                bells[descriptor].rung = True
+            if descriptor in pipes:
+                pipes[descriptor].woken = True
 
     def close(self) -> None:
         while self._waiters:
@@ -115,33 +116,34 @@ class JobQueue:
             host.continue_stopped_owners(self._home)
             self._continue_at = time.monotonic() + 1 + len(self.jobs) / 100  # it reads every ticket
 
-    def _catch_up(self, statuses: dict[int, JobStatus]) -> None:
+    def _reload_moved(self, statuses: dict[int, JobStatus]) -> None:
         """Read the jobs that have moved, and forget the turns that are over."""
         for number, status in statuses.items():
             known = self.jobs.get(number)
             if not known or (known.state, known.turn) != (status.state, status.turn):
-                self.jobs[number] = self._news_of(number)
+                self.jobs[number] = self._reload(number)
         for number in sorted(self.jobs.keys() - statuses.keys()):
-            self._news_of(number)
+            self._reload(number)
             del self.jobs[number]
         turns = {number: job.turn for number, job in self.jobs.items() if job.state is State.WAITING}
-        self._given = dict(self._given.items() & turns.items())
+        self._dispatched = dict(self._dispatched.items() & turns.items())
         for number, waiter in list(self._waiters.items()):
             if turns.get(number) != waiter.job.turn:
                 self._waiters.pop(number).leave()
 
-    def _news_of(self, number: int) -> Job:
+    def _reload(self, number: int) -> Job:
+        """Read a job that has moved, and log its state."""
         job = self._store.jobs[number]
         logger.info("%s (%s): %s", job.label, job.requester.name, f"{job.state}. {job.explanation}".strip())
         return job
 
-    def _advance(self, statuses: dict[int, JobStatus], now: float) -> list[Waiter]:
+    def _advance_all(self, statuses: dict[int, JobStatus], now: float) -> list[Waiter]:
         """Queue what is new, and move each waiter on. A job joins only after those before it in its lane have."""
-        waiting = [job for job in self.jobs.values() if job.state is State.WAITING and job.id not in self._given]
+        waiting = [job for job in self.jobs.values() if job.state is State.WAITING and job.id not in self._dispatched]
         held_up: set[str | None] = set()
         queued: set[str | None] = set()
         waiters = []
-        room = _most_waiters()
+        room = _max_waiters()
         # Not by number: a job that was approved went to the back, and must be there after a restart too.
         for job in sorted(waiting, key=lambda job: (job.arrival, job.ready_at, job.id)):
             if not self._mine(job):
@@ -149,18 +151,19 @@ class JobQueue:
                     held_up.add(job.lane)
             elif job.id not in self._waiters and job.lane in queued and len(self._waiters) >= room:
                 held_up.add(job.lane)
-                self._wait_without_ticket(job, now, f"{job.lane} was busy for all of its {span(job.plan.wait)} wait.")
-            elif (job.id in self._waiters or job.lane not in held_up) and (waiter := self._attend(job, now)):
+                self._skip_if_overdue(job, now, f"{job.lane} was busy for all of its {span(job.plan.wait)} wait.")
+            elif (job.id in self._waiters or job.lane not in held_up) and (waiter := self._advance_job(job, now)):
                 waiters.append(waiter)
                 queued.add(job.lane)
         return waiters
 
     def _about_to_join(self, job: Job, now: float) -> bool:
+        """Whether the process that queues another's job can be expected to give it a ticket in a moment."""
         recent = abs(now - job.ready_at) < _JOINS_WITHIN
         return recent and (job.runner == "terminal" or host.serving(self._home))
 
-    def _attend(self, job: Job, now: float) -> Waiter | None:
-        """None if the job has had to end, or may not queue yet."""
+    def _advance_job(self, job: Job, now: float) -> Waiter | None:
+        """Give a job its waiter, and move that on. None if the job has had to end, or may not queue yet."""
         if job.unknown:
             self._end(job, State.FAILED, job.unknown.explanation)
             return None
@@ -169,33 +172,34 @@ class JobQueue:
             self._end(job, State.SKIPPED, explanation, "expired")
             return None
         if job.change and (earlier := next(filter(job.waits_for, self.jobs.values()), None)):
-            self._wait_without_ticket(job, now, f"{earlier.label} still had its change.")
+            self._skip_if_overdue(job, now, f"{earlier.label} still had its change.")
             return None
         try:
-            waiter = self._waiters.get(job.id) or self._enter(job)
+            waiter = self._waiters.get(job.id) or self._add_waiter(job)
             waiter.advance()
-        except (LockError, _HeldAbove) as error:
+        except (LockError, _HeldByParent) as error:
             self._end(job, State.FAILED, str(error))
             return None
         return waiter
 
-    def _wait_without_ticket(self, job: Job, now: float, explanation: str) -> None:
+    def _skip_if_overdue(self, job: Job, now: float, explanation: str) -> None:
         if now >= job.ready_at + job.plan.wait:
             self._end(job, State.SKIPPED, explanation, "busy")
 
-    def _enter(self, job: Job) -> Waiter:
+    def _add_waiter(self, job: Job) -> Waiter:
+        """Make a job's waiter, without the locks that the program which started this terminal holds."""
         may_be_nested = job.locks if job.runner == "terminal" else ()
         above = [key for key in may_be_nested if held_above(paths.locks(self._home), key)]
         if above and not job.plan.reentrant:
-            raise _HeldAbove(
+            raise _HeldByParent(
                 f"The program that started this one holds {above[0]}, so it would wait for ever. "
                 "Add --reentrant to share that lock."
             )
         self._waiters[job.id] = Waiter(self._home, job, [key for key in job.locks if key not in above])
         return self._waiters[job.id]
 
-    def _still_running(self, waiter: Waiter, working: list[Job]) -> bool:
-        """A step whose supervisor and guard were killed may have closed its tickets. It is on record until it stops."""
+    def _holder_still_runs(self, waiter: Waiter, working: list[Job]) -> bool:
+        """Whether the store has a running job on these locks, whose step may have closed its tickets and gone on."""
         keys = {ticket.key for ticket in waiter.tickets}
         suspects = [job for job in working if keys.intersection(job.locks)]
         return any(self._store.jobs[job.id].state is State.RUNNING for job in suspects)
@@ -207,16 +211,16 @@ class JobQueue:
             self._store.jobs.set_queued(job, waiter.blocker)
             self._end(job, State.SKIPPED, explanation, "busy")
 
-    def _note_news(self, statuses: dict[int, JobStatus], starting: list[Waiter]) -> None:
+    def _save_queue_state(self, statuses: dict[int, JobStatus], starting: list[Waiter]) -> None:
         """Store who has joined and who blocks them, so that the warning survives an outage. One write for them all."""
-        news = [
+        changed = [
             waiter
             for number, waiter in self._waiters.items()
             if (waiter.blocker and not statuses[number].blocked) or not (statuses[number].queued or waiter in starting)
         ]
-        if news:
+        if changed:
             with self._store.transaction():
-                for waiter in news:
+                for waiter in changed:
                     self._store.jobs.set_queued(waiter.job, waiter.blocker)
 
     def _end(self, job: Job, outcome: State, explanation: str, reason: str | None = None) -> None:
@@ -225,11 +229,11 @@ class JobQueue:
         self._store.jobs.end(job, outcome, explanation, reason)
 
 
-def _most_waiters() -> float:
-    """How many fit in half of the descriptors that this process can ever have, at three each."""
+def _max_waiters() -> float:
+    """How many waiters fit in half of the descriptors that this process can ever have, at three each."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     return inf if hard == resource.RLIM_INFINITY else hard / 6
 
 
-class _HeldAbove(Exception):
-    pass
+class _HeldByParent(Exception):
+    """A job needs a lock that the program which started its terminal holds."""

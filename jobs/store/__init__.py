@@ -9,7 +9,7 @@ from onelane.jobs import paths
 from onelane.jobs.errors import StoreError
 from onelane.jobs.store.database import Database
 from onelane.jobs.store.jobs import Jobs
-from onelane.jobs.store.outbox import Messages
+from onelane.jobs.store.outbox import Outbox
 from onelane.jobs.store.records import Changes, Deploys, Freezes, Schedules
 from onelane.jobs.store.schema import MIGRATIONS
 
@@ -17,15 +17,17 @@ Result = TypeVar("Result")
 
 
 class Store:
-    def __init__(self, home: Path, *, patience: float = 10) -> None:
+    """The tables of a home's store, which is made or migrated if need be. A write waits `timeout` for others."""
+
+    def __init__(self, home: Path, *, timeout: float = 10) -> None:
         self.home = home
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        database = Database(paths.store(home), patience)
+        database = Database(paths.store(home), timeout)
         self.transaction = database.transaction
         self.check_in_place = database.check_in_place
         self.close = database.close
         self.jobs = Jobs(database)
-        self.messages = Messages(database)
+        self.messages = Outbox(database)
         self.deploys = Deploys(database)
         self.freezes = Freezes(database)
         self.schedules = Schedules(database)

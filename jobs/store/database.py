@@ -1,4 +1,4 @@
-"""The SQLite file: connections, transactions, and errors that name their cause."""
+"""The SQLite file: connections, transactions, errors that name their cause, and tables whose rows are structs."""
 
 import sqlite3
 import threading
@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from sqlite3 import SQLITE_CORRUPT
 from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
@@ -14,13 +13,15 @@ import msgspec
 from onelane.jobs.errors import StoreError
 from onelane.jobs.store.schema import MIGRATIONS
 
+Record = TypeVar("Record", bound=msgspec.Struct)
+
 
 class Database:
-    """Gives each thread a connection of its own. A write waits up to `patience` seconds for other writers."""
+    """Gives each thread a connection of its own. A write waits up to `timeout` seconds for other writers."""
 
-    def __init__(self, path: Path, patience: float) -> None:
+    def __init__(self, path: Path, timeout: float) -> None:
         self.path = path
-        self._patience = patience
+        self._timeout = timeout
         self._local = threading.local()
         self._inode: int | None = None
         # SQLite waits for a busy file by sleeping. Threads of one process hand over faster through a mutex.
@@ -35,19 +36,19 @@ class Database:
             raise self.explain(_code_of(error), str(error)) from error
 
     def write(self, sql: str, values: Sequence[object] = ()) -> int:
-        """Return the number of rows changed."""
+        """Run a statement in a transaction, and return the number of rows changed."""
         with self.transaction():
             self.query(sql, values)
             return int(self.query("SELECT changes()")[0][0])
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """All or nothing. Inside another transaction, it undoes only its own part on an error."""
+        """Make a block's writes all or nothing. Inside another transaction, an error undoes only this block."""
         if getattr(self._local, "writing", False):
             with self._atomic("SAVEPOINT part", "RELEASE part", "ROLLBACK TO part", "RELEASE part"):
                 yield
             return
-        if not self._writer.acquire(timeout=self._patience):
+        if not self._writer.acquire(timeout=self._timeout):
             raise self.explain(sqlite3.SQLITE_BUSY, "")
         self._local.writing = True
         try:
@@ -64,6 +65,7 @@ class Database:
         return int(self.query("PRAGMA user_version")[0][0])
 
     def migrate(self) -> None:
+        """Apply the migrations that the file lacks."""
         self._use_wal()
         with self.transaction():
             for number in range(self.version, len(MIGRATIONS)):
@@ -76,9 +78,35 @@ class Database:
         if connection := vars(self._local).pop("connection", None):
             connection.close()
 
+    def check_in_place(self) -> None:
+        """Raise if the file has been deleted or replaced. SQLite would go on writing to it, and all would be lost."""
+        inode = None
+        with suppress(OSError):
+            inode = self.path.stat().st_ino
+        self._inode = self._inode or inode
+        if inode != self._inode:
+            raise StoreError(f"The store {self.path} was removed or replaced. Stop onelane, and restore a backup.")
+
+    def explain(self, code: int, detail: str) -> StoreError:
+        match code:
+            case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
+                cause = "is locked by another program. Close that program, then try again."
+            case sqlite3.SQLITE_FULL:
+                cause = "cannot grow: the disk is full. Free some space, then try again."
+            case sqlite3.SQLITE_IOERR:
+                cause = f"cannot be written ({detail}). The disk may be full or failing: check it, then try again."
+            case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
+                cause = (
+                    f"is damaged ({detail}), and has been left as it is. Restore it from a backup, or move it and the "
+                    "logs folder aside to start afresh."
+                )
+            case _:
+                cause = f"cannot be used ({detail}). Check that it belongs to this user and can be written."
+        return StoreError(f"The store {self.path} {cause}")
+
     def _use_wal(self) -> None:
         # Changing the journal mode ignores the busy time-out, and two first commands may start together.
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self._timeout
         while True:
             try:
                 self.query("PRAGMA journal_mode = WAL")
@@ -105,7 +133,7 @@ class Database:
         if connection is None:
             self.check_in_place()
             existing = f"{self.path.absolute().as_uri()}?mode=rw"
-            connection = sqlite3.connect(existing, uri=True, timeout=self._patience, isolation_level=None)
+            connection = sqlite3.connect(existing, uri=True, timeout=self._timeout, isolation_level=None)
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync leaves data in the drive's cache
             # 128 KB. Every write by another thread empties this cache, and the system's cache stays warm.
@@ -113,42 +141,15 @@ class Database:
             self._local.connection = connection
         return connection
 
-    def check_in_place(self) -> None:
-        """SQLite would go on writing to a file that has been deleted or replaced, and all of that would be lost."""
-        inode = None
-        with suppress(OSError):
-            inode = self.path.stat().st_ino
-        self._inode = self._inode or inode
-        if inode != self._inode:
-            raise StoreError(f"The store {self.path} was removed or replaced. Stop onelane, and restore a backup.")
-
-    def explain(self, code: int, detail: str) -> StoreError:
-        match code:
-            case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
-                cause = "is locked by another program. Close that program, then try again."
-            case sqlite3.SQLITE_FULL:
-                cause = "cannot grow: the disk is full. Free some space, then try again."
-            case sqlite3.SQLITE_IOERR:
-                cause = f"cannot be written ({detail}). The disk may be full or failing: check it, then try again."
-            case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
-                cause = (
-                    f"is damaged ({detail}), and has been left as it is. Restore it from a backup, or move it and the "
-                    "logs folder aside to start afresh."
-                )
-            case _:
-                cause = f"cannot be used ({detail}). Check that it belongs to this user and can be written."
-        return StoreError(f"The store {self.path} {cause}")
-
 
 def _code_of(error: BaseException | None) -> int:
-    """Python's own errors have no code. Text that is not UTF-8 is the one that good SQL can meet."""
+    """SQLite's primary code for an error. Python's own error for text that is not UTF-8 counts as damage."""
     return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
 
 
-Record = TypeVar("Record", bound=msgspec.Struct)
+class SqlTable(Generic[Record]):
+    """A table with a column for each field of `record`."""
 
-
-class Table(Generic[Record]):
     name: ClassVar[str]
     nested: ClassVar[frozenset[str]] = frozenset()  # the columns that hold JSON
     record: type[Record]
@@ -163,7 +164,8 @@ class Table(Generic[Record]):
         try:
             return [self._decode(row) for row in rows]
         except msgspec.DecodeError as error:
-            raise self._database.explain(SQLITE_CORRUPT, f"a row of {self.name} cannot be read: {error}") from error
+            detail = f"a row of {self.name} cannot be read: {error}"
+            raise self._database.explain(sqlite3.SQLITE_CORRUPT, detail) from error
 
     def _first(self, clause: str, *values: object) -> Record | None:
         return next(iter(self._select(f"{clause} LIMIT 1", *values)), None)
@@ -173,14 +175,15 @@ class Table(Generic[Record]):
         fields = msgspec.structs.asdict(record)
         if fields.get("id") == 0:
             fields["id"] = None
-        sql = f"INSERT OR REPLACE INTO {self.name} ({self._columns}) VALUES ({slots(self._fields)}) RETURNING rowid"
+        sql = f"INSERT OR REPLACE INTO {self.name} ({self._columns}) VALUES ({placeholders(self._fields)}) RETURNING rowid"
         with self._database.transaction():
             return int(self._database.query(sql, self._encode(fields))[0][0])
 
-    def _update(self, where: str, *values: object, **changes: object) -> bool:
-        assignments = ", ".join(f'"{field}" = ?' for field in changes)
+    def _update(self, where: str, *values: object, **columns: object) -> bool:
+        """Set columns in the rows that match, and say whether any did."""
+        assignments = ", ".join(f'"{field}" = ?' for field in columns)
         sql = f"UPDATE {self.name} SET {assignments} WHERE {where}"
-        return self._database.write(sql, [*self._encode(changes), *values]) > 0
+        return self._database.write(sql, [*self._encode(columns), *values]) > 0
 
     def _encode(self, fields: dict[str, Any]) -> list[object]:
         return [
@@ -199,5 +202,5 @@ class Table(Generic[Record]):
         return msgspec.convert(fields, self.record, strict=False)
 
 
-def slots(values: Sequence[object]) -> str:
+def placeholders(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values))

@@ -1,4 +1,7 @@
-"""The jobs table. Every change of state is a compare-and-set."""
+"""The jobs table: transitions, other writes, and then queries.
+
+A transition is a compare-and-set. It does nothing, and says so, if the job has moved since the caller read it.
+"""
 
 import time
 from collections.abc import Sequence
@@ -7,7 +10,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from onelane.jobs.model.job import UNFINISHED, Approval, Blocker, Job, Plan, Progress, Question, Session, State
-from onelane.jobs.store.database import Table
+from onelane.jobs.store.database import SqlTable
 from onelane.jobs.store.versions import read_job
 
 _UNFINISHED = "state IN ('waiting', 'running', 'asking')"
@@ -22,7 +25,7 @@ class JobStatus(NamedTuple):
     blocked: bool
 
 
-class Jobs(Table[Job]):
+class Jobs(SqlTable[Job]):
     name = "jobs"
     record = Job
     nested = frozenset({"requester", "plan", "progress", "question", "approvals", "blocker", "session"})
@@ -32,14 +35,6 @@ class Jobs(Table[Job]):
         with self._database.transaction():
             job = replace(job, arrival=self._next_arrival())
             return replace(job, id=self._put(job))
-
-    def get(self, number: int) -> Job | None:
-        return self._first("WHERE id = ?", number)
-
-    def __getitem__(self, number: int) -> Job:
-        """A job that is known to exist. None is ever deleted."""
-        (job,) = self._select("WHERE id = ?", number)
-        return job
 
     def start(self, job: Job) -> Job | None:
         """Claim a waiting job, and return it as it now is. None if it has moved on meanwhile."""
@@ -64,7 +59,7 @@ class Jobs(Table[Job]):
         return self._move(job, UNFINISHED, outcome, explanation=explanation, reason=reason, ended_at=time.time())
 
     def skip(self, job: Job, reason: str, explanation: str) -> bool:
-        """End a job that is waiting or asking."""
+        """End a job whose next step will not be run."""
         return self.end(job, State.SKIPPED, explanation, reason)
 
     def cancel(self, job: Job, name: str) -> None:
@@ -72,17 +67,6 @@ class Jobs(Table[Job]):
         with self._database.transaction():
             if job.state is State.RUNNING or self.end(job, State.CANCELLED, f"{name} cancelled it."):
                 self._update("id = ? AND cancelled_by IS NULL", job.id, cancelled_by=name)
-
-    def _requeue(self, job: Job, source: State, **columns: object) -> bool:
-        with self._database.transaction():
-            place = {"turn": job.turn + 1, "arrival": self._next_arrival(), "ready_at": time.time(), "queued": False}
-            return self._move(job, [source], State.WAITING, **place, **columns)
-
-    def _move(self, job: Job, sources: Sequence[State], state: State, **columns: object) -> bool:
-        """Change a job's state, unless its row has left the state or the turn in which `job` was read."""
-        assert job.state in sources, f"{job.label} cannot go from {job.state} to {state}"
-        unchanged = "id = ? AND turn = ? AND state = ?"
-        return self._update(unchanged, job.id, job.turn, job.state, state=state, session=None, **columns)
 
     def set_progress(self, number: int, progress: Progress) -> None:
         self._update("id = ?", number, progress=progress)
@@ -102,6 +86,14 @@ class Jobs(Table[Job]):
         self._update("id = ? AND turn = ?", job.id, job.turn, queued=True)
         self._update("id = ? AND blocker IS NULL", job.id, blocker=blocker)
 
+    def get(self, number: int) -> Job | None:
+        return self._first("WHERE id = ?", number)
+
+    def __getitem__(self, number: int) -> Job:
+        """A job that is known to exist. None is ever deleted."""
+        (job,) = self._select("WHERE id = ?", number)
+        return job
+
     def cancelled_by(self, number: int) -> str | None:
         name: str | None = self._database.query("SELECT cancelled_by FROM jobs WHERE id = ?", [number])[0][0]
         return name
@@ -113,12 +105,12 @@ class Jobs(Table[Job]):
         return self._select("WHERE state = 'running'")
 
     def statuses(self) -> dict[int, JobStatus]:
-        """Every unfinished job, by number."""
+        """The status of every unfinished job, by number."""
         rows = self._database.query(f"SELECT id, state, turn, queued, blocker NOT NULL FROM jobs WHERE {_UNFINISHED}")
         return {number: JobStatus(*rest) for number, *rest in sorted(rows)}
 
     def count_waiting(self, lane: str | None) -> tuple[int, int]:
-        """How many wait in this lane, and how many in all."""
+        """How many jobs wait with this first lock, and how many wait in all."""
         sql = "SELECT total(lane IS ?), count(*) FROM jobs WHERE state = 'waiting'"
         in_lane, in_all = self._database.query(sql, [lane])[0]
         return int(in_lane), in_all
@@ -142,10 +134,8 @@ class Jobs(Table[Job]):
     def usual_time(self, title: str) -> float | None:
         """The median time that the steps of the last five successes took, without their waits and questions."""
         recent = self._select("WHERE title = ? AND state = 'succeeded' ORDER BY id DESC LIMIT 5", title)
-        times = sorted(
-            sum((m.ended_at or m.started_at) - m.started_at for m in job.progress.activities) for job in recent
-        )
-        return times[len(times) // 2] if times else None
+        times = [sum((a.ended_at or a.started_at) - a.started_at for a in job.progress.activities) for job in recent]
+        return sorted(times)[len(times) // 2] if times else None
 
     def last_of_schedule(self, schedule: str, before: int | None = None) -> Job | None:
         return self._first("WHERE schedule = ? AND id < ? ORDER BY id DESC", schedule, before or 2**62)
@@ -159,6 +149,17 @@ class Jobs(Table[Job]):
 
     def of_change(self, change: int) -> list[Job]:
         return self._select("WHERE change = ? ORDER BY id", change)
+
+    def _requeue(self, job: Job, source: State, **columns: object) -> bool:
+        with self._database.transaction():
+            place = {"turn": job.turn + 1, "arrival": self._next_arrival(), "ready_at": time.time(), "queued": False}
+            return self._move(job, [source], State.WAITING, **place, **columns)
+
+    def _move(self, job: Job, sources: Sequence[State], state: State, **columns: object) -> bool:
+        """Change a job's state, unless its row has left the state or the turn in which `job` was read."""
+        assert job.state in sources, f"{job.label} cannot go from {job.state} to {state}"
+        unchanged = "id = ? AND turn = ? AND state = ?"
+        return self._update(unchanged, job.id, job.turn, job.state, state=state, session=None, **columns)
 
     def _next_arrival(self) -> int:
         return int(self._database.query("SELECT coalesce(max(arrival), 0) + 1 FROM jobs")[0][0])

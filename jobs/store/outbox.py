@@ -1,19 +1,19 @@
-"""The messages table: the outbox, and the filter for deliveries that have been seen before."""
+"""The messages table: what is to be sent or drawn again. Its keys also show which deliveries were seen before."""
 
 import time
 from typing import Any
 
 from onelane.jobs.model.records import Address, Message
-from onelane.jobs.store.database import Table
+from onelane.jobs.store.database import SqlTable
 
 
-class Messages(Table[Message]):
+class Outbox(SqlTable[Message]):
     name = "messages"
     record = Message
     nested = frozenset({"address", "spent"})
 
     def add(self, key: str, topic: str, address: Address, **rest: Any) -> None:
-        """Owe a message, unless one with this key has been owed before."""
+        """Add a message, unless there has been one with this key."""
         with self._database.transaction():
             if not self.find(key):
                 self._put(Message(id=0, key=key, topic=topic, address=address, created_at=time.time(), **rest))
@@ -25,14 +25,15 @@ class Messages(Table[Message]):
         return self._first("WHERE key = ?", key)
 
     def card(self, job: int) -> Message | None:
+        """A job's first card."""
         return self._first("WHERE job = ? ORDER BY id", job)
 
     def pending(self) -> dict[int, int]:
         """The revision of each message that is not settled, by ID, oldest first."""
         return dict(self._database.query("SELECT id, revision FROM messages WHERE settled = 0 ORDER BY id"))
 
-    def shown(self, message: Message) -> None:
-        """Keep what was done with a message. One that was revised meanwhile stays owed."""
+    def save_sent(self, message: Message) -> None:
+        """Record where and how a message was sent. One that `redraw` has met meanwhile stays pending."""
         with self._database.transaction():
             self._update("id = ?", message.id, address=message.address, ts=message.ts, phase=message.phase)
             self._update("id = ? AND revision = ?", message.id, message.revision, settled=message.settled)
@@ -47,6 +48,6 @@ class Messages(Table[Message]):
             self._update("id = ?", message.id, spent=(*message.spent, row), address=address)
             self.redraw(message)
 
-    def forget(self, before: float) -> None:
-        """Drop old answers. Cards stay, since their threads can be used at any time."""
+    def remove_old(self, before: float) -> None:
+        """Delete old answers. Cards stay, since their threads can be used at any time."""
         self._database.write("DELETE FROM messages WHERE settled AND job IS NULL AND created_at < ?", [before])

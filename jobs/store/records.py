@@ -1,4 +1,4 @@
-"""The deploys table: what went out to each target."""
+"""The tables beside jobs and messages: deploys, freezes, schedules and agents' changes."""
 
 import time
 from collections.abc import Iterable
@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.change import Change, ChangeState
 from onelane.jobs.model.records import Deployment, Freeze, ScheduleState
-from onelane.jobs.store.database import Table, slots
+from onelane.jobs.store.database import SqlTable, placeholders
 
 _OF_TARGET = "WHERE project = ?1 AND target = ?2"
 
 
-class Deploys(Table[Deployment]):
+class Deploys(SqlTable[Deployment]):
     name = "deploys"
     record = Deployment
 
@@ -39,7 +39,7 @@ class Deploys(Table[Deployment]):
         clause = f"""{_OF_TARGET} AND id < ?3 AND "commit" = ?4 ORDER BY id DESC"""
         return self._first(clause, rollback.project, rollback.target, rollback.id, rollback.rolled_back_from)
 
-    def way_back(self, attempt: Deployment) -> Deployment | None:
+    def last_good_before(self, attempt: Deployment) -> Deployment | None:
         """Where a rollback goes after this attempt: the last good deploy of a commit that no rollback has left.
 
         Steps that stopped halfway say nothing against their commit, so its own earlier deploy will do.
@@ -50,7 +50,7 @@ class Deploys(Table[Deployment]):
         return self._first(clause, attempt.project, attempt.target, live)
 
 
-class Freezes(Table[Freeze]):
+class Freezes(SqlTable[Freeze]):
     name = "freezes"
     record = Freeze
     nested = frozenset({"by"})
@@ -62,18 +62,19 @@ class Freezes(Table[Freeze]):
         """The freeze in force, if any."""
         return self._first("WHERE project = ? AND (until IS NULL OR until > ?)", project, time.time())
 
-    def binding(self, projects: Iterable[str], person: Person) -> Freeze | None:
+    def blocking(self, projects: Iterable[str], person: Person) -> Freeze | None:
+        """The first freeze on these projects that stops this person's jobs."""
         return next((freeze for freeze in map(self.get, projects) if freeze and freeze.binds(person)), None)
 
     def all(self) -> list[Freeze]:
-        """Those that have run out too."""
+        """Every freeze, even one that has run out."""
         return self._select("ORDER BY project")
 
     def lift(self, project: str) -> None:
         self._database.write("DELETE FROM freezes WHERE project = ?", [project])
 
 
-class Schedules(Table[ScheduleState]):
+class Schedules(SqlTable[ScheduleState]):
     name = "schedules"
     record = ScheduleState
 
@@ -87,10 +88,11 @@ class Schedules(Table[ScheduleState]):
         return self._select("ORDER BY name")
 
     def forget_timing(self, name: str) -> None:
+        """Have a schedule count as new when it is next seen, but keep its pause."""
         self._update("name = ?", name, timing="")
 
 
-class Changes(Table[Change]):
+class Changes(SqlTable[Change]):
     name = "changes"
     record = Change
 
@@ -103,7 +105,7 @@ class Changes(Table[Change]):
         return change
 
     def in_state(self, *states: ChangeState) -> list[Change]:
-        return self._select(f"WHERE state IN ({slots(states)}) ORDER BY id", *states)
+        return self._select(f"WHERE state IN ({placeholders(states)}) ORDER BY id", *states)
 
     def in_thread(self, channel: str, thread: str) -> Change | None:
         """The change that an agent was last set to work on in this thread."""
@@ -147,4 +149,5 @@ class Changes(Table[Change]):
             self._touch(number, **columns)
 
     def _touch(self, number: int, **columns: object) -> None:
+        """Update a change, which then is not idle."""
         self._update("id = ?", number, touched_at=time.time(), **columns)

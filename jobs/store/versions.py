@@ -12,7 +12,7 @@ from onelane.jobs.model.steps import Unknown
 
 
 def read_job(fields: dict[str, Any]) -> Job:
-    """Raises `msgspec.ValidationError` only for what no version would have stored."""
+    """Make a job of a row. Raise `msgspec.ValidationError` only for what no version would have stored."""
     if not fields["runner"]:
         _upgrade(fields)
     try:

@@ -146,7 +146,7 @@ def _links_above_settings(folder: Path) -> list[str]:
 def _rollback_offer(step: Release, attempt: Deployment, context: Context) -> list[Offer]:
     """What to offer if the job ends now, however it does. A rollback that stopped halfway is tried again by Retry."""
     retry_does_it = isinstance(step, Rollback) and attempt.state == "unfinished"
-    if retry_does_it or not step.can_roll_back or not context.store.deploys.way_back(attempt):
+    if retry_does_it or not step.can_roll_back or not context.store.deploys.last_good_before(attempt):
         return []
     return [Offer("Rollback", Command("rollback", attempt.project, attempt.target, job=attempt.job))]
 
@@ -155,7 +155,9 @@ def _await_health(step: Release, attempt: Deployment, previous: Deployment | Non
     """Fail unless the target becomes healthy. The probe gets its steps' folder and variables, for proxy and CA."""
     assert step.health and attempt.folder
     # If the previous deploy did not take effect either, what is live is the last good one.
-    replaced = {each.commit for each in (previous, context.store.deploys.way_back(attempt)) if each} - {attempt.commit}
+    replaced = {each.commit for each in (previous, context.store.deploys.last_good_before(attempt)) if each} - {
+        attempt.commit
+    }
     probe = {"url": step.health, "wait": step.health_wait, "commit": attempt.commit, "replaced": sorted(replaced)}
     shown = step.health.partition("?")[0]  # a query may hold a key
     faults: list[str] = []

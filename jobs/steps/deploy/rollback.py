@@ -56,7 +56,7 @@ def _find_route(step: Rollback, context: Context) -> _Route | None:
         raise StepFailed(
             since, Offer(f"Roll back #{latest.job}", Command("rollback", latest.project, step.target, job=latest.job))
         )
-    if not (good := deploys.way_back(latest)):
+    if not (good := deploys.last_good_before(latest)):
         raise StepFailed(f"{name} has no good deploy before {short(latest.commit)}. Ship a fix, or deploy at a commit.")
     return _Route(unfinished_from or latest.commit, good.commit, latest.branch)
 
@@ -79,7 +79,7 @@ def _blocking_freeze(step: Rollback, context: Context) -> Freeze | None:
     """The freeze that this rollback has to ask about. A job that may not pass one has been checked at its turn."""
     if step.yes or not context.job.plan.passes_freeze:
         return None
-    return context.store.freezes.binding([step.clone.project], context.job.requester)
+    return context.store.freezes.blocking([step.clone.project], context.job.requester)
 
 
 def _freeze(step: Rollback, context: Context, route: _Route) -> None:

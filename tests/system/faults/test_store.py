@@ -193,7 +193,7 @@ def test_a_row_that_cannot_be_read_is_named_and_does_not_end_the_bot(world, task
 def test_a_tick_that_meets_a_locked_store_loses_no_ticket(world, tasks):
     for name in ("quick", "slow"):
         handle(Request(text=f"run {name}", person=ANN, key="", reports=False), load(world.home), world.store)
-    store = Store(world.home, patience=0)
+    store = Store(world.home, timeout=0)
 
     with closing(store), closing(JobQueue(world.home, store, mine=lambda job: True)) as lineup:
         with Lock("slow", directory=world.home / "locks"), database(world) as other:

@@ -89,7 +89,7 @@ def test_the_way_back(world, history, expected):
         left = commits[2:] or None
         deploys.put(Deployment(target="live", commit=commits[0], rolled_back_from=left, state=state or "good", **facts))
         deploys.put(Deployment(target="other", commit="z", rolled_back_from="a", state="good", **facts))
-    found = deploys.way_back(deploys.latest("site", "live"))
+    found = deploys.last_good_before(deploys.latest("site", "live"))
     assert (found and found.commit) == expected
 
 
