@@ -11,6 +11,7 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from pkgutil import walk_packages
@@ -32,6 +33,7 @@ from onelane.jobs.store import Store, retry_write
 from onelane.locking.ticket import Ticket
 
 Result = TypeVar("Result")
+Transition = Callable[[], bool]  # one of the store's, with its arguments
 Echo = Callable[[str, Callable[[], object]], None]  # shows text, and may wait only until the job must stop
 
 _STORE_TIMEOUT = 60
@@ -52,51 +54,32 @@ def catch_signals() -> list[int]:
 
 
 def supervise(
-    store: Store, job: Job, tickets: Sequence[Ticket], signals: Sequence[int], echo: Echo | None = None
+    home: Path, store: Store, job: Job, tickets: Sequence[Ticket], signals: Sequence[int], echo: Echo | None = None
 ) -> None:
     """Claim a waiting job, run what is left of its stage, record where that leaves it, and release the tickets."""
     with ExitStack() as stack:
         for ticket in tickets:
             stack.callback(ticket.release)
-        steps = job.plan.stages[job.stage].steps
-        log = stack.enter_context(closing(Log(store.home, job.id)))
-        watch = StopMonitor(store, job, tickets, signals)
+        log = stack.enter_context(closing(Log(home, job.id)))
+        monitor = StopMonitor(store, job, tickets, signals)
 
         def write(text: str) -> None:
             log.write(text)
             if echo:
-                echo(text, watch.reason)
+                echo(text, monitor.reason)
 
         def retry(change: Callable[[], Result], seconds: float) -> Result:
+            """Wait for the store, since a job's turn and outcome exist nowhere else. A new signal ends the wait."""
             deadline, caught = time.monotonic() + seconds, len(signals)
             return retry_write(
                 change, lambda line: write(f"{line}\n"), lambda: time.monotonic() > deadline or len(signals) > caught
             )
 
-        def record(transition: Callable[..., bool], *arguments: object) -> None:
-            retry(lambda: _record(context, lambda: transition(context.job, *arguments)), _KEEP_TRYING_TO_RECORD)
-
-        if not (running := retry(lambda: _claim(store, job), job.ready_at + job.plan.wait - time.time())):
-            return
-        watch.start_clock()
-        context = Context(store, running, tickets, write, watch)
-        index = job.step
-        try:
-            for index in range(job.step, len(steps)):
-                _prepare(context, index)
-                perform(steps[index], context)
-        except NeedsAnswer as asking:
-            record(store.jobs.ask, index, asking.question)
-        except Exception as error:
-            halt = _as_halt(error, context)
-            context.progress.offers += halt.offers
-            explanation = context.mask(str(halt))
-            record(store.jobs.end, halt.state, explanation, halt.reason)
-        else:
-            if job.stage + 1 < len(job.plan.stages):
-                record(store.jobs.next_stage)
-            else:
-                record(store.jobs.end, State.SUCCEEDED)
+        if running := retry(lambda: _claim(store, job), job.ready_at + job.plan.wait - time.time()):
+            monitor.start_clock()
+            context = Context(home, store, running, tickets, write, monitor)
+            transition = _run_stage(context)
+            retry(lambda: _record(context, transition), _KEEP_TRYING_TO_RECORD)
 
 
 def _claim(store: Store, job: Job) -> Job | None:
@@ -114,7 +97,7 @@ def _claim(store: Store, job: Job) -> Job | None:
 
 
 def _folder_in_use(store: Store, job: Job) -> str | None:
-    """A project that is renamed gets another lock, which does not keep out a job that runs under the old name."""
+    """Say which running job works in one of this job's folders. A renamed project's new lock does not keep it out."""
     ours = {folder: name for name, folder in job.folders.items()}
     for other in store.jobs.running() if ours else ():
         for name, folder in other.folders.items():
@@ -123,7 +106,27 @@ def _folder_in_use(store: Store, job: Job) -> str | None:
     return None
 
 
+def _run_stage(context: Context) -> Transition:
+    """Run the steps that are left in the job's stage, and return the transition that follows from them."""
+    job, jobs = context.job, context.store.jobs
+    steps = job.plan.stages[job.stage].steps
+    for index in range(job.step, len(steps)):
+        try:
+            _prepare(context, index)
+            perform(steps[index], context)
+        except NeedsAnswer as asking:
+            return partial(jobs.ask, job, index, asking.question)
+        except Exception as error:
+            stop = _as_stop(error, context)
+            context.progress.offers += stop.offers
+            return partial(jobs.end, job, stop.state, context.mask(str(stop)), stop.reason)
+    if job.stage + 1 < len(job.plan.stages):
+        return partial(jobs.next_stage, job)
+    return partial(jobs.end, job, State.SUCCEEDED)
+
+
 def _prepare(context: Context, index: int) -> None:
+    """Before a step: note how far the job has come, learn today's secrets, and raise if the job must stop."""
     job = context.job
     context.step = index + sum(len(stage.steps) for stage in job.plan.stages[: job.stage])
     context.progress.missing = StepsLeft(context.step)
@@ -133,16 +136,17 @@ def _prepare(context: Context, index: int) -> None:
     context.monitor.raise_if_stopped()
 
 
-def _as_halt(error: Exception, context: Context) -> JobStopped:
+def _as_stop(error: Exception, context: Context) -> JobStopped:
+    """The outcome that a step's error means. A fault of onelane's own has its traceback logged."""
     if isinstance(error, JobStopped):
         return error
     if isinstance(error, EXPECTED):
         return step_failure(error)
     context.log(traceback.format_exc())
-    return StepFailed(f"This is a fault in onelane ({type(error).__name__}). The log has the details.")
+    return StepFailed(f"{explained(error)} The log has the details.")
 
 
-def _record(context: Context, transition: Callable[[], bool]) -> None:
+def _record(context: Context, transition: Transition) -> None:
     """Store where a stage has left its job. One that was cancelled at the last moment does not go on."""
     jobs, number = context.store.jobs, context.job.id
     progress = context.masked_progress()
@@ -153,24 +157,24 @@ def _record(context: Context, transition: Callable[[], bool]) -> None:
                 jobs.cancel(job, name)
 
 
-def main(home: str) -> None:
+def main(home: Path) -> None:
     """Get ready, wait for the bot to send a job, and carry it out."""
-    store = Store(Path(home), timeout=_STORE_TIMEOUT)
+    store = Store(home, timeout=_STORE_TIMEOUT)
     msgspec.json.Decoder(Job)  # msgspec prepares a type at its first use, and a job should not wait for that
     if not (received := handover.receive()):
         return
     signals = catch_signals()
     assignment, tickets = received
     store.check_in_place()
-    with own_job(store.home, assignment.job):
+    with own_job(home, assignment.job):
         job = store.jobs[assignment.job]
         if (job.state, job.turn) == (State.WAITING, assignment.turn):
-            supervise(store, job, tickets, signals)
+            supervise(home, store, job, tickets, signals)
 
 
 if __name__ == "__main__":
     try:
-        main(*sys.argv[1:])
+        main(Path(sys.argv[1]))
     except EXPECTED as error:
         with suppress(OSError):  # the worker that would read this may be gone
             print(explained(error), file=sys.stderr)

@@ -50,7 +50,7 @@ class Foreground:
                     self._store.jobs.end(job, halt.state, str(halt))
                 elif ready := queue.tick(time.time()):
                     self._redraw("")
-                    supervise(self._store, *ready[0], self._signals, self._echo.write)
+                    supervise(self._config.home, self._store, *ready[0], self._signals, self._echo.write)
                 elif job.state is State.ASKING and job.question:
                     self._ask(job, job.question)
                 elif self._number in queue.jobs:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from onelane.bot.reply import File, Footnote, Heading, Output, Part, Reply, Text, buttons
 from onelane.bot.views.format import iso
 from onelane.jobs import paths
-from onelane.jobs.config.schema import Config, Project
+from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import EXPECTED
 from onelane.jobs.git.command import Unreachable
 from onelane.jobs.git.discovery import folder_fault
@@ -35,9 +35,9 @@ class _PendingWork(NamedTuple):
 
 def diff(name: str, config: Config, store: Store, now: float) -> Reply:
     targets = config.projects[name].targets
-    masker = masker_for(name, config, store.home)
+    masker = masker_for(name, config, config.home)
     try:
-        files, unpushed, unpulled, undeployed, text, as_of = _read(name, config.projects[name], masker, store)
+        files, unpushed, unpulled, undeployed, text, as_of = _read(name, config, masker, store)
     except EXPECTED as error:
         cause = folder_fault(config.projects[name].path) or masker.mask(str(error))
         return Reply(f"The folder of {name} cannot be read. {cause}", code=1)
@@ -73,8 +73,9 @@ def diff(name: str, config: Config, store: Store, now: float) -> Reply:
     )
 
 
-def _read(name: str, project: Project, masker: Masker, store: Store) -> _PendingWork:
-    reader = Reader(Clone(name, str(project.path), project.branch), paths.mirror(store.home, name))
+def _read(name: str, config: Config, masker: Masker, store: Store) -> _PendingWork:
+    project = config.projects[name]
+    reader = Reader(Clone(name, str(project.path), project.branch), paths.mirror(config.home, name))
 
     def commits(*revisions: str) -> list[str]:
         return masker.mask("\n".join(reader.commits(*revisions))).splitlines()

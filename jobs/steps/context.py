@@ -29,15 +29,22 @@ class Context:
     """One job's turn. `write` adds text to the job's log."""
 
     def __init__(
-        self, store: Store, job: Job, tickets: Sequence[Ticket], write: Callable[[str], None], monitor: StopMonitor
+        self,
+        home: Path,
+        store: Store,
+        job: Job,
+        tickets: Sequence[Ticket],
+        write: Callable[[str], None],
+        monitor: StopMonitor,
     ) -> None:
+        self.home = home
         self.store = store
         self.job = job
         self.progress = job.progress
         self.step = 0  # which of the plan's steps is running
-        self.known = KnownSecrets(store.home, job.plan.withheld)
+        self.known = KnownSecrets(home, job.plan.withheld)
         self.monitor = monitor
-        self.executor = JobExecutor(store, job, tickets, write, monitor, self.known)
+        self.executor = JobExecutor(home, store, job, tickets, write, monitor, self.known)
         self.log = self.executor.log
 
     @property
@@ -57,7 +64,7 @@ class Context:
         """The values of listed secrets. The real environment wins over `.env`."""
         found = {name: value for name in names if (value := os.environ.get(name) or self.known.stored.get(name))}
         if required and (missing := [name for name in names if name not in found]):
-            remedy = self.known.env_error or f"Add it to {paths.env(self.store.home)}."
+            remedy = self.known.env_error or f"Add it to {paths.env(self.home)}."
             raise StepFailed(f"The secret {', '.join(missing)} is not set. {remedy}")
         return found
 

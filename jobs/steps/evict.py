@@ -19,7 +19,7 @@ from onelane.locking.ticket import Place, queue
 
 @perform.register
 def evict(step: Evict, context: Context) -> None:
-    directory = paths.locks(context.store.home)
+    directory = paths.locks(context.home)
     holder = next(iter(queue(directory, step.key)), None)
     if not holder:
         context.progress.done.append(events.Evicted(step.key, None))

@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
-from onelane.jobs.config import network
+from onelane.jobs.config import networkfrom pathlib import Path
+
 from onelane.jobs.errors import StoreError
 from onelane.jobs.model.job import Job
 from onelane.jobs.process import tags
@@ -39,6 +40,7 @@ class JobExecutor:
 
     def __init__(
         self,
+        home: Path,
         store: Store,
         job: Job,
         tickets: Sequence[Ticket],
@@ -46,7 +48,7 @@ class JobExecutor:
         monitor: StopMonitor,
         known: KnownSecrets,
     ) -> None:
-        self._store, self._job, self._tickets = store, job, tickets
+        self._home, self._store, self._job, self._tickets = home, store, job, tickets
         self._write, self._monitor, self._known = write, monitor, known
         self.raise_if_stopped, self.uncancellable = monitor.raise_if_stopped, monitor.uncancellable
 
@@ -83,7 +85,7 @@ class JobExecutor:
         listeners = relay.to(listen or stdout.feed), relay.to(lambda data: stderr.feed(filter_stderr(data)))
         self._monitor.refresh()
         with self._start(arguments, folder, env, stdin) as program:
-            with own_job(self._store.home, self._job.id) as ownership:
+            with own_job(self._home, self._job.id) as ownership:
                 program.guard(ownership)
             retry_write(
                 lambda: self._store.jobs.set_session(self._job.id, program.session), self.log, self.raise_if_stopped
@@ -127,13 +129,13 @@ class JobExecutor:
         self.raise_if_stopped()
         if not os.path.isdir(folder):
             raise StepFailed(f"The folder {folder} is gone. Put it back, or correct its path in onelane.toml.")
-        ours = {"PWD": folder, "ONELANE_HOME": str(self._store.home)}
+        ours = {"PWD": folder, "ONELANE_HOME": str(self._home)}
         program = Program(
             arguments,
             folder=folder,
             env=self.environment() | ours | dict(env or {}),
             tickets=self._tickets,
-            tag=tags.in_home(self._store.home),
+            tag=tags.in_home(self._home),
             stdin=stdin,
         )
         try:

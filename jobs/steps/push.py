@@ -58,7 +58,7 @@ def _attempt(step: Push, repository: Repository, context: Context) -> None:
         raise Moved(f"{repository.branch} on {repository.remote} has newer commits.")
     _scan(repository, ours, theirs, context)
     if step.check:
-        check(Mirror(repository, context.store.home), step.check, ours, context)
+        check(Mirror(repository, context.home), step.check, ours, context)
         fetch(repository)  # the remote's history may have been rewritten during a long check
     with context.activity("push") as activity:
         if step.clone.protected:

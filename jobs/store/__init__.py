@@ -20,7 +20,6 @@ class Store:
     """The tables of a home's store, which is made or migrated if need be. A write waits `timeout` for others."""
 
     def __init__(self, home: Path, *, timeout: float = 10) -> None:
-        self.home = home
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         database = Database(paths.store(home), timeout)
         self.transaction = database.transaction

@@ -175,7 +175,8 @@ class SqlTable(Generic[Record]):
         fields = msgspec.structs.asdict(record)
         if fields.get("id") == 0:
             fields["id"] = None
-        sql = f"INSERT OR REPLACE INTO {self.name} ({self._columns}) VALUES ({placeholders(self._fields)}) RETURNING rowid"
+        values = placeholders(self._fields)
+        sql = f"INSERT OR REPLACE INTO {self.name} ({self._columns}) VALUES ({values}) RETURNING rowid"
         with self._database.transaction():
             return int(self._database.query(sql, self._encode(fields))[0][0])
 

@@ -144,9 +144,7 @@ def require_sandbox(step: Prompt, context: Context) -> None:
     if not step.sandbox:
         return
     run = partial(context.executor.capture, folder="/")
-    if fault := sandbox.fault(
-        step.preset, map(Path, step.allow), context.store.home, context.executor.environment(), run
-    ):
+    if fault := sandbox.fault(step.preset, map(Path, step.allow), context.home, context.executor.environment(), run):
         raise StepFailed(fault)
 
 
@@ -186,7 +184,7 @@ def _rules(step: Prompt, worktree: Worktree, scratch: Path, git_settings: Path) 
     pinned = [parent for path in inner for parent in path.parents if parent.is_relative_to(folder)]
     programs = [step.preset] if step.preset else list(shell_lines.programs(step.command or ""))
     return access.decide(
-        hidden=[worktree.context.store.home, *private, *map(Path, (step.clone.path, *step.hidden))],
+        hidden=[worktree.context.home, *private, *map(Path, (step.clone.path, *step.hidden))],
         read=[git_settings, *history, repository.git_directory, folder / ".git", *inner],
         write=[folder, *pinned, scratch, *map(Path, step.allow), *access.own_settings(programs)],
         programs=programs,

@@ -133,7 +133,7 @@ def _checked_commit(worktree: Worktree, work: Work, onto: str, step: Land | Prop
         context.secrets(project.clone.secrets)  # a missing one is not the agent's to fix
     message, hooks = with_trailers(step.message or worktree.change.title, context), project.hooks_folder()
     has_hooks = "core.hookspath" in project.settings() or any((hooks / name).exists() for name in HOOKS)
-    if mirror := Mirror(project, context.store.home) if has_hooks or step.check else None:
+    if mirror := Mirror(project, context.home) if has_hooks or step.check else None:
         mirror.fetch()  # now, because a remote that is away is not the agent's to fix either
     if mirror and has_hooks:
         commit = _commit_with_hooks(worktree, mirror, Work(onto, tree), message)
@@ -172,7 +172,7 @@ def _as_agent_feedback(worktree: Worktree, *, with_output: bool = False) -> Iter
     try:
         yield
     except FAILURES as failure:
-        output = f"\n{logs.read(context.store.home, context.job.id, 4000)}" if with_output else ""
+        output = f"\n{logs.read(context.home, context.job.id, 4000)}" if with_output else ""
         context.retry_store(context.store.changes.set_setback, number, context.mask(f"{failure}{output}"))
         mend = Offer(
             "Hand it back to the agent", Command("revise", job=number, text="Fix what kept this change from going in.")

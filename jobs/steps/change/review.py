@@ -57,7 +57,7 @@ def show_answer(context: Context, answer: str) -> None:
 
 def unseen(worktree: Worktree, work: Work, job: int) -> list[str]:
     """The paths that hold more than a job's diff showed of them."""
-    project, shown = worktree.project, logs.document(worktree.context.store.home, job, logs.DIFF)
+    project, shown = worktree.project, logs.document(worktree.context.home, job, logs.DIFF)
     files = _files(project, work)
     return _left_out(files, _patch(project, work, files)[0], shown)
 
@@ -133,5 +133,5 @@ def _left_out(files: list[_File], patch: str, shown: str) -> list[str]:
 
 def _store_document(context: Context, suffix: str, masked: str) -> str:
     """Keep a text beside the job's log, and return as much of it as the job's record holds."""
-    paths.log(context.store.home, context.job.id).with_suffix(suffix).write_bytes(masked.encode(errors="replace"))
+    paths.log(context.home, context.job.id).with_suffix(suffix).write_bytes(masked.encode(errors="replace"))
     return masked[:_ON_RECORD]

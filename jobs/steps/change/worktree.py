@@ -38,7 +38,7 @@ class Worktree:
         self.context = context
         self.project = open_repository(clone, context)
         self.number = context.job.change or 0
-        self.folder = str(paths.worktree(context.store.home, self.change.id))
+        self.folder = str(paths.worktree(context.home, self.change.id))
         self.work_ref = f"refs/onelane/changes/{self.number}"
         self._setup_ref = f"refs/onelane/setup/{self.number}"  # the files as `setup` left them
 

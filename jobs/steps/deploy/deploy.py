@@ -51,7 +51,7 @@ def mirror_for(step: Deploy, context: Context) -> Mirror:
         last = context.store.deploys.latest(step.clone.project, step.target)
         known = (name for name in (last and last.branch, "main", "master") if project.resolve(f"refs/heads/{name}"))
         project.clone = replace(step.clone, branch=next(known, None))
-    return Mirror(project, context.store.home)
+    return Mirror(project, context.home)
 
 
 def _select_commit(step: Deploy, mirror: Mirror, context: Context) -> str | None:

@@ -155,9 +155,8 @@ def _await_health(step: Release, attempt: Deployment, previous: Deployment | Non
     """Fail unless the target becomes healthy. The probe gets its steps' folder and variables, for proxy and CA."""
     assert step.health and attempt.folder
     # If the previous deploy did not take effect either, what is live is the last good one.
-    replaced = {each.commit for each in (previous, context.store.deploys.last_good_before(attempt)) if each} - {
-        attempt.commit
-    }
+    last_good = context.store.deploys.last_good_before(attempt)
+    replaced = {each.commit for each in (previous, last_good) if each} - {attempt.commit}
     probe = {"url": step.health, "wait": step.health_wait, "commit": attempt.commit, "replaced": sorted(replaced)}
     shown = step.health.partition("?")[0]  # a query may hold a key
     faults: list[str] = []

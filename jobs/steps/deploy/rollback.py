@@ -31,7 +31,7 @@ def roll_back(step: Rollback, context: Context) -> None:
     if not (route := _find_route(step, context)):
         return
     clone = replace(step.clone, branch=step.clone.branch or route.branch)
-    mirror = Mirror(open_repository(clone, context), context.store.home)
+    mirror = Mirror(open_repository(clone, context), context.home)
     folder, copies = target_folder(step, mirror), Copies(mirror, step.clone.copy + step.copy)
     mirror.fetch_local(route.to, str(folder))
     question.ask_about_folder(step, mirror, folder, context)
