@@ -6,9 +6,9 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
 
-from onelane.jobs.config import networkfrom pathlib import Path
-
+from onelane.jobs.config import network
 from onelane.jobs.errors import StoreError
 from onelane.jobs.model.job import Job
 from onelane.jobs.process import tags
