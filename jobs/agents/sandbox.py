@@ -4,13 +4,12 @@ import json
 import os
 import platform
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from onelane.jobs.agents.access import Rules, decide, simplest
 from onelane.jobs.agents.presets import PRESETS
-
-Run = Callable[[list[str]], tuple[int, bytes, str]]  # gives a program's exit code, stdout and stderr
+from onelane.jobs.process.executor import Call, Executor
 
 _PACKAGES = {"bwrap": "bubblewrap"}
 _OPT_OUT = "To let the agent do whatever the machine's user can, set `sandbox = false` on it in onelane.toml."
@@ -24,10 +23,11 @@ def launcher(rules: Rules) -> list[str]:
     return ["bwrap", *_bubblewrap(rules), "--"]
 
 
-def fault(preset: str | None, allow: Iterable[Path], home: Path, env: Mapping[str, str], run: Run) -> str | None:
+def fault(preset: str | None, allow: Iterable[str | Path], home: Path, executor: Executor) -> str | None:
     """Try out an agent's sandbox, and say what keeps it from working. The presets' own use the same program."""
     if absent := [str(path) for path in allow if not os.path.exists(path)]:
         return f"The agent's `allow` lists {', '.join(absent)}, which is not there. Make it, or take it off the list."
+    env = executor.environment()
     start = launcher(decide(hidden=[home], read=[], write=[], programs=[], env=env))
     programs = [start[0], *(PRESETS[preset].needs if preset and start[0] == "bwrap" else ())]
     if missing := [_PACKAGES.get(name, name) for name in programs if not shutil.which(name, path=env.get("PATH"))]:
@@ -35,7 +35,7 @@ def fault(preset: str | None, allow: Iterable[Path], home: Path, env: Mapping[st
             f"The agent's sandbox needs {' and '.join(missing)}. Install {'them' if missing[1:] else 'it'}, "
             f"as with `sudo apt install {' '.join(missing)}`. {_OPT_OUT}"
         )
-    code, stdout, stderr = run([*start, "/bin/sh", "-c", _PROBE, "probe", str(home)])
+    code, stdout, stderr = executor.capture(Call([*start, "/bin/sh", "-c", _PROBE, "probe", str(home)], "/"))
     if code == 0 and stdout == b"confined\n":
         return None
     reason = " ".join(stderr.split()).rstrip(".") or f"it does not hide {home}"

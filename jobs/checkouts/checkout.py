@@ -15,7 +15,6 @@ from onelane.jobs.git import saving, submodules
 from onelane.jobs.git.command import FETCH, GitError, error_message, stderr_summary
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import events
-from onelane.jobs.model.events import Names
 from onelane.jobs.text import listed, short
 
 # Whatever the user's settings say, every file is written, and every change to one is seen.
@@ -29,15 +28,15 @@ _TAGS = "refs/tags/*:refs/tags/*"
 
 
 class Checkout:
-    """Opens or makes a checkout with the settings of `source`. With `users` it is the user's, and nothing may be lost.
+    """Opens or makes a checkout with the settings of `source`. Nothing may be lost in one that is `user_owned`.
 
     A submodule keeps its repository in `store`. It has an `origin` if `source` is only the project around it.
     """
 
     def __init__(
-        self, source: Repository, folder: Path, *, users: bool = False, store: Path | None = None, origin: str = ""
+        self, source: Repository, folder: Path, *, user_owned: bool = False, store: Path | None = None, origin: str = ""
     ) -> None:
-        self.folder, self._source, self._users = folder, source, users
+        self.folder, self._source, self._user_owned = folder, source, user_owned
         if not (folder / ".git").is_file() and not (folder / ".git/objects/pack").exists():
             (store or folder).parent.mkdir(parents=True, exist_ok=True)
             apart = [f"--separate-git-dir={store}"] if store else []
@@ -46,20 +45,20 @@ class Checkout:
         # With `git worktree add`, the user may have made it from the project's folder, or that folder from it.
         related = found.common_directory == source.common_directory
         self._shares_refs = found.git_directory != found.common_directory or (related and found.root != source.root)
-        if not users:
+        if not user_owned:
             clear_locks(found.git_directory)
         settings = found.settings() if related or self._shares_refs else self._inherit(origin)
         self._filters = inherit.strict_filters(settings)
         # Git LFS looks beside an alternate for content, which the folder may have and the remote not yet.
         lfs = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": str(source.common_directory / "objects"), "GIT_LFS_SKIP_SMUDGE": "0"}
         self._git = found.with_settings(_EXACT | self._filters)
-        self.files = (UsersFiles if users else Files)(self._git, lfs)
+        self.files = (UsersFiles if user_owned else Files)(self._git, lfs)
         self._previous = self._git.head()
         self._on: str | None = None  # the branch that HEAD is to be on
 
     def move_to(self, mirror: Mirror, commit: str, copies: Copies, spared: Spared = lambda _: False) -> None:
         """Make the checkout exactly this commit, with the copies and without untracked files that are not spared."""
-        tip, save = mirror.tip, self.files.save if self._users else None
+        tip, save = mirror.tip, self.files.save if self._user_owned else None
         self._fetch(mirror, commit, tip)
         if any(not key.startswith(("filter.lfs.", "lfs.")) for key in self._filters):  # one may need a copied key
             copies.put(self._git, commit, save)
@@ -90,8 +89,8 @@ class Checkout:
     def _inherit(self, origin: str) -> dict[str, str]:
         inherit.inherit_keys(self._source, self.repository)
         if not origin:
-            inherit.inherit_rules(self._source, self.repository, keep_own=self._users)
-            inherit.inherit_hooks(self._source, self.repository, keep_own=self._users)
+            inherit.inherit_rules(self._source, self.repository, keep_own=self._user_owned)
+            inherit.inherit_hooks(self._source, self.repository, keep_own=self._user_owned)
         return inherit.inherit_settings(self._source, self.repository, origin)
 
     def _fetch(self, mirror: Mirror, commit: str, tip: str | None) -> None:
@@ -100,7 +99,7 @@ class Checkout:
             git.run(*BY_ID, *FETCH, *source, commit, tip or commit)
             git.capture(*FETCH, *source, _TAGS)
             return
-        if self._users:
+        if self._user_owned:
             self._save_tags(mirror)
         branch = f"+refs/heads/{mirror.branch}*:refs/remotes/{mirror.remote or 'origin'}/{mirror.branch}*"
         git.run(*BY_ID, *FETCH, "--prune", *deepening(git), *source, commit, branch, f"+{_TAGS}")
@@ -109,7 +108,7 @@ class Checkout:
         refs = ["HEAD", *([f"refs/heads/{branch}"] if branch else [])]
         recorded = submodules.recorded(self._git, commit)
         try:
-            if self._users:
+            if self._user_owned:
                 self._save_commits(commit, refs, branch)
             # What is in a submodule is judged by that one's own rules.
             inside = tuple(f"{path}/" for path in (*recorded, *self._empty_submodules(recorded, spared)))
@@ -150,8 +149,8 @@ class Checkout:
     def _open_submodule(self, path: str, address: str, store: Path | None = None) -> "Checkout":
         """A submodule's checkout, with the settings of the folder's own copy if there is one."""
         theirs = submodules.inner_repository(self._source, path)
-        origin = "" if theirs else address
-        return Checkout(theirs or self._source, self.folder / path, users=self._users, store=store, origin=origin)
+        source, origin = (theirs, "") if theirs else (self._source, address)
+        return Checkout(source, self.folder / path, user_owned=self._user_owned, store=store, origin=origin)
 
     def _declared(self, commit: str) -> list[tuple[str, str, str]]:
         """The name, path and address of each submodule that git would check out."""
@@ -197,7 +196,7 @@ class Checkout:
         if own := sorted(set(self._git.output(*listing).splitlines()) - set(mirror.output(*listing).splitlines())):
             place = f"refs/onelane/saved-tags/{self._git.caller.number}"
             self._git.run("update-ref", "--stdin", stdin=os.fsencode("".join(f"update {place}/{tag}\n" for tag in own)))
-            names = Names.of([tag.split()[0] for tag in own])
+            names = events.Names.of([tag.split()[0] for tag in own])
             self._git.caller.note(events.TagsSaved(place, str(self.folder), names))
 
 

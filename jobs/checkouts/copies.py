@@ -19,7 +19,7 @@ class Copies:
     def __init__(self, mirror: Mirror, listed: Iterable[str]) -> None:
         project = mirror.project
         self._root, self._listed = Path(project.root), tuple(dict.fromkeys(listed))
-        self._survey = mirror.survey
+        self._status = mirror.folder_status
         self._files: list[str] = []
         for entry in self._listed:
             if not (self._root / entry).exists():
@@ -32,7 +32,7 @@ class Copies:
 
     @cached_property
     def links(self) -> list[str]:
-        return link_files(self._root, self._survey.outside_git)
+        return link_files(self._root, self._status.outside_git)
 
     def covers(self, path: str) -> bool:
         return path in self.links or any(f"{path}/".startswith(f"{entry}/") for entry in self._listed)

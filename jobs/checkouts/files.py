@@ -14,7 +14,6 @@ from onelane.jobs.git.index import Index
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.git.swap import InTheWay, Swap, in_the_way
 from onelane.jobs.model import events
-from onelane.jobs.model.events import Names
 from onelane.jobs.secrets.known import prefetch_folder
 from onelane.jobs.text import listed
 
@@ -135,7 +134,7 @@ class Files:
 
     def _note_left(self, paths: Sequence[str], *, foreign: bool) -> None:
         if paths:
-            self._git.caller.note(events.NotRemoved(str(self._root), Names.of(paths), foreign))
+            self._git.caller.note(events.NotRemoved(str(self._root), events.Names.of(paths), foreign))
 
 
 class UsersFiles(Files):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from onelane.jobs import paths
 from onelane.jobs.checkouts.inherit import inherit_settings
-from onelane.jobs.checkouts.survey import Survey
+from onelane.jobs.checkouts.status import FolderStatus
 from onelane.jobs.git.command import FETCH, NO_HOOKS, GitError, Unreachable, error_message
 from onelane.jobs.git.repository import Layout, Repository
 from onelane.jobs.text import short
@@ -44,9 +44,9 @@ class Mirror(Repository):
         return self.local_tip()
 
     @cached_property
-    def survey(self) -> Survey:
+    def folder_status(self) -> FolderStatus:
         """The status of the project's folder, which git begins to read when this is first used."""
-        return Survey(self.project)
+        return FolderStatus(self.project)
 
     def fetch(self, branches: Sequence[str] = ()) -> str | None:
         """Match the remote's tags, the project's branch and these others, or all for `*`. Return the branch's tip."""

@@ -33,7 +33,7 @@ def link_files(root: Path, entries: Iterable[str]) -> list[str]:
     return sorted(link for link in links if os.path.isfile(root / link))
 
 
-def traps(
+def faults(
     folder: Path,
     lines: Sequence[str],
     variables: Mapping[str, str],

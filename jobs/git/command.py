@@ -12,8 +12,10 @@ from tempfile import TemporaryDirectory
 from typing import Self
 
 from onelane.jobs.errors import OnelaneError
-from onelane.jobs.process.executor import Captured, Executor, Finished, Listener, Variables
+from onelane.jobs.process.executor import Call, Captured, Executor, Finished, Listener
 from onelane.jobs.text import span
+
+Variables = Mapping[str, str] | None
 
 NO_HOOKS = ("-c", "core.hooksPath=/dev/null")
 NO_LOCKS = {"GIT_OPTIONAL_LOCKS": "0"}
@@ -65,10 +67,7 @@ class Git:
     def capture(
         self, *arguments: str, env: Variables = None, stdin: bytes = b"", listen: Listener | None = None
     ) -> Captured:
-        variables = NO_LOCKS | self.env | dict(env or {})
-        return self.executor.capture(
-            self.command(*arguments), folder=self.root, env=variables, stdin=stdin, listen=listen
-        )
+        return self.executor.capture(self._call(arguments, NO_LOCKS | dict(env or {}), listen, stdin))
 
     def output(self, *arguments: str, env: Variables = None, stdin: bytes = b"", listen: Listener | None = None) -> str:
         """What git prints, less its last newline. `listen` takes the bytes instead."""
@@ -88,9 +87,7 @@ class Git:
             raise GitError(error_message(result))
 
     def try_run(self, *arguments: str, env: Variables = None, stdin: bytes = b"") -> Finished:
-        return self.executor.run(
-            self.command(*arguments), folder=self.root, env=self.env | dict(env or {}), stdin=stdin
-        )
+        return self.executor.run(self._call(arguments, env, None, stdin))
 
     def try_remote(
         self, remote: str, *arguments: str, env: Variables = None, listen: Listener | None = None
@@ -98,18 +95,15 @@ class Git:
         """Run a command that talks to a remote, and raise Unreachable if that goes silent. Give it `--progress`."""
         with TemporaryDirectory(prefix="onelane-") as folder:
             silence = _SilenceTimer(Path(folder))
-            result = self.executor.run(
-                self.command(*arguments),
-                folder=self.root,
-                env=self.env | dict(env or {}) | silence.variables,
-                listen=listen,
-                until=silence.has_run_out,
-                filter_stderr=silence.take_meters,
-            )
+            call = self._call(arguments, silence.variables | dict(env or {}), listen, b"")
+            result = self.executor.run(call._replace(until=silence.has_run_out, filter_stderr=silence.take_meters))
         if result.code and silence.ran_out:
             doubt = " The push may have arrived all the same." if "push" in arguments else ""
             raise Unreachable(f"{remote} did not answer for {span(SILENCE_LIMIT)}, so onelane gave up on it.{doubt}")
         return result
+
+    def _call(self, arguments: Iterable[str], env: Variables, listen: Listener | None, stdin: bytes) -> Call:
+        return Call(self.command(*arguments), self.root, self.env | dict(env or {}), listen, stdin)
 
 
 class _SilenceTimer:

@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from onelane.jobs.git.command import Git, GitError, Unreachable, error_message, nul_separated
+from onelane.jobs.git.command import Git, GitError, Unreachable, Variables, error_message, nul_separated
 from onelane.jobs.model.events import Note
 from onelane.jobs.model.steps import Clone
-from onelane.jobs.process.executor import Executor, Variables
+from onelane.jobs.process.executor import Executor
 from onelane.jobs.text import listed, short, shorten
 
 _UNFINISHED = {

@@ -8,7 +8,6 @@ from onelane.jobs.git.command import NO_HOOKS
 from onelane.jobs.git.index import scratch_index
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import events
-from onelane.jobs.model.events import Names
 
 # Neither a missing identity nor a signing key may stand in the way of keeping work.
 _AUTHOR = {f"GIT_{role}_{part}": "onelane" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}
@@ -19,7 +18,7 @@ def save(repository: Repository, tree: str, what: Sequence[str], parents: Iterab
     ref = f"refs/onelane/saved/{repository.caller.number}"
     commit = unsigned_commit(repository, tree, [*parents, repository.resolve(ref)])
     repository.run(*NO_HOOKS, "update-ref", ref, commit)
-    repository.caller.note(events.Saved(ref, repository.root, Names.of(what)))
+    repository.caller.note(events.Saved(ref, repository.root, events.Names.of(what)))
 
 
 def save_file(repository: Repository, file: Path, path: str) -> None:

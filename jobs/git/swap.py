@@ -16,10 +16,9 @@ from typing import NamedTuple
 from zlib import crc32
 
 from onelane.jobs.git import saving
-from onelane.jobs.git.command import NO_HOOKS, GitError
+from onelane.jobs.git.command import NO_HOOKS, GitError, Variables
 from onelane.jobs.git.index import GITLINK, Difference, Index
 from onelane.jobs.git.repository import Repository, write_whole
-from onelane.jobs.process.executor import Variables
 from onelane.jobs.text import listed
 
 _FOLDER = "onelane-swap"

@@ -3,12 +3,12 @@
 import os
 import selectors
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from onelane.jobs import guard
 from onelane.jobs.process import kill
-from onelane.jobs.process.executor import Listener
+from onelane.jobs.process.executor import Call, Listener
 from onelane.jobs.process.tags import Tag
 from onelane.locking.ticket import HELD, Ticket, held_variable
 
@@ -19,25 +19,16 @@ _LARGEST_PIPE = 1 << 20
 class Program:
     """One running program. It waits until `begin`, so that its session can be stored before it does anything."""
 
-    def __init__(
-        self,
-        arguments: Sequence[str],
-        *,
-        folder: str,
-        env: Mapping[str, str],
-        tickets: Sequence[Ticket],
-        tag: Tag,
-        stdin: bytes,
-    ) -> None:
-        gate = 'read -r _ && exec "$@"' + ("" if stdin else " </dev/null")
-        env = {**env, HELD: f"{held_variable(tickets)} {tag.id}"}
+    def __init__(self, call: Call, tickets: Sequence[Ticket], tag: Tag) -> None:
+        gate = 'read -r _ && exec "$@"' + ("" if call.stdin else " </dev/null")
+        env = {**call.env, HELD: f"{held_variable(tickets)} {tag.id}"}
         # Without their wake pipes, which hang up when the supervisor and the guard are gone, whatever else runs on.
         locks = [ticket.descriptors()[0] for ticket in tickets]
         try:
             with tag.passed_on() as tagged:
                 self._child = subprocess.Popen(
-                    ["/bin/sh", "-c", gate, "onelane", *map(_encoded, arguments)],
-                    cwd=folder,
+                    ["/bin/sh", "-c", gate, "onelane", *map(_encoded, call.arguments)],
+                    cwd=call.folder,
                     env={name: _encoded(value) for name, value in env.items()},
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
@@ -51,7 +42,7 @@ class Program:
             raise
         assert self._child.stdin and self._child.stdout and self._child.stderr
         self._pipes = self._child.stdin, self._child.stdout, self._child.stderr
-        self._unsent = memoryview(b"\n" + stdin)
+        self._unsent = memoryview(b"\n" + call.stdin)
         self._selector = selectors.PollSelector()
         self._tickets, self._tag = tickets, tag
         self._guard: subprocess.Popen[bytes] | None = None

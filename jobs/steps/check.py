@@ -9,7 +9,7 @@ from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.git.repository import Repository, write_whole
 from onelane.jobs.model.steps import Script
 from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.steps.errors import StepFailed, reworded
 from onelane.jobs.steps.shell import run_script
 from onelane.jobs.text import listed, short
 
@@ -19,12 +19,10 @@ def check(mirror: Mirror, script: Script | None, commit: str, context: Context) 
     subject = f"{mirror.clone.project} {commit}"
     if not script or context.progress.checked == subject:
         return
-    checkout = prepared(mirror, commit, context)
+    checkout = prepare_checkout(mirror, commit, context)
     with context.activity("check"):
-        try:
+        with reworded("The check failed:"):
             run_script(script, str(checkout.folder), context, _variables(mirror, commit))
-        except StepFailed as failure:
-            raise StepFailed(f"The check failed: {failure}", *failure.offers) from failure
         if checkout.repository.head() != commit:
             raise StepFailed(f"The checkout moved off {short(commit)} during the check, so that commit is unchecked.")
         if edited := checkout.files.index.modified():
@@ -35,7 +33,7 @@ def check(mirror: Mirror, script: Script | None, commit: str, context: Context) 
     context.progress.checked = subject
 
 
-def prepared(mirror: Mirror, commit: str, context: Context) -> Checkout:
+def prepare_checkout(mirror: Mirror, commit: str, context: Context) -> Checkout:
     """The checkout, at this commit and set up for it."""
     project, setup = mirror.project, list(mirror.clone.setup)
     if not mirror.fetched:
@@ -49,12 +47,9 @@ def prepared(mirror: Mirror, commit: str, context: Context) -> Checkout:
         made = []
     checkout.move_to(mirror, commit, Copies(mirror, project.clone.copy), set(made).__contains__)
     if setup and not stamp.exists():
-        with context.activity("setup"):
-            try:
-                script = Script(tuple(setup), secrets=project.clone.secrets)
-                run_script(script, str(checkout.folder), context, _variables(mirror, commit))
-            except StepFailed as failure:
-                raise StepFailed(f"The setup failed: {failure}") from failure
+        with context.activity("setup"), reworded("The setup failed:"):
+            script = Script(tuple(setup), secrets=project.clone.secrets)
+            run_script(script, str(checkout.folder), context, _variables(mirror, commit))
         checkout.restore(commit)
         write_whole(stamp, json.dumps([commit, setup, checkout.files.index.untracked()]).encode())
     checkout.run_post_checkout(commit)

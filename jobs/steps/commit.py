@@ -5,18 +5,16 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from onelane.jobs.git import scan, submodules
-from onelane.jobs.git.command import Unreachable, stderr_summary
+from onelane.jobs.git.command import Unreachable, Variables, stderr_summary
 from onelane.jobs.git.folder import refuse_half_shelved, require_branch
 from onelane.jobs.git.index import ScratchIndex, scratch_index, wait_for_index
 from onelane.jobs.git.move import Overtaken, move, refuse_overtaken
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import events
-from onelane.jobs.model.events import Names
 from onelane.jobs.model.job import Activity
 from onelane.jobs.model.steps import Commit
-from onelane.jobs.process.executor import Variables
 from onelane.jobs.steps.context import Context, open_repository, perform
-from onelane.jobs.steps.errors import FAILURES, StepFailed
+from onelane.jobs.steps.errors import StepFailed, reworded
 from onelane.jobs.text import counted, listed
 
 HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg")
@@ -36,7 +34,7 @@ def commit(step: Commit, context: Context) -> None:
         else:
             raise StepFailed(f"{_NOTHING} Someone kept using git there meanwhile. Try again when it is quieter.")
         if inside := submodules.edited(repository):
-            context.progress.note(events.SubmoduleEditsLeft(Names.of(inside)))
+            context.progress.note(events.SubmoduleEditsLeft(events.Names.of(inside)))
 
 
 def _attempt(repository: Repository, message: str | None, activity: Activity, context: Context) -> None:
@@ -91,14 +89,12 @@ def refuse_unfit(repository: Repository, tree: str, base: str | None, context: C
 def _make(index: ScratchIndex, parent: str | None, message: str, context: Context) -> str:
     """Run the hooks, scan again what they have changed, and write the commit."""
     repository, scanned = index.repository, index.tree()
-    try:
+    with reworded(_NOTHING):
         require_hook(repository, "pre-commit", env=index.env)
         text = edited_message(repository, with_trailers(message, context), index.env)
         if (tree := index.tree()) != scanned:
             refuse_unfit(repository, tree, parent, context)
         return write_commit(repository, tree, parent, text)
-    except FAILURES as failure:
-        raise StepFailed(f"{_NOTHING} {failure}") from failure
 
 
 def with_trailers(message: str, context: Context) -> bytes:

@@ -1,5 +1,8 @@
 """The ways in which a step ends its job's turn early."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
 from onelane.jobs.errors import explained
 from onelane.jobs.git.command import GitError
 from onelane.jobs.git.folder import WouldOverwrite
@@ -38,6 +41,15 @@ _LABELS = {"sync": "Sync", "shelve": "Shelve it", "pull": "Pull"}
 def offers(project: str, *verbs: str) -> list[Offer]:
     """Buttons that put a project's folder right."""
     return [Offer(_LABELS[verb], Command(verb, project)) for verb in verbs]
+
+
+@contextmanager
+def reworded(before: str = "", after: str = "", buttons: Sequence[Offer] = ()) -> Iterator[None]:
+    """Put words around a failure in this block, and give it buttons."""
+    try:
+        yield
+    except FAILURES as failure:
+        raise StepFailed(f"{before} {failure} {after}".strip(), *buttons) from failure
 
 
 def step_failure(error: Exception) -> StepFailed:

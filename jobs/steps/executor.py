@@ -12,7 +12,7 @@ from onelane.jobs.config import network
 from onelane.jobs.errors import StoreError
 from onelane.jobs.model.job import Job
 from onelane.jobs.process import tags
-from onelane.jobs.process.executor import NEVER_INHERITED, Captured, Finished, Listener, Variables
+from onelane.jobs.process.executor import NEVER_INHERITED, Call, Captured, Finished, Listener
 from onelane.jobs.process.program import Program
 from onelane.jobs.run.host import own_job
 from onelane.jobs.secrets.known import KnownSecrets
@@ -67,32 +67,21 @@ class JobExecutor:
         withheld = {*job.plan.withheld, *filter(_NOT_FOR_STEPS.fullmatch, found)}
         return {name: value for name, value in found.items() if name not in withheld} | ours
 
-    def run(
-        self,
-        arguments: Sequence[str],
-        *,
-        folder: str,
-        env: Variables = None,
-        stdin: bytes = b"",
-        listen: Listener | None = None,
-        until: Callable[[], bool] | None = None,
-        filter_stderr: Callable[[bytes], bytes] = bytes,
-        leave_background: bool = True,
-    ) -> Finished:
-        """Run a program with its output in the log. Without `leave_background`, all that it started ends with it."""
+    def run(self, call: Call) -> Finished:
+        """Run a program with its output in the log, and with its session stored so that a crash can be cleaned up."""
         stdout, stderr = _Output(self._known.masker, self._write), _Output(self._known.masker, self._write)
         relay = _Relay(self._known.learn_again)
-        listeners = relay.to(listen or stdout.feed), relay.to(lambda data: stderr.feed(filter_stderr(data)))
+        listeners = relay.to(call.listen or stdout.feed), relay.to(lambda data: stderr.feed(call.filter_stderr(data)))
         self._monitor.refresh()
-        with self._start(arguments, folder, env, stdin) as program:
+        with self._start(call) as program:
             with own_job(self._home, self._job.id) as ownership:
                 program.guard(ownership)
             retry_write(
                 lambda: self._store.jobs.set_session(self._job.id, program.session), self.log, self.raise_if_stopped
             )
             try:
-                code = self._follow(program, *listeners, until, relay.batching)
-                if code < 0 or not leave_background:
+                code = self._follow(program, *listeners, call.until, relay.batching)
+                if code < 0 or not call.leave_background:
                     program.stop()
                 elif code > 0:  # it has ended by itself, and a service that it started may be meant to last
                     program.stop(spare_daemons=True)
@@ -104,40 +93,25 @@ class JobExecutor:
             self._store.jobs.set_session(self._job.id, None)
         return Finished(code, stdout.tail, stderr.tail)
 
-    def capture(
-        self,
-        arguments: Sequence[str],
-        *,
-        folder: str,
-        env: Variables = None,
-        stdin: bytes = b"",
-        listen: Listener | None = None,
-    ) -> Captured:
+    def capture(self, call: Call) -> Captured:
         stdout, stderr = bytearray(), _Output(self._known.masker, lambda _: None)
 
         def on_stderr(data: bytes) -> None:
             self._known.learn_pending()
             stderr.feed(data)
 
-        with self._start(arguments, folder, env, stdin) as program:
-            code = self._follow(program, listen or stdout.extend, on_stderr)
+        with self._start(call) as program:
+            code = self._follow(program, call.listen or stdout.extend, on_stderr)
         stderr.close()
         return Captured(code, bytes(stdout), stderr.tail)
 
     @contextmanager
-    def _start(self, arguments: Sequence[str], folder: str, env: Variables, stdin: bytes) -> Iterator[Program]:
+    def _start(self, call: Call) -> Iterator[Program]:
         self.raise_if_stopped()
-        if not os.path.isdir(folder):
-            raise StepFailed(f"The folder {folder} is gone. Put it back, or correct its path in onelane.toml.")
-        ours = {"PWD": folder, "ONELANE_HOME": str(self._home)}
-        program = Program(
-            arguments,
-            folder=folder,
-            env=self.environment() | ours | dict(env or {}),
-            tickets=self._tickets,
-            tag=tags.in_home(self._home),
-            stdin=stdin,
-        )
+        if not os.path.isdir(call.folder):
+            raise StepFailed(f"The folder {call.folder} is gone. Put it back, or correct its path in onelane.toml.")
+        env = {**self.environment(), "PWD": call.folder, "ONELANE_HOME": str(self._home), **call.env}
+        program = Program(call._replace(env=env), self._tickets, tags.in_home(self._home))
         try:
             yield program
         finally:

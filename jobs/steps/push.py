@@ -11,7 +11,7 @@ from onelane.jobs.model.job import Link
 from onelane.jobs.model.steps import Push
 from onelane.jobs.steps.check import check
 from onelane.jobs.steps.context import Context, open_repository, perform
-from onelane.jobs.steps.errors import FAILURES, StepFailed, offers
+from onelane.jobs.steps.errors import StepFailed, offers, reworded
 from onelane.jobs.steps.pull import catch_up
 from onelane.jobs.text import counted
 
@@ -92,13 +92,10 @@ def _pull(step: Push, repository: Repository, context: Context) -> str | None:
 def _scan(repository: Repository, ours: str, theirs: str | None, context: Context) -> None:
     published = theirs or f"--remotes={repository.remote}"
     added = ("log", "--format=", "--name-only", "-z", "--no-renames", "--diff-filter=A")
-    try:
-        scan.refuse_dependencies(
-            repository, repository.output_list(*added, ours, "--not", published, "--"), theirs, "pushed"
-        )
+    with reworded(buttons=offers(repository.clone.project, "shelve")):
+        paths = repository.output_list(*added, ours, "--not", published, "--")
+        scan.refuse_dependencies(repository, paths, theirs, "pushed")
         scan.refuse_in_commits(repository, context.secret_values(repository.root), ours, "--not", published)
-    except FAILURES as failure:
-        raise StepFailed(str(failure), *offers(repository.clone.project, "shelve")) from failure
 
 
 def _propose(repository: Repository, ours: str, theirs: str | None, context: Context) -> str:

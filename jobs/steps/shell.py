@@ -5,7 +5,7 @@ import signal
 from collections.abc import Mapping
 
 from onelane.jobs.model.steps import Script, Shell
-from onelane.jobs.process.executor import Finished
+from onelane.jobs.process.executor import Call, Finished
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.errors import StepFailed
 
@@ -24,7 +24,7 @@ def run_script(script: Script, folder: str, context: Context, env: Mapping[str, 
     for line in script.lines:
         context.learn_secrets(folder)  # the line before may have written a `.env`
         variables = script.env | context.secrets(script.secrets) | dict(env or {})
-        results.append(context.executor.run([*BASH, line], folder=folder, env=variables))
+        results.append(context.executor.run(Call([*BASH, line], folder, variables)))
         if results[-1].code:
             raise StepFailed(exit_sentence(program_of(line), results[-1].code))
     return results

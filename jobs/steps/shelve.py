@@ -8,7 +8,6 @@ from onelane.jobs.git.index import ScratchIndex, scratch_index
 from onelane.jobs.git.remote import fetch
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import events
-from onelane.jobs.model.events import Names
 from onelane.jobs.model.steps import Shelve
 from onelane.jobs.secrets.known import is_env_file
 from onelane.jobs.steps import approval
@@ -45,7 +44,7 @@ def shelve(step: Shelve, context: Context) -> None:
         progress.commit = goal
         progress.note(events.FolderReset(repository.branch, goal))
         if left := repository.uncommitted():
-            progress.note(events.StillUncommitted(Names.of(left)))
+            progress.note(events.StillUncommitted(events.Names.of(left)))
 
 
 def _snapshot(repository: Repository, index: ScratchIndex, tip: str | None, context: Context) -> str | None:

@@ -16,6 +16,7 @@ from onelane.jobs.config.schema import Agent, Project, Target, Task
 from onelane.jobs.git.command import GitError
 from onelane.jobs.git.discovery import folder_fault, is_tracked
 from onelane.jobs.process import shell_lines
+from onelane.jobs.process.executor import DirectExecutor
 
 _INSTALLING = re.compile(r"\b(?:install|npm ci|sync|deps\.get|uv run|tox|nox|docker)\b")
 
@@ -122,8 +123,8 @@ def _check_target(name: str, target: Target, project: Project, env: ServiceEnvir
     variables = target.env | {secret: env.secret(secret) for secret in project.secrets + target.secrets}
     linked = target.path if target.path and vercel.link_files(target.path, ()) else None
     for lines in _scripts_of(target):
-        traps = vercel.traps(linked or project.path, lines, variables, counts=Path.exists if linked else in_checkout)
-        yield from map(fault, traps)
+        faults = vercel.faults(linked or project.path, lines, variables, counts=Path.exists if linked else in_checkout)
+        yield from map(fault, faults)
         first = next((program for line in lines for program in shell_lines.programs(line)), "")
         file = project.path / first
         if "/" in first and first[0] not in "/~" and not target.path and file.exists() and not in_checkout(file):
@@ -135,12 +136,7 @@ def _check_target(name: str, target: Target, project: Project, env: ServiceEnvir
 
 def _check_sandbox(agent: Agent, env: ServiceEnvironment) -> Iterator[Finding]:
     """Check that the agent is confined, by starting a program in its sandbox."""
-
-    def run(probe: list[str]) -> tuple[int, bytes, str]:
-        done = subprocess.run(probe, cwd="/", env=env.variables, stdin=subprocess.DEVNULL, capture_output=True)
-        return done.returncode, done.stdout, done.stderr.decode(errors="replace")
-
     if not agent.sandbox:
         yield warning("Its agent has `sandbox = false`, so whoever may `ask` can do all that the machine's user can.")
-    elif found := sandbox.fault(agent.preset, agent.allow, env.home, env.variables, run):
+    elif found := sandbox.fault(agent.preset, agent.allow, env.home, DirectExecutor(env.variables)):
         yield fault(found)

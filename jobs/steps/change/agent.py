@@ -6,7 +6,6 @@ import re
 import time
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,13 +14,13 @@ from onelane.jobs.agents.presets import PRESETS, Report, Sandbox
 from onelane.jobs.git import submodules
 from onelane.jobs.model.change import Prompt
 from onelane.jobs.process import shell_lines
-from onelane.jobs.process.executor import Finished
+from onelane.jobs.process.executor import Call, Finished
 from onelane.jobs.run import logs
 from onelane.jobs.steps.change.worktree import Worktree
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.steps.shell import BASH, exit_sentence, program_of
-from onelane.jobs.text import shorten
+from onelane.jobs.text import excerpt
 
 _EXITS_WITHIN = 3  # seconds after its result: claude has been seen never to exit
 _LONGEST_EVENT = 3 * logs.KEPT
@@ -68,7 +67,7 @@ class Agent:
         secrets = context.secrets(keys, required=False) | context.secrets(step.secrets)
         try:
             with _confine(step, self._worktree, secrets) as (launcher, confined):
-                finished = context.executor.run(
+                call = Call(
                     [*launcher, *(preset.arguments(conversation, confined) if preset else [*BASH, step.command or ""])],
                     folder=self._folder,
                     env=secrets,
@@ -77,6 +76,7 @@ class Agent:
                     until=lambda: self.report.over and time.monotonic() > self._last_event + _EXITS_WITHIN,
                     leave_background=False,
                 )
+                finished = context.executor.run(call)
         finally:
             if preset:
                 self._on_events(b"\n")
@@ -119,8 +119,7 @@ class Agent:
     def _gist(self, text: str) -> str:
         """One short line. It is masked before it is shortened, since half a secret would not be recognised."""
         masker = self._context.masker
-        line = " ".join(masker.mask(text[: 2 * masker.reach]).replace(f"{self._folder}/", "").split())
-        return shorten(line, 200)
+        return excerpt(masker.mask(text[: 2 * masker.reach]).replace(f"{self._folder}/", ""), 200)
 
     def _failure(self, finished: Finished, *, resuming: bool) -> StepFailed:
         name, preset, error = self._name, self.preset, self._gist(self.report.error)
@@ -141,10 +140,8 @@ class Agent:
 
 
 def require_sandbox(step: Prompt, context: Context) -> None:
-    if not step.sandbox:
-        return
-    run = partial(context.executor.capture, folder="/")
-    if fault := sandbox.fault(step.preset, map(Path, step.allow), context.home, context.executor.environment(), run):
+    """Fail if the agent is to have a sandbox, and that does not work on this machine."""
+    if step.sandbox and (fault := sandbox.fault(step.preset, step.allow, context.home, context.executor)):
         raise StepFailed(fault)
 
 

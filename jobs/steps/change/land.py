@@ -18,10 +18,10 @@ from onelane.jobs.run import logs
 from onelane.jobs.steps.change.lifecycle import end, latest
 from onelane.jobs.steps.change.review import show_diff, unseen
 from onelane.jobs.steps.change.worktree import Work, Worktree
-from onelane.jobs.steps.check import carry_setup_over, check, prepared
+from onelane.jobs.steps.check import carry_setup_over, check, prepare_checkout
 from onelane.jobs.steps.commit import HOOKS, edited_message, refuse_unfit, require_hook, with_trailers, write_commit
 from onelane.jobs.steps.context import Context, perform
-from onelane.jobs.steps.errors import FAILURES, StepFailed
+from onelane.jobs.steps.errors import FAILURES, StepFailed, reworded
 from onelane.jobs.steps.push import link_pull_request
 from onelane.jobs.text import counted, listed, short
 
@@ -41,11 +41,9 @@ def land(step: Land, context: Context) -> None:
         with _as_agent_feedback(worktree):  # nobody is asked to agree to what would be refused
             refuse_unfit(project, work.tree, work.base, context)
         context.log("\n".join(["The diff did not show all of:", *paths]))
-        details = paths[:_MOST_NAMED] + (
-            [f"and {len(paths) - _MOST_NAMED:,} more, in the log"] if paths[_MOST_NAMED:] else []
-        )
+        more = [f"and {len(paths) - _MOST_NAMED:,} more, in the log"] if paths[_MOST_NAMED:] else []
         text = f"The diff of #{step.shown_by} did not show all of {counted(len(paths), 'file')}. Land it all the same?"
-        context.confirm(Gate(f"land {worktree.number}"), work.tree, text, details)
+        context.confirm(Gate(f"land {worktree.number}"), work.tree, text, paths[:_MOST_NAMED] + more)
     commit = _publish(worktree, work, step)
     progress.commit = progress.pushed[step.clone.project] = commit
     progress.done.append(events.Landed(commit, project.branch))
@@ -150,16 +148,14 @@ def _commit_with_hooks(worktree: Worktree, mirror: Mirror, staged: Work, message
     """Like `git commit`, except that the hooks see only what was reviewed, and can refuse it but never alter it."""
     project, context = worktree.project, worktree.context
     with _as_agent_feedback(worktree, with_output=True):
-        there = prepared(mirror, unsigned_commit(project, staged.tree, [staged.base]), context).repository
+        there = prepare_checkout(mirror, unsigned_commit(project, staged.tree, [staged.base]), context).repository
     with context.activity("commit"):
         require_hooks(project, there, HOOKS)
         there.run(*NO_HOOKS, "reset", "--soft", staged.base)
         with _as_agent_feedback(worktree, with_output=True):
             require_hook(there, "pre-commit")
-        try:
+        with reworded(after=f"Give another message with `{context.job.title}: MESSAGE`."):
             message = edited_message(there, message)
-        except FAILURES as failure:
-            raise StepFailed(f"{failure} Give another message with `{context.job.title}: MESSAGE`.") from failure
         commit = write_commit(project, staged.tree, staged.base, message)
     carry_setup_over(there, commit)
     return commit
@@ -174,12 +170,9 @@ def _as_agent_feedback(worktree: Worktree, *, with_output: bool = False) -> Iter
     except FAILURES as failure:
         output = f"\n{logs.read(context.home, context.job.id, 4000)}" if with_output else ""
         context.retry_store(context.store.changes.set_setback, number, context.mask(f"{failure}{output}"))
-        mend = Offer(
-            "Hand it back to the agent", Command("revise", job=number, text="Fix what kept this change from going in.")
-        )
-        raise StepFailed(
-            f"{failure} The change is still open.", mend, Offer("Discard", Command("discard", job=number))
-        ) from failure
+        revise = Command("revise", job=number, text="Fix what kept this change from going in.")
+        buttons = Offer("Hand it back to the agent", revise), Offer("Discard", Command("discard", job=number))
+        raise StepFailed(f"{failure} The change is still open.", *buttons) from failure
 
 
 def _only_deploy(worktree: Worktree) -> None:

@@ -4,7 +4,6 @@ import re
 
 from onelane.jobs.model import events
 from onelane.jobs.model.change import Prompt
-from onelane.jobs.model.events import Names
 from onelane.jobs.steps.change.agent import Agent, ConversationGone, require_sandbox
 from onelane.jobs.steps.change.review import show_answer, show_diff
 from onelane.jobs.steps.change.worktree import Worktree
@@ -86,7 +85,7 @@ def _show(agent: Agent, worktree: Worktree) -> None:
         resume = f"{agent.preset.resume} {report.conversation}"
         context.retry_store(changes.set_conversation, worktree.number, report.conversation, resume)
     if report.denied:
-        context.progress.note(events.ToolsDenied(Names.of(report.denied)))
+        context.progress.note(events.ToolsDenied(events.Names.of(report.denied)))
     context.learn_secrets(worktree.folder)
     show_answer(context, report.answer)
     if files := show_diff(worktree, worktree.snapshot()):

@@ -7,7 +7,6 @@ from onelane.jobs import paths
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import events
 from onelane.jobs.model.change import Review
-from onelane.jobs.model.events import Names
 from onelane.jobs.run import logs
 from onelane.jobs.secrets.known import keeps_secrets
 from onelane.jobs.steps.change.worktree import Work, Worktree
@@ -69,7 +68,7 @@ def _show_patch(project: Repository, work: Work, files: list[_File], context: Co
     parts = (part if context.masker.holds_secret(part) else _visible(part) for part in _NEXT_FILE.split(patch))
     shown = _visible(context.masker.mask("\n".join(parts))) + (_CUT if cut else "")
     if left_out := _left_out(files, patch, shown):
-        context.progress.note(events.DiffIncomplete(Names.of(left_out)))
+        context.progress.note(events.DiffIncomplete(events.Names.of(left_out)))
     return _store_document(context, logs.DIFF, shown)
 
 

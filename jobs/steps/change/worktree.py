@@ -16,10 +16,9 @@ from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import events
 from onelane.jobs.model.change import Change
 from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.events import Names
 from onelane.jobs.model.steps import Clone, Script
 from onelane.jobs.steps.context import Context, open_repository
-from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.steps.errors import StepFailed, reworded
 from onelane.jobs.steps.shell import run_script
 from onelane.jobs.text import listed
 
@@ -92,11 +91,8 @@ class Worktree:
         """Run `setup` before any kept work is put back, since it gets secrets that unreviewed code must not."""
         head = self.repository.output("rev-parse", "HEAD")
         if script:
-            with self.context.activity("setup"):
-                try:
-                    run_script(script, self.folder, self.context)
-                except StepFailed as failure:
-                    raise StepFailed(f"The setup failed, so the agent did not start: {failure}") from failure
+            with self.context.activity("setup"), reworded("The setup failed, so the agent did not start:"):
+                run_script(script, self.folder, self.context)
         prepared = self._commit(Work(head, self._everything()))
         if kept := self.project.resolve(self.work_ref):
             self.repository.run(*NO_HOOKS, "read-tree", "--reset", "-u", kept)
@@ -109,7 +105,7 @@ class Worktree:
         tree, nested = self._work_tree(self.repository, base)
         work = Work(base, tree)
         if nested:
-            self.context.progress.note(events.NestedRepositories(Names.of(nested)))
+            self.context.progress.note(events.NestedRepositories(events.Names.of(nested)))
         self.project.run("update-ref", "--create-reflog", self.work_ref, self._commit(work))
         self.context.retry_store(self.context.store.changes.set_base, self.number, base)
         return work

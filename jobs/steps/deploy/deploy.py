@@ -11,13 +11,12 @@ from onelane.jobs.checkouts.copies import Copies
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.model import events
 from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.events import Names
 from onelane.jobs.model.steps import Deploy
 from onelane.jobs.steps import approval
 from onelane.jobs.steps.check import check
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.deploy import question
-from onelane.jobs.steps.deploy.release import give_way, release, target_folder
+from onelane.jobs.steps.deploy.release import release, skip_for_rollback, target_folder
 from onelane.jobs.steps.errors import StepFailed, offers
 from onelane.jobs.text import counted, listed, short
 
@@ -27,7 +26,7 @@ _COMMIT_ID = re.compile(r"[0-9a-fA-F]{4,64}")
 @perform.register
 def deploy(step: Deploy, context: Context) -> None:
     context.secrets(step.script.secrets)  # a missing one is found before anyone is asked to agree
-    give_way(step, context)
+    skip_for_rollback(step, context)
     mirror = mirror_for(step, context)
     if not (commit := _select_commit(step, mirror, context)):
         return
@@ -107,12 +106,12 @@ def _named(ref: str, mirror: Mirror) -> str:
 
 def _note_local_work(step: Deploy, mirror: Mirror, commit: str, context: Context) -> None:
     """Record the work that is in the project's folder, and not in the commit that was deployed."""
-    paths, commits = mirror.survey.uncommitted, _unpublished(mirror, commit)
+    paths, commits = mirror.folder_status.uncommitted, _unpublished(mirror, commit)
     if paths or commits:
         progress, current, project = context.progress, mirror.project.current_branch(), step.clone.project
-        at_home = current == mirror.branch
-        progress.note(events.LocalWorkLeftOut(project, Names.of(paths), commits, bool(mirror.remote), current, at_home))
-        if at_home and not step.ref:  # `ship` refuses a branch that is not the project's
+        on_branch, names = current == mirror.branch, events.Names.of(paths)
+        progress.note(events.LocalWorkLeftOut(project, names, commits, bool(mirror.remote), current, on_branch))
+        if on_branch and not step.ref:  # `ship` refuses a branch that is not the project's
             progress.offers.append(Offer("Ship", Command("ship", project, step.target)))
 
 

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from onelane.jobs.checkouts.mirror import Mirror
-from onelane.jobs.checkouts.survey import Survey
+from onelane.jobs.checkouts.status import FolderStatus
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model.records import Freeze
 from onelane.jobs.model.steps import Deploy, Gate, Release, Rollback
@@ -60,7 +60,7 @@ def ask_about_folder(step: Release, mirror: Mirror, folder: Path, context: Conte
     if os.path.realpath(old) == os.path.realpath(folder):
         return
     try:
-        left = Survey(mirror.project.open(old)).ignored
+        left = FolderStatus(mirror.project.open(old)).ignored
     except FAILURES:
         left = []
     details = ["A service that runs from the old folder goes on running from there."]

@@ -16,7 +16,7 @@ from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.job import State
 from onelane.jobs.model.records import Deployment
 from onelane.jobs.model.steps import Release, Rollback
-from onelane.jobs.process.executor import Finished
+from onelane.jobs.process.executor import Call, Finished
 from onelane.jobs.secrets.known import settings_files
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.deploy.url import printed_url
@@ -27,7 +27,7 @@ from onelane.jobs.text import span
 _PROBE = (sys.executable, "-P", "-m", "onelane.jobs.health_probe")
 
 
-def give_way(step: Release, context: Context) -> None:
+def skip_for_rollback(step: Release, context: Context) -> None:
     """Skip a deploy while a rollback of its target waits. That would undo this deploy, and restore the bad one."""
     for job in context.store.jobs.waiting_rollbacks(step.clone.project, step.target):
         if time.time() < job.ready_at + job.plan.wait:
@@ -62,7 +62,7 @@ def release(
     """Put a commit on the target. A rollback gives the commit that it is `leaving`."""
     progress, deploys, rolling_back = context.progress, context.store.deploys, isinstance(step, Rollback)
     previous = deploys.current(step.clone.project, step.target)
-    checkout = Checkout(mirror.project, folder, users=bool(step.path))
+    checkout = Checkout(mirror.project, folder, user_owned=bool(step.path))
     mirror.keep_deployed(commit)
     context.monitor.raise_if_stopped()
     attempt = Deployment(
@@ -111,7 +111,7 @@ def _begin(step: Release, attempt: Deployment, context: Context) -> int:
     """Record the attempt. A rollback that is sent after this undoes it, and one that was sent before keeps it out."""
     with context.store.transaction():
         if not isinstance(step, Rollback):
-            give_way(step, context)
+            skip_for_rollback(step, context)
         return context.store.deploys.put(attempt)
 
 
@@ -127,8 +127,8 @@ def _run_steps(
         try:
             # Before each line, since the one before may have written a `.env`.
             known = links + _links_above_settings(Path(folder))
-            if traps := vercel.traps(Path(folder), script.lines, seen, known, done=number):
-                raise StepFailed(" ".join(traps))
+            if faults := vercel.faults(Path(folder), script.lines, seen, known, done=number):
+                raise StepFailed(" ".join(faults))
             results += run_script(replace(script, lines=(line,)), folder, context, variables)
         except StepFailed:
             context.progress.missing = events.PartlyReleased(context.step, lines_done=number)
@@ -170,9 +170,7 @@ def _await_health(step: Release, attempt: Deployment, previous: Deployment | Non
     env = step.script.env | context.secrets(step.script.secrets)
     env = {name: value for name, value in env.items() if not name.startswith("PYTHON")}
     with context.activity("health"):
-        result = context.executor.capture(
-            _PROBE, folder=attempt.folder, env=env, stdin=json.dumps(probe).encode(), listen=on_output
-        )
+        result = context.executor.capture(Call(_PROBE, attempt.folder, env, on_output, json.dumps(probe).encode()))
         if result.code and faults:
             raise StepFailed(f"{shown} {faults[-1]}, after {span(step.health_wait)} of trying.")
         if result.code:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from onelane.jobs.checkouts.vercel import traps
+from onelane.jobs.checkouts.vercel import faults
 
 LINKED = {"VERCEL_PROJECT_ID": "prj_1"}
 
@@ -34,8 +34,8 @@ def make(folder, *names):
 )
 def test_an_unlinked_folder(tmp_path, line, creates):
     make(tmp_path, "web/.vercel/project.json", "other/index.html", "build/index.html")
-    assert ["could create" in trap for trap in traps(tmp_path, [line], {})] == [True] * creates
-    assert traps(tmp_path, [line], LINKED) == []
+    assert ["could create" in each for each in faults(tmp_path, [line], {})] == [True] * creates
+    assert faults(tmp_path, [line], LINKED) == []
 
 
 @pytest.mark.parametrize(
@@ -61,28 +61,29 @@ def test_an_env_file(tmp_path, file, ignored, uploads):
     make(tmp_path, file)
     (tmp_path / ".vercelignore").write_text(ignored)
     (tmp_path / ".gitignore").write_text(".env*\n")
-    found = traps(tmp_path, ["vercel"], LINKED)
-    assert [f"would upload {file}," in trap for trap in found] == [True] * uploads
-    assert traps(tmp_path, ["vercel deploy --prebuilt"], LINKED) == []
+    found = faults(tmp_path, ["vercel"], LINKED)
+    assert [f"would upload {file}," in each for each in found] == [True] * uploads
+    assert faults(tmp_path, ["vercel deploy --prebuilt"], LINKED) == []
 
 
 @pytest.mark.parametrize("line", ["cd web && vercel --yes", "npm run deploy"])
 def test_with_a_repository_link_only_the_roots_rules_count(tmp_path, line):
     make(tmp_path, ".vercel/repo.json", "web/.env")
     (tmp_path / "web/.vercelignore").write_text(".env*\n")
-    assert ["upload web/.env," in trap and "to .vercelignore" in trap for trap in traps(tmp_path, [line], {})] == [True]
+    found = faults(tmp_path, [line], {})
+    assert ["upload web/.env," in each and "to .vercelignore" in each for each in found] == [True]
     (tmp_path / ".vercelignore").write_text(".env*\n")
-    assert traps(tmp_path, [line], {}) == []
+    assert faults(tmp_path, [line], {}) == []
 
 
 def test_a_checkout_behind_a_link_is_judged_once(tmp_path):
     make(tmp_path, "real/.vercel/project.json", "real/.env")
     (tmp_path / "link").symlink_to("real")
-    assert ["to .vercelignore," in trap for trap in traps(tmp_path / "link", ["vercel"], {})] == [True]
+    assert ["to .vercelignore," in each for each in faults(tmp_path / "link", ["vercel"], {})] == [True]
 
 
 def test_an_env_file_counts_only_while_an_upload_may_follow(tmp_path):
     make(tmp_path, ".env")
-    assert traps(tmp_path, ["docker compose up"], {}) == []
-    assert traps(tmp_path, ["npm run deploy"], LINKED)
-    assert traps(tmp_path, ["vercel", "./announce.sh"], LINKED, done=1) == []
+    assert faults(tmp_path, ["docker compose up"], {}) == []
+    assert faults(tmp_path, ["npm run deploy"], LINKED)
+    assert faults(tmp_path, ["vercel", "./announce.sh"], LINKED, done=1) == []

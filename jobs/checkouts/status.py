@@ -13,7 +13,7 @@ _ONE_CORE = ("-c", "core.preloadIndex=false")
 _STATUS = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignored=matching")
 
 
-class Survey:
+class FolderStatus:
     """A `git status` that runs in the background, since it takes long in a large folder. If it fails, it is empty.
 
     A folder that is wholly untracked or ignored is one path, with a slash.
