@@ -99,7 +99,8 @@ def _named(ref: str, mirror: Mirror) -> str:
     if commits:
         return commits.pop()
     commit = mirror.resolve(ref) if _COMMIT_ID.fullmatch(ref) else None
-    if commit and not mirror.output("rev-list", "-1", commit, "--not", "--branches", "--tags", "--"):
+    is_its_id = commit and commit.startswith(ref.lower())  # git also resolves an annotated tag's own ID
+    if commit and is_its_id and not mirror.output("rev-list", "-1", commit, "--not", "--branches", "--tags", "--"):
         return commit
     raise StepFailed(f"{remote} has no branch, tag or commit {ref}. If it is only on this machine, push it first.")
 

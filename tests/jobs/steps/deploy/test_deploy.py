@@ -126,6 +126,16 @@ def test_a_ref_that_is_only_here_or_is_ambiguous_is_refused(world, site):
     assert world.host.deployed == []
 
 
+def test_the_id_of_a_tag_object_is_no_commit_id(world, site):
+    site.configure(site.target())
+    site.git("tag", "-am", "Release", "v1")
+    site.git("push", "-q", "origin", "v1")
+    tag = site.git("rev-parse", "v1")
+    assert "origin has no branch, tag or commit" in world.output(f"deploy site at {tag}", code=1)
+    world.onelane(f"deploy site at {site.head[:12].upper()}")
+    assert world.host.deployed == [site.head]
+
+
 def test_a_target_takes_only_commits_of_its_branch(world, site):
     site.configure(site.target(branch="release"))
     released = site.head
