@@ -136,7 +136,7 @@ def test_a_locked_store_refuses_commands_and_delays_an_outcome(world, tasks):
 
 
 @pytest.mark.parametrize(("content", "cause"), [(b"not a store" * 999, "is damaged"), (b"", "is missing or empty")])
-def test_a_damaged_store_is_named_and_never_replaced(world, content, cause):
+def test_a_damaged_store_is_named_and_never_replaced(world, tasks, content, cause):
     store = world.home / "onelane.db"
     logs.Log(world.home, 1).close()
     store.write_bytes(content)
