@@ -57,7 +57,7 @@ class Reader(Repository):
         self._mirror = mirror
         try:
             self.remote  # noqa: B018
-        except GitError:  # it has several, and the folder's own work can be shown all the same
+        except GitError:  # none of several is chosen, but the folder's own work can be shown all the same
             self.remote = None
 
     def tips(self, branches: Collection[str]) -> Tips:

@@ -77,9 +77,8 @@ class Repository(Git):
     def open(self, folder: str | Path, *, secrets: bool = True) -> "Repository":
         """The repository in another folder, for the same project and caller."""
         caller = self.caller if secrets else self.caller._replace(secrets={})
-        return Repository(
-            self.clone, self.executor, caller, Layout.read(Git(self.executor, str(folder), caller.secrets))
-        )
+        layout = Layout.read(Git(self.executor, str(folder), caller.secrets))
+        return Repository(self.clone, self.executor, caller, layout)
 
     def run_hook(self, name: str, *arguments: str) -> bool:
         """Run the user's hook, for a command that ran with NO_HOOKS. False if there is one and it failed."""
@@ -184,10 +183,8 @@ class Repository(Git):
         return int(self.output("rev-list", "--count", *revisions, "--"))
 
     def describe(self, commit: str) -> str:
-        """A commit for people: 9c41e07 "New tiers"."""
-        subject = self.caller.mask(
-            self.output("log", "-1", "--format=%s", commit, "--")
-        )  # before a secret is cut in two
+        """A commit for people: 9c41e07 "New tiers". It is masked first, since half a secret would not be recognised."""
+        subject = self.caller.mask(self.output("log", "-1", "--format=%s", commit, "--"))
         return f'{short(commit)} "{shorten(subject, 72)}"'
 
     def changed(self, old: str | None, new: str) -> list[str]:

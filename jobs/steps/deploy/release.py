@@ -166,8 +166,8 @@ def _await_health(step: Release, attempt: Deployment, previous: Deployment | Non
             faults.append(fault)
             context.log(f"{shown} {fault}")
 
-    # The target's settings for Python are meant for its own.
     env = step.script.env | context.secrets(step.script.secrets)
+    # The target's settings for Python are meant for its own.
     env = {name: value for name, value in env.items() if not name.startswith("PYTHON")}
     with context.activity("health"):
         result = context.executor.capture(Call(_PROBE, attempt.folder, env, on_output, json.dumps(probe).encode()))

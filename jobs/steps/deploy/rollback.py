@@ -26,7 +26,7 @@ class _Route(NamedTuple):
 
 @perform.register
 def roll_back(step: Rollback, context: Context) -> None:
-    """Release the last good deploy again. It neither fetches nor checks, so it works while the remote is aroute."""
+    """Release the last good deploy again. It neither fetches nor checks, so it works while the remote is away."""
     context.secrets(step.script.secrets)  # a missing one is found before anyone is asked to agree
     if not (route := _find_route(step, context)):
         return
@@ -83,7 +83,7 @@ def _blocking_freeze(step: Rollback, context: Context) -> Freeze | None:
 
 
 def _freeze(step: Rollback, context: Context, route: _Route) -> None:
-    """Keep the next job from sending the bad commit out again, even if this one dies halfroute."""
+    """Keep the next job from sending the bad commit out again, even if this one dies halfway."""
     project, person, now = step.clone.project, context.job.requester, time.time()
     reason = f"#{context.job.id} rolls {step.target} back from {short(route.leaving)} to {short(route.to)}"
     with context.store.transaction():
