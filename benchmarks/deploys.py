@@ -6,7 +6,7 @@ from statistics import median
 
 from benchmarks.jobs import scratch, seconds_for
 from benchmarks.measuring import Target, figure, machine, progress, table, verdicts
-from tests.support.world import ONELANE
+from tests.support.processes import ONELANE
 
 FOLDERS, FILES_EACH, ROUNDS = 500, 100, 11
 PLAIN = "git fetch -q && git checkout -q --force --detach origin/main && git clean -qfd"

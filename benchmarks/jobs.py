@@ -24,8 +24,9 @@ from onelane.jobs.model.access import Person
 from onelane.jobs.model.job import State
 from onelane.jobs.model.records import Address
 from tests.support.harm import supervisor_of
+from tests.support.processes import wait_for
 from tests.support.slack_stand_in import Slack
-from tests.support.world import World, wait_for
+from tests.support.world import World
 
 MB = 1_000_000
 TIMED = ("status", "history", "history quiet", "pull quiet")

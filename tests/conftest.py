@@ -1,3 +1,5 @@
+"""The fixtures that any test may use: the driver, and a project in it."""
+
 import pytest
 
 from tests.support.world import World

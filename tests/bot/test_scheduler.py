@@ -12,7 +12,7 @@ from onelane.bot.config import LiveConfig, load
 from onelane.bot.topics import decode
 from onelane.jobs.config.schema import Schedule
 from onelane.jobs.model.job import State
-from tests.support.world import wait_for
+from tests.support.processes import wait_for
 
 NOON = datetime.fromisoformat("2027-01-06T12:00:00+00:00").timestamp()
 HOUR = 3600
@@ -199,7 +199,7 @@ class Scheduled:
                 scheduler.run_due(self._config, self._world.store, now, reports=True)
 
     def run(self):
-        """Fire, and wait until the job has ended and all that is owed has been sent."""
+        """Fire, and wait until the job has ended and every pending message has been sent."""
         self.fire()
         job = self._world.wait_for_job(self._world.store.jobs.last_of_schedule("often").id)
         wait_for(lambda: not self._world.store.messages.pending())

@@ -1,3 +1,5 @@
+"""A scratch lock directory, and child processes that end with the test."""
+
 import os
 import signal
 import subprocess
@@ -6,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from tests.locking.no_hang_up import sitecustomize
-from tests.locking.support import ROOT
+from tests.support import ROOT
 
 
 @pytest.fixture(autouse=True)

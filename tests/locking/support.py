@@ -1,18 +1,17 @@
+"""Holders, child programs and views of the queue, for the lock tests."""
+
 import asyncio
 import sys
 import textwrap
-import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import psutil
 
 from onelane.locking.home import lock_directory
 from onelane.locking.ticket import Ticket, queue
+from tests.support.processes import ONELANE, wait_for
 
-ROOT = Path(__file__).parents[2]
-LOCK = (str(Path(sys.executable).with_name("onelane")), "lock")
-PATIENCE = 60
+LOCK = (ONELANE, "lock")
 
 
 def python(code, *, bare=False):
@@ -27,16 +26,8 @@ HOLD_UNTIL_TOLD = python("""
 """)
 
 
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.005)
-    return value
-
-
 async def eventually(condition):
-    await asyncio.to_thread(until, condition)
+    await asyncio.to_thread(wait_for, condition)
 
 
 def labels(key="k"):
@@ -45,7 +36,7 @@ def labels(key="k"):
 
 @contextmanager
 def stranger(key="k"):
-    """A holder that the caller does not count as being inside of."""
+    """Hold a key as another program would: the caller cannot re-enter it."""
     ticket = Ticket.join(lock_directory(), key, label="stranger")
     try:
         assert ticket.holds()
@@ -63,7 +54,3 @@ def status(pid):
         return psutil.Process(pid).status()
     except psutil.NoSuchProcess:
         return None
-
-
-def has_ended(pid):
-    return status(pid) in (None, psutil.STATUS_ZOMBIE)

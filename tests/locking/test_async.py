@@ -12,7 +12,8 @@ import pytest
 
 from examples.auction import bid
 from onelane import Deadlock, Lock, LockTimeout, TimeLimitExceeded
-from tests.locking.support import ROOT, eventually, labels, python, stranger
+from tests.locking.support import eventually, labels, python, stranger
+from tests.support import ROOT
 
 pytestmark = pytest.mark.usefixtures("either_system")
 

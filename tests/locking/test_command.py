@@ -10,7 +10,8 @@ import termios
 import pytest
 
 from onelane import Lock
-from tests.locking.support import LOCK, has_ended, labels, python, stranger, ticket_files, until
+from tests.locking.support import LOCK, labels, python, stranger, ticket_files
+from tests.support.processes import alive, wait_for
 
 IN_SHELL = shlex.join(LOCK)
 
@@ -93,7 +94,7 @@ def test_it_waits_its_turn_under_a_label_without_the_arguments(spawn):
         first = spawn(*LOCK, "k", "--", "/bin/echo", "secret")
         assert "k is held by stranger" in first.stderr.readline()
         second = spawn(*LOCK, "--label", "nightly", "k", "--", "true")
-        until(lambda: labels() == ["stranger", "echo", "nightly"])
+        wait_for(lambda: labels() == ["stranger", "echo", "nightly"])
     assert (first.stdout.read(), first.wait(), second.wait()) == ("secret\n", 0, 0)
 
 
@@ -158,7 +159,7 @@ def test_a_program_has_the_terminal_and_gets_ctrl_c_once(spawn):
 def test_when_it_is_killed_its_program_keeps_the_lock_to_the_end(number, spawn):
     holder = spawn(*LOCK, "k", "--", "sh", "-c", "exec 3>&- 4>&- 5>&- 6>&- 7>&- 8>&- 9>&-; echo $$; read line")
     program = int(holder.stdout.readline())
-    until(lambda: Lock("k").holder().program == program)
+    wait_for(lambda: Lock("k").holder().program == program)
     holder.send_signal(number)
     holder.wait()
     waiter = spawn(*LOCK, "k", "--", "true")
@@ -175,7 +176,7 @@ def test_a_daemon_left_behind_does_not_keep_the_lock(spawn):
     waiter.stderr.readline()
     holder.stdin.close()
     assert waiter.wait() == 0
-    assert not has_ended(daemon)
+    assert alive(daemon)
 
 
 def test_the_time_limit_stops_every_descendant_before_the_next_holder_enters(spawn):
@@ -190,12 +191,12 @@ def test_the_time_limit_stops_every_descendant_before_the_next_holder_enters(spa
     line = f"sleep 600 & echo $!; exec {IN_SHELL} k --time-limit 1h -- sh -c {shlex.quote(script)}"
     holder = spawn("sh", "-c", line)
     bystander, *descendants = (int(holder.stdout.readline()) for _ in range(5))
-    until(lambda: Lock("k").holder().program)
+    wait_for(lambda: Lock("k").holder().program)
     holder.send_signal(signal.SIGALRM)  # What the timer sends, now that the whole family is there.
     with Lock("k"):
-        assert [has_ended(pid) for pid in descendants] == [True] * 4
+        assert [alive(pid) for pid in descendants] == [False] * 4
     assert holder.wait() == 124
-    assert not has_ended(bystander)
+    assert alive(bystander)
 
 
 def test_the_time_limit_stops_only_a_program_that_passes_it():

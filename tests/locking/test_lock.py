@@ -20,7 +20,8 @@ import psutil
 import pytest
 
 from onelane import Deadlock, InvalidOption, Lock, LockError, LockTimeout, ReleaseFailed, TimeLimitExceeded
-from tests.locking.support import labels, python, stranger, until
+from tests.locking.support import labels, python, stranger
+from tests.support.processes import wait_for
 
 
 def elsewhere(function, *arguments):
@@ -198,7 +199,7 @@ def test_a_block_that_was_left_from_elsewhere_is_forgotten():
 
 def test_past_the_time_limit_the_lock_is_kept_until_the_work_leaves():
     with pytest.raises(TimeLimitExceeded), Lock("k", time_limit=0.01, label="me") as held:
-        until(lambda: held.cancelled)
+        wait_for(lambda: held.cancelled)
         assert labels() == ["me"]
     assert labels() == []
 
@@ -211,7 +212,7 @@ def test_work_within_the_time_limit_is_not_cancelled():
 
 def test_a_sharer_has_the_time_limit_of_the_holding():
     with pytest.raises(TimeLimitExceeded), Lock("k", time_limit=0.01), Lock("k", reentrant=True) as inner:
-        until(lambda: inner.cancelled)
+        wait_for(lambda: inner.cancelled)
 
 
 def test_any_string_is_its_own_key(locks, tmp_path):

@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 from onelane import Lock, LockTimeout
-from tests.locking.support import HOLD_UNTIL_TOLD, has_ended, labels, python, status, stranger, until
+from tests.locking.support import HOLD_UNTIL_TOLD, labels, python, status, stranger
+from tests.support.processes import alive, wait_for
 
 pytestmark = pytest.mark.usefixtures("either_system")
 
@@ -88,8 +89,8 @@ def test_processes_threads_and_tasks_enter_in_order_of_arrival(spawn, tmp_path):
     with stranger():
         for label in arrivals:
             starters[label.split("-")[0]](label)
-            until(lambda label=label: labels()[-1] == label)
-    until(lambda: not labels())
+            wait_for(lambda label=label: labels()[-1] == label)
+    wait_for(lambda: not labels())
     loop.call_soon_threadsafe(loop.stop)
     assert (tmp_path / "order").read_text().split() == arrivals
 
@@ -98,7 +99,7 @@ def test_a_killed_holder_passes_the_lock_on_over_a_killed_waiter(spawn, locks):
     processes = []
     for length in (1, 2, 3):
         processes.append(spawn(*HOLD_UNTIL_TOLD))
-        until(lambda length=length: len(labels()) == length)
+        wait_for(lambda length=length: len(labels()) == length)
     holder, waiter, last = processes
     waiter.kill()
     waiter.wait()
@@ -125,20 +126,20 @@ def test_a_paused_holder_keeps_the_lock_however_old_it_looks(spawn, locks):
 def test_a_waiter_stopped_by_ctrl_z_lets_others_pass_and_joins_again(spawn):
     with stranger():
         waiter = spawn(*HOLD_UNTIL_TOLD)
-        until(lambda: labels() == ["stranger", "child"])
+        wait_for(lambda: labels() == ["stranger", "child"])
 
         def press_ctrl_z():
             # The handler is in place only while the waiter sleeps, so one press may come too early.
             waiter.send_signal(signal.SIGCONT)
-            until(lambda: status(waiter.pid) == psutil.STATUS_SLEEPING and len(labels()) == 2)
+            wait_for(lambda: status(waiter.pid) == psutil.STATUS_SLEEPING and len(labels()) == 2)
             waiter.send_signal(signal.SIGTSTP)
-            until(lambda: status(waiter.pid) == psutil.STATUS_STOPPED)
+            wait_for(lambda: status(waiter.pid) == psutil.STATUS_STOPPED)
             return labels() == ["stranger"]
 
-        until(press_ctrl_z)
+        wait_for(press_ctrl_z)
     with stranger():
         waiter.send_signal(signal.SIGCONT)
-        until(lambda: labels() == ["stranger", "child"])
+        wait_for(lambda: labels() == ["stranger", "child"])
     assert waiter.communicate("\n") == ("in\n", "")
 
 
@@ -152,7 +153,7 @@ def test_a_forked_child_neither_shares_nor_releases_the_lock(spawn):
                 print("child is in", flush=True)
         """)
     )
-    until(lambda: labels() == ["parent", "child"])
+    wait_for(lambda: labels() == ["parent", "child"])
     parent.kill()
     assert parent.stdout.readline() == "child is in\n"
 
@@ -171,7 +172,7 @@ def test_a_program_started_with_for_child_keeps_the_lock_of_a_killed_parent(spaw
     assert Lock("k").try_acquire() is None
     parent.stdin.close()
     with Lock("k"):
-        until(lambda: has_ended(program))
+        wait_for(lambda: not alive(program))
 
 
 def test_a_program_inside_the_lock_is_refused_unless_it_shares():

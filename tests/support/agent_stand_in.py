@@ -27,10 +27,10 @@ def work(turn):
         sys.exit(code)
 
 
-def conversation(resumed, complaint):
+def conversation(resumed, error):
     """The ID of the conversation, which lasts for as long as its file does."""
     if resumed and not (ROOT / f"{resumed}.conversation").exists():
-        sys.exit(complaint)
+        sys.exit(error)
     name = resumed or str(uuid.uuid4())
     (ROOT / f"{name}.conversation").touch()
     return name

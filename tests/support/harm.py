@@ -10,7 +10,7 @@ import psutil
 
 from onelane.jobs.model.access import Person
 from onelane.jobs.run.host import lock_queues
-from tests.support.world import wait_for
+from tests.support.processes import wait_for
 
 ANN = Person("U0ANN", "Ann", "slack")
 FULL_SIZE = bool(os.environ.get("FULL_SIZE"))  # a gigabyte of output, and minutes of outage
@@ -49,7 +49,7 @@ def supervisor_of(world, job):
 
 
 def cut_the_power(world):
-    """Everything is frozen before anything is killed, so that no process can react to another's death."""
+    """Kill every process. All are frozen first, so that none can react to another's death."""
     frozen = set()
     while running := set(world.processes()) - frozen:
         for process in running:

@@ -14,9 +14,7 @@ import json
 import os
 import shlex
 import subprocess
-import sys
 import textwrap
-import time
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
@@ -26,28 +24,12 @@ import psutil
 from onelane.jobs.commands import line
 from onelane.jobs.store import Store
 from tests.support.host import Host, serving
+from tests.support.processes import ONELANE, wait_for
 from tests.support.project import ONE_PAGE, Project
 from tests.support.repository import Repository
 from tests.support.slack_stand_in import Slack
 
-ONELANE = str(Path(sys.executable).with_name("onelane"))
 SLACK_TABLE = '\n[slack]\nchannel = "C0DEPLOYS"\nusers = ["U0ANN", "U0BOB"]\n'
-
-
-def wait_for(condition, timeout=60, explain=str):
-    """Return the condition's first true value."""
-    deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"Still waiting after {timeout} s.\n{explain()}"
-        time.sleep(0.02)
-    return value
-
-
-def alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def offers(job):

@@ -4,11 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.support import ROOT
+
 SHIPPED = ("pyproject.toml", "README.md", "bot", "jobs", "locking", "src")
 
 pytestmark = pytest.mark.timeout(900)

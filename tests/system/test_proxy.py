@@ -3,7 +3,6 @@
 import select
 import socket
 import ssl
-import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -11,7 +10,8 @@ import pytest
 import trustme
 
 from onelane.jobs.config import network
-from tests.support.world import wait_for
+from tests.support.host import serving
+from tests.support.processes import wait_for
 
 
 @pytest.fixture
@@ -38,11 +38,9 @@ def proxy():
                 while data := (source := select.select(list(other), [], [])[0][0]).recv(1 << 16):
                     other[source].sendall(data)
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Tunnel) as server:
+    with serving(ThreadingHTTPServer(("127.0.0.1", 0), Tunnel)) as server:
         server.tunnels = 0
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
         yield server
-        server.shutdown()
 
 
 def test_no_proxy_keeps_slacks_traffic_away_from_the_proxy(world):

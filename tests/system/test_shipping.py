@@ -1,6 +1,6 @@
 """The main job, end to end: the real bot, real repositories, and Slack on loopback."""
 
-from tests.support.world import alive, wait_for
+from tests.support.processes import alive, wait_for
 
 
 def test_a_ship_holds_the_lock_a_deploy_is_warned_and_follows_and_another_project_runs_alongside(world):

@@ -7,7 +7,7 @@ import pytest
 
 from onelane.bot import scheduler
 from onelane.bot.config import LiveConfig, StaleConfig
-from tests.bot.setup.terminal import Terminal
+from tests.support.terminal import Terminal
 
 
 @pytest.fixture

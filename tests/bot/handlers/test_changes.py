@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from onelane.bot import housekeeping, scheduler
 from onelane.bot.config import load
+from tests.support.processes import wait_for
 from tests.support.project import FREE
-from tests.support.world import wait_for
 
 TOKEN = "tok-9f8e7d6c5b4a"
 

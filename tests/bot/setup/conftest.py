@@ -1,3 +1,5 @@
+"""Stand-ins for the service manager and Slack, and ways to run the commands that set onelane up."""
+
 import os
 import sys
 from subprocess import CompletedProcess
@@ -7,12 +9,12 @@ import pytest
 
 from onelane.bot import cli
 from tests.bot.setup.service_manager import ServiceManager
-from tests.bot.setup.terminal import Terminal
+from tests.support.terminal import Terminal
 
 
 @pytest.fixture(autouse=True)
 def manager(world):
-    """In every test, so that none can reach this machine's own."""
+    """A stand-in service manager. Every test has it, so that none can reach this machine's own."""
     return ServiceManager(world)
 
 

@@ -1,3 +1,5 @@
+"""`onelane doctor` finds each fault, and names its remedy."""
+
 import os
 import platform
 import shutil
@@ -9,7 +11,7 @@ import pytest
 
 from onelane.bot.setup.doctor import environment, repositories
 from onelane.jobs.process.shell_lines import programs
-from tests.support.world import wait_for
+from tests.support.processes import wait_for
 
 
 def found(done, level):

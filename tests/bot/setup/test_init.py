@@ -1,3 +1,5 @@
+"""`onelane init`: the project, the tokens and the first user."""
+
 import codecs
 import json
 import re

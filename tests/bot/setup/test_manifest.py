@@ -1,16 +1,17 @@
+"""The Slack app's manifest asks for what the code uses."""
+
 import ast
 import json
-from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 from slack_sdk.web.async_base_client import AsyncBaseClient
 from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot.slack.manifest import creation_link
+from tests.support import ROOT
 from tests.support.slack_stand_in.methods import METHODS
 from tests.support.slack_stand_in.workspace import SCOPES
 
-ROOT = Path(__file__).parents[3]
 MANIFEST = json.loads(parse_qs(urlsplit(creation_link("onelane", "/onelane")).query)["manifest_json"][0])
 NODES = [node for file in (ROOT / "bot").rglob("*.py") for node in ast.walk(ast.parse(file.read_bytes()))]
 EVENT_SCOPES = {"app_mention": "app_mentions:read", "message.im": "im:history", "app_home_opened": None}

@@ -1,6 +1,7 @@
+"""`onelane service`, under systemd and launchd."""
+
 import platform
 import plistlib
-import shutil
 import subprocess
 import sys
 from unittest import mock
@@ -10,7 +11,8 @@ import pytest
 
 from onelane.bot.setup import service as service_module
 from onelane.bot.setup.service import Systemd, service_of
-from tests.support.world import alive, wait_for
+from tests.support.processes import alive, wait_for
+from tests.support.skips import needs
 
 SCHEDULE = '[tasks.tidy]\nsteps = "true"\n[schedules.yearly]\ncron = "@yearly"\ncommand = "run tidy"\n'
 
@@ -42,7 +44,7 @@ def test_the_service_runs_the_bot_with_this_path_and_home(world, onelane, manage
     assert not service.file.exists() and (home / ".env").exists()
 
 
-@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
+@needs("systemd-analyze")
 def test_systemd_reads_the_unit_as_it_was_meant(world, monkeypatch):
     monkeypatch.setenv("HOME", str(world.user))
     service, odd = Systemd("onelane"), """/a b/100%h/$X/${Y}/it's/"q"/back\\slash/é"""

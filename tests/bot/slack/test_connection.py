@@ -9,7 +9,7 @@ import pytest
 
 from onelane.bot.slack import connection
 from onelane.bot.slack.api import SlackTokens, open_session, web_client
-from tests.support.world import wait_for
+from tests.support.processes import wait_for
 
 
 @pytest.fixture

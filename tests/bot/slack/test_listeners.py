@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.world import wait_for
+from tests.support.processes import wait_for
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.support.world import alive, wait_for
+from tests.support.processes import alive, wait_for
 
 JOB_FIELDS = "id command project target state reason requester commit url created_at started_at ended_at"
 

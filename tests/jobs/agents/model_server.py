@@ -5,10 +5,11 @@ claude or codex make those tool calls instead, one after another.
 """
 
 import json
-import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
+
+from tests.support.host import serving
 
 PAGE = "pricing.html"
 EDITS = {"mention the free tier": "There is a free tier for everyone.", "shorter, please": "Free tier."}
@@ -111,9 +112,5 @@ def model_server(folder, calls=()):
             self.end_headers()
             self.wfile.write(text.encode())
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}", requests
-        finally:
-            server.shutdown()
+    with serving(ThreadingHTTPServer(("127.0.0.1", 0), Handler)) as server:
+        yield f"http://127.0.0.1:{server.server_port}", requests

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 import certifi
 import pytest
 
+from tests.support import ROOT
 from tests.support.world import World
 
 needs_bubblewrap = pytest.mark.skipif(
@@ -93,7 +94,7 @@ class Probe(ExitStack):
         listener.listen()
         world.env |= {"SSH_AUTH_SOCK": str(root / "ssh-agent"), "GH_TOKEN": "Hn4moss8fern61zQ"}
         world.env["PATH"] += f":{user}/.tool/bin:{user}/scripts"
-        world.env["PATH"] += f":{Path(__file__).parents[3]}"  # with its source in sight, onelane can start
+        world.env["PATH"] += f":{ROOT}"  # with its source in sight, onelane can start
         for folder in (home, user / "certs"):
             _plant(folder / "ca.pem", Path(certifi.where()).read_text())
         trusted = {"SSL_CERT_FILE": f"{home}/ca.pem", "SSL_CERT_DIR": f"/etc/ssl/certs:{user}/certs"}

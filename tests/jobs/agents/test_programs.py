@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from tests.support.processes import alive
 from tests.support.project import FREE
-from tests.support.world import alive
 
 PRESETS = ["claude", "codex"]
 

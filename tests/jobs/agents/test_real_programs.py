@@ -8,17 +8,18 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from onelane.jobs.agents.presets import PRESETS, Sandbox
 from tests.jobs.agents.model_server import EDITS, PAGE, model_server
 from tests.jobs.agents.probe import CANARY, ORDINARY_WORK, Probe, visible_world
-from tests.support.world import Repository, wait_for
+from tests.support import DOCS
+from tests.support.processes import wait_for
+from tests.support.world import Repository
 
 FIRST, SECOND = EDITS
-DOCS = Path(__file__).parents[3] / "docs" / "agents.md"
+RECIPES = DOCS / "agents.md"
 CODEX_SETTINGS = """
 model_provider = "scripted"
 check_for_update_on_startup = false
@@ -84,7 +85,7 @@ def shell(name, line):
 
 def configure(world, name, key=True):
     site = world.project(files={PAGE: "Plans cost money.\n"})
-    recipe = re.search(rf"### {name}\n+```toml\n(.*?)```", DOCS.read_text(), re.DOTALL)
+    recipe = re.search(rf"### {name}\n+```toml\n(.*?)```", RECIPES.read_text(), re.DOTALL)
     world.configure(
         f'[projects.site]\npath = "{site}"\ncheck = "grep -i free {PAGE}"\n'
         f'targets.production.steps = "cp {PAGE} $TEST_WORLD/live"\n' + (recipe[1] if recipe else f'agent = "{name}"'),

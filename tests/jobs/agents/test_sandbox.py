@@ -10,7 +10,7 @@ import pytest
 from onelane.jobs.agents import sandbox
 from onelane.jobs.model.change import Prompt
 from tests.jobs.agents.probe import CANARY, ORDINARY_WORK, Probe, needs_bubblewrap, visible_world
-from tests.support.world import wait_for
+from tests.support.processes import wait_for
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="macOS always has sandbox-exec")
 # Its child leaves the session and ignores SIGTERM, so only the end of the sandbox ends it.

@@ -10,10 +10,7 @@ from onelane.bot.views import events
 from tests.support.host import COPY
 from tests.support.project import FREE, toml
 from tests.support.repository import Editor, Repository, files, hook, state
-
-
-def needs(program):
-    return pytest.mark.skipif(not shutil.which(program), reason=f"needs {program}")
+from tests.support.skips import needs
 
 
 def deploy(world, line="deploy site"):

@@ -3,7 +3,6 @@
 import re
 import subprocess
 import tomllib
-from pathlib import Path
 from typing import get_args
 from zoneinfo import ZoneInfo
 
@@ -16,8 +15,8 @@ from onelane.jobs.config.load import read_config
 from onelane.jobs.config.schema import Agent, Do, Project, RunSettings, Schedule, Target, Task
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.git.discovery import folder_fault
+from tests.support import ROOT
 
-ROOT = Path(__file__).parents[3]
 EXAMPLE = re.search(r"```toml\n(.*?)```", (ROOT / "docs" / "configuration.md").read_text(), re.DOTALL)[1]
 SITE = '[projects.site]\npath = "~/code/site"\n'
 TARGET = SITE + '[projects.site.targets.live]\nsteps = "true"\n'

@@ -14,9 +14,9 @@ import pytest
 
 from onelane.bot.views import events
 from tests.jobs.git.small_disk import can_mount, nearly_full, small_disk
+from tests.support.processes import alive, wait_for
 from tests.support.project import TWO_PAGES
 from tests.support.repository import Repository, branches, files
-from tests.support.world import alive, wait_for
 
 pytestmark = pytest.mark.site_files(TWO_PAGES)
 
@@ -119,7 +119,7 @@ def test_no_content_is_lost_and_the_remote_is_never_rewound(world, site, seed):
 
 
 class Storm:
-    """Each command is stopped at a moment that matters, and meets one trouble. A whole file has the line `end`."""
+    """Each command is stopped at a moment that matters, and meets one fault. A whole file has the line `end`."""
 
     def __init__(self, seed, world, site):
         self.random = random.Random(seed)
@@ -134,12 +134,12 @@ class Storm:
         return line
 
     def edit(self, name):
-        """In place, and with no copy in an editor's buffer that the next save would bring back."""
+        """Edit a file in place, with no copy in an editor's buffer that the next save would bring back."""
         if (self.site.path / name).exists():
             self.site.write(name, f"{self.site.read(name)}{self.line()}\n")
 
-    def set_scene(self):
-        """The remote's news are in many files, so that a trouble can fall between them."""
+    def prepare(self):
+        """Give the remote changes in many files, so that a fault can fall between them."""
         colleague = self.colleague
         colleague.git("pull", "-q")
         self.news = self.random.sample(THEIRS, len(THEIRS) - 4)
@@ -148,12 +148,12 @@ class Storm:
         for name in self.random.sample(OURS, 2) + self.news[: self.random.random() < 0.2]:
             self.edit(name)
 
-    def moments(self, verb, trouble):
+    def moments(self, verb, fault):
         """Files whose change shows that a job has come to a delicate point. None stands for any time."""
         git, name = self.site.path / ".git", self.random.choice(self.news)
         swap = [git / "onelane-swap/new", git / "onelane-swap/journal.json", *[self.site.path / name] * 3]
         moments = [None, *swap, git / "index.lock", git / "onelane-index-was", git / "refs/heads/main"]
-        if trouble in ("editor", "full_disk"):  # above all between git's look at the files and their replacing
+        if fault in ("editor", "full_disk"):  # above all between git's look at the files and their replacing
             moments += swap[:2] * 6
         if verb in ("sync", "ship"):
             moments += [git / "ONELANE_EDITMSG", git / "onelane-rebase"]
@@ -161,17 +161,17 @@ class Storm:
             moments += [self.world.home / "checkouts/site/targets/live/site" / name] * 2
         return moments
 
-    def run(self, verb, trouble):
-        if (verb, trouble) == ("shelve", "editor"):  # it may add to a file from which these have just been shelved
+    def run(self, verb, fault):
+        if (verb, fault) == ("shelve", "editor"):  # it may add to a file from which these have just been shelved
             self.withdrawn |= self.lines - kept_in(self.site.remote, "main")
-        moment = self.random.choice(self.moments(verb, trouble))
+        moment = self.random.choice(self.moments(verb, fault))
         was, job = moment and stamp(moment), self.world.start(f"{verb} site")
         while moment and stamp(moment) == was and job.poll() is None:
             time.sleep(0.00005)
         time.sleep(self.random.choice([0, 0, 0, 0.002, 0.01]) if moment else self.random.uniform(0.1, 0.6))
         job.send_signal(signal.SIGSTOP)
-        print(verb, trouble, moment, "missed" if job.poll() is not None else "hit")
-        with getattr(self, trouble)(job):
+        print(verb, fault, moment, "missed" if job.poll() is not None else "hit")
+        with getattr(self, fault)(job):
             job.send_signal(signal.SIGCONT)
             print(output := "".join(job.communicate()))
         assert "Traceback" not in output
@@ -205,7 +205,7 @@ class Storm:
 
     @contextmanager
     def kill(self, job):
-        """Then a person may find the folder as the crash left it, and go on working."""
+        """Kill the job. A person may then find the folder as the crash left it, and go on working."""
         victims = []
         with suppress(psutil.Error):
             victims = psutil.Process(job.pid).children(recursive=True)
@@ -257,15 +257,15 @@ def test_nothing_is_lost_or_half_published_beside_other_writers_kills_and_a_full
     keep = f"cp -R . {deploys}/draft-$$ && mv {deploys}/draft-$$ {deploys}/$ONELANE_COMMIT.$ONELANE_JOB"
     site.configure(f'[projects.site.targets.live]\nsteps = "{keep}"\n')
     deploys.mkdir()
-    troubles = ["editor", "committer", "kill", "kill", *["full_disk"] * can_mount()]
+    faults = ["editor", "committer", "kill", "kill", *["full_disk"] * can_mount()]
     with ExitStack() as stack:
         if can_mount():
             stack.enter_context(small_disk(site.path, 64))
-        for trouble in storm.random.sample(troubles, len(troubles)):
-            storm.set_scene()
-            storm.run(storm.random.choice(["pull", "sync", "ship", "ship", "shelve"]), trouble)
+        for fault in storm.random.sample(faults, len(faults)):
+            storm.prepare()
+            storm.run(storm.random.choice(["pull", "sync", "ship", "ship", "shelve"]), fault)
             storm.verify()
-        # Whatever the troubles left behind, the next commands mend it: at worst, by shelving.
+        # Whatever the faults left behind, the next commands mend it: at worst, by shelving.
         if (last := world.run_job("ship site")).state != "succeeded":
             assert "conflicts with" in last.explanation or "after a shelve was cut short" in last.explanation
             world.succeeds("shelve site")

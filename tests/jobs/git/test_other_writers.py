@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -12,8 +11,9 @@ import psutil
 import pytest
 
 from tests.jobs.git.small_disk import nearly_full, needs_mount, small_disk
-from tests.support.project import FREE, TWO_PAGES
+from tests.support.project import FREE, ONE_PAGE, TWO_PAGES
 from tests.support.repository import Editor, branches, files, hook, state
+from tests.support.skips import needs_root
 from tests.support.world import offers
 
 # The real program, but with a second's patience in place of a minute's.
@@ -75,7 +75,7 @@ def test_a_save_after_git_has_looked_is_not_overwritten(world, site, verb, name)
     assert files(site) == before | {name: b"just saved\n"}
 
 
-@pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("setpriv"), reason="needs root and setpriv")
+@needs_root
 def test_a_file_of_another_user_goes_back_too(world, site):
     site.colleague().commit({"index.html": "theirs\n", "pricing.html": "theirs\n"}, push=True)
     os.chown(site.path / "index.html", 65534, 65534)
@@ -87,6 +87,7 @@ def test_a_file_of_another_user_goes_back_too(world, site):
     assert state(site) == before
 
 
+@pytest.mark.site_files(ONE_PAGE)
 def test_an_editor_beside_land_keeps_its_work_and_so_does_one_in_the_worktree(world, site):
     site.configure_agent({"": FREE}, check=world.gate("check"))
     world.output("ask site free")
@@ -105,6 +106,7 @@ def test_an_editor_beside_land_keeps_its_work_and_so_does_one_in_the_worktree(wo
     assert os.listdir(world.home / "worktrees") == [".env"]
 
 
+@pytest.mark.site_files(ONE_PAGE)
 def test_a_save_that_makes_the_worktrees_folder_again_stays(world, site):
     site.configure_agent({"": FREE}, check="echo late > $HOME/.onelane/worktrees/1/late.txt")
     world.output("ask site free")
@@ -212,7 +214,7 @@ def test_a_kill_in_a_rebase_leaves_no_work_tree_for_git_to_trip_over(world, site
 
 
 def crash_in_a_pull(world, site, phase):
-    """Then a person does what git tells them to, and deletes the lock. Return the files that were being pulled."""
+    """Kill a pull, and delete git's lock as git tells people to. Return the files that were being pulled."""
     colleague = site.colleague()
     colleague.commit(dict.fromkeys(("index.html", "pricing.html", "new.html"), "theirs\n"), push=True)
     pause_at_the_ref(world, site, phase)
@@ -368,6 +370,7 @@ def test_a_new_folder_of_packages_is_refused_by_name_unless_it_is_allowed(world,
     world.succeeds("sync site")
 
 
+@pytest.mark.site_files(ONE_PAGE)
 def test_an_agents_folder_of_packages_does_not_land(world, site):
     site.configure_agent({"": {"shell": "mkdir node_modules; touch node_modules/a.js"}})
     world.output("ask site install")

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from onelane.jobs.secrets.known import KnownSecrets, is_env_file, keeps_secrets
 from onelane.jobs.secrets.mask import Masker, credential_in
 from tests.support.credentials import GITHUB_TOKEN, KEY_LINES, PLACEHOLDERS, PRIVATE_KEY, RANDOM
-from tests.support.world import wait_for
+from tests.support.processes import wait_for
 
 SECRET = "s3cr€t/value+42"
 

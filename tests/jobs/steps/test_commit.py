@@ -1,3 +1,5 @@
+"""What `commit` takes, what it refuses, and whom it names as author."""
+
 import os
 import shutil
 import signal

@@ -1,18 +1,16 @@
 """Holders that are not jobs: how `status` shows them, and how `evict` stops one."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
 
 import psutil
-import pytest
 
-from tests.support.world import alive, wait_for
+from tests.support.processes import alive, wait_for
+from tests.support.skips import needs_root
 
 WITHOUT_ROOTS_REACH = ["setpriv", "--bounding-set=-kill", "--inh-caps=-kill"]
-as_root = pytest.mark.skipif(os.geteuid() or not shutil.which("setpriv"), reason="only root can act as another user")
 
 
 def hold(world, script, key="site"):
@@ -98,7 +96,7 @@ def test_evict_stops_a_python_holder(world):
         assert holder.wait(30) == -15
 
 
-@as_root
+@needs_root
 def test_evict_touches_nothing_if_some_of_the_work_is_another_users(world):
     world.configure("")
     holder = hold(world, f"setpriv --reuid=65534 sleep 600 & echo $! > {world.root}/other.at; wait")
@@ -115,7 +113,7 @@ def test_evict_touches_nothing_if_some_of_the_work_is_another_users(world):
     assert holder.wait(30) == 0
 
 
-@as_root
+@needs_root
 def test_evict_waits_for_another_users_clean_up_until_it_is_cancelled(world):
     world.configure("")
     clean_up = f"setpriv --reuid=65534 sleep 600 & echo $! > {world.root}/other.at; wait"

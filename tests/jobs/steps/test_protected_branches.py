@@ -1,3 +1,5 @@
+"""A protected project's work goes to a branch for a pull request."""
+
 import pytest
 
 from onelane.bot.views import events

@@ -1,3 +1,5 @@
+"""`pull` moves the folder to the remote, or changes nothing."""
+
 import signal
 
 import psutil

@@ -1,9 +1,11 @@
+"""`push` and `sync`: checks, rebases, and remotes that move or refuse."""
+
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from threading import Thread
 
 import pytest
 
 from onelane.bot.views import events
+from tests.support.host import serving
 from tests.support.project import TWO_PAGES
 from tests.support.repository import branches, hook, state
 from tests.support.world import offers
@@ -90,13 +92,9 @@ def test_a_remote_that_wants_a_password_fails_at_once_without_showing_the_token_
         def do_GET(self):
             self.send_error(401)
 
-    with HTTPServer(("127.0.0.1", 0), Locked) as server:
-        Thread(target=server.serve_forever, args=[0.02]).start()
-        try:
-            site.git("remote", "set-url", "origin", f"http://in-the-address@127.0.0.1:{server.server_port}/site.git")
-            job = world.fails("sync site", saying="terminal prompts disabled")
-        finally:
-            server.shutdown()
+    with serving(HTTPServer(("127.0.0.1", 0), Locked)) as server:
+        site.git("remote", "set-url", "origin", f"http://in-the-address@127.0.0.1:{server.server_port}/site.git")
+        job = world.fails("sync site", saying="terminal prompts disabled")
 
     assert "http://[secret]@127.0.0.1" in job.explanation
 

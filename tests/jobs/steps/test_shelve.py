@@ -1,3 +1,5 @@
+"""`shelve` puts all local work on a branch, and loses none."""
+
 import pytest
 
 from onelane.bot.views import events

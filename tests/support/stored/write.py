@@ -10,7 +10,8 @@ from contextlib import closing
 from pathlib import Path
 
 from onelane.jobs.store.schema import MIGRATIONS
-from tests.support.world import World, wait_for
+from tests.support.processes import wait_for
+from tests.support.world import World
 
 CONFIGURATION = """
     [projects.site]

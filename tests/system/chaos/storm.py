@@ -14,7 +14,7 @@ import psutil
 from msgspec.structs import replace
 
 from tests.support.harm import cut_the_power, processes_named, spare_of
-from tests.support.world import wait_for
+from tests.support.processes import wait_for
 
 HERE = Path(__file__).parent
 PROJECTS = [f"p{number}" for number in range(6)]
@@ -39,7 +39,7 @@ class Storm:
         self.kills, self.faults = Counter(), Counter()
         self._random = random.Random(seed)
         self._deadline = time.monotonic() + seconds
-        self._owed_kills = []
+        self._pending_kills = []
         self._open_terminals = []
         self._back_at = None
         self._archived = False
@@ -53,10 +53,10 @@ class Storm:
                 self.slack.archive(DOOMED)
                 self._archived = True
             act(what, f"c{index}", random.Random(self._random.random()))
-        for index in range(len(plan), len(plan) + 50 * len(self._owed_kills)):  # until each kill has met a victim
-            if self._owed_kills:
+        for index in range(len(plan), len(plan) + 50 * len(self._pending_kills)):  # until each kill has met a victim
+            if self._pending_kills:
                 self._wait_until(self._there_is_room)
-                self._command("terminal" if "terminal" in self._owed_kills else "slash", f"c{index}", self._random)
+                self._command("terminal" if "terminal" in self._pending_kills else "slash", f"c{index}", self._random)
         self._calm_down()
 
     def _set_up(self):
@@ -104,7 +104,7 @@ class Storm:
         return " ".join(["bash", str(HERE / "step.sh"), kind, who, *(str(self.records / lock) for lock in locks)])
 
     def _plan(self, commands, kills):
-        """The last tenth is commands alone, so that the last bot lives long enough to leak."""
+        """Draw the events. The last tenth is commands alone, so that the last bot lives long enough to leak."""
         calm = commands // 10
         stormy = [
             *((self._command, way) for way in self._deal(COMMANDS, commands - calm)),
@@ -115,7 +115,7 @@ class Storm:
         return stormy + [(self._command, way) for way in self._deal(COMMANDS, calm)]
 
     def _deal(self, weights, count):
-        """One of each, and the rest by weight."""
+        """Draw one of each kind, and the rest by weight."""
         return [*weights, *self._random.choices(list(weights), list(weights.values()), k=count)][:count]
 
     # Commands
@@ -152,7 +152,7 @@ class Storm:
         self._open_terminals.append(self.terminals[token])
 
     def _there_is_room(self):
-        """Queues stay long enough to matter, and short of the limits."""
+        """Whether to send more. Queues stay long enough to matter, and short of the limits."""
         self._open_terminals = self._live_terminals()
         recent = time.monotonic() - 1  # what a dead connection has swallowed is never acknowledged
         in_flight = sum(not each.acknowledged and (each.sent_at or inf) > recent for each in self.slack.deliveries[-9:])
@@ -161,10 +161,10 @@ class Storm:
     # Kills
 
     def _kill(self, victim, *_):
-        self._owed_kills.append(victim)
+        self._pending_kills.append(victim)
 
     def _strike(self, victim):
-        """False if there is no such victim at the moment."""
+        """Kill a process of this kind. Return False if there is none at the moment."""
         world = self.world
         if victim not in ("bot", "restart", "everything"):
             number = random.choice([signal.SIGKILL] * 3 + [signal.SIGHUP if victim == "terminal" else signal.SIGTERM])
@@ -220,15 +220,15 @@ class Storm:
     # Time
 
     def _wait_until(self, condition):
-        """Kills strike, and Slack comes back, while this waits."""
+        """Wait for a condition. Meanwhile kills go on, and Slack comes back."""
 
         def tick():
             assert self.world.bot.poll() is None, f"The bot ended by itself.\n{self.world.bot_log[-3000:]}"
             if self._back_at and time.monotonic() > self._back_at:
                 self._back_at = self.slack.back()
-            for victim in dict.fromkeys(self._owed_kills):
+            for victim in dict.fromkeys(self._pending_kills):
                 if self._strike(victim):
-                    self._owed_kills.remove(victim)
+                    self._pending_kills.remove(victim)
                     self.kills[victim] += 1
                     break
             return condition()
@@ -236,9 +236,9 @@ class Storm:
         wait_for(tick, self._deadline - time.monotonic(), lambda: self.world.bot_log[-3000:])
 
     def _calm_down(self):
-        """Slack sends an event again if it was not acknowledged, but never a slash command."""
+        """End the faults. Slack sends an event again if it was not acknowledged, but never a slash command."""
         slack, store = self.slack, self.world.store
-        self._owed_kills.clear()
+        self._pending_kills.clear()
         self._wait_until(lambda: not self._back_at and all(delivery.sent_at for delivery in slack.deliveries))
         slack.mend()
         self._configure(schedules=False)
@@ -250,7 +250,7 @@ class Storm:
 
 
 def own_descriptors(world):
-    """The bot's, without those that come and go with its threads and its calls to Slack."""
+    """Count the bot's descriptors, without those that come and go with its threads and its calls to Slack."""
     bot = psutil.Process(world.bot.pid)
     of_store = [file for file in bot.open_files() if "onelane.db" in file.path]
     return bot.num_fds() - len(of_store) - len(bot.net_connections("inet"))

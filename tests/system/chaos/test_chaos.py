@@ -1,3 +1,5 @@
+"""A short storm. `make chaos` runs longer ones."""
+
 from tests.system.chaos.storm import Storm
 from tests.system.chaos.verdict import Verdict
 

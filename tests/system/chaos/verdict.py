@@ -1,4 +1,4 @@
-"""Judge a storm that has blown over. Each check yields what it finds wrong."""
+"""Check the record of a storm that has ended. Each check yields what it finds wrong."""
 
 import re
 from collections import Counter, defaultdict
@@ -8,7 +8,7 @@ from itertools import groupby
 from onelane.bot.reply import EXIT_CODES
 from onelane.bot.views.format import ICONS
 from tests.support.harm import processes_named
-from tests.support.world import wait_for
+from tests.support.processes import wait_for
 from tests.system.chaos.storm import DOOMED, own_descriptors
 
 
@@ -57,7 +57,7 @@ class Verdict:
         }
 
     def _overlaps(self):
-        """Work writes all the while, so whoever comes back after another has written was in the lane with them."""
+        """Find work that shared a lock. Each writes all the while, so its lines then lie around another's."""
         for lock, record in self._records.items():
             visits = Counter(who for who, _ in groupby(who for who, _ in record))
             yield from (f"{who} overlapped with another on {lock}" for who, count in visits.items() if count > 1)
@@ -101,7 +101,7 @@ class Verdict:
                     yield f"{job.label} is {job.state}, and its terminal exited with {terminal.returncode}"
 
     def _cards(self):
-        """A post whose answer was lost is made again, and its first copy cannot be found. The last must be true."""
+        """Check each job's last card. A post whose answer was lost is made again, and its first copy stays stale."""
         final = defaultdict(list)
         for message in self._slack.messages() + self._storm.deleted:
             if shown := re.match(r"(\S+) #(\d+) [^·]*?: ", message.text):

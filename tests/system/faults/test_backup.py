@@ -2,9 +2,10 @@
 
 import re
 import subprocess
-from pathlib import Path
 
-PAGE = Path(__file__).parents[3] / "docs" / "operating.md"
+from tests.support import DOCS
+
+PAGE = DOCS / "operating.md"
 
 
 def follow(heading, world):

@@ -9,7 +9,7 @@ from onelane import Lock
 from onelane.bot.config import load
 from onelane.bot.handlers import Request, handle
 from tests.support.harm import ANN
-from tests.support.world import alive, wait_for
+from tests.support.processes import alive, wait_for
 
 
 @pytest.mark.parametrize("kill", [False, True], ids=["SIGTERM", "SIGKILL"])

@@ -7,7 +7,7 @@ import pytest
 
 from onelane import Lock
 from tests.support.harm import daemon, processes_named
-from tests.support.world import alive, wait_for
+from tests.support.processes import alive, wait_for
 
 # On macOS there is no limit to go by, and a system program's variables are hidden.
 TRACES = ["file", "variable", "limit"] if sys.platform == "linux" else ["file"]

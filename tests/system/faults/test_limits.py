@@ -11,7 +11,7 @@ from onelane.bot.config import load
 from onelane.bot.handlers import Request, handle
 from onelane.jobs.run import logs
 from tests.support.harm import ANN, limited
-from tests.support.world import wait_for
+from tests.support.processes import wait_for
 
 CAPPED = limited("-d 500000", "-t 60")  # 500 MB, and a minute
 

@@ -9,11 +9,11 @@ import psutil
 
 from onelane import Lock
 from tests.support.harm import cut_the_power, processes_named, stubborn, supervisor_of
-from tests.support.world import alive, wait_for
+from tests.support.processes import alive, wait_for
 
 
 def configure(world, first):
-    """The next job succeeds only if the stubborn work of the first has stopped."""
+    """Configure two tasks on one lock. `next` succeeds only if the stubborn work of `first` has stopped."""
     gone = f"! ps -o stat= -p $(cat {world.root}/stubborn.at) | grep -v Z"
     world.configure(f"""
         tasks.first = {{ locks = ["lane"], steps = "echo once >> {world.root}/runs; {first}" }}

@@ -6,7 +6,8 @@ import time
 import pytest
 
 from tests.support.harm import FULL_SIZE, database
-from tests.support.world import World, wait_for
+from tests.support.processes import wait_for
+from tests.support.world import World
 
 
 @pytest.fixture

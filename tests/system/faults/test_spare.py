@@ -6,7 +6,7 @@ import pytest
 
 from onelane import Lock
 from tests.support.harm import processes_named, spare_of, supervisor_of
-from tests.support.world import wait_for
+from tests.support.processes import wait_for
 
 
 @pytest.fixture

@@ -12,7 +12,8 @@ import pytest
 from onelane import Lock
 from onelane.jobs.run.host import lock_queue
 from tests.support.harm import processes_named, spare_of, stubborn, supervisor_of
-from tests.support.world import alive, wait_for
+from tests.support.processes import alive, wait_for
+from tests.support.skips import needs_root
 
 # What `timeout` does that matters here, where it is not installed: its child is in a process group of its own.
 IN_OWN_GROUP = "timeout 600" if shutil.which("timeout") else "set -m;"
@@ -60,7 +61,7 @@ def test_a_terminal_job_whose_output_nobody_reads_is_stopped_all_the_same(world,
     assert terminal.returncode == code
 
 
-@pytest.mark.skipif(os.geteuid() or not shutil.which("setpriv"), reason="only root can start another user's process")
+@needs_root
 def test_a_process_that_may_not_be_signalled_is_named_and_keeps_the_lock_until_it_ends(world):
     as_nobody = f"setpriv --reuid=65534 sleep 600 & echo $! > {world.root}/other.at; wait"
     world.configure(f'tasks.sudo.steps = "{as_nobody}"')

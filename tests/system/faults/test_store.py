@@ -16,7 +16,7 @@ from onelane.jobs.run import logs
 from onelane.jobs.run.queue import JobQueue
 from onelane.jobs.store import Store
 from tests.support.harm import ANN, database, limited
-from tests.support.world import wait_for
+from tests.support.processes import wait_for
 
 LARGEST_FILE = 3000  # in blocks of 1,024 bytes
 SMALL_DISK = limited(f"-f {LARGEST_FILE}")
@@ -91,12 +91,12 @@ def test_a_deploy_that_cannot_store_what_comes_next_waits_and_goes_on(world, lin
     assert world.store.deploys.current("site", "live").state == "good"
 
 
-def can_mount():
+def can_unshare():
     probe = ["unshare", "--map-root-user", "--mount", "mount", "-t", "tmpfs", "none", "/tmp"]
     return shutil.which("unshare") and subprocess.run(probe, capture_output=True).returncode == 0
 
 
-@pytest.mark.skipif(not can_mount(), reason="needs a private mount namespace")
+@pytest.mark.skipif(not can_unshare(), reason="needs a private mount namespace")
 def test_a_disk_that_is_really_full(world, tasks):
     shutil.copy(world.home / "onelane.toml", world.root)
     mount = f'mount -t tmpfs -o size=2m none {world.home} && cp {world.root}/onelane.toml {world.home} && exec "$@"'
@@ -195,13 +195,13 @@ def test_a_tick_that_meets_a_locked_store_loses_no_ticket(world, tasks):
         handle(Request(text=f"run {name}", person=ANN, key="", reports=False), load(world.home), world.store)
     store = Store(world.home, timeout=0)
 
-    with closing(store), closing(JobQueue(world.home, store, mine=lambda job: True)) as lineup:
+    with closing(store), closing(JobQueue(world.home, store, mine=lambda job: True)) as queue:
         with Lock("slow", directory=world.home / "locks"), database(world) as other:
             other.execute("BEGIN IMMEDIATE")
             with pytest.raises(StoreError, match="locked"):  # as it notes who blocks the second job
-                lineup.tick(time.time())
+                queue.tick(time.time())
 
-        started = lineup.tick(time.time())
+        started = queue.tick(time.time())
         for _, (ticket,) in started:
             ticket.release()
 

@@ -4,15 +4,14 @@ import subprocess
 import sys
 import tomllib
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 
+from tests.support import ROOT
 from tests.support.harm import database
-from tests.support.world import wait_for
+from tests.support.processes import wait_for
 
-ROOT = Path(__file__).parents[3]
 RELEASE_COMMIT = "d1d8543"
 
 

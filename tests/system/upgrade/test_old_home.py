@@ -2,8 +2,8 @@
 
 from onelane import Lock
 from tests.support.host import COPY
+from tests.support.processes import wait_for
 from tests.support.project import FREE, toml
-from tests.support.world import wait_for
 
 
 def accept_new_folder(slack):

@@ -5,8 +5,8 @@ import pytest
 from onelane import Lock
 from tests.support.harm import stubborn
 from tests.support.host import COPY
+from tests.support.processes import alive, wait_for
 from tests.support.project import toml
-from tests.support.world import alive, wait_for
 
 either_way = pytest.mark.parametrize("in_place", [False, True], ids=["beside", "in place"])
 

@@ -6,8 +6,8 @@ import signal
 import pytest
 
 from onelane import Lock
+from tests.support.processes import alive, wait_for
 from tests.support.project import toml
-from tests.support.world import alive, wait_for
 
 
 @pytest.mark.parametrize(

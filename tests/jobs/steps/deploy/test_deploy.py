@@ -4,8 +4,8 @@ import signal
 
 from onelane.bot.views import events
 from tests.support.host import COPY
+from tests.support.processes import wait_for
 from tests.support.project import toml
-from tests.support.world import wait_for
 
 
 def test_a_deploy_fetches_checks_and_tells_its_steps_the_commits(world, site):

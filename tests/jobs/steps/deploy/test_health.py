@@ -12,7 +12,8 @@ import trustme
 from onelane.jobs.health_probe import Probe, faults
 from onelane.jobs.process.executor import Finished
 from onelane.jobs.steps.deploy.url import printed_url
-from tests.support.world import wait_for
+from tests.support.host import serving
+from tests.support.processes import wait_for
 
 OLD, NEW = "3f2a9c1d" * 5, "b7e4055a" * 5
 OWN = "https://site-j3xfhrihe-team.vercel.app"
@@ -36,13 +37,12 @@ def serve(monkeypatch):
             def log_message(self, *_):
                 pass
 
-        server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         if authority:
             tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             authority.issue_cert("127.0.0.1").configure_cert(tls)
             server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
-        stack.callback(server.shutdown)
+        stack.enter_context(serving(server))
         return f"{'https' if authority else 'http'}://127.0.0.1:{server.server_port}"
 
     with ExitStack() as stack:

@@ -1,11 +1,12 @@
 """The recipes in docs/deploying.md, run as they are written against stand-ins for the tools."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-DOCS = (Path(__file__).parents[4] / "docs/deploying.md").read_text()
+from tests.support import DOCS
+
+RECIPES = (DOCS / "deploying.md").read_text()
 
 # Like the real one, it needs its token in the environment, changes its output for a coding agent, and prints the URL
 # without a newline before the build has ended.
@@ -23,7 +24,7 @@ RECORD = 'printf "%s\\n" "${0##*/} $*" >> "$LIVE/calls"; env > "$LIVE/env"; cp i
 @pytest.fixture
 def follow_recipe(world, site):
     def prepare(heading, tools, dotenv=None):
-        recipe = re.search(rf"### {heading}\n.*?```toml\n(.*?)```", DOCS, re.S)[1]
+        recipe = re.search(rf"### {heading}\n.*?```toml\n(.*?)```", RECIPES, re.S)[1]
         recipe = recipe.replace("https://example.com", world.host.url)
         site.configure(recipe, dotenv=dotenv)
         for name, script in tools.items():

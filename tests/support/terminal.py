@@ -5,7 +5,7 @@ import re
 import signal
 from contextlib import suppress
 
-from tests.support.world import wait_for
+from tests.support.processes import wait_for
 
 
 class Terminal:

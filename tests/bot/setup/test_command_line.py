@@ -1,10 +1,11 @@
+"""The `onelane` program itself: its help, Tab completion and output."""
+
 import re
 import shlex
 import shutil
 import subprocess
 import sys
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 
@@ -12,9 +13,10 @@ from onelane.bot.admin import program
 from onelane.bot.config import load
 from onelane.bot.terminal.argv import from_arguments
 from onelane.jobs.commands import VERBS, parse
+from tests.support import DOCS
 from tests.support.world import World
 
-REFERENCE = Path(__file__).parents[3] / "docs/configuration.md"
+REFERENCE = DOCS / "configuration.md"
 
 
 @pytest.fixture(scope="module")

@@ -1,8 +1,11 @@
+"""The commands in docs/setup.md, run as they are written."""
+
 import re
 import subprocess
-from pathlib import Path
 
-PAGE = Path(__file__).parents[3] / "docs/setup.md"
+from tests.support import DOCS
+
+PAGE = DOCS / "setup.md"
 
 
 def test_the_set_up_page_leads_from_nothing_to_a_deploy_from_slack(world, slack, terminal):
