@@ -102,7 +102,7 @@ def test_an_editor_beside_land_keeps_its_work_and_so_does_one_in_the_worktree(wo
     assert site.read("index.html").split() == ["first", *editor.lines]
     assert "refs/onelane/saved/2" in output and "late.txt" in output
     assert site.git("show", "refs/onelane/saved/2:late.txt") == "written during land"
-    assert site.remote.git("ls-tree", "--name-only", "main").split() == [".gitignore", "index.html", "pricing.html"]
+    assert site.remote.git("ls-tree", "--name-only", "main") == "index.html"
     assert os.listdir(world.home / "worktrees") == [".env"]
 
 
