@@ -34,7 +34,7 @@ TIMED = ("status", "history", "history quiet", "pull quiet")
 UNPACED = """
 import sys
 from onelane.bot.cli import main
-from onelane.bot.slack.rate_limit import TokenBucket
+from onelane.bot.slack.ordering import TokenBucket
 TokenBucket.take = lambda *_, **__: True
 sys.exit(main())
 """

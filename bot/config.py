@@ -12,9 +12,8 @@ from msgspec.structs import replace
 from onelane.jobs import paths
 from onelane.jobs.commands import VERBS, line, parse, plan
 from onelane.jobs.config.env import read_env
-from onelane.jobs.config.load import Loaded, load_settings
+from onelane.jobs.config.load import KeyPath, Loaded, load_settings
 from onelane.jobs.config.schema import Agent, Config, Do, Project, Target
-from onelane.jobs.config.validate import KeyPath
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.command import Command, Refusal

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from onelane.bot.topics import ENDED, Card, Phase, StaticReply, announce, enqueue
-from onelane.bot.views import card, changes, queues
+from onelane.bot.views import card, changes
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model.access import Person, is_group
 from onelane.jobs.model.job import Job, Question, State
@@ -58,7 +58,7 @@ def follow_up(shown: Message, previous: Phase | None, job: Job, config: Config, 
     thread = Address(channel=address.channel, thread=address.thread or shown.ts, user=address.user)
     warned = previous and (previous.blocked or previous == ENDED)
     if job.blocker and not warned:
-        warning = queues.warning(job, config, store, now) or queues.late_warning(job, job.blocker, store)
+        warning = card.warning(job, config, store, now) or card.late_warning(job, job.blocker, store)
         if previous and shown.ts:  # its card was posted before it met the lock
             enqueue(store, f"{key}:warning", StaticReply(warning), replace(address, broadcast=True))
         if is_direct(address.channel):

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -19,7 +20,6 @@ from apscheduler.triggers.base import BaseTrigger
 from apscheduler.triggers.combining import OrTrigger
 from msgspec.structs import replace
 
-from onelane.bot import housekeeping
 from onelane.bot.config import LiveConfig
 from onelane.bot.handlers import Request, handle
 from onelane.bot.reply import Reply, buttons
@@ -30,8 +30,9 @@ from onelane.jobs.config import cron
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import LogOnce
 from onelane.jobs.model.access import Person
-from onelane.jobs.model.command import Offer
-from onelane.jobs.model.records import ScheduleState
+from onelane.jobs.model.command import Command, Offer
+from onelane.jobs.model.records import Address, ScheduleState
+from onelane.jobs.run import logs
 from onelane.jobs.store import Store
 
 _RELOAD_EVERY = timedelta(seconds=1)  # it also wakes APScheduler soon after the machine has slept or the clock is set
@@ -39,6 +40,8 @@ _CHECK_EVERY = timedelta(seconds=10)  # for what has expired, and for slots that
 _CLEAR_OUT_EVERY = timedelta(days=1)
 _ON_TIME = 59  # even with `wait = "0s"`, a slot runs if it is met within its own minute
 _CORRECTION = 3 * 3600  # as for cron, a clock that goes back further than this was wrong, and the new time holds
+_DAY = 86400
+_ONELANE = Person("onelane", "onelane", "schedule")
 
 
 class Scheduler:
@@ -85,11 +88,11 @@ class Scheduler:
         self._wake_runner()
 
     def _expire(self) -> None:
-        housekeeping.expire_changes(self._live.config, self._store, time.time(), reports=self._reports)
-        housekeeping.expire_freezes(self._live.config, self._store, time.time(), reports=self._reports)
+        expire_changes(self._live.config, self._store, time.time(), reports=self._reports)
+        expire_freezes(self._live.config, self._store, time.time(), reports=self._reports)
 
     def _clear_out(self) -> None:
-        housekeeping.clear_out(self._live.home, self._store, time.time())
+        clear_out(self._live.home, self._store, time.time())
 
     def _log_failure(self, event: JobExecutionEvent) -> None:
         if event.exception:
@@ -185,3 +188,46 @@ def _catch_up(name: str, config: Config, store: Store, now: float, reports: bool
 
 def _at(moment: float, config: Config) -> datetime:
     return datetime.fromtimestamp(moment, config.timezone)
+
+
+def expire_freezes(config: Config, store: Store, now: float, *, reports: bool) -> None:
+    """Lift the freezes that have run out, and remind their channels of the others once a day."""
+    for freeze in store.freezes.all():
+        over = freeze.until is not None and freeze.until <= now
+        if not over and now < freeze.reminded_at + _DAY:
+            continue
+        owner = (freeze.by.id,) if freeze.by.via == "slack" else ()
+        channel = (config.channel_for(freeze.project) or next(iter(owner), None)) if reports else None
+        with store.transaction():
+            if freeze not in store.freezes.all():  # lifted or replaced just now
+                continue
+            if over or freeze.project not in config.projects:
+                store.freezes.lift(freeze.project)
+                reply = Reply(f"{freeze.by.name}'s freeze on {freeze.project} has ended.")
+            else:
+                store.freezes.put(replace(freeze, reminded_at=now))
+                unfreeze = buttons(Offer("Unfreeze", Command("unfreeze", freeze.project)))
+                reply = Reply(f"🧊 Reminder: {freeze.describe(now)}", unfreeze, mention=owner)
+            announce(store, f"freeze:{freeze.project}:{now}", reply, channel)
+
+
+def expire_changes(config: Config, store: Store, now: float, *, reports: bool) -> None:
+    """Discard idle changes, and remove old discarded work. Each is a job, so it takes its turn at the project."""
+    for change in store.changes.in_state("empty", "open", "discarded"):
+        if not change.due(now) or change.project not in config.projects or store.freezes.get(change.project):
+            continue
+        with store.transaction():
+            jobs = store.jobs.of_change(change.id)
+            if all(job.finished and job.created_at < now - _DAY for job in jobs):  # one that failed is tried daily
+                notice = reports and change.state == "open"
+                card = store.messages.card(change.id) if notice else None
+                address = Address(channel=card.address.channel, user=card.address.user) if card else None
+                discard, key = Command("discard", job=change.id), f"idle:{jobs[-1].id}"
+                request = Request(command=discard, person=_ONELANE, key=key, address=address, reports=notice)
+                handle(request, config, store)
+
+
+def clear_out(home: Path, store: Store, now: float) -> None:
+    """Delete the logs and the sent answers that are past their time."""
+    logs.remove_old(home, now, store.jobs.statuses())
+    store.messages.remove_old(now - logs.KEPT_FOR)

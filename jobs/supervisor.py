@@ -27,8 +27,7 @@ from onelane.jobs.run import handover
 from onelane.jobs.run.host import own_job
 from onelane.jobs.run.logs import Log
 from onelane.jobs.steps.context import Context, perform
-from onelane.jobs.steps.errors import JobStopped, NeedsAnswer, StepFailed, step_failure
-from onelane.jobs.steps.monitor import StopMonitor
+from onelane.jobs.steps.stopping import JobStopped, NeedsAnswer, StepFailed, StopMonitor, step_failure
 from onelane.jobs.store import Store, retry_write
 from onelane.locking.ticket import Ticket
 

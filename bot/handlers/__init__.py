@@ -7,10 +7,9 @@ from msgspec.structs import replace
 
 from onelane.bot import notify
 from onelane.bot.config import StaleConfig
-from onelane.bot.handlers import changes, freezes, jobs, schedules, submit
-from onelane.bot.handlers.access import UNREADABLE, authorize
+from onelane.bot.handlers import changes, freezes, jobs, submit
+from onelane.bot.handlers.access import UNREADABLE, Request, Tap, authorize
 from onelane.bot.handlers.reading import Reading, read
-from onelane.bot.handlers.request import Request, Tap
 from onelane.bot.reply import BAD_COMMAND, Reply, buttons
 from onelane.bot.topics import Card, Query, StaticReply, Topic, decode, enqueue
 from onelane.bot.views.help import out_of_order, stranger
@@ -33,8 +32,8 @@ HANDLERS: dict[str, Callable[[Command, Request, Config, Store], Topic]] = {
     "decline": jobs.decline,
     "freeze": freezes.freeze,
     "unfreeze": freezes.unfreeze,
-    "pause": schedules.pause,
-    "resume": schedules.resume,
+    "pause": freezes.pause,
+    "resume": freezes.resume,
 }
 
 

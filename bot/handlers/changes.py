@@ -4,17 +4,17 @@ import re
 
 from msgspec.structs import replace
 
-from onelane.bot.handlers.request import Request, job_numbered
+from onelane.bot.handlers.access import Request, job_numbered
 from onelane.bot.views.changes import next_steps
 from onelane.jobs import paths
 from onelane.jobs.commands import VERBS, NotACommand, parse, plan
-from onelane.jobs.commands.prompts import is_verdict
+from onelane.jobs.commands.parsing import is_verdict
 from onelane.jobs.commands.tokenize import split_verb
 from onelane.jobs.commands.verbs import Verb
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.change import Change
 from onelane.jobs.model.command import Command, Offer, Refusal
 from onelane.jobs.model.job import Job, Plan
+from onelane.jobs.model.records import Change
 from onelane.jobs.store import Store
 from onelane.jobs.text import excerpt
 

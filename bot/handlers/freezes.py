@@ -1,15 +1,16 @@
-"""`freeze` and `unfreeze`."""
+"""Hold work back, and let it go on: `freeze` and `unfreeze` for a project, `pause` and `resume` for a schedule."""
 
 import time
 
 from msgspec.structs import replace
 
-from onelane.bot.handlers.request import Request, public_answer
+from onelane.bot.handlers.access import Request
 from onelane.bot.reply import NOT_NOW, Reply, buttons
 from onelane.bot.topics import StaticReply, Topic, announce
+from onelane.jobs.commands import parse
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.records import Freeze
+from onelane.jobs.model.records import Freeze, ScheduleState
 from onelane.jobs.store import Store
 from onelane.jobs.text import span
 
@@ -28,7 +29,7 @@ def freeze(command: Command, request: Request, config: Config, store: Store) -> 
     )
     lasting = f" for {span(command.seconds)}" if command.seconds else ""
     headline = f"🧊 {request.person.name} froze {project}{lasting}{f': {reason}' if reason else '.'}"
-    return public_answer(
+    return _public_answer(
         Reply(headline, buttons(Offer("Unfreeze", Command("unfreeze", project)))), project, request, config, store
     )
 
@@ -48,8 +49,31 @@ def unfreeze(command: Command, request: Request, config: Config, store: Store) -
     reply = Reply(f"{request.person.name} lifted {whose} freeze on {project}.", mention=owner)
     if owner:  # they may not be in this channel
         announce(store, f"{request.key}:owner", replace(reply, mention=()), owner[0])
-    return public_answer(reply, project, request, config, store)
+    return _public_answer(reply, project, request, config, store)
 
 
 def _mine(existing: Freeze, request: Request) -> bool:
     return existing.by.id == request.person.id and not existing.binds_owner
+
+
+def pause(command: Command, request: Request, config: Config, store: Store, *, paused: bool = True) -> Topic:
+    name = command.name or ""
+    state = store.schedules.get(name) or ScheduleState(name=name, timing="", slot=0)
+    if state.paused == paused:
+        return StaticReply(Reply(f"{name} is {'already' if paused else 'not'} paused."))
+    store.schedules.put(replace(state, paused=paused, slot=max(state.slot, time.time())))
+    undo = buttons(Offer("Resume", Command("resume", name=name))) if paused else ()
+    reply = Reply(f"{request.person.name} {'paused' if paused else 'resumed'} the schedule {name}.", undo)
+    return _public_answer(reply, parse(config.schedules[name].command, config).project, request, config, store)
+
+
+def resume(command: Command, request: Request, config: Config, store: Store) -> Topic:
+    return pause(command, request, config, store, paused=False)
+
+
+def _public_answer(reply: Reply, project: str | None, request: Request, config: Config, store: Store) -> Topic:
+    """Answer in public, and tell the project's channel too if that is another."""
+    channel = config.channel_for(project)
+    if request.reports and not (request.address and request.address.channel == channel):
+        announce(store, f"{request.key}:news", reply, channel)
+    return StaticReply(replace(reply, public=True))

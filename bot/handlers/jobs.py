@@ -3,8 +3,7 @@
 import time
 
 from onelane.bot import notify
-from onelane.bot.handlers.access import current_plan, require_listed
-from onelane.bot.handlers.request import Request, job_numbered
+from onelane.bot.handlers.access import Request, current_plan, job_numbered, require_listed
 from onelane.bot.reply import NOT_NOW, Output, Reply, Text, buttons
 from onelane.bot.topics import StaticReply, Topic
 from onelane.bot.views.events import outcome

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from onelane.bot.handlers import changes
-from onelane.bot.handlers.request import Request
+from onelane.bot.handlers.access import Request
 from onelane.jobs.commands import VERBS, line
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.change import Change
 from onelane.jobs.model.command import Command, Refusal
+from onelane.jobs.model.records import Change
 from onelane.jobs.secrets.known import known_for
 from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.store import Store

@@ -7,14 +7,13 @@ from msgspec.structs import replace
 
 from onelane.bot import notify
 from onelane.bot.handlers import changes
-from onelane.bot.handlers.access import require_listed
-from onelane.bot.handlers.request import Request, job_numbered
+from onelane.bot.handlers.access import Request, job_numbered, require_listed
 from onelane.bot.reply import Reply, buttons
 from onelane.bot.topics import Card, StaticReply, Topic
 from onelane.bot.views.events import outcome
 from onelane.jobs.commands import VERBS, line, offer, parse, plan, title
 from onelane.jobs.config.schema import Config
-from onelane.jobs.git.discovery import folder_fault
+from onelane.jobs.git.repository import folder_fault
 from onelane.jobs.model.command import Command, Offer, Refusal
 from onelane.jobs.model.job import Job, State
 from onelane.jobs.store import Store

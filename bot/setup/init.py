@@ -17,7 +17,7 @@ from onelane.jobs.config.names import RESERVED, find
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.git.command import GitError
-from onelane.jobs.git.discovery import top_folder
+from onelane.jobs.git.repository import top_folder
 from onelane.jobs.run.host import serving
 
 _TARGET = "production"

@@ -13,8 +13,7 @@ from onelane.bot.reply import Reply
 from onelane.bot.slack import api
 from onelane.bot.slack.connection import Connection
 from onelane.bot.slack.home_tab import HomeTab
-from onelane.bot.slack.inbox import Inbox
-from onelane.bot.slack.listeners import Listeners
+from onelane.bot.slack.listeners import Inbox, Listeners
 from onelane.bot.slack.publisher import Publisher
 from onelane.bot.slack.sender import MessageSender
 from onelane.bot.slack.users import UserDirectory

@@ -10,7 +10,7 @@ from onelane.bot.config import LiveConfig
 from onelane.bot.reply import Reply
 from onelane.bot.slack import blocks
 from onelane.bot.slack.api import Cause, SlackError, translate_errors
-from onelane.bot.slack.rate_limit import TokenBucket
+from onelane.bot.slack.ordering import TokenBucket
 from onelane.bot.slack.users import UserDirectory
 from onelane.bot.slack.waiting import wait_and_clear
 from onelane.bot.views.help import stranger

@@ -1,9 +1,12 @@
-"""The Bolt app: slash commands, mentions, direct messages and taps all become requests."""
+"""The Bolt app: slash commands, mentions, direct messages and taps all become requests, which go to `handle`."""
 
 import asyncio
 import logging
 import re
 import time
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,18 +14,22 @@ from slack_bolt.async_app import AsyncAck, AsyncApp
 from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot.config import LiveConfig
-from onelane.bot.handlers import Request, Tap
+from onelane.bot.handlers import Reading, Request, Tap, handle, read
 from onelane.bot.reply import Reply
 from onelane.bot.slack import blocks, pairing
 from onelane.bot.slack.connection import bolt_app
 from onelane.bot.slack.home_tab import HomeTab
-from onelane.bot.slack.inbox import Inbox
+from onelane.bot.slack.ordering import TokenBucket
 from onelane.bot.slack.sender import MessageSender
 from onelane.bot.slack.users import UserDirectory
+from onelane.bot.topics import Card, Query, StaticReply, Topic
 from onelane.bot.views.help import stranger
 from onelane.jobs.commands import VERBS
-from onelane.jobs.errors import EXPECTED, explained
+from onelane.jobs.config.schema import Config
+from onelane.jobs.errors import EXPECTED, StoreError, explained
 from onelane.jobs.model.records import Address
+from onelane.jobs.store import Store
+from onelane.jobs.text import shorten
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +37,67 @@ Payload = dict[str, Any]
 
 _TYPED = (None, "thread_broadcast", "file_share")  # every other subtype is an edit, a preview or a notice
 _MARKUP = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
+
+_Entry = tuple[Request, Config, asyncio.Future[None]]
+
+
+class Inbox:
+    def __init__(self, store: Store, wake: Callable[[], None]) -> None:
+        self._store = store
+        self._wake = wake
+        self._entries: asyncio.Queue[_Entry] = asyncio.Queue()
+        # A thread of its own, so that no slow view can hold up an acknowledgement.
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="inbox")
+        self._strangers = defaultdict[str, TokenBucket](lambda: TokenBucket(per_minute=2, burst=50))
+
+    async def record(self, request: Request, config: Config) -> None:
+        """Return once the request's effect and its answer are on the disk. If this raises, neither is."""
+        unlisted = not request.person.is_on(config.users) and not request.unreadable
+        if unlisted and not self._strangers[request.person.id].take(time.monotonic()):
+            return  # an unlisted user has had the same answer often enough, and must not be able to fill the store
+        recorded: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._entries.put_nowait((request, config, recorded))
+        await recorded
+
+    async def run(self) -> None:
+        while True:
+            batch = [await self._entries.get()]
+            while not self._entries.empty():
+                batch.append(self._entries.get_nowait())
+            results = await asyncio.get_running_loop().run_in_executor(self._thread, self._handle_all, batch)
+            for (request, _, recorded), result in zip(batch, results, strict=True):
+                if recorded.done():
+                    continue
+                if isinstance(result, Exception):
+                    recorded.set_exception(result)
+                else:
+                    recorded.set_result(None)
+                    logger.info("%s (%s): %s", request.person.name, request.person.id, _summary(result))
+            self._wake()
+
+    def _handle_all(self, batch: list[_Entry]) -> list[Topic | Exception]:
+        try:
+            readings = [(request, config, self._read(request, config)) for request, config, _ in batch]
+            with self._store.transaction():
+                return [self._handle(*entry) for entry in readings]
+        except StoreError as error:
+            return [error] * len(batch)
+
+    def _read(self, request: Request, config: Config) -> Reading | Exception:
+        try:
+            return read(request, config, self._store)
+        except Exception as error:  # it must not fail the others
+            return error
+
+    def _handle(self, request: Request, config: Config, reading: Reading | Exception) -> Topic | Exception:
+        if isinstance(reading, Exception):
+            return reading
+        try:
+            return handle(request, config, self._store, reading)
+        except StoreError:
+            raise
+        except Exception as error:  # only this request's part has been undone
+            return error
 
 
 class Listeners:
@@ -171,3 +239,15 @@ def _unwrap(markup: re.Match[str]) -> str:
         return label
     # Someone put a link on these words, and an agent or a commit message needs where it leads.
     return f"{label} ({address})"
+
+
+def _summary(answer: Topic) -> str:
+    """Describe an answer for the log, which never gets the request: its text may hold anything."""
+    match answer:
+        case Card():
+            return f"started #{answer.job}"
+        case Query():
+            return f"asked for {answer.command.verb}"
+        case StaticReply():
+            return f"was told {shorten(answer.reply.headline, 200)!r}"
+    return "was answered"

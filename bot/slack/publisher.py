@@ -13,8 +13,7 @@ from msgspec.structs import replace
 from onelane.bot import notify
 from onelane.bot.reply import Reply
 from onelane.bot.slack.api import Cause, SlackError, unreachable
-from onelane.bot.slack.ordering import PendingMessage, back_off, choose
-from onelane.bot.slack.rate_limit import SendQueue, SendQueues
+from onelane.bot.slack.ordering import PendingMessage, SendQueue, SendQueues, back_off, choose
 from onelane.bot.slack.sender import MessageSender
 from onelane.bot.slack.waiting import keep_trying, wait_and_clear
 from onelane.bot.topics import ENDED, LIVE, Phase, decode

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from onelane.jobs import paths
 from onelane.jobs.config.schema import Config
 from onelane.jobs.git.command import GitError
-from onelane.jobs.git.discovery import common_directory
+from onelane.jobs.git.repository import common_directory
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.job import Job
 from onelane.jobs.store import Store

@@ -11,8 +11,7 @@ from onelane.jobs.config.load import read_config
 from onelane.jobs.errors import EXPECTED, ConfigError
 from onelane.jobs.model.job import Blocker
 from onelane.jobs.model.records import Address
-from onelane.jobs.run.host import reporting
-from onelane.jobs.run.recovery import recover
+from onelane.jobs.run.host import recover, reporting
 from onelane.jobs.store import Store
 from onelane.locking.ticket import Place, Ticket
 

@@ -1,29 +1,39 @@
-"""Run a command that Slack takes too, from a terminal."""
+"""Run a command that Slack takes too. If it starts a job, this process waits its turn, supervises it and asks."""
 
 import json
 import os
+import select
+import signal
 import sys
+import termios
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from onelane.bot import notify
 from onelane.bot.config import load
 from onelane.bot.handlers import Request, handle, read
 from onelane.bot.reply import BAD_COMMAND, Buttons, Reply
 from onelane.bot.terminal.argv import from_arguments, take_options
 from onelane.bot.terminal.caller import at_keyboard, caller, project_for_path
-from onelane.bot.terminal.foreground import Foreground
 from onelane.bot.terminal.output import Printer, prompt, read_yes
 from onelane.bot.topics import Card
-from onelane.bot.views import changes, show
+from onelane.bot.views import card, changes, show
+from onelane.bot.views.card import card
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import OnelaneError
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.command import Command
-from onelane.jobs.run.host import own_job, reporting
-from onelane.jobs.run.recovery import recover
+from onelane.jobs.model.job import Job, Question, State
+from onelane.jobs.run.host import own_job, recover, reporting
+from onelane.jobs.run.queue import JobQueue
+from onelane.jobs.steps.stopping import stop_for_signal
 from onelane.jobs.store import Store
+from onelane.jobs.supervisor import catch_signals, supervise
 from onelane.locking.home import home
 
 
@@ -87,3 +97,117 @@ def _run_command(
     for document in changes.documents(store.jobs[answer.job]) if isinstance(answer, Card) else ():
         printer.show(changes.document(document, config))
     return reply
+
+
+class Foreground:
+    def __init__(self, number: int, request: Request, config: Config, store: Store, printer: Printer) -> None:
+        self._number = number
+        self._request = request
+        self._config = config
+        self._store = store
+        self._echo = _Echo(printer)
+        self._stderr = Printer(sys.stderr)
+        self._shown: tuple[State, int] | None = None
+        self._has_status_line = False
+        self._signals = catch_signals()
+        # Stopped with Ctrl-Z, it would keep its place and block everyone behind it.
+        signal.signal(signal.SIGTSTP, lambda *_: None)
+
+    def run(self) -> None:
+        """Return when the job has ended."""
+        queue = JobQueue(self._config.home, self._store, mine=lambda job: job.id == self._number)
+        try:
+            while not (job := self._store.jobs[self._number]).finished:
+                if self._signals:
+                    halt = stop_for_signal(self._signals[0])
+                    self._store.jobs.end(job, halt.state, str(halt))
+                elif ready := queue.tick(time.time()):
+                    self._redraw("")
+                    supervise(self._config.home, self._store, *ready[0], self._signals, self._echo.write)
+                elif job.state is State.ASKING and job.question:
+                    self._ask(job, job.question)
+                elif self._number in queue.jobs:
+                    self._show_wait(job)
+                    queue.sleep()
+        finally:
+            self._redraw("")
+            queue.close()
+            self._echo.close()
+
+    def _show_wait(self, job: Job) -> None:
+        if self._shown == (job.state, job.turn) and not self._stderr.styled:
+            return
+        if warning := card.warning(job, self._config, self._store, time.time()):
+            if self._state_changed(job):
+                self._stderr.show(warning)
+            else:
+                self._redraw(warning.headline)
+
+    def _ask(self, job: Job, question: Question) -> None:
+        interactive = at_keyboard(self._request.person)
+        override = question.name if question.approvers else None
+        if self._state_changed(job):
+            if interactive:  # what was typed during the wait, or for an earlier question, is no answer to this one
+                termios.tcflush(sys.stdin, termios.TCIFLUSH)
+            self._stderr.show(card(job, self._config, self._store, time.time()), hints=False)
+            # The bot may have started or stopped since the job was made.
+            in_slack = reporting(self._config.home) and notify.ask_in_slack(job, question, self._config, self._store)
+            if interactive:
+                waiting = "Waiting for an approver in Slack. " if in_slack and override else ""
+                self._stderr.write(waiting + prompt(override))
+            elif in_slack:
+                self._stderr.say(f"Waiting for an answer in Slack. {_remedy(question)}")
+            else:
+                explanation = (
+                    f"Nobody is here to answer its question, and it cannot be put in Slack. {_remedy(question)}"
+                )
+                self._store.jobs.skip(job, "declined", explanation)
+                return
+        if select.select([sys.stdin] if interactive else [], [], [], 0.25)[0]:
+            verb = "approve" if read_yes(override) else "decline"
+            answer = replace(
+                self._request, command=Command(verb, job=job.id), text="", key=f"{self._request.key}:{job.turn}"
+            )
+            handle(replace(answer, sent_at=time.time(), overrides=override), self._config, self._store)
+
+    def _state_changed(self, job: Job) -> bool:
+        """Whether the job has moved on since the last call."""
+        shown, self._shown = self._shown, (job.state, job.turn)
+        return shown != self._shown
+
+    def _redraw(self, text: str) -> None:
+        """Replace the status line, on a terminal that can."""
+        if self._stderr.styled and (text or self._has_status_line):
+            shown = "".join(filter(str.isprintable, text))[: self._stderr.console.width - 4]
+            self._stderr.write(f"\r\x1b[K{shown}")
+            self._has_status_line = bool(text)
+
+
+class _Echo:
+    """Prints a job's output from a thread, so that a reader who has stalled cannot keep the job from stopping."""
+
+    def __init__(self, printer: Printer) -> None:
+        self._printer = printer
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="echo")
+        self._given_up = False
+
+    def write(self, text: str, must_stop: Callable[[], object]) -> None:
+        """Wait for the reader, unless the job must stop. From then on, only the log gets its output."""
+        if self._given_up:
+            return
+        writing = self._thread.submit(self._printer.write, text)
+        while not wait([writing], timeout=0.5).done:
+            if must_stop():
+                self._given_up = True
+                return
+        writing.result()
+
+    def close(self) -> None:
+        """Wait for the last write, so that the outcome comes after it."""
+        self._thread.shutdown()
+
+
+def _remedy(question: Question) -> str:
+    if question.approvers:
+        return "It needs one of its approvers, or a person at a keyboard."
+    return "Add --yes to answer in advance." if question.takes_yes else "It needs a person's answer."

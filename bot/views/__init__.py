@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from onelane.bot.reply import Reply
 from onelane.bot.topics import Card, Document, LockWait, Query, StaticReply, Topic
-from onelane.bot.views import card, changes, diff, help, history, queues, schedules, status
+from onelane.bot.views import card, changes, diff, help, history, schedules, status
 from onelane.jobs.config.schema import Config
 from onelane.jobs.store import Store
 
@@ -38,7 +38,7 @@ def show(topic: Topic, config: Config, store: Store, now: float) -> Reply:
         case Document():
             return changes.document(topic, config)
         case LockWait():
-            return queues.program_waits(topic, config, store, now)
+            return card.program_waits(topic, config, store, now)
         case Query(command) if command.project and command.project not in config.projects:
             return Reply(f"{command.project} is no longer in the configuration.")
         case Query():

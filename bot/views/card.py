@@ -1,17 +1,20 @@
-"""Draw a job's card from the job, its queues, the end of its log and the time."""
+"""Draw a job's card, and the warning that a lock is held, from the job, its queues, its log and the time."""
 
 from collections.abc import Iterator
 
 from onelane.bot.reply import EXIT_CODES, Footnote, Hyperlink, Output, Part, Reply, Text, buttons
-from onelane.bot.views import changes, queues
+from onelane.bot.topics import LockWait
+from onelane.bot.views import changes
 from onelane.bot.views.events import detail, notes, outcome, results
 from onelane.bot.views.format import ICONS, job_data, last_lines
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.job import Job, Question, State
+from onelane.jobs.model.job import Blocker, Job, Question, State
+from onelane.jobs.run import host
 from onelane.jobs.store import Store
 from onelane.jobs.text import span
+from onelane.locking.ticket import Place
 
 _MOST_ACTIVITIES = 12
 _NO_BREAK = "\u00a0"  # on a narrow screen, a tick stays with its step
@@ -25,7 +28,7 @@ def card(job: Job, config: Config, store: Store, now: float) -> Reply:
     if job.state is State.RUNNING:
         return _running(job, config, store, now)
     cancel = buttons(Offer("Cancel", Command("cancel", job=job.id)))
-    if warning := queues.warning(job, config, store, now):
+    if warning := warning(job, config, store, now):
         return Reply(warning.headline, (*warning.parts, *cancel))
     if job.queued and not job.blocker:
         return Reply(f"⏳ {job.label} · {job.requester.name} · waiting for a free worker", cancel)
@@ -128,8 +131,59 @@ def _footnote(job: Job, store: Store) -> Iterator[Footnote]:
     facts += [f"retried as #{job.retried_as}"] if job.retried_as else []
     if job.blocker:
         waited = (job.started_at or 0) - job.created_at
-        facts.append(
-            queues.past_warning(job.blocker, store) + (f", so it waited {span(waited)}" if waited >= 1 else "")
-        )
+        facts.append(past_warning(job.blocker, store) + (f", so it waited {span(waited)}" if waited >= 1 else ""))
     if facts:
         yield Footnote(" · ".join(facts))
+
+
+def holder_of(place: Place | Blocker, store: Store, now: float) -> str:
+    """Describe a lock's holder: `#41 deploy site (Ann, 2m 10s, usually takes 3m)`."""
+    facts = [span(now - place.since)]
+    if job := store.jobs.get(place.job or 0):
+        facts.insert(0, job.requester.name)
+        if (usual := store.jobs.usual_time(job.title) or 0) >= 1:
+            facts.append(f"usually takes {span(usual)}")
+    return f"{place.label} ({', '.join(facts)})"
+
+
+def warning(job: Job, config: Config, store: Store, now: float) -> Reply | None:
+    """The warning for a job that is behind someone at this moment."""
+    if job.change and (earlier := [*filter(job.waits_for, store.jobs.of_change(job.change))]):
+        return Reply(f"⏳ {job.label} · {job.requester.name} · starts when {earlier[-1].label} has ended")
+    for key in job.locks:
+        places = host.lock_queue(config.home, key)
+        position = next((number for number, place in enumerate(places) if place.job == job.id), 0)
+        if position:
+            return _warning(places[0], f"{job.label} ({job.requester.name})", position, store, now)
+    return None
+
+
+def late_warning(job: Job, blocker: Blocker, store: Store) -> Reply:
+    """The warning for a job whose wait was over before it could be posted."""
+    return Reply(f"{past_warning(blocker, store)}, so {job.label} waited.")
+
+
+def past_warning(blocker: Blocker, store: Store) -> str:
+    holder = store.jobs.get(blocker.job or 0)
+    return f"⚠️ {blocker.key} was held by {blocker.label}{f' ({holder.requester.name})' if holder else ''}"
+
+
+def program_waits(topic: LockWait, config: Config, store: Store, now: float) -> Reply:
+    """The warning for an `onelane lock`, which is live while that is in the queue."""
+    places = host.lock_queue(config.home, topic.blocker.key)
+    position = next((number for number, place in enumerate(places) if place.id == topic.ticket), None)
+    if position:
+        reply = _warning(places[0], f"{topic.label}, from a terminal,", position, store, now)
+        return Reply(reply.headline, reply.parts, live=True)
+    since = "has the lock now" if position == 0 else "has since left the queue"
+    text = f"{topic.label}, from a terminal, found it busy and {since}."
+    return Reply(past_warning(topic.blocker, store), (Text(text),), live=position == 0)
+
+
+def _warning(holder: Place, waiter: str, position: int, store: Store, now: float) -> Reply:
+    if position == 1:
+        turn = "is next, and starts when that ends"
+    else:
+        suffix = "th" if position % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(position % 10, "th")
+        turn = f"is {position}{suffix} in line, and starts by itself"
+    return Reply(f"⚠️ {holder.key} is held by {holder_of(holder, store, now)}", (Text(f"{waiter} {turn}."),))

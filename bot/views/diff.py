@@ -9,8 +9,8 @@ from onelane.jobs import paths
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import EXPECTED
 from onelane.jobs.git.command import Unreachable
-from onelane.jobs.git.discovery import folder_fault
 from onelane.jobs.git.reader import Reader
+from onelane.jobs.git.repository import folder_fault
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.steps import Clone
 from onelane.jobs.secrets.known import masker_for

@@ -3,9 +3,9 @@
 from typing import assert_never
 
 from onelane.jobs.model import events as e
-from onelane.jobs.model.change import IDLE_DAYS, KEPT_DAYS, Discard, Land, Propose
-from onelane.jobs.model.job import Activity, AnyStep, Job, State
-from onelane.jobs.model.steps import Push, Release, Rollback
+from onelane.jobs.model.job import Activity, Job, State
+from onelane.jobs.model.records import IDLE_DAYS, KEPT_DAYS
+from onelane.jobs.model.steps import AnyStep, Discard, Land, Propose, Push, Release, Rollback
 from onelane.jobs.run import logs
 from onelane.jobs.text import counted, listed, short
 

@@ -7,9 +7,9 @@ from typing import Any
 from onelane.bot.config import StaleConfig
 from onelane.bot.reply import Footnote, Heading, Part, Reply, Text, buttons
 from onelane.bot.views import schedules
+from onelane.bot.views.card import holder_of
 from onelane.bot.views.format import iso
 from onelane.bot.views.help import out_of_order
-from onelane.bot.views.queues import holder_of
 from onelane.jobs.commands import parse
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model.command import Command, Offer, Refusal

@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 from onelane.jobs.git import saving
 from onelane.jobs.git.command import GitError, nul_separated, one_per_line
 from onelane.jobs.git.index import Index
+from onelane.jobs.git.move import InTheWay, Swap, in_the_way
 from onelane.jobs.git.repository import Repository
-from onelane.jobs.git.swap import InTheWay, Swap, in_the_way
 from onelane.jobs.model import events
 from onelane.jobs.secrets.known import prefetch_folder
 from onelane.jobs.text import listed

@@ -11,10 +11,23 @@ from onelane.jobs.commands.parsing import parse
 from onelane.jobs.commands.verbs import VERBS
 from onelane.jobs.config.schema import DEFAULT_TIME_LIMIT, DEFAULT_WAIT, CommonSettings, Config, Do, RunSettings, Target
 from onelane.jobs.model.access import Person, Right
-from onelane.jobs.model.change import Prompt
 from onelane.jobs.model.command import Command, Refusal
-from onelane.jobs.model.job import AnyStep, Plan, Stage
-from onelane.jobs.model.steps import Clone, Confirm, Deploy, Gate, Pull, Push, Release, Rollback, Script, Shell, Shelve
+from onelane.jobs.model.job import Plan, Stage
+from onelane.jobs.model.steps import (
+    AnyStep,
+    Clone,
+    Confirm,
+    Deploy,
+    Gate,
+    Prompt,
+    Pull,
+    Push,
+    Release,
+    Rollback,
+    Script,
+    Shell,
+    Shelve,
+)
 
 AnyRelease = TypeVar("AnyRelease", bound=Release)
 

@@ -5,10 +5,20 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Literal
 
 from onelane.jobs.model.access import Right
-from onelane.jobs.model.change import Discard, Land, OpenChange, Propose
 from onelane.jobs.model.command import Command, Offer, Refusal
-from onelane.jobs.model.job import AnyStep
-from onelane.jobs.model.steps import Commit, Evict, Gate, Pull, Push, Shelve
+from onelane.jobs.model.steps import (
+    AnyStep,
+    Commit,
+    Discard,
+    Evict,
+    Gate,
+    Land,
+    OpenChange,
+    Propose,
+    Pull,
+    Push,
+    Shelve,
+)
 
 if TYPE_CHECKING:
     from onelane.jobs.commands.planner import Planner

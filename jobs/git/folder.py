@@ -8,9 +8,8 @@ from onelane.jobs.errors import explained
 from onelane.jobs.git import submodules
 from onelane.jobs.git.command import GitError
 from onelane.jobs.git.index import ScratchIndex, scratch_index, wait_for_index
-from onelane.jobs.git.move import Overtaken, move, recover
+from onelane.jobs.git.move import InTheWay, Overtaken, move, recover
 from onelane.jobs.git.repository import LocalWorkError, Repository, write_whole
-from onelane.jobs.git.swap import InTheWay
 from onelane.jobs.text import listed, short
 
 _SHELVING = "onelane-shelving.json"

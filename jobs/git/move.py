@@ -1,11 +1,28 @@
-"""Take a work tree's files, index and HEAD to another commit: all of them or none, whoever else is using it."""
+"""Take a work tree's files, index and HEAD to another commit: all of them or none, whoever else is using it.
 
-from contextlib import ExitStack
+Someone may be saving, so no file may ever be half written and no save be lost.
+Git writes the new files somewhere else. Then each old file is renamed away, and the new one is linked into its place,
+which fails if an editor has been quicker. The old ones are looked at again where no editor can reach them. A journal
+lets the next job put them back after a crash.
+"""
 
-from onelane.jobs.git.command import GitError
-from onelane.jobs.git.index import ScratchIndex, release_lock
-from onelane.jobs.git.repository import Repository
-from onelane.jobs.git.swap import InTheWay, Swap
+import json
+import os
+import shutil
+from collections.abc import Container, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from stat import S_ISLNK, S_ISREG
+from typing import NamedTuple
+from zlib import crc32
+
+from onelane.jobs.git import saving
+from onelane.jobs.git.command import NO_HOOKS, GitError, Variables
+from onelane.jobs.git.index import GITLINK, Difference, Index, ScratchIndex, release_lock
+from onelane.jobs.git.repository import Repository, write_whole
+from onelane.jobs.text import listed
+
+_FOLDER = "onelane-swap"
 
 
 class Overtaken(GitError):
@@ -64,3 +81,212 @@ def _update_head(repository: Repository, branch: str | None, before: str | None,
         if repository.head() not in (before, after):
             raise Overtaken from None
         raise
+
+
+class InTheWay(GitError):
+    """Files hold something that git does not have. The folder is as it was."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self.paths = sorted(paths)
+        super().__init__(f"That would overwrite {listed(self.paths)}.")
+
+
+class _File(NamedTuple):
+    path: str
+    old: str | None  # checksums, or None where there is no file
+    new: str | None
+
+
+class Swap:
+    """One replacement of files in a work tree. `env` is for the filters that make the new files."""
+
+    def __init__(self, repository: Repository, env: Variables = None) -> None:
+        self._repository = repository
+        self._env = dict(env or {})
+        self._root = Path(repository.root)
+        # A rename cannot cross file systems, and a linked work tree may be on another than its repository.
+        apart = self._root.stat().st_dev != repository.git_directory.stat().st_dev
+        self._folder = self._root / f".{_FOLDER}" if apart else repository.git_directory / _FOLDER
+        self._journal = self._folder / "journal.json"
+        self._staging = self._folder / "new"
+        self._files: list[_File] = []
+        self._submodules: list[Difference] = []
+        self.paths: set[str] = set()
+
+    @contextmanager
+    def prepared(self, index: Index, old: str | None, new: str) -> Iterator["Swap"]:
+        """Write the files in which two trees differ, away from the folder, and move the index from one to the other."""
+        self.recover()
+        try:
+            self._staging.mkdir(parents=True)
+            (self._folder / ".gitignore").write_text("*\n")
+            self._prepare(index, old or self._repository.empty_tree(), new)
+            yield self
+        finally:
+            with self._repository.executor.uncancellable():
+                self.recover()
+
+    @contextmanager
+    def applied(self, new: str) -> Iterator[None]:
+        """Put the new files in place. They stay if the block ends well, or has moved HEAD to them."""
+        write_whole(self._journal, json.dumps([self._repository.head(), new, self._files]).encode())
+        try:
+            self._replace()
+            yield
+        except BaseException:
+            with self._repository.executor.uncancellable():
+                self.recover()  # now, while the caller holds the index, so that nobody can stage half a swap
+            raise
+        self._finish(self._files, put_back=())
+        for path, _, wanted in self._submodules:
+            if wanted == GITLINK:
+                (self._root / path).mkdir(parents=True, exist_ok=True)
+            elif not wanted:
+                self._remove_empty(path)
+
+    def recover(self) -> None:
+        """Undo a swap that did not finish. A file that has been edited, deleted or staged since stays as it is."""
+        if self._journal.exists():
+            before, new, rows = json.loads(self._journal.read_text())
+            files = list(map(_File._make, rows))
+            self._finish(files, put_back=self._not_adopted({file.path for file in files}, before, new))
+        if self._folder.exists():
+            shutil.rmtree(self._folder)
+
+    def _prepare(self, index: Index, old: str, new: str) -> None:
+        repository = self._repository
+        changed = set(repository.changed(old, new))
+        differences = [difference for difference in index.differences(new) if difference.path in changed]
+        self.paths = {difference.path for difference in differences}
+        self._submodules = [difference for difference in differences if GITLINK in difference[1:]]
+        # Before git looks: a file that it finds clean then has either this content, or has changed since.
+        found = {path: self._checksum_at(path) for path, indexed, _ in differences if indexed}
+        index.refresh()
+        two_way = (*NO_HOOKS, "read-tree", "-m", "-u", old, new)
+        trial = repository.capture(*two_way, "--dry-run", env=index.env)
+        leaving = {path.casefold() for path in found}  # macOS finds a file under its next name too
+        blocking = [path for path in in_the_way(self._root, differences) if path.casefold() not in leaving]
+        if trial.code or blocking:
+            edited = changed.intersection([*index.modified(), *(path for path, *_ in index.differences(old))])
+            raise InTheWay(edited.union(blocking) or self.paths)
+        elsewhere = {"GIT_DIR": str(repository.git_directory), "GIT_WORK_TREE": str(self._staging)}
+        staging = repository.with_settings({"core.fsmonitor": "false"} | repository.filters_in_place())
+        staging.run(*two_way, env=self._env | index.env | elsewhere)
+        for path in sorted(self.paths):
+            repository.executor.raise_if_stopped()
+            staged = _checksum(self._staging / path, within=self._staging)
+            if staged and not (self._staging / path).is_symlink():
+                with (self._staging / path).open("rb") as content:
+                    os.fsync(content)  # or a power cut could leave it empty in the folder
+            if staged or found.get(path):
+                self._files.append(_File(path, found.get(path), staged))
+        self._files.sort(key=lambda file: file.new is not None)  # a file may give way to a folder, or the reverse
+
+    def _replace(self) -> None:
+        for number, file in enumerate(self._files):
+            if file.old and not self._move_out(file.path, file.old, self._folder / str(number)):
+                raise InTheWay([file.path])
+            if file.new and not self._move_in(self._staging / file.path, file.path):
+                raise InTheWay([file.path])
+            if not file.new:
+                self._remove_empty(os.path.dirname(file.path))
+        # A save came just before the rename, or a program that had the file open has written to it since.
+        if late := [f.path for n, f in enumerate(self._files) if f.old and _checksum(self._folder / str(n)) != f.old]:
+            raise InTheWay(late)
+
+    def _not_adopted(self, paths: set[str], before: str | None, new: str) -> set[str]:
+        """The paths whose new file neither HEAD nor the index has. In others, the old one would look like a revert."""
+        repository = self._repository
+        if (head := repository.head()) != before:
+            paths = paths.intersection(repository.changed(head, new))
+        unstaged = {path for path, *_ in Index(repository, repository.git_directory / "index").differences(new)}
+        return paths - (set(repository.changed(before, new)) - unstaged)
+
+    def _finish(self, files: list[_File], put_back: Container[str]) -> None:
+        for number, file in reversed(list(enumerate(files))):
+            self._resolve(file, self._folder / str(number), put_back=file.path in put_back)
+        self._journal.unlink()
+
+    def _resolve(self, file: _File, aside: Path, *, put_back: bool) -> None:
+        """Put an old file back or let it go. Whatever someone wrote to either file is kept, in place or under a ref."""
+        ours = aside.with_suffix(".new")
+        ours_went_in = os.path.lexists(aside) or not file.old
+        if put_back and file.new and ours_went_in and self._move_out(file.path, file.new, ours) and not file.old:
+            self._remove_empty(os.path.dirname(file.path))
+        if _checksum(ours) not in (None, file.new) and not self._move_in(ours, file.path):
+            saving.save_file(self._repository, ours, file.path)
+        # If the new file went in and onelane has not taken it out, an empty place means that someone deleted it.
+        put_back = put_back and (not file.new or os.path.lexists(ours) or os.path.lexists(self._staging / file.path))
+        if (found := _checksum(aside)) and not (put_back and self._move_in(aside, file.path)) and found != file.old:
+            saving.save_file(self._repository, aside, file.path)
+
+    def _checksum_at(self, path: str) -> str | None:
+        return _checksum(self._root / path, within=self._root)
+
+    def _move_out(self, path: str, checksum: str, aside: Path) -> bool:
+        """Rename a file away if it is as expected. Fill its place at once, and only then look at it again."""
+        with suppress(FileNotFoundError):
+            if self._checksum_at(path) == checksum:
+                (self._root / path).rename(aside)
+                return True
+        return False
+
+    def _move_in(self, source: Path, path: str) -> bool:
+        """Move a file into the folder, unless something is there."""
+        place = self._root / path
+        if place.parent.resolve() != place.parent:
+            return False
+        with suppress(OSError):
+            place.rmdir()
+        try:
+            place.parent.mkdir(parents=True, exist_ok=True)
+            os.link(source, place, follow_symlinks=False)
+        except (FileExistsError, NotADirectoryError):
+            return False
+        except PermissionError:  # Linux refuses to link another user's file, but only after it has found the place free
+            source.rename(place)
+        else:
+            source.unlink()
+        return True
+
+    def _remove_empty(self, folder: str) -> None:
+        with suppress(OSError):
+            os.removedirs(self._root / folder)
+
+
+def in_the_way(root: Path, differences: Iterable[Difference]) -> list[str]:
+    """The files that stand where new ones are to go, or where their folders are to be."""
+    found: set[str] = set()
+    folders = {""}
+    for path, indexed, wanted in differences:
+        if indexed or wanted == GITLINK:
+            continue
+        parts = path.split("/")
+        for place in ("/".join(parts[: length + 1]) for length in range(len(parts))):
+            if place not in folders and (os.path.islink(root / place) or not os.path.isdir(root / place)):
+                found.update([place] if os.path.lexists(root / place) else [])
+                break
+            folders.add(place)
+        else:
+            inside = (file for file in (root / path).rglob("*") if file.is_symlink() or not file.is_dir())
+            found.update(str(file.relative_to(root)) for file in inside)
+    return sorted(found)
+
+
+def _checksum(file: Path, within: Path | None = None) -> str | None:
+    """The checksum of a file or a link. None for anything else, and for a path that leaves `within` by a link."""
+    try:
+        mode = file.lstat().st_mode
+        if within and file.parent.resolve() != within.resolve() / file.parent.relative_to(within):
+            return None
+        if S_ISLNK(mode):
+            return f"link {os.readlink(file)}"
+        if not S_ISREG(mode):
+            return None
+        with file.open("rb") as content:
+            total = 0
+            while piece := content.read(1 << 18):
+                total = crc32(piece, total)
+            return f"{mode & 0o100} {content.tell()} {total}"
+    except (FileNotFoundError, NotADirectoryError):
+        return None

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from onelane.jobs.git.command import Git, GitError, Unreachable, Variables, error_message, nul_separated
 from onelane.jobs.model.events import Note
 from onelane.jobs.model.steps import Clone
-from onelane.jobs.process.executor import Executor
+from onelane.jobs.process.executor import DirectExecutor, Executor
 from onelane.jobs.text import listed, short, shorten
 
 _UNFINISHED = {
@@ -222,3 +222,35 @@ def write_whole(file: Path, content: bytes) -> None:
         opened.flush()
         os.fsync(opened)
     draft.replace(file)
+
+
+def top_folder(path: Path) -> Path:
+    """The top of the work tree that holds a folder."""
+    return Path(_ask(path, "rev-parse", "--show-toplevel"))
+
+
+def is_tracked(folder: Path, file: Path) -> bool:
+    return bool(_ask(folder, "--literal-pathspecs", "ls-files", "--", str(file)))
+
+
+def common_directory(path: Path) -> Path:
+    """The `.git` folder of the repository that a folder belongs to, which all of its worktrees share."""
+    # The usual layout needs no git process, which keeps a hundred projects quick to load.
+    if os.path.isfile(path / ".git" / "HEAD"):
+        return (path / ".git").resolve()
+    return Path(_ask(path, "rev-parse", "--path-format=absolute", "--git-common-dir")).resolve()
+
+
+def folder_fault(path: Path) -> str | None:
+    """Why a folder cannot be a project's, with the remedy. None if it can."""
+    if os.path.exists(path / ".git"):
+        return None
+    if not os.path.isdir(path):
+        return f"There is no folder {path}. Clone the repository there, or correct `path` in onelane.toml."
+    if top := next((parent for parent in path.parents if os.path.exists(parent / ".git")), None):
+        return f"{path} is only a folder inside the repository {top}. Use that as `path`, and cd in steps."
+    return f"{path} is not a git repository with files. Give the folder of a clone as `path`, or run `git init` there."
+
+
+def _ask(folder: Path, *arguments: str) -> str:
+    return Git(DirectExecutor(), "/").output("-C", str(folder.absolute()), *arguments)

@@ -9,12 +9,13 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from onelane.jobs.model.access import Person
-from onelane.jobs.model.change import ChangeStep, Review
 from onelane.jobs.model.command import Offer
 from onelane.jobs.model.events import Note, Result, Sentence, Shortfall
-from onelane.jobs.model.steps import Commit, Confirm, Deploy, Evict, Pull, Push, Rollback, Shell, Shelve, Unknown
-
-AnyStep = Shell | Confirm | Commit | Pull | Push | Shelve | Deploy | Rollback | Evict | ChangeStep | Unknown
+from onelane.jobs.model.records import Review
+from onelane.jobs.model.steps import (
+    AnyStep,
+    Unknown,
+)
 
 QUESTION_LASTS = 3600
 

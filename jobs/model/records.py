@@ -1,4 +1,4 @@
-"""What is stored beside jobs: deploys, freezes, schedules and messages."""
+"""What is stored beside jobs: deploys, freezes, schedules, messages and agents' changes."""
 
 from typing import Literal
 
@@ -6,6 +6,12 @@ from msgspec import Struct
 
 from onelane.jobs.model.access import Person, Right
 from onelane.jobs.text import span
+
+IDLE_DAYS = 14
+KEPT_DAYS = 30
+
+# An empty change has no diff, as after a question. An expired one has ended with nothing left to bring back.
+ChangeState = Literal["empty", "open", "landed", "proposed", "discarded", "expired"]
 
 
 class Deployment(Struct, frozen=True, kw_only=True):
@@ -83,3 +89,45 @@ class Message(Struct, frozen=True, kw_only=True):
     spent: tuple[str, ...] = ()  # rows of buttons that have been used
     revision: int = 0  # raised to have a settled message drawn again
     settled: bool = False  # Slack has its last form
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    id: int  # the job that asked for it
+    project: str
+    title: str
+    state: ChangeState = "empty"
+    touched_at: float
+    upstream: str = ""  # the ref that follows the project's branch
+    base: str | None = None  # the commit of that branch which the work builds on
+    shown_by: int | None = None  # the last job that showed its diff
+    conversation: str | None = None  # the agent's own ID for it
+    resume: str = ""  # the command that takes up that conversation in a terminal
+    setback: str | None = None  # why it failed to go in, which the agent hears with the next message
+    commit: str | None = None  # what it was landed or proposed as
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in ("empty", "open")
+
+    @property
+    def latest(self) -> int:
+        """The number that stands for it as it is now."""
+        return self.shown_by or self.id
+
+    @property
+    def ending(self) -> str:
+        how = f"was {self.state} as {self.commit[:7]}" if self.commit else f"was {self.state}"
+        return f"Change #{self.id} {'has ended' if self.state == 'expired' else how}."
+
+    def due(self, now: float) -> bool:
+        """Whether it has been idle for long enough to be discarded or, once discarded, kept for long enough."""
+        return now >= self.touched_at + 86400 * (KEPT_DAYS if self.ended else IDLE_DAYS)
+
+
+class Review(Struct, frozen=True, kw_only=True):
+    """What one job showed of a change: the difference between a commit and a tree."""
+
+    base: str
+    tree: str
+    files: tuple[str, ...]  # a line for each of the first few
+    patch: str  # only its start: the whole is beside the job's log

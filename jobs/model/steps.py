@@ -115,6 +115,48 @@ class Evict(Step, frozen=True):
     gate: Gate | None = None
 
 
+class OpenChange(Step, frozen=True):
+    """Make the worktree: at the remote's latest commit or, for work that is brought back, where that began."""
+
+    clone: Clone = field(name="checkout")
+
+
+class Prompt(Step, frozen=True):
+    """Let the agent work, and keep what it did for review."""
+
+    clone: Clone = field(name="checkout")
+    text: str
+    preset: str | None = None
+    command: str | None = None
+    secrets: tuple[str, ...] = ()  # the agent's own
+    withheld: tuple[str, ...] = ()  # the project's and its targets', even one with the name of a preset's key
+    setup: Script | None = None
+    sandbox: bool = True
+    allow: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()  # the folders of all projects and targets
+
+
+class Land(Step, frozen=True):
+    clone: Clone = field(name="checkout")
+    shown_by: int
+    check: Script | None = None
+    message: str | None = None  # in place of the change's title
+    yes: bool = False  # files that the diff did not show go in unasked
+
+
+class Propose(Step, frozen=True):
+    clone: Clone = field(name="checkout")
+    shown_by: int
+    check: Script | None = None
+    message: str | None = None
+
+
+class Discard(Step, frozen=True):
+    """End a change and keep its work. Once that has been kept for long enough, this removes it."""
+
+    clone: Clone = field(name="checkout")
+
+
 class Unknown(Step, frozen=True):
     """Never stored. It stands for each step of a job that only a newer onelane can read."""
 
@@ -126,3 +168,9 @@ class Unknown(Step, frozen=True):
             f"A newer onelane stored it, and this one cannot read all of it ({self.fault}), so it went no further. "
             "Upgrade onelane and restart the bot, then send it again."
         )
+
+
+AnyStep = (
+    Shell | Confirm | Commit | Pull | Push | Shelve | Deploy | Rollback | Evict
+    | OpenChange | Prompt | Land | Propose | Discard | Unknown
+)  # fmt: skip

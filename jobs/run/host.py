@@ -1,4 +1,4 @@
-"""All that is true of this machine only: which jobs have a live owner, whether a bot runs, and who is in each queue.
+"""All that is true of this machine only: who is alive, who is in each queue, and what to do when a job's owner dies.
 
 Each sign of life is a locked file, since a note in the store would outlive a process that is killed.
 """
@@ -6,17 +6,19 @@ Each sign of life is a locked file, since a note in the store would outlive a pr
 import fcntl
 import os
 import signal
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 from onelane.jobs import paths
-from onelane.jobs.errors import ConfigError
-from onelane.jobs.model.job import Job
+from onelane.jobs.errors import ConfigError, StoreError
+from onelane.jobs.model.job import QUESTION_LASTS, Job, State
 from onelane.jobs.process import kill, tags
+from onelane.jobs.store import Store
 from onelane.locking.errors import LockError
 from onelane.locking.ticket import Place, Ticket, queue, queues, remove
 
@@ -128,3 +130,42 @@ def reporting(home: Path) -> bool:
 def connected(home: Path) -> bool:
     """Whether the bot is taking commands from Slack now."""
     return bool(queue(paths.run(home), _CONNECTED))
+
+
+def recover(home: Path, store: Store, jobs: Iterable[Job], now: float) -> list[threading.Thread]:
+    """Continue stopped owners and close abandoned jobs. A terminal does this first, since there may be no bot."""
+    continue_stopped_owners(home)
+    return close_abandoned(home, store, jobs, now)
+
+
+def close_abandoned(home: Path, store: Store, jobs: Iterable[Job], now: float) -> list[threading.Thread]:
+    """End those of these jobs that are abandoned. Dead owners' steps are stopped on threads, which it returns."""
+    threads = []
+    for job in jobs:
+        if job.state is State.ASKING and job.question and now > job.question.asked_at + QUESTION_LASTS:
+            explanation = "Nobody answered its question within an hour."
+            store.jobs.skip(job, "expired", explanation)
+        elif _needs_owner(job):
+            with take_over_job(home, job.id) as ownerless:
+                pass
+            if ownerless:
+                threads.append(threading.Thread(target=_interrupt, args=(home, store, job.id), daemon=True))
+                threads[-1].start()
+    return threads
+
+
+def _needs_owner(job: Job) -> bool:
+    """Whether a job must have a live owner: its supervisor while it runs, or its terminal throughout."""
+    return not job.finished and (job.state is State.RUNNING or job.runner == "terminal")
+
+
+def _interrupt(home: Path, store: Store, number: int) -> None:
+    """Stop what is left of an ownerless job, and end it. On an error it stays as it is, to be found again."""
+    with suppress(StoreError, LockError, OSError), take_over_job(home, number) as ownerless:
+        job = store.jobs[number]  # its owner may have recorded an outcome, and then left
+        if ownerless and _needs_owner(job):
+            stop_remains(home, job)
+            owner = "terminal" if job.runner == "terminal" else "process"
+            explanation = f"Its {owner} died, or the machine went down. It was not run again."
+            store.jobs.end(job, State.INTERRUPTED, explanation)
+    store.close()

@@ -11,7 +11,7 @@ from pathlib import Path
 from onelane.jobs import paths
 from onelane.jobs.model.job import Blocker, Job, State
 from onelane.jobs.run import host
-from onelane.jobs.run.recovery import close_abandoned
+from onelane.jobs.run.host import close_abandoned
 from onelane.jobs.store import Store
 from onelane.jobs.store.jobs import JobStatus
 from onelane.jobs.text import span

@@ -4,8 +4,7 @@ from itertools import dropwhile
 
 from onelane.jobs.git.remote import fetch
 from onelane.jobs.git.repository import Repository
-from onelane.jobs.model.job import AnyStep
-from onelane.jobs.model.steps import Clone, Commit, Confirm, Deploy, Pull, Push, Shell, Shelve
+from onelane.jobs.model.steps import AnyStep, Clone, Commit, Confirm, Deploy, Pull, Push, Shell, Shelve
 from onelane.jobs.steps import approval
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.deploy.deploy import mirror_for

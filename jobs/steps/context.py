@@ -15,9 +15,8 @@ from onelane.jobs.model.job import Activity, Job, Progress, Question
 from onelane.jobs.model.steps import Clone, Gate, Step
 from onelane.jobs.secrets.known import KnownSecrets
 from onelane.jobs.secrets.mask import Masker
-from onelane.jobs.steps.errors import NeedsAnswer, StepFailed
 from onelane.jobs.steps.executor import JobExecutor
-from onelane.jobs.steps.monitor import StopMonitor
+from onelane.jobs.steps.stopping import NeedsAnswer, StepFailed, StopMonitor
 from onelane.jobs.store import Store, retry_write
 from onelane.locking.ticket import Ticket
 

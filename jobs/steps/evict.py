@@ -12,7 +12,7 @@ from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.steps import Evict
 from onelane.jobs.process import kill
 from onelane.jobs.steps.context import Context, perform
-from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.steps.stopping import StepFailed
 from onelane.jobs.text import span
 from onelane.locking.ticket import Place, queue
 

@@ -17,8 +17,7 @@ from onelane.jobs.process.program import Program
 from onelane.jobs.run.host import own_job
 from onelane.jobs.secrets.known import KnownSecrets
 from onelane.jobs.secrets.mask import Masker
-from onelane.jobs.steps.errors import StepFailed
-from onelane.jobs.steps.monitor import StopMonitor
+from onelane.jobs.steps.stopping import StepFailed, StopMonitor
 from onelane.jobs.store import Store, retry_write
 from onelane.locking.ticket import Ticket
 

@@ -1,13 +1,20 @@
-"""Run the shell lines of a task, a check or a deploy."""
+"""Run the user's shell lines: a task's, a target's, and the project's `setup` and `check` in its checkout for checks."""
 
+import json
 import re
 import signal
 from collections.abc import Mapping
+from pathlib import Path
 
+from onelane.jobs.checkouts.checkout import Checkout
+from onelane.jobs.checkouts.copies import Copies
+from onelane.jobs.checkouts.mirror import Mirror
+from onelane.jobs.git.repository import Repository, write_whole
 from onelane.jobs.model.steps import Script, Shell
 from onelane.jobs.process.executor import Call, Finished
 from onelane.jobs.steps.context import Context, perform
-from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.steps.stopping import StepFailed, reworded
+from onelane.jobs.text import listed, short
 
 BASH = ("bash", "-eo", "pipefail", "-c")
 
@@ -46,3 +53,60 @@ def exit_sentence(program: str, code: int) -> str:
     if code < 0:
         return f"{program} was killed by a signal ({signal.strsignal(-code)})."
     return f"{program} exited with {code}."
+
+
+def check(mirror: Mirror, script: Script | None, commit: str, context: Context) -> None:
+    """Return only if there is no check, or it has passed on exactly this commit of this project."""
+    subject = f"{mirror.clone.project} {commit}"
+    if not script or context.progress.checked == subject:
+        return
+    checkout = prepare_checkout(mirror, commit, context)
+    with context.activity("check"):
+        with reworded("The check failed:"):
+            run_script(script, str(checkout.folder), context, _variables(mirror, commit))
+        if checkout.repository.head() != commit:
+            raise StepFailed(f"The checkout moved off {short(commit)} during the check, so that commit is unchecked.")
+        if edited := checkout.files.index.modified():
+            raise StepFailed(
+                f"{listed(edited)} changed during the check, so what passed is not {short(commit)}. "
+                "Run the check in the project's folder, and commit what it changes."
+            )
+    context.progress.checked = subject
+
+
+def prepare_checkout(mirror: Mirror, commit: str, context: Context) -> Checkout:
+    """The checkout, at this commit and set up for it."""
+    project, setup = mirror.project, list(mirror.clone.setup)
+    if not mirror.fetched:
+        mirror.fetch()
+    mirror.fetch_local(commit)
+    checkout = Checkout(project, mirror.directory / "check" / Path(project.clone.path).name)
+    stamp = _stamp(checkout.repository)
+    *made_for, made = json.loads(stamp.read_text()) if stamp.exists() else [[]]
+    if made_for != [commit, setup]:
+        stamp.unlink(missing_ok=True)
+        made = []
+    checkout.move_to(mirror, commit, Copies(mirror, project.clone.copy), set(made).__contains__)
+    if setup and not stamp.exists():
+        with context.activity("setup"), reworded("The setup failed:"):
+            script = Script(tuple(setup), secrets=project.clone.secrets)
+            run_script(script, str(checkout.folder), context, _variables(mirror, commit))
+        checkout.restore(commit)
+        write_whole(stamp, json.dumps([commit, setup, checkout.files.index.untracked()]).encode())
+    checkout.run_post_checkout(commit)
+    return checkout
+
+
+def carry_setup_over(checkout: Repository, commit: str) -> None:
+    """Let what was set up for a draft count for the commit that it has become, which has the same files."""
+    if (stamp := _stamp(checkout)).exists():
+        write_whole(stamp, json.dumps([commit, *json.loads(stamp.read_text())[1:]]).encode())
+
+
+def _variables(mirror: Mirror, commit: str) -> dict[str, str]:
+    return {"ONELANE_COMMIT": commit, "ONELANE_PROJECT": mirror.clone.project}
+
+
+def _stamp(checkout: Repository) -> Path:
+    """The file that has the commit and the lines for which `setup` last ran, and the untracked files that it made."""
+    return checkout.git_directory / "onelane-setup.json"

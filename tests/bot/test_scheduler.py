@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from msgspec.structs import replace
 
-from onelane.bot import housekeeping, scheduler
+from onelane.bot import scheduler
 from onelane.bot.config import LiveConfig, load
 from onelane.bot.topics import decode
 from onelane.jobs.config.schema import Schedule
@@ -263,7 +263,7 @@ def test_a_freeze_is_recalled_daily_and_its_end_is_announced(world, clock):
     now = time.time()
 
     for hours in (1, 25, 26, 49, 80):
-        housekeeping.expire_freezes(load(world.home), world.store, now + hours * HOUR, reports=True)
+        scheduler.expire_freezes(load(world.home), world.store, now + hours * HOUR, reports=True)
 
     reminder, end = clock.notices()
     assert "Reminder: site is frozen" in reminder and "audit" in reminder

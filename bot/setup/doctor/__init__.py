@@ -11,11 +11,11 @@ from pathlib import Path
 import psutil
 
 from onelane.bot.config import examine
-from onelane.bot.setup.doctor import projects, repositories, slack
+from onelane.bot.setup.doctor import projects, slack
 from onelane.bot.setup.doctor.environment import Finding, Level, ServiceEnvironment, fault
 from onelane.bot.terminal.output import Printer
 from onelane.jobs import paths
-from onelane.jobs.git.discovery import folder_fault
+from onelane.jobs.git.repository import folder_fault
 from onelane.jobs.text import counted
 
 _COLOURS = {Level.FINE: "green", Level.WARNING: "yellow", Level.FAULT: "red"}
@@ -44,7 +44,7 @@ def _sections(home: Path) -> Iterator[tuple[str, Iterable[Finding], str]]:
         yield "Home", _check_home(home), f"{home} is private, and on a local disk."
     yield "Slack", slack.check(loaded, env), "The tokens work, with every scope, and the bot is in its channels."
     for name, project in config.projects.items():
-        findings = [*repositories.check(project, env), *projects.check(project, env)]
+        findings = [*projects.check(project, env), *projects.check(project, env)]
         yield f"Project {name}", findings, "Git can commit, fetch and push, and steps have their programs and secrets."
     for name, task in config.tasks.items():
         its_project = config.projects.get(task.project or "")

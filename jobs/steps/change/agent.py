@@ -12,14 +12,14 @@ from tempfile import TemporaryDirectory
 from onelane.jobs.agents import access, sandbox
 from onelane.jobs.agents.presets import PRESETS, Report, Sandbox
 from onelane.jobs.git import submodules
-from onelane.jobs.model.change import Prompt
+from onelane.jobs.model.steps import Prompt
 from onelane.jobs.process import shell_lines
 from onelane.jobs.process.executor import Call, Finished
 from onelane.jobs.run import logs
 from onelane.jobs.steps.change.worktree import Worktree
 from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.errors import StepFailed
 from onelane.jobs.steps.shell import BASH, exit_sentence, program_of
+from onelane.jobs.steps.stopping import StepFailed
 from onelane.jobs.text import excerpt
 
 _EXITS_WITHIN = 3  # seconds after its result: claude has been seen never to exit

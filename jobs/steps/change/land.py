@@ -11,18 +11,16 @@ from onelane.jobs.git.remote import Moved, Refused, push_commit
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.git.saving import unsigned_commit
 from onelane.jobs.model import events
-from onelane.jobs.model.change import Land, Propose
 from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.steps import Gate
+from onelane.jobs.model.steps import Gate, Land, Propose
 from onelane.jobs.run import logs
-from onelane.jobs.steps.change.lifecycle import end, latest
-from onelane.jobs.steps.change.review import show_diff, unseen
-from onelane.jobs.steps.change.worktree import Work, Worktree
-from onelane.jobs.steps.check import carry_setup_over, check, prepare_checkout
+from onelane.jobs.steps.change.prompt import show_diff, unseen
+from onelane.jobs.steps.change.worktree import Work, Worktree, end, latest
 from onelane.jobs.steps.commit import HOOKS, edited_message, refuse_unfit, require_hook, with_trailers, write_commit
 from onelane.jobs.steps.context import Context, perform
-from onelane.jobs.steps.errors import FAILURES, StepFailed, reworded
-from onelane.jobs.steps.push import link_pull_request
+from onelane.jobs.steps.shell import carry_setup_over, check, prepare_checkout
+from onelane.jobs.steps.stopping import FAILURES, StepFailed, reworded
+from onelane.jobs.steps.sync import link_pull_request
 from onelane.jobs.text import counted, listed, short
 
 _ATTEMPTS = 3

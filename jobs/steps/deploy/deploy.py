@@ -13,11 +13,11 @@ from onelane.jobs.model import events
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.steps import Deploy
 from onelane.jobs.steps import approval
-from onelane.jobs.steps.check import check
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.deploy import question
 from onelane.jobs.steps.deploy.release import release, skip_for_rollback, target_folder
-from onelane.jobs.steps.errors import StepFailed, offers
+from onelane.jobs.steps.shell import check
+from onelane.jobs.steps.stopping import StepFailed, offers
 from onelane.jobs.text import counted, listed, short
 
 _COMMIT_ID = re.compile(r"[0-9a-fA-F]{4,64}")

@@ -4,14 +4,13 @@ import os
 import time
 from pathlib import Path
 
-from onelane.jobs.checkouts.mirror import Mirror
-from onelane.jobs.checkouts.status import FolderStatus
+from onelane.jobs.checkouts.mirror import FolderStatus, Mirror
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model.records import Freeze
 from onelane.jobs.model.steps import Deploy, Gate, Release, Rollback
 from onelane.jobs.steps.approval import commit_list, fingerprint
 from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.errors import FAILURES
+from onelane.jobs.steps.stopping import FAILURES
 from onelane.jobs.text import listed, short, span
 
 

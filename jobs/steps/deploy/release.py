@@ -20,8 +20,8 @@ from onelane.jobs.process.executor import Call, Finished
 from onelane.jobs.secrets.known import settings_files
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.deploy.url import printed_url
-from onelane.jobs.steps.errors import JobStopped, StepFailed
 from onelane.jobs.steps.shell import run_script
+from onelane.jobs.steps.stopping import JobStopped, StepFailed
 from onelane.jobs.text import span
 
 _PROBE = (sys.executable, "-P", "-m", "onelane.jobs.health_probe")

@@ -14,7 +14,7 @@ from onelane.jobs.model.steps import Rollback
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.deploy import question
 from onelane.jobs.steps.deploy.release import release, target_folder
-from onelane.jobs.steps.errors import StepFailed
+from onelane.jobs.steps.stopping import StepFailed
 from onelane.jobs.text import short
 
 

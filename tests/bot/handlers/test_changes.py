@@ -4,7 +4,7 @@ import time
 
 from msgspec.structs import replace
 
-from onelane.bot import housekeeping, scheduler
+from onelane.bot import scheduler
 from onelane.bot.config import load
 from tests.support.processes import wait_for
 from tests.support.project import FREE
@@ -176,7 +176,7 @@ def test_a_schedule_offers_a_change_which_is_discarded_when_idle_and_later_remov
 
     def after(days):
         store.changes.put(replace(store.changes[1], touched_at=time.time() - days * 86400))
-        housekeeping.expire_changes(config, store, time.time(), reports=True)
+        scheduler.expire_changes(config, store, time.time(), reports=True)
 
     def a_day_later(number):
         world.wait_for_job(number)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from onelane.bot.setup.doctor import environment, repositories
+from onelane.bot.setup.doctor import environment
 from onelane.jobs.process.shell_lines import programs
 from tests.support.processes import wait_for
 

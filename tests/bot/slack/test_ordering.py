@@ -4,8 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from onelane.bot.slack.api import Cause, SlackError
-from onelane.bot.slack.ordering import PendingMessage, back_off, choose
-from onelane.bot.slack.rate_limit import SendQueues, TokenBucket
+from onelane.bot.slack.ordering import PendingMessage, SendQueues, TokenBucket, back_off, choose
 from onelane.jobs.model.records import Address, Message
 from onelane.jobs.store.jobs import JobStatus
 

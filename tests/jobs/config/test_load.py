@@ -14,7 +14,7 @@ from onelane.jobs.config.env import read_env
 from onelane.jobs.config.load import read_config
 from onelane.jobs.config.schema import Agent, Do, Project, RunSettings, Schedule, Target, Task
 from onelane.jobs.errors import ConfigError
-from onelane.jobs.git.discovery import folder_fault
+from onelane.jobs.git.repository import folder_fault
 from tests.support import ROOT
 
 EXAMPLE = re.search(r"```toml\n(.*?)```", (ROOT / "docs" / "configuration.md").read_text(), re.DOTALL)[1]

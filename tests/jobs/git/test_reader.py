@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from onelane.jobs.git.command import GitError
-from onelane.jobs.git.discovery import common_directory, top_folder
 from onelane.jobs.git.reader import Reader
+from onelane.jobs.git.repository import common_directory, top_folder
 from onelane.jobs.model.steps import Clone
 
 

@@ -3,9 +3,9 @@
 import sys
 
 from onelane.bot import cli
-from onelane.bot.slack import rate_limit
+from onelane.bot.slack import ordering
 
 if __name__ == "__main__":
-    rate_limit.POSTS_A_MINUTE = rate_limit.UPDATES_A_MINUTE = 3000
+    ordering.POSTS_A_MINUTE = ordering.UPDATES_A_MINUTE = 3000
     del sys.argv[0]
     sys.exit(cli.main())

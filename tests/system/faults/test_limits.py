@@ -6,7 +6,7 @@ import time
 import pytest
 
 from onelane import Lock
-from onelane.bot import housekeeping
+from onelane.bot import scheduler
 from onelane.bot.config import load
 from onelane.bot.handlers import Request, handle
 from onelane.jobs.run import logs
@@ -90,7 +90,7 @@ def test_a_running_jobs_log_is_kept_whatever_its_age_since_it_is_the_jobs_sign_o
     terminal = world.start("run slow")
     world.wait_at("slow")
 
-    housekeeping.clear_out(world.home, world.store, time.time() + 31 * 86400)
+    scheduler.clear_out(world.home, world.store, time.time() + 31 * 86400)
 
     assert world.json("history")[0]["state"] == "running"
     world.open("slow")
@@ -101,9 +101,9 @@ def test_a_log_is_removed_after_30_days_and_its_job_stays(world):
     world.configure('tasks.say.steps = "echo hello"')
     world.job("run say")
 
-    housekeeping.clear_out(world.home, world.store, time.time() + 29 * 86400)
+    scheduler.clear_out(world.home, world.store, time.time() + 29 * 86400)
     assert "hello" in logs.read(world.home, 1)
-    housekeeping.clear_out(world.home, world.store, time.time() + 31 * 86400)
+    scheduler.clear_out(world.home, world.store, time.time() + 31 * 86400)
 
     assert list((world.home / "logs").iterdir()) == []
     assert world.json("history")[0]["state"] == "succeeded"
