@@ -14,7 +14,7 @@ def accept_new_folder(slack):
 def test_waiting_jobs_run_in_their_order(world, site, old):
     note = "echo $ONELANE_JOB >> $TEST_WORLD/order"
     site.configure(
-        site.target(steps=[COPY, note]),
+        site.target(steps=[COPY, note], rollback=[COPY, "echo undone >> $TEST_WORLD/order"]),
         site.target("staging", steps=note),
         f"[tasks.note]\n{toml(project='site', steps=note)}",
     )
@@ -32,7 +32,7 @@ def test_waiting_jobs_run_in_their_order(world, site, old):
 
     assert slack.message_with("✅ #3", f"deployed {bad[:7]} to staging").ts == cards[0].ts
     assert slack.message_with("✅ #6", f"rolled production back to {good[:7]}").ts == cards[3].ts
-    assert (world.lines("order"), world.host.page) == (["1", "2", "3", "4", "6"], "good")
+    assert (world.lines("order"), world.host.page) == (["1", "2", "3", "4", "undone"], "good")
 
 
 def test_an_asking_deploy_needs_its_approver_and_then_goes_out(world, site, old):

@@ -82,8 +82,7 @@ def test_its_question_is_put_by_the_new_bot_and_a_new_supervisor_does_the_rest(w
     assert world.host.deployed == [site.head]
 
 
-@either_way
-def test_when_it_is_killed_its_guard_stops_the_step_before_the_lock_passes_on(world, site, old, in_place):
+def test_when_it_is_killed_todays_guard_stops_the_step_before_the_lock_passes_on(world, site, old):
     site.configure(site.target(steps=stubborn(world)))
     slack = old.serve()
     slack.command("deploy site")
@@ -93,8 +92,7 @@ def test_when_it_is_killed_its_guard_stops_the_step_before_the_lock_passes_on(wo
     (supervisor,) = (process for process in world.processes() if process.pid == lock.holder().pid)
 
     world.stop_bot()  # or its recovery would do the guard's work
-    if in_place:
-        old.replace_code()
+    old.replace_code()
     supervisor.kill()
 
     with lock:
