@@ -23,7 +23,6 @@ from onelane.bot.terminal.caller import at_keyboard, caller, project_for_path
 from onelane.bot.terminal.output import Printer, prompt, read_yes
 from onelane.bot.topics import Card
 from onelane.bot.views import card, changes, show
-from onelane.bot.views.card import card
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import OnelaneError
 from onelane.jobs.model.access import Person
@@ -149,7 +148,7 @@ class Foreground:
         if self._state_changed(job):
             if interactive:  # what was typed during the wait, or for an earlier question, is no answer to this one
                 termios.tcflush(sys.stdin, termios.TCIFLUSH)
-            self._stderr.show(card(job, self._config, self._store, time.time()), hints=False)
+            self._stderr.show(card.card(job, self._config, self._store, time.time()), hints=False)
             # The bot may have started or stopped since the job was made.
             in_slack = reporting(self._config.home) and notify.ask_in_slack(job, question, self._config, self._store)
             if interactive:

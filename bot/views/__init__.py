@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from onelane.bot.reply import Reply
 from onelane.bot.topics import Card, Document, LockWait, Query, StaticReply, Topic
-from onelane.bot.views import card, changes, diff, help, history, schedules, status
+from onelane.bot.views import card, changes, help, history, schedules, status
 from onelane.jobs.config.schema import Config
 from onelane.jobs.store import Store
 
@@ -12,6 +12,8 @@ from onelane.jobs.store import Store
 def _diff(query: Query, config: Config, store: Store, now: float) -> Reply:
     if number := query.command.job:  # in a change's thread
         return changes.last_diff(store.jobs[number], config, store)
+    from onelane.bot.views import diff  # late, or every command in a terminal would wait 50 ms for GitPython
+
     return diff.diff(query.command.project or "", config, store, now)
 
 

@@ -28,8 +28,8 @@ def card(job: Job, config: Config, store: Store, now: float) -> Reply:
     if job.state is State.RUNNING:
         return _running(job, config, store, now)
     cancel = buttons(Offer("Cancel", Command("cancel", job=job.id)))
-    if warning := warning(job, config, store, now):
-        return Reply(warning.headline, (*warning.parts, *cancel))
+    if held := warning(job, config, store, now):
+        return Reply(held.headline, (*held.parts, *cancel))
     if job.queued and not job.blocker:
         return Reply(f"⏳ {job.label} · {job.requester.name} · waiting for a free worker", cancel)
     return Reply(f"⏳ {job.label} · {job.requester.name} · about to start", (*_footnote(job, store), *cancel))

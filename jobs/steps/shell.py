@@ -1,4 +1,4 @@
-"""Run the user's shell lines: a task's, a target's, and the project's `setup` and `check` in its checkout for checks."""
+"""Run the user's shell lines: a task's, a target's, and `setup` and `check` in the project's checkout for checks."""
 
 import json
 import re

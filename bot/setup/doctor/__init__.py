@@ -44,7 +44,7 @@ def _sections(home: Path) -> Iterator[tuple[str, Iterable[Finding], str]]:
         yield "Home", _check_home(home), f"{home} is private, and on a local disk."
     yield "Slack", slack.check(loaded, env), "The tokens work, with every scope, and the bot is in its channels."
     for name, project in config.projects.items():
-        findings = [*projects.check(project, env), *projects.check(project, env)]
+        findings = list(projects.check(project, env))
         yield f"Project {name}", findings, "Git can commit, fetch and push, and steps have their programs and secrets."
     for name, task in config.tasks.items():
         its_project = config.projects.get(task.project or "")

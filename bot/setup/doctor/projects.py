@@ -35,7 +35,15 @@ _INSTALLING = re.compile(r"\b(?:install|npm ci|sync|deps\.get|uv run|tox|nox|doc
 def check(project: Project, env: ServiceEnvironment) -> Iterator[Finding]:
     if unusable := folder_fault(project.path):
         yield fault(unusable)
-        return
+    else:
+        yield from _check_git(project, env)
+        yield from _check_scripts(project, env)
+        yield from _check_checkouts(project, env)
+    if project.agent:
+        yield from _check_sandbox(project.agent, env)
+
+
+def _check_git(project: Project, env: ServiceEnvironment) -> Iterator[Finding]:
     if not shutil.which("git", path=env.variables["PATH"]):
         yield fault("git is not on the bot's PATH. Install it, and run `onelane service install` again.")
         return
@@ -85,14 +93,6 @@ def _failure(repository: Repository, variables: Mapping[str, str], arguments: tu
     except TimeoutError:
         return f"nothing, for {_PATIENCE} seconds."
     return " ".join(repository.caller.mask(result.stderr).split()) if result.code else None
-
-
-def check(project: Project, env: ServiceEnvironment) -> Iterator[Finding]:
-    if not folder_fault(project.path):  # which `repositories` reports
-        yield from _check_scripts(project, env)
-        yield from _check_checkouts(project, env)
-    if project.agent:
-        yield from _check_sandbox(project.agent, env)
 
 
 def check_task(task: Task, project: Project | None, env: ServiceEnvironment) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from onelane.bot.setup.doctor import environment
+from onelane.bot.setup.doctor import environment, projects
 from onelane.jobs.process.shell_lines import programs
 from tests.support.processes import wait_for
 
@@ -145,7 +145,7 @@ def test_a_remote_that_refuses_pushes_or_hangs(world, onelane, monkeypatch, sett
     site.git("config", f"remote.origin.{setting}", program)
     world.configure(f'[projects.site]\npath = "{site}"')
     if "sleep" in program:
-        monkeypatch.setattr(repositories, "_PATIENCE", 1)
+        monkeypatch.setattr(projects, "_PATIENCE", 1)
     done = onelane("doctor")
     assert done.returncode == 1 and said in done.stdout and "hunter2" not in done.stdout
 
