@@ -10,10 +10,10 @@ import os
 import re
 import stat
 import time
-from _blake2 import blake2b  # `hashlib` offers the same, but loads OpenSSL into every program that locks.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from hashlib import blake2b
 from pathlib import Path
 
 from onelane.locking import syscalls

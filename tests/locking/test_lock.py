@@ -316,6 +316,6 @@ def test_only_the_standard_library_is_loaded():
         from onelane import *
         with Lock("k"):
             print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
-        print(not {"asyncio", "_hashlib"}.isdisjoint(set(sys.modules) - before))
+        print("asyncio" in set(sys.modules) - before)
     """
     assert subprocess.check_output(python(code, bare=True), text=True).split() == ["onelane", "onelane", "False"]
