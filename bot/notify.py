@@ -45,11 +45,8 @@ def fallback_addresses(address: Address, config: Config) -> list[Address]:
 
     That is whoever asked or, for a schedule or a terminal, the main channel and then the first listed user.
     """
-    if address.user:
-        others = [Address(channel=address.user, user=address.user)]
-    else:
-        others = [Address(channel=other) for other in (config.channel, *_users_among(config.users)[:1]) if other]
-    return [other for other in others if other.channel != address.channel]
+    others = [address.user] if address.user else [config.slack.channel, *_users_among(config.slack.users)[:1]]
+    return [Address(channel=other, user=address.user) for other in others if other and other != address.channel]
 
 
 def follow_up(shown: Message, previous: Phase | None, job: Job, config: Config, store: Store, now: float) -> None:

@@ -81,7 +81,7 @@ class Bot:
             reply = Reply("⚠️ The edited .env has a fault.", (Text(str(error)),))
         logger.error("%s %s", reply.headline, error)
         with suppress(StoreError):
-            announce(self._store, f"configuration:{time.time()}", reply, kept.channel if self._tokens else None)
+            announce(self._store, f"configuration:{time.time()}", reply, kept.slack.channel if self._tokens else None)
 
 
 def _take_tokens(home: Path, config: Config) -> SlackTokens | None:
@@ -99,7 +99,7 @@ def _take_tokens(home: Path, config: Config) -> SlackTokens | None:
         logger.warning(
             "SLACK_BOT_TOKEN and SLACK_APP_TOKEN are not set, so only schedules run, and nothing is reported."
         )
-    elif not config.users:
+    elif not config.slack.users:
         logger.warning("slack.users lists nobody, so no command from Slack is obeyed. Send `whoami` to see an ID.")
     return tokens
 

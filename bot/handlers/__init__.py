@@ -47,8 +47,8 @@ def handle(request: Request, config: Config, store: Store, reading: Reading | No
         if seen := store.messages.find(request.key):
             return decode(seen.topic)
         answer: Topic
-        if not person.is_on(config.users):
-            unknown = request.unreadable.intersection(config.users)
+        if not person.is_on(config.slack.users):
+            unknown = request.unreadable.intersection(config.slack.users)
             answer = StaticReply(Reply(UNREADABLE) if unknown else stranger(person.id))
             address = address and replace(address, private=True)
         elif isinstance(config, StaleConfig) and not person.may(Right.SKIP_LISTS):

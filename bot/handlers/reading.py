@@ -30,7 +30,7 @@ class Reading(NamedTuple):
 
 def read(request: Request, config: Config, store: Store) -> Reading:
     """Turn a request into a command or a refusal. It searches folders for secrets, so call it outside a transaction."""
-    if not request.person.is_on(config.users):  # a stranger must not be able to cause that work
+    if not request.person.is_on(config.slack.users):  # a stranger must not be able to cause that work
         return Reading(Refusal("You are not listed."))
     change = changes.of_thread(request, store)
     result: Command | Refusal
@@ -43,7 +43,7 @@ def read(request: Request, config: Config, store: Store) -> Reading:
             return Reading(result, change)  # every word of it is onelane's own, or a name from the configuration
         job = store.jobs.get(result.job or 0)
         project, text = job.project if job else result.project, request.text or line(result)
-    known = known_for(project, config, config.home)
+    known = known_for(project, config)
     if secret := known.describe_secret_in(text):  # in place of any other refusal, which could quote a piece of it
         result = Refusal(f"Nothing was done, because that holds {secret}. Send it again without.")
     return Reading(result, change, known.masker)

@@ -48,11 +48,11 @@ def add_to_slack(home: Path, *, users: Sequence[str] = (), channel: str | None =
     body, end = slack.value.body if isinstance(slack, Table) else [], []
     while body and body[-1][0] is None:
         end.append(body.pop())
-    if unlisted := [user for user in dict.fromkeys(users) if user not in before.users]:
+    if unlisted := [user for user in dict.fromkeys(users) if user not in before.slack.users]:
         if not isinstance(slack.get("users"), list):  # one entry alone needs no brackets
-            slack["users"] = list(before.users)
+            slack["users"] = list(before.slack.users)
         slack["users"].extend(unlisted)
-    if channel and not before.channel:
+    if channel and not before.slack.channel:
         slack["channel"] = channel
     body.extend(reversed(end))
     return _save_configuration(home, tomlkit.dumps(document))

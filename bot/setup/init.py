@@ -75,9 +75,9 @@ def main(
 def _add_to_slack(home: Path, dialogue: Dialogue, users: Sequence[str], channel: str | None) -> None:
     config = edit_config.add_to_slack(home, users=users, channel=channel)
     if users:
-        dialogue.done(f"The bot obeys {', '.join(config.users)}.")
-    if channel and channel != config.channel:
-        dialogue.problem(f"slack.channel is already {config.channel}, and stays so. To change it, edit the file.")
+        dialogue.done(f"The bot obeys {', '.join(config.slack.users)}.")
+    if channel and channel != config.slack.channel:
+        dialogue.problem(f"slack.channel is already {config.slack.channel}, and stays so. To change it, edit the file.")
 
 
 def _add_project(

@@ -122,18 +122,18 @@ def _token_fault(name: str, token: str, url: str | None) -> str | None:
 def _pair_first_user(home: Path, tokens: SlackTokens, dialogue: Dialogue, given_channel: str | None) -> None:
     """List whoever sends a one-time code, and report where it was sent, unless both are known already."""
     config = load(home)
-    if config.users and config.channel:
-        if given_channel == config.channel:
-            _greet(home, tokens, config.channel, dialogue, wait=False)
+    if config.slack.users and config.slack.channel:
+        if given_channel == config.slack.channel:
+            _greet(home, tokens, config.slack.channel, dialogue, wait=False)
     elif not dialogue.prompts:
-        lacking = "slack.channel is not set" if config.users else "The bot obeys nobody"
+        lacking = "slack.channel is not set" if config.slack.users else "The bot obeys nobody"
         dialogue.say(f"{lacking} yet. Give --user and --channel, or run `onelane init` with prompts.")
     else:
         sender = _ask_for_code(home, tokens, dialogue)
         edit_config.add_to_slack(home, users=[sender.user])
         person = slack_checks.ask(tokens, lambda slack: slack.users_info(user=sender.user))["user"]
         dialogue.done(f"The bot obeys {person.get('real_name') or person['name']} ({sender.user}).")
-        if _greet(home, tokens, config.channel or sender.channel, dialogue, wait=True):
+        if _greet(home, tokens, config.slack.channel or sender.channel, dialogue, wait=True):
             edit_config.add_to_slack(home, channel=sender.channel)
 
 

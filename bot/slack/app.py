@@ -39,7 +39,7 @@ async def run(tokens: api.SlackTokens, current: LiveConfig, store: Store, wake_r
     def warn(text: str) -> None:
         logger.error("%s", text)
         with suppress(StoreError):
-            announce(store, f"slack:{time.time()}", Reply(f"⚠️ {text}"), current.config.channel)
+            announce(store, f"slack:{time.time()}", Reply(f"⚠️ {text}"), current.config.slack.channel)
 
     api.use_network_settings(read_env(current.home))
     async with api.open_session() as session, asyncio.TaskGroup() as tasks:

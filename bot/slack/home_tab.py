@@ -59,7 +59,7 @@ class HomeTab:
         config = await asyncio.to_thread(self._current.refresh)
         person, _ = await self._users.identify(user, config)
         reply = stranger(user)
-        if person.is_on(config.users):
+        if person.is_on(config.slack.users):
             try:
                 reply = await asyncio.to_thread(status, None, config, self._store, time.time(), home_tab=True)
             except EXPECTED as error:

@@ -52,7 +52,7 @@ class Inbox:
 
     async def record(self, request: Request, config: Config) -> None:
         """Return once the request's effect and its answer are on the disk. If this raises, neither is."""
-        unlisted = not request.person.is_on(config.users) and not request.unreadable
+        unlisted = not request.person.is_on(config.slack.users) and not request.unreadable
         if unlisted and not self._strangers[request.person.id].take(time.monotonic()):
             return  # an unlisted user has had the same answer often enough, and must not be able to fill the store
         recorded: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -205,7 +205,7 @@ class Listeners:
             cause = "This is a fault in onelane. Its log has the details."
         else:
             return None
-        return Reply(f"❌ Nothing was done. {cause}") if person.is_on(config.users) else stranger(user)
+        return Reply(f"❌ Nothing was done. {cause}") if person.is_on(config.slack.users) else stranger(user)
 
 
 def _address_for_tap(body: Payload, line: str) -> Address:

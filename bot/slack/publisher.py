@@ -155,7 +155,7 @@ class Publisher:
 
     async def _report_unreadable_store(self, error: StoreError) -> None:
         """Tell the main channel why cards have stopped moving, which the outbox cannot."""
-        if channel := self._config().channel:
+        if channel := self._config().slack.channel:
             with suppress(SlackError):
                 await self._sender.tell(Address(channel=channel), Reply(f"⚠️ onelane cannot report on jobs. {error}"))
 

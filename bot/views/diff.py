@@ -13,7 +13,7 @@ from onelane.jobs.git.reader import Reader
 from onelane.jobs.git.repository import folder_fault
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.steps import Clone
-from onelane.jobs.secrets.known import masker_for
+from onelane.jobs.secrets.known import known_for
 from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.store import Store
 from onelane.jobs.text import counted, shorten, span
@@ -35,7 +35,7 @@ class _PendingWork(NamedTuple):
 
 def diff(name: str, config: Config, store: Store, now: float) -> Reply:
     targets = config.projects[name].targets
-    masker = masker_for(name, config, config.home)
+    masker = known_for(name, config).masker
     try:
         files, unpushed, unpulled, undeployed, text, as_of = _read(name, config, masker, store)
     except EXPECTED as error:

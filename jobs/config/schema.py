@@ -136,18 +136,10 @@ class Config(Struct, frozen=True, kw_only=True):
     schedules: Annotated[dict[str, Schedule], Named(values.name, Table(Schedule))] = {}
     home: Path = field(default_factory=default_home)  # no key: the home that it was read from
 
-    @property
-    def channel(self) -> str | None:
-        return self.slack.channel
-
-    @property
-    def users(self) -> tuple[str, ...]:
-        return self.slack.users
-
     def channel_for(self, project: str | None) -> str | None:
         """Where a project's schedules and terminal jobs report."""
         found = self.projects.get(project or "")
-        return (found and found.channel) or self.channel
+        return (found and found.channel) or self.slack.channel
 
     def project_of_channel(self, channel: str) -> str | None:
         """The project that has this channel to itself."""
@@ -160,7 +152,7 @@ class Config(Struct, frozen=True, kw_only=True):
 
     def user_lists(self) -> list[tuple[str, ...]]:
         """Every list of user and group IDs."""
-        lists = [self.users, *(each.users or () for each in self._settings())]
+        lists = [self.slack.users, *(each.users or () for each in self._settings())]
         return lists + [each.approvers for each in self._settings() if isinstance(each, RunSettings)]
 
     def secret_names(self) -> tuple[str, ...]:

@@ -117,15 +117,11 @@ class KnownSecrets:
                 self.sure.setdefault(secret.value, origin)
 
 
-def known_for(project: str | None, config: Config, home: Path) -> KnownSecrets:
+def known_for(project: str | None, config: Config) -> KnownSecrets:
     """Return the secrets of the home, the environment and a project's folder, for use outside a job."""
-    known = KnownSecrets(home, config.secret_names())
+    known = KnownSecrets(config.home, config.secret_names())
     known.learn([found.path] if (found := config.projects.get(project or "")) else [])
     return known
-
-
-def masker_for(project: str | None, config: Config, home: Path) -> Masker:
-    return known_for(project, config, home).masker
 
 
 def describe_secret(origin: str) -> str:

@@ -41,7 +41,7 @@ def test_every_kind_of_fault_is_found_and_the_rest_loads(tmp_path):
         *("projects.api.path", "tasks.typo.steps", "schedules.lost.command"),
     ]
     config = loaded.config
-    assert (config.workers, config.channel, config.users) == (4, None, ("U0ANN",))
+    assert (config.workers, config.slack.channel, config.slack.users) == (4, None, ("U0ANN",))
     assert {name: list(project.targets) for name, project in config.projects.items()} == {"twin": [], "site": ["live"]}
     assert (list(config.tasks), list(config.schedules)) == (["good"], ["good"])
 

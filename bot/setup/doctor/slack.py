@@ -23,7 +23,7 @@ def check(loaded: Loaded, env: ServiceEnvironment) -> Iterator[Finding]:
     except SlackUnreachable as error:
         yield fault(str(error))
     if not loaded.has_fault_in("slack", "users"):
-        if not config.users:
+        if not config.slack.users:
             yield fault("slack.users lists nobody, so the bot obeys nobody. Run `onelane init`.")
         yield from _check_approvers(config, members)
     if not loaded.has_fault_in("slack", "channel"):
@@ -45,7 +45,7 @@ def _check_with_slack(config: Config, env: ServiceEnvironment, members: dict[str
     tokens = SlackTokens(bot_token, "", url)
     if missing := missing_scopes(tokens):
         yield fault(missing)
-    for channel in dict.fromkeys([config.channel, *(project.channel for project in config.projects.values())]):
+    for channel in dict.fromkeys([config.slack.channel, *(project.channel for project in config.projects.values())]):
         if channel and not is_direct(channel):  # reading about a direct conversation takes one more scope
             yield from _check_channel(tokens, channel)
     for who in dict.fromkeys(who for users in config.user_lists() for who in users):
@@ -79,7 +79,7 @@ def _check_user_or_group(tokens: SlackTokens, who: str, members: dict[str, list[
 
 
 def _check_approvers(config: Config, members: Mapping[str, list[str]]) -> Iterator[Finding]:
-    obeyed = {person for who in config.users for person in members.get(who, [who])}
+    obeyed = {person for who in config.slack.users for person in members.get(who, [who])}
     guarded: dict[str, RunSettings] = {f"the task {name}": task for name, task in config.tasks.items()}
     for name, project in config.projects.items():
         guarded |= {f"{name} {key}": target for key, target in project.targets.items()}

@@ -190,7 +190,7 @@ def test_a_bad_env_file_does_not_hold_back_the_removal_of_a_user(world):
     (world.home / ".env").write_text("not a variable\n")
     world.configure('[slack]\nusers = ["U0ANN"]')
 
-    assert (current.refresh().users, isinstance(current.config, StaleConfig)) == (("U0ANN",), False)
+    assert (current.refresh().slack.users, isinstance(current.config, StaleConfig)) == (("U0ANN",), False)
 
 
 def test_a_fault_that_passes_without_an_edit_ends_the_refusals(world):

@@ -49,7 +49,7 @@ def test_tokens_come_from_the_environment_and_are_never_shown(world, onelane, sl
     done = onelane("init --user u0ann --user S0ONCALL --channel C0SITE", env=slack.env)
     assert done.returncode == 0 and "xoxb-1" not in done.stdout and "xapp-1" not in done.stdout
     assert read_env(world.home) == slack.env | {"KEY": "pa$$"} and mode(world.home / ".env") == 0o600
-    assert (load(world.home).users, load(world.home).channel) == (("U0ANN", "S0ONCALL"), "C0SITE")
+    assert (load(world.home).slack.users, load(world.home).slack.channel) == (("U0ANN", "S0ONCALL"), "C0SITE")
     assert len(slack.messages("C0SITE")) == 1
 
 
@@ -57,7 +57,7 @@ def test_a_wrong_token_is_not_saved_and_all_before_it_is(world, onelane, slack):
     done = onelane("init --user U0ANN", env=slack.env | {"SLACK_APP_TOKEN": "xapp-wrong"}, cwd=world.project())
     assert done.returncode == 2 and "Slack refuses SLACK_APP_TOKEN" in done.stderr
     assert set(read_env(world.home)) == {"SLACK_BOT_TOKEN", "SLACK_API_URL"}
-    assert list(load(world.home).projects) == ["site"] and load(world.home).users == ("U0ANN",)
+    assert list(load(world.home).projects) == ["site"] and load(world.home).slack.users == ("U0ANN",)
 
 
 def test_it_says_what_slack_still_lacks(onelane, connected):
@@ -86,7 +86,8 @@ def test_it_adds_to_a_file_and_keeps_its_comments_form_and_link(world, onelane, 
     assert onelane("init --no-slack --user U0BOB --channel C0SITE", cwd=world.project("api")).returncode == 0
 
     config, written = load(world.home), real.read_bytes()
-    assert (list(config.projects), config.users, config.channel) == (["site", "api"], ("U0ANN", "U0BOB"), "C0SITE")
+    assert list(config.projects) == ["site", "api"]
+    assert (config.slack.users, config.slack.channel) == (("U0ANN", "U0BOB"), "C0SITE")
     assert written.startswith(codecs.BOM_UTF8 + b"# mine\r\n") and written.count(b"\n") == written.count(b"\r\n")
     assert all(kept in real.read_text() for kept in [rest, *re.findall("# .*", slack_table)])
 
@@ -136,7 +137,7 @@ def test_it_survives_wrong_tokens_and_ctrl_c_and_trusts_only_the_code(world, sla
     terminal.expect("cannot post in C0OTHER")
     slack.channels["C0OTHER"] = True
     assert terminal.finish() == 0
-    assert (load(world.home).users, load(world.home).channel) == (("U0BOB",), "C0OTHER")
+    assert (load(world.home).slack.users, load(world.home).slack.channel) == (("U0BOB",), "C0OTHER")
     assert not any(delivery.acknowledged for delivery in strangers)
     assert [message.channel for message in slack.messages()] == ["C0OTHER"]
     assert not re.search("xoxb-1|xapp-1|Unhandled", terminal.screen)

@@ -54,7 +54,7 @@ def load(tmp_path, account, monkeypatch):
 def test_the_documented_example_loads(load, account):
     config = load(EXAMPLE)
     site = config.projects["site"]
-    assert (config.timezone, config.channel) == (ZoneInfo("Europe/Berlin"), "C0DEPLOYS")
+    assert (config.timezone, config.slack.channel) == (ZoneInfo("Europe/Berlin"), "C0DEPLOYS")
     assert (site.path, site.check, site.time_limit) == (account / "code/site", ("npm test",), 1800)
     assert site.agent == Agent(preset="claude", secrets=("NPM_TOKEN",))
     assert site.targets["staging"] == Target(
@@ -130,7 +130,7 @@ def test_an_unknown_local_time_zone_must_be_given(load, monkeypatch):
 def test_only_a_path_is_needed(load, account):
     config = load(SITE)
     assert config.projects == {"site": Project(path=account / "code/site")}
-    assert (config.workers, config.users, config.channel) == (4, (), None)
+    assert (config.workers, config.slack.users, config.slack.channel) == (4, (), None)
     assert isinstance(config.timezone, ZoneInfo)
 
 
