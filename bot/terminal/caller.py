@@ -9,9 +9,8 @@ import psutil
 from msgspec.structs import replace
 
 from onelane.jobs import paths
+from onelane.jobs.config.load import common_directory
 from onelane.jobs.config.schema import Config
-from onelane.jobs.git.command import GitError
-from onelane.jobs.git.repository import common_directory
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.job import Job
 from onelane.jobs.store import Store
@@ -59,12 +58,9 @@ def project_for_path(folder: Path, config: Config) -> str | None:
         if here.is_relative_to(paths.checkouts(home(), name).resolve()):
             return name
     for checkout in checkouts:  # the nearest may be a submodule of a project's
-        try:
-            repository = common_directory(checkout)
-        except GitError:
-            continue
+        repository = common_directory(checkout).resolve()
         for name, project in config.projects.items():
             folders = [project.path, *(target.path for target in project.targets.values() if target.path)]
-            if repository in (common_directory(path) for path in folders if (path / ".git").exists()):
+            if repository in (common_directory(path).resolve() for path in folders):
                 return name
     return None

@@ -36,7 +36,7 @@ def fault(preset: str | None, allow: Iterable[str | Path], home: Path, executor:
             f"as with `sudo apt install {' '.join(missing)}`. {_OPT_OUT}"
         )
     code, stdout, stderr = executor.capture(Call([*start, "/bin/sh", "-c", _PROBE, "probe", str(home)], "/"))
-    if code == 0 and stdout == b"confined\n":
+    if code == 0 and stdout == "confined\n":
         return None
     reason = " ".join(stderr.split()).rstrip(".") or f"it does not hide {home}"
     cause = (

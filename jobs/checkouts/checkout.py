@@ -11,7 +11,7 @@ from onelane.jobs.checkouts.copies import Copies
 from onelane.jobs.checkouts.files import Files, Spared, UsersFiles
 from onelane.jobs.checkouts.mirror import BY_ID, DEPLOYED, Mirror, clear_locks, deepening
 from onelane.jobs.errors import explained
-from onelane.jobs.git import saving, submodules
+from onelane.jobs.git import submodules
 from onelane.jobs.git.command import FETCH, GitError, error_message, stderr_summary
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import events
@@ -137,9 +137,7 @@ class Checkout:
         for path in leaving:
             if (link := self.folder / path / ".git").exists():  # its repository stays, in this one's `.git`
                 inner = self._open_submodule(path, address=path)
-                inner._check_out(
-                    saving.unsigned_commit(inner._git, inner._git.empty_tree(), ()), None, _below(path, spared)
-                )
+                inner._check_out(inner._git.unsigned_commit(inner._git.empty_tree()), None, _below(path, spared))
                 link.unlink()
                 with suppress(OSError):  # unless it has ignored files
                     os.removedirs(link.parent)
@@ -186,10 +184,10 @@ class Checkout:
         others = (*([f"--exclude={branch}"] if branch else []), "--branches", "--remotes", "--glob=refs/onelane")
         tips = [tip for tip in map(git.resolve, refs) if tip]
         if tips and git.output("rev-list", "-1", *tips, "--not", commit, "--tags", *others, "--"):
-            saving.save(git, f"{tips[0]}^{{tree}}", ["commits that were made there"], tips)
+            git.save(f"{tips[0]}^{{tree}}", ["commits that were made there"], tips)
         staged = tips and git.output_list("diff-index", "--cached", "--name-only", "-z", tips[0], "--")
         if staged and not (tree := git.capture("write-tree")).code:  # a conflict cannot be stored, but its file is
-            saving.save(git, tree.stdout.decode().strip(), [f"what was staged in {listed(staged)}"], tips)
+            git.save(tree.stdout.strip(), [f"what was staged in {listed(staged)}"], tips)
 
     def _save_tags(self, mirror: Mirror) -> None:
         listing = ("for-each-ref", "--format=%(refname:strip=2) %(objectname)", "refs/tags")

@@ -8,7 +8,6 @@ from pathlib import Path, PurePosixPath
 from stat import S_IRWXU
 from tempfile import TemporaryDirectory
 
-from onelane.jobs.git import saving
 from onelane.jobs.git.command import GitError, nul_separated, one_per_line
 from onelane.jobs.git.index import Index
 from onelane.jobs.git.move import InTheWay, Swap, in_the_way
@@ -68,7 +67,7 @@ class Files:
         if paths:
             index = self._index_copy()
             index.add(paths)
-            saving.save(self._git, index.tree(), paths, [self._git.head()])
+            self._git.save(index.tree(), paths, [self._git.head()])
 
     def forget(self, path: str) -> None:
         if self.index.path.exists():
@@ -172,7 +171,7 @@ class UsersFiles(Files):
         index.add(in_the_way(self._root, index.differences(commit)))
         found = index.tree()
         if changes := sorted(set(git.changed(head, found)).intersection(git.changed(found, commit))):
-            saving.save(git, found, changes, [head])
+            git.save(found, changes, [head])
         with Swap(git, self._env).prepared(index, found, commit) as swap, swap.applied(commit):
             self._notice_attributes(swap.paths)
             index.refresh()

@@ -109,7 +109,7 @@ def require_hooks(source: Repository, heir: Repository, names: Iterable[str]) ->
     for name in names:
         if os.access(theirs / name, os.X_OK) and not os.access(ours / name, os.X_OK):
             file = (theirs / name).resolve()
-            if source.capture("ls-files", "--error-unmatch", "--", f":(literal){file}").code:  # or the commit decides
+            if not source.tracks(file):  # or the commit decides
                 raise GitError(
                     f"The {name} hook cannot run in onelane's checkout, because {file} is not committed. "
                     "Have the project's `setup` install it, or list its folder in `copy`."

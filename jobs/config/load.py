@@ -271,7 +271,7 @@ def _shared_repositories(config: Config) -> _Problems:
     owners: dict[object, str] = {}
     for key, path in (*folders, *_target_paths(config)):
         name = key[1]
-        if (owner := owners.setdefault(_identity(_repository(path)), name)) != name:
+        if (owner := owners.setdefault(_identity(common_directory(path)), name)) != name:
             remedy = "Use a separate clone, or make them one project with several targets."
             yield key, f"{path} is the same repository that the project {owner} uses. {remedy}"
 
@@ -279,7 +279,7 @@ def _shared_repositories(config: Config) -> _Problems:
 CHECKS = (_ambiguous_names, _unknown_projects, _confusable_locks, _targets_over_projects, _shared_repositories)
 
 
-def _repository(folder: Path) -> Path:
+def common_directory(folder: Path) -> Path:
     """Where the `.git` that all of a repository's worktrees share is, by the links in gitrepository-layout(5)."""
     git = folder / ".git"
     with suppress(OSError, ValueError):  # a clone has neither link, and a submodule only the first

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Self
 
 from onelane.jobs.errors import OnelaneError
-from onelane.jobs.process.executor import Call, Captured, Executor, Finished, Listener
+from onelane.jobs.process.executor import Call, Executor, Finished, Listener
 from onelane.jobs.text import span
 
 Variables = Mapping[str, str] | None
@@ -66,25 +66,24 @@ class Git:
 
     def capture(
         self, *arguments: str, env: Variables = None, stdin: bytes = b"", listen: Listener | None = None
-    ) -> Captured:
+    ) -> Finished:
         return self.executor.capture(self._call(arguments, NO_LOCKS | dict(env or {}), listen, stdin))
 
     def output(self, *arguments: str, env: Variables = None, stdin: bytes = b"", listen: Listener | None = None) -> str:
         """What git prints, less its last newline. `listen` takes the bytes instead."""
-        return _text(self.capture(*arguments, env=env, stdin=stdin, listen=listen))
+        return _checked(self.capture(*arguments, env=env, stdin=stdin, listen=listen))
 
     def output_or_none(self, *arguments: str, env: Variables = None, stdin: bytes = b"") -> str | None:
         """What git prints, or None if it says "no" by exiting with 1."""
         result = self.capture(*arguments, env=env, stdin=stdin)
-        return None if result.code == 1 else _text(result)
+        return None if result.code == 1 else _checked(result)
 
     def output_list(self, *arguments: str, env: Variables = None) -> list[str]:
         """The entries that git prints when it is given `-z`."""
         return self.output(*arguments, env=env).split("\0")[:-1]
 
     def run(self, *arguments: str, env: Variables = None, stdin: bytes = b"") -> None:
-        if (result := self.try_run(*arguments, env=env, stdin=stdin)).code:
-            raise GitError(error_message(result))
+        _checked(self.try_run(*arguments, env=env, stdin=stdin))
 
     def try_run(self, *arguments: str, env: Variables = None, stdin: bytes = b"") -> Finished:
         return self.executor.run(self._call(arguments, env, None, stdin))
@@ -101,6 +100,10 @@ class Git:
             doubt = " The push may have arrived all the same." if "push" in arguments else ""
             raise Unreachable(f"{remote} did not answer for {span(SILENCE_LIMIT)}, so onelane gave up on it.{doubt}")
         return result
+
+    def tracks(self, file: Path) -> bool:
+        """Whether a file is in the index. One outside the work tree is not."""
+        return self.capture("ls-files", "--error-unmatch", "--", f":(literal){file}").code == 0
 
     def _call(self, arguments: Iterable[str], env: Variables, listen: Listener | None, stdin: bytes) -> Call:
         return Call(self.command(*arguments), self.root, self.env | dict(env or {}), listen, stdin)
@@ -164,14 +167,14 @@ def one_per_line(entries: Iterable[str]) -> bytes:
     return os.fsencode("".join(f"{entry}\n" for entry in entries))
 
 
-def error_message(result: Captured | Finished) -> str:
+def error_message(result: Finished) -> str:
     """Git's reason for failing, as a sentence or two."""
     if result.code == 127:
         return "git was not found. Install it, or add its folder to PATH."
     return f"Git says: {words}." if (words := stderr_summary(result)) else f"git exited with {result.code}."
 
 
-def stderr_summary(result: Captured | Finished) -> str:
+def stderr_summary(result: Finished) -> str:
     """The gist of what git or a hook printed, on one line."""
     lines = [line.strip()[:300] for line in result.stderr.splitlines() if line.strip() and not line.startswith("hint:")]
     if len(lines) > 7:  # git gives its reason first, and a hook last
@@ -179,7 +182,8 @@ def stderr_summary(result: Captured | Finished) -> str:
     return " ".join(re.sub(r"^(fatal|error): ", "", line) for line in lines).rstrip(".")
 
 
-def _text(result: Captured) -> str:
+def _checked(result: Finished) -> str:
+    """The output of a command that has succeeded."""
     if result.code:
         raise GitError(error_message(result))
-    return os.fsdecode(result.stdout).removesuffix("\n")
+    return result.stdout.removesuffix("\n")

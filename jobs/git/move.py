@@ -16,9 +16,8 @@ from stat import S_ISLNK, S_ISREG
 from typing import NamedTuple
 from zlib import crc32
 
-from onelane.jobs.git import saving
 from onelane.jobs.git.command import NO_HOOKS, GitError, Variables
-from onelane.jobs.git.index import GITLINK, Difference, Index, ScratchIndex, release_lock
+from onelane.jobs.git.index import GITLINK, Difference, Index, ScratchIndex, release_lock, scratch_index
 from onelane.jobs.git.repository import Repository, write_whole
 from onelane.jobs.text import listed
 
@@ -214,11 +213,22 @@ class Swap:
         if put_back and file.new and ours_went_in and self._move_out(file.path, file.new, ours) and not file.old:
             self._remove_empty(os.path.dirname(file.path))
         if _checksum(ours) not in (None, file.new) and not self._move_in(ours, file.path):
-            saving.save_file(self._repository, ours, file.path)
+            self._save(ours, file.path)
         # If the new file went in and onelane has not taken it out, an empty place means that someone deleted it.
         put_back = put_back and (not file.new or os.path.lexists(ours) or os.path.lexists(self._staging / file.path))
         if (found := _checksum(aside)) and not (put_back and self._move_in(aside, file.path)) and found != file.old:
-            saving.save_file(self._repository, aside, file.path)
+            self._save(aside, file.path)
+
+    def _save(self, file: Path, path: str) -> None:
+        """Keep under a ref a file that was taken from `path`, and cannot go back since another is there now."""
+        repository = self._repository
+        if file.is_symlink():
+            mode, blob = "120000", repository.output("hash-object", "-w", "--stdin", stdin=os.readlink(bytes(file)))
+        else:
+            mode, blob = "100644", repository.output("hash-object", "-w", f"--path={path}", "--", str(file))
+        with scratch_index(repository) as index:
+            repository.run("update-index", "--add", "--replace", "--cacheinfo", mode, blob, path, env=index.env)
+            repository.save(index.tree(), [f"an earlier save of {path}"], [repository.head()])
 
     def _checksum_at(self, path: str) -> str | None:
         return _checksum(self._root / path, within=self._root)

@@ -38,8 +38,7 @@ def rebased(repository: Repository, commit: str, onto: str, *, since: str | None
         raise GitError("The pre-rebase hook refused the rebase. The folder is as it was.")
     upstream = onto
     if since:  # a rebase leaves out what one commit has, so make one that has both
-        both = ("-p", onto, "-p", since, "-m", "Upstream")
-        upstream = repository.output("commit-tree", "--no-gpg-sign", *both, f"{onto}^{{tree}}")
+        upstream = repository.unsigned_commit(f"{onto}^{{tree}}", [onto, since])
     return _combined(repository, commit, onto, "rebase", "--merge", "--no-fork-point", "--onto", onto, upstream)
 
 

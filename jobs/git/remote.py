@@ -57,7 +57,7 @@ def _refuse_rewrite(repository: Repository, tracking: str, latest: str) -> None:
     pin = f"refs/onelane/removed/{repository.branch}"
     earlier = repository.output("rev-list", "--walk-reflogs", "--max-count=1000", tracking, "--").split()
     # A clone writes no entry, so the commit that it began with is only the "before" of the oldest one.
-    first = repository.capture("rev-parse", "--quiet", "--verify", f"{tracking}@{{{len(earlier)}}}").stdout.decode()
+    first = repository.capture("rev-parse", "--quiet", "--verify", f"{tracking}@{{{len(earlier)}}}").stdout
     published = {latest, *earlier, *first.split(), repository.resolve(pin) or latest}
     for shared in (repository.output_or_none("merge-base", "--all", local, *published) or "").split():
         if not repository.is_ancestor(shared, latest):

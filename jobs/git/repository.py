@@ -3,13 +3,13 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from onelane.jobs.git.command import Git, GitError, Unreachable, Variables, error_message, nul_separated
-from onelane.jobs.model.events import Note
+from onelane.jobs.git.command import NO_HOOKS, Git, GitError, Unreachable, Variables, error_message, nul_separated
+from onelane.jobs.model import events
 from onelane.jobs.model.steps import Clone
 from onelane.jobs.process.executor import DirectExecutor, Executor
 from onelane.jobs.text import listed, short, shorten
@@ -24,6 +24,8 @@ _UNFINISHED = {
     "sequencer": "cherry-pick",
     "BISECT_LOG": "bisect",
 }
+# Neither a missing identity nor a signing key may stand in the way of keeping work.
+_AUTHOR = {f"GIT_{role}_{part}": "onelane" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}
 
 
 class LocalWorkError(GitError):
@@ -40,7 +42,7 @@ class Caller(NamedTuple):
     number: int = 0  # names the refs under which files are saved
     label: str = ""  # for the reflog
     secrets: Mapping[str, str] = {}  # variables for git and its hooks
-    note: Callable[[Note], object] = id  # hears at once of what was saved or left, since a failure may follow
+    note: Callable[[events.Note], object] = id  # hears at once of what was saved or left, since a failure may follow
     log: Callable[[str], object] = id
     mask: Callable[[str], str] = str
 
@@ -212,6 +214,18 @@ class Repository(Git):
         if unmerged := self.unmerged():
             raise GitError(f"{folder} has an unresolved conflict in {listed(unmerged)}. Resolve it there first.")
 
+    def unsigned_commit(self, tree: str, parents: Iterable[str | None] = ()) -> str:
+        """Make a commit for onelane's own use, which is never pushed."""
+        options = [word for parent in dict.fromkeys(parents) if parent for word in ("-p", parent)]
+        message = f"Kept by onelane, job {self.caller.number}"
+        return self.output("commit-tree", "--no-gpg-sign", "-m", message, *options, tree, env=_AUTHOR)
+
+    def save(self, tree: str, what: Sequence[str], parents: Iterable[str | None]) -> None:
+        """Keep a tree and these commits under the caller's ref, whose history has its earlier saves, and tell it so."""
+        ref = f"refs/onelane/saved/{self.caller.number}"
+        self.run(*NO_HOOKS, "update-ref", ref, self.unsigned_commit(tree, [*parents, self.resolve(ref)]))
+        self.caller.note(events.Saved(ref, self.root, events.Names.of(what)))
+
 
 def write_whole(file: Path, content: bytes) -> None:
     """Write a file of onelane's own in a `.git` folder, so that no crash or reader finds half of it."""
@@ -226,19 +240,7 @@ def write_whole(file: Path, content: bytes) -> None:
 
 def top_folder(path: Path) -> Path:
     """The top of the work tree that holds a folder."""
-    return Path(_ask(path, "rev-parse", "--show-toplevel"))
-
-
-def is_tracked(folder: Path, file: Path) -> bool:
-    return bool(_ask(folder, "--literal-pathspecs", "ls-files", "--", str(file)))
-
-
-def common_directory(path: Path) -> Path:
-    """The `.git` folder of the repository that a folder belongs to, which all of its worktrees share."""
-    # The usual layout needs no git process, which keeps a hundred projects quick to load.
-    if os.path.isfile(path / ".git" / "HEAD"):
-        return (path / ".git").resolve()
-    return Path(_ask(path, "rev-parse", "--path-format=absolute", "--git-common-dir")).resolve()
+    return Path(Git(DirectExecutor(), "/").output("-C", str(path.absolute()), "rev-parse", "--show-toplevel"))
 
 
 def folder_fault(path: Path) -> str | None:
@@ -250,7 +252,3 @@ def folder_fault(path: Path) -> str | None:
     if top := next((parent for parent in path.parents if os.path.exists(parent / ".git")), None):
         return f"{path} is only a folder inside the repository {top}. Use that as `path`, and cd in steps."
     return f"{path} is not a git repository with files. Give the folder of a clone as `path`, or run `git init` there."
-
-
-def _ask(folder: Path, *arguments: str) -> str:
-    return Git(DirectExecutor(), "/").output("-C", str(folder.absolute()), *arguments)

@@ -259,7 +259,7 @@ def _new_clues(repository: Repository, clues: set[bytes], nearby: Sequence[str],
 def _blobs_with_any(repository: Repository, clues: set[bytes], commit: str) -> list[str]:
     grep = ("grep", "--files-with-matches", "-z", "--text", "--no-textconv", "--fixed-strings", "-f", "-")
     names = repository.capture(*grep, commit, "--", env=_AS_STORED, stdin=b"\n".join(clues)).stdout
-    paths = {name.removeprefix(f"{commit}:") for name in os.fsdecode(names).split("\0")[:-1]}
+    paths = {name.removeprefix(f"{commit}:") for name in names.split("\0")[:-1]}
     entries = repository.output_list("ls-tree", "-r", "-z", commit, env=_AS_STORED) if paths else []
     return [about.split()[2] for about, _, path in (entry.partition("\t") for entry in entries) if path in paths]
 

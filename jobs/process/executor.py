@@ -2,11 +2,12 @@
 
 import os
 import re
+import selectors
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from tempfile import TemporaryFile
 from typing import NamedTuple, Protocol
 
@@ -34,18 +35,10 @@ class Call(NamedTuple):
 
 
 class Finished(NamedTuple):
-    """How a program ended, with the end of its output, which a job has masked."""
+    """How a program ended, and what it printed."""
 
     code: int
     stdout: str
-    stderr: str
-
-
-class Captured(NamedTuple):
-    """How a program ended, with all of its output. `stdout` is never masked."""
-
-    code: int
-    stdout: bytes
     stderr: str
 
 
@@ -55,11 +48,11 @@ class Executor(Protocol):
     def environment(self) -> dict[str, str]:
         """The variables that every program gets."""
 
-    def capture(self, call: Call) -> Captured:
-        """Run a program for its output, and log nothing."""
+    def capture(self, call: Call) -> Finished:
+        """Run a program for its stdout, which comes whole and never masked, and log nothing."""
 
     def run(self, call: Call) -> Finished:
-        """Run a program that changes something or uses the network."""
+        """Run a program that changes something or uses the network. A job returns the end of its output, masked."""
 
     def raise_if_stopped(self) -> None:
         """Raise if the work must stop. Call it often from any loop that runs no program."""
@@ -71,39 +64,36 @@ class Executor(Protocol):
 class DirectExecutor:
     """The executor of the bot's and the terminal's own reads. It has no log, masks nothing and cannot be cancelled.
 
-    All calls of `run` share `time_limit` seconds, after which they raise TimeoutError.
+    `run` raises TimeoutError once `time_limit` seconds have passed since the executor was made.
     """
 
     def __init__(self, variables: Mapping[str, str] = os.environ, time_limit: float = 0) -> None:
         self._variables = variables
-        self._time_left = time_limit
+        self._deadline = time.monotonic() + time_limit
 
     def environment(self) -> dict[str, str]:
         return {name: value for name, value in self._variables.items() if not NEVER_INHERITED.fullmatch(name)}
 
-    def capture(self, call: Call) -> Captured:
+    def capture(self, call: Call, deadline: float | None = None) -> Finished:
+        assert not call.stdin, "only a job's programs take input"
         stdout = bytearray()
         # In a pipe that nobody reads meanwhile, many warnings would stall the program.
-        with TemporaryFile() as stderr, self._start(call, stderr.fileno()) as child:
-            assert child.stdout
-            while data := os.read(child.stdout.fileno(), 1 << 16):
-                (call.listen or stdout.extend)(data)
-            code = child.wait()
+        with TemporaryFile("w+", errors="replace") as stderr:
+            child = subprocess.Popen(
+                ["/usr/bin/env", *call.arguments],  # which exits with 127 for a missing program, as a job's shell does
+                cwd=call.folder,
+                env={**self.environment(), **call.env},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                start_new_session=True,
+            )
+            _follow(child, call.listen or stdout.extend, deadline)
             stderr.seek(0)
-            return Captured(code, bytes(stdout), stderr.read().decode(errors="replace"))
+            return Finished(child.returncode, os.fsdecode(bytes(stdout)), stderr.read())
 
     def run(self, call: Call) -> Finished:
-        started = time.monotonic()
-        try:
-            with self._start(call, subprocess.PIPE) as child:
-                stdout, stderr = child.communicate(timeout=self._time_left)
-        except subprocess.TimeoutExpired:
-            raise TimeoutError(f"{call.arguments[0]} did not finish in time.") from None
-        finally:
-            self._time_left -= time.monotonic() - started
-        if call.listen:
-            call.listen(stdout)
-        return Finished(child.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+        return self.capture(call, self._deadline)
 
     def raise_if_stopped(self) -> None:
         pass
@@ -111,22 +101,19 @@ class DirectExecutor:
     def uncancellable(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    @contextmanager
-    def _start(self, call: Call, stderr: int) -> Iterator["subprocess.Popen[bytes]"]:
-        """Start a program, and end it with all that it has started if the block is left early."""
-        assert not call.stdin, "only a job's programs take input"
-        with subprocess.Popen(
-            ["/usr/bin/env", *call.arguments],  # which exits with 127 for a missing program, as a job's shell does
-            cwd=call.folder,
-            env={**self.environment(), **call.env},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            start_new_session=True,
-        ) as child:
-            try:
-                yield child
-            finally:
-                if child.poll() is None:
-                    with suppress(ProcessLookupError):
-                        os.killpg(child.pid, signal.SIGTERM)
+
+def _follow(child: subprocess.Popen[bytes], listen: Listener, deadline: float | None) -> None:
+    """Pass on a program's stdout until it ends. If it is late, or `listen` raises, stop it and all that it started."""
+    assert child.stdout
+    with child, selectors.PollSelector() as selector:
+        selector.register(child.stdout, selectors.EVENT_READ)
+        try:
+            while selector.select(deadline and deadline - time.monotonic()):
+                if not (data := os.read(child.stdout.fileno(), 1 << 16)):
+                    return
+                listen(data)
+            raise TimeoutError("It did not finish in time.")
+        except BaseException:
+            with suppress(ProcessLookupError, PermissionError):  # the second is macOS's word for a group of zombies
+                os.killpg(child.pid, signal.SIGTERM)
+            raise

@@ -1,6 +1,7 @@
 """Put the folder's work in a commit: on its branch, or with `shelve` on one that stays on this machine."""
 
 from contextlib import suppress
+from os import fsencode
 from os.path import basename
 
 from msgspec.structs import replace
@@ -131,7 +132,7 @@ def write_commit(repository: Repository, tree: str, parent: str | None, message:
     signing = ["--gpg-sign"] if repository.output_or_none("config", "--type=bool", "commit.gpgSign") == "true" else []
     if not (text := repository.capture("stripspace", stdin=message).stdout):
         raise StepFailed("A hook left its message empty.")
-    return repository.output("commit-tree", *signing, *(["-p", parent] if parent else []), tree, stdin=text)
+    return repository.output("commit-tree", *signing, *(["-p", parent] if parent else []), tree, stdin=fsencode(text))
 
 
 @perform.register

@@ -12,7 +12,7 @@ from onelane.jobs.config import network
 from onelane.jobs.errors import StoreError
 from onelane.jobs.model.job import Job
 from onelane.jobs.process import tags
-from onelane.jobs.process.executor import NEVER_INHERITED, Call, Captured, Finished, Listener
+from onelane.jobs.process.executor import NEVER_INHERITED, Call, Finished, Listener
 from onelane.jobs.process.program import Program
 from onelane.jobs.run.host import own_job
 from onelane.jobs.secrets.known import KnownSecrets
@@ -92,7 +92,7 @@ class JobExecutor:
             self._store.jobs.set_session(self._job.id, None)
         return Finished(code, stdout.tail, stderr.tail)
 
-    def capture(self, call: Call) -> Captured:
+    def capture(self, call: Call) -> Finished:
         stdout, stderr = bytearray(), _Output(self._known.masker, lambda _: None)
 
         def on_stderr(data: bytes) -> None:
@@ -102,7 +102,7 @@ class JobExecutor:
         with self._start(call) as program:
             code = self._follow(program, call.listen or stdout.extend, on_stderr)
         stderr.close()
-        return Captured(code, bytes(stdout), stderr.tail)
+        return Finished(code, os.fsdecode(bytes(stdout)), stderr.tail)
 
     @contextmanager
     def _start(self, call: Call) -> Iterator[Program]:

@@ -6,7 +6,6 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from onelane.bot.setup.doctor.environment import Finding, ServiceEnvironment, fault, warning
@@ -15,7 +14,7 @@ from onelane.jobs.agents import sandbox
 from onelane.jobs.checkouts import vercel
 from onelane.jobs.config.schema import Agent, Project, Target, Task
 from onelane.jobs.git.command import Git, GitError
-from onelane.jobs.git.repository import Caller, Repository, folder_fault, is_tracked
+from onelane.jobs.git.repository import Caller, Repository, folder_fault
 from onelane.jobs.model.steps import Clone
 from onelane.jobs.process import shell_lines
 from onelane.jobs.process.executor import Call, DirectExecutor
@@ -53,7 +52,7 @@ def _check_git(project: Project, env: ServiceEnvironment) -> Iterator[Finding]:
         yield warning(f'{folder} belongs to another user. Make it yours: sudo chown -R "$USER" {typed}')
     executor = DirectExecutor(env.variables)
     caller = Caller(secrets=secrets, mask=Masker(filter(None, secrets.values())).mask)
-    version = executor.capture(Call(["git", "version"], "/")).stdout.decode().strip().removeprefix("git version ")
+    version = executor.capture(Call(["git", "version"], "/")).stdout.strip().removeprefix("git version ")
     if version and [int(number) for number in re.findall(r"\d+", version)[:2]] < [2, 38]:
         yield fault(f"onelane needs git 2.38 or newer, and the bot's PATH has {version}. Upgrade it.")
     try:
@@ -182,9 +181,7 @@ def _check_target(name: str, target: Target, project: Project, env: ServiceEnvir
         """Whether the checkout gets a file of the folder."""
         if any(file.is_relative_to(project.path / entry) for entry in project.copy + target.copy):
             return True
-        with suppress(GitError):
-            return is_tracked(project.path, file)
-        return False
+        return Git(DirectExecutor(), str(project.path)).tracks(file)
 
     variables = target.env | {secret: env.secret(secret) for secret in project.secrets + target.secrets}
     linked = target.path if target.path and vercel.link_files(target.path, ()) else None

@@ -9,7 +9,6 @@ from onelane.jobs.git.command import NO_HOOKS
 from onelane.jobs.git.folder import fast_forward, require_branch
 from onelane.jobs.git.remote import Moved, Refused, push_commit
 from onelane.jobs.git.repository import Repository
-from onelane.jobs.git.saving import unsigned_commit
 from onelane.jobs.model import events
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.steps import Gate, Land, Propose
@@ -146,7 +145,7 @@ def _commit_with_hooks(worktree: Worktree, mirror: Mirror, staged: Work, message
     """Like `git commit`, except that the hooks see only what was reviewed, and can refuse it but never alter it."""
     project, context = worktree.project, worktree.context
     with _as_agent_feedback(worktree, with_output=True):
-        there = prepare_checkout(mirror, unsigned_commit(project, staged.tree, [staged.base]), context).repository
+        there = prepare_checkout(mirror, project.unsigned_commit(staged.tree, [staged.base]), context).repository
     with context.activity("commit"):
         require_hooks(project, there, HOOKS)
         there.run(*NO_HOOKS, "reset", "--soft", staged.base)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from onelane.jobs import paths
-from onelane.jobs.git import saving, submodules
+from onelane.jobs.git import submodules
 from onelane.jobs.git.command import NO_HOOKS, GitError, error_message, nul_separated
 from onelane.jobs.git.index import ScratchIndex, scratch_index
 from onelane.jobs.git.move import move, recover
@@ -121,7 +121,7 @@ class Worktree:
         result = self.project.capture("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides)
         if result.code not in (0, 1) or not result.stdout:
             raise GitError(error_message(result))
-        tree, *conflicts = os.fsdecode(result.stdout).split("\0")[:-1]
+        tree, *conflicts = result.stdout.split("\0")[:-1]
         return Work(onto, tree), conflicts or ["a renamed folder"] * result.code
 
     def catch_up(self, work: Work, onto: str) -> list[str]:
@@ -153,7 +153,7 @@ class Worktree:
             there = self._open(aside)
             tree, _ = self._work_tree(there, f"{kept}^")
             if late := self.project.changed(kept, tree):
-                saving.save(self.project, tree, [f"what was written in the worktree meanwhile, {listed(late)}"], [kept])
+                self.project.save(tree, [f"what was written in the worktree meanwhile, {listed(late)}"], [kept])
             if late and self._work_tree(there, f"{kept}^")[0] != tree:  # a program is at work inside it
                 self.context.progress.note(events.WorktreeStays(aside, still_writing=True))
                 self.project.capture("worktree", "repair", aside)
@@ -172,7 +172,7 @@ class Worktree:
         """The commit that the work starts from. What someone has pulled into the worktree is no part of the work."""
         change = self.change
         base = change.base or ""
-        shared = self.repository.capture("merge-base", "HEAD", change.upstream).stdout.decode().strip()
+        shared = self.repository.capture("merge-base", "HEAD", change.upstream).stdout.strip()
         return shared if shared and self.project.is_ancestor(base, shared) else base
 
     def _stage(self, index: ScratchIndex) -> list[str]:

@@ -9,7 +9,7 @@ import pytest
 
 from onelane.jobs.git.command import GitError
 from onelane.jobs.git.reader import Reader
-from onelane.jobs.git.repository import common_directory, top_folder
+from onelane.jobs.git.repository import top_folder
 from onelane.jobs.model.steps import Clone
 
 
@@ -95,10 +95,3 @@ def test_commits_are_listed_with_the_mirrors_and_no_process_stays(tmp_path, obje
     children = psutil.Process().children()
     assert subjects(folder, reader(other).head(), "--not", "refs/heads/missing") == ["Déployé", "First"]
     assert psutil.Process().children() == children
-
-
-def test_worktrees_and_subfolders_share_one_common_directory(checkout):
-    git(checkout, "worktree", "add", "../other")
-    (checkout / "docs").mkdir()
-    folders = (checkout, checkout / "docs", checkout.parent / "other")
-    assert {common_directory(folder) for folder in folders} == {checkout / ".git"}
