@@ -2,39 +2,70 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from onelane.bot import notify
 from onelane.bot.config import StaleConfig
 from onelane.bot.handlers import changes, freezes, jobs, submit
-from onelane.bot.handlers.access import UNREADABLE, Request, Tap, authorize
-from onelane.bot.handlers.reading import Reading, read
+from onelane.bot.handlers.access import UNREADABLE, Call, Request, Tap
 from onelane.bot.reply import BAD_COMMAND, Reply, buttons
 from onelane.bot.topics import Card, Query, StaticReply, Topic, decode, enqueue
 from onelane.bot.views.help import out_of_order, stranger
-from onelane.jobs.commands import VERBS
+from onelane.jobs.commands import VERBS, line
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model.access import Right
 from onelane.jobs.model.command import Command, Offer, Refusal
-from onelane.jobs.model.records import Address
+from onelane.jobs.model.records import Address, Change
+from onelane.jobs.secrets.known import known_for
+from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.store import Store
 from onelane.jobs.text import span
 
 __all__ = ["Reading", "Request", "Tap", "handle", "read"]
 
 _LATE = 300
+_LONGEST_QUOTED = 40_000  # a longer text is refused unread
 # For the commands that neither start a job nor only read.
-HANDLERS: dict[str, Callable[[Command, Request, Config, Store], Topic]] = {
+HANDLERS: dict[str, Callable[[Call], Card | Reply]] = {
     "retry": submit.retry,
     "cancel": jobs.cancel,
     "approve": jobs.approve,
     "decline": jobs.decline,
     "freeze": freezes.freeze,
     "unfreeze": freezes.unfreeze,
-    "pause": freezes.pause,
-    "resume": freezes.resume,
+    "pause": partial(freezes.set_paused, paused=True),
+    "resume": partial(freezes.set_paused, paused=False),
 }
+
+
+class Reading(NamedTuple):
+    result: Command | Refusal
+    change: Change | None = None  # the one whose thread the request is in
+    masker: Masker | None = None  # if the request has words that a refusal could quote
+
+
+def read(request: Request, config: Config, store: Store) -> Reading:
+    """Turn a request into a command or a refusal. It searches folders for secrets, so call it outside a transaction."""
+    if not request.person.is_on(config.slack.users):  # a stranger must not be able to cause that work
+        return Reading(Refusal("You are not listed."))
+    change = changes.of_thread(request, store)
+    result: Command | Refusal
+    try:
+        result = request.command or changes.parse_request(request, change, config, store)
+    except Refusal as refusal:
+        result, project, text = refusal, change.project if change else request.here, request.text[:_LONGEST_QUOTED]
+    else:
+        if not (result.text or result.params or result.ref or "lock" in VERBS[result.verb].takes):
+            return Reading(result, change)  # every word of it is onelane's own, or a name from the configuration
+        job = store.jobs.get(result.job or 0)
+        project, text = job.project if job else result.project, request.text or line(result)
+    known = known_for(project, config)
+    if secret := known.describe_secret_in(text):  # in place of any other refusal, which could quote a piece of it
+        result = Refusal(f"Nothing was done, because that holds {secret}. Send it again without.")
+    return Reading(result, change, known.masker)
 
 
 def handle(request: Request, config: Config, store: Store, reading: Reading | None = None) -> Topic:
@@ -46,13 +77,13 @@ def handle(request: Request, config: Config, store: Store, reading: Reading | No
     with store.transaction():
         if seen := store.messages.find(request.key):
             return decode(seen.topic)
-        answer: Topic
+        answer: Card | Query | Reply
         if not person.is_on(config.slack.users):
             unknown = request.unreadable.intersection(config.slack.users)
-            answer = StaticReply(Reply(UNREADABLE) if unknown else stranger(person.id))
+            answer = Reply(UNREADABLE) if unknown else stranger(person.id)
             address = address and replace(address, private=True)
         elif isinstance(config, StaleConfig) and not person.may(Right.SKIP_LISTS):
-            answer = StaticReply(out_of_order(config.fault))
+            answer = out_of_order(config.fault)
         else:
             if request.tap and address:
                 _retire_copy(request.tap, address.channel, store)
@@ -60,34 +91,39 @@ def handle(request: Request, config: Config, store: Store, reading: Reading | No
                 reading = read(request, config, store)
             answer = _answer(request, reading, config, store)
             address = _address(answer, request, config, store)
+        topic = StaticReply(answer) if isinstance(answer, Reply) else answer
         if address or request.schedule:  # a slot can come again when the clock is set, even with nobody to tell
-            enqueue(store, request.key, answer, address)
-        return answer
+            enqueue(store, request.key, topic, address)
+        return topic
 
 
-def _answer(request: Request, reading: Reading, config: Config, store: Store) -> Topic:
+def _answer(request: Request, reading: Reading, config: Config, store: Store) -> Card | Query | Reply:
     try:
         if isinstance(reading.result, Refusal):
             raise reading.result
         with store.transaction():  # a refusal undoes whatever came before it
             return _execute(reading.result, request, config, store)
     except Refusal as refusal:
-        shown = reading.masked(refusal)
-        return StaticReply(Reply(str(shown), buttons(*shown.offers), code=BAD_COMMAND))
+        reason, offers = str(refusal), refusal.offers
+        if masker := reading.masker:
+            reason = masker.mask(reason)
+            offers = tuple(offer for offer in offers if not masker.holds_secret(line(offer.command)))
+        return Reply(reason, buttons(*offers), code=BAD_COMMAND)
 
 
-def _execute(command: Command, request: Request, config: Config, store: Store) -> Topic:
+def _execute(command: Command, request: Request, config: Config, store: Store) -> Card | Query | Reply:
     verb = VERBS[command.verb]
     if not verb.reads and (late := time.time() - request.sent_at) > _LATE:
         now = Offer("Do it now", command)
         raise Refusal(f"By this machine's clock that came {span(late)} late, so nothing was done.", now)
     if "job" in verb.takes and command.job is None:
         command = replace(command, job=jobs.only_unfinished(request, store).id)
-    authorize(command, request, config, store)
+    call = Call(command, request, config, store)
+    call.authorize()
     if verb.reads:
         return Query(command, request.person)
-    answer = (submit.start if verb.plan else HANDLERS[verb.name])(command, request, config, store)
-    if request.tap and not (isinstance(answer, StaticReply) and answer.reply.asks):
+    answer = submit.start(call) if verb.plan else HANDLERS[verb.name](call)
+    if request.tap and not (isinstance(answer, Reply) and answer.asks):
         _spend(request.tap, request.address, store)
     return answer
 
@@ -109,11 +145,11 @@ def _retire_copy(tap: Tap, channel: str, store: Store) -> None:
         enqueue(store, f"copy:{channel}:{tap.ts}", notice, Address(channel=channel), tap.ts)
 
 
-def _address(answer: Topic, request: Request, config: Config, store: Store) -> Address | None:
+def _address(answer: Card | Query | Reply, request: Request, config: Config, store: Store) -> Address | None:
     """Where an answer goes: a card or news to the whole channel, and any other as privately as it was asked."""
     address = request.address
     if isinstance(answer, Card):
         return notify.card_address(store.jobs[answer.job].project, address, config, reports=request.reports)
-    if address and isinstance(answer, StaticReply) and answer.reply.public:
+    if address and isinstance(answer, Reply) and answer.public:
         return replace(address, private=False)
     return address

@@ -43,40 +43,50 @@ class Request(Struct, frozen=True, kw_only=True):
     overrides: str | None = None  # the target or task whose name a person has typed at the keyboard
 
 
-def job_numbered(number: int | None, store: Store) -> Job:
-    """The job that a command names. It refuses a number that no job has."""
-    if job := store.jobs.get(number or 0):
-        return job
-    raise Refusal(f"There is no job #{number}.", Offer("History", Command("history")))
+class Call(Struct, frozen=True):
+    """A command that is being carried out, with all that its handler needs."""
 
+    command: Command
+    request: Request
+    config: Config
+    store: Store
 
-def authorize(command: Command, request: Request, config: Config, store: Store) -> None:
-    """Apply the `right` and the `users_of` in the verb's definition."""
-    verb, person = VERBS[command.verb], request.person
-    action = verb.action or verb.name
-    if not person.may(verb.right):
-        sender = "program that a job started" if person.borrowed else person.role
-        raise Refusal(f"A {sender} cannot {verb.name}. A person must do that.")
-    match verb.users_of:
-        case "project":
-            require_listed(request, [config.projects[command.project or ""].users], f"{action} {command.project}")
-        case "job":
-            job = job_numbered(command.job, store)
-            require_listed(request, current_plan(job, config).users, f"{action} {job.label}")
-        case "schedule":
-            scheduled = parse(config.schedules[command.name or ""].command, config)
-            require_listed(request, plan(scheduled, config, person).users, f"{action} {command.name}")
-        case "plan" | "question" | "nothing":  # the handler checks a plan once it has one, and a question's approvers
-            pass
+    @property
+    def sender(self) -> Person:
+        return self.request.person
 
+    def job(self) -> Job:
+        """The job that the command names. It refuses a number that no job has."""
+        if job := self.store.jobs.get(self.command.job or 0):
+            return job
+        raise Refusal(f"There is no job #{self.command.job}.", Offer.to("history"))
 
-def require_listed(request: Request, lists: Iterable[tuple[str, ...] | None], action: str) -> None:
-    """Refuse unless the sender is on each list. None stands for one that is not set."""
-    for users in lists:
-        if users is not None and not request.person.is_on(users):
-            if request.unreadable.intersection(users):
-                raise Refusal(UNREADABLE)
-            raise Refusal(f"You may not {action}: your ID, {request.person.id}, is not on its list in onelane.toml.")
+    def authorize(self) -> None:
+        """Apply the `right` and the `users_of` in the verb's definition."""
+        command, config, verb = self.command, self.config, VERBS[self.command.verb]
+        action = verb.action or verb.name
+        if not self.sender.may(verb.right):
+            kind = "program that a job started" if self.sender.borrowed else self.sender.role
+            raise Refusal(f"A {kind} cannot {verb.name}. A person must do that.")
+        match verb.users_of:
+            case "project":
+                self.require_listed([config.projects[command.project or ""].users], f"{action} {command.project}")
+            case "job":
+                job = self.job()
+                self.require_listed(current_plan(job, config).users, f"{action} {job.label}")
+            case "schedule":
+                scheduled = parse(config.schedules[command.name or ""].command, config)
+                self.require_listed(plan(scheduled, config, self.sender).users, f"{action} {command.name}")
+            case "plan" | "question" | "nothing":  # the handler checks a plan or a question, once it has one
+                pass
+
+    def require_listed(self, lists: Iterable[tuple[str, ...] | None], action: str) -> None:
+        """Refuse unless the sender is on each list. None stands for one that is not set."""
+        for users in lists:
+            if users is not None and not self.sender.is_on(users):
+                if self.request.unreadable.intersection(users):
+                    raise Refusal(UNREADABLE)
+                raise Refusal(f"You may not {action}: your ID, {self.sender.id}, is not on its list in onelane.toml.")
 
 
 def current_plan(job: Job, config: Config) -> Plan:

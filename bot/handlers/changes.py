@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from onelane.bot.handlers.access import Request, job_numbered
+from onelane.bot.handlers.access import Call, Request
 from onelane.bot.views.changes import next_steps
 from onelane.jobs import paths
 from onelane.jobs.commands import VERBS, NotACommand, parse, plan
@@ -19,7 +19,7 @@ from onelane.jobs.store import Store
 from onelane.jobs.text import excerpt
 
 _MOST_AGENTS_OFFERED = 5
-_LIST = Offer("Changes", Command("changes"))
+_LIST = Offer.to("changes")
 _NUMBER = re.compile(r"\s*#?\d")
 
 
@@ -39,38 +39,36 @@ def of_thread(request: Request, store: Store) -> Change | None:
     return store.changes.in_thread(address.channel, address.thread) if address and address.thread else None
 
 
-def acted_on(command: Command, config: Config, store: Store, now: float) -> Change | None:
+def acted_on(call: Call, now: float) -> Change:
     """The change that a job command names by the number of any of its jobs, if the command can still work on it."""
-    if not (verb := VERBS[command.verb]).on_a_change:
-        return None
-    job = job_numbered(command.job, store)
+    job, verb = call.job(), VERBS[call.command.verb]
     if not job.change:
         raise Refusal(f"{job.label} is not an agent's change. Give the number on the card with its diff.", _LIST)
-    change = store.changes[job.change]
-    if change.project not in config.projects:
+    change = call.store.changes[job.change]
+    if change.project not in call.config.projects:
         raise Refusal(f"Change #{change.id} belongs to {change.project}, which is no longer in onelane.toml.")
     reopens = change.state == "discarded" and verb.change == "revises"
     expires = change.state == "discarded" and verb.change == "ends" and change.due(now)
-    deploys_again = command.target and (change.state, change.shown_by) == ("landed", job.id)
+    deploys_again = call.command.target and (change.state, change.shown_by) == ("landed", job.id)
     if change.ended and not (reopens or expires or deploys_again):
-        raise _ended(change, command, config)
+        raise _ended(change, call.command, call.config)
     if verb.change == "publishes" and not job.finished:
         raise Refusal(f"{job.label} is still {job.state}, so it has shown no diff yet.")
     return change
 
 
-def plan_on(change: Change, command: Command, request: Request, config: Config, store: Store) -> Plan:
+def plan_on(call: Call, change: Change) -> Plan:
     """Plan a job on a change. A revision needs the project's lock only if it has to make the worktree again."""
-    exists = change.base and not change.ended and (paths.worktree(config.home, change.id) / ".git").is_file()
-    opening = not exists and all(job.finished for job in store.jobs.of_change(change.id))
-    return plan(replace(command, project=change.project), config, request.person, change.id, opening=opening)
+    exists = change.base and not change.ended and (paths.worktree(call.config.home, change.id) / ".git").is_file()
+    opening = not exists and all(job.finished for job in call.store.jobs.of_change(change.id))
+    return plan(replace(call.command, project=change.project), call.config, call.sender, change.id, opening=opening)
 
 
-def begin(job: Job, command: Command, config: Config, store: Store) -> None:
+def begin(call: Call, job: Job) -> None:
     """Record the change that a stored `ask` begins. It has the job's number, which its plan could not know before."""
-    title = excerpt((command.text or "").partition("\n")[0], 72)
-    store.changes.put(Change(id=job.id, project=job.project or "", title=title, touched_at=job.created_at))
-    store.jobs.set_change(job.id, plan(command, config, job.requester, job.id))
+    title = excerpt((call.command.text or "").partition("\n")[0], 72)
+    call.store.changes.put(Change(id=job.id, project=job.project or "", title=title, touched_at=job.created_at))
+    call.store.jobs.set_change(job.id, plan(call.command, call.config, job.requester, job.id))
 
 
 def _read_in_thread(text: str, change: Change, sent_at: float, config: Config, store: Store) -> Command:

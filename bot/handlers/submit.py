@@ -7,12 +7,11 @@ from msgspec.structs import replace
 
 from onelane.bot import notify
 from onelane.bot.handlers import changes
-from onelane.bot.handlers.access import Request, job_numbered, require_listed
+from onelane.bot.handlers.access import Call
 from onelane.bot.reply import Reply, buttons
-from onelane.bot.topics import Card, StaticReply, Topic
+from onelane.bot.topics import Card
 from onelane.bot.views.events import outcome
 from onelane.jobs.commands import VERBS, line, offer, parse, plan, title
-from onelane.jobs.config.schema import Config
 from onelane.jobs.git.repository import folder_fault
 from onelane.jobs.model.command import Command, Offer, Refusal
 from onelane.jobs.model.job import Job, State
@@ -23,38 +22,38 @@ MOST_IN_ALL = 2000
 _DOUBLE_TAP = 10
 
 
-def start(command: Command, request: Request, config: Config, store: Store) -> Topic:
-    job = _draft(command, request, config, store)
-    require_listed(request, job.plan.users, job.title)
-    if not job.plan.passes_freeze and (freeze := store.freezes.blocking(job.plan.projects, request.person)):
+def start(call: Call) -> Card | Reply:
+    store = call.store
+    job = _draft(call)
+    call.require_listed(job.plan.users, job.title)
+    if not job.plan.passes_freeze and (freeze := store.freezes.blocking(job.plan.projects, call.sender)):
         explanation = freeze.describe(job.created_at)
         job = replace(job, state=State.SKIPPED, reason="frozen", explanation=explanation, ended_at=job.created_at)
-    if twin := _tapped_twice(job, request, store) or _repeated(job, store):
-        return _point_to(twin, request, config, store)
-    if _spent(request, store):
-        raise Refusal("That button has been used already, so nothing was done.", offer(command))
+    tap = call.request.tap
+    if twin := (tap and _tapped_twice(job, store)) or _repeated(job, store):
+        return _point_to(call, twin)
+    # Slack shows a used button until its message has been updated.
+    if tap and (message := store.messages.get(tap.message or 0)) and tap.row in message.spent:
+        raise Refusal("That button has been used already, so nothing was done.", offer(call.command))
     if not job.finished:
-        _require_folders(job)
-        _keep_limits(job, store)
+        _require_runnable(job, store)
     job = store.jobs.add(job)
-    if VERBS[command.verb].change == "opens":
-        changes.begin(job, command, config, store)
+    if VERBS[job.verb].change == "opens":
+        changes.begin(call, job)
     return Card(job.id)
 
 
-def retry(command: Command, request: Request, config: Config, store: Store) -> Topic:
-    job = job_numbered(command.job, store)
+def retry(call: Call) -> Card | Reply:
+    job, store = call.job(), call.store
     if not job.finished:
-        return StaticReply(Reply(f"{job.label} is still {job.state}, so there is nothing to retry.", code=1))
+        return Reply(f"{job.label} is still {job.state}, so there is nothing to retry.", code=1)
     if job.retried_as:
         again = store.jobs[job.retried_as]
         offers = [Offer(f"Retry #{again.id}", Command("retry", job=again.id))] if again.finished else []
-        return StaticReply(
-            Reply(f"{job.label} was already retried as #{again.id}: {_state(again)}", buttons(*offers), code=1)
-        )
+        return Reply(f"{job.label} was already retried as #{again.id}: {_state(again)}", buttons(*offers), code=1)
     # An answer that was given to the first job does not carry over.
-    same = replace(parse(job.command, config), yes=command.yes, reentrant=command.reentrant)
-    answer = start(same, replace(request, tap=None), config, store)
+    same = replace(parse(job.command, call.config), yes=call.command.yes, reentrant=call.command.reentrant)
+    answer = start(replace(call, command=same, request=replace(call.request, tap=None)))
     if isinstance(answer, Card):
         store.jobs.set_retry(job.id, answer.job)
         if card := store.messages.card(job.id):
@@ -62,13 +61,11 @@ def retry(command: Command, request: Request, config: Config, store: Store) -> T
     return answer
 
 
-def _draft(command: Command, request: Request, config: Config, store: Store) -> Job:
-    now = time.time()
-    change = changes.acted_on(command, config, store, now)
-    planned = (
-        changes.plan_on(change, command, request, config, store) if change else plan(command, config, request.person)
-    )
-    project = config.projects.get(command.project or "")
+def _draft(call: Call) -> Job:
+    command, now = call.command, time.time()
+    change = changes.acted_on(call, now) if VERBS[command.verb].on_a_change else None
+    planned = changes.plan_on(call, change) if change else plan(command, call.config, call.sender)
+    project = call.config.projects.get(command.project or "")
     goes_without_saying = project and len(project.targets) == 1
     return Job(
         id=0,
@@ -78,9 +75,9 @@ def _draft(command: Command, request: Request, config: Config, store: Store) -> 
         project=change.project if change else command.project,
         target=command.target,
         change=change.id if change else None,
-        requester=request.person,
-        runner=request.runner,
-        schedule=request.schedule,
+        requester=call.sender,
+        runner=call.request.runner,
+        schedule=call.request.schedule,
         plan=planned,
         lane=next(iter(planned.stages[0].locks), None),
         state=State.WAITING,
@@ -89,9 +86,9 @@ def _draft(command: Command, request: Request, config: Config, store: Store) -> 
     )
 
 
-def _tapped_twice(job: Job, request: Request, store: Store) -> Job | None:
+def _tapped_twice(job: Job, store: Store) -> Job | None:
     """The job of a double tap's first half. After a cancellation, a no or a change of freeze, a tap is meant."""
-    for other in store.jobs.made_since(job.created_at - _DOUBLE_TAP) if request.tap else ():
+    for other in store.jobs.made_since(job.created_at - _DOUBLE_TAP):
         if (other.command, other.requester.id) == (job.command, job.requester.id):
             return other if not other.cancelled_by and other.reason in (job.reason, "busy") else None
     return None
@@ -110,33 +107,25 @@ def _repeated(job: Job, store: Store) -> Job | None:
     return None
 
 
-def _spent(request: Request, store: Store) -> bool:
-    """Whether the request is a tap on a used button, which Slack shows until its message has been updated."""
-    tap = request.tap
-    return bool(tap and (message := store.messages.get(tap.message or 0)) and tap.row in message.spent)
-
-
-def _point_to(twin: Job, request: Request, config: Config, store: Store) -> Topic:
+def _point_to(call: Call, twin: Job) -> Card | Reply:
     """Answer with the job that the request repeats."""
-    card = store.messages.card(twin.id)
-    double_tap = request.tap and twin.requester.id == request.person.id
-    wanted = notify.card_address(twin.project, request.address, config, reports=request.reports)
+    request, card = call.request, call.store.messages.card(twin.id)
+    double_tap = request.tap and twin.requester.id == call.sender.id
+    wanted = notify.card_address(twin.project, request.address, call.config, reports=request.reports)
     if card and not double_tap and not (wanted and wanted.channel == card.address.channel):
         return Card(twin.id)  # this channel must learn the outcome too
-    return StaticReply(Reply(f"That is {twin.label} ({twin.requester.name}) already: {_state(twin)}"))
+    return Reply(f"That is {twin.label} ({twin.requester.name}) already: {_state(twin)}")
 
 
 def _state(job: Job) -> str:
     return outcome(job) if job.finished else f"it is {job.state}."
 
 
-def _require_folders(job: Job) -> None:
+def _require_runnable(job: Job, store: Store) -> None:
+    """Refuse a job whose folder cannot be worked in, or whose queue is full."""
     for project, folder in job.plan.folders.items():
         if fault := folder_fault(Path(folder)):
             raise Refusal(f"Nothing was done, because {project} cannot be worked on. {fault}")
-
-
-def _keep_limits(job: Job, store: Store) -> None:
     in_lane, in_all = store.jobs.count_waiting(job.lane)
     if in_lane >= MOST_IN_A_LANE:
         raise Refusal(f"{MOST_IN_A_LANE} jobs already wait for {job.lane}, which is the limit. Try again later.")

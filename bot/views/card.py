@@ -27,7 +27,7 @@ def card(job: Job, config: Config, store: Store, now: float) -> Reply:
         return _asking(job, job.question)
     if job.state is State.RUNNING:
         return _running(job, config, store, now)
-    cancel = buttons(Offer("Cancel", Command("cancel", job=job.id)))
+    cancel = buttons(Offer.to("cancel", job=job.id))
     if held := warning(job, config, store, now):
         return Reply(held.headline, (*held.parts, *cancel))
     if job.queued and not job.blocker:
@@ -58,7 +58,7 @@ def _running(job: Job, config: Config, store: Store, now: float) -> Reply:
     usual = store.jobs.usual_time(job.title) or 0
     timing = f"{elapsed}, usually {span(usual)}" if usual >= 1 else elapsed
     log = Offer("Log", Command("logs", job=job.id))
-    offers = [log] if job.cancelled_by else [Offer("Cancel", Command("cancel", job=job.id)), log]
+    offers = [log] if job.cancelled_by else [Offer.to("cancel", job=job.id), log]
     return Reply(
         f"⏳ {job.label} · {job.requester.name} · {'stopping' if job.cancelled_by else timing}",
         (*_activities(job, now), *_output(job, config, 4), *_footnote(job, store), *buttons(*offers)),
@@ -85,7 +85,7 @@ def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:
     if job.state is not State.SUCCEEDED:
         parts += _output(job, config, 8)
         outdated = progress.review and not job.plan.stages[-1].agent  # it met a newer diff, and would again
-        offers += [] if job.retried_as or outdated else [Offer("Retry", Command("retry", job=job.id))]
+        offers += [] if job.retried_as or outdated else [Offer.to("retry", job=job.id)]
     if job.change:
         parts += changes.result(job, config, store)
         offers = [] if changes.superseded(job, store) else offers

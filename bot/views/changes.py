@@ -113,12 +113,12 @@ def next_steps(change: Change, config: Config) -> Iterator[Offer]:
     if not project or change.state != "open":
         return
     if not project.protected:
-        yield Offer("Land", Command("land", job=number))
+        yield Offer.to("land", job=number)
         for target in list(project.targets)[:_MOST_TARGETS]:
             label = f"Land and deploy to {target}" if len(project.targets) > 1 else "Land and deploy"
             yield Offer(label, Command("land", job=number, target=target))
-    yield Offer("Propose", Command("propose", job=number))
-    yield Offer("Discard", Command("discard", job=number))
+    yield Offer.to("propose", job=number)
+    yield Offer.to("discard", job=number)
 
 
 def _noun(topic: Document) -> str:

@@ -17,7 +17,7 @@ def overview(config: Config) -> Reply:
         verbs += ["changes"] if project.agent else []
         parts.append(Heading(name))
         parts += [Text(f"Deploys to {', '.join(project.targets)}.")] if project.targets else []
-        parts += buttons(*(Offer(verb.title(), Command(verb, name)) for verb in verbs))
+        parts += buttons(*(Offer.to(verb, name) for verb in verbs))
     if rest := list(config.projects)[_WITH_BUTTONS:]:
         parts += [Heading("Other projects"), *_listed(rest)]
     if config.tasks:

@@ -10,7 +10,7 @@ from onelane.bot.views.events import outcome
 from onelane.bot.views.format import ICONS
 from onelane.jobs.config import cron
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.command import Command, Offer
+from onelane.jobs.model.command import Offer
 from onelane.jobs.store import Store
 from onelane.jobs.text import counted, shorten, span
 
@@ -35,9 +35,7 @@ def schedules(query: Query, config: Config, store: Store, now: float) -> Reply:
             result = shorten(outcome(last), 120) if last.finished else last.state
             parts.append(Text(f"Last: {ICONS[last.state]} #{last.id}, {span(now - last.created_at)} ago: {result}"))
         if len(config.schedules) <= _WITH_BUTTONS:
-            parts += buttons(
-                Offer("Resume", Command("resume", name=name)) if paused else Offer("Pause", Command("pause", name=name))
-            )
+            parts += buttons(Offer.to("resume", name=name) if paused else Offer.to("pause", name=name))
         upcoming = [time.isoformat() for time in times]
         data.append(
             {"name": name, "cron": schedule.cron, "command": schedule.command, "paused": paused, "next": upcoming}

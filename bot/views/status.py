@@ -128,12 +128,12 @@ class _Snapshot:
     def offers(self, name: str, *, usual: bool) -> Iterator[Offer]:
         if usual:
             if self._config.projects[name].targets:
-                yield from (Offer("Deploy", Command("deploy", name)), Offer("Ship", Command("ship", name)))
-            yield from (Offer(verb.title(), Command(verb, name)) for verb in ("sync", "diff", "history"))
+                yield from (Offer.to("deploy", name), Offer.to("ship", name))
+            yield from (Offer.to(verb, name) for verb in ("sync", "diff", "history"))
             verb = "unfreeze" if self._freezes[name] else "freeze"
-            yield Offer(verb.title(), Command(verb, name))
+            yield Offer.to(verb, name)
         if name in self._changes:
-            yield Offer("Changes", Command("changes", name))
+            yield Offer.to("changes", name)
         yield from self.evictions(name)
 
     def evictions(self, key: str) -> Iterator[Offer]:

@@ -18,6 +18,7 @@ from onelane.jobs.model.steps import (
     Clone,
     Confirm,
     Deploy,
+    Evict,
     Gate,
     Prompt,
     Pull,
@@ -81,11 +82,6 @@ class Planner:
         self.projects.update(filter(None, [command.project]))
         return plan_steps(command, self)
 
-    def require_users_of_lock(self, key: str) -> None:
-        """Apply the `users` of the project or the task that a lock is named after."""
-        owners = (self._config.projects.get(key), self._config.tasks.get(key))
-        self.users += [owner.users for owner in owners if owner and owner.users is not None]
-
     def clone(self, command: Command) -> Clone:
         project = self._config.projects[name := command.project or ""]
         return Clone(
@@ -125,6 +121,13 @@ class Planner:
             allow=tuple(map(str, agent.allow)),
             hidden=tuple(map(str, self._config.folders())),
         )
+
+    def evict(self, command: Command) -> Evict:
+        """Plan an eviction, which the `users` of the project or task that the lock is named after may ask for."""
+        key = command.name or ""
+        owners = (self._config.projects.get(key), self._config.tasks.get(key))
+        self.users += [owner.users for owner in owners if owner and owner.users is not None]
+        return Evict(key, None if command.yes else Gate(f"evict {key}"))
 
     def task(self, command: Command) -> list[AnyStep]:
         task = self._config.tasks[name := command.name or ""]

@@ -6,19 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from onelane.jobs.model.access import Right
 from onelane.jobs.model.command import Command, Offer, Refusal
-from onelane.jobs.model.steps import (
-    AnyStep,
-    Commit,
-    Discard,
-    Evict,
-    Gate,
-    Land,
-    OpenChange,
-    Propose,
-    Pull,
-    Push,
-    Shelve,
-)
+from onelane.jobs.model.steps import AnyStep, Commit, Discard, Land, OpenChange, Propose, Pull, Push, Shelve
 
 if TYPE_CHECKING:
     from onelane.jobs.commands.planner import Planner
@@ -110,12 +98,6 @@ def _land(command: Command, planner: "Planner") -> list[AnyStep]:
 
 def _propose(command: Command, planner: "Planner") -> list[AnyStep]:
     return [Propose(planner.clone(command), command.job or 0, planner.check(command), command.text)]
-
-
-def _evict(command: Command, planner: "Planner") -> list[AnyStep]:
-    key = command.name or ""
-    planner.require_users_of_lock(key)
-    return [Evict(key, None if command.yes else Gate(f"evict {key}"))]
 
 
 # fmt: off
@@ -254,7 +236,7 @@ _ALL = (
     Verb(
         "evict LOCK", "Stop a lock's holder that is not a job.",
         takes=("lock",), examples=("site",),
-        plan=_evict, style="danger",
+        plan=lambda command, planner: [planner.evict(command)], style="danger",
     ),
     Verb(
         "schedules [--from ISO-TIME]", "List the schedules and their next runs.",

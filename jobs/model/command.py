@@ -34,6 +34,11 @@ class Offer(Struct, frozen=True):
     label: str
     command: Command | Line = field(name="line")
 
+    @classmethod
+    def to(cls, verb: str, project: str | None = None, *, name: str | None = None, job: int | None = None) -> "Offer":
+        """An offer whose label is its verb."""
+        return cls(verb.title(), Command(verb, project, name=name, job=job))
+
     @property
     def verb(self) -> str:
         return self.command.verb if isinstance(self.command, Command) else self.command.partition(" ")[0]
