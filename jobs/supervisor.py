@@ -21,13 +21,15 @@ import msgspec
 
 import onelane.jobs.steps
 from onelane.jobs.errors import EXPECTED, explained
+from onelane.jobs.git.folder import WouldOverwrite
+from onelane.jobs.git.repository import LocalWorkError
 from onelane.jobs.model.events import StepsLeft
 from onelane.jobs.model.job import Job, State
 from onelane.jobs.run import handover
 from onelane.jobs.run.host import own_job
 from onelane.jobs.run.logs import Log
 from onelane.jobs.steps.context import Context, perform
-from onelane.jobs.steps.stopping import JobStopped, NeedsAnswer, StepFailed, StopMonitor, step_failure
+from onelane.jobs.steps.stopping import JobStopped, NeedsAnswer, StepFailed, StopMonitor, Turn, offers
 from onelane.jobs.store import Store, retry_write
 from onelane.locking.ticket import Ticket
 
@@ -60,7 +62,8 @@ def supervise(
         for ticket in tickets:
             stack.callback(ticket.release)
         log = stack.enter_context(closing(Log(home, job.id)))
-        monitor = StopMonitor(store, job, tickets, signals)
+        turn = Turn(home, store, job, tickets, signals)
+        monitor = StopMonitor(turn)
 
         def write(text: str) -> None:
             log.write(text)
@@ -76,7 +79,7 @@ def supervise(
 
         if running := retry(lambda: _claim(store, job), job.ready_at + job.plan.wait - time.time()):
             monitor.start_clock()
-            context = Context(home, store, running, tickets, write, monitor)
+            context = Context(turn._replace(job=running), monitor, write)
             transition = _run_stage(context)
             retry(lambda: _record(context, transition), _KEEP_TRYING_TO_RECORD)
 
@@ -139,8 +142,11 @@ def _as_stop(error: Exception, context: Context) -> JobStopped:
     """The outcome that a step's error means. A fault of onelane's own has its traceback logged."""
     if isinstance(error, JobStopped):
         return error
+    if isinstance(error, LocalWorkError):
+        ways_out = ("sync", "shelve") if isinstance(error, WouldOverwrite) else ("shelve",)
+        return StepFailed(str(error), *offers(error.project, *ways_out))
     if isinstance(error, EXPECTED):
-        return step_failure(error)
+        return StepFailed(explained(error))
     context.log(traceback.format_exc())
     return StepFailed(f"{explained(error)} The log has the details.")
 
@@ -148,7 +154,7 @@ def _as_stop(error: Exception, context: Context) -> JobStopped:
 def _record(context: Context, transition: Transition) -> None:
     """Store where a stage has left its job. One that was cancelled at the last moment does not go on."""
     jobs, number = context.store.jobs, context.job.id
-    progress = context.masked_progress()
+    progress = context.progress.masked(context.mask)
     with context.store.transaction():
         if transition():
             jobs.set_progress(number, progress)

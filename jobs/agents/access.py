@@ -146,10 +146,7 @@ def _installations(paths: list[Path], denied: Rules) -> Iterator[Path]:
 
 
 def _env_files(folder: Path) -> list[Path]:
-    try:
-        return [file for file in folder.iterdir() if keeps_secrets(file.name) and file.is_file()]
-    except OSError:
-        return []
+    return [file for file in _entries(folder) if keeps_secrets(file.name) and os.path.isfile(file)]
 
 
 def _each(paths: Iterable[Path], access: Access, denied: Rules) -> Rules:

@@ -12,10 +12,7 @@ from onelane.jobs.model.access import Person
 from onelane.jobs.model.command import Offer
 from onelane.jobs.model.events import Note, Result, Sentence, Shortfall
 from onelane.jobs.model.records import Review
-from onelane.jobs.model.steps import (
-    AnyStep,
-    Unknown,
-)
+from onelane.jobs.model.steps import AnyStep, Unknown
 
 QUESTION_LASTS = 3600
 
@@ -115,8 +112,7 @@ def _masked(value: object, mask: Callable[[str], str]) -> object:
         return replace(value, **{name: _masked(getattr(value, name), mask) for name in texts})
     if isinstance(value, list | tuple):
         return type(value)(_masked(item, mask) for item in value)
-    # A file name need not be UTF-8, and JSON must be.
-    return mask(value.encode(errors="replace").decode()) if isinstance(value, str) else value
+    return mask(value) if isinstance(value, str) else value
 
 
 class Question(Struct, frozen=True):

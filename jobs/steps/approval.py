@@ -1,16 +1,130 @@
-"""Keep the steps of one job to the commits that it pushed, deployed or had approved, although the remote moves on."""
+"""Ask before a task runs or a commit is released, and keep the job to the commits that a yes covers."""
 
+import os
+import time
 from collections.abc import Iterable, Sequence
+from itertools import dropwhile
 from pathlib import Path
 from stat import S_ISDIR
 from zlib import crc32
 
+from onelane.jobs.checkouts.mirror import FolderStatus, Mirror
+from onelane.jobs.git.remote import fetch
 from onelane.jobs.git.repository import Repository
-from onelane.jobs.model.steps import Gate
-from onelane.jobs.steps.context import Context
-from onelane.jobs.text import counted, listed
+from onelane.jobs.model.records import Freeze
+from onelane.jobs.model.steps import AnyStep, Clone, Commit, Confirm, Deploy, Gate, Pull, Push, Release, Shell, Shelve
+from onelane.jobs.steps.context import Context, open_repository, perform
+from onelane.jobs.steps.deploy.release import mirror_for, target_folder
+from onelane.jobs.steps.stopping import FAILURES
+from onelane.jobs.text import counted, listed, short, span
 
 _SHOWN = 8
+
+
+@perform.register
+def confirm(step: Confirm, context: Context) -> None:
+    """Ask before a task runs, naming the code that it would run with, push or deploy, in every project."""
+    text = step.gate.subject[:1].upper() + step.gate.subject[1:]
+    conditions: list[str] = []
+    details: list[str] = []
+    tips: list[tuple[Repository, str]] = []
+    for clone, steps in _clones(step, context).items():
+        context.learn_secrets(clone.path)
+        deploys = [each for each in steps if isinstance(each, Deploy)]
+        if len(deploys) == len(steps):  # the folder has no part in it
+            if deploys and (tip := (mirror := mirror_for(deploys[0], context)).fetch()):
+                conditions.append(tip)
+                tips.append((mirror, tip))
+                details.append(f"It deploys {mirror.describe(tip)} of {clone.project}.")
+            continue
+        repository = open_repository(clone, context)
+        if head := repository.head():
+            conditions.append(head)
+            if clone == step.clone:
+                text += f" at {repository.describe(head)}"
+            else:
+                details.append(f"{clone.path} is at {repository.describe(head)}.")
+        if any(not isinstance(each, Commit | Shell) for each in steps) and (tip := fetch(repository) or head):
+            tips.append((repository, tip))
+            if tip != head and not any(isinstance(each, Pull | Push | Shelve) for each in steps):
+                details.append(f"It deploys {repository.describe(tip)} of {clone.project}.")
+            if incoming := _commit_list(repository, head, tip, "It brings in", f"from {repository.remote}"):
+                conditions.append(tip)
+                details += incoming
+        # Untracked files count only if the task commits them. A log that keeps growing would have it ask for ever.
+        stamps, sentences = _edits(repository, untracked=any(isinstance(each, Commit) for each in steps))
+        conditions += stamps
+        details += sentences
+    context.confirm(step.gate, _fingerprint(next(iter(conditions), "task"), conditions), f"{text}?", details)
+    for repository, tip in tips:
+        require_approved(repository, tip, step.task_gates, context)
+        pin_commit(repository, tip, context)
+
+
+def _clones(step: Confirm, context: Context) -> dict[Clone, list[AnyStep]]:
+    """The folders that the question covers, the task's own first, each with the steps to come there."""
+    found: dict[Clone, list[AnyStep]] = {step.clone: []} if step.clone else {}
+    for later in dropwhile(lambda each: each is not step, context.job.plan.stages[context.job.stage].steps):
+        if isinstance(later, Commit | Pull | Push | Shelve) or (isinstance(later, Deploy) and not later.ref):
+            found.setdefault(later.clone, []).append(later)
+        elif isinstance(later, Shell) and step.clone and later.folder == step.clone.path:
+            found[step.clone].append(later)
+    return found
+
+
+def ask_to_release(step: Release, mirror: Mirror, commit: str, context: Context, freeze: Freeze | None = None) -> None:
+    """Ask about releasing a commit, unless no question is needed or this very one has been answered."""
+    project, where = step.clone.project, f"{step.clone.project} {step.target}"
+    undone = context.store.deploys.rollback_of(project, step.target, commit) if isinstance(step, Deploy) else None
+    own = step.gate or (Gate(f"rollback {where}") if freeze else None)
+    if undone and isinstance(step, Deploy) and not step.insists:
+        own = own or Gate(f"deploy {where}")
+    if not (gates := [gate for gate in (*step.task_gates, own) if gate]):
+        return
+    what = mirror.describe(commit)
+    text = f"Deploy {what} to {where}?" if isinstance(step, Deploy) else f"Roll {where} back to {what}?"
+    conditions = []
+    current = context.store.deploys.current(project, step.target)
+    if not current:
+        details = [f"It is onelane's first deploy to {step.target}."]
+    elif current.commit == commit:
+        details = ["It is the same commit as the last deploy."]
+    elif not mirror.resolve(current.commit):
+        details = [f"It replaces {short(current.commit)}, which onelane no longer has."]
+    else:
+        last = f"the last deploy, {short(current.commit)}"
+        removed = _commit_list(mirror, commit, current.commit, "It takes", f"off {last}")
+        details = _commit_list(mirror, current.commit, commit, "It adds", f"to {last}") + removed
+        if removed:  # a yes from before another deploy went out is no yes to undoing that one
+            conditions.append(current.commit)
+    if freeze:
+        text = f"{freeze.describe(time.time()).rstrip('.')}. {text} That passes the freeze."
+        conditions.append(str(freeze.since))
+    if undone:
+        text = f"#{undone.job} rolled {short(commit)} back {span(time.time() - undone.at)} ago. {text}"
+        conditions.append(str(undone.id))
+    context.progress.commit = commit
+    for gate in gates:
+        context.confirm(gate, _fingerprint(commit, conditions), text, details)
+
+
+def ask_about_folder(step: Release, mirror: Mirror, context: Context) -> None:
+    """Ask if the last deploy ran in another folder. A service may still run from that one, with its data."""
+    name, folder = f"{step.clone.project} {step.target}", target_folder(step, mirror)
+    if not (last := context.store.deploys.latest(step.clone.project, step.target)):
+        return
+    old = last.folder or step.path or step.clone.path
+    if os.path.realpath(old) == os.path.realpath(folder):
+        return
+    try:
+        left = FolderStatus(mirror.project.open(old)).ignored
+    except FAILURES:
+        left = []
+    details = ["A service that runs from the old folder goes on running from there."]
+    details += [f"Ignored files that stay behind: {listed(left, 20)}."] if left else []
+    details += ["To stay there, decline, and make it the target's `path`. `copy` brings ignored files along."]
+    text = f"{name} last ran in {old}. Run it in {folder} from now on?"
+    context.confirm(Gate(f"move {name}", takes_yes=False), _fingerprint("folder", [old, str(folder)]), text, details)
 
 
 def pinned_commit(repository: Repository, context: Context) -> str | None:
@@ -29,32 +143,28 @@ def require_approved(repository: Repository, theirs: str, gates: Sequence[Gate],
         return
     if gates and not repository.is_ancestor(theirs, agreed):
         head = repository.head() or agreed  # the job holds no lock while it asks, so the answer covers the folder too
-        stamps, edited = edits(repository, untracked=False)
-        local = commit_list(repository, theirs, head, "The folder has", "of its own")
-        details = incoming(repository, agreed, theirs) + local + edited
+        stamps, edited = _edits(repository, untracked=False)
+        local = _commit_list(repository, theirs, head, "The folder has", "of its own")
+        incoming = _commit_list(repository, agreed, theirs, "It brings in", f"from {repository.remote}")
         for gate in gates:
             text = f"Go on with {gate.subject} at {repository.describe(theirs)}?"
-            context.confirm(gate, fingerprint(theirs, [head, *stamps]), text, details)
+            context.confirm(gate, _fingerprint(theirs, [head, *stamps]), text, incoming + local + edited)
     pin_commit(repository, theirs, context)
 
 
-def fingerprint(commit: str, conditions: Iterable[str]) -> str:
+def _fingerprint(commit: str, conditions: Iterable[str]) -> str:
     """What a yes agrees to. An answer may give only its start, so no whole one is the start of another."""
     return f"{commit}-{crc32(repr(list(conditions)).encode()):08x}"
 
 
-def edits(repository: Repository, *, untracked: bool) -> tuple[list[str], list[str]]:
+def _edits(repository: Repository, *, untracked: bool) -> tuple[list[str], list[str]]:
     """Uncommitted work, as conditions for a fingerprint and as lines for a question."""
     paths = repository.uncommitted(untracked=untracked)
     stamps = [f"{path} {_stamp(Path(repository.root, path))}" for path in paths]
     return stamps, [f"The folder has uncommitted work in {listed(paths)}."] if paths else []
 
 
-def incoming(repository: Repository, ours: str | None, theirs: str) -> list[str]:
-    return commit_list(repository, ours, theirs, "It brings in", f"from {repository.remote}")
-
-
-def commit_list(repository: Repository, older: str | None, newer: str, before: str, after: str) -> list[str]:
+def _commit_list(repository: Repository, older: str | None, newer: str, before: str, after: str) -> list[str]:
     """The commits that only `newer` has, for a question: their number, between `before` and `after`, and the latest."""
     revisions = f"{older}..{newer}" if older else newer
     if not (total := repository.count(revisions)):

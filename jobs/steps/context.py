@@ -6,45 +6,32 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import singledispatch
 from pathlib import Path
-from typing import ParamSpec, TypeVar
 
 from onelane.jobs import paths
 from onelane.jobs.errors import StoreError
 from onelane.jobs.git.repository import Caller, Repository
-from onelane.jobs.model.job import Activity, Job, Progress, Question
+from onelane.jobs.model.job import Activity, Question
 from onelane.jobs.model.steps import Clone, Gate, Step
 from onelane.jobs.secrets.known import KnownSecrets
 from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.steps.executor import JobExecutor
-from onelane.jobs.steps.stopping import NeedsAnswer, StepFailed, StopMonitor
-from onelane.jobs.store import Store, retry_write
-from onelane.locking.ticket import Ticket
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+from onelane.jobs.steps.stopping import NeedsAnswer, StepFailed, StopMonitor, Turn
 
 
 class Context:
-    """One job's turn. `write` adds text to the job's log."""
+    """What a step works with during a job's turn. `write` adds text to the job's log."""
 
-    def __init__(
-        self,
-        home: Path,
-        store: Store,
-        job: Job,
-        tickets: Sequence[Ticket],
-        write: Callable[[str], None],
-        monitor: StopMonitor,
-    ) -> None:
-        self.home = home
-        self.store = store
-        self.job = job
-        self.progress = job.progress
+    def __init__(self, turn: Turn, monitor: StopMonitor, write: Callable[[str], None]) -> None:
+        self.home = turn.home
+        self.store = turn.store
+        self.job = turn.job
+        self.progress = turn.job.progress
         self.step = 0  # which of the plan's steps is running
-        self.known = KnownSecrets(home, job.plan.withheld)
+        self.known = KnownSecrets(turn.home, turn.job.plan.withheld)
         self.monitor = monitor
-        self.executor = JobExecutor(home, store, job, tickets, write, monitor, self.known)
+        self.executor = JobExecutor(turn, monitor, self.known, write)
         self.log = self.executor.log
+        self.retry_store = self.executor.retry_store
 
     @property
     def masker(self) -> Masker:
@@ -89,16 +76,7 @@ class Context:
     def save(self) -> None:
         """Let the card catch up. A store that cannot be written is no reason to stop a deploy halfway."""
         with suppress(StoreError):
-            self.store.jobs.set_progress(self.job.id, self.masked_progress())
-
-    def retry_store(
-        self, write: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
-    ) -> Result:
-        """Store what the job cannot go on without. Wait out a full disk or a locked store, until the job must stop."""
-        return retry_write(lambda: write(*args, **kwargs), self.log, self.monitor.raise_if_stopped)
-
-    def masked_progress(self) -> Progress:
-        return self.progress.masked(self.masker.mask)
+            self.store.jobs.set_progress(self.job.id, self.progress.masked(self.mask))
 
     def confirm(self, gate: Gate | None, pin: str, text: str, details: Sequence[str] = ()) -> None:
         """Return if there is no gate, or it was answered for this very pin. Otherwise ask."""
@@ -106,10 +84,8 @@ class Context:
         if gate and (gate.subject, pin) not in agreed:
             if any(subject == gate.subject for subject, _ in agreed):
                 text = f"It changed after it was approved. {text}"
-            lines = tuple(map(self.masker.mask, details))
-            raise NeedsAnswer(
-                Question(gate.subject, pin, self.masker.mask(text), lines, gate.approvers, time.time(), gate.takes_yes)
-            )
+            text, details = self.mask(text), tuple(map(self.mask, details))
+            raise NeedsAnswer(Question(gate.subject, pin, text, details, gate.approvers, time.time(), gate.takes_yes))
 
 
 def open_repository(clone: Clone, context: Context) -> Repository:

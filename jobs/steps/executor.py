@@ -4,22 +4,23 @@ import os
 import re
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from typing import TypeVar, TypeVarTuple
 
 from onelane.jobs.config import network
 from onelane.jobs.errors import StoreError
-from onelane.jobs.model.job import Job
 from onelane.jobs.process import tags
 from onelane.jobs.process.executor import NEVER_INHERITED, Call, Finished, Listener
 from onelane.jobs.process.program import Program
 from onelane.jobs.run.host import own_job
 from onelane.jobs.secrets.known import KnownSecrets
 from onelane.jobs.secrets.mask import Masker
-from onelane.jobs.steps.stopping import StepFailed, StopMonitor
-from onelane.jobs.store import Store, retry_write
-from onelane.locking.ticket import Ticket
+from onelane.jobs.steps.stopping import StepFailed, StopMonitor, Turn
+from onelane.jobs.store import retry_write
+
+Arguments = TypeVarTuple("Arguments")
+Result = TypeVar("Result")
 
 _NOT_FOR_STEPS = re.compile(
     NEVER_INHERITED.pattern
@@ -37,27 +38,25 @@ _WHILE_SILENT = 0.25  # a file may be gone again by the time that its secret is 
 class JobExecutor:
     """The `Executor` of one job. `write` adds text to the job's log."""
 
-    def __init__(
-        self,
-        home: Path,
-        store: Store,
-        job: Job,
-        tickets: Sequence[Ticket],
-        write: Callable[[str], None],
-        monitor: StopMonitor,
-        known: KnownSecrets,
-    ) -> None:
-        self._home, self._store, self._job, self._tickets = home, store, job, tickets
-        self._write, self._monitor, self._known = write, monitor, known
-        self.raise_if_stopped, self.uncancellable = monitor.raise_if_stopped, monitor.uncancellable
+    def __init__(self, turn: Turn, monitor: StopMonitor, known: KnownSecrets, write: Callable[[str], None]) -> None:
+        self._turn = turn
+        self._monitor = monitor
+        self._known = known
+        self._write = write
+        self.raise_if_stopped = monitor.raise_if_stopped
+        self.uncancellable = monitor.uncancellable
 
     def log(self, line: str) -> None:
         self._known.learn_pending()
         self._write(self._known.masker.mask(line) + "\n")
 
+    def retry_store(self, write: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+        """Store what the job cannot go on without. Wait out a full disk or a locked store, until the job must stop."""
+        return retry_write(lambda: write(*arguments), self.log, self.raise_if_stopped)
+
     def environment(self) -> dict[str, str]:
         """The variables that every program gets. Those of `.env` stay out, even if a shell has loaded them."""
-        job, stored = self._job, self._known.stored
+        job, stored = self._turn.job, self._known.stored
         loaded = {name for name, value in stored.items() if os.environ.get(name) == value} - {"PATH", "HOME"}
         found = {name: value for name, value in os.environ.items() if name not in loaded}
         found |= network.settings(stored, os.environ)
@@ -71,15 +70,15 @@ class JobExecutor:
         stdout, stderr = _Output(self._known.masker, self._write), _Output(self._known.masker, self._write)
         relay = _Relay(self._known.learn_again)
         listeners = relay.to(call.listen or stdout.feed), relay.to(lambda data: stderr.feed(call.filter_stderr(data)))
+        jobs, number = self._turn.store.jobs, self._turn.job.id
         self._monitor.refresh()
-        with self._start(call) as program:
-            with own_job(self._home, self._job.id) as ownership:
+        with closing(self._start(call)) as program:
+            with own_job(self._turn.home, number) as ownership:
                 program.guard(ownership)
-            retry_write(
-                lambda: self._store.jobs.set_session(self._job.id, program.session), self.log, self.raise_if_stopped
-            )
+            self.retry_store(jobs.set_session, number, program.session)
             try:
-                code = self._follow(program, *listeners, call.until, relay.batching)
+                program.begin(*listeners)
+                code = self._wait(program, call, relay.batching)
                 if code < 0 or not call.leave_background:
                     program.stop()
                 elif code > 0:  # it has ended by itself, and a service that it started may be meant to last
@@ -89,7 +88,7 @@ class JobExecutor:
                 stdout.close()
                 stderr.close()
         with suppress(StoreError):  # what it left running must not be stopped if the supervisor dies later
-            self._store.jobs.set_session(self._job.id, None)
+            jobs.set_session(number, None)
         return Finished(code, stdout.tail, stderr.tail)
 
     def capture(self, call: Call) -> Finished:
@@ -99,32 +98,21 @@ class JobExecutor:
             self._known.learn_pending()
             stderr.feed(data)
 
-        with self._start(call) as program:
-            code = self._follow(program, call.listen or stdout.extend, on_stderr)
+        with closing(self._start(call)) as program:
+            program.begin(call.listen or stdout.extend, on_stderr)
+            code = self._wait(program, call, nullcontext)
         stderr.close()
         return Finished(code, os.fsdecode(bytes(stdout)), stderr.tail)
 
-    @contextmanager
-    def _start(self, call: Call) -> Iterator[Program]:
+    def _start(self, call: Call) -> Program:
         self.raise_if_stopped()
         if not os.path.isdir(call.folder):
             raise StepFailed(f"The folder {call.folder} is gone. Put it back, or correct its path in onelane.toml.")
-        env = {**self.environment(), "PWD": call.folder, "ONELANE_HOME": str(self._home), **call.env}
-        program = Program(call._replace(env=env), self._tickets, tags.in_home(self._home))
-        try:
-            yield program
-        finally:
-            program.close()
+        env = {**self.environment(), "PWD": call.folder, "ONELANE_HOME": str(self._turn.home), **call.env}
+        return Program(call._replace(env=env), self._turn.tickets, tags.in_home(self._turn.home))
 
-    def _follow(
-        self,
-        program: Program,
-        stdout: Listener,
-        stderr: Listener,
-        until: Callable[[], bool] | None = None,
-        batching: Callable[[], AbstractContextManager[None]] = nullcontext,
-    ) -> int:
-        program.begin(stdout, stderr)
+    def _wait(self, program: Program, call: Call, batching: Callable[[], AbstractContextManager[None]]) -> int:
+        """Return a program's exit code, or stop it if the job must stop."""
         try:
             while True:
                 with batching():
@@ -132,7 +120,7 @@ class JobExecutor:
                 if code is not None:
                     return code
                 self.raise_if_stopped()
-                if until and until():
+                if call.until and call.until():
                     program.stop()
         except BaseException:
             program.stop()

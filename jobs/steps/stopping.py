@@ -1,15 +1,15 @@
-"""The ways in which a job's turn ends early, and the monitor that notices when it must."""
+"""A job's turn, the ways in which it ends early, and the monitor that notices when it must."""
 
 import signal
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from math import inf
+from pathlib import Path
+from typing import NamedTuple
 
-from onelane.jobs.errors import StoreError, explained
+from onelane.jobs.errors import StoreError
 from onelane.jobs.git.command import GitError
-from onelane.jobs.git.folder import WouldOverwrite
-from onelane.jobs.git.repository import LocalWorkError
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.job import Job, Question, State
 from onelane.jobs.store import Store
@@ -18,6 +18,16 @@ from onelane.locking.ticket import Ticket
 
 _LOOK_EVERY = 0.1
 _CLEANUP_LIMIT = 120
+
+
+class Turn(NamedTuple):
+    """One run of a job's steps, from when its tickets hold the stage's locks until it gives them up."""
+
+    home: Path
+    store: Store
+    job: Job
+    tickets: Sequence[Ticket]
+    signals: Sequence[int]  # grows as they are caught
 
 
 class JobStopped(Exception):
@@ -42,7 +52,7 @@ class NeedsAnswer(Exception):
         self.question = question
 
 
-FAILURES = (StepFailed, GitError)  # what a step may put into other words, as it must not a cancellation
+FAILURES = (StepFailed, GitError)  # a step may catch these, but never a cancellation
 
 _LABELS = {"sync": "Sync", "shelve": "Shelve it", "pull": "Pull"}
 
@@ -61,27 +71,18 @@ def reworded(before: str = "", after: str = "", buttons: Sequence[Offer] = ()) -
         raise StepFailed(f"{before} {failure} {after}".strip(), *buttons) from failure
 
 
-def step_failure(error: Exception) -> StepFailed:
-    """How an expected error ends the job: with its sentence and, if local work is the cause, the ways out."""
-    if not isinstance(error, LocalWorkError):
-        return StepFailed(explained(error))
-    verbs = ("sync", "shelve") if isinstance(error, WouldOverwrite) else ("shelve",)
-    return StepFailed(str(error), *offers(error.project, *verbs))
-
-
 class StopMonitor:
-    def __init__(self, store: Store, job: Job, tickets: Sequence[Ticket], signals: Sequence[int]) -> None:
-        self._store = store
-        self._job = job
-        self._tickets = tickets
-        self._signals = signals
+    """Notices a signal, the time limit, a cancellation and a lost lock."""
+
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
         self._reason: JobStopped | None = None
         self._cleanup_deadline: float | None = None
         self._deadline = inf
         self._next_look = 0.0
 
     def start_clock(self) -> None:
-        self._deadline = time.monotonic() + self._job.plan.time_limit
+        self._deadline = time.monotonic() + self._turn.job.plan.time_limit
 
     def refresh(self) -> None:
         """Have the next `reason` ask the store and the tickets, however lately it has."""
@@ -116,20 +117,18 @@ class StopMonitor:
             self._cleanup_deadline = outer
 
     def _look(self) -> JobStopped | None:
-        now = time.monotonic()
-        if self._signals:
-            return stop_for_signal(self._signals[0])
+        turn, now = self._turn, time.monotonic()
+        if turn.signals:
+            return stop_for_signal(turn.signals[0])
         if now > self._deadline:
-            return JobStopped(
-                State.TIMED_OUT, f"It was stopped at its time limit of {span(self._job.plan.time_limit)}."
-            )
+            return JobStopped(State.TIMED_OUT, f"It was stopped at its time limit of {span(turn.job.plan.time_limit)}.")
         if now < self._next_look:
             return None
         self._next_look = now + _LOOK_EVERY
         with suppress(StoreError):
-            if name := self._store.jobs.cancelled_by(self._job.id):
+            if name := turn.store.jobs.cancelled_by(turn.job.id):
                 return JobStopped(State.CANCELLED, f"{name} cancelled it.")
-        for ticket in self._tickets:
+        for ticket in turn.tickets:
             if not ticket.intact():
                 return StepFailed(f"Its lock on {ticket.key} was removed from the locks folder, so it was stopped.")
         return None

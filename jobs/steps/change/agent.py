@@ -17,7 +17,6 @@ from onelane.jobs.process import shell_lines
 from onelane.jobs.process.executor import Call, Finished
 from onelane.jobs.run import logs
 from onelane.jobs.steps.change.worktree import Worktree
-from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.shell import BASH, exit_sentence, program_of
 from onelane.jobs.steps.stopping import StepFailed
 from onelane.jobs.text import excerpt
@@ -137,12 +136,6 @@ class Agent:
         if error:
             return StepFailed(f"{name} says: {error.rstrip('.')}.")
         return StepFailed(exit_sentence(name, finished.code) if finished.code else f"{name} ended without a result.")
-
-
-def require_sandbox(step: Prompt, context: Context) -> None:
-    """Fail if the agent is to have a sandbox, and that does not work on this machine."""
-    if step.sandbox and (fault := sandbox.fault(step.preset, step.allow, context.home, context.executor)):
-        raise StepFailed(fault)
 
 
 @contextmanager

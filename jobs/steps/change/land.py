@@ -14,12 +14,13 @@ from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.steps import Gate, Land, Propose
 from onelane.jobs.run import logs
 from onelane.jobs.steps.change.prompt import show_diff, unseen
-from onelane.jobs.steps.change.worktree import Work, Worktree, end, latest
+from onelane.jobs.steps.change.worktree import Work, Worktree, latest
 from onelane.jobs.steps.commit import HOOKS, edited_message, refuse_unfit, require_hook, with_trailers, write_commit
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.shell import carry_setup_over, check, prepare_checkout
 from onelane.jobs.steps.stopping import FAILURES, StepFailed, reworded
 from onelane.jobs.steps.sync import link_pull_request
+from onelane.jobs.store.records import Changes
 from onelane.jobs.text import counted, listed, short
 
 _ATTEMPTS = 3
@@ -45,7 +46,7 @@ def land(step: Land, context: Context) -> None:
     progress.commit = progress.pushed[step.clone.project] = commit
     progress.done.append(events.Landed(commit, project.branch))
     progress.missing = events.StepsLeft(context.step + 1)
-    end(worktree, "landed", commit=commit, shown_by=step.shown_by)
+    worktree.end("landed", commit=commit, shown_by=step.shown_by)
     _update_folder(project, commit, context)
 
 
@@ -63,7 +64,7 @@ def propose(step: Propose, context: Context) -> None:
     context.progress.commit = commit
     context.progress.done.append(events.Pushed(step.clone.project, commit, branch))
     context.progress.missing = None
-    end(worktree, "proposed", commit=commit)
+    worktree.end("proposed", commit=commit)
     link_pull_request(project, branch, printed, context)
 
 
@@ -166,7 +167,7 @@ def _as_agent_feedback(worktree: Worktree, *, with_output: bool = False) -> Iter
         yield
     except FAILURES as failure:
         output = f"\n{logs.read(context.home, context.job.id, 4000)}" if with_output else ""
-        context.retry_store(context.store.changes.set_setback, number, context.mask(f"{failure}{output}"))
+        worktree.record(Changes.set_setback, context.mask(f"{failure}{output}"))
         revise = Command("revise", job=number, text="Fix what kept this change from going in.")
         buttons = Offer("Hand it back to the agent", revise), Offer("Discard", Command("discard", job=number))
         raise StepFailed(f"{failure} The change is still open.", *buttons) from failure

@@ -4,15 +4,18 @@ import re
 from typing import NamedTuple
 
 from onelane.jobs import paths
+from onelane.jobs.agents import sandbox
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import events
 from onelane.jobs.model.records import Review
 from onelane.jobs.model.steps import Prompt
 from onelane.jobs.run import logs
 from onelane.jobs.secrets.known import keeps_secrets
-from onelane.jobs.steps.change.agent import Agent, ConversationGone, require_sandbox
+from onelane.jobs.steps.change.agent import Agent, ConversationGone
 from onelane.jobs.steps.change.worktree import Work, Worktree
 from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.stopping import StepFailed
+from onelane.jobs.store.records import Changes
 from onelane.jobs.text import listed, short
 
 _RECALLED = 10
@@ -20,8 +23,7 @@ _CONVERSATION = re.compile(r"\w[\w-]{0,99}")  # it becomes an argument, and part
 _ON_RECORD = 5000  # more than a card shows, so that a card can tell when there is more
 _LISTED = 10
 _MOST_BINARIES_READ, _SAMPLE = 100, 8000
-_LIMIT = f"{logs.KEPT // logs.PART} MB"
-_CUT = f"\n[cut at {_LIMIT}]\n"
+_CUT = f"\n[cut at {logs.KEPT // logs.PART} MB]\n"
 _DIFF = ("--no-replace-objects", "diff-tree", "-r", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 _NEXT_FILE = re.compile(r"\n(?=diff --git )")
 _PATHS = re.compile(r"diff --git a/(.*) b/(.*)")
@@ -34,12 +36,12 @@ _INVISIBLE = re.compile(
 def prompt(step: Prompt, context: Context) -> None:
     worktree = Worktree(step.clone, context)
     worktree.refuse_ended()
-    require_sandbox(step, context)
+    if step.sandbox and (fault := sandbox.fault(step.preset, step.allow, context.home, context.executor)):
+        raise StepFailed(fault)
     if not worktree.ready:
         worktree.set_up(step.setup)
     context.learn_secrets(worktree.folder)
-    # If the machine goes down, `changes` lists the work.
-    context.retry_store(context.store.changes.set_open, worktree.number)
+    worktree.record(Changes.set_open)  # so that `changes` lists the work if the machine goes down
     agent = Agent(step, worktree)
     try:
         # An agent takes a message that starts with one of these for a command to its own program.
@@ -48,7 +50,7 @@ def prompt(step: Prompt, context: Context) -> None:
         with context.activity(step.preset or "agent") as activity:
             _send(agent, worktree, message)
             activity.note = agent.report.cost and f"{agent.report.cost} so far"
-        context.retry_store(context.store.changes.set_setback, worktree.number, None)
+        worktree.record(Changes.set_setback, None)
     finally:
         with context.monitor.uncancellable():
             _show(agent, worktree)
@@ -62,7 +64,7 @@ def _send(agent: Agent, worktree: Worktree, message: str) -> None:
             agent.take_turn(message, conversation)
             return
         except ConversationGone:
-            worktree.context.retry_store(worktree.context.store.changes.set_conversation, worktree.number, None, "")
+            worktree.record(Changes.set_conversation, None, "")
             worktree.context.progress.note(events.ConversationLost())
     agent.take_turn(_recap(worktree, message) + message)
 
@@ -96,14 +98,15 @@ def _failed_landing(worktree: Worktree) -> str:
 
 
 def _show(agent: Agent, worktree: Worktree) -> None:
-    context, report, changes = worktree.context, agent.report, worktree.context.store.changes
+    context, report = worktree.context, agent.report
     if agent.preset and report.conversation and _CONVERSATION.fullmatch(report.conversation):
-        resume = f"{agent.preset.resume} {report.conversation}"
-        context.retry_store(changes.set_conversation, worktree.number, report.conversation, resume)
+        worktree.record(Changes.set_conversation, report.conversation, f"{agent.preset.resume} {report.conversation}")
     if report.denied:
         context.progress.note(events.ToolsDenied(events.Names.of(report.denied)))
     context.learn_secrets(worktree.folder)
-    show_answer(context, report.answer)
+    answer = context.masker.mask(report.answer)
+    shown = answer if len(answer) <= logs.KEPT else answer[: logs.KEPT] + _CUT
+    context.progress.answer = _store_document(context, logs.ANSWER, shown).strip()
     if files := show_diff(worktree, worktree.snapshot()):
         context.progress.done.append(events.AgentWorked(files))
 
@@ -126,15 +129,9 @@ def show_diff(worktree: Worktree, work: Work) -> int:
         patch = _show_patch(project, work, files, context)
         context.progress.review = Review(base=work.base, tree=work.tree, files=tuple(lines), patch=patch)
         context.progress.changed = True
-    context.retry_store(context.store.changes.show, worktree.number, "open" if files else "empty", context.job.id)
+    worktree.record(Changes.show, "open" if files else "empty", context.job.id)
     context.save()
     return len(files)
-
-
-def show_answer(context: Context, answer: str) -> None:
-    masked = context.masker.mask(answer)
-    shown = masked if len(masked) <= logs.KEPT else masked[: logs.KEPT] + _CUT
-    context.progress.answer = _store_document(context, logs.ANSWER, shown).strip()
 
 
 def unseen(worktree: Worktree, work: Work, job: int) -> list[str]:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -20,8 +20,10 @@ from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.records import Change, ChangeState
 from onelane.jobs.model.steps import Clone, Discard, OpenChange, Script
 from onelane.jobs.steps.context import Context, open_repository, perform
+from onelane.jobs.steps.executor import Arguments
 from onelane.jobs.steps.shell import run_script
 from onelane.jobs.steps.stopping import StepFailed, offers, reworded
+from onelane.jobs.store.records import Changes
 from onelane.jobs.text import listed, short
 
 
@@ -39,7 +41,7 @@ class Worktree:
         self.context = context
         self.project = open_repository(clone, context)
         self.number = context.job.change or 0
-        self.folder = str(paths.worktree(context.home, self.change.id))
+        self.folder = str(paths.worktree(context.home, self.number))
         self.work_ref = f"refs/onelane/changes/{self.number}"
         self._setup_ref = f"refs/onelane/setup/{self.number}"  # the files as `setup` left them
 
@@ -70,16 +72,19 @@ class Worktree:
 
     def missing(self) -> StepFailed:
         again = Offer("Bring it back", Command("revise", job=self.number, text="Carry on from where you stopped."))
-        return StepFailed(
-            f"The worktree of change #{self.number} is gone, or not set up. Its last diff is kept.", again
-        )
+        gone = f"The worktree of change #{self.number} is gone, or not set up. Its last diff is kept."
+        return StepFailed(gone, again)
+
+    def record(self, transition: Callable[[Changes, int, *Arguments], None], *arguments: *Arguments) -> None:
+        """Update the change in the store, waiting for that if need be."""
+        self.context.retry_store(lambda: transition(self.context.store.changes, self.number, *arguments))
 
     def refuse_ended(self) -> None:
         if self.change.ended:
             raise StepFailed(self.change.ending)
 
     def make(self, base: str) -> None:
-        self.remove()
+        self._remove()
         self.project.run(*NO_HOOKS, "worktree", "add", "--quiet", "--force", "--force", "--detach", self.folder, base)
         # Tools such as python-dotenv load the nearest .env above their folder, which would be onelane's own.
         Path(self.folder).with_name(".env").touch()
@@ -95,7 +100,9 @@ class Worktree:
         if script:
             with self.context.activity("setup"), reworded("The setup failed, so the agent did not start:"):
                 run_script(script, self.folder, self.context)
-        prepared = self._commit(Work(head, self._everything()))
+        with scratch_index(self.repository) as index:
+            self._stage(index)
+            prepared = self._commit(Work(head, index.tree()))
         if kept := self.project.resolve(self.work_ref):
             self.repository.run(*NO_HOOKS, "read-tree", "--reset", "-u", kept)
         self.project.run("update-ref", self._setup_ref, prepared)
@@ -109,7 +116,7 @@ class Worktree:
         if nested:
             self.context.progress.note(events.NestedRepositories(events.Names.of(nested)))
         self.project.run("update-ref", "--create-reflog", self.work_ref, self._commit(work))
-        self.context.retry_store(self.context.store.changes.set_base, self.number, base)
+        self.record(Changes.set_base, base)
         return work
 
     def rebased(self, work: Work, onto: str) -> tuple[Work, list[str]]:
@@ -134,39 +141,45 @@ class Worktree:
             written.difference_update(self.project.changed(*work))
             self._reset(index, self._setup_ref, written.intersection(self.project.changed(work.tree, moved.tree)))
             move(index, None, self.repository.head(), onto, (index.tree(), moved.tree))
-            self.context.retry_store(self.context.store.changes.set_base, self.number, onto)
+            self.record(Changes.set_base, onto)
         return conflicts
 
-    def remove(self) -> None:
+    def end(self, state: ChangeState, commit: str | None = None, shown_by: int | None = None) -> None:
+        """Record how the change has ended, and remove the worktree. Only discarded work keeps its ref."""
+        with self.context.monitor.uncancellable():
+            self.record(Changes.end, state, commit, shown_by)
+            self.context.progress.changed = True
+            if self.ready and (kept := self.project.resolve(self.work_ref)):
+                self._remove_and_save(kept)
+            else:
+                self._remove()
+            if state != "discarded":
+                self.project.run("update-ref", "-d", self.work_ref)
+
+    def _remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
         self._unregister()
+
+    def _remove_and_save(self, kept: str) -> None:
+        """Remove it, but first save what has been written there since the work was last kept."""
+        aside = f"{self.folder}.ended-{self.context.job.id}"
+        os.rename(self.folder, aside)  # an editor cannot reach it there
+        there = self._open(aside)
+        tree, _ = self._work_tree(there, f"{kept}^")
+        if late := self.project.changed(kept, tree):
+            self.project.save(tree, [f"what was written in the worktree meanwhile, {listed(late)}"], [kept])
+        if late and self._work_tree(there, f"{kept}^")[0] != tree:  # a program is at work inside it
+            self.context.progress.note(events.WorktreeStays(aside, still_writing=True))
+            self.project.capture("worktree", "repair", aside)
+        else:
+            shutil.rmtree(aside, ignore_errors=True)
+        self._unregister()
+        if os.path.lexists(self.folder):  # an editor has made the folder again, to save in it
+            self.context.progress.note(events.WorktreeStays(self.folder, still_writing=False))
 
     def _unregister(self) -> None:
         self.project.capture("worktree", "remove", "--force", "--force", self.folder)  # git may not know of it
         self.project.run("update-ref", "-d", self._setup_ref)
-
-    def retire(self) -> None:
-        """Remove it, but first save what has been written there since the work was last kept."""
-        if self.ready and (kept := self.project.resolve(self.work_ref)):
-            aside = f"{self.folder}.ended-{self.context.job.id}"
-            os.rename(self.folder, aside)  # an editor cannot reach it there
-            there = self._open(aside)
-            tree, _ = self._work_tree(there, f"{kept}^")
-            if late := self.project.changed(kept, tree):
-                self.project.save(tree, [f"what was written in the worktree meanwhile, {listed(late)}"], [kept])
-            if late and self._work_tree(there, f"{kept}^")[0] != tree:  # a program is at work inside it
-                self.context.progress.note(events.WorktreeStays(aside, still_writing=True))
-                self.project.capture("worktree", "repair", aside)
-            else:
-                shutil.rmtree(aside, ignore_errors=True)
-            self._unregister()
-            if os.path.lexists(self.folder):  # an editor has made the folder again, to save in it
-                self.context.progress.note(events.WorktreeStays(self.folder, still_writing=False))
-        else:
-            self.remove()
-
-    def forget(self) -> None:
-        self.project.run("update-ref", "-d", self.work_ref)
 
     def _base(self) -> str:
         """The commit that the work starts from. What someone has pulled into the worktree is no part of the work."""
@@ -191,11 +204,6 @@ class Worktree:
                 trusted = inner.git_directory.resolve().is_relative_to(self.project.common_directory)
                 if not trusted or inner.output("status", "--porcelain", "--ignore-submodules=dirty"):
                     yield path
-
-    def _everything(self) -> str:
-        with scratch_index(self.repository) as index:
-            self._stage(index)
-            return index.tree()
 
     def _work_tree(self, repository: Repository, base: str) -> tuple[str, list[str]]:
         """The work as a tree, and the repositories inside it. What `setup` wrote is left out, unless it was edited."""
@@ -229,7 +237,7 @@ def open_change(step: OpenChange, context: Context) -> None:
             worktree.make(base)
         upstream = f"refs/remotes/{project.remote}" if project.remote else "refs/heads"
         state = "open" if change.ended else change.state
-        context.retry_store(context.store.changes.set_worktree, change.id, state, base, f"{upstream}/{project.branch}")
+        worktree.record(Changes.set_worktree, state, base, f"{upstream}/{project.branch}")
         activity.note = short(base)
 
 
@@ -249,7 +257,7 @@ def discard(step: Discard, context: Context) -> None:
     change, project, ref = worktree.change, worktree.project, worktree.work_ref
     due = change.due(time.time())
     if change.state == "discarded" and due:
-        end(worktree, "expired")
+        worktree.end("expired")
         progress.done.append(events.Expired())
         return
     worktree.refuse_ended()
@@ -257,17 +265,7 @@ def discard(step: Discard, context: Context) -> None:
     if worktree.ready:
         worktree.snapshot()
     holds_work = project.resolve(ref) and project.changed(f"{ref}^", ref)
-    end(worktree, "discarded" if holds_work else "expired")
+    worktree.end("discarded" if holds_work else "expired")
     progress.done.append(events.Discarded(change.title, idle=due))
     if holds_work:
         progress.note(events.WorkKept(change.id, ref))
-
-
-def end(worktree: Worktree, state: ChangeState, commit: str | None = None, shown_by: int | None = None) -> None:
-    context = worktree.context
-    with context.monitor.uncancellable():
-        context.retry_store(context.store.changes.end, worktree.number, state, commit, shown_by)
-        context.progress.changed = True
-        worktree.retire()
-        if state != "discarded":
-            worktree.forget()

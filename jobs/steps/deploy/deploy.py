@@ -5,17 +5,14 @@ A question ends the job's turn and the step then starts again, so nothing change
 
 import re
 
-from msgspec.structs import replace
-
 from onelane.jobs.checkouts.copies import Copies
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.model import events
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.steps import Deploy
 from onelane.jobs.steps import approval
-from onelane.jobs.steps.context import Context, open_repository, perform
-from onelane.jobs.steps.deploy import question
-from onelane.jobs.steps.deploy.release import release, skip_for_rollback, target_folder
+from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.deploy.release import mirror_for, release, skip_for_rollback
 from onelane.jobs.steps.shell import check
 from onelane.jobs.steps.stopping import StepFailed, offers
 from onelane.jobs.text import counted, listed, short
@@ -32,25 +29,15 @@ def deploy(step: Deploy, context: Context) -> None:
         return
     if step.beside_shell:
         _refuse_local_work(step, mirror, commit)
-    folder, copies = target_folder(step, mirror), Copies(mirror, step.clone.copy + step.copy)
-    question.ask_about_folder(step, mirror, folder, context)
-    question.ask(step, mirror, commit, context)
+    copies = Copies(mirror, step.clone.copy + step.copy)
+    approval.ask_about_folder(step, mirror, context)
+    approval.ask_to_release(step, mirror, commit, context)
     if not step.ref:
         approval.pin_commit(mirror, commit, context)
     context.progress.commit = commit
     check(mirror, step.check, commit, context)
-    release(step, mirror, commit, folder, copies, context)
+    release(step, mirror, commit, copies, context)
     _note_local_work(step, mirror, commit, context)
-
-
-def mirror_for(step: Deploy, context: Context) -> Mirror:
-    """The project's mirror. Where no remote names the branch, it is not whichever one happens to be checked out."""
-    project = open_repository(step.clone, context)
-    if not project.remote and not step.clone.branch:
-        last = context.store.deploys.latest(step.clone.project, step.target)
-        known = (name for name in (last and last.branch, "main", "master") if project.resolve(f"refs/heads/{name}"))
-        project.clone = replace(step.clone, branch=next(known, None))
-    return Mirror(project, context.home)
 
 
 def _select_commit(step: Deploy, mirror: Mirror, context: Context) -> str | None:

@@ -15,10 +15,10 @@ from onelane.jobs.model import events
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.job import State
 from onelane.jobs.model.records import Deployment
-from onelane.jobs.model.steps import Release, Rollback
+from onelane.jobs.model.steps import Deploy, Release
 from onelane.jobs.process.executor import Call, Finished
 from onelane.jobs.secrets.known import settings_files
-from onelane.jobs.steps.context import Context
+from onelane.jobs.steps.context import Context, open_repository
 from onelane.jobs.steps.deploy.url import printed_url
 from onelane.jobs.steps.shell import run_script
 from onelane.jobs.steps.stopping import JobStopped, StepFailed
@@ -36,6 +36,16 @@ def skip_for_rollback(step: Release, context: Context) -> None:
             )
 
 
+def mirror_for(step: Deploy, context: Context) -> Mirror:
+    """The project's mirror. Where no remote names the branch, it is not whichever one happens to be checked out."""
+    project = open_repository(step.clone, context)
+    if not project.remote and not step.clone.branch:
+        last = context.store.deploys.latest(step.clone.project, step.target)
+        known = (name for name in (last and last.branch, "main", "master") if project.resolve(f"refs/heads/{name}"))
+        project.clone = replace(step.clone, branch=next(known, None))
+    return Mirror(project, context.home)
+
+
 def target_folder(step: Release, mirror: Mirror) -> Path:
     """Where the target's checkout is. Compose names its project after the last part, so that is the project's own."""
     if not step.path:
@@ -51,18 +61,12 @@ def target_folder(step: Release, mirror: Mirror) -> Path:
 
 
 def release(
-    step: Release,
-    mirror: Mirror,
-    commit: str,
-    folder: Path,
-    copies: Copies,
-    context: Context,
-    leaving: str | None = None,
+    step: Release, mirror: Mirror, commit: str, copies: Copies, context: Context, leaving: str | None = None
 ) -> None:
     """Put a commit on the target. A rollback gives the commit that it is `leaving`."""
-    progress, deploys, rolling_back = context.progress, context.store.deploys, isinstance(step, Rollback)
+    progress, deploys = context.progress, context.store.deploys
     previous = deploys.current(step.clone.project, step.target)
-    checkout = Checkout(mirror.project, folder, user_owned=bool(step.path))
+    checkout = Checkout(mirror.project, target_folder(step, mirror), user_owned=bool(step.path))
     mirror.keep_deployed(commit)
     context.monitor.raise_if_stopped()
     attempt = Deployment(
@@ -71,7 +75,7 @@ def release(
         target=step.target,
         commit=commit,
         branch=mirror.branch,
-        folder=str(folder),
+        folder=str(checkout.folder),
         job=context.job.id,
         state="unfinished",
         rolled_back_from=leaving,
@@ -83,12 +87,12 @@ def release(
 
     progress.offers = _rollback_offer(step, attempt, context) + offers
     progress.missing = events.PartlyReleased(context.step)  # from here on, since a service may run from the checkout
-    with context.activity(f"{'rollback' if rolling_back else 'deploy'} {step.target}"):
+    with context.activity(f"{'rollback' if leaving else 'deploy'} {step.target}"):
         checkout.move_to(mirror, commit, copies)
         checkout.run_post_checkout(commit)
         url = printed_url(_run_steps(step, attempt, previous, copies.links, context))
     progress.url = url
-    progress.done.append((events.RolledBack if rolling_back else events.Deployed)(attempt.project, step.target, commit))
+    progress.done.append((events.RolledBack if leaving else events.Deployed)(attempt.project, step.target, commit))
     progress.missing = None
     attempt = replace(attempt, state="unchecked", url=url, at=time.time())
 
@@ -110,7 +114,7 @@ def release(
 def _begin(step: Release, attempt: Deployment, context: Context) -> int:
     """Record the attempt. A rollback that is sent after this undoes it, and one that was sent before keeps it out."""
     with context.store.transaction():
-        if not isinstance(step, Rollback):
+        if isinstance(step, Deploy):
             skip_for_rollback(step, context)
         return context.store.deploys.put(attempt)
 
@@ -145,7 +149,7 @@ def _links_above_settings(folder: Path) -> list[str]:
 
 def _rollback_offer(step: Release, attempt: Deployment, context: Context) -> list[Offer]:
     """What to offer if the job ends now, however it does. A rollback that stopped halfway is tried again by Retry."""
-    retry_does_it = isinstance(step, Rollback) and attempt.state == "unfinished"
+    retry_does_it = attempt.rolled_back_from and attempt.state == "unfinished"
     if retry_does_it or not step.can_roll_back or not context.store.deploys.last_good_before(attempt):
         return []
     return [Offer("Rollback", Command("rollback", attempt.project, attempt.target, job=attempt.job))]

@@ -1,7 +1,6 @@
 """Roll a target back to its last good deploy, and freeze the project."""
 
 import time
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,38 +10,17 @@ from onelane.jobs.model import events
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.records import Deployment, Freeze
 from onelane.jobs.model.steps import Rollback
+from onelane.jobs.steps import approval
 from onelane.jobs.steps.context import Context, open_repository, perform
-from onelane.jobs.steps.deploy import question
 from onelane.jobs.steps.deploy.release import release, target_folder
 from onelane.jobs.steps.stopping import StepFailed
 from onelane.jobs.text import short
-
-
-class _Route(NamedTuple):
-    leaving: str
-    to: str
-    branch: str
 
 
 @perform.register
 def roll_back(step: Rollback, context: Context) -> None:
     """Release the last good deploy again. It neither fetches nor checks, so it works while the remote is away."""
     context.secrets(step.script.secrets)  # a missing one is found before anyone is asked to agree
-    if not (route := _find_route(step, context)):
-        return
-    clone = replace(step.clone, branch=step.clone.branch or route.branch)
-    mirror = Mirror(open_repository(clone, context), context.home)
-    folder, copies = target_folder(step, mirror), Copies(mirror, step.clone.copy + step.copy)
-    mirror.fetch_local(route.to, str(folder))
-    question.ask_about_folder(step, mirror, folder, context)
-    question.ask(step, mirror, route.to, context, _blocking_freeze(step, context))
-    context.progress.commit, context.progress.undoing = route.to, None
-    _freeze(step, context, route)
-    release(step, mirror, route.to, folder, copies, context, leaving=route.leaving)
-
-
-def _find_route(step: Rollback, context: Context) -> _Route | None:
-    """The commits to leave and to go back to. None if another job has done this rollback meanwhile."""
     deploys, name = context.store.deploys, f"{step.clone.project} {step.target}"
     if not (latest := deploys.latest(step.clone.project, step.target)):
         raise StepFailed(f"onelane has not deployed {name} yet, so there is nothing to go back to.")
@@ -51,14 +29,23 @@ def _find_route(step: Rollback, context: Context) -> _Route | None:
     if (undoes := _sent_to_undo(step, context, latest)) != latest.job and not unfinished_from:
         if latest.rolled_back_from and (undone := deploys.undone_by(latest)) and undone.job == undoes:
             context.progress.done.append(events.RolledBack(latest.project, step.target, latest.commit, latest.job))
-            return None
+            return
         since = f"#{latest.job} has deployed {short(latest.commit)} since #{undoes}, so {name} was left as it is."
-        raise StepFailed(
-            since, Offer(f"Roll back #{latest.job}", Command("rollback", latest.project, step.target, job=latest.job))
-        )
+        instead = Command("rollback", latest.project, step.target, job=latest.job)
+        raise StepFailed(since, Offer(f"Roll back #{latest.job}", instead))
     if not (good := deploys.last_good_before(latest)):
         raise StepFailed(f"{name} has no good deploy before {short(latest.commit)}. Ship a fix, or deploy at a commit.")
-    return _Route(unfinished_from or latest.commit, good.commit, latest.branch)
+
+    clone = replace(step.clone, branch=step.clone.branch or latest.branch)
+    mirror = Mirror(open_repository(clone, context), context.home)
+    copies = Copies(mirror, step.clone.copy + step.copy)
+    mirror.fetch_local(good.commit, str(target_folder(step, mirror)))
+    approval.ask_about_folder(step, mirror, context)
+    approval.ask_to_release(step, mirror, good.commit, context, _blocking_freeze(step, context))
+    context.progress.commit, context.progress.undoing = good.commit, None
+    leaving = unfinished_from or latest.commit
+    _freeze(step, context, leaving, good.commit)
+    release(step, mirror, good.commit, copies, context, leaving)
 
 
 def _sent_to_undo(step: Rollback, context: Context, latest: Deployment) -> int:
@@ -82,15 +69,14 @@ def _blocking_freeze(step: Rollback, context: Context) -> Freeze | None:
     return context.store.freezes.blocking([step.clone.project], context.job.requester)
 
 
-def _freeze(step: Rollback, context: Context, route: _Route) -> None:
+def _freeze(step: Rollback, context: Context, leaving: str, commit: str) -> None:
     """Keep the next job from sending the bad commit out again, even if this one dies halfway."""
     project, person, now = step.clone.project, context.job.requester, time.time()
-    reason = f"#{context.job.id} rolls {step.target} back from {short(route.leaving)} to {short(route.to)}"
+    reason = f"#{context.job.id} rolls {step.target} back from {short(leaving)} to {short(commit)}"
     with context.store.transaction():
-        standing = context.store.freezes.get(project)
         fresh = Freeze(project=project, reason="", by=person, since=now, reminded_at=now)
         # Someone's own freeze stays theirs, so that lifting it still asks first and tells them.
-        kept = standing or fresh
+        kept = context.store.freezes.get(project) or fresh
         reasons = "; ".join(filter(None, (kept.reason, reason)))
         context.store.freezes.put(replace(kept, reason=reasons, binds_owner=True, until=None))
     if (offer := Offer("Unfreeze", Command("unfreeze", project))) not in context.progress.offers:
