@@ -3,6 +3,7 @@
 Most topics are drawn only when they are sent, so a late message is still true. Tags and field names are stored.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
@@ -14,7 +15,6 @@ from onelane.jobs.model.command import Command
 from onelane.jobs.model.job import Blocker, Job
 from onelane.jobs.model.records import Address, Message
 from onelane.jobs.store import Store
-from onelane.jobs.store.jobs import JobStatus
 
 
 class StaticReply(Struct, frozen=True, tag="Said"):
@@ -48,8 +48,7 @@ class LockWait(Struct, frozen=True, tag="ProgramWaits"):
 
 
 Topic = StaticReply | Card | Document | Query | LockWait
-
-_decoder = msgspec.json.Decoder(Topic)
+decode: Callable[[str], Topic] = msgspec.json.Decoder(Topic).decode
 
 
 class Phase(NamedTuple):
@@ -60,9 +59,7 @@ class Phase(NamedTuple):
     blocked: bool = False  # the job has met a busy lock
 
     @classmethod
-    def of(cls, job: Job | JobStatus) -> "Phase":
-        if isinstance(job, JobStatus):
-            return cls(job.state, job.turn, job.blocked)
+    def of(cls, job: Job) -> "Phase":
         return ENDED if job.finished else cls(job.state, job.turn, job.blocker is not None)
 
     @classmethod
@@ -98,8 +95,3 @@ def announce(store: Store, key: str, reply: Reply, channel: str | None) -> None:
     """Enqueue a reply for a channel, if there is one."""
     if channel:
         enqueue(store, key, StaticReply(reply), Address(channel=channel))
-
-
-def decode(stored: str) -> Topic:
-    topic: Topic = _decoder.decode(stored)
-    return topic

@@ -170,9 +170,8 @@ def _greet(home: Path, tokens: SlackTokens, channel: str, dialogue: Dialogue, *,
 
 async def _wait_for_code(home: Path, tokens: SlackTokens, code: str, dialogue: Dialogue) -> pairing.Sender:
     """Wait for the code. This connects only while `serve` does not, since Slack spreads events over all connections."""
-    async with api.open_session() as session, asyncio.TaskGroup() as tasks:
-        app = _code_app(home, api.web_client(tokens, session, with_token=False), dialogue)
-        connection = Connection(app, tokens.app_token, logger.warning)
+    async with api.open_client(tokens) as client, asyncio.TaskGroup() as tasks:
+        connection = Connection(_code_app(home, client, dialogue), tokens.app_token, logger.warning)
         connected = None
         while True:
             sender = pairing.sender_of(home, code)

@@ -27,9 +27,9 @@ def ask(tokens: SlackTokens, call: Callable[[AsyncWebClient], Awaitable[AsyncSla
     """Make one call and wait for its answer. Raise `SlackError` if Slack says no."""
 
     async def once() -> AsyncSlackResponse:
-        async with api.open_session() as session:
+        async with api.open_client(tokens) as client:
             with api.translate_errors():
-                return await call(api.web_client(tokens, session))
+                return await call(client)
 
     try:
         return asyncio.run(once())

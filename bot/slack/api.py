@@ -1,8 +1,8 @@
 """Slack's Web API: the tokens, the client, and what its failures mean."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
@@ -62,20 +62,18 @@ def use_network_settings(stored: Mapping[str, str]) -> None:
     os.environ.update(network.settings(stored, os.environ))
 
 
-def open_session() -> aiohttp.ClientSession:
-    timeout = aiohttp.ClientTimeout(total=300, connect=10, sock_read=15)
-    return aiohttp.ClientSession(timeout=timeout, connector=aiohttp.TCPConnector(ssl=network.trust()))
-
-
-def web_client(tokens: SlackTokens, session: aiohttp.ClientSession, *, with_token: bool = True) -> AsyncWebClient:
-    # The SDK's own retries would post twice when an answer is lost, and never retry a 429.
+@asynccontextmanager
+async def open_client(tokens: SlackTokens) -> AsyncIterator[AsyncWebClient]:
     url = (tokens.url or AsyncWebClient.BASE_URL).rstrip("/") + "/"
-    client = AsyncWebClient(tokens.bot_token if with_token else None, url, session=session, retry_handlers=[])
-    if proxy_bypass(urlsplit(url).netloc):  # the SDK reads HTTPS_PROXY, and not NO_PROXY
-        client.proxy = None
-    elif client.proxy and "://" not in client.proxy:  # as curl and git take it
-        client.proxy = f"http://{client.proxy}"
-    return client
+    timeout = aiohttp.ClientTimeout(total=300, connect=10, sock_read=15)
+    async with aiohttp.ClientSession(timeout=timeout, connector=aiohttp.TCPConnector(ssl=network.trust())) as session:
+        # The SDK's own retries would post twice when an answer is lost, and never retry a 429.
+        client = AsyncWebClient(tokens.bot_token, url, session=session, retry_handlers=[])
+        if proxy_bypass(urlsplit(url).netloc):  # the SDK reads HTTPS_PROXY, and not NO_PROXY
+            client.proxy = None
+        elif client.proxy and "://" not in client.proxy:  # as curl and git take it
+            client.proxy = f"http://{client.proxy}"
+        yield client
 
 
 class Cause(Enum):

@@ -11,7 +11,6 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
-from enum import Enum, auto
 from typing import Any
 
 import aiohttp
@@ -40,11 +39,14 @@ _SHARED = (
     "One that was dropped earlier goes away within hours: until then, send again what gets no answer. "
     "If onelane also runs elsewhere with these tokens, stop it there, or give it an app of its own."
 )
-_FULL = (
-    "onelane can take no commands, because Slack allows an app ten connections and counts that many already. "
-    "Dropped ones go away within hours, and onelane keeps trying. Stop any other program that uses this app's tokens."
-)
-_DISABLED = "onelane can take no commands, because Socket Mode was turned off in its app's settings. Turn it on again."
+# The reasons that Slack gives for ending a connection. With any other, or none, it counts as lost.
+_RENEWALS = ("warning", "refresh_requested")  # which come every few hours
+_REFUSALS = {
+    "too_many_websockets": "Slack allows an app ten connections and counts that many already. Dropped ones go away "
+    "within hours, and onelane keeps trying. Stop any other program that uses this app's tokens.",
+    "link_disabled": "Socket Mode was turned off in its app's settings. Turn it on again.",
+}
+_LOST = "lost"
 
 
 def bolt_app(client: AsyncWebClient) -> AsyncApp:
@@ -55,22 +57,6 @@ def bolt_app(client: AsyncWebClient) -> AsyncApp:
     # Listeners run before Slack is acknowledged, so a command that was acknowledged has been recorded.
     # Bolt resets the level of the logger that has the app's name, so that name must not be "onelane".
     return AsyncApp(name=bolt.name, client=client, authorize=authorize, process_before_response=True, logger=bolt)
-
-
-class _EndReason(Enum):
-    RENEW = auto()  # as Slack asks every few hours
-    FULL = auto()
-    DISABLED = auto()
-    LOST = auto()
-
-
-_END_REASONS = {
-    "warning": _EndReason.RENEW,
-    "refresh_requested": _EndReason.RENEW,
-    "too_many_websockets": _EndReason.FULL,
-    "link_disabled": _EndReason.DISABLED,
-}
-_REFUSALS = {_EndReason.FULL: _FULL, _EndReason.DISABLED: _DISABLED}
 
 
 class Connection:
@@ -104,7 +90,7 @@ class Connection:
                     log_once.reset()
                     pause: float = min(self._failures, 10)
                     if refusal := _REFUSALS.get(end_reason):
-                        self._warn_once(refusal)
+                        self._warn_once(f"onelane can take no commands, because {refusal}")
                         pause = min(5 * (self._failures + 1), 60)
                 except SlackError as error:
                     if not error.rejects_token:
@@ -120,11 +106,12 @@ class Connection:
         finally:
             await asyncio.gather(*(socket.close_now() for socket in self._sockets))
 
-    async def _run_socket(self) -> _EndReason:
+    async def _run_socket(self) -> str:
+        """Open a socket, take commands on it, and return why it ended."""
         client = self._app.client
         assert client.session
         self._sockets = {socket for socket in self._sockets if not socket.closed}
-        own = 1 + sum(socket.end_reason is _EndReason.RENEW for socket in self._sockets)
+        own = 1 + sum(socket.end_reason in _RENEWALS for socket in self._sockets)
         with translate_errors():
             url = (await client.apps_connections_open(app_token=self._app_token))["url"]
             self._token_worked = True
@@ -139,7 +126,7 @@ class Connection:
             end_reason = await socket.watch()
         if socket.worked:
             self._failures = 0
-        if end_reason is _EndReason.LOST:
+        if end_reason not in (*_RENEWALS, *_REFUSALS):
             logger.warning("The connection to Slack was lost. Jobs go on.")
             self._drops.append(time.time())
             self.lost.set()
@@ -161,12 +148,12 @@ class _Socket:
 
     def __init__(self, websocket: aiohttp.ClientWebSocketResponse, app: AsyncApp) -> None:
         self.worked = False  # it has brought a payload, or has lasted
-        self.end_reason: _EndReason | None = None
+        self.end_reason = ""
         self._websocket = websocket
         self._app = app
         self._heard = False
         self._greeting: asyncio.Future[int] = asyncio.Future()
-        self._ended: asyncio.Future[_EndReason] = asyncio.Future()
+        self._ended: asyncio.Future[str] = asyncio.Future()
         self._acks: set[asyncio.Task[None]] = set()
         self._reading = asyncio.create_task(self._read())
         self._closing: asyncio.Task[None] | None = None
@@ -181,10 +168,10 @@ class _Socket:
         await asyncio.wait(either, timeout=_PING_EVERY, return_when=asyncio.FIRST_COMPLETED)
         if self._greeting.done():
             return self._greeting.result()
-        self._end(_EndReason.LOST)
+        self._end(_LOST)
         return None
 
-    async def watch(self) -> _EndReason:
+    async def watch(self) -> str:
         """Ping until this socket must be replaced, then start to close it and return why."""
         while not self._ended.done():
             self._heard = False
@@ -192,10 +179,10 @@ class _Socket:
                 await self._websocket.ping()
             await asyncio.wait([self._ended], timeout=_PING_EVERY)
             if not self._heard:
-                self._end(_EndReason.LOST)
+                self._end(_LOST)
             self.worked |= not self._ended.done()
         self.end_reason = self._ended.result()
-        self._closing = asyncio.create_task(self._close(after=_OVERLAP if self.end_reason is _EndReason.RENEW else 0))
+        self._closing = asyncio.create_task(self._close(after=_OVERLAP if self.end_reason in _RENEWALS else 0))
         return self.end_reason
 
     async def close_now(self) -> None:
@@ -215,7 +202,7 @@ class _Socket:
             await asyncio.wait(self._acks, timeout=_OVERLAP)
         await self._websocket.close()
 
-    def _end(self, end_reason: _EndReason) -> None:
+    def _end(self, end_reason: str) -> None:
         if not self._ended.done():
             self._ended.set_result(end_reason)
 
@@ -227,14 +214,14 @@ class _Socket:
                     await self._websocket.pong(frame.data)
                 elif frame.type is aiohttp.WSMsgType.TEXT and frame.data.startswith("{"):
                     self._receive(frame.json())
-        self._end(_EndReason.LOST)
+        self._end(_LOST)
 
     def _receive(self, message: dict[str, Any]) -> None:
         match message:
             case {"type": "hello"} if not self._greeting.done():
                 self._greeting.set_result(message.get("num_connections") or 1)
             case {"type": "disconnect"}:
-                self._end(_END_REASONS.get(message.get("reason", ""), _EndReason.LOST))
+                self._end(message.get("reason", _LOST))
             case {"envelope_id": envelope, "payload": payload}:
                 self.worked = True
                 self._acks.add(ack := asyncio.create_task(self._acknowledge(envelope, payload)))

@@ -25,11 +25,11 @@ _REDRAW_EVERY = 4
 
 
 class HomeTab:
-    def __init__(self, client: AsyncWebClient, store: Store, users: UserDirectory, current: LiveConfig) -> None:
+    def __init__(self, client: AsyncWebClient, store: Store, users: UserDirectory, live: LiveConfig) -> None:
         self._client = client
         self._store = store
         self._users = users
-        self._current = current
+        self._live = live
         self._until: dict[str, float] = {}
         self._shown: dict[str, Reply] = {}
         self._bucket = TokenBucket(per_minute=80, burst=15)
@@ -56,7 +56,7 @@ class HomeTab:
                         self._until.pop(user, None)
 
     async def _publish(self, user: str) -> None:
-        config = await asyncio.to_thread(self._current.refresh)
+        config = await asyncio.to_thread(self._live.refresh)
         person, _ = await self._users.identify(user, config)
         reply = stranger(user)
         if person.is_on(config.slack.users):

@@ -7,17 +7,16 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
 from slack_bolt.async_app import AsyncAck, AsyncApp
-from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot.config import LiveConfig
 from onelane.bot.handlers import Reading, Request, Tap, handle, read
 from onelane.bot.reply import Reply
 from onelane.bot.slack import blocks, pairing
-from onelane.bot.slack.connection import bolt_app
 from onelane.bot.slack.home_tab import HomeTab
 from onelane.bot.slack.ordering import TokenBucket
 from onelane.bot.slack.sender import MessageSender
@@ -38,10 +37,12 @@ Payload = dict[str, Any]
 _TYPED = (None, "thread_broadcast", "file_share")  # every other subtype is an edit, a preview or a notice
 _MARKUP = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 
-_Entry = tuple[Request, Config, asyncio.Future[None]]
+_Entry = tuple[Request, Config, asyncio.Future[Topic | Exception]]
 
 
 class Inbox:
+    """Handles requests in the order of their arrival. Those that come together share one transaction."""
+
     def __init__(self, store: Store, wake: Callable[[], None]) -> None:
         self._store = store
         self._wake = wake
@@ -55,9 +56,11 @@ class Inbox:
         unlisted = not request.person.is_on(config.slack.users) and not request.unreadable
         if unlisted and not self._strangers[request.person.id].take(time.monotonic()):
             return  # an unlisted user has had the same answer often enough, and must not be able to fill the store
-        recorded: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._entries.put_nowait((request, config, recorded))
-        await recorded
+        handled = asyncio.Future[Topic | Exception]()
+        self._entries.put_nowait((request, config, handled))
+        if isinstance(answer := await handled, Exception):
+            raise answer
+        logger.info("%s (%s): %s", request.person.name, request.person.id, _summary(answer))
 
     async def run(self) -> None:
         while True:
@@ -65,14 +68,9 @@ class Inbox:
             while not self._entries.empty():
                 batch.append(self._entries.get_nowait())
             results = await asyncio.get_running_loop().run_in_executor(self._thread, self._handle_all, batch)
-            for (request, _, recorded), result in zip(batch, results, strict=True):
-                if recorded.done():
-                    continue
-                if isinstance(result, Exception):
-                    recorded.set_exception(result)
-                else:
-                    recorded.set_result(None)
-                    logger.info("%s (%s): %s", request.person.name, request.person.id, _summary(result))
+            for (_, _, handled), result in zip(batch, results, strict=True):
+                if not handled.done():
+                    handled.set_result(result)
             self._wake()
 
     def _handle_all(self, batch: list[_Entry]) -> list[Topic | Exception]:
@@ -100,18 +98,15 @@ class Inbox:
             return error
 
 
+@dataclass
 class Listeners:
-    def __init__(
-        self, current: LiveConfig, inbox: Inbox, users: UserDirectory, home_tab: HomeTab, sender: MessageSender
-    ) -> None:
-        self._current = current
-        self._inbox = inbox
-        self._users = users
-        self._home_tab = home_tab
-        self._sender = sender
+    _live: LiveConfig
+    _inbox: Inbox
+    _users: UserDirectory
+    _home_tab: HomeTab
+    _sender: MessageSender
 
-    def app(self, client: AsyncWebClient) -> AsyncApp:
-        app = bolt_app(client)
+    def register(self, app: AsyncApp) -> None:
         anything = re.compile(".*")
         app.command(anything)(self._command)
         app.action(anything)(self._tap)
@@ -119,7 +114,6 @@ class Listeners:
         app.event("message")(self._message)
         app.event("app_home_opened")(self._home_opened)
         app.event(anything)(self._ignore)  # Bolt would leave these unacknowledged, and Slack would send them again
-        return app
 
     async def _command(self, ack: AsyncAck, command: Payload) -> None:
         address = Address(
@@ -181,9 +175,9 @@ class Listeners:
         If telling them fails too, Slack is not acknowledged, and tries again or says so.
         """
         user = address.user or ""
-        if pairing.claim(self._current.home, text, pairing.Sender(user, address.channel)):
+        if pairing.claim(self._live.home, text, pairing.Sender(user, address.channel)):
             return None  # `onelane init` is waiting for it, and answers
-        config = await asyncio.to_thread(self._current.refresh) if self._current.edited() else self._current.config
+        config = await asyncio.to_thread(self._live.refresh) if self._live.edited() else self._live.config
         person, unreadable = await self._users.identify(user, config, handle)
         request = Request(
             text=text,

@@ -159,7 +159,7 @@ def _urgency(pending: PendingMessage, status: JobStatus | None, now: float) -> U
         return Urgency.NEWS
     if not shown:  # a quiet schedule's card is drawn every second, and not posted
         return Urgency.NEWS if age >= 1 or status.blocked else None
-    moved = Phase.of(status) != shown
+    moved = Phase(status.state, status.turn, status.blocked) != shown
     if status.state == State.ASKING:
         return Urgency.NEWS if moved else None
     if not message.ts:  # it cannot be updated, so only its questions and its outcome are sent

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from onelane.bot import notify
+from onelane.bot.config import LiveConfig
 from onelane.bot.reply import Reply
 from onelane.bot.slack.api import Cause, SlackError, unreachable
 from onelane.bot.slack.ordering import PendingMessage, SendQueue, SendQueues, back_off, choose
@@ -19,7 +20,6 @@ from onelane.bot.slack.waiting import keep_trying, wait_and_clear
 from onelane.bot.topics import ENDED, LIVE, Phase, decode
 from onelane.bot.views import show
 from onelane.bot.views.card import card
-from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import LogOnce, StoreError
 from onelane.jobs.model.job import Job
 from onelane.jobs.model.records import Address, Message
@@ -42,10 +42,10 @@ class _Drawing(NamedTuple):
 
 
 class Publisher:
-    def __init__(self, store: Store, sender: MessageSender, config: Callable[[], Config]) -> None:
+    def __init__(self, store: Store, sender: MessageSender, live: LiveConfig) -> None:
         self._store = store
         self._sender = sender
-        self._config = config
+        self._live = live
         self._outbox: dict[int, PendingMessage] = {}
         self._sending: dict[int, asyncio.Task[None]] = {}
         self._queues = SendQueues()
@@ -110,7 +110,7 @@ class Publisher:
             self.wake()
 
     def _draw(self, message: Message) -> _Drawing:
-        config, now = self._config(), time.time()
+        config, now = self._live.config, time.time()
         if message.job is None:
             topic = decode(message.topic)
             reply = _render_or_error("The answer", lambda: show(topic, config, self._store, now))
@@ -148,14 +148,14 @@ class Publisher:
             with self._store.transaction():
                 self._store.messages.save_sent(message)
                 if job and message.phase != before.phase:
-                    notify.follow_up(message, Phase.shown_by(before), job, self._config(), self._store, time.time())
+                    notify.follow_up(message, Phase.shown_by(before), job, self._live.config, self._store, time.time())
 
         async with self._saving:
             await keep_trying(lambda: self._in_thread(save), StoreError, "What was sent cannot be recorded for now.")
 
     async def _report_unreadable_store(self, error: StoreError) -> None:
         """Tell the main channel why cards have stopped moving, which the outbox cannot."""
-        if channel := self._config().slack.channel:
+        if channel := self._live.config.slack.channel:
             with suppress(SlackError):
                 await self._sender.tell(Address(channel=channel), Reply(f"⚠️ onelane cannot report on jobs. {error}"))
 

@@ -1,21 +1,23 @@
-"""Send one reply to its address or, if that cannot be reached, to the next best."""
+"""Speak as the bot: send one reply to its address or, if that cannot be reached, to the next best."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
-import aiohttp
 from msgspec.structs import replace
 from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot import notify
+from onelane.bot.config import LiveConfig
 from onelane.bot.reply import File, Footnote, Reply
 from onelane.bot.slack import blocks
-from onelane.bot.slack.api import Cause, SlackError, token_refused, translate_errors
-from onelane.jobs.config.schema import Config
-from onelane.jobs.errors import LogOnce
+from onelane.bot.slack.api import Cause, SlackError, token_refused, translate_errors, unreachable
+from onelane.bot.slack.waiting import wait_and_clear
+from onelane.jobs.errors import ConfigError, LogOnce
 from onelane.jobs.model.records import Address, Message
 
 logger = logging.getLogger(__name__)
@@ -23,16 +25,42 @@ logger = logging.getLogger(__name__)
 _INVITE = "onelane is not in this channel, so it cannot keep a card up to date here. Type /invite @{} to add it."
 _URL_VALID_FOR = 30 * 60
 _PRIVATE_TIMEOUT = 5
+_CHECK_TOKEN_EVERY = 300
 
 
 class MessageSender:
-    def __init__(self, client: AsyncWebClient, session: aiohttp.ClientSession, config: Callable[[], Config]) -> None:
+    def __init__(self, client: AsyncWebClient, live: LiveConfig) -> None:
         self.bot_user, self.bot_name = "", "onelane"  # until Slack has told them
         self._client = client
-        self._session = session
-        self._config = config
+        self._live = live
         self._token_errors = LogOnce()
         self._told_of_token: set[int] = set()
+
+    async def identify_bot(self) -> None:
+        """Learn the bot's own user ID and name, waiting for as long as Slack cannot be reached."""
+        log_once = LogOnce()
+        for attempt in count(1):
+            try:
+                with translate_errors():
+                    bot = await self._client.auth_test()
+                self.bot_user, self.bot_name = bot["user_id"], bot["user"]
+                return
+            except SlackError as error:
+                if error.rejects_token:
+                    raise ConfigError(token_refused("SLACK_BOT_TOKEN", error)) from None
+                log_once.error(unreachable(error))
+                await asyncio.sleep(error.pause(attempt))
+
+    async def watch_token(self, connection_lost: asyncio.Event) -> None:
+        """Check the bot's token now and then. Otherwise a revoked one would be noticed only when something is sent."""
+        while True:
+            await wait_and_clear(connection_lost, _CHECK_TOKEN_EVERY)
+            try:
+                with translate_errors():
+                    await self._client.auth_test()
+            except SlackError as error:
+                if error.cause is Cause.TOKEN:
+                    self._token_errors.error(token_refused("SLACK_BOT_TOKEN", error))
 
     async def send(self, message: Message, reply: Reply) -> Message:
         """Post or update, and return the message as it now stands. Raise `SlackError` only if a retry can help."""
@@ -57,15 +85,6 @@ class MessageSender:
             if not error.permanent:
                 raise
             logger.error("Slack refused the file %s (%s). `onelane doctor` checks the scopes.", file.name, error)
-
-    async def check_token(self) -> None:
-        """Log it if Slack refuses the bot's token."""
-        try:
-            with translate_errors():
-                await self._client.auth_test()
-        except SlackError as error:
-            if error.cause is Cause.TOKEN:
-                self._token_errors.error(token_refused("SLACK_BOT_TOKEN", error))
 
     async def _update(self, message: Message, reply: Reply) -> Message:
         try:
@@ -106,7 +125,7 @@ class MessageSender:
             return
         if address.response_url and not _by_url(address):
             yield replace(address, outside=True)
-        yield from notify.fallback_addresses(address, self._config())
+        yield from notify.fallback_addresses(address, self._live.config)
 
     async def _call(self, message: Message, reply: Reply) -> Message:
         """Send a reply to exactly this address, as its headline alone if Slack refuses the rest."""
@@ -149,7 +168,8 @@ class MessageSender:
             "replace_original": replacing,  # from a button, the default would replace the card
             **({"thread_ts": thread} if (thread := _thread(address)) and not replacing else {}),
         }
-        async with self._session.post(address.response_url or "", json=body, proxy=self._client.proxy) as response:
+        assert self._client.session and address.response_url
+        async with self._client.session.post(address.response_url, json=body, proxy=self._client.proxy) as response:
             if response.status != 200:
                 raise SlackError.from_response(response.status, "channel_not_found", response.headers)
 

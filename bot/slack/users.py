@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 from slack_sdk.web.async_client import AsyncWebClient
@@ -65,8 +66,6 @@ class _Cache(Generic[Value]):
         return self._entries[key][1]
 
     async def _attempt(self, key: str) -> Value | None:
-        try:
-            with translate_errors():
-                return await self._look_up(key)
-        except SlackError:
-            return None
+        with suppress(SlackError), translate_errors():
+            return await self._look_up(key)
+        return None

@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 
 from onelane.bot.slack import connection
-from onelane.bot.slack.api import SlackTokens, open_session, web_client
+from onelane.bot.slack.api import SlackTokens, open_client
 from tests.support.processes import wait_for
 
 
@@ -24,8 +24,8 @@ async def acknowledge(ack):
 
 async def keep_connected(slack, warn, listener=acknowledge):
     access = SlackTokens(*slack.env.values())
-    async with open_session() as session:
-        app = connection.bolt_app(web_client(access, session, with_token=False))
+    async with open_client(access) as client:
+        app = connection.bolt_app(client)
         app.command("/onelane")(listener)
         await connection.Connection(app, access.app_token, warn).run()
 
