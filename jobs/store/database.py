@@ -35,11 +35,10 @@ class Database:
         except sqlite3.DatabaseError as error:
             raise self.explain(_code_of(error), str(error)) from error
 
-    def write(self, sql: str, values: Sequence[object] = ()) -> int:
-        """Run a statement in a transaction, and return the number of rows changed."""
+    def write(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
+        """Run a statement in a transaction, and return the rows of its RETURNING clause."""
         with self.transaction():
-            self.query(sql, values)
-            return int(self.query("SELECT changes()")[0][0])
+            return self.query(sql, values)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -148,7 +147,7 @@ def _code_of(error: BaseException | None) -> int:
 
 
 class SqlTable(Generic[Record]):
-    """A table with a column for each field of `record`."""
+    """A table with a column for each field of `record`. The first field is its key."""
 
     name: ClassVar[str]
     nested: ClassVar[frozenset[str]] = frozenset()  # the columns that hold JSON
@@ -157,12 +156,33 @@ class SqlTable(Generic[Record]):
     def __init__(self, database: Database) -> None:
         self._database = database
         self._fields = self.record.__struct_fields__
+        self._key = self._fields[0]
         self._columns = ", ".join(f'"{field}"' for field in self._fields)
+
+    def get(self, key: int | str) -> Record | None:
+        return self._first(f"WHERE {self._key} = ?", key)
+
+    def __getitem__(self, key: int | str) -> Record:
+        """A record that is known to exist. No job or change is ever deleted."""
+        (record,) = self._select(f"WHERE {self._key} = ?", key)
+        return record
+
+    def all(self) -> list[Record]:
+        return self._select(f"ORDER BY {self._key}")
+
+    def put(self, record: Record) -> int:
+        """Store a record, replacing the one with its key, and return its row's ID. An `id` of 0 takes the next free."""
+        fields = msgspec.structs.asdict(record)
+        if fields.get("id") == 0:
+            fields["id"] = None
+        values = placeholders(self._fields)
+        sql = f"INSERT OR REPLACE INTO {self.name} ({self._columns}) VALUES ({values}) RETURNING rowid"
+        return int(self._database.write(sql, self._encode(fields))[0][0])
 
     def _select(self, clause: str, *values: object) -> list[Record]:
         rows = self._database.query(f"SELECT {self._columns} FROM {self.name} {clause}", values)
         try:
-            return [self._decode(row) for row in rows]
+            return [self._convert(self._decode(row)) for row in rows]
         except msgspec.DecodeError as error:
             detail = f"a row of {self.name} cannot be read: {error}"
             raise self._database.explain(sqlite3.SQLITE_CORRUPT, detail) from error
@@ -170,21 +190,11 @@ class SqlTable(Generic[Record]):
     def _first(self, clause: str, *values: object) -> Record | None:
         return next(iter(self._select(f"{clause} LIMIT 1", *values)), None)
 
-    def _put(self, record: Record) -> int:
-        """Store a record, replacing the one with its key, and return its row's ID. An `id` of 0 takes the next free."""
-        fields = msgspec.structs.asdict(record)
-        if fields.get("id") == 0:
-            fields["id"] = None
-        values = placeholders(self._fields)
-        sql = f"INSERT OR REPLACE INTO {self.name} ({self._columns}) VALUES ({values}) RETURNING rowid"
-        with self._database.transaction():
-            return int(self._database.query(sql, self._encode(fields))[0][0])
-
     def _update(self, where: str, *values: object, **columns: object) -> bool:
         """Set columns in the rows that match, and say whether any did."""
         assignments = ", ".join(f'"{field}" = ?' for field in columns)
-        sql = f"UPDATE {self.name} SET {assignments} WHERE {where}"
-        return self._database.write(sql, [*self._encode(columns), *values]) > 0
+        sql = f"UPDATE {self.name} SET {assignments} WHERE {where} RETURNING 1"
+        return bool(self._database.write(sql, [*self._encode(columns), *values]))
 
     def _encode(self, fields: dict[str, Any]) -> list[object]:
         return [
@@ -192,12 +202,11 @@ class SqlTable(Generic[Record]):
             for field, value in fields.items()
         ]
 
-    def _decode(self, row: Sequence[Any]) -> Record:
-        fields = {
+    def _decode(self, row: Sequence[Any]) -> dict[str, Any]:
+        return {
             field: msgspec.json.decode(value) if field in self.nested and value is not None else value
             for field, value in zip(self._fields, row, strict=True)
         }
-        return self._convert(fields)
 
     def _convert(self, fields: dict[str, Any]) -> Record:
         return msgspec.convert(fields, self.record, strict=False)

@@ -34,7 +34,7 @@ class Jobs(SqlTable[Job]):
         """Store a new job, and return it with its number."""
         with self._database.transaction():
             job = replace(job, arrival=self._next_arrival())
-            return replace(job, id=self._put(job))
+            return replace(job, id=self.put(job))
 
     def start(self, job: Job) -> Job | None:
         """Claim a waiting job, and return it as it now is. None if it has moved on meanwhile."""
@@ -85,14 +85,6 @@ class Jobs(SqlTable[Job]):
         """Record that a job has its ticket for this turn, and who blocked it if nobody has before."""
         self._update("id = ? AND turn = ?", job.id, job.turn, queued=True)
         self._update("id = ? AND blocker IS NULL", job.id, blocker=blocker)
-
-    def get(self, number: int) -> Job | None:
-        return self._first("WHERE id = ?", number)
-
-    def __getitem__(self, number: int) -> Job:
-        """A job that is known to exist. None is ever deleted."""
-        (job,) = self._select("WHERE id = ?", number)
-        return job
 
     def cancelled_by(self, number: int) -> str | None:
         name: str | None = self._database.query("SELECT cancelled_by FROM jobs WHERE id = ?", [number])[0][0]

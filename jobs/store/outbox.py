@@ -16,10 +16,7 @@ class Outbox(SqlTable[Message]):
         """Add a message, unless there has been one with this key."""
         with self._database.transaction():
             if not self.find(key):
-                self._put(Message(id=0, key=key, topic=topic, address=address, created_at=time.time(), **rest))
-
-    def get(self, number: int) -> Message | None:
-        return self._first("WHERE id = ?", number)
+                self.put(Message(id=0, key=key, topic=topic, address=address, created_at=time.time(), **rest))
 
     def find(self, key: str) -> Message | None:
         return self._first("WHERE key = ?", key)

@@ -14,9 +14,6 @@ class Deploys(SqlTable[Deployment]):
     name = "deploys"
     record = Deployment
 
-    def put(self, deployment: Deployment) -> int:
-        return self._put(deployment)
-
     def latest(self, project: str, target: str) -> Deployment | None:
         """The last attempt, however it ended."""
         return self._first(f"{_OF_TARGET} ORDER BY id DESC", project, target)
@@ -54,20 +51,13 @@ class Freezes(SqlTable[Freeze]):
     record = Freeze
     nested = frozenset({"by"})
 
-    def put(self, freeze: Freeze) -> None:
-        self._put(freeze)
-
-    def get(self, project: str) -> Freeze | None:
-        """The freeze in force, if any."""
+    def get(self, project: int | str) -> Freeze | None:
+        """The freeze in force, if any. `all` also has those that have run out."""
         return self._first("WHERE project = ? AND (until IS NULL OR until > ?)", project, time.time())
 
     def blocking(self, projects: Iterable[str], person: Person) -> Freeze | None:
         """The first freeze on these projects that stops this person's jobs."""
         return next((freeze for freeze in map(self.get, projects) if freeze and freeze.binds(person)), None)
-
-    def all(self) -> list[Freeze]:
-        """Every freeze, even one that has run out."""
-        return self._select("ORDER BY project")
 
     def lift(self, project: str) -> None:
         self._database.write("DELETE FROM freezes WHERE project = ?", [project])
@@ -77,15 +67,6 @@ class Schedules(SqlTable[ScheduleState]):
     name = "schedules"
     record = ScheduleState
 
-    def put(self, state: ScheduleState) -> None:
-        self._put(state)
-
-    def get(self, name: str) -> ScheduleState | None:
-        return self._first("WHERE name = ?", name)
-
-    def all(self) -> list[ScheduleState]:
-        return self._select("ORDER BY name")
-
     def forget_timing(self, name: str) -> None:
         """Have a schedule count as new when it is next seen, but keep its pause."""
         self._update("name = ?", name, timing="")
@@ -94,14 +75,6 @@ class Schedules(SqlTable[ScheduleState]):
 class Changes(SqlTable[Change]):
     name = "changes"
     record = Change
-
-    def put(self, change: Change) -> None:
-        self._put(change)
-
-    def __getitem__(self, number: int) -> Change:
-        """A change that is known to exist. None is ever deleted."""
-        (change,) = self._select("WHERE id = ?", number)
-        return change
 
     def in_state(self, *states: ChangeState) -> list[Change]:
         return self._select(f"WHERE state IN ({placeholders(states)}) ORDER BY id", *states)
