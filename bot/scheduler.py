@@ -4,20 +4,17 @@ APScheduler says when to look, and the store says what is due. So each slot runs
 """
 
 import time
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
-from zoneinfo import ZoneInfo
 
-from apscheduler.events import EVENT_JOB_ERROR, EVENT_JOB_EXECUTED, JobExecutionEvent
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.jobstores.memory import MemoryJobStore
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.triggers.base import BaseTrigger
-from apscheduler.triggers.combining import OrTrigger
 from msgspec.structs import replace
 
 from onelane.bot.config import LiveConfig
@@ -44,82 +41,65 @@ _DAY = 86400
 _ONELANE = Person("onelane", "onelane", "schedule")
 
 
-class Scheduler:
-    """Runs its chores on one thread. A chore that fails is logged once, and its work is still due the next time."""
+def start(live: LiveConfig, store: Store, wake_runner: Callable[[], None], *, reports: bool) -> AsyncIOScheduler:
+    """Begin every chore, on the running event loop. Return the scheduler, for the caller to shut down."""
+    clock = AsyncIOScheduler(timezone=UTC, jobstores={"default": _DueWhenSetBack()})
+    slots = _Trigger(_CHECK_EVERY, live.config)
 
-    def __init__(self, live: LiveConfig, store: Store, wake_runner: Callable[[], None], *, reports: bool) -> None:
-        self._live = live
-        self._store = store
-        self._wake_runner = wake_runner
-        self._reports = reports
-        self._registered: Config | None = None
-        self._failures = defaultdict[str, LogOnce](LogOnce)
-        self._clock = AsyncIOScheduler(
-            timezone=UTC,
-            jobstores={"default": _DueWhenSetBack()},
-            executors={"default": ThreadPoolExecutor(1)},
-            # A second instance waits for the thread, so a slot that comes during a chore is not passed over.
-            job_defaults={"misfire_grace_time": None, "coalesce": True, "max_instances": 2},
-        )
-        self._clock.add_listener(self._log_failure, EVENT_JOB_EXECUTED | EVENT_JOB_ERROR)
+    def run_schedules() -> None:
+        run_due(live.refresh(), store, time.time(), reports=reports)
+        wake_runner()
 
-    def start(self) -> None:
-        """Begin, on the running event loop."""
-        self._add("Edits of the configuration", self._reload, _Every(_RELOAD_EVERY))
-        self._add("Clearing out old logs", self._clear_out, _Every(_CLEAR_OUT_EVERY))
-        self._clock.start()
+    def reload() -> None:
+        if (config := live.refresh()) is not slots.config:
+            slots.config = config
+            clock.modify_job("Schedules", next_run_time=datetime.now(UTC))
 
-    def stop(self) -> None:
-        self._clock.shutdown(wait=False)
+    def expire() -> None:
+        expire_changes(live.config, store, time.time(), reports=reports)
+        expire_freezes(live.config, store, time.time(), reports=reports)
 
-    def _add(self, name: str, chore: Callable[[], None], trigger: BaseTrigger) -> None:
-        """Run a chore now, and then by its trigger."""
-        self._clock.add_job(chore, trigger, id=name, replace_existing=True, next_run_time=datetime.now(UTC))
-
-    def _reload(self) -> None:
-        if (config := self._live.refresh()) is not self._registered:
-            self._registered = config
-            slots = [_Crontab(schedule.cron, config.timezone) for schedule in config.schedules.values()]
-            self._add("Schedules", self._run_schedules, OrTrigger([*slots, _Every(_CHECK_EVERY)]))
-            self._add("Reminders and idle changes", self._expire, _Every(_CHECK_EVERY))
-
-    def _run_schedules(self) -> None:
-        run_due(self._live.refresh(), self._store, time.time(), reports=self._reports)
-        self._wake_runner()
-
-    def _expire(self) -> None:
-        expire_changes(self._live.config, self._store, time.time(), reports=self._reports)
-        expire_freezes(self._live.config, self._store, time.time(), reports=self._reports)
-
-    def _clear_out(self) -> None:
-        clear_out(self._live.home, self._store, time.time())
-
-    def _log_failure(self, event: JobExecutionEvent) -> None:
-        if event.exception:
-            self._failures[event.job_id].exception(f"{event.job_id} must wait.", event.exception)
-        else:
-            self._failures[event.job_id].reset()
+    _add(clock, "Schedules", run_schedules, slots)
+    _add(clock, "Edits of the configuration", reload, _Trigger(_RELOAD_EVERY))
+    _add(clock, "Reminders and idle changes", expire, _Trigger(_CHECK_EVERY))
+    _add(clock, "Clearing out old logs", lambda: clear_out(live.home, store, time.time()), _Trigger(_CLEAR_OUT_EVERY))
+    clock.start()
+    return clock
 
 
-class _Crontab(BaseTrigger):  # type: ignore[misc]
-    """Fires as crontab would. APScheduler's own CronTrigger counts weekdays from Monday, and differs in other ways."""
+def _add(clock: AsyncIOScheduler, name: str, chore: Callable[[], None], trigger: BaseTrigger) -> None:
+    """Run a chore now, and then by its trigger. It has a thread of its own, so a slow one holds up no other."""
+    log_once = LogOnce()
 
-    def __init__(self, expression: str, zone: ZoneInfo) -> None:
-        self._expression = expression
-        self._zone = zone
+    def attempt() -> None:
+        try:
+            chore()
+            log_once.reset()
+        except Exception as error:  # its work is still due the next time
+            log_once.exception(f"{name} must wait.", error)
+
+    clock.add_executor(ThreadPoolExecutor(1), name)
+    # A second instance waits for the thread, so a slot that comes during the first is not passed over.
+    options = {"misfire_grace_time": None, "coalesce": True, "max_instances": 2}
+    clock.add_job(attempt, trigger, id=name, executor=name, next_run_time=datetime.now(UTC), **options)
+
+
+@dataclass
+class _Trigger(BaseTrigger):  # type: ignore[misc]
+    """Fires an interval from now, or at the next slot of a configuration's schedules if that is sooner.
+
+    APScheduler's own CronTrigger counts weekdays from Monday, and differs from crontab in other ways. Its
+    IntervalTrigger would count every second of a clock's jump, even one of years.
+    """
+
+    interval: timedelta
+    config: Config | None = None
 
     def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:
-        return next(cron.times_after(self._expression, now.astimezone(self._zone)))
-
-
-class _Every(BaseTrigger):  # type: ignore[misc]
-    """Fires an interval from now. IntervalTrigger would count every second of a clock's jump, even one of years."""
-
-    def __init__(self, interval: timedelta) -> None:
-        self._interval = interval
-
-    def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:
-        return now + self._interval
+        times = [now + self.interval]
+        if config := self.config:
+            times += [next(_slots_after(now.timestamp(), name, config)) for name in config.schedules]
+        return min(times)
 
 
 class _DueWhenSetBack(MemoryJobStore):  # type: ignore[misc]
@@ -144,31 +124,28 @@ def run_due(config: Config, store: Store, now: float, *, reports: bool) -> None:
     for name, schedule in config.schedules.items():
         timing = f"{schedule.cron} {config.timezone.key}"
         state = store.schedules.get(name)
-        if state and state.timing == timing and state.slot < now + _CORRECTION:
-            if next(cron.times_after(schedule.cron, _at(state.slot, config))).timestamp() <= now:
-                with store.transaction():
-                    _catch_up(name, config, store, now, reports)
-        else:
-            with store.transaction():
-                paused = (known := store.schedules.get(name)) is not None and known.paused
-                store.schedules.put(ScheduleState(name=name, timing=timing, paused=paused, slot=now))
+        since = state.slot if state and state.timing == timing and state.slot < now + _CORRECTION else None
+        if since and next(_slots_after(since, name, config)).timestamp() > now:
+            continue
+        with store.transaction():
+            if store.schedules.get(name) != state:  # paused or resumed just now
+                continue
+            paused = bool(state and state.paused)
+            store.schedules.put(ScheduleState(name=name, timing=timing, paused=paused, slot=now))
+            if since and not paused:
+                _catch_up(name, since, config, store, now, reports)
 
 
-def _catch_up(name: str, config: Config, store: Store, now: float, reports: bool) -> None:
-    """Start one job for a schedule's open slots, or tell its channel why none starts."""
-    state, schedule = store.schedules.get(name), config.schedules[name]
-    assert state
-    store.schedules.put(replace(state, slot=now))
-    if state.paused:
-        return
+def _catch_up(name: str, since: float, config: Config, store: Store, now: float, reports: bool) -> None:
+    """Start one job for a schedule's slots after `since`, or tell its channel why none starts."""
     person = Person(f"schedule:{name}", f"schedule {name}", "schedule")
-    command = parse(schedule.command, config)
+    command = parse(config.schedules[name].command, config)
     channel = config.channel_for(command.project) if reports else None
-    earliest = max(state.slot, now - max(plan(command, config, person).wait, _ON_TIME))
-    fresh = list(takewhile(lambda t: t.timestamp() <= now, cron.times_after(schedule.cron, _at(earliest, config))))
+    earliest = max(since, now - max(plan(command, config, person).wait, _ON_TIME))
+    fresh = list(takewhile(lambda slot: slot.timestamp() <= now, _slots_after(earliest, name, config)))
     last = store.jobs.last_of_schedule(name)
     if not fresh:
-        missed = next(cron.times_after(schedule.cron, _at(state.slot, config)))
+        missed = next(_slots_after(since, name, config))
         headline = (
             f"⏭️ The schedule {name} missed its run of {when(missed)}, and it is now too late. "
             "onelane was down or asleep, or could not write to its store."
@@ -186,8 +163,8 @@ def _catch_up(name: str, config: Config, store: Store, now: float, reports: bool
             announce(store, f"schedule:{name}:refused:{last and last.id}", Reply(headline), channel)
 
 
-def _at(moment: float, config: Config) -> datetime:
-    return datetime.fromtimestamp(moment, config.timezone)
+def _slots_after(moment: float, name: str, config: Config) -> Iterator[datetime]:
+    return cron.times_after(config.schedules[name].cron, datetime.fromtimestamp(moment, config.timezone))
 
 
 def expire_freezes(config: Config, store: Store, now: float, *, reports: bool) -> None:

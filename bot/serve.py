@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from onelane.bot import scheduler
 from onelane.bot.config import LiveConfig, StaleConfig
 from onelane.bot.reply import Reply, Text
-from onelane.bot.scheduler import Scheduler
 from onelane.bot.slack import app
 from onelane.bot.slack.api import SlackTokens, read_tokens
 from onelane.bot.topics import announce
@@ -35,53 +35,48 @@ def main(home: Path, misconfigured_exit: int) -> NoReturn:
     logging.getLogger("onelane").setLevel(logging.INFO)
     for chatty in ("slack_sdk", "slack_bolt", "apscheduler"):  # onelane says in its own words what they report
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
-    bot = Bot(home)
-    code = asyncio.new_event_loop().run_until_complete(bot.run())
+    code = asyncio.new_event_loop().run_until_complete(_serve(home))
     if not code:
         logger.info("Stopped. Running jobs go on, and waiting jobs keep their order for the next start.")
-    # Everything is in the store, so a thread that is still reading a slow repository need not be waited for.
+    # Everything is in the store, so no thread is waited for: one may be watching a job, or reading a slow repository.
     os._exit(misconfigured_exit if code == 2 else code)
 
 
-class Bot:
-    """Wires the long-running parts together."""
+async def _serve(home: Path) -> int:
+    """Wire the long-running parts together, run them until a signal comes or one fails, and return the exit code."""
 
-    def __init__(self, home: Path) -> None:
-        self._live = LiveConfig(home, self._report_fault)
-        self._tokens = _take_tokens(home, self._live.config)
-        self._store = Store(home, timeout=_STORE_TIMEOUT)
-        self._tickets = host.become_bot(home, reports=bool(self._tokens))
-        self._runner = Runner(home, self._store, lambda: self._live.config.workers)
-        self._scheduler = Scheduler(self._live, self._store, self._runner.wake, reports=bool(self._tokens))
-
-    async def run(self) -> int:
-        """Serve until a signal comes or a part fails, and return the exit code."""
-        loop, stopping = asyncio.get_running_loop(), asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, stopping.set)
-        config = self._live.config
-        logger.info("Serving %s, with %s workers.", ", ".join(config.projects) or "no project", config.workers)
-        self._scheduler.start()
-        runner = asyncio.create_task(asyncio.to_thread(self._runner.run))
-        others: list[asyncio.Task[object]] = [asyncio.create_task(stopping.wait())]
-        if self._tokens:
-            others.append(asyncio.create_task(app.run(self._tokens, self._live, self._store, self._runner.wake)))
-        ended, _ = await asyncio.wait([runner, *others], return_when=asyncio.FIRST_COMPLETED)
-        self._scheduler.stop()
-        self._runner.stop()
-        for task in others:
-            task.cancel()
-        await asyncio.wait([runner, *others], timeout=1)
-        return max(_exit_code(task.exception()) for task in ended)
-
-    def _report_fault(self, kept: Config, error: ConfigError) -> None:
+    def report_fault(kept: Config, error: ConfigError) -> None:
         if isinstance(kept, StaleConfig):
             reply = out_of_order(kept.fault)
         else:
             reply = Reply("⚠️ The edited .env has a fault.", (Text(str(error)),))
         logger.error("%s %s", reply.headline, error)
         with suppress(StoreError):
-            announce(self._store, f"configuration:{time.time()}", reply, kept.slack.channel if self._tokens else None)
+            announce(store, f"configuration:{time.time()}", reply, kept.slack.channel if tokens else None)
+
+    live = LiveConfig(home, report_fault)
+    tokens = _take_tokens(home, live.config)
+    store = Store(home, timeout=_STORE_TIMEOUT)
+    host.become_bot(home, reports=bool(tokens))
+    runner = Runner(home, store, lambda: live.config.workers)
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+
+    logger.info("Serving %s, with %s workers.", ", ".join(live.config.projects) or "no project", live.config.workers)
+    clock = scheduler.start(live, store, runner.wake, reports=bool(tokens))
+    running = asyncio.create_task(asyncio.to_thread(runner.run))
+    others: list[asyncio.Task[object]] = [asyncio.create_task(stopping.wait())]
+    if tokens:
+        others.append(asyncio.create_task(app.run(tokens, live, store, runner.wake)))
+    ended, _ = await asyncio.wait([running, *others], return_when=asyncio.FIRST_COMPLETED)
+
+    clock.shutdown(wait=False)
+    runner.stop()
+    for task in others:
+        task.cancel()
+    await asyncio.wait([running, *others], timeout=1)
+    return max(_exit_code(task.exception()) for task in ended)
 
 
 def _take_tokens(home: Path, config: Config) -> SlackTokens | None:

@@ -10,7 +10,3 @@ from pathlib import Path
 def home() -> Path:
     """Return $ONELANE_HOME, or ~/.onelane. Nothing is created."""
     return Path(os.path.abspath(os.path.expanduser(os.environ.get("ONELANE_HOME") or "~/.onelane")))
-
-
-def lock_directory() -> Path:
-    return home() / "locks"

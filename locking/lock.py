@@ -16,7 +16,7 @@ from onelane.locking.directory import holder, queue
 from onelane.locking.errors import Deadlock, InvalidOption, LockTimeout, ReleaseFailed
 from onelane.locking.held import Held, SharedHolding, TimeLimitTimer, active_entries, log
 from onelane.locking.history import Record, read_history
-from onelane.locking.home import lock_directory
+from onelane.locking.home import home
 from onelane.locking.place import Place
 from onelane.locking.ticket import Ticket, held_above
 from onelane.locking.waiting import wait, wait_async
@@ -71,7 +71,7 @@ class Lock:
         self.time_limit = None if time_limit is None else _seconds(time_limit)
         self.reentrant = reentrant
         self.label = label or _program_name()
-        self.directory = lock_directory() if directory is None else Path(os.path.expanduser(directory)).absolute()
+        self.directory = home() / "locks" if directory is None else Path(os.path.expanduser(directory)).absolute()
         self._history = history
 
     def __repr__(self) -> str:
@@ -93,7 +93,6 @@ class Lock:
         held = self._new_entry()
         try:
             if ticket := self._join(held):
-                self._log_wait()
                 await wait_async(ticket, self.timeout)
             return held.enter(self.time_limit)
         except BaseException as error:
@@ -177,7 +176,6 @@ class Lock:
                 if timeout != 0 and held.holding.would_block_its_loop():
                     reason = f'Waiting here for "{self.key}" would stop the event loop, and a task on it is ahead.'
                     raise Deadlock(self.key, f"{reason} Use `async with`.")
-                self._log_wait()
                 wait(ticket, timeout)
             return held.enter(self.time_limit)
         except BaseException as error:
@@ -208,7 +206,11 @@ class Lock:
             held.holding, held.deadline = self._new_holding(), math.inf
             held.holding.share(held)
         ticket = held.holding.ticket
-        return ticket if ticket and not ticket.holds() else None
+        if not ticket or ticket.holds():
+            return None
+        if log.isEnabledFor(logging.INFO):
+            log.info("Waiting for %r, held by %s", self.key, self.holder())
+        return ticket
 
     def _new_holding(self) -> SharedHolding:
         ticket = Ticket(self.directory, self.key, label=self.label)
@@ -218,10 +220,6 @@ class Lock:
         if not self.reentrant:
             reason = f'Waiting for "{self.key}" would never end: {holder} holds it. Pass reentrant=True to share it.'
             raise Deadlock(self.key, reason)
-
-    def _log_wait(self) -> None:
-        if log.isEnabledFor(logging.INFO):
-            log.info("Waiting for %r, held by %s", self.key, self.holder())
 
     def _innermost_block(self) -> Held:
         """Find the block to close: the caller's own, or else any, since a framework may leave from another task."""

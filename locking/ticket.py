@@ -29,9 +29,6 @@ from onelane.locking.directory import (
     is_alive,
     list_tickets,
     number_of,
-    queue,
-    queues,
-    remove,
     stem_of,
     ticket_path,
 )
@@ -39,7 +36,7 @@ from onelane.locking.errors import LockError, ReleaseFailed, from_os_error
 from onelane.locking.place import Place, owner_line, program_line, since_line
 from onelane.locking.predecessor import FIRST_PAUSE, PredecessorWatcher
 
-__all__ = ["HELD", "Place", "Ticket", "held_above", "held_variable", "queue", "queues", "remove"]
+__all__ = ["HELD", "Place", "Ticket", "held_above", "held_variable"]
 
 HELD = "ONELANE_HELD"
 _RETRIES = 7
@@ -151,8 +148,8 @@ class Ticket:
         self._append(program_line(pid))
 
     def pack(self) -> str:
-        """Serialise this ticket for `adopt`, in a process that also gets copies of `descriptors()`."""
-        return json.dumps([str(self.directory), self.key, self._path, self._holding])
+        """Serialise a holding ticket for `adopt`, in a process that also gets copies of `descriptors()`."""
+        return json.dumps([str(self.directory), self.key, self._path])
 
     def hand_over(self) -> None:
         """Leave the ticket to the process that has copies of its descriptors. The lock is not released."""
@@ -163,17 +160,14 @@ class Ticket:
     @classmethod
     def adopt(cls, packed: str, descriptors: Sequence[int], *, label: str, job: int | None = None) -> Self:
         """Take over a ticket from the process that packed it."""
-        directory, key, path, holding = json.loads(packed)
+        directory, key, path = json.loads(packed)
         ticket = cls(Path(directory), key, label=label, job=job)
-        ticket.id, ticket._number = id_of(path), number_of(path)
-        ticket._path, ticket._holding = path, holding
+        ticket.id = id_of(path)
+        ticket._path, ticket._holding = path, True
         ticket._descriptors, ticket._inode = tuple(descriptors), os.fstat(descriptors[0]).st_ino
         _open_tickets.add(ticket)
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
-        if not holding:
-            with _mutex:
-                ticket._watcher = PredecessorWatcher(ticket._stem, path, list_tickets(ticket._stem))
         ticket._append(ticket._owner)
         return ticket
 

@@ -18,7 +18,7 @@ from onelane.jobs import paths
 from onelane.jobs.process import tags
 from onelane.jobs.text import seconds, span
 from onelane.locking.errors import LockError, LockTimeout, OnelaneError
-from onelane.locking.home import home, lock_directory
+from onelane.locking.home import home
 from onelane.locking.ticket import HELD, Place, Ticket, held_above, held_variable
 from onelane.locking.waiting import wait
 
@@ -113,7 +113,7 @@ def _key_for(word: str | None) -> str:
 
 
 def _run_locked(key: str, options: argparse.Namespace) -> int:
-    if above := held_above(lock_directory(), key):
+    if above := held_above(paths.locks(home()), key):
         if options.reentrant:
             return _run(options.command, None, options.time_limit)
         reason = f"{key} is held by {above}, which started this program, so waiting would never end."
@@ -122,7 +122,7 @@ def _run_locked(key: str, options: argparse.Namespace) -> int:
         if signal.getsignal(ending) == signal.SIG_DFL:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))  # Exiting, unlike dying, leaves no ticket.
     label = options.label or os.path.basename(options.command[0])
-    ticket = Ticket.join(lock_directory(), key, label=label)
+    ticket = Ticket.join(paths.locks(home()), key, label=label)
     try:
         _wait_for_turn(ticket, label, inf if options.wait is None else options.wait)
         _warn_of_freeze(key)

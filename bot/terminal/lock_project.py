@@ -1,6 +1,5 @@
 """What `onelane lock` does about projects and jobs. It loads much of onelane, so it is imported only when needed."""
 
-import time
 import tomllib
 from contextlib import closing, suppress
 from pathlib import Path
@@ -51,5 +50,4 @@ class Projects:
         """Stop what is left of a job whose owner has died, or continue an owner that is stopped."""
         with suppress(*EXPECTED), closing(Store(self._home, timeout=1)) as store:
             if job := store.jobs.get(number):
-                for thread in recover(self._home, store, [job], time.time()):
-                    thread.join()
+                recover(self._home, store, [job])

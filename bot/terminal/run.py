@@ -55,8 +55,7 @@ def _run_and_confirm(text: str, printer: Printer) -> Reply:
     config = load(home())
     store = Store(home())
     # Without `serve`, nobody else would notice that a job's owner has died.
-    for thread in recover(config.home, store, store.jobs.unfinished(), time.time()):
-        thread.join()
+    recover(config.home, store, store.jobs.unfinished())
 
     person = caller(store)
     reply = _run_command(text, person, config, store, printer)

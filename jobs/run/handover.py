@@ -5,14 +5,13 @@ and the supervisor answers with one byte. Until that answer the tickets are stil
 """
 
 import os
-import select
+import signal
 import socket
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
 
 import msgspec
 
@@ -30,15 +29,10 @@ class Assignment(msgspec.Struct, frozen=True):
     tickets: list[str]  # packed
 
 
-class BotStopping(Exception):
-    """The bot stops, and waits for no supervisor."""
-
-
 class SupervisorProcess:
-    """The bot's end. Every wait raises `BotStopping` once the descriptor `stopped` can be read."""
+    """The bot's end. The bot may exit at any moment: a supervisor runs a job only if it was sent whole."""
 
-    def __init__(self, home: Path, env: Mapping[str, str], stopped: int) -> None:
-        self._stopped = stopped
+    def __init__(self, home: Path, env: Mapping[str, str]) -> None:
         self._socket, theirs = socket.socketpair()
         with theirs:
             # -P: the supervisor must never import a module from the folder that the bot was started in.
@@ -51,11 +45,10 @@ class SupervisorProcess:
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
-        assert self._process.stdout
-        self._output = self._process.stdout
 
     def assign(self, job: Job, tickets: Sequence[Ticket]) -> bool:
         """Send a job, and wait until the supervisor has it. False if the supervisor has died without it."""
+        self._process.send_signal(signal.SIGCONT)  # a spare may have been stopped at any time while it waited
         with self._socket, suppress(ConnectionError):
             for ticket in tickets:
                 ticket.note_program(self._process.pid)
@@ -63,31 +56,18 @@ class SupervisorProcess:
             assignment = Assignment(job.id, job.turn, job.label, [ticket.pack() for ticket in tickets])
             self._socket.sendall(msgspec.json.encode(assignment))
             self._socket.shutdown(socket.SHUT_WR)
-            return bool(self._read(self._socket))
+            return bool(self._socket.recv(1))
         return False
 
     def last_line(self) -> str:
         """Wait for the supervisor to end, and return the last line that it printed."""
-        printed = b""
-        # A thread inside `Popen.wait` would keep the bot from exiting, so the pipe's end stands in for the process's.
-        with self._output:
-            while data := self._read(self._output):
-                printed = (printed + data)[-_CHUNK:]
-        self._process.wait()
+        printed, _ = self._process.communicate()
         return printed.decode(errors="replace").strip().rpartition("\n")[2]
 
     def dismiss(self) -> None:
         """End a supervisor that has no job."""
         with self._socket, self._process:
             self._process.kill()
-
-    def _read(self, source: socket.socket | IO[bytes]) -> bytes:
-        poller = select.poll()
-        poller.register(source, select.POLLIN)
-        poller.register(self._stopped, select.POLLIN)
-        if self._stopped in dict(poller.poll()):
-            raise BotStopping
-        return os.read(source.fileno(), _CHUNK)
 
 
 def receive() -> tuple[Assignment, list[Ticket]] | None:

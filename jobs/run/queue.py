@@ -11,12 +11,11 @@ from pathlib import Path
 from onelane.jobs import paths
 from onelane.jobs.model.job import Blocker, Job, State
 from onelane.jobs.run import host
-from onelane.jobs.run.host import close_abandoned
 from onelane.jobs.store import Store
 from onelane.jobs.store.jobs import JobStatus
 from onelane.jobs.text import span
 from onelane.locking.directory import holder
-from onelane.locking.errors import LockError
+from onelane.locking.errors import Deadlock, LockError
 from onelane.locking.ticket import Ticket, held_above
 
 logger = logging.getLogger(__name__)
@@ -111,7 +110,7 @@ class JobQueue:
             self._waiters.popitem()[1].leave()
 
     def _recover(self, now: float) -> None:
-        close_abandoned(self._home, self._store, self.jobs.values(), now)
+        host.close_abandoned(self._home, self._store, self.jobs.values(), now)
         if time.monotonic() >= self._continue_at:
             host.continue_stopped_owners(self._home)
             self._continue_at = time.monotonic() + 1 + len(self.jobs) / 100  # it reads every ticket
@@ -177,7 +176,7 @@ class JobQueue:
         try:
             waiter = self._waiters.get(job.id) or self._add_waiter(job)
             waiter.advance()
-        except (LockError, _HeldByParent) as error:
+        except LockError as error:
             self._end(job, State.FAILED, str(error))
             return None
         return waiter
@@ -191,10 +190,8 @@ class JobQueue:
         may_be_nested = job.locks if job.runner == "terminal" else ()
         above = [key for key in may_be_nested if held_above(paths.locks(self._home), key)]
         if above and not job.plan.reentrant:
-            raise _HeldByParent(
-                f"The program that started this one holds {above[0]}, so it would wait for ever. "
-                "Add --reentrant to share that lock."
-            )
+            reason = f"The program that started this one holds {above[0]}, so it would wait for ever."
+            raise Deadlock(above[0], f"{reason} Add --reentrant to share that lock.")
         self._waiters[job.id] = Waiter(self._home, job, [key for key in job.locks if key not in above])
         return self._waiters[job.id]
 
@@ -233,7 +230,3 @@ def _max_waiters() -> float:
     """How many waiters fit in half of the descriptors that this process can ever have, at three each."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     return inf if hard == resource.RLIM_INFINITY else hard / 6
-
-
-class _HeldByParent(Exception):
-    """A job needs a lock that the program which started its terminal holds."""

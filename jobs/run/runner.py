@@ -12,7 +12,7 @@ from pathlib import Path
 
 from onelane.jobs.errors import EXPECTED, LogOnce, StoreError, explained
 from onelane.jobs.model.job import Job, State
-from onelane.jobs.run.handover import BotStopping, SupervisorProcess
+from onelane.jobs.run.handover import SupervisorProcess
 from onelane.jobs.run.queue import POLL_EVERY, JobQueue
 from onelane.jobs.store import Store, retry_write
 from onelane.locking.ticket import Ticket
@@ -37,19 +37,18 @@ class Runner:
         self._spare: SupervisorProcess | None = None
         self._spare_due = 0.0
         self._woken, self._waker = os.pipe()
-        self._stopped, self._stopper = os.pipe()
         os.set_blocking(self._waker, False)
         os.set_blocking(self._woken, False)
         self._stopping = threading.Event()
 
     def run(self) -> None:
-        """Tick until `stop`."""
+        """Tick until `stop`. Workers are left waiting on their supervisors, so end the process with `os._exit`."""
         log_once = LogOnce()
         while not self._stopping.is_set():
             with suppress(BlockingIOError):
                 os.read(self._woken, 1 << 16)
             try:
-                self.tick(time.time())
+                self._tick()
                 log_once.reset()
                 self._queue.sleep(self._woken, until=self._spare_due)
             except Exception as error:
@@ -58,11 +57,10 @@ class Runner:
         self._queue.close()
         if self._spare:
             self._spare.dismiss()
-        self._pool.shutdown()
 
-    def tick(self, now: float) -> None:
+    def _tick(self) -> None:
         """Move the queue on, give a worker to each job that may start, and replace the spare. It waits for no job."""
-        for job, tickets in self._queue.tick(now, self._admits):
+        for job, tickets in self._queue.tick(time.time(), self._admits):
             self._pool.submit(self._work, job, tickets, self._spare)
             self._spare, self._spare_due = None, time.monotonic() + _HEAD_START
         if time.monotonic() >= self._spare_due:
@@ -76,7 +74,6 @@ class Runner:
 
     def stop(self) -> None:
         self._stopping.set()
-        os.write(self._stopper, b".")
         self.wake()
 
     def _admits(self, job: Job, working: Sequence[Job]) -> bool:
@@ -91,14 +88,12 @@ class Runner:
 
     def _start_supervisor(self) -> SupervisorProcess:
         self._store.check_in_place()  # a new process could not tell that the file has been replaced
-        return SupervisorProcess(self._home, self._env, self._stopped)
+        return SupervisorProcess(self._home, self._env)
 
     def _work(self, job: Job, tickets: list[Ticket], spare: SupervisorProcess | None) -> None:
         """See a job through one stage, on a worker thread."""
         try:
             cause = self._hand_over(job, tickets, spare).last_line()
-        except BotStopping:
-            return
         except EXPECTED as error:
             cause = explained(error)
         self._close_unclaimed(job, f"Its process ended before its first step. {cause}".strip())

@@ -11,16 +11,16 @@ from onelane.jobs.model import events
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.steps import Evict
 from onelane.jobs.process import kill
+from onelane.jobs.run import host
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.stopping import StepFailed
 from onelane.jobs.text import span
-from onelane.locking.ticket import Place, queue
+from onelane.locking.ticket import Place
 
 
 @perform.register
 def evict(step: Evict, context: Context) -> None:
-    directory = paths.locks(context.home)
-    holder = next(iter(queue(directory, step.key)), None)
+    holder = next(iter(host.lock_queue(context.home, step.key)), None)
     if not holder:
         context.progress.done.append(events.Evicted(step.key, None))
         return
@@ -39,10 +39,9 @@ def evict(step: Evict, context: Context) -> None:
 
     with context.activity(f"stop {holder.label}"):
         _stop(holder, owner, context)
-        if any(place.id == holder.id for place in queue(directory, step.key)):
-            raise StepFailed(
-                f"A process that cannot be traced to {holder} still holds {step.key}. `lsof +D {directory}` shows it."
-            )
+        if any(place.id == holder.id for place in host.lock_queue(context.home, step.key)):
+            remedy = f"`lsof +D {paths.locks(context.home)}` shows it."
+            raise StepFailed(f"A process that cannot be traced to {holder} still holds {step.key}. {remedy}")
     context.progress.done.append(events.Evicted(step.key, str(holder)))
 
 

@@ -1,6 +1,7 @@
 """Schedules. `run_due` takes its clock as an argument, so only one test waits for a real minute to turn."""
 
 import asyncio
+import threading
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -165,16 +166,46 @@ def test_the_scheduler_goes_on_when_the_clock_is_set(world, monkeypatch, days):
         wait_for(lambda: world.store.schedules.get(name))
 
     async def run():
-        running = scheduler.Scheduler(LiveConfig(world.home, print), world.store, lambda: None, reports=False)
-        running.start()
+        running = scheduler.start(LiveConfig(world.home, print), world.store, lambda: None, reports=False)
         await asyncio.to_thread(takes_up, "before")
         for module in ("apscheduler.schedulers.base", "onelane.bot.scheduler"):
             monkeypatch.setattr(f"{module}.datetime", SetClock)
         await asyncio.to_thread(takes_up, "after")
-        running.stop()
+        running.shutdown(wait=False)
 
     world.configure("")
     asyncio.run(run())
+
+
+def test_a_slow_chore_does_not_hold_up_a_schedule(world, clock, monkeypatch):
+    slow_disk = threading.Event()
+    monkeypatch.setattr(scheduler.logs, "remove_old", lambda *_: slow_disk.wait())
+    clock.set_up(cron="* * * * *")
+    clock.at(time.time() - 120)
+
+    async def run():
+        running = scheduler.start(LiveConfig(world.home, print), world.store, lambda: None, reports=False)
+        try:
+            await asyncio.to_thread(wait_for, lambda: world.store.jobs.last_of_schedule("tidy"))
+        finally:
+            slow_disk.set()
+            running.shutdown(wait=False)
+
+    asyncio.run(run())
+
+
+def test_a_schedule_that_is_resumed_as_its_slot_comes_is_not_reported_as_missed(world, clock, monkeypatch):
+    clock.set_up()
+    clock.at(NOON - 1)
+    store, transaction = world.store, world.store.transaction
+
+    def after_a_resume():
+        store.schedules.put(replace(store.schedules.get("tidy"), slot=NOON + 1))
+        return transaction()
+
+    monkeypatch.setattr(store, "transaction", after_a_resume)
+
+    assert (clock.at(NOON), clock.notices()) == (0, [])
 
 
 class Scheduled:

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 
 import psutil
 
-from onelane.locking.home import lock_directory
-from onelane.locking.ticket import Ticket, queue
+from onelane.locking.directory import queue
+from onelane.locking.home import home
+from onelane.locking.ticket import Ticket
 from tests.support.processes import ONELANE, wait_for
 
 LOCK = (ONELANE, "lock")
@@ -31,13 +32,13 @@ async def eventually(condition):
 
 
 def labels(key="k"):
-    return [place.label for place in queue(lock_directory(), key)]
+    return [place.label for place in queue(home() / "locks", key)]
 
 
 @contextmanager
 def stranger(key="k"):
     """Hold a key as another program would: the caller cannot re-enter it."""
-    ticket = Ticket.join(lock_directory(), key, label="stranger")
+    ticket = Ticket.join(home() / "locks", key, label="stranger")
     try:
         assert ticket.holds()
         yield ticket

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from onelane import Lock, LockError, LockLost, ReleaseFailed
-from onelane.locking.directory import stem_of
-from onelane.locking.ticket import Ticket, queues
+from onelane.locking.directory import queues, stem_of
+from onelane.locking.ticket import Ticket
 from tests.locking.support import labels, python, stranger, ticket_files
 
 

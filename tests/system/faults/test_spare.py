@@ -33,6 +33,15 @@ def test_a_job_runs_although_the_spare_has_died(world, slack):
     assert world.wait_for_job(1).state == "succeeded"
 
 
+def test_a_job_without_a_lock_runs_although_the_spare_is_stopped(world, slack):
+    spare_of(world).suspend()
+
+    slack.command("evict one")
+
+    job = world.wait_for_job(1)
+    assert (job.state, job.locks) == ("succeeded", ())
+
+
 def test_a_job_runs_although_the_spare_dies_as_it_is_sent(world):
     first = world.root / "first"
     (world.root / "sitecustomize.py").write_text(f"""
