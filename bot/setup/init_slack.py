@@ -100,7 +100,7 @@ def _offer_app(dialogue: Dialogue, name: str | None, command: str) -> bool:
 
 def _accepted_token(name: str, token: str, url: str | None, dialogue: Dialogue) -> str:
     """The known token or, while there is something wrong with it, the next one typed. Empty if the user gives up."""
-    while fault := _token_fault(name, token, url):
+    while fault := slack_checks.token_fault(name, token, url):
         if not dialogue.prompts:
             raise ConfigError(fault)
         dialogue.say(f"\n{fault if token else slack_checks.WHERE_TO_FIND[name]}")
@@ -108,15 +108,6 @@ def _accepted_token(name: str, token: str, url: str | None, dialogue: Dialogue) 
             return ""
         token = re.sub(r"\A.*=|[\"'`]", "", token)  # as when it is copied from another .env
     return token
-
-
-def _token_fault(name: str, token: str, url: str | None) -> str | None:
-    where = slack_checks.WHERE_TO_FIND[name]
-    if not token:
-        return f"{name} is not set. {where}"
-    if not api.rotates(token) and not re.fullmatch(rf"{TOKENS[name]}[A-Za-z0-9._-]+", token):
-        return f"That is no {name}, which is one word that starts with {TOKENS[name]}. {where}"
-    return slack_checks.token_refusal(name, token, url)
 
 
 def _pair_first_user(home: Path, tokens: SlackTokens, dialogue: Dialogue, given_channel: str | None) -> None:

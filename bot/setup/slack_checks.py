@@ -1,13 +1,14 @@
 """What `init` and `doctor` ask Slack about the tokens and the app, in blocking calls."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
 from onelane.bot.slack import api
-from onelane.bot.slack.api import ROTATING, Cause, SlackError, SlackTokens
+from onelane.bot.slack.api import Cause, SlackError, SlackTokens
 from onelane.bot.slack.manifest import SCOPES
 from onelane.jobs.errors import OnelaneError
 
@@ -40,17 +41,22 @@ def ask(tokens: SlackTokens, call: Callable[[AsyncWebClient], Awaitable[AsyncSla
         raise
 
 
-def token_refusal(name: str, token: str, url: str | None) -> str | None:
-    """Why Slack does not take a token, with the remedy. Asking for a connection's address opens none."""
+def token_fault(name: str, token: str, url: str | None) -> str | None:
+    """Why a token cannot be used, with the remedy. Slack is asked only about one that has the right form."""
+    where, prefix = WHERE_TO_FIND[name], api.TOKENS[name]
+    if not token:
+        return f"{name} is not set. {where}"
     if api.rotates(token):
-        return ROTATING
+        return api.ROTATING
+    if not re.fullmatch(rf"{prefix}[A-Za-z0-9._-]+", token):
+        return f"{name} must be one word that starts with {prefix}. {where}"
     try:
         if name == "SLACK_BOT_TOKEN":
             ask(SlackTokens(token, "", url), lambda slack: slack.auth_test())
-        else:
+        else:  # asking for a connection's address opens none
             ask(SlackTokens("", token, url), lambda slack: slack.apps_connections_open(app_token=token))
     except SlackError as error:
-        return f"Slack refuses {name} ({error}). {WHERE_TO_FIND[name]}"
+        return f"Slack refuses {name} ({error}). {where}"
     return None
 
 

@@ -35,6 +35,7 @@ class Loaded:
         self.config = Config(home=file.parent)
         self.faults: list[tuple[KeyPath, str]] = []  # each message names the file, the key and a remedy
         self.headings: list[KeyPath] = []  # of every table in the file, whether it loads or not
+        self.misspelt: list[KeyPath] = []  # the keys that unknown ones were probably meant to be
         self._file = file
 
     def whole(self) -> Config:
@@ -44,8 +45,8 @@ class Loaded:
         return self.config
 
     def has_fault_in(self, *key: str) -> bool:
-        """Whether this key, or a table that holds it, has a fault."""
-        return any(key[: len(faulty)] == faulty for faulty, _ in self.faults)
+        """Whether this key, or a table that holds it, has a fault or is misspelt."""
+        return any(key[: len(faulty)] == faulty for faulty in (*dict(self.faults), *self.misspelt))
 
     def report(self, key: KeyPath, problem: str) -> None:
         self.faults.append((key, f"{self._file}: {_dotted(key)}: {problem}"))
@@ -81,7 +82,7 @@ def load_settings(home: Path, text: str | None = None) -> Loaded:
     loaded.headings = list(_headings(tables, ()))
     loaded.config = structs.replace(_Walk(loaded).read(Table(Config), tables, ()), home=home)
     loaded.leave_out(key for key, _ in loaded.faults)
-    for check in CHECKS:
+    for check in (_ambiguous_names, _unknown_projects, _confusable_locks, _targets_over_projects, _shared_repositories):
         found = dict(check(loaded.config))
         for key, problem in found.items():
             loaded.report(key, problem)
@@ -150,7 +151,8 @@ class _Walk:
     def _instead_of(self, key: KeyPath, value: object, known: Collection[str]) -> str:
         """The remedy for an unknown key. What stands under a misspelt heading still counts as being there."""
         if near := nearest(key[-1], known):
-            self._loaded.headings += _headings(value, (*key[:-1], near))
+            self._loaded.misspelt.append(meant := (*key[:-1], near))
+            self._loaded.headings += _headings(value, meant)
             return f'Did you mean "{near}"?'
         if isinstance(value, dict) and len(key) > 2:
             hint = 'A name with a dot needs quotes, as in [projects."example.com"].'
@@ -249,14 +251,14 @@ def _confusable_locks(config: Config) -> _Problems:
 
 def _targets_over_projects(config: Config) -> _Problems:
     """Find targets whose path is, or holds, a project's folder. A deploy overwrites that path."""
-    if not (paths := _target_paths(config)):
+    if not (target_paths := _target_paths(config)):
         return
     occupied: dict[object, str] = {}
     for name, project in config.projects.items():
         for folder in (project.path, *project.path.parents):
             relation = "is" if folder == project.path else "holds"
             occupied.setdefault(_identity(folder), f"{relation} the folder of the project {name}")
-    for key, path in paths:
+    for key, path in target_paths:
         if clash := occupied.get(_identity(path)):
             yield (
                 key,
@@ -274,9 +276,6 @@ def _shared_repositories(config: Config) -> _Problems:
         if (owner := owners.setdefault(_identity(common_directory(path)), name)) != name:
             remedy = "Use a separate clone, or make them one project with several targets."
             yield key, f"{path} is the same repository that the project {owner} uses. {remedy}"
-
-
-CHECKS = (_ambiguous_names, _unknown_projects, _confusable_locks, _targets_over_projects, _shared_repositories)
 
 
 def common_directory(folder: Path) -> Path:

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -66,18 +67,20 @@ class FileSearch(Generic[Content]):
         self._ignored: dict[str, bool] = {}
         self._devices_counting_subfolders: set[int] = set()
         self._checked_at = time.monotonic()
+        self._mutex = threading.Lock()
 
-    def contents(self) -> list[Content]:
-        """Return the parsed files. They are other programs', so one that cannot be read is passed over."""
-        if time.monotonic() > self._checked_at + _IGNORED_TTL:
-            self._ignored, self._checked_at = {}, time.monotonic()
-        for cache in (self._whole, self._partial, self._contents):
-            cache.forget_unused()
-        found = []
-        for file in self._files():
-            with suppress(OSError):
-                found.append(self._contents[file])
-        return found
+    def contents(self) -> dict[str, Content]:
+        """Return the parsed files by relative path. They are other programs', so an unreadable one is passed over."""
+        with self._mutex:
+            if time.monotonic() > self._checked_at + _IGNORED_TTL:
+                self._ignored, self._checked_at = {}, time.monotonic()
+            for cache in (self._whole, self._partial, self._contents):
+                cache.forget_unused()
+            found = {}
+            for file in self._files():
+                with suppress(OSError):
+                    found[file.removeprefix(self._root)] = self._contents[file]
+            return found
 
     def _files(self) -> Iterator[str]:
         level = [self._root]

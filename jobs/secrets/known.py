@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 from onelane.jobs.config.env import salvage_env
 from onelane.jobs.config.schema import Config
@@ -58,9 +57,7 @@ def keeps_secrets(path: str) -> bool:
 def secret_values(path: str, content: bytes) -> dict[str, str]:
     """Map the values that must not be committed in a settings file to their names. A weak password counts here."""
     private = _PRIVATE_SETTINGS.search(path)
-    return {
-        secret.value: name for name, secret in _parse(path, content).secrets if private or secret.sure or secret.named
-    }
+    return {secret.value: name for name, secret in _parse(path, content) if private or secret.sure or secret.named}
 
 
 class KnownSecrets:
@@ -138,42 +135,30 @@ def _secrets_of_variable(name: str, value: str, declared: bool) -> tuple[Secret,
     return tuple(secrets_in(name, value, declared=declared))
 
 
-class _File(NamedTuple):
-    path: str
-    secrets: list[tuple[str, Secret]]
-
-
-def _parse(path: str, content: bytes) -> _File:
+def _parse(path: str, content: bytes) -> list[tuple[str, Secret]]:
     """Find the secrets in a settings file. Lines that are commented out count too."""
     text = re.sub(r"\r\n?", "\n", content.decode("utf-8-sig", errors="replace"))
-    settings = _settings(path, text)
-    return _File(path, [(name, secret) for name, value in settings for secret in secrets_in(name, value, guess=True)])
+    return [(name, secret) for name, value in _settings(path, text) for secret in secrets_in(name, value, guess=True)]
 
 
 @cache
-def _search_for(folder: Path) -> tuple[threading.Lock, FileSearch[_File]]:
-    """Return a folder's search and its mutex. It lasts as long as the process, since it remembers what it has read."""
-    return threading.Lock(), FileSearch(folder, _SETTINGS_HINTS, _holds_settings, _parse)
+def _search_for(folder: Path) -> FileSearch[list[tuple[str, Secret]]]:
+    """Return the search of a resolved folder. It lasts as long as the process, since it remembers what it has read."""
+    return FileSearch(folder, _SETTINGS_HINTS, _holds_settings, _parse)
 
 
 def prefetch_folder(folder: Path) -> None:
     """List a large folder while git is at work, so that learning its secrets afterwards is quick."""
-    threading.Thread(target=_parsed_files, args=[folder], daemon=True).start()
+    threading.Thread(target=settings_files, args=[folder], daemon=True).start()
 
 
 def settings_files(folder: Path) -> list[str]:
     """Return the relative paths of a folder's `.env` files and their like."""
-    return [file.path for file in _parsed_files(folder)]
-
-
-def _parsed_files(folder: Path) -> list[_File]:
-    mutex, search = _search_for(folder.resolve())
-    with mutex:
-        return search.contents()
+    return list(_search_for(folder.resolve()).contents())
 
 
 def _secrets_of_folder(folder: Path) -> Iterator[tuple[str, Secret]]:
-    files = _parsed_files(folder)
+    files = _search_for(folder.resolve()).contents().items()
     # Words that a template has too came from it. Anything less plain may have been copied into it by mistake.
     examples = defaultdict[str, set[str]](set)
     for path, secrets in files:

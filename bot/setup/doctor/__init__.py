@@ -12,45 +12,49 @@ import psutil
 
 from onelane.bot.config import examine
 from onelane.bot.setup.doctor import projects, slack
-from onelane.bot.setup.doctor.environment import Finding, Level, ServiceEnvironment, fault
+from onelane.bot.setup.doctor.environment import Finding, ServiceEnvironment, fault
 from onelane.bot.terminal.output import Printer
 from onelane.jobs import paths
 from onelane.jobs.git.repository import folder_fault
 from onelane.jobs.text import counted
 
-_COLOURS = {Level.FINE: "green", Level.WARNING: "yellow", Level.FAULT: "red"}
+_COLOURS = {"ok": "green", "warning": "yellow", "FAULT": "red"}
 _NETWORK = re.compile(r"nfs\d?|cifs|smb\w*|afp?fs|afs|webdav|9p|ceph|lustre|vboxsf|fuse\.(sshfs|rclone|s3fs|glusterfs)")
 # The permissions that each must not give, and a mode that does not.
 _MODES = {".": (0o077, "700"), paths.ENV: (0o077, "600"), paths.CONFIG: (0o002, "600"), paths.STORE: (0o002, "600")}
 
 
 def main(home: Path) -> int:
-    printer, counts = Printer(sys.stdout), Counter[Level]()
+    printer, counts = Printer(sys.stdout), Counter[str]()
     for heading, findings, if_none in _sections(home):
         printer.say(heading, "bold")
-        for finding in dict.fromkeys(findings) or [Finding(Level.FINE, if_none)]:
-            printer.say(f"  {finding.level.value:<7}  {finding.text}", _COLOURS[finding.level])
+        for finding in dict.fromkeys(findings) or [Finding(if_none)]:
+            printer.say(f"  {finding.level:<7}  {finding.text}", _COLOURS[finding.level])
             counts[finding.level] += 1
-    printer.say(f"\n{counted(counts[Level.FAULT], 'fault')}, {counted(counts[Level.WARNING], 'warning')}.", "bold")
-    return 1 if counts[Level.FAULT] else 0
+    printer.say(f"\n{counted(counts['FAULT'], 'fault')}, {counted(counts['warning'], 'warning')}.", "bold")
+    return 1 if counts["FAULT"] else 0
 
 
 def _sections(home: Path) -> Iterator[tuple[str, Iterable[Finding], str]]:
     """Each heading of the report, its findings, and what to say if there are none."""
     loaded, env = examine(home), ServiceEnvironment(home)
     config, faults = loaded.config, [fault(message) for _, message in loaded.faults]
-    yield "Configuration", [*faults, *env.faults, *env.check_network()], f"{paths.config(home)} is valid."
+    yield "Configuration", [*faults, *env.check_file()], f"{paths.config(home)} is valid."
     if home.is_dir():
         yield "Home", _check_home(home), f"{home} is private, and on a local disk."
-    yield "Slack", slack.check(loaded, env), "The tokens work, with every scope, and the bot is in its channels."
+    if env.has_tokens or not env.error:  # a `.env` that cannot be read may well have them
+        yield "Slack", slack.check(loaded, env), "The tokens work, with every scope, and the bot is in its channels."
     for name, project in config.projects.items():
-        findings = list(projects.check(project, env))
+        findings = projects.check(project, env)
         yield f"Project {name}", findings, "Git can commit, fetch and push, and steps have their programs and secrets."
     for name, task in config.tasks.items():
         its_project = config.projects.get(task.project or "")
         if not (its_project and folder_fault(its_project.path)):
-            findings = list(projects.check_task(task, its_project, env))
-            yield f"Task {name}", findings, "Its steps have their programs and secrets."
+            yield (
+                f"Task {name}",
+                projects.check_task(task, its_project, env),
+                "Its steps have their programs and secrets.",
+            )
     yield "Bot", env.check_bot(config.folders()), "It is running."
 
 

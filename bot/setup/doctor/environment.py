@@ -3,39 +3,28 @@
 import os
 import platform
 from collections.abc import Iterable, Iterator
-from enum import Enum
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from onelane.bot.setup.service import service_of, wait_until
 from onelane.bot.slack.api import TOKENS, use_network_settings
 from onelane.jobs import paths
 from onelane.jobs.config import network
-from onelane.jobs.config.env import read_env
-from onelane.jobs.errors import ConfigError
+from onelane.jobs.config.env import salvage_env
 from onelane.jobs.run.host import connected, reporting, serving
 
 _FROM_A_SESSION = ("HOME", "USER", "LOGNAME", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
 _TIME_TO_CONNECT = 10  # for a bot that has just been started
 
 
-class Level(Enum):
-    FINE = "ok"
-    WARNING = "warning"  # it may be meant
-    FAULT = "FAULT"
-
-
 class Finding(NamedTuple):
-    level: Level
     text: str  # with its remedy
+    level: Literal["ok", "warning", "FAULT"] = "ok"
 
 
-def fault(text: str) -> Finding:
-    return Finding(Level.FAULT, text)
-
-
-def warning(text: str) -> Finding:
-    return Finding(Level.WARNING, text)
+fault = partial(Finding, level="FAULT")
+warning = partial(Finding, level="warning")  # it may be meant
 
 
 class ServiceEnvironment:
@@ -43,12 +32,8 @@ class ServiceEnvironment:
 
     def __init__(self, home: Path) -> None:
         self.home = home
-        self.faults: list[Finding] = []  # of `.env`
-        try:
-            self._stored = read_env(home)
-        except ConfigError as error:
-            self._stored = {}
-            self.faults.append(fault(str(error)))
+        self._stored, self.error = salvage_env(home)
+        self.has_tokens = any(map(self.secret, TOKENS))
         self._service = service_of(home)
         self.installed = self._service.file.exists()
         path = (self.installed and self._service.path()) or os.pathsep.join(os.get_exec_path())
@@ -66,18 +51,20 @@ class ServiceEnvironment:
 
     def check_secret(self, name: str) -> Iterator[Finding]:
         remedy = f"Add {name}=… to {paths.env(self.home)}."
-        if self.faults:  # an unreadable `.env` may well have it
+        if self._stored.get(name) or self.error:  # an unreadable line may well have it
             return
         if not self.secret(name):
             yield fault(f"{name} is not set. {remedy}")
-        elif not self._stored.get(name):
+        else:
             yield self.only_here(f"{name} is set only in this terminal, which a service does not see. {remedy}")
 
-    def check_network(self) -> Iterator[Finding]:
-        """Check that the proxy and certificate settings are in `.env`, and usable."""
+    def check_file(self) -> Iterator[Finding]:
+        """Check that `.env` can be read, and that the proxy and certificate settings are in it, and usable."""
         file, stored = paths.env(self.home), network.settings(self._stored, {})
         in_terminal = {name.upper() for name in network.settings({}, os.environ)}
-        if not self.faults and (lacking := ", ".join(sorted(in_terminal - {name.upper() for name in stored}))):
+        if self.error:
+            yield fault(str(self.error))
+        elif lacking := ", ".join(sorted(in_terminal - {name.upper() for name in stored})):
             yield warning(f"A service does not see this terminal's {lacking}. Add to {file} what the bot needs.")
         for name in network.CA_FILES:
             if (path := stored.get(name)) and not (os.path.isabs(path) and os.path.isfile(path)):
@@ -91,10 +78,10 @@ class ServiceEnvironment:
         if not serving(self.home):
             stopped = "It is not running, so nothing comes from Slack or a schedule. Start it: onelane service install"
             yield fault(f"{stopped}, or see why it stopped: {log}") if self.installed else warning(stopped)
-        elif not any(map(self.secret, TOKENS)) and not reporting(self.home):
-            yield Finding(Level.FINE, "It is running, without Slack.")
+        elif not self.has_tokens and not reporting(self.home):
+            yield Finding("It is running, without Slack.")
         elif wait_until(lambda: connected(self.home), _TIME_TO_CONNECT):
-            yield Finding(Level.FINE, "It is running, and connected to Slack.")
+            yield Finding("It is running, and connected to Slack.")
         elif reporting(self.home):
             yield fault(f"It is running, but not connected to Slack, so it takes no commands. See why: {log}")
         else:

@@ -32,14 +32,19 @@ _INSTALLING = re.compile(r"\b(?:install|npm ci|sync|deps\.get|uv run|tox|nox|doc
 
 
 def check(project: Project, env: ServiceEnvironment) -> Iterator[Finding]:
+    agent = project.agent
     if unusable := folder_fault(project.path):
         yield fault(unusable)
     else:
         yield from _check_git(project, env)
-        yield from _check_scripts(project, env)
+        yield from _check_script(project.setup + project.check, project.path, {}, project.secrets, env)
+        if agent:
+            yield from _check_script([agent.preset or agent.command or ""], project.path, {}, agent.secrets, env)
         yield from _check_checkouts(project, env)
-    if project.agent:
-        yield from _check_sandbox(project.agent, env)
+        for name, target in project.targets.items():
+            yield from _check_target(name, target, project, env)
+    if agent:
+        yield from _check_sandbox(agent, env)
 
 
 def _check_git(project: Project, env: ServiceEnvironment) -> Iterator[Finding]:
@@ -100,19 +105,6 @@ def check_task(task: Task, project: Project | None, env: ServiceEnvironment) -> 
     yield from _check_script(lines, folder, task.env, secrets + task.secrets, env)
 
 
-def _check_scripts(project: Project, env: ServiceEnvironment) -> Iterator[Finding]:
-    yield from _check_script(project.setup + project.check, project.path, {}, project.secrets, env)
-    if agent := project.agent:
-        yield from _check_script([agent.preset or agent.command or ""], project.path, {}, agent.secrets, env)
-    for target in project.targets.values():
-        for lines in _scripts_of(target):
-            yield from _check_script(lines, project.path, target.env, project.secrets + target.secrets, env)
-
-
-def _scripts_of(target: Target) -> list[tuple[str, ...]]:
-    return [target.steps, target.rollback] if isinstance(target.rollback, tuple) else [target.steps]
-
-
 def _check_script(
     lines: Sequence[str], folder: Path, own: Mapping[str, str], secrets: Sequence[str], env: ServiceEnvironment
 ) -> Iterator[Finding]:
@@ -158,8 +150,6 @@ def _check_checkouts(project: Project, env: ServiceEnvironment) -> Iterator[Find
         )
     if lines:
         yield from _check_virtualenvs(project, lines, env.variables["PATH"])
-    for name, target in project.targets.items():
-        yield from _check_target(name, target, project, env)
 
 
 def _check_virtualenvs(project: Project, lines: str, search_path: str) -> Iterator[Finding]:
@@ -183,9 +173,11 @@ def _check_target(name: str, target: Target, project: Project, env: ServiceEnvir
             return True
         return Git(DirectExecutor(), str(project.path)).tracks(file)
 
-    variables = target.env | {secret: env.secret(secret) for secret in project.secrets + target.secrets}
+    secrets = project.secrets + target.secrets
+    variables = target.env | {secret: env.secret(secret) for secret in secrets}
     linked = target.path if target.path and vercel.link_files(target.path, ()) else None
-    for lines in _scripts_of(target):
+    for lines in (target.steps, target.rollback) if isinstance(target.rollback, tuple) else (target.steps,):
+        yield from _check_script(lines, project.path, target.env, secrets, env)
         faults = vercel.faults(linked or project.path, lines, variables, counts=Path.exists if linked else in_checkout)
         yield from map(fault, faults)
         first = next((program for line in lines for program in shell_lines.programs(line)), "")

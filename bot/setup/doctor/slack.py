@@ -1,9 +1,9 @@
-"""The tokens, the scopes, and whether the listed channels and people are what the configuration takes them for."""
+"""Check the tokens, the scopes, and that the listed channels and people are what the configuration takes them for."""
 
 from collections.abc import Iterator, Mapping
 
 from onelane.bot.setup.doctor.environment import Finding, ServiceEnvironment, fault, warning
-from onelane.bot.setup.slack_checks import SlackUnreachable, ask, invitation, missing_scopes, token_refusal
+from onelane.bot.setup.slack_checks import SlackUnreachable, ask, invitation, missing_scopes, token_fault
 from onelane.bot.slack.api import TOKENS, Cause, SlackError, SlackTokens, rotates
 from onelane.jobs.commands import parse
 from onelane.jobs.config.load import Loaded
@@ -13,7 +13,7 @@ from onelane.jobs.model.records import is_direct
 
 
 def check(loaded: Loaded, env: ServiceEnvironment) -> Iterator[Finding]:
-    if not any(map(env.secret, TOKENS)):
+    if not env.has_tokens:
         yield warning("There are no tokens, so onelane takes and reports nothing in Slack. `onelane init` connects it.")
         return
     config = loaded.config
@@ -36,7 +36,7 @@ def _check_with_slack(config: Config, env: ServiceEnvironment, members: dict[str
     for name in TOKENS:
         yield from env.check_secret(name)
         if token := env.secret(name).strip():
-            if refusal := token_refusal(name, token, url):
+            if refusal := token_fault(name, token, url):
                 yield fault(refusal if rotates(token) else f"{refusal} Then run `onelane init`.")
             elif name == "SLACK_BOT_TOKEN":
                 bot_token = token

@@ -88,7 +88,15 @@ def test_files_that_cannot_be_read_do_not_end_the_examination(world, onelane):
     assert_exactly(found(onelane("doctor"), "FAULT"), "onelane.toml: Expected", ".env, line 1", "chmod 600")
 
 
-@pytest.mark.parametrize(("text", "cause"), [("[slack", "Expected"), ('slack.users = "sam"', "not a user")])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[slack", "Expected"),
+        ('slack.users = "sam"', "not a user"),
+        ('slack.user = "U0ANN"', 'mean "users"'),
+        ('slak.users = "U0ANN"', 'mean "slack"'),
+    ],
+)
 def test_users_that_do_not_load_are_not_also_said_to_be_missing(world, onelane, connected, text, cause):
     (world.home / "onelane.toml").write_text(text)
     assert_exactly(found(onelane("doctor"), "FAULT"), cause)
@@ -282,3 +290,22 @@ def test_it_names_what_a_checkout_will_lack(world, onelane, connected):
     world.configure(f'{project}copy = "deploy.local"\nsetup = "true"')
     assert_exactly(found(done := onelane("doctor"), "warning"), "It is not running")
     assert done.returncode == 0
+
+
+def test_a_token_of_the_wrong_kind_is_a_fault_without_asking_slack(world, onelane, connected):
+    world.configure("")
+    done = onelane("doctor", env={"SLACK_BOT_TOKEN": connected.env["SLACK_APP_TOKEN"]})
+    assert_exactly(found(done, "FAULT"), "starts with xoxb-")
+
+
+def test_a_bad_line_in_dot_env_hides_no_fault_in_slack_and_invents_none(world, onelane, connected):
+    world.configure("")
+    connected.scopes.remove("files:write")
+    file = world.home / ".env"
+    file.write_text(f"not a setting\n{file.read_text()}")
+    assert_exactly(found(onelane("doctor"), "FAULT"), ".env, line 1", "lacks files:write")
+
+    file.write_bytes(b"\xff")
+    done = onelane("doctor")
+    assert_exactly(found(done, "FAULT"), "not UTF-8")
+    assert "tokens" not in done.stdout
