@@ -67,7 +67,7 @@ def _running(job: Job, config: Config, store: Store, now: float) -> Reply:
 
 def _asking(job: Job, question: Question) -> Reply:
     parts: list[Part] = [Output("\n".join(question.details))] if question.details else []
-    so_far = f"So far: {', '.join(results(job))}. " if job.progress.done else ""
+    so_far = f"So far: {', '.join(results(job))}. " if results(job) else ""
     who = ", who cannot approve it" if question.approvers and job.requester.slack_ids else ""
     parts.append(Footnote(f"{so_far}Requested by {job.requester.name}{who}. The question lasts an hour."))
     yes = Offer("Approve" if question.approvers else "Confirm", Command("approve", job=job.id, ref=question.ref))

@@ -1,5 +1,6 @@
 """A job's events in words: its outcome, and the notes on its card."""
 
+import re
 from typing import assert_never
 
 from onelane.jobs.model import events as e
@@ -9,12 +10,30 @@ from onelane.jobs.model.steps import AnyStep, Discard, Land, Propose, Push, Rele
 from onelane.jobs.run import logs
 from onelane.jobs.text import counted, listed, short
 
+_SAVED: dict[e.SavedKind, str] = {
+    "files": "Saved as `{ref}` in {folder}: {names}.",
+    "commits": "Saved as `{ref}` in {folder}: commits that were made there.",
+    "staged": "Saved as `{ref}` in {folder}: what was staged in {names}.",
+    "earlier save": "Saved as `{ref}` in {folder}: an earlier save of {names}.",
+    "late edits": "Saved as `{ref}` in {folder}: what was written in the worktree meanwhile, {names}.",
+    "tags": "Saved under `{ref}` in {folder}: the local tag {names}.",
+}
+_LEFT: dict[e.LeftKind, str] = {
+    "submodule": "Edits inside the submodule {paths} were not committed.",
+    "repository": "Left out, as a git repository of its own: {paths}. Edits there end with the worktree.",
+    "unshelved": "Left in the folder, uncommitted: {paths}.",
+    "foreign": "Left in {folder}, as it is a repository of its own, or another user's: {paths}.",
+    "stuck": "Left in {folder}, as it could not be removed: {paths}.",
+    "in use": "Something is still writing there, so it stays, as {paths}.",
+    "just saved": "What was saved in {paths} just now stays there.",
+}
+
 
 def outcome(job: Job) -> str:
     """How far a finished job got, and why no further: `pushed 3f2a9c1, but not deployed. vercel exited with 1.`"""
     done, undone = ", ".join(results(job)), shortfall(job)
     if job.state is State.SUCCEEDED:
-        return f"{done or 'done'}."
+        return re.sub(r"pushed (\w+), deployed \1", r"pushed and deployed \1", done or "done") + "."
     how_far = f"{done}, but {undone or 'did not finish'}" if done else undone
     if job.state is State.FAILED:
         return f"{how_far or 'failed'}. {job.explanation}"
@@ -24,19 +43,14 @@ def outcome(job: Job) -> str:
 
 def results(job: Job) -> list[str]:
     """A phrase for each thing that the job has done. A push is the greater news, so it hides its commit."""
-    shown: list[e.Result | e.Sentence] = []
-    for event in job.progress.done:
+    shown: list[e.Result] = []
+    for event in job.progress.events:
         if isinstance(event, e.Pushed) and event.commit:
             shown = [each for each in shown if not (isinstance(each, e.Committed) and each.project == event.project)]
-        shown.append(event)
-    phrases: list[str] = []
-    for before, event in zip([None, *shown], shown, strict=False):
-        shipped = isinstance(event, e.Deployed) and before == e.Pushed(event.project, event.commit)
-        if shipped and job.state is State.SUCCEEDED and not job.plan.projects[1:]:
-            phrases[-1] = f"pushed and {_result(event, job)}"
-        elif phrase := _result(event, job):
-            phrases.append(_in_project(phrase, getattr(event, "project", None), job))
-    return phrases
+        if isinstance(event, e.Result):
+            shown.append(event)
+    phrases = (_in_project(_result(event, job), getattr(event, "project", None), job) for event in shown)
+    return [*job.progress.done, *filter(None, phrases)]
 
 
 def shortfall(job: Job) -> str:
@@ -57,7 +71,9 @@ def shortfall(job: Job) -> str:
 
 
 def notes(job: Job) -> list[str]:
-    return [_note(event) for event in job.progress.notes]
+    """A sentence for each thing else that people should know, once however often it was recorded."""
+    sentences = (_note(event, job) for event in job.progress.events if isinstance(event, e.Note))
+    return list(dict.fromkeys([*job.progress.notes, *filter(None, sentences)]))
 
 
 def detail(activity: Activity, job: Job) -> str:
@@ -65,10 +81,8 @@ def detail(activity: Activity, job: Job) -> str:
     return ", ".join(filter(None, (activity.commit and _present_id(activity.commit, job), activity.note)))
 
 
-def _result(event: e.Result | e.Sentence, job: Job) -> str:
+def _result(event: e.Result, job: Job) -> str:
     match event:
-        case str():
-            return event
         case e.Committed(_, commit):
             return f"committed {_present_id(commit, job)}" if commit else "nothing to commit"
         case e.Rebased():
@@ -77,28 +91,24 @@ def _result(event: e.Result | e.Sentence, job: Job) -> str:
             return "nothing to pull"
         case e.Pulled(_, count):
             return f"pulled {counted(count, 'commit')}" if count else "already up to date"
+        case e.Pushed(_, None, str(branch)):
+            return f"already pushed to {branch}"
         case e.Pushed(_, commit, branch):
             return f"pushed {short(commit)}{f' to {branch}' if branch else ''}" if commit else "nothing to push"
-        case e.AlreadyPushed(_, branch):
-            return f"already pushed to {branch}"
         case e.NoRemote(_, pushing):
             return "no remote to push to" if pushing else "no remote to pull from"
-        case e.Shelved(_, branch):
-            return f"shelved on {branch}" if branch else "nothing to shelve"
+        case e.Shelved(_, shelf):
+            return f"shelved on {shelf}" if shelf else "nothing to shelve"
         case e.Deployed(_, target, commit):
             return f"deployed {short(commit)} to {target}"
         case e.RolledBack(_, target, commit, by_job):
             return f"{f'#{by_job} has already ' if by_job else ''}rolled {target} back to {short(commit)}"
         case e.Evicted(key, holder):
             return f"stopped {holder}" if holder else f"nobody holds {key}"
+        case e.AgentWorked(0):
+            return "answered" if job.progress.answer else "changed no file"
         case e.AgentWorked(files):
-            return (
-                f"changed {counted(files, 'file')}"
-                if files
-                else "answered"
-                if job.progress.answer
-                else "changed no file"
-            )
+            return f"changed {counted(files, 'file')}"
         case e.Landed(commit, branch):
             return f"landed {short(commit)} on {branch}"
         case e.Discarded(title, idle):
@@ -108,22 +118,20 @@ def _result(event: e.Result | e.Sentence, job: Job) -> str:
     assert_never(event)
 
 
-def _note(event: e.Note | e.Sentence) -> str:
+def _note(event: e.Note, job: Job) -> str:
     match event:
-        case str():
-            return event
-        case e.SubmoduleEditsLeft(paths):
-            return f"Edits inside the submodule {_names(paths)} were not committed."
-        case e.NeedsPullRequest(branch):
-            return f"{branch} is protected, so the work reaches it by a pull request."
+        case e.Saved(kind, names, folder, ref):
+            return _SAVED[kind].format(names=_names(names), folder=folder, ref=ref)
+        case e.Left(kind, paths, folder):
+            return _LEFT[kind].format(paths=_names(paths), folder=folder)
+        case e.Pushed(protected=branch):
+            return f"{branch} is protected, so the work reaches it by a pull request." if branch else ""
         case e.AwaitsMerge(branch):
             return f"It is not deployed yet. Deploy {branch} once the pull request is merged."
         case e.OnShelf(branch):
             return f"The work is on the local branch {branch}, and was not pushed."
-        case e.FolderReset(branch, commit):
+        case e.Shelved(_, _, branch, commit):
             return f"The folder is on {branch} at {short(commit)}."
-        case e.StillUncommitted(paths):
-            return f"Left in the folder, uncommitted: {_names(paths)}."
         case e.LocalWorkLeftOut(project, paths, commits, has_remote, branch, on_own_branch):
             work = [f"uncommitted work in {_names(paths)}"] if paths.total else []
             work += [counted(commits, "unpushed commit" if has_remote else "unmerged commit")] if commits else []
@@ -133,19 +141,6 @@ def _note(event: e.Note | e.Sentence) -> str:
             return f"{folder} has the files of {short(commit)}."
         case e.Frozen(project):
             return f"{project} is frozen for everyone, until someone unfreezes it."
-        case e.Saved(ref, folder, what):
-            return f"Saved as `{ref}` in {folder}: {_names(what)}."
-        case e.TagsSaved(ref, folder, tags):
-            return f"Saved under `{ref}` in {folder}: the local tag {_names(tags)}."
-        case e.NotRemoved(folder, paths, foreign):
-            why = "is a repository of its own, or another user's" if foreign else "could not be removed"
-            return f"Left in {folder}, as it {why}: {_names(paths)}."
-        case e.NestedRepositories(paths):
-            return f"Left out, as a git repository of its own: {_names(paths)}. Edits there end with the worktree."
-        case e.WorktreeStays(folder, still_writing):
-            if still_writing:
-                return f"Something is still writing there, so it stays, as {folder}."
-            return f"What was saved in {folder} just now stays there."
         case e.DiffIncomplete(paths):
             return (
                 f"⚠️ More would land than the diff shows, in {_names(paths, 10)}, so Land will ask. It leaves out "
@@ -161,11 +156,9 @@ def _note(event: e.Note | e.Sentence) -> str:
             return f"{branch} already had all of this change."
         case e.FolderNotUpdated():
             return "The project's folder has work of its own, so it was left as it is. Sync brings the change in."
-        case e.WorkKept(change, ref):
-            return (
-                f"The work is kept for {KEPT_DAYS} days. `revise {change} TEXT` brings it back, "
-                f"and in the project's folder it is `{ref}`."
-            )
+        case e.Discarded(kept_as=ref):
+            kept = f"The work is kept for {KEPT_DAYS} days. `revise {job.change} TEXT` brings it back"
+            return f"{kept}, and in the project's folder it is `{ref}`." if ref else ""
     assert_never(event)
 
 
@@ -193,7 +186,7 @@ def _in_project(phrase: str, project: str | None, job: Job) -> str:
 
 def _present_id(commit: str, job: Job) -> str:
     """A commit's short ID, after any rebases."""
-    for event in job.progress.done:
+    for event in job.progress.events:
         if isinstance(event, e.Rebased) and event.old_commit == commit:
             commit = event.commit
     return short(commit)

@@ -15,7 +15,7 @@ from onelane.jobs.git import submodules
 from onelane.jobs.git.command import FETCH, GitError, error_message, stderr_summary
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import events
-from onelane.jobs.text import listed, short
+from onelane.jobs.text import short
 
 # Whatever the user's settings say, every file is written, and every change to one is seen.
 _EXACT = {
@@ -184,10 +184,10 @@ class Checkout:
         others = (*([f"--exclude={branch}"] if branch else []), "--branches", "--remotes", "--glob=refs/onelane")
         tips = [tip for tip in map(git.resolve, refs) if tip]
         if tips and git.output("rev-list", "-1", *tips, "--not", commit, "--tags", *others, "--"):
-            git.save(f"{tips[0]}^{{tree}}", ["commits that were made there"], tips)
+            git.save(f"{tips[0]}^{{tree}}", "commits", [], tips)
         staged = tips and git.output_list("diff-index", "--cached", "--name-only", "-z", tips[0], "--")
         if staged and not (tree := git.capture("write-tree")).code:  # a conflict cannot be stored, but its file is
-            git.save(tree.stdout.strip(), [f"what was staged in {listed(staged)}"], tips)
+            git.save(tree.stdout.strip(), "staged", staged, tips)
 
     def _save_tags(self, mirror: Mirror) -> None:
         listing = ("for-each-ref", "--format=%(refname:strip=2) %(objectname)", "refs/tags")
@@ -195,7 +195,7 @@ class Checkout:
             place = f"refs/onelane/saved-tags/{self._git.caller.number}"
             self._git.run("update-ref", "--stdin", stdin=os.fsencode("".join(f"update {place}/{tag}\n" for tag in own)))
             names = events.Names.of([tag.split()[0] for tag in own])
-            self._git.caller.note(events.TagsSaved(place, str(self.folder), names))
+            self._git.caller.note(events.Saved("tags", names, str(self.folder), place))
 
 
 def _resolved(address: str, base: str) -> str:

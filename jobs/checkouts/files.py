@@ -54,7 +54,7 @@ class Files:
         junk = self._not_ignored((path for path in self.index.untracked() if not spared(path)), others)
         if stuck := [path for path in junk if not self._remove(path)]:
             self._make_writable()
-            self._note_left([path for path in stuck if not self._remove(path)], foreign=False)
+            self._note_left([path for path in stuck if not self._remove(path)], "stuck")
 
     def publish_index(self) -> None:
         """Have git itself see the files as onelane does."""
@@ -67,7 +67,7 @@ class Files:
         if paths:
             index = self._index_copy()
             index.add(paths)
-            self._git.save(index.tree(), paths, [self._git.head()])
+            self._git.save(index.tree(), "files", paths, [self._git.head()])
 
     def forget(self, path: str) -> None:
         if self.index.path.exists():
@@ -131,9 +131,9 @@ class Files:
                     if not folder.is_symlink() and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
                         folder.chmod(folder.stat().st_mode | S_IRWXU)
 
-    def _note_left(self, paths: Sequence[str], *, foreign: bool) -> None:
+    def _note_left(self, paths: Sequence[str], kind: events.LeftKind) -> None:
         if paths:
-            self._git.caller.note(events.NotRemoved(str(self._root), events.Names.of(paths), foreign))
+            self._git.caller.note(events.Left(kind, events.Names.of(paths), str(self._root)))
 
 
 class UsersFiles(Files):
@@ -171,13 +171,13 @@ class UsersFiles(Files):
         index.add(in_the_way(self._root, index.differences(commit)))
         found = index.tree()
         if changes := sorted(set(git.changed(head, found)).intersection(git.changed(found, commit))):
-            git.save(found, changes, [head])
+            git.save(found, "files", changes, [head])
         with Swap(git, self._env).prepared(index, found, commit) as swap, swap.applied(commit):
             self._notice_attributes(swap.paths)
             index.refresh()
             index.path.replace(self.index.path)
         untracked = stuck and stuck.intersection(self.index.untracked())
-        self._note_left(sorted(untracked), foreign=True)
+        self._note_left(sorted(untracked), "foreign")
         return changes
 
     def _filter_stored(self, commit: str) -> None:

@@ -151,7 +151,7 @@ class Planner:
                 raise Refusal(f"The task {name} has over {_LONGEST_PLAN:,} steps. Move some into a script.")
         self._tasks.pop()
 
-        if not (gate := _gate(task, line(replace(command, yes=False, reentrant=False)), command.yes)):
+        if not (gate := _gate(task, name, line(replace(command, yes=False, reentrant=False)), command.yes)):
             return steps
         return [Confirm(gate, clone), *(_held_to(gate, step, last=step is steps[-1]) for step in steps)]
 
@@ -178,7 +178,7 @@ class Planner:
             Script(lines, target.env, clone.secrets + target.secrets),
             path=str(target.path) if target.path else None,
             copy=target.copy,
-            gate=_gate(target, f"{action} {command.project} {command.target}", command.yes),
+            gate=_gate(target, command.target or "", f"{action} {command.project} {command.target}", command.yes),
             health=target.health,
             health_wait=target.health_wait,
             can_roll_back=bool(target.rollback),
@@ -198,8 +198,8 @@ def _first(values: Iterable[float | None], default: float) -> float:
     return next((value for value in values if value is not None), default)
 
 
-def _gate(settings: RunSettings, subject: str, yes: bool) -> Gate | None:
-    return Gate(subject, settings.approvers) if settings.approvers or (settings.confirm and not yes) else None
+def _gate(settings: RunSettings, name: str, subject: str, yes: bool) -> Gate | None:
+    return Gate(subject, settings.approvers, name) if settings.approvers or (settings.confirm and not yes) else None
 
 
 def _mark_beside_shell(steps: list[AnyStep]) -> tuple[AnyStep, ...]:

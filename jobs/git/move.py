@@ -228,7 +228,7 @@ class Swap:
             mode, blob = "100644", repository.output("hash-object", "-w", f"--path={path}", "--", str(file))
         with scratch_index(repository) as index:
             repository.run("update-index", "--add", "--replace", "--cacheinfo", mode, blob, path, env=index.env)
-            repository.save(index.tree(), [f"an earlier save of {path}"], [repository.head()])
+            repository.save(index.tree(), "earlier save", [path], [repository.head()])
 
     def _checksum_at(self, path: str) -> str | None:
         return _checksum(self._root / path, within=self._root)

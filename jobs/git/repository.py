@@ -220,11 +220,11 @@ class Repository(Git):
         message = f"Kept by onelane, job {self.caller.number}"
         return self.output("commit-tree", "--no-gpg-sign", "-m", message, *options, tree, env=_AUTHOR)
 
-    def save(self, tree: str, what: Sequence[str], parents: Iterable[str | None]) -> None:
+    def save(self, tree: str, kind: events.SavedKind, paths: Sequence[str], parents: Iterable[str | None]) -> None:
         """Keep a tree and these commits under the caller's ref, whose history has its earlier saves, and tell it so."""
         ref = f"refs/onelane/saved/{self.caller.number}"
         self.run(*NO_HOOKS, "update-ref", ref, self.unsigned_commit(tree, [*parents, self.resolve(ref)]))
-        self.caller.note(events.Saved(ref, self.root, events.Names.of(what)))
+        self.caller.note(events.Saved(kind, events.Names.of(paths), self.root, ref))
 
 
 def write_whole(file: Path, content: bytes) -> None:

@@ -4,11 +4,9 @@ An event is stored under its class's name, so a class keeps its name and a new f
 """
 
 from collections.abc import Sequence
-from typing import NewType, Self
+from typing import Literal, Self
 
 from msgspec import Struct
-
-Sentence = NewType("Sentence", str)  # what 0.1.0 stored in place of an event
 
 
 class Names(Struct, frozen=True):
@@ -50,11 +48,7 @@ class Pushed(Event, frozen=True):
     project: str
     commit: str | None  # None if there was nothing to push
     branch: str | None = None  # unless it is the project's own
-
-
-class AlreadyPushed(Event, frozen=True):
-    project: str
-    branch: str
+    protected: str | None = None  # the branch that the work could not go to
 
 
 class NoRemote(Event, frozen=True):
@@ -64,7 +58,9 @@ class NoRemote(Event, frozen=True):
 
 class Shelved(Event, frozen=True):
     project: str
-    branch: str | None  # None if there was nothing to shelve
+    shelf: str | None  # None if there was nothing to shelve
+    branch: str  # where the folder is now
+    commit: str
 
 
 class Deployed(Event, frozen=True):
@@ -97,6 +93,7 @@ class Landed(Event, frozen=True):
 class Discarded(Event, frozen=True):
     title: str
     idle: bool
+    kept_as: str | None  # a ref, if there was work to keep
 
 
 class Expired(Event, frozen=True):
@@ -104,8 +101,8 @@ class Expired(Event, frozen=True):
 
 
 Result = (
-    Committed | Rebased | Pulled | Pushed | AlreadyPushed | NoRemote | Shelved | Deployed | RolledBack | Evicted
-    | AgentWorked | Landed | Discarded | Expired
+    Committed | Rebased | Pulled | Pushed | NoRemote | Shelved | Deployed | RolledBack | Evicted | AgentWorked
+    | Landed | Discarded | Expired
 )  # fmt: skip
 
 
@@ -128,15 +125,28 @@ class Health(Event, frozen=True):
 Shortfall = StepsLeft | PartlyReleased | Health
 
 
-# Notes: what else people should know, such as where their files were left.
+# Notes: what else people should know, such as where their files were left. Some results are notes too.
 
 
-class SubmoduleEditsLeft(Event, frozen=True):
+SavedKind = Literal["files", "commits", "staged", "earlier save", "late edits", "tags"]
+LeftKind = Literal["submodule", "repository", "unshelved", "foreign", "stuck", "in use", "just saved"]
+
+
+class Saved(Event, frozen=True):
+    """Something was kept under a ref before it was overwritten or deleted."""
+
+    kind: SavedKind
+    names: Names
+    folder: str
+    ref: str
+
+
+class Left(Event, frozen=True):
+    """Files stay where they are, although the step would have committed or removed them."""
+
+    kind: LeftKind
     paths: Names
-
-
-class NeedsPullRequest(Event, frozen=True):
-    branch: str
+    folder: str = ""
 
 
 class AwaitsMerge(Event, frozen=True):
@@ -145,15 +155,6 @@ class AwaitsMerge(Event, frozen=True):
 
 class OnShelf(Event, frozen=True):
     branch: str
-
-
-class FolderReset(Event, frozen=True):
-    branch: str
-    commit: str
-
-
-class StillUncommitted(Event, frozen=True):
-    paths: Names
 
 
 class LocalWorkLeftOut(Event, frozen=True):
@@ -172,35 +173,6 @@ class TargetFilesMoved(Event, frozen=True):
 
 class Frozen(Event, frozen=True):
     project: str
-
-
-class Saved(Event, frozen=True):
-    """Something was kept under a ref before it was overwritten or deleted."""
-
-    ref: str
-    folder: str
-    what: Names
-
-
-class TagsSaved(Event, frozen=True):
-    ref: str
-    folder: str
-    tags: Names
-
-
-class NotRemoved(Event, frozen=True):
-    folder: str
-    paths: Names
-    foreign: bool  # a repository of its own, or another user's
-
-
-class NestedRepositories(Event, frozen=True):
-    paths: Names
-
-
-class WorktreeStays(Event, frozen=True):
-    folder: str
-    still_writing: bool
 
 
 class DiffIncomplete(Event, frozen=True):
@@ -223,13 +195,7 @@ class FolderNotUpdated(Event, frozen=True):
     pass
 
 
-class WorkKept(Event, frozen=True):
-    change: int
-    ref: str
-
-
 Note = (
-    SubmoduleEditsLeft | NeedsPullRequest | AwaitsMerge | OnShelf | FolderReset | StillUncommitted | LocalWorkLeftOut
-    | TargetFilesMoved | Frozen | Saved | TagsSaved | NotRemoved | NestedRepositories | WorktreeStays | DiffIncomplete
-    | ConversationLost | ToolsDenied | AlreadyLanded | FolderNotUpdated | WorkKept
+    Saved | Left | AwaitsMerge | OnShelf | LocalWorkLeftOut | TargetFilesMoved | Frozen | DiffIncomplete
+    | ConversationLost | ToolsDenied | AlreadyLanded | FolderNotUpdated | Pushed | Shelved | Discarded
 )  # fmt: skip

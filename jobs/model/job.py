@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.command import Offer
-from onelane.jobs.model.events import Note, Result, Sentence, Shortfall
+from onelane.jobs.model.events import Note, Result, Shortfall
 from onelane.jobs.model.records import Review
 from onelane.jobs.model.steps import AnyStep, Unknown
 
@@ -79,9 +79,10 @@ class Progress(Struct, kw_only=True):
 
     # For people to read. These are masked when they are saved.
     activities: list[Activity] = field(default_factory=list, name="marks")
-    done: list[Result | Sentence] = []
-    missing: Shortfall | Sentence | None = None
-    notes: list[Note | Sentence] = []
+    events: list[Result | Note] = []
+    done: list[str] = []  # 0.1.0 stored words in place of events: here, in `notes` and in `missing`
+    notes: list[str] = []
+    missing: Shortfall | str | None = None
     links: list[Link] = []
     url: str | None = None
     answer: str = ""  # an agent's, in Markdown
@@ -96,19 +97,15 @@ class Progress(Struct, kw_only=True):
     undoing: int | None = None  # the deploy that a rollback set out to undo, before it asked
     changed: bool = False  # a schedule that changes nothing stays silent
 
-    def note(self, note: Note) -> None:
-        if note not in self.notes:
-            self.notes.append(note)
-
     def masked(self, mask: Callable[[str], str]) -> Self:
         """A copy in which all text for people has been through `mask`."""
-        shown = ("activities", "done", "notes", "links", "url", "answer", "review")
+        shown = ("activities", "events", "done", "notes", "links", "url", "answer", "review")
         return replace(self, **{name: _masked(getattr(self, name), mask) for name in shown})
 
 
 def _masked(value: object, mask: Callable[[str], str]) -> object:
     if isinstance(value, Struct):
-        texts = set(value.__struct_fields__) - {"project", "commit", "old_commit", "base", "tree"}
+        texts = set(value.__struct_fields__) - {"kind", "project", "commit", "old_commit", "base", "tree"}
         return replace(value, **{name: _masked(getattr(value, name), mask) for name in texts})
     if isinstance(value, list | tuple):
         return type(value)(_masked(item, mask) for item in value)
@@ -116,26 +113,21 @@ def _masked(value: object, mask: Callable[[str], str]) -> object:
 
 
 class Question(Struct, frozen=True):
-    """What a job asks people before it goes on."""
+    """What a job asks people before it goes on. It has all the fields of its `Gate`."""
 
-    subject: str  # that of its gate
+    subject: str
     pin: str  # exactly what is agreed to, usually a commit
     text: str
     details: tuple[str, ...]
     approvers: tuple[str, ...]
     asked_at: float
-    takes_yes: bool = True  # whether `--yes` can answer it in advance
+    name: str = ""
+    takes_yes: bool = True
 
     @property
     def ref(self) -> str:
         """How a button names it. One job can ask about one commit twice, as for staging and then production."""
         return f"{self.pin}-{crc32(self.subject.encode()):08x}"
-
-    @property
-    def name(self) -> str:
-        """The task of `run TASK …`, or the target of `deploy PROJECT TARGET`. Typing it overrides the approvers."""
-        words = self.subject.split()
-        return words[1].strip('"') if words[0] == "run" else words[-1]
 
 
 class Approval(Struct, frozen=True):

@@ -31,7 +31,8 @@ class Gate(Struct, frozen=True, forbid_unknown_fields=True):
 
     subject: str
     approvers: tuple[str, ...] = ()
-    takes_yes: bool = True  # False for one that only a step can know of
+    name: str = ""  # its task or target, which the machine's owner types to override the approvers
+    takes_yes: bool = True  # whether `--yes` can answer it in advance
 
 
 class Step(Struct, frozen=True, tag=True, kw_only=True, forbid_unknown_fields=True):

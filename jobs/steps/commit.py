@@ -39,12 +39,11 @@ def commit(step: Commit, context: Context) -> None:
         else:
             raise StepFailed(f"{_NOTHING} Someone kept using git there meanwhile. Try again when it is quieter.")
         if inside := submodules.edited(repository):
-            context.progress.note(events.SubmoduleEditsLeft(events.Names.of(inside)))
+            context.record(events.Left("submodule", events.Names.of(inside)))
 
 
 def _attempt(repository: Repository, message: str | None, activity: Activity, context: Context) -> None:
     """Commit once. The parent is the commit that was scanned against, whatever anyone commits meanwhile."""
-    progress = context.progress
     try:
         require_branch(repository)
     except Unreachable:  # only the remote knows its default branch, and a commit should not need the network
@@ -54,11 +53,11 @@ def _attempt(repository: Repository, message: str | None, activity: Activity, co
         files = refuse_unfit(repository, _stage(repository, index, before), before, context)
         made = _make(index, before, message or f"Update {listed(files)}", context) if files else before
         move(index, branch, before, made, None)  # also without files: a change of line endings alone must be staged
-    progress.commit = made
-    progress.done.append(events.Committed(repository.clone.project, made if files else None))
+    context.progress.commit = made
+    context.record(events.Committed(repository.clone.project, made if files else None))
     activity.commit, activity.note = (made, counted(len(files), "file")) if files else (None, "nothing new")
     if files:
-        progress.changed = True
+        context.progress.changed = True
         repository.run_hook("post-commit")
 
 
@@ -137,7 +136,6 @@ def write_commit(repository: Repository, tree: str, parent: str | None, message:
 
 @perform.register
 def shelve(step: Shelve, context: Context) -> None:
-    progress = context.progress
     with context.activity("shelve") as activity:
         repository = open_repository(step.clone, context)
         require_branch(repository)
@@ -147,23 +145,18 @@ def shelve(step: Shelve, context: Context) -> None:
         approval.require_approved(repository, goal, step.task_gates, context)
         with scratch_index(repository) as index:
             work = _snapshot(repository, index, ours, context)
-            shelf = (
-                _make_shelf(repository, work, goal, context.job.id)
-                if work and not repository.is_ancestor(work, goal)
-                else None
-            )
+            shelf = _make_shelf(repository, work, goal) if work and not repository.is_ancestor(work, goal) else None
             activity.note = shelf or "nothing"
             if shelf:  # said at once, since it stays true if the folder then cannot move
-                progress.note(events.OnShelf(shelf))
+                context.record(events.OnShelf(shelf))
             if work != goal:
                 with shelving(repository, ours, work, goal):
                     reset(index, ours, goal, holding=work)
-                progress.changed = True
-        progress.done.append(events.Shelved(step.clone.project, shelf))
-        progress.commit = goal
-        progress.note(events.FolderReset(repository.branch, goal))
+                context.progress.changed = True
+        context.record(events.Shelved(step.clone.project, shelf, repository.branch, goal))
+        context.progress.commit = goal
         if left := repository.uncommitted():
-            progress.note(events.StillUncommitted(events.Names.of(left)))
+            context.record(events.Left("unshelved", events.Names.of(left)))
 
 
 def _snapshot(repository: Repository, index: ScratchIndex, tip: str | None, context: Context) -> str | None:
@@ -179,9 +172,9 @@ def _snapshot(repository: Repository, index: ScratchIndex, tip: str | None, cont
     return tip
 
 
-def _make_shelf(repository: Repository, commit: str, goal: str, job: int) -> str:
+def _make_shelf(repository: Repository, commit: str, goal: str) -> str:
     """Put a commit on a new branch. A name may be taken: a task can shelve twice, and job numbers can repeat."""
-    name = first = f"onelane/shelf-{job}"
+    name = first = f"onelane/shelf-{repository.caller.number}"
     number = 1
     while repository.resolve(f"refs/heads/{name}") not in (None, commit):
         number += 1

@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from functools import singledispatch
 from pathlib import Path
 
+from msgspec.structs import asdict
+
 from onelane.jobs import paths
 from onelane.jobs.errors import StoreError
 from onelane.jobs.git.repository import Caller, Repository
@@ -26,6 +28,7 @@ class Context:
         self.store = turn.store
         self.job = turn.job
         self.progress = turn.job.progress
+        self.record = self.progress.events.append
         self.step = 0  # which of the plan's steps is running
         self.known = KnownSecrets(turn.home, turn.job.plan.withheld)
         self.monitor = monitor
@@ -85,13 +88,13 @@ class Context:
             if any(subject == gate.subject for subject, _ in agreed):
                 text = f"It changed after it was approved. {text}"
             text, details = self.mask(text), tuple(map(self.mask, details))
-            raise NeedsAnswer(Question(gate.subject, pin, text, details, gate.approvers, time.time(), gate.takes_yes))
+            raise NeedsAnswer(Question(pin=pin, text=text, details=details, asked_at=time.time(), **asdict(gate)))
 
 
 def open_repository(clone: Clone, context: Context) -> Repository:
     """A project's folder, with git running as part of the job."""
     job, secrets = context.job, context.secrets(clone.secrets, required=False)
-    caller = Caller(job.id, job.label, secrets, context.progress.note, context.log, context.mask)
+    caller = Caller(job.id, job.label, secrets, context.record, context.log, context.mask)
     return Repository(clone, context.executor, caller)
 
 

@@ -22,7 +22,7 @@ from onelane.locking.ticket import Place
 def evict(step: Evict, context: Context) -> None:
     holder = next(iter(host.lock_queue(context.home, step.key)), None)
     if not holder:
-        context.progress.done.append(events.Evicted(step.key, None))
+        context.record(events.Evicted(step.key, None))
         return
     if holder.job is not None:
         raise StepFailed(
@@ -42,7 +42,7 @@ def evict(step: Evict, context: Context) -> None:
         if any(place.id == holder.id for place in host.lock_queue(context.home, step.key)):
             remedy = f"`lsof +D {paths.locks(context.home)}` shows it."
             raise StepFailed(f"A process that cannot be traced to {holder} still holds {step.key}. {remedy}")
-    context.progress.done.append(events.Evicted(step.key, str(holder)))
+    context.record(events.Evicted(step.key, str(holder)))
 
 
 def _stop(holder: Place, owner: psutil.Process | None, context: Context) -> None:

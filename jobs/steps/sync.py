@@ -10,7 +10,7 @@ from onelane.jobs.git.remote import Moved, Refused, fetch, push_commit, remote_c
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import events
 from onelane.jobs.model.job import Link
-from onelane.jobs.model.steps import Gate, Pull, Push
+from onelane.jobs.model.steps import Pull, Push
 from onelane.jobs.steps import approval
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.shell import check
@@ -26,16 +26,15 @@ def pull(step: Pull, context: Context) -> None:
         repository = open_repository(step.clone, context)
         require_branch(repository)
         theirs, project = fetch(repository), step.clone.project
-        if pulled := catch_up(repository, theirs, step.task_gates, context) if theirs else None:
-            activity.note = counted(pulled, "commit")
-        result = events.Pulled(project, pulled) if repository.remote else events.NoRemote(project, pushing=False)
-        context.progress.done.append(result)
+        pulled = _catch_up(repository, theirs, step, context) if theirs else None
+        activity.note = counted(pulled, "commit") if pulled else ""
+        context.record(events.Pulled(project, pulled) if repository.remote else events.NoRemote(project, pushing=False))
         context.progress.commit = repository.local_tip()
 
 
-def catch_up(repository: Repository, theirs: str, gates: tuple[Gate, ...], context: Context) -> int:
+def _catch_up(repository: Repository, theirs: str, step: Pull | Push, context: Context) -> int:
     """Make the folder's branch contain the remote's commit, or change nothing. Return how many commits it gained."""
-    approval.require_approved(repository, theirs, gates, context)
+    approval.require_approved(repository, theirs, step.task_gates, context)
     ours = repository.local_tip()
     if not (gained := repository.count(theirs, *([f"^{ours}"] if ours else []))):
         return 0
@@ -49,6 +48,8 @@ def catch_up(repository: Repository, theirs: str, gates: tuple[Gate, ...], conte
             raise StepFailed(explanation, *offers(repository.clone.project, "shelve")) from conflict
         with scratch_index(repository) as index:
             reset(index, ours, combined, holding=ours)
+        if not repository.is_ancestor(ours, combined):
+            context.record(events.Rebased(ours, combined))
     context.progress.changed = True
     return gained
 
@@ -66,7 +67,7 @@ def push(step: Push, context: Context) -> None:
     repository, project = open_repository(step.clone, context), step.clone.project
     require_branch(repository)
     if not repository.remote and step.rebase:  # `sync` and `ship` have done all that there is to do
-        context.progress.done.append(events.NoRemote(project, pushing=True))
+        context.record(events.NoRemote(project, pushing=True))
         _pin_pushed(step, repository.local_tip(), context)
         return
     for _ in range(_ATTEMPTS):
@@ -75,9 +76,8 @@ def push(step: Push, context: Context) -> None:
             return
         except Moved as moved:
             if not step.rebase:
-                raise StepFailed(
-                    f"{moved} Sync puts yours on top of them.", *offers(project, "sync", "shelve")
-                ) from moved
+                ways_out = offers(project, "sync", "shelve")
+                raise StepFailed(f"{moved} Sync puts yours on top of them.", *ways_out) from moved
         except Overtaken:
             require_branch(repository)
         except Refused as refused:
@@ -89,11 +89,10 @@ def push(step: Push, context: Context) -> None:
 
 
 def _attempt(step: Push, repository: Repository, context: Context) -> None:
-    progress = context.progress
     theirs = _pull(step, repository, context) if step.rebase else fetch(repository)
-    ours = progress.commit = repository.local_tip()
+    ours = context.progress.commit = repository.local_tip()
     if not ours or (theirs and repository.is_ancestor(ours, theirs)):
-        progress.done.append(events.Pushed(step.clone.project, None))
+        context.record(events.Pushed(step.clone.project, None))
         _pin_pushed(step, ours if ours == theirs else None, context)
         return
     behind = theirs and not repository.is_ancestor(theirs, ours)
@@ -108,8 +107,8 @@ def _attempt(step: Push, repository: Repository, context: Context) -> None:
             activity.note = _propose(repository, ours, theirs, context)
         else:
             push_commit(repository, ours, repository.branch)
-            progress.done.append(events.Pushed(step.clone.project, ours))
-            progress.changed = True
+            context.record(events.Pushed(step.clone.project, ours))
+            context.progress.changed = True
     _pin_pushed(step, ours, context)
 
 
@@ -120,15 +119,11 @@ def _pin_pushed(step: Push, commit: str | None, context: Context) -> None:
 
 
 def _pull(step: Push, repository: Repository, context: Context) -> str | None:
-    progress = context.progress
+    """Catch up before a push, and return the remote's commit."""
     with context.activity("pull") as activity:
-        before, theirs = repository.local_tip(), fetch(repository)
-        if theirs and (pulled := catch_up(repository, theirs, step.task_gates, context)):
+        if (theirs := fetch(repository)) and (pulled := _catch_up(repository, theirs, step, context)):
             activity.note = counted(pulled, "commit")
-            after = repository.local_tip()
-            if before and after and not repository.is_ancestor(before, after):
-                progress.done.append(events.Rebased(before, after))
-            progress.done.append(events.Pulled(step.clone.project, pulled))
+            context.record(events.Pulled(step.clone.project, pulled))
     return theirs
 
 
@@ -143,7 +138,6 @@ def _scan(repository: Repository, ours: str, theirs: str | None, context: Contex
 
 def _propose(repository: Repository, ours: str, theirs: str | None, context: Context) -> str:
     """Push to the branch of the open pull request, or to a new one. Return the branch."""
-    progress = context.progress
     earlier, printed = pull_request.latest(repository), ""
     if earlier and theirs and pull_request.is_merged(repository, earlier, theirs):
         if not repository.is_ancestor(theirs, ours):  # a new pull request could repeat the squashed commits
@@ -151,17 +145,16 @@ def _propose(repository: Repository, ours: str, theirs: str | None, context: Con
         earlier = None
     current = earlier._replace(commit=ours) if earlier else pull_request.new(repository, ours)
     if current == earlier and remote_commit(repository, current.branch):
-        progress.done.append(events.AlreadyPushed(repository.clone.project, current.branch))
+        context.record(events.Pushed(repository.clone.project, None, current.branch, repository.branch))
     else:
         try:
             printed = push_commit(repository, ours, current.branch)
         except Moved:  # a reviewer has added to the branch
             current = pull_request.new(repository, ours)
             printed = push_commit(repository, ours, current.branch)
-        progress.done.append(events.Pushed(repository.clone.project, ours, current.branch))
-        progress.changed = True
+        context.record(events.Pushed(repository.clone.project, ours, current.branch, repository.branch))
+        context.progress.changed = True
         pull_request.remember(repository, current)
-    progress.note(events.NeedsPullRequest(repository.branch))
     link_pull_request(repository, current.branch, printed, context)
     return current.branch
 

@@ -30,7 +30,12 @@ def read_job(fields: dict[str, Any]) -> Job:
 def _upgrade(fields: dict[str, Any]) -> None:
     """Bring a job that 0.1.0 stored into today's form. There a rollback was a `Deploy` with a switch."""
     fields["runner"] = "terminal" if fields["requester"].get("via") == "terminal" else "bot"
-    for step in (step for stage in fields["plan"]["stages"] for step in stage["steps"] if step["type"] == "Deploy"):
+    steps = [step for stage in fields["plan"]["stages"] for step in stage["steps"]]
+    gates = [gate for step in steps for gate in (step.get("gate"), *step.get("task_gates", ()))]
+    for gate in filter(None, (fields["question"], *gates)):
+        words = gate["subject"].split()  # `run TASK …`, or `deploy PROJECT TARGET`
+        gate["name"] = words[1].strip('"') if words[0] == "run" else words[-1]
+    for step in (step for step in steps if step["type"] == "Deploy"):
         step["path"] = step["checkout"]["path"] if step.pop("own_checkout") else None
         step["script"] = step.pop("undo") or step["script"]
         if step.pop("rollback"):

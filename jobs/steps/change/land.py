@@ -44,7 +44,7 @@ def land(step: Land, context: Context) -> None:
         context.confirm(Gate(f"land {worktree.number}"), work.tree, text, paths[:_MOST_NAMED] + more)
     commit = _publish(worktree, work, step)
     progress.commit = progress.pushed[step.clone.project] = commit
-    progress.done.append(events.Landed(commit, project.branch))
+    context.record(events.Landed(commit, project.branch))
     progress.missing = events.StepsLeft(context.step + 1)
     worktree.end("landed", commit=commit, shown_by=step.shown_by)
     _update_folder(project, commit, context)
@@ -62,7 +62,7 @@ def propose(step: Propose, context: Context) -> None:
     with context.activity("push"):
         printed = push_commit(project, commit, branch)
     context.progress.commit = commit
-    context.progress.done.append(events.Pushed(step.clone.project, commit, branch))
+    context.record(events.Pushed(step.clone.project, commit, branch))
     context.progress.missing = None
     worktree.end("proposed", commit=commit)
     link_pull_request(project, branch, printed, context)
@@ -87,7 +87,7 @@ def _publish(worktree: Worktree, work: Work, step: Land) -> str:
     for _ in range(_ATTEMPTS):
         onto = latest(project)
         if (commit := _checked_commit(worktree, work, onto, step)) == onto:
-            worktree.context.progress.note(events.AlreadyLanded(project.branch))
+            worktree.context.record(events.AlreadyLanded(project.branch))
         elif not project.remote:
             require_branch(project)
             fast_forward(project, onto, commit)
@@ -167,7 +167,7 @@ def _as_agent_feedback(worktree: Worktree, *, with_output: bool = False) -> Iter
         yield
     except FAILURES as failure:
         output = f"\n{logs.read(context.home, context.job.id, 4000)}" if with_output else ""
-        worktree.record(Changes.set_setback, context.mask(f"{failure}{output}"))
+        worktree.update(Changes.set_setback, context.mask(f"{failure}{output}"))
         revise = Command("revise", job=number, text="Fix what kept this change from going in.")
         buttons = Offer("Hand it back to the agent", revise), Offer("Discard", Command("discard", job=number))
         raise StepFailed(f"{failure} The change is still open.", *buttons) from failure
@@ -194,4 +194,4 @@ def _update_folder(project: Repository, commit: str, context: Context) -> None:
         if project.is_ancestor(ours, commit):
             fast_forward(project, ours, commit)
             return
-    context.progress.note(events.FolderNotUpdated())
+    context.record(events.FolderNotUpdated())

@@ -41,7 +41,7 @@ def prompt(step: Prompt, context: Context) -> None:
     if not worktree.ready:
         worktree.set_up(step.setup)
     context.learn_secrets(worktree.folder)
-    worktree.record(Changes.set_open)  # so that `changes` lists the work if the machine goes down
+    worktree.update(Changes.set_open)  # so that `changes` lists the work if the machine goes down
     agent = Agent(step, worktree)
     try:
         # An agent takes a message that starts with one of these for a command to its own program.
@@ -50,12 +50,12 @@ def prompt(step: Prompt, context: Context) -> None:
         with context.activity(step.preset or "agent") as activity:
             _send(agent, worktree, message)
             activity.note = agent.report.cost and f"{agent.report.cost} so far"
-        worktree.record(Changes.set_setback, None)
+        worktree.update(Changes.set_setback, None)
     finally:
         with context.monitor.uncancellable():
             _show(agent, worktree)
-    if not context.progress.done:
-        context.progress.done.append(events.AgentWorked(files=0))
+    if not context.progress.review:
+        context.record(events.AgentWorked(files=0))
 
 
 def _send(agent: Agent, worktree: Worktree, message: str) -> None:
@@ -64,8 +64,8 @@ def _send(agent: Agent, worktree: Worktree, message: str) -> None:
             agent.take_turn(message, conversation)
             return
         except ConversationGone:
-            worktree.record(Changes.set_conversation, None, "")
-            worktree.context.progress.note(events.ConversationLost())
+            worktree.update(Changes.set_conversation, None, "")
+            worktree.context.record(events.ConversationLost())
     agent.take_turn(_recap(worktree, message) + message)
 
 
@@ -100,15 +100,15 @@ def _failed_landing(worktree: Worktree) -> str:
 def _show(agent: Agent, worktree: Worktree) -> None:
     context, report = worktree.context, agent.report
     if agent.preset and report.conversation and _CONVERSATION.fullmatch(report.conversation):
-        worktree.record(Changes.set_conversation, report.conversation, f"{agent.preset.resume} {report.conversation}")
+        worktree.update(Changes.set_conversation, report.conversation, f"{agent.preset.resume} {report.conversation}")
     if report.denied:
-        context.progress.note(events.ToolsDenied(events.Names.of(report.denied)))
+        context.record(events.ToolsDenied(events.Names.of(report.denied)))
     context.learn_secrets(worktree.folder)
     answer = context.masker.mask(report.answer)
     shown = answer if len(answer) <= logs.KEPT else answer[: logs.KEPT] + _CUT
     context.progress.answer = _store_document(context, logs.ANSWER, shown).strip()
     if files := show_diff(worktree, worktree.snapshot()):
-        context.progress.done.append(events.AgentWorked(files))
+        context.record(events.AgentWorked(files))
 
 
 class _File(NamedTuple):
@@ -129,7 +129,7 @@ def show_diff(worktree: Worktree, work: Work) -> int:
         patch = _show_patch(project, work, files, context)
         context.progress.review = Review(base=work.base, tree=work.tree, files=tuple(lines), patch=patch)
         context.progress.changed = True
-    worktree.record(Changes.show, "open" if files else "empty", context.job.id)
+    worktree.update(Changes.show, "open" if files else "empty", context.job.id)
     context.save()
     return len(files)
 
@@ -148,7 +148,7 @@ def _show_patch(project: Repository, work: Work, files: list[_File], context: Co
     parts = (part if context.masker.holds_secret(part) else _visible(part) for part in _NEXT_FILE.split(patch))
     shown = _visible(context.masker.mask("\n".join(parts))) + (_CUT if cut else "")
     if left_out := _left_out(files, patch, shown):
-        context.progress.note(events.DiffIncomplete(events.Names.of(left_out)))
+        context.record(events.DiffIncomplete(events.Names.of(left_out)))
     return _store_document(context, logs.DIFF, shown)
 
 

@@ -24,7 +24,7 @@ from onelane.jobs.steps.executor import Arguments
 from onelane.jobs.steps.shell import run_script
 from onelane.jobs.steps.stopping import StepFailed, offers, reworded
 from onelane.jobs.store.records import Changes
-from onelane.jobs.text import listed, short
+from onelane.jobs.text import short
 
 
 class Work(NamedTuple):
@@ -75,7 +75,7 @@ class Worktree:
         gone = f"The worktree of change #{self.number} is gone, or not set up. Its last diff is kept."
         return StepFailed(gone, again)
 
-    def record(self, transition: Callable[[Changes, int, *Arguments], None], *arguments: *Arguments) -> None:
+    def update(self, transition: Callable[[Changes, int, *Arguments], None], *arguments: *Arguments) -> None:
         """Update the change in the store, waiting for that if need be."""
         self.context.retry_store(lambda: transition(self.context.store.changes, self.number, *arguments))
 
@@ -114,9 +114,9 @@ class Worktree:
         tree, nested = self._work_tree(self.repository, base)
         work = Work(base, tree)
         if nested:
-            self.context.progress.note(events.NestedRepositories(events.Names.of(nested)))
+            self.context.record(events.Left("repository", events.Names.of(nested)))
         self.project.run("update-ref", "--create-reflog", self.work_ref, self._commit(work))
-        self.record(Changes.set_base, base)
+        self.update(Changes.set_base, base)
         return work
 
     def rebased(self, work: Work, onto: str) -> tuple[Work, list[str]]:
@@ -141,13 +141,13 @@ class Worktree:
             written.difference_update(self.project.changed(*work))
             self._reset(index, self._setup_ref, written.intersection(self.project.changed(work.tree, moved.tree)))
             move(index, None, self.repository.head(), onto, (index.tree(), moved.tree))
-            self.record(Changes.set_base, onto)
+            self.update(Changes.set_base, onto)
         return conflicts
 
     def end(self, state: ChangeState, commit: str | None = None, shown_by: int | None = None) -> None:
         """Record how the change has ended, and remove the worktree. Only discarded work keeps its ref."""
         with self.context.monitor.uncancellable():
-            self.record(Changes.end, state, commit, shown_by)
+            self.update(Changes.end, state, commit, shown_by)
             self.context.progress.changed = True
             if self.ready and (kept := self.project.resolve(self.work_ref)):
                 self._remove_and_save(kept)
@@ -167,15 +167,15 @@ class Worktree:
         there = self._open(aside)
         tree, _ = self._work_tree(there, f"{kept}^")
         if late := self.project.changed(kept, tree):
-            self.project.save(tree, [f"what was written in the worktree meanwhile, {listed(late)}"], [kept])
+            self.project.save(tree, "late edits", late, [kept])
         if late and self._work_tree(there, f"{kept}^")[0] != tree:  # a program is at work inside it
-            self.context.progress.note(events.WorktreeStays(aside, still_writing=True))
+            self.context.record(events.Left("in use", events.Names.of([aside])))
             self.project.capture("worktree", "repair", aside)
         else:
             shutil.rmtree(aside, ignore_errors=True)
         self._unregister()
         if os.path.lexists(self.folder):  # an editor has made the folder again, to save in it
-            self.context.progress.note(events.WorktreeStays(self.folder, still_writing=False))
+            self.context.record(events.Left("just saved", events.Names.of([self.folder])))
 
     def _unregister(self) -> None:
         self.project.capture("worktree", "remove", "--force", "--force", self.folder)  # git may not know of it
@@ -237,7 +237,7 @@ def open_change(step: OpenChange, context: Context) -> None:
             worktree.make(base)
         upstream = f"refs/remotes/{project.remote}" if project.remote else "refs/heads"
         state = "open" if change.ended else change.state
-        worktree.record(Changes.set_worktree, state, base, f"{upstream}/{project.branch}")
+        worktree.update(Changes.set_worktree, state, base, f"{upstream}/{project.branch}")
         activity.note = short(base)
 
 
@@ -253,12 +253,12 @@ def latest(project: Repository) -> str:
 
 @perform.register
 def discard(step: Discard, context: Context) -> None:
-    worktree, progress = Worktree(step.clone, context), context.progress
+    worktree = Worktree(step.clone, context)
     change, project, ref = worktree.change, worktree.project, worktree.work_ref
     due = change.due(time.time())
     if change.state == "discarded" and due:
         worktree.end("expired")
-        progress.done.append(events.Expired())
+        context.record(events.Expired())
         return
     worktree.refuse_ended()
     worktree.repair()
@@ -266,6 +266,4 @@ def discard(step: Discard, context: Context) -> None:
         worktree.snapshot()
     holds_work = project.resolve(ref) and project.changed(f"{ref}^", ref)
     worktree.end("discarded" if holds_work else "expired")
-    progress.done.append(events.Discarded(change.title, idle=due))
-    if holds_work:
-        progress.note(events.WorkKept(change.id, ref))
+    context.record(events.Discarded(change.title, idle=due, kept_as=ref if holds_work else None))

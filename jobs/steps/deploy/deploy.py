@@ -53,14 +53,13 @@ def _latest(step: Deploy, mirror: Mirror, tip: str | None, context: Context) -> 
     """The branch's tip, unless the job has pushed, deployed or had approved an earlier commit of it."""
     pinned, project, branch = approval.pinned_commit(mirror, context), step.clone.project, mirror.branch
     if pinned and not _contains(mirror, tip, pinned):
-        job, progress = context.job, context.progress
         offer = Offer(f"Deploy {branch}", Command("deploy", project, step.target))
         if not step.clone.protected:
             raise StepFailed(f"{step.target} deploys from {branch}, and {short(pinned)} is not on it.", offer)
-        if job.plan.stages[-1].steps[-1] is not step:  # what follows in a task counts on the deploy
+        if context.job.plan.stages[-1].steps[-1] is not step:  # what follows in a task counts on the deploy
             raise StepFailed(f"{project} is protected, so {short(pinned)} has to be merged into {branch} first.", offer)
-        progress.note(events.AwaitsMerge(branch))
-        progress.offers.append(offer)
+        context.record(events.AwaitsMerge(branch))
+        context.progress.offers.append(offer)
         return None
     if not tip:
         raise StepFailed(f"{project} has no commit on {branch} yet. Ship makes the first.")
@@ -96,11 +95,11 @@ def _note_local_work(step: Deploy, mirror: Mirror, commit: str, context: Context
     """Record the work that is in the project's folder, and not in the commit that was deployed."""
     paths, commits = mirror.folder_status.uncommitted, _unpublished(mirror, commit)
     if paths or commits:
-        progress, current, project = context.progress, mirror.project.current_branch(), step.clone.project
+        current, project = mirror.project.current_branch(), step.clone.project
         on_branch, names = current == mirror.branch, events.Names.of(paths)
-        progress.note(events.LocalWorkLeftOut(project, names, commits, bool(mirror.remote), current, on_branch))
+        context.record(events.LocalWorkLeftOut(project, names, commits, bool(mirror.remote), current, on_branch))
         if on_branch and not step.ref:  # `ship` refuses a branch that is not the project's
-            progress.offers.append(Offer("Ship", Command("ship", project, step.target)))
+            context.progress.offers.append(Offer("Ship", Command("ship", project, step.target)))
 
 
 def _refuse_local_work(step: Deploy, mirror: Mirror, commit: str) -> None:

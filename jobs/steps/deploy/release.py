@@ -92,7 +92,7 @@ def release(
         checkout.run_post_checkout(commit)
         url = printed_url(_run_steps(step, attempt, previous, copies.links, context))
     progress.url = url
-    progress.done.append((events.RolledBack if leaving else events.Deployed)(attempt.project, step.target, commit))
+    context.record((events.RolledBack if leaving else events.Deployed)(attempt.project, step.target, commit))
     progress.missing = None
     attempt = replace(attempt, state="unchecked", url=url, at=time.time())
 
@@ -137,7 +137,7 @@ def _run_steps(
         except StepFailed:
             context.progress.missing = events.PartlyReleased(context.step, lines_done=number)
             if step.path:
-                context.progress.note(events.TargetFilesMoved(step.path, attempt.commit))
+                context.record(events.TargetFilesMoved(step.path, attempt.commit))
             raise
     return results
 

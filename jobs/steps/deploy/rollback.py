@@ -28,7 +28,7 @@ def roll_back(step: Rollback, context: Context) -> None:
     unfinished_from = latest.rolled_back_from if latest.state == "unfinished" else None
     if (undoes := _sent_to_undo(step, context, latest)) != latest.job and not unfinished_from:
         if latest.rolled_back_from and (undone := deploys.undone_by(latest)) and undone.job == undoes:
-            context.progress.done.append(events.RolledBack(latest.project, step.target, latest.commit, latest.job))
+            context.record(events.RolledBack(latest.project, step.target, latest.commit, latest.job))
             return
         since = f"#{latest.job} has deployed {short(latest.commit)} since #{undoes}, so {name} was left as it is."
         instead = Command("rollback", latest.project, step.target, job=latest.job)
@@ -80,5 +80,5 @@ def _freeze(step: Rollback, context: Context, leaving: str, commit: str) -> None
         reasons = "; ".join(filter(None, (kept.reason, reason)))
         context.store.freezes.put(replace(kept, reason=reasons, binds_owner=True, until=None))
     if (offer := Offer("Unfreeze", Command("unfreeze", project))) not in context.progress.offers:
-        context.progress.note(events.Frozen(project))
+        context.record(events.Frozen(project))
         context.progress.offers.append(offer)

@@ -4,6 +4,7 @@ from onelane import Lock
 from tests.support.host import COPY
 from tests.support.processes import wait_for
 from tests.support.project import FREE, toml
+from tests.support.terminal import Terminal
 
 
 def accept_new_folder(slack):
@@ -172,3 +173,16 @@ def test_a_failed_deploy_is_rolled_back_by_its_button(world, site, old):
     accept_new_folder(slack)
 
     assert (world.wait_for_job(3).state, world.host.page) == ("succeeded", "good")
+
+
+def test_a_question_is_overridden_by_the_name_of_its_target(world, site, old):
+    site.configure(site.target(approvers=["U0BOB"]))
+    old.serve().command("deploy site")
+    old.posted("❓ #1")
+    old.upgrade()
+
+    with Terminal(world) as terminal:
+        terminal.start("approve 1")
+        terminal.answer("type production", "production")
+        assert terminal.finish() == 0
+    assert world.wait_for_job(1).state == "succeeded"
