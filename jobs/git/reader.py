@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from onelane.jobs.git.command import FETCH, GitError
 from onelane.jobs.git.repository import Caller, Repository
@@ -22,14 +22,9 @@ import git
 del os.environ["GIT_PYTHON_REFRESH"]
 
 _REMOTE_WAIT = 5  # seconds, for all that one reader asks of the remote
-_LARGEST_OUTPUT = 2_000_000
+_LARGEST_PATCH = 2_000_000
 _MOST_COMMITS = 30_000
 _SEEN = "refs/onelane/seen"  # not the remote-tracking branches, which a job or a person may be fetching
-
-
-class Tips(NamedTuple):
-    refs: dict[str, str]  # by branch
-    as_of: float | None  # None if they are fresh
 
 
 class _Enough(Exception):
@@ -60,24 +55,27 @@ class Reader(Repository):
         except GitError:  # none of several is chosen, but the folder's own work can be shown all the same
             self.remote = None
 
-    def tips(self, branches: Collection[str]) -> Tips:
-        """Fetch the branches or, if that fails or is slow, fall back on what the folder last heard."""
+    def tips(self, branches: Collection[str]) -> tuple[dict[str, str], float | None]:
+        """Fetch the branches, and return a ref for each.
+
+        If that fails or is slow, the refs are what the folder last heard, and the time of that comes with them.
+        """
         if not self.remote:
-            return Tips({branch: f"refs/heads/{branch}" for branch in branches}, None)
+            return {branch: f"refs/heads/{branch}" for branch in branches}, None
         options = ("--prune", "--no-auto-maintenance", "--end-of-options")
         wanted = (f"+refs/heads/{branch}*:{_SEEN}/{branch}*" for branch in branches)
         with suppress(GitError, TimeoutError):
             self.run(*FETCH, *options, self.remote, *wanted)
-            return Tips({branch: f"{_SEEN}/{branch}" for branch in branches}, None)
+            return {branch: f"{_SEEN}/{branch}" for branch in branches}, None
         refs = {branch: f"refs/remotes/{self.remote}/{branch}" for branch in branches}
-        return Tips(refs, min(map(self._last_moved, refs.values())))
+        return refs, min(map(self._last_moved, refs.values()))
 
     def commits(self, *revisions: str) -> list[str]:
         """A line for each commit that `git rev-list REVISIONS` names. A revision that is missing counts for nothing."""
         arguments = [f"--max-count={_MOST_COMMITS}", "--ignore-missing", *revisions]
         env = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": str(self._mirror / "objects")} if self._mirror.is_dir() else {}
         if self.object_format != "sha1":  # GitPython's objects know no other
-            return self.output("log", "--format=%h %s", *arguments, "--", env=env).splitlines()
+            return _readable(self.output("log", "--format=%h %s", *arguments, "--", env=env)).splitlines()
         try:
             with _Repo(self.root, expand_vars=False) as repo, repo.git.custom_environment(**env):
                 return [f"{short(commit.hexsha)} {commit.summary!s}" for commit in repo.iter_commits(arguments)]  # type: ignore[arg-type]
@@ -86,30 +84,31 @@ class Reader(Repository):
 
     def status(self) -> str:
         """The uncommitted files, as `git status --porcelain` lists them."""
-        return self._output_start("status", "--porcelain", "--untracked-files=all")
+        return _readable(self.output("status", "--porcelain", "--untracked-files=all"))
 
     def patch(self) -> str:
         """The uncommitted edits. Files that keep secrets are left out, since nothing knows their old values."""
         tracked = self.output_list("ls-files", "--with-tree=HEAD", "-z")
         hidden = (f":(exclude,literal){path}" for path in tracked if keeps_secrets(path))
-        return self._output_start("diff", "--no-ext-diff", "--no-textconv", "HEAD", "--", ".", *hidden)
-
-    def _output_start(self, *arguments: str) -> str:
-        """What git prints, cut short if it is huge: at a line's end, since half a secret would not be masked."""
-        output = bytearray()
+        patch = bytearray()
 
         def collect(data: bytes) -> None:
-            output.extend(data)
-            if len(output) > _LARGEST_OUTPUT:
-                output[output.rfind(b"\n", 0, _LARGEST_OUTPUT) + 1 :] = b"[cut at %d MB]" % (_LARGEST_OUTPUT // 10**6)
+            patch.extend(data)
+            if len(patch) > _LARGEST_PATCH:  # cut at a line's end, since half a secret would not be masked
+                patch[patch.rfind(b"\n", 0, _LARGEST_PATCH) + 1 :] = b"[cut at %d MB]" % (_LARGEST_PATCH // 10**6)
                 raise _Enough
 
         with suppress(_Enough):
-            self.output(*arguments, listen=collect)
-        return output.decode(errors="replace").removesuffix("\n")
+            self.output("diff", "--no-ext-diff", "--no-textconv", "HEAD", "--", ".", *hidden, listen=collect)
+        return patch.decode(errors="replace").removesuffix("\n")
 
     def _last_moved(self, ref: str) -> float:
         """When a ref was last known to be true. One that has never moved is as old as the clone."""
         with suppress(OSError):
             return (self.common_directory / "logs" / ref).stat().st_mtime
         return min(entry.stat().st_mtime for entry in self.common_directory.iterdir() if entry.is_dir())
+
+
+def _readable(output: str) -> str:
+    """Git's output with a mark for each byte that is not UTF-8, which no message could carry."""
+    return os.fsencode(output).decode(errors="replace")

@@ -47,6 +47,14 @@ def test_a_huge_patch_is_cut_between_lines_and_is_no_error(checkout):
     assert 1_999_000 < len(patch.encode()) < 2_001_000
 
 
+def test_a_huge_status_lists_every_file_and_nothing_else(checkout):
+    folder = checkout.joinpath(*["d" * 250] * 3)
+    folder.mkdir(parents=True)
+    for number in range(3000):
+        (folder / str(number)).touch()
+    assert [line[:3] for line in reader(checkout).status().splitlines()] == ["?? "] * 3000
+
+
 def test_a_failure_carries_the_message_of_git(checkout):
     with pytest.raises(GitError, match="unknown revision"):
         reader(checkout).output("log", "nowhere")
@@ -78,6 +86,13 @@ def test_tokens_and_redirections_never_reach_git(checkout, monkeypatch):
         monkeypatch.setenv(f"GIT_{name}", str(checkout / "elsewhere/.git" / place))
     assert subjects(checkout, "HEAD") == ["First"]
     assert reader(checkout).output("-c", "alias.token=!echo ${SLACK_BOT_TOKEN-unset}", "token") == "unset"
+
+
+def test_a_subject_that_is_not_utf8_can_be_shown_from_a_sha256_repository(tmp_path):
+    git(tmp_path, "init", "--object-format=sha256", "site")
+    commit = b"commit refs/heads/old\ncommitter Ann <ann@example.com> 1 +0000\ndata 4\ncaf\xe9\n"
+    subprocess.run(["git", "fast-import", "--quiet"], cwd=tmp_path / "site", input=commit, check=True)
+    assert subjects(tmp_path / "site", "old") == ["caf\N{REPLACEMENT CHARACTER}"]
 
 
 def test_many_warnings_do_not_stall_a_read(checkout):
