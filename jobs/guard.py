@@ -6,27 +6,11 @@ standard input closes.
 """
 
 import os
-import subprocess
 import sys
 import threading
-from collections.abc import Sequence
 
 from onelane.jobs.process import kill
 from onelane.jobs.process.tags import Tag
-
-
-def post(leader: int, tag: Tag, output: Sequence[int], keep: Sequence[int]) -> subprocess.Popen[bytes]:
-    """Guard a program. `output` is the reading ends of its pipes. Kill the guard to dismiss it."""
-    this_module = [sys.executable, "-P", "-m", "onelane.jobs.guard", str(leader), *map(str, output), *tag]
-    return subprocess.Popen(
-        ["/bin/sh", "-c", 'read -r _; exec "$@"', "onelane-guard", *this_module],
-        cwd="/",
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        pass_fds=[*output, *keep],
-        start_new_session=True,
-    )
 
 
 def _take_over(leader: str, stdout: str, stderr: str, tag_id: str = "", tag_file: str = "") -> None:

@@ -12,7 +12,7 @@ from onelane.jobs.checkouts.files import Files, Spared, UsersFiles
 from onelane.jobs.checkouts.mirror import BY_ID, DEPLOYED, Mirror, clear_locks, deepening
 from onelane.jobs.errors import explained
 from onelane.jobs.git import submodules
-from onelane.jobs.git.command import FETCH, GitError, error_message, stderr_summary
+from onelane.jobs.git.command import FETCH, GitError, error_message, one_per_line, stderr_summary
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import events
 from onelane.jobs.text import short
@@ -117,8 +117,8 @@ class Checkout:
             why = explained(error)
             why += " If the filter needs an ignored file, list that in `copy`." if "filter" in why else ""
             raise GitError(f"{short(commit)} could not be checked out in {self.folder}. {why}") from error
-        updates = "".join(f"update {ref} {commit}\n" for ref in (*refs[1:], f"{DEPLOYED}/{commit}"))
-        self._git.output("update-ref", "--stdin", stdin=updates.encode())
+        updates = one_per_line(f"update {ref} {commit}" for ref in (*refs[1:], f"{DEPLOYED}/{commit}"))
+        self._git.output("update-ref", "--stdin", stdin=updates)
         self.files.publish_index()
         if recorded:
             tips = submodules.recorded(self._git, tip)
@@ -190,12 +190,13 @@ class Checkout:
             git.save(tree.stdout.strip(), "staged", staged, tips)
 
     def _save_tags(self, mirror: Mirror) -> None:
-        listing = ("for-each-ref", "--format=%(refname:strip=2) %(objectname)", "refs/tags")
-        if own := sorted(set(self._git.output(*listing).splitlines()) - set(mirror.output(*listing).splitlines())):
-            place = f"refs/onelane/saved-tags/{self._git.caller.number}"
-            self._git.run("update-ref", "--stdin", stdin=os.fsencode("".join(f"update {place}/{tag}\n" for tag in own)))
-            names = events.Names.of([tag.split()[0] for tag in own])
-            self._git.caller.note(events.Saved("tags", names, str(self.folder), place))
+        """Keep the tags that a fetch from the mirror would move or prune."""
+        git = self._git
+        if own := sorted(git.refs("refs/tags").items() - mirror.refs("refs/tags").items()):
+            tags = {ref.removeprefix("refs/tags/"): tagged for ref, tagged in own}
+            place = f"refs/onelane/saved-tags/{git.caller.number}"
+            git.run("update-ref", "--stdin", stdin=one_per_line(f"update {place}/{tag} {tags[tag]}" for tag in tags))
+            git.caller.note(events.Saved("tags", events.Names.of(list(tags)), str(self.folder), place))
 
 
 def _resolved(address: str, base: str) -> str:

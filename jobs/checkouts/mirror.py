@@ -14,8 +14,8 @@ from tempfile import TemporaryFile
 
 from onelane.jobs import paths
 from onelane.jobs.checkouts.inherit import inherit_settings
-from onelane.jobs.git.command import FETCH, NO_HOOKS, NO_LOCKS, GitError, Unreachable, error_message
-from onelane.jobs.git.repository import Layout, Repository
+from onelane.jobs.git.command import FETCH, NO_HOOKS, NO_LOCKS, Git, GitError, Unreachable, error_message
+from onelane.jobs.git.repository import Repository
 from onelane.jobs.text import short
 
 BY_ID = ("-c", "protocol.version=2")  # older versions fetch only a commit that a ref names
@@ -70,10 +70,11 @@ class Mirror(Repository):
     """Opens a project's mirror, or makes it. Git runs in the project's folder, where settings' relative paths hold."""
 
     def __init__(self, project: Repository, home: Path) -> None:
-        bare = paths.mirror(home, project.clone.project)
-        layout = Layout(project.root, bare, bare, project.object_format)
-        super().__init__(project.clone, project.executor, project.caller, layout)
-        self.options, self.env["GIT_DIR"] = NO_HOOKS, str(bare)
+        self.git_directory = self.common_directory = paths.mirror(home, project.clone.project)
+        # Not Repository's, which would run git to learn what is known here.
+        Git.__init__(self, project.executor, project.root, project.env | {"GIT_DIR": str(self.git_directory)})
+        self.options = NO_HOOKS
+        self.clone, self.caller, self.object_format = project.clone, project.caller, project.object_format
         self.project, self.remote, self.branch = project, project.remote, project.branch
         self.directory = paths.checkouts(home, project.clone.project)
         self.fetched = False

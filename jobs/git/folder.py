@@ -19,10 +19,6 @@ class WouldOverwrite(LocalWorkError):
     """The commit changes files that have uncommitted edits."""
 
 
-class HalfShelved(LocalWorkError):
-    """A crashed shelve may have taken part of the work out of some files."""
-
-
 def require_branch(repository: Repository) -> None:
     """Fail if someone is halfway through a git command, or has checked out anything but the project's branch."""
     for each in (repository, *submodules.checked_out(repository)):
@@ -71,7 +67,7 @@ def refuse_half_shelved(index: ScratchIndex, unstaged: list[str]) -> None:
     if before == goal or repository.head() != goal:  # or the shelve was done all the same
         edited = set(unstaged).intersection(repository.changed(work, goal), repository.changed(work, index.tree()))
         if edited:
-            raise HalfShelved(
+            raise LocalWorkError(
                 repository.clone.project,
                 f"Nothing was committed: {listed(sorted(edited))} changed after a shelve was cut short, and may lack "
                 "earlier work that the other files have. Shelve again, or look with `git diff` and `git add` it.",

@@ -11,12 +11,12 @@ import os
 import shutil
 from collections.abc import Container, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from hashlib import file_digest
 from pathlib import Path
 from stat import S_ISLNK, S_ISREG
 from typing import NamedTuple
-from zlib import crc32
 
-from onelane.jobs.git.command import NO_HOOKS, GitError, Variables
+from onelane.jobs.git.command import NO_HOOKS, GitError, Variables, one_per_line
 from onelane.jobs.git.index import GITLINK, Difference, Index, ScratchIndex, release_lock, scratch_index
 from onelane.jobs.git.repository import Repository, write_whole
 from onelane.jobs.text import listed
@@ -29,6 +29,14 @@ class Overtaken(GitError):
 
     def __init__(self) -> None:
         super().__init__("Someone kept using git in the folder meanwhile, so it was left as it is. Try again.")
+
+
+class InTheWay(GitError):
+    """Files hold something that git does not have. The folder is as it was."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self.paths = sorted(paths)
+        super().__init__(f"That would overwrite {listed(self.paths)}.")
 
 
 def move(
@@ -71,23 +79,15 @@ def refuse_overtaken(repository: Repository, branch: str | None, before: str | N
 
 def _update_head(repository: Repository, branch: str | None, before: str | None, after: str, *, pulled: bool) -> None:
     """Set the ref only if it is still at `before`. Someone's commit does not hold the index while its hooks run."""
-    lines = [f"update {f'refs/heads/{branch}' if branch else 'HEAD'} {after} {before or '0' * len(after)}\n"]
-    lines += [f"update ORIG_HEAD {before}\n"] if before and pulled else []  # post-merge hooks read it
+    lines = [f"update {f'refs/heads/{branch}' if branch else 'HEAD'} {after} {before or '0' * len(after)}"]
+    lines += [f"update ORIG_HEAD {before}"] if before and pulled else []  # post-merge hooks read it
     reason = f"onelane: {repository.caller.label}"
     try:
-        repository.run("update-ref", "--no-deref", "-m", reason, "--stdin", stdin="".join(lines).encode())
+        repository.run("update-ref", "--no-deref", "-m", reason, "--stdin", stdin=one_per_line(lines))
     except GitError:
         if repository.head() not in (before, after):
             raise Overtaken from None
         raise
-
-
-class InTheWay(GitError):
-    """Files hold something that git does not have. The folder is as it was."""
-
-    def __init__(self, paths: Iterable[str]) -> None:
-        self.paths = sorted(paths)
-        super().__init__(f"That would overwrite {listed(self.paths)}.")
 
 
 class _File(NamedTuple):
@@ -294,9 +294,6 @@ def _checksum(file: Path, within: Path | None = None) -> str | None:
         if not S_ISREG(mode):
             return None
         with file.open("rb") as content:
-            total = 0
-            while piece := content.read(1 << 18):
-                total = crc32(piece, total)
-            return f"{mode & 0o100} {content.tell()} {total}"
+            return f"{mode & 0o100} {file_digest(content, 'sha1').hexdigest()}"
     except (FileNotFoundError, NotADirectoryError):
         return None

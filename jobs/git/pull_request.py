@@ -4,11 +4,24 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote
 
+from onelane.jobs.git.command import one_per_line
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.text import short
 
 # Not the remote-tracking branches, which are pruned just when they are needed: after the merge.
 _REFS = "refs/onelane/proposed/"
+_ADDRESS = re.compile(
+    r"(?:(?P<web>https?)://(?:[^/]*@)?(?P<site>[\w.-]+(?::\d+)?)/"
+    r"|ssh://(?:[^/]*@)?(?P<host>[\w.-]+)(?::\d+)?/"
+    r"|(?:[^/:]*@)?(?P<alias>[\w.-]+):(?!//)/?)"
+    r"(?P<path>[\w./~%-]+?)(?:\.git)?/?"
+)
+_PAGES = {
+    "github": "compare/{base}...{branch}?expand=1",
+    "gitlab": "-/merge_requests/new?merge_request%5Bsource_branch%5D={branch}&merge_request%5Btarget_branch%5D={base}",
+    "bitbucket": "pull-requests/new?source={branch}&dest={base}",
+}
+_PRINTED = re.compile(r"^remote:.*?(https?://)(?:[^/\s]*@)?([^/\s]+/\S*(?:pull|merge|compare)\S*)", re.MULTILINE)
 
 
 class Proposal(NamedTuple):
@@ -22,20 +35,15 @@ def new(repository: Repository, commit: str) -> Proposal:
 
 def latest(repository: Repository) -> Proposal | None:
     """The last proposal, if the folder's branch still holds it."""
-    found = repository.output(
-        "for-each-ref", f"--merged=refs/heads/{repository.branch}", "--format=%(refname) %(objectname)", _REFS
-    ).split()
-    return Proposal(found[0].removeprefix(_REFS), found[1]) if found else None
+    held = repository.refs(f"--merged=refs/heads/{repository.branch}", _REFS)
+    return next((Proposal(ref.removeprefix(_REFS), commit) for ref, commit in held.items()), None)
 
 
 def remember(repository: Repository, proposal: Proposal) -> None:
-    """Record it in place of any earlier one."""
+    """Record a proposal in place of any earlier one."""
     ref = _REFS + proposal.branch
-    others = [
-        other for other in repository.output("for-each-ref", "--format=%(refname)", _REFS).split() if other != ref
-    ]
-    lines = [f"update {ref} {proposal.commit}\n", *(f"delete {other}\n" for other in others)]
-    repository.run("update-ref", "--stdin", stdin="".join(lines).encode())
+    deletions = [f"delete {other}" for other in repository.refs(_REFS) if other != ref]
+    repository.run("update-ref", "--stdin", stdin=one_per_line([f"update {ref} {proposal.commit}", *deletions]))
 
 
 def is_merged(repository: Repository, proposal: Proposal, theirs: str) -> bool:
@@ -50,20 +58,6 @@ def is_merged(repository: Repository, proposal: Proposal, theirs: str) -> bool:
         if repository.output_or_none("merge-tree", "--write-tree", commit, proposal.commit) == tree:
             return True
     return False
-
-
-_ADDRESS = re.compile(
-    r"(?:(?P<web>https?)://(?:[^/]*@)?(?P<site>[\w.-]+(?::\d+)?)/"
-    r"|ssh://(?:[^/]*@)?(?P<host>[\w.-]+)(?::\d+)?/"
-    r"|(?:[^/:]*@)?(?P<alias>[\w.-]+):(?!//)/?)"
-    r"(?P<path>[\w./~%-]+?)(?:\.git)?/?"
-)
-_PAGES = {
-    "github": "compare/{base}...{branch}?expand=1",
-    "gitlab": "-/merge_requests/new?merge_request%5Bsource_branch%5D={branch}&merge_request%5Btarget_branch%5D={base}",
-    "bitbucket": "pull-requests/new?source={branch}&dest={base}",
-}
-_PRINTED = re.compile(r"^remote:.*?(https?://)(?:[^/\s]*@)?([^/\s]+/\S*(?:pull|merge|compare)\S*)", re.MULTILINE)
 
 
 def page_for(repository: Repository, branch: str, printed: str) -> str | None:

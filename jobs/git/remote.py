@@ -15,10 +15,6 @@ class Refused(GitError):
     """The remote, or a pre-push hook, said no. Trying again would not help."""
 
 
-class HistoryRewritten(LocalWorkError):
-    """The folder holds commits that a force-push has removed from the remote."""
-
-
 def fetch(repository: Repository, *, accept_rewrite: bool = False) -> str | None:
     """Fetch the project's branch, and return its latest commit. None if there is no remote, or no such branch on it.
 
@@ -62,7 +58,7 @@ def _refuse_rewrite(repository: Repository, tracking: str, latest: str) -> None:
     for shared in (repository.output_or_none("merge-base", "--all", local, *published) or "").split():
         if not repository.is_ancestor(shared, latest):
             repository.run("update-ref", pin, shared)
-            raise HistoryRewritten(
+            raise LocalWorkError(
                 repository.clone.project,
                 f"The history of {repository.branch} on {repository.remote} was rewritten: it no longer has "
                 f"{short(shared)}, which the folder still holds. Going on could bring back what was removed. "

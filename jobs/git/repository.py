@@ -1,4 +1,4 @@
-"""What git knows of one repository: its branch and remote, its commits, and the state of its work tree."""
+"""One repository: its branch and remote, its refs and commits, and the state of its work tree."""
 
 import os
 import re
@@ -47,40 +47,28 @@ class Caller(NamedTuple):
     mask: Callable[[str], str] = str
 
 
-class Layout(NamedTuple):
-    """Where a repository keeps its parts."""
-
-    root: str  # the top of the work tree
-    git_directory: Path  # this work tree's own
-    common_directory: Path
-    object_format: str
-
-    @classmethod
-    def read(cls, git: Git) -> "Layout":
-        facts = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
-        root, own, common, object_format = git.output("rev-parse", "--path-format=absolute", *facts).split("\n")
-        if not os.path.samefile(root, git.root):  # git has found a repository further up
-            raise GitError(f"{git.root} is no longer a git repository. Put its .git back, or clone it again.")
-        return cls(root, Path(own), Path(common), object_format)
-
-
 class Repository(Git):
-    """A project's folder or, given a layout, another repository that onelane uses for the project.
+    """A project's folder or, given `folder`, another repository that onelane uses for the project.
 
     Commits are full IDs. Text that a person typed goes through `resolve` or `stdin`, and never into the arguments.
     """
 
-    def __init__(self, clone: Clone, executor: Executor, caller: Caller, layout: Layout | None = None) -> None:
-        super().__init__(executor, clone.path, caller.secrets)
-        self.root, self.git_directory, self.common_directory, self.object_format = layout or Layout.read(self)
+    def __init__(self, clone: Clone, executor: Executor, caller: Caller, folder: str = "") -> None:
+        super().__init__(executor, folder or clone.path, caller.secrets)
         self.clone = clone
         self.caller = caller
+        facts = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
+        top, own, common, self.object_format = self.output("rev-parse", "--path-format=absolute", *facts).split("\n")
+        if not os.path.samefile(top, self.root):  # git has found a repository further up
+            raise GitError(f"{self.root} is no longer a git repository. Put its .git back, or clone it again.")
+        self.root = top
+        self.git_directory = Path(own)  # this work tree's own
+        self.common_directory = Path(common)
 
     def open(self, folder: str | Path, *, secrets: bool = True) -> "Repository":
         """The repository in another folder, for the same project and caller."""
         caller = self.caller if secrets else self.caller._replace(secrets={})
-        layout = Layout.read(Git(self.executor, str(folder), caller.secrets))
-        return Repository(self.clone, self.executor, caller, layout)
+        return Repository(self.clone, self.executor, caller, str(folder))
 
     def run_hook(self, name: str, *arguments: str) -> bool:
         """Run the user's hook, for a command that ran with NO_HOOKS. False if there is one and it failed."""
@@ -158,6 +146,11 @@ class Repository(Git):
     def local_tip(self) -> str | None:
         """The latest commit of the project's branch here. HEAD will not do: someone may have just switched away."""
         return self.resolve(f"refs/heads/{self.branch}")
+
+    def refs(self, *which: str) -> dict[str, str]:
+        """The IDs of refs, by their full names. `which` is the patterns and filters of `git for-each-ref`."""
+        rows = self.output("for-each-ref", "--format=%(refname) %(objectname)", *which).split("\n")
+        return dict(row.split(" ") for row in rows if row)
 
     def empty_tree(self) -> str:
         return self.output("hash-object", "-t", "tree", os.devnull)

@@ -3,10 +3,10 @@
 import os
 import selectors
 import subprocess
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from onelane.jobs import guard
 from onelane.jobs.process import kill
 from onelane.jobs.process.executor import Call, Listener
 from onelane.jobs.process.tags import Tag
@@ -14,6 +14,8 @@ from onelane.locking.ticket import HELD, Ticket, held_variable
 
 _CHUNK = 1 << 16
 _LARGEST_PIPE = 1 << 20
+# A shell that sleeps until its input closes, and only then pays for Python.
+_GUARD = ("/bin/sh", "-c", 'read -r _; exec "$@"', "onelane-guard", sys.executable, "-P", "-m", "onelane.jobs.guard")
 
 
 class Program:
@@ -53,7 +55,15 @@ class Program:
         """If this process dies, have the program stopped before its tickets, or the job's own lock, are let go."""
         output = [pipe.fileno() for pipe in self._pipes[1:]]
         tickets = [descriptor for ticket in self._tickets for descriptor in ticket.descriptors()]
-        self._guard = guard.post(self.session.id, self._tag, output, keep=[*tickets, ownership])
+        self._guard = subprocess.Popen(
+            [*_GUARD, str(self.session.id), *map(str, output), *self._tag],
+            cwd="/",
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[*output, *tickets, ownership],
+            start_new_session=True,
+        )
 
     def begin(self, on_stdout: Listener, on_stderr: Listener) -> None:
         stdin, stdout, stderr = self._pipes
