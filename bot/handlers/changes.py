@@ -8,7 +8,7 @@ from onelane.bot.handlers.access import Call, Request
 from onelane.bot.views.changes import next_steps
 from onelane.jobs import paths
 from onelane.jobs.commands import VERBS, NotACommand, parse, plan
-from onelane.jobs.commands.parsing import is_verdict
+from onelane.jobs.commands.suggest import is_verdict
 from onelane.jobs.commands.tokenize import split_verb
 from onelane.jobs.commands.verbs import Verb
 from onelane.jobs.config.schema import Config

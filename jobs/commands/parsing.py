@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from itertools import islice
 from math import ceil
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -29,29 +29,9 @@ _SWITCH = re.compile(rf"[{DASHES}]{{1,2}}(yes|y|reentrant)(?![^\s:])", re.IGNORE
 # A name or a number that opens the text. There is no `rest` if it is only part of a word, as in "site's".
 _OPENING = re.compile(r"[`*]?(?P<word>#?\w(?:[\w.-]*[\w-])?)(?:[`*]?[,.!?]?(?![^\s:])(?P<rest>.*))?", re.DOTALL)
 
-_EMOJI = re.compile(r":[\w+-]+:")  # as Slack delivers them
-_VERDICT = re.compile(
-    "approved?|lgtm|sgtm|ok(ay)?|k|yes|yep|yeah|yup|sure|go|do|done|good|great|perfect|nice|fine|cool|awesome|excellent"
-    "|amazing|beautiful|brilliant|lovely|love|works|thanks?|thx|ty|cheers|confirm(ed)?|accept(ed)?|ready|alright"
-    "|like|happy|spot|neat|sweet|superb|wonderful|fantastic|exactly"
-    "|ship(it)?|deploy|land|merge|commit|sync|push|publish|release|propose|discard|diff"
-)
-_SMALL_TALK = re.compile(
-    "a|ahead|all|and|can|changes?|could|for|i|is|it|job|let|lets|live|looking|looks?|lot|me|much|now|out|please|prod"
-    "|really|right|s|seems|so|sounds|that|thats|the|then|this|to|us|very|we|well|with|work|you"
-    r"|am|enough|into|just|m|main|master|on|one|show|stuff|wanted|what|\d+"
-)
-
 
 class NotACommand(Refusal):
     """The first word is no verb, so the text may be meant for an agent."""
-
-
-class Draft(NamedTuple):
-    command: Command
-    words: list[Word]  # those that found no place in it
-    others: list[str]  # the prose and options that found none
-    guess: str  # a length of time that it took, although `for` was missing
 
 
 def parse(text: str, config: Config, here: str | None = None) -> Command:
@@ -79,12 +59,17 @@ def _check_length(text: str) -> None:
 
 def _read(verb: str, text: str, config: Config, here: str | None) -> Command:
     if "prompt" in VERBS[verb].takes:
-        return resolve(draft_prompt(verb, text, config, here), config, here)
+        return resolve(_with_prompt(verb, text, config, here), config, here)
     parts = split_parts(verb, text)
-    command, words, others, guess = drafted = draft(verb, parts, config)
+    words = deque(parts.words)
+    command, guess = _take_arguments(verb, words, config)
+    command, others = _with_options(command, parts, config)
     if words or others or guess:
         stray = text[words[0].start :].strip() if words else others[0] if others else guess
-        meant = _suggestion(drafted, stray, config)
+        whole = None if others else rearranged(command, [word.text for word in words], config)
+        if not whole and not others and not words[0].quoted:
+            whole = with_message(command, stray, config)
+        meant = whole or (command if VERBS[verb].reads else None)  # only one that changes nothing may lose some words
         raise Refusal(
             f'"{excerpt(stray)}" does not fit, so nothing was done. Write `{VERBS[verb].usage}`.',
             *(_offers(lambda: resolve(meant, config, here)) if meant else ()),
@@ -93,15 +78,6 @@ def _read(verb: str, text: str, config: Config, here: str | None) -> Command:
     if parts.question and not VERBS[verb].reads:
         raise Refusal("That reads as a question, so nothing was done. Did you mean to do it?", offer(command))
     return command
-
-
-def _suggestion(drafted: Draft, stray: str, config: Config) -> Command | None:
-    """What to offer for a line with stray words. Only a command that changes nothing may do without some."""
-    command, words, others, _ = drafted
-    whole = None if others else rearranged(command, [word.text for word in words], config)
-    if not whole and not others and not words[0].quoted:
-        whole = with_message(command, stray, config)
-    return whole or (command if VERBS[command.verb].reads else None)
 
 
 def _not_a_command(word: str, rest: str, config: Config, here: str | None) -> NotACommand:
@@ -137,13 +113,13 @@ def _offers(attempt: Callable[[], Command]) -> tuple[Offer, ...]:
         return refusal.offers
 
 
-def draft(verb: str, parts: Parts, config: Config) -> Draft:
-    words = deque(parts.words)
+def _take_arguments(verb: str, words: deque[Word], config: Config) -> tuple[Command, str]:
+    """Take the words that fit. Return their command, and any length of time that it took without a `for`."""
     takes = VERBS[verb].takes
     fields: dict[str, Any] = {}
-    strays, guess = [], ""
+    guess = ""
     if "job" in takes and (words or not VERBS[verb].optional):
-        fields["job"] = job_number(verb, words.popleft().text if words else "")
+        fields["job"] = _job_number(verb, words.popleft().text if words else "")
     opens_with_time = "duration" in takes and _leading_time(words) and not find(words[0].text, config.projects)
     kind = _kind_of_next(words, config) if "project" in takes and not opens_with_time else None
     if kind and (kind != "target" or "target" not in takes):
@@ -153,10 +129,8 @@ def draft(verb: str, parts: Parts, config: Config) -> Draft:
     if "target" in takes and (_skip_keyword("to", words, before=_could_be_name) or _kind_of_next(words, config)):
         fields["target"] = words.popleft().text
     if "from job" in takes and _skip_keyword("from", words, before=lambda word: word.removeprefix("#").isdecimal()):
-        fields["job"] = job_number(verb, words.popleft().text)
-    if ("ref" in takes and _skip_keyword("at", words)) or (
-        "pin" in takes and _skip_keyword("at", words, before=_is_pin)
-    ):
+        fields["job"] = _job_number(verb, words.popleft().text)
+    if {"ref", "pin"} & set(takes) and _skip_keyword("at", words, before=_is_pin if "pin" in takes else bool):
         fields["ref"] = _ref(words.popleft().text)
     if "duration" in takes and ((marked := _skip_keyword("for", words)) or _leading_time(words)):
         written = " ".join(words.popleft().text for _ in range(_leading_time(words) or len(words)))
@@ -164,31 +138,34 @@ def draft(verb: str, parts: Parts, config: Config) -> Draft:
         guess = "" if marked else written
     if "params" in takes:
         fields["params"] = _params(words)
+    return Command(verb, **fields), guess
 
-    if "message" in takes:
-        fields["text"] = parts.prose
+
+def _with_options(command: Command, parts: Parts, config: Config) -> tuple[Command, list[str]]:
+    """Add the message and the options that the verb takes. Return the command, and those that it does not take."""
+    verb, strays = VERBS[command.verb], []
+    if "message" in verb.takes:
+        command = replace(command, text=parts.prose)
     elif parts.prose:
         strays.append(parts.prose)
     for option, value in parts.options.items():
-        if option not in VERBS[verb].all_options or (value and option in ("yes", "reentrant")):
+        if option not in verb.all_options or (value and option in ("yes", "reentrant")):
             strays.append(f"--{option}={value}" if value else f"--{option}")
         elif option == "limit":
-            fields["limit"] = _limit(value)
+            command = replace(command, limit=_limit(value))
         elif option == "from":
-            fields["start"] = _start(value, config)
+            command = replace(command, start=_start(value, config))
         else:
-            fields[option] = True
-    return Draft(Command(verb, **fields), list(words), strays, guess)
+            command = replace(command, **{option: True})
+    return command, strays
 
 
-def job_number(verb: str, word: str) -> int:
+def _job_number(verb: str, word: str) -> int:
     if number := re.fullmatch(r"#?([0-9]{1,15})", word):
         return int(number[1])
     fault = f'"{excerpt(word)}" is not a job\'s number.' if word else "Which job?"
     where = "changes" if VERBS[verb].on_a_change else "history"
-    raise Refusal(
-        f"{fault} Write `{VERBS[verb].usage}`, with the number on its card for N.", Offer(where, Command(where))
-    )
+    raise Refusal(f"{fault} Write `{VERBS[verb].usage}`, with the number on its card for N.", offer(Command(where)))
 
 
 def _kind_of_next(words: deque[Word], config: Config) -> str | None:
@@ -274,21 +251,12 @@ def _start(written: str, config: Config) -> str:
     return start.replace(tzinfo=start.tzinfo or config.timezone).isoformat()
 
 
-def is_verdict(text: str, config: Config) -> bool:
-    """Whether a text only approves of a change or says what to do with it, and so holds no request for an agent."""
-    names = {name.casefold() for name in (*config.projects, *target_names(config))}
-    words = set(re.findall(r"\w(?:[\w.-]*\w)?", _EMOJI.sub(" ", text).casefold()))
-    others = {word for word in words if not _VERDICT.fullmatch(word)}
-    says_one = others != words or words <= {"1"}  # an emoji or +1 is one too
-    return says_one and all(word in names or _SMALL_TALK.fullmatch(word) for word in others)
-
-
-def draft_prompt(verb: str, text: str, config: Config, here: str | None) -> Command:
-    """The command that `text` completes. Its project is None if the line names none."""
+def _with_prompt(verb: str, text: str, config: Config, here: str | None) -> Command:
+    """Read what follows a verb that takes a prompt. The project is None if the line names none."""
     whole, marked = _with_prose(Command(verb), text)
     opening = _OPENING.match(whole.text or "")
     if "job" in VERBS[verb].takes:  # after a colon, a number is prose
-        command = replace(whole, job=job_number(verb, "")) if marked else _revision(whole, opening)
+        command = replace(whole, job=_job_number(verb, "")) if marked else _revision(whole, opening)
     else:
         command = _request(whole, opening, config, here) if opening and not marked else whole
     if not command.text:
@@ -298,8 +266,8 @@ def draft_prompt(verb: str, text: str, config: Config, here: str | None) -> Comm
 
 def _revision(whole: Command, opening: re.Match[str] | None) -> Command:
     if not opening or opening["rest"] is None:
-        return replace(whole, job=job_number(whole.verb, whole.text or ""))
-    return replace(_with_prose(whole, opening["rest"])[0], job=job_number(whole.verb, opening["word"]))
+        return replace(whole, job=_job_number(whole.verb, whole.text or ""))
+    return replace(_with_prose(whole, opening["rest"])[0], job=_job_number(whole.verb, opening["word"]))
 
 
 def _request(whole: Command, opening: re.Match[str], config: Config, here: str | None) -> Command:

@@ -36,12 +36,8 @@ def resolve(command: Command, config: Config, here: str | None) -> Command:
 
 def _project(command: Command, config: Config, here: str | None) -> str:
     # `ship "api"` in the channel of site is more likely a slip than a commit message.
-    mentioned = (
-        find((command.text or "").partition(":")[0], config.projects)
-        if "message" in VERBS[command.verb].takes
-        else None
-    )
-    if command.project is None and here and mentioned in (None, here):
+    message = command.text if command.text and "message" in VERBS[command.verb].takes else ""
+    if command.project is None and here and find(message.partition(":")[0], config.projects) in (None, here):
         return here
     names = config.projects if command.project else _candidates(command, config)
     return _pick("project", command.project, names, lambda name: replace(command, project=name))

@@ -1,4 +1,4 @@
-"""Suggest what a line with stray words meant. People tap an offer unread, so it must keep all that they asked for."""
+"""Guess what loose words mean, for an offer. People tap one unread, so it must keep all that they asked for."""
 
 import re
 from collections.abc import Sequence
@@ -35,6 +35,18 @@ _TIME = re.compile(
 )
 _OPTION = re.compile(rf"(?<!\S)[{DASHES}]{{1,2}}[A-Za-z]|\w=\w")
 _NEGATION = re.compile(r"\b(not|never|no|don['’]?t)\b", re.IGNORECASE)
+_EMOJI = re.compile(r":[\w+-]+:")  # as Slack delivers them
+_VERDICT = re.compile(
+    "approved?|lgtm|sgtm|ok(ay)?|k|yes|yep|yeah|yup|sure|go|do|done|good|great|perfect|nice|fine|cool|awesome|excellent"
+    "|amazing|beautiful|brilliant|lovely|love|works|thanks?|thx|ty|cheers|confirm(ed)?|accept(ed)?|ready|alright"
+    "|like|happy|spot|neat|sweet|superb|wonderful|fantastic|exactly"
+    "|ship(it)?|deploy|land|merge|commit|sync|push|publish|release|propose|discard|diff"
+)
+_SMALL_TALK = re.compile(
+    "a|ahead|all|and|can|changes?|could|for|i|is|it|job|let|lets|live|looking|looks?|lot|me|much|now|out|please|prod"
+    "|really|right|s|seems|so|sounds|that|thats|the|then|this|to|us|very|we|well|with|work|you"
+    r"|am|enough|into|just|m|main|master|on|one|show|stuff|wanted|what|\d+"
+)
 
 
 def target_names(config: Config) -> list[str]:
@@ -84,6 +96,15 @@ def is_greeting(text: str, config: Config) -> bool:
     return not (
         _names_something(text, config) or _CONDITION.match(text) or _TIME.search(text) or _NEGATION.search(text)
     )
+
+
+def is_verdict(text: str, config: Config) -> bool:
+    """Whether a text only approves of a change or says what to do with it, and so holds no request for an agent."""
+    names = {name.casefold() for name in (*config.projects, *target_names(config))}
+    words = set(re.findall(r"\w(?:[\w.-]*\w)?", _EMOJI.sub(" ", text).casefold()))
+    others = {word for word in words if not _VERDICT.fullmatch(word)}
+    says_one = others != words or words <= {"1"}  # an emoji or +1 is one too
+    return says_one and all(word in names or _SMALL_TALK.fullmatch(word) for word in others)
 
 
 def _names_something(text: str, config: Config) -> bool:

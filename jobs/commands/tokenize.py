@@ -22,6 +22,15 @@ _OPTION = re.compile(rf"[{DASHES}]{{1,2}}([A-Za-z][A-Za-z-]*+)(?:=|(?!\w))")
 _PARAM = re.compile(r"\w+=")
 _FORMATTED = re.compile(r"([`*])([^`*]+)\1")
 _NEEDS_NO_QUOTES = re.compile(r"\w(?:[\w./:@+-]*\w)?")
+_PREAMBLE = re.compile(rf"\A(?:[{GAP}]*(?:[/@]?onelane|please)[,:]?(?![^{GAP}]))*[{GAP}]*", re.IGNORECASE)
+_FORMATTING = (
+    re.compile(r"\A(```|`)([^`]+)\1"),
+    re.compile(r"\A(\*\*?)([^*]+)\1"),
+    re.compile(r"\A(_)(.+)_(?=[.!?]?\s*\Z)", re.DOTALL),  # only around the whole line, since names have `_` in them
+)
+_FIRST_WORD = re.compile(f"[^{GAP}:]*")
+_PUNCTUATION = re.compile(f"[.!?,]++(?![^{GAP}:])")
+_OPTIONS_WITH_VALUES = ("limit", "from")
 
 
 class Word(Struct, frozen=True):
@@ -103,17 +112,6 @@ def _without_punctuation(word: str, *, is_value: bool) -> str:
     if is_value:
         return word[:-1] if word[-1] == "." and word[-2].isalnum() else word.rstrip("?")
     return word.rstrip(".!?,") or word
-
-
-_PREAMBLE = re.compile(rf"\A(?:[{GAP}]*(?:[/@]?onelane|please)[,:]?(?![^{GAP}]))*[{GAP}]*", re.IGNORECASE)
-_FORMATTING = (
-    re.compile(r"\A(```|`)([^`]+)\1"),
-    re.compile(r"\A(\*\*?)([^*]+)\1"),
-    re.compile(r"\A(_)(.+)_(?=[.!?]?\s*\Z)", re.DOTALL),  # only around the whole line, since names have `_` in them
-)
-_FIRST_WORD = re.compile(f"[^{GAP}:]*")
-_PUNCTUATION = re.compile(f"[.!?,]++(?![^{GAP}:])")
-_OPTIONS_WITH_VALUES = ("limit", "from")
 
 
 class Parts(Struct, kw_only=True):

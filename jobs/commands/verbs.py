@@ -46,7 +46,7 @@ class Verb:
     users_of: Literal["plan", "project", "job", "schedule", "question", "nothing"] = "plan"
     action: str = ""  # completes "You may not …", if its name does not
 
-    plan: Callable[[Command, "Planner"], list[AnyStep]] | None = None  # None if it starts no job
+    plan: Callable[["Planner"], list[AnyStep]] | None = None  # None if it starts no job
     in_tasks: bool = False  # `{ do = "…" }` may give it
     repeatable: bool = False  # the same command, sent while the first still waits, is meant twice
     passes_freeze: bool = False
@@ -79,25 +79,25 @@ class Verb:
         return not {"project", "message", "prompt"}.isdisjoint(self.takes)
 
 
-def _sync(command: Command, planner: "Planner") -> list[AnyStep]:
-    clone = planner.clone(command)
-    return [Commit(clone, command.text), Push(clone, planner.check(command), rebase=True)]
+def _sync(planner: "Planner") -> list[AnyStep]:
+    return [Commit(planner.clone(), planner.command.text), Push(planner.clone(), planner.check(), rebase=True)]
 
 
-def _agent_turn(command: Command, planner: "Planner") -> list[AnyStep]:
-    return [OpenChange(planner.clone(command)), planner.prompt(command)]
+def _agent_turn(planner: "Planner") -> list[AnyStep]:
+    return [OpenChange(planner.clone()), planner.prompt()]
 
 
-def _land(command: Command, planner: "Planner") -> list[AnyStep]:
-    if (clone := planner.clone(command)).protected:
+def _land(planner: "Planner") -> list[AnyStep]:
+    command = planner.command
+    if (clone := planner.clone()).protected:
         instead = Offer("Propose", Command("propose", job=command.job, text=command.text))
         raise Refusal(f"{clone.project} is protected, so a change goes in by pull request.", instead)
-    land = Land(clone, command.job or 0, planner.check(command), command.text, command.yes)
-    return [land, planner.deploy(command)] if command.target else [land]
+    land = Land(clone, command.job or 0, planner.check(), command.text, command.yes)
+    return [land, planner.deploy()] if command.target else [land]
 
 
-def _propose(command: Command, planner: "Planner") -> list[AnyStep]:
-    return [Propose(planner.clone(command), command.job or 0, planner.check(command), command.text)]
+def _propose(planner: "Planner") -> list[AnyStep]:
+    return [Propose(planner.clone(), planner.command.job or 0, planner.check(), planner.command.text)]
 
 
 # fmt: off
@@ -115,18 +115,17 @@ _ALL = (
     Verb(
         "pull [project]", "Bring in the remote's commits.",
         takes=("project",), examples=("site",),
-        plan=lambda command, planner: [Pull(planner.clone(command))], in_tasks=True,
+        plan=lambda planner: [Pull(planner.clone())], in_tasks=True,
     ),
     Verb(
         "commit [project] [: message]", "Commit everything.",
         takes=("project", "message"), examples=("site: fix the footer", 'site -m "Fix the footer"'),
-        plan=lambda command, planner: [Commit(planner.clone(command), command.text)], in_tasks=True, change="ignores",
+        plan=lambda planner: [Commit(planner.clone(), planner.command.text)], in_tasks=True, change="ignores",
     ),
     Verb(
         "push [project]", "Check, then push.",
         takes=("project",), examples=("site",),
-        plan=lambda command, planner: [Push(planner.clone(command), planner.check(command))],
-        in_tasks=True, change="ignores",
+        plan=lambda planner: [Push(planner.clone(), planner.check())], in_tasks=True, change="ignores",
     ),
     Verb(
         "sync [project] [: message]", "Commit, rebase, check and push.",
@@ -137,29 +136,28 @@ _ALL = (
         "deploy [project] [to target] [at REF]", "Deploy what is pushed.",
         takes=("project", "target", "ref"), examples=("site to staging", "site to production at v1.2 --yes"),
         synonyms=("release", "publish", "roll out"),
-        plan=lambda command, planner: [planner.deploy(command)], in_tasks=True, change="ignores",
+        plan=lambda planner: [planner.deploy()], in_tasks=True, change="ignores",
     ),
     Verb(
         "ship [project] [to target] [: message]", "Sync, then deploy.",
         takes=("project", "target", "message"), examples=("site to staging: fix the footer",),
-        plan=lambda command, planner: [*_sync(command, planner), planner.deploy(command)],
-        in_tasks=True, change="ignores",
+        plan=lambda planner: [*_sync(planner), planner.deploy()], in_tasks=True, change="ignores",
     ),
     Verb(
         "rollback [project] [target]", "Go back to the last good deploy, and freeze.",
         takes=("project", "target", "from job"), examples=("site production",),
         synonyms=("revert", "undo", "roll back"),
-        plan=lambda command, planner: [planner.rollback(command)], in_tasks=True, passes_freeze=True, style="danger",
+        plan=lambda planner: [planner.rollback()], in_tasks=True, passes_freeze=True, style="danger",
     ),
     Verb(
         "shelve [project]", "Move local work to a branch, and match the remote.",
         takes=("project",), examples=("site",), synonyms=("stash",),
-        plan=lambda command, planner: [Shelve(planner.clone(command))], in_tasks=True,
+        plan=lambda planner: [Shelve(planner.clone())], in_tasks=True,
     ),
     Verb(
         "run TASK [name=value …]", "Run a configured task.",
         takes=("task", "params"), examples=("reindex scope=all why=synonyms",),
-        plan=lambda command, planner: planner.task(command), in_tasks=True, repeatable=True,
+        plan=lambda planner: planner.task(), in_tasks=True, repeatable=True,
     ),
     Verb(
         "ask [project] TEXT", "Have a coding agent make a change for review.",
@@ -189,8 +187,7 @@ _ALL = (
     Verb(
         "discard N", "Drop a change.",
         takes=("job",), examples=("42",),
-        plan=lambda command, planner: [Discard(planner.clone(command))],
-        change="ends", style="danger", answers_in_thread=True,
+        plan=lambda planner: [Discard(planner.clone())], change="ends", style="danger", answers_in_thread=True,
     ),
     Verb(
         "freeze [project] [for 2h] [: reason]", "Keep schedules and other people's jobs off a project.",
@@ -236,7 +233,7 @@ _ALL = (
     Verb(
         "evict LOCK", "Stop a lock's holder that is not a job.",
         takes=("lock",), examples=("site",),
-        plan=lambda command, planner: [planner.evict(command)], style="danger",
+        plan=lambda planner: [planner.evict()], style="danger",
     ),
     Verb(
         "schedules [--from ISO-TIME]", "List the schedules and their next runs.",
