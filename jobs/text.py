@@ -51,6 +51,11 @@ def listed(names: Sequence[str], most: int = 3, *, joiner: str = "and", total: i
     return f" {joiner} ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
 
 
+def and_more(total: int, shown: int) -> list[str]:
+    """The line that ends a list which was cut short, or none if it is whole."""
+    return [f"… and {total - shown:,} more"] if total > shown else []
+
+
 def one_of(names: Collection[str]) -> str:
     """`a, b or c`, cut short if there are many."""
     shown = list(names)

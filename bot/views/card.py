@@ -8,7 +8,7 @@ from onelane.bot.views import changes
 from onelane.bot.views.events import detail, notes, outcome, results
 from onelane.bot.views.format import ICONS, job_data, last_lines
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.access import Person
+from onelane.jobs.model.access import Person, Right
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.job import Blocker, Job, Question, State
 from onelane.jobs.run import host
@@ -59,9 +59,10 @@ def _running(job: Job, config: Config, store: Store, now: float) -> Reply:
     timing = f"{elapsed}, usually {span(usual)}" if usual >= 1 else elapsed
     log = Offer("Log", Command("logs", job=job.id))
     offers = [log] if job.cancelled_by else [Offer.to("cancel", job=job.id), log]
+    activities = [Text("\n".join(_activities(job, now)))] if job.progress.activities else []
     return Reply(
         f"⏳ {job.label} · {job.requester.name} · {'stopping' if job.cancelled_by else timing}",
-        (*_activities(job, now), *_output(job, config, 4), *_footnote(job, store), *buttons(*offers)),
+        (*activities, *_output(job, config, 4), *_footnote(job, store), *buttons(*offers)),
     )
 
 
@@ -89,8 +90,9 @@ def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:
     if job.change:
         parts += changes.result(job, config, store)
         offers = [] if changes.superseded(job, store) else offers
-    offers += [Offer("Log", Command("logs", job=job.id))] if progress.activities else []
-    parts += [Footnote(listed.text) for listed in _activities(job, now)]
+    if progress.activities:
+        offers.append(Offer("Log", Command("logs", job=job.id)))
+        parts.append(Footnote("   ".join(line.replace(" ", _NO_BREAK, 1) for line in _activities(job, now))))
     parts += _footnote(job, store)
     return Reply(headline, (*parts, *buttons(*offers)), code=EXIT_CODES.get(job.state, 1), data=job_data(job))
 
@@ -99,21 +101,13 @@ def _headline(job: Job) -> str:
     return f"{ICONS[job.state]} {job.label}: {outcome(job)}"
 
 
-def _activities(job: Job, now: float) -> Iterator[Text]:
-    lines = []
+def _activities(job: Job, now: float) -> Iterator[str]:
+    """A line for each of the latest activities, with its sign and its time."""
     for activity in job.progress.activities[-_MOST_ACTIVITIES:]:
         going = job.state is State.RUNNING and activity is job.progress.activities[-1]
         took = (activity.ended_at or (now if going else activity.started_at)) - activity.started_at
         sign = "✓" if activity.ended_at else "▸" if going else "✗"
-        lines.append(
-            " ".join(filter(None, [sign, activity.name, detail(activity, job), span(took) if took >= 1 else ""]))
-        )
-    if lines:
-        yield Text(
-            "\n".join(lines)
-            if job.state is State.RUNNING
-            else "   ".join(line.replace(" ", _NO_BREAK, 1) for line in lines)
-        )
+        yield " ".join(filter(None, [sign, activity.name, detail(activity, job), span(took) if took >= 1 else ""]))
 
 
 def _output(job: Job, config: Config, lines: int) -> Iterator[Output]:
@@ -126,7 +120,7 @@ def _output(job: Job, config: Config, lines: int) -> Iterator[Output]:
 def _footnote(job: Job, store: Store) -> Iterator[Footnote]:
     facts = [f"Requested by {job.requester.name}"] if job.finished else []
     for approval in job.approvals[-1:]:
-        overridden = approval.question.approvers and approval.by.via == "terminal"
+        overridden = approval.question.approvers and approval.by.may(Right.SKIP_LISTS)
         facts.append(f"{'approvers overridden' if overridden else 'approved'} by {approval.by.name}")
     facts += [f"retried as #{job.retried_as}"] if job.retried_as else []
     if job.blocker:

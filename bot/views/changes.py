@@ -14,7 +14,7 @@ from onelane.jobs.model.job import Job
 from onelane.jobs.model.records import Change
 from onelane.jobs.run import logs
 from onelane.jobs.store import Store
-from onelane.jobs.text import counted, span
+from onelane.jobs.text import counted, short, span
 
 _ANSWER_ROOM = 4000
 _PATCH_ROOM = 2500
@@ -109,7 +109,7 @@ def next_steps(change: Change, config: Config) -> Iterator[Offer]:
     number, project = change.latest, config.projects.get(change.project)
     if project and change.commit and change.state == "landed":
         for target in list(project.targets)[:_MOST_TARGETS]:
-            yield Offer(f"Deploy {change.commit[:7]} to {target}", Command("land", job=number, target=target))
+            yield Offer(f"Deploy {short(change.commit)} to {target}", Command("land", job=number, target=target))
     if not project or change.state != "open":
         return
     if not project.protected:

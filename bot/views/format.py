@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from onelane.bot.views.events import outcome
 from onelane.jobs.model.job import Job, State
 from onelane.jobs.run import logs
-from onelane.jobs.text import shorten
+from onelane.jobs.text import shorten, span
 
 ICONS = {
     State.WAITING: "⏳",
@@ -22,14 +23,19 @@ ICONS = {
 }
 
 
+def age_and_outcome(job: Job, now: float) -> str:
+    return f"{span(now - job.created_at)} ago: {shorten(outcome(job), 120) if job.finished else job.state}"
+
+
 def last_lines(home: Path, job: int, count: int) -> str:
-    """The end of the current step's output as a screen would show it: of a redrawn line, only its last drawing."""
-    lines = [line.rstrip("\r").rpartition("\r")[2].rstrip() for line in logs.read(home, job, 16_000).split("\n")]
+    """The end of the current step's output."""
+    lines = [line.rstrip() for line in without_redraws(logs.read(home, job, 16_000)).split("\n")]
     start = max((number + 1 for number, line in enumerate(lines) if line.startswith("▸ ")), default=0)
     return "\n".join(shorten(line, 200) for line in [line for line in lines[start:] if line][-count:])
 
 
 def without_redraws(text: str) -> str:
+    """Output as a screen would show it: of a redrawn line, only its last drawing."""
     return re.sub(r"(?m)^[^\n]*\r(?=[^\r\n])|\r", "", text)
 
 

@@ -2,8 +2,7 @@
 
 from onelane.bot.reply import File, Output, Reply, Text
 from onelane.bot.topics import Query
-from onelane.bot.views.events import outcome
-from onelane.bot.views.format import ICONS, job_data, without_redraws
+from onelane.bot.views.format import ICONS, age_and_outcome, job_data, without_redraws
 from onelane.jobs.config.schema import Config
 from onelane.jobs.run import logs
 from onelane.jobs.store import Store
@@ -16,11 +15,7 @@ def history(query: Query, config: Config, store: Store, now: float) -> Reply:
     project = query.command.project
     jobs = store.jobs.history(project, query.command.limit or 10)
     lines = [
-        Text(
-            f"{ICONS[job.state]} {job.label} · {job.requester.name} · {span(now - job.created_at)} ago: "
-            + (shorten(outcome(job), 120) if job.finished else job.state)
-        )
-        for job in jobs
+        Text(f"{ICONS[job.state]} {job.label} · {job.requester.name} · {age_and_outcome(job, now)}") for job in jobs
     ]
     where = f" on {project}" if project else ""
     last = counted(len(jobs), "job") if jobs[1:] else "job"
@@ -29,21 +24,16 @@ def history(query: Query, config: Config, store: Store, now: float) -> Reply:
 
 
 def log(query: Query, config: Config, store: Store, now: float) -> Reply:
+    """Show a short log whole. A long one arrives as a file, after its last lines."""
     job = store.jobs[query.command.job or 0]
     text = without_redraws(logs.read(config.home, job.id))
     data = {"id": job.id, "log": text}
-    if text.strip():
-        return _text_or_file(
-            f"The log of {job.label}{'' if job.finished else ' so far'}", f"job-{job.id}.log", text, data
-        )
-    if now - (job.ended_at or now) > logs.KEPT_FOR:
-        return Reply(f"The log of {job.label} is gone: logs are kept for {span(logs.KEPT_FOR)}.", data=data)
-    return Reply(f"{job.label} has printed nothing.", data=data)
-
-
-def _text_or_file(headline: str, name: str, text: str, data: object) -> Reply:
-    """Short text is shown. Long text arrives as a file, after its last lines."""
+    if not text.strip():
+        if now - (job.ended_at or now) > logs.KEPT_FOR:
+            return Reply(f"The log of {job.label} is gone: logs are kept for {span(logs.KEPT_FOR)}.", data=data)
+        return Reply(f"{job.label} has printed nothing.", data=data)
+    headline = f"The log of {job.label}{'' if job.finished else ' so far'}:"
     if len(text) <= _FITS_A_MESSAGE and text.count("\n") <= 40:
-        return Reply(f"{headline}:", (Output(text.rstrip("\n")),), data=data)
+        return Reply(headline, (Output(text.rstrip("\n")),), data=data)
     end = "\n".join(shorten(line, 200) for line in text[-_FITS_A_MESSAGE:].splitlines()[-8:])
-    return Reply(f"{headline}:", (Output(end, excerpt=True),), file=File(name, text), data=data)
+    return Reply(headline, (Output(end, excerpt=True),), file=File(f"job-{job.id}.log", text), data=data)

@@ -6,8 +6,7 @@ from itertools import islice
 
 from onelane.bot.reply import Heading, Part, Reply, Text, buttons
 from onelane.bot.topics import Query
-from onelane.bot.views.events import outcome
-from onelane.bot.views.format import ICONS
+from onelane.bot.views.format import ICONS, age_and_outcome
 from onelane.jobs.config import cron
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model.command import Offer
@@ -32,8 +31,7 @@ def schedules(query: Query, config: Config, store: Store, now: float) -> Reply:
             Text(f"{'Would run' if paused else 'Next'}: {', '.join(map(when, times))}"),
         ]
         if last := store.jobs.last_of_schedule(name):
-            result = shorten(outcome(last), 120) if last.finished else last.state
-            parts.append(Text(f"Last: {ICONS[last.state]} #{last.id}, {span(now - last.created_at)} ago: {result}"))
+            parts.append(Text(f"Last: {ICONS[last.state]} #{last.id}, {age_and_outcome(last, now)}"))
         if len(config.schedules) <= _WITH_BUTTONS:
             parts += buttons(Offer.to("resume", name=name) if paused else Offer.to("pause", name=name))
         upcoming = [time.isoformat() for time in times]

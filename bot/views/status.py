@@ -16,7 +16,7 @@ from onelane.jobs.model.command import Command, Offer, Refusal
 from onelane.jobs.model.job import State
 from onelane.jobs.run import host
 from onelane.jobs.store import Store
-from onelane.jobs.text import counted, span
+from onelane.jobs.text import and_more, counted, short, span
 from onelane.locking.ticket import Place
 
 _WAITERS_NAMED = 5
@@ -39,7 +39,7 @@ def status(project: str | None, config: Config, store: Store, now: float, *, hom
         parts.append(Heading("Other locks"))
         parts += [Text(line) for key in others[:in_full] for line in snapshot.lock_lines(key, f"{key} is held")]
         parts += buttons(*(offer for key in others[:in_full] for offer in snapshot.evictions(key)))
-        parts += [Text(f"… and {len(others) - in_full} more")] if others[in_full:] else []
+        parts += map(Text, and_more(len(others), in_full))
     if not project and (upcoming := snapshot.next_run(None)):
         parts += [Heading("Other schedules"), Text(upcoming)]
     if rest := names[in_full:]:
@@ -107,7 +107,7 @@ class _Snapshot:
         for target in self._config.projects[name].targets:
             if deployed := self._store.deploys.current(name, target):
                 health = {"unhealthy": ", unhealthy", "unchecked": ", health not known"}.get(deployed.state, "")
-                yield f"🚀 {target}: {deployed.commit[:7]}, {span(self._now - deployed.at)} ago{health}"
+                yield f"🚀 {target}: {short(deployed.commit)}, {span(self._now - deployed.at)} ago{health}"
             else:
                 yield f"🚀 {target}: not deployed by onelane yet"
         if upcoming := self.next_run(name):
@@ -122,8 +122,7 @@ class _Snapshot:
         yield f"🔒 {held} by {holder_of(holder, self._store, self._now)}"
         for number, waiter in enumerate(waiters[:_WAITERS_NAMED], 1):
             yield f"    {number}. {waiter.label}, waiting {span(self._now - waiter.since)}"
-        if waiters[_WAITERS_NAMED:]:
-            yield f"    … and {len(waiters) - _WAITERS_NAMED} more"
+        yield from (f"    {line}" for line in and_more(len(waiters), _WAITERS_NAMED))
 
     def offers(self, name: str, *, usual: bool) -> Iterator[Offer]:
         if usual:
