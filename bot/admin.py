@@ -1,7 +1,6 @@
 """The commands that exist only in a terminal, and `--help`. Each imports its code late, so that Tab is quick."""
 
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -38,18 +37,6 @@ def program() -> None:
     """One lane for each repository: commits and deploys take turns."""
 
 
-def _read_as(kind: Callable[[object], object]) -> Callable[[click.Context, click.Parameter, Any], object]:
-    """A click callback that reads an option as the configuration would read its value."""
-
-    def read(_context: click.Context, _option: click.Parameter, given: Any) -> object:
-        try:
-            return None if given is None else kind(list(given) if isinstance(given, tuple) else given)
-        except ValueError as error:
-            raise click.BadParameter(str(error)) from None
-
-    return read
-
-
 @program.command(
     epilog=examples(
         "init",
@@ -71,20 +58,15 @@ def _read_as(kind: Callable[[object], object]) -> Callable[[click.Context, click
     "users",
     metavar="ID",
     multiple=True,
-    callback=_read_as(values.several(values.user)),
+    type=values.user,
     help="A Slack user or group to obey. Repeat it for more.",
 )
-@click.option("--channel", metavar="ID", callback=_read_as(values.channel), help="The Slack channel to report to.")
-@click.option(
-    "--app-name",
-    metavar="NAME",
-    callback=_read_as(manifest.app_name),
-    help="The new Slack app's name. Default: onelane.",
-)
+@click.option("--channel", metavar="ID", type=values.channel, help="The Slack channel to report to.")
+@click.option("--app-name", metavar="NAME", type=manifest.app_name, help="The new Slack app's name. Default: onelane.")
 @click.option(
     "--command",
     metavar="/NAME",
-    callback=_read_as(manifest.slash_command),
+    type=manifest.slash_command,
     help="Its slash command, which no other app in the workspace may have. Default: the app's name.",
 )
 @click.option("--no-slack", is_flag=True, help="Set up only the terminal.")

@@ -24,24 +24,19 @@ def main() -> int:
     from onelane.jobs.errors import EXPECTED, ConfigError, explained
 
     try:
-        return _dispatch(arguments)
+        if for_click := _for_click(arguments):
+            from onelane.bot.admin import program
+
+            program.main(for_click, "onelane")
+
+        from onelane.bot.terminal import run
+
+        return run.main(arguments)
     except EXPECTED as error:
         print_error(explained(error))
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt:
         return 130
-
-
-def _dispatch(arguments: list[str]) -> int:
-    for_click = _for_click(arguments)
-    if for_click is not None:
-        from onelane.bot.admin import program
-
-        program.main(for_click, "onelane")
-
-    from onelane.bot.terminal import run
-
-    return run.main(arguments)
 
 
 def _for_click(arguments: list[str]) -> list[str] | None:

@@ -56,7 +56,7 @@ class Program(click.Group):
 class _Verb(click.Command):
     def __init__(self, name: str) -> None:
         self._verb = VERBS[name]
-        words = click.Argument(["words"], nargs=-1, shell_complete=partial(after_verb, name))
+        words = click.Argument(["words"], nargs=-1, shell_complete=partial(_complete, self._verb.takes))
         options = [_OPTIONS[option] for option in self._verb.all_options]
         super().__init__(
             name,
@@ -72,7 +72,7 @@ class _Verb(click.Command):
 class _Lock(click.Command):
     def __init__(self) -> None:
         options = [click.Option([name]) for name in ("--wait", "--time-limit", "--label")]
-        words = click.Argument(["words"], nargs=-1, shell_complete=after_lock)
+        words = click.Argument(["words"], nargs=-1, shell_complete=_complete_lock)
         summary = "Run any program in the same queue as the jobs."
         super().__init__("lock", params=[words, *options, _OPTIONS["reentrant"]], help=summary)
 
@@ -80,19 +80,18 @@ class _Lock(click.Command):
         return lock.HELP
 
 
-def after_verb(verb: str, context: click.Context, _argument: click.Parameter, start: str) -> list[CompletionItem]:
-    return _offer(VERBS[verb].takes, context.params["words"] or (), start)
-
-
-def after_lock(context: click.Context, _argument: click.Parameter, start: str) -> list[CompletionItem]:
-    return [CompletionItem(start, type="file")] if context.params["words"] else _offer(("lock",), (), start)
-
-
-def _offer(takes: Sequence[str], words: Sequence[str], start: str) -> list[CompletionItem]:
+def _complete(takes: Sequence[str], context: click.Context, _argument: object, start: str) -> list[CompletionItem]:
+    """What Tab offers for the word that begins with `start`."""
     with suppress(ConfigError):  # Tab is no place for an error
-        names = dict.fromkeys(_next_words(takes, words, read_config(home())))
+        names = dict.fromkeys(_next_words(takes, context.params["words"] or (), read_config(home())))
         return [CompletionItem(name) for name in names if name.casefold().startswith(start.casefold())]
     return []
+
+
+def _complete_lock(context: click.Context, argument: object, start: str) -> list[CompletionItem]:
+    if context.params["words"]:
+        return [CompletionItem(start, type="file")]
+    return _complete(("lock",), context, argument, start)
 
 
 def _next_words(takes: Sequence[str], words: Sequence[str], config: Config) -> Iterable[str]:

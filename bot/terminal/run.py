@@ -12,8 +12,6 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from onelane.bot import notify
 from onelane.bot.config import load
 from onelane.bot.handlers import Request, handle, read
@@ -23,9 +21,7 @@ from onelane.bot.terminal.caller import at_keyboard, caller, project_for_path
 from onelane.bot.terminal.output import Printer, prompt, read_yes
 from onelane.bot.topics import Card
 from onelane.bot.views import card, changes, show
-from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import OnelaneError
-from onelane.jobs.model.access import Person
 from onelane.jobs.model.command import Command
 from onelane.jobs.model.job import Job, Question, State
 from onelane.jobs.run.host import own_job, recover, reporting
@@ -40,9 +36,9 @@ def main(arguments: Sequence[str]) -> int:
     wants_json, words = take_options(arguments, ["--json"])
     text = from_arguments(words)
     if not wants_json:
-        return _run_and_confirm(text, Printer(sys.stdout)).code
+        return _Terminal(Printer(sys.stdout)).run(text).code
     try:
-        reply = _run_and_confirm(text, Printer(sys.stderr))
+        reply = _Terminal(Printer(sys.stderr)).run(text)
     except OnelaneError as error:
         print(json.dumps({"error": str(error)}))
         raise
@@ -50,87 +46,85 @@ def main(arguments: Sequence[str]) -> int:
     return reply.code
 
 
-def _run_and_confirm(text: str, printer: Printer) -> Reply:
-    """Run a command. If its reply is a question and someone is at the keyboard, ask, and run what a yes means."""
-    config = load(home())
-    store = Store(home())
-    # Without `serve`, nobody else would notice that a job's owner has died.
-    recover(config.home, store, store.jobs.unfinished())
+class _Terminal:
+    """This process as the sender of one command, and as the runner of its job."""
 
-    person = caller(store)
-    reply = _run_command(text, person, config, store, printer)
-    if reply.asks and at_keyboard(person):
-        Printer(sys.stderr).write(prompt(reply.override))
-        if read_yes(reply.override):
-            yes = next(part for part in reply.parts if isinstance(part, Buttons)).offers[0]
-            return _run_command(yes.command, person, config, store, printer, reply.override)
-    return reply
-
-
-def _run_command(
-    given: str | Command, person: Person, config: Config, store: Store, printer: Printer, overrides: str | None = None
-) -> Reply:
-    """Handle a command, run its job to the end if it starts one, and print the reply."""
-    request = Request(
-        text=given if isinstance(given, str) else "",
-        command=given if isinstance(given, Command) else None,
-        person=person,
-        key=f"terminal:{os.urandom(12).hex()}",
-        here=project_for_path(Path(), config),
-        reports=reporting(config.home),
-        overrides=overrides,
-        runner="terminal",
-    )
-    reading = read(request, config, store)
-    with ExitStack() as ownership:
-        with store.transaction():
-            answer = handle(request, config, store, reading)
-            if isinstance(answer, Card):  # before the job can be seen, or it would be taken for an orphan
-                ownership.enter_context(own_job(config.home, answer.job))
-                foreground = Foreground(answer.job, request, config, store, printer)
-        if isinstance(answer, Card):
-            foreground.run()
-    reply = show(answer, config, store, time.time())
-    (Printer(sys.stderr) if reply.code == BAD_COMMAND else printer).show(reply, output=not isinstance(answer, Card))
-    for document in changes.documents(store.jobs[answer.job]) if isinstance(answer, Card) else ():
-        printer.show(changes.document(document, config))
-    return reply
-
-
-class Foreground:
-    def __init__(self, number: int, request: Request, config: Config, store: Store, printer: Printer) -> None:
-        self._number = number
-        self._request = request
-        self._config = config
-        self._store = store
-        self._echo = _Echo(printer)
+    def __init__(self, printer: Printer) -> None:
+        self._config = load(home())
+        self._store = Store(home())
+        # Without `serve`, nobody else would notice that a job's owner has died.
+        recover(self._config.home, self._store, self._store.jobs.unfinished())
+        self._person = caller(self._store)
+        self._here = project_for_path(Path(), self._config)
+        self._printer = printer
         self._stderr = Printer(sys.stderr)
         self._shown: tuple[State, int] | None = None
         self._has_status_line = False
-        self._signals = catch_signals()
-        # Stopped with Ctrl-Z, it would keep its place and block everyone behind it.
-        signal.signal(signal.SIGTSTP, lambda *_: None)
 
-    def run(self) -> None:
-        """Return when the job has ended."""
-        queue = JobQueue(self._config.home, self._store, mine=lambda job: job.id == self._number)
+    def run(self, text: str) -> Reply:
+        """Run a command. If its reply is a question and someone is at the keyboard, ask, and run what a yes means."""
+        reply = self._carry_out(self._request(text))
+        if reply.asks and at_keyboard(self._person):
+            self._stderr.write(prompt(reply.override))
+            if read_yes(reply.override):
+                yes = next(part for part in reply.parts if isinstance(part, Buttons)).offers[0]
+                return self._carry_out(self._request(yes.command, reply.override))
+        return reply
+
+    def _request(self, given: str | Command, overrides: str | None = None) -> Request:
+        return Request(
+            text=given if isinstance(given, str) else "",
+            command=given if isinstance(given, Command) else None,
+            person=self._person,
+            key=f"terminal:{os.urandom(12).hex()}",
+            here=self._here,
+            reports=reporting(self._config.home),
+            overrides=overrides,
+            runner="terminal",
+        )
+
+    def _carry_out(self, request: Request) -> Reply:
+        """Handle a request, run its job to the end if it starts one, and print the reply."""
+        config, store = self._config, self._store
+        reading = read(request, config, store)
+        with ExitStack() as ownership:
+            with store.transaction():
+                answer = handle(request, config, store, reading)
+                if isinstance(answer, Card):  # before the job can be seen, or it would be taken for an orphan
+                    ownership.enter_context(own_job(config.home, answer.job))
+                    signals = catch_signals()
+                    # Stopped with Ctrl-Z, it would keep its place and block everyone behind it.
+                    signal.signal(signal.SIGTSTP, lambda *_: None)
+            if isinstance(answer, Card):
+                self._run_job(answer.job, signals)
+        reply = show(answer, config, store, time.time())
+        printer = self._stderr if reply.code == BAD_COMMAND else self._printer
+        printer.show(reply, output=not isinstance(answer, Card))
+        for document in changes.documents(store.jobs[answer.job]) if isinstance(answer, Card) else ():
+            self._printer.show(changes.document(document, config))
+        return reply
+
+    def _run_job(self, number: int, signals: list[int]) -> None:
+        """Wait for the job's turn, supervise it and put its questions, until it has ended."""
+        queue = JobQueue(self._config.home, self._store, mine=lambda job: job.id == number)
+        echo = _Echo(self._printer)
         try:
-            while not (job := self._store.jobs[self._number]).finished:
-                if self._signals:
-                    halt = stop_for_signal(self._signals[0])
+            while not (job := self._store.jobs[number]).finished:
+                if signals:
+                    halt = stop_for_signal(signals[0])
                     self._store.jobs.end(job, halt.state, str(halt))
                 elif ready := queue.tick(time.time()):
                     self._redraw("")
-                    supervise(self._config.home, self._store, *ready[0], self._signals, self._echo.write)
+                    supervise(self._config.home, self._store, *ready[0], signals, echo.write)
                 elif job.state is State.ASKING and job.question:
                     self._ask(job, job.question)
-                elif self._number in queue.jobs:
+                elif number in queue.jobs:
                     self._show_wait(job)
                     queue.sleep()
         finally:
             self._redraw("")
             queue.close()
-            self._echo.close()
+            echo.close()
 
     def _show_wait(self, job: Job) -> None:
         if self._shown == (job.state, job.turn) and not self._stderr.styled:
@@ -142,7 +136,7 @@ class Foreground:
                 self._redraw(warning.headline)
 
     def _ask(self, job: Job, question: Question) -> None:
-        interactive = at_keyboard(self._request.person)
+        interactive = at_keyboard(self._person)
         override = question.name if question.approvers else None
         if self._state_changed(job):
             if interactive:  # what was typed during the wait, or for an earlier question, is no answer to this one
@@ -163,10 +157,7 @@ class Foreground:
                 return
         if select.select([sys.stdin] if interactive else [], [], [], 0.25)[0]:
             verb = "approve" if read_yes(override) else "decline"
-            answer = replace(
-                self._request, command=Command(verb, job=job.id), text="", key=f"{self._request.key}:{job.turn}"
-            )
-            handle(replace(answer, sent_at=time.time(), overrides=override), self._config, self._store)
+            handle(self._request(Command(verb, job=job.id), override), self._config, self._store)
 
     def _state_changed(self, job: Job) -> bool:
         """Whether the job has moved on since the last call."""
