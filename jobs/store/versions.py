@@ -14,7 +14,8 @@ from onelane.jobs.model.steps import Unknown
 def read_job(fields: dict[str, Any]) -> Job:
     """Make a job of a row. Raise `msgspec.ValidationError` only for what no version would have stored."""
     if not fields["runner"]:
-        _upgrade(fields)
+        with suppress(AttributeError, KeyError, TypeError):  # a damaged row, whose fault is named below
+            _upgrade(fields)
     try:
         job = msgspec.convert(fields, Job, strict=False)
     except msgspec.ValidationError as error:

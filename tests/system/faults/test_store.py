@@ -190,6 +190,14 @@ def test_a_row_that_cannot_be_read_is_named_and_does_not_end_the_bot(world, task
     slack.message_with("✅ #1 run quick")
 
 
+def test_a_row_of_an_older_version_whose_plan_has_no_stages_is_named_as_damage(world, tasks):
+    world.onelane("run quick")
+    with database(world) as store:
+        store.execute("UPDATE jobs SET runner = NULL, plan = '{}'")
+
+    assert "a row of jobs cannot be read" in world.onelane("history").stderr
+
+
 def test_a_tick_that_meets_a_locked_store_loses_no_ticket(world, tasks):
     for name in ("quick", "slow"):
         handle(Request(text=f"run {name}", person=ANN, key="", reports=False), load(world.home), world.store)
