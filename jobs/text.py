@@ -1,4 +1,4 @@
-"""Short phrases for people: lengths of time, counts, lists and shortened text."""
+"""Short phrases that people read or type: lengths of time, counts, lists and shortened text."""
 
 import re
 from collections.abc import Collection, Sequence

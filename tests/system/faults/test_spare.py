@@ -60,6 +60,32 @@ if "onelane.jobs.supervisor" in sys.orig_argv and not os.path.exists({str(first)
     assert world.wait_for_job(1).state == "succeeded"
 
 
+@pytest.mark.parametrize("call", ["socket.send_fds", "socket.socket.sendall", "socket.socket.recv"])
+def test_a_job_runs_once_although_the_bot_dies_as_it_hands_it_over(world, call):
+    (world.root / "sitecustomize.py").write_text(f"""
+import os, socket, sys
+def call_and_die(*arguments, real={call}):
+    result = real(*arguments)
+    if sys._getframe(1).f_code.co_name == "assign":
+        os._exit(9)
+    return result
+{call} = call_and_die
+""")
+    world.configure(f"""
+        projects.site.path = "{world.project()}"
+        projects.blog.path = "{world.project("blog")}"
+        tasks.both.steps = [{{ do = "pull site" }}, {{ do = "pull blog" }}, "echo ran >> {world.root}/record"]
+    """)
+    world.serve(env={"PYTHONPATH": str(world.root)}).command("run both", wait=False)
+    assert world.bot.wait(60) == 9
+
+    world.serve()
+
+    assert world.wait_for_job(1).state == "succeeded"
+    assert (world.root / "record").read_text() == "ran\n"
+    wait_for(lambda: len(processes_named(world, "onelane.jobs.supervisor")) == 1)
+
+
 def test_jobs_that_start_together_do_not_wait_for_spares(world, slack):
     for name in ("one", "two", "three"):
         slack.command(f"run {name}", wait=False)
