@@ -58,7 +58,11 @@ def main(
     dialogue = Dialogue(prompts)
     _add_project(home, edit_config.start_configuration(home), dialogue, folder, name, deploy)
     if users or channel:
-        _add_to_slack(home, dialogue, users, channel)
+        listed = edit_config.add_to_slack(home, users=users, channel=channel).slack
+        if users:
+            dialogue.done(f"The bot obeys {', '.join(listed.users)}.")
+        if channel and channel != listed.channel:
+            dialogue.problem(f"slack.channel is already {listed.channel}, and stays so. To change it, edit the file.")
     has_slack = slack and init_slack.connect(home, dialogue, app_name, command, channel)
 
     dialogue.heading(f"The configuration is in {paths.config(home)}. Next:")
@@ -70,14 +74,6 @@ def main(
     if not has_slack:
         dialogue.say("  onelane init               connect Slack, whenever you like")
     return 1 if dialogue.has_problems else 0
-
-
-def _add_to_slack(home: Path, dialogue: Dialogue, users: Sequence[str], channel: str | None) -> None:
-    config = edit_config.add_to_slack(home, users=users, channel=channel)
-    if users:
-        dialogue.done(f"The bot obeys {', '.join(config.slack.users)}.")
-    if channel and channel != config.slack.channel:
-        dialogue.problem(f"slack.channel is already {config.slack.channel}, and stays so. To change it, edit the file.")
 
 
 def _add_project(

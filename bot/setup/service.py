@@ -52,10 +52,6 @@ _LAUNCHD_REMEDY = "That needs you to be logged in at this Mac's screen, and onel
 _PROTECTED = ("~/Desktop", "~/Documents", "~/Downloads", "~/Library/Mobile Documents", "~/Library/CloudStorage")
 
 
-class ServiceError(OnelaneError):
-    """The service could not be changed. The message has the remedy."""
-
-
 def service_of(home: Path) -> "Systemd | Launchd":
     """The home's own service, under this machine's service manager."""
     name = "onelane" if home == Path.home() / ".onelane" else f"onelane-{zlib.crc32(bytes(home)):08x}"
@@ -74,7 +70,7 @@ def install(home: Path) -> int:
     path = os.pathsep.join(dict.fromkeys(filter(os.path.isabs, os.get_exec_path())))
     service.install([sys.executable, "-P", "-m", "onelane.bot.cli", "serve"], {"PATH": path, "ONELANE_HOME": str(home)})
     if not wait_until(lambda: host.bot_pid(home) not in (None, earlier), _TIMEOUT):
-        raise ServiceError(f"{service.file} is installed, but the bot has not started. See why: {service.log}")
+        raise OnelaneError(f"{service.file} is installed, but the bot has not started. See why: {service.log}")
     print(f"Installed {service.file}, with this terminal's PATH. After changing PATH, install it again.")
     return status(home)
 
@@ -225,7 +221,7 @@ class Launchd:
             # It can return, and even fail, while the bot is still on its way out.
             _query("launchctl", "bootout", self._target)
             if not wait_until(lambda: _query("launchctl", "print", self._target) is None, _TIMEOUT):
-                raise ServiceError(f"launchd has not stopped the bot. See why: launchctl bootout {self._target}")
+                raise OnelaneError(f"launchd has not stopped the bot. See why: launchctl bootout {self._target}")
 
 
 def _folded(path: Path) -> Path:
@@ -235,7 +231,7 @@ def _folded(path: Path) -> Path:
 
 def _query(*command: str) -> str | None:
     """What a command prints, or None if it fails."""
-    with suppress(ServiceError):
+    with suppress(OnelaneError):
         return _run(*command, remedy="")
     return None
 
@@ -244,9 +240,9 @@ def _run(*command: str, remedy: str) -> str:
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     except FileNotFoundError:
-        raise ServiceError(f"This machine has no {command[0]}. Have its own supervisor run `onelane serve`.") from None
+        raise OnelaneError(f"This machine has no {command[0]}. Have its own supervisor run `onelane serve`.") from None
     if done.returncode:
-        raise ServiceError(f"`{shlex.join(command)}` failed: {done.stderr.strip()}\n{remedy}")
+        raise OnelaneError(f"`{shlex.join(command)}` failed: {done.stderr.strip()}\n{remedy}")
     return done.stdout
 
 

@@ -121,7 +121,7 @@ class Listeners:
         )
         key = f"command:{command['trigger_id']}"
         # Unlike a message, it comes as it was typed, with no markup.
-        failure = await self._record(command.get("text", ""), key, address, handle=command.get("user_name"))
+        failure = await self._record(command.get("text", ""), key, address, name=command.get("user_name", ""))
         await (ack(**blocks.payload(failure)) if failure else ack())
 
     async def _message(self, event: Payload) -> None:
@@ -160,35 +160,19 @@ class Listeners:
     async def _ignore(self) -> None:
         pass
 
-    async def _record(
-        self,
-        text: str,
-        key: str,
-        address: Address,
-        *,
-        handle: str | None = None,
-        sent_at: float | None = None,
-        tap: Tap | None = None,
-    ) -> Reply | None:
+    async def _record(self, text: str, key: str, address: Address, name: str = "", **more: Any) -> Reply | None:
         """Record a request. If that fails, return what to tell its sender, since the outbox cannot.
 
-        If telling them fails too, Slack is not acknowledged, and tries again or says so.
+        If telling them fails too, Slack is not acknowledged, and tries again or says so. `name` stands in if the
+        sender's cannot be looked up, and `more` has further fields of the `Request`.
         """
         user = address.user or ""
         if pairing.claim(self._live.home, text, pairing.Sender(user, address.channel)):
             return None  # `onelane init` is waiting for it, and answers
         config = await asyncio.to_thread(self._live.refresh) if self._live.edited() else self._live.config
-        person, unreadable = await self._users.identify(user, config, handle)
-        request = Request(
-            text=text,
-            person=person,
-            key=key,
-            here=config.project_of_channel(address.channel),
-            address=address,
-            unreadable=unreadable,
-            sent_at=sent_at or time.time(),
-            tap=tap,
-        )
+        person, unreadable = await self._users.identify(user, config, name)
+        here = config.project_of_channel(address.channel)
+        request = Request(text=text, person=person, key=key, here=here, address=address, unreadable=unreadable, **more)
         try:
             await self._inbox.record(request, config)
         except EXPECTED as error:

@@ -25,7 +25,7 @@ class UserDirectory:
         self._names = _Cache(self._name)
         self._members = _Cache(self._group)
 
-    async def identify(self, user: str, config: Config, handle: str | None = None) -> tuple[Person, frozenset[str]]:
+    async def identify(self, user: str, config: Config, known_as: str = "") -> tuple[Person, frozenset[str]]:
         """Return who a user is, and which groups could not be read. Only those that matter to them are asked for."""
         lists = config.user_lists()
         every_group = {who for users in lists for who in users if is_group(who)}
@@ -35,7 +35,7 @@ class UserDirectory:
         if pending := [task for task in (name_task, *group_tasks.values()) if not task.done()]:
             await asyncio.wait(pending, timeout=_TIMEOUT)
         members = {group: task.result() if task.done() else None for group, task in group_tasks.items()}
-        name = (name_task.result() if name_task.done() else None) or handle or user
+        name = (name_task.result() if name_task.done() else None) or known_as or user
         groups = frozenset(group for group, users in members.items() if users and user in users)
         unreadable = frozenset(group for group, users in members.items() if users is None)
         return Person(user, name, "slack", groups=groups), unreadable

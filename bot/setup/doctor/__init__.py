@@ -50,11 +50,8 @@ def _sections(home: Path) -> Iterator[tuple[str, Iterable[Finding], str]]:
     for name, task in config.tasks.items():
         its_project = config.projects.get(task.project or "")
         if not (its_project and folder_fault(its_project.path)):
-            yield (
-                f"Task {name}",
-                projects.check_task(task, its_project, env),
-                "Its steps have their programs and secrets.",
-            )
+            findings = projects.check_task(task, its_project, env)
+            yield f"Task {name}", findings, "Its steps have their programs and secrets."
     yield "Bot", env.check_bot(config.folders()), "It is running."
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as some
 
 from onelane.bot.reply import Buttons, Footnote, Heading, Hyperlink, Output, Reply, Text
-from onelane.bot.slack import blocks
+from onelane.bot.slack import blocks, mrkdwn
 from onelane.jobs.model.command import Offer
 
 PIECES = ["<!channel>", "<@U0BOB>", "<https://evil.example|site>", "@here", "```", "`", "&", "*x*", "\n", " ", "é", "a"]
@@ -46,5 +46,5 @@ def test_any_reply_keeps_slacks_limits_and_holds_no_markup_of_the_users(headline
 
 
 def test_a_file_name_keeps_its_underscores_and_stars():
-    assert re.search(r"(^|\s)[_*]", blocks.escape("edit __init__.py, _private_ and *starred*")) is None
-    assert blocks.escape("my_file_name, 0 3 * * 1") == "my_file_name, 0 3 * * 1"
+    assert re.search(r"(^|\s)[_*]", mrkdwn.escape("edit __init__.py, _private_ and *starred*")) is None
+    assert mrkdwn.escape("my_file_name, 0 3 * * 1") == "my_file_name, 0 3 * * 1"
