@@ -10,22 +10,34 @@ from onelane.jobs.model.steps import AnyStep, Discard, Land, Propose, Push, Rele
 from onelane.jobs.run import logs
 from onelane.jobs.text import counted, listed, short
 
-_SAVED: dict[e.SavedKind, str] = {
+_NOTES: dict[e.NoteKind, str] = {
     "files": "Saved as `{ref}` in {folder}: {names}.",
     "commits": "Saved as `{ref}` in {folder}: commits that were made there.",
     "staged": "Saved as `{ref}` in {folder}: what was staged in {names}.",
     "earlier save": "Saved as `{ref}` in {folder}: an earlier save of {names}.",
     "late edits": "Saved as `{ref}` in {folder}: what was written in the worktree meanwhile, {names}.",
     "tags": "Saved under `{ref}` in {folder}: the local tag {names}.",
-}
-_LEFT: dict[e.LeftKind, str] = {
-    "submodule": "Edits inside the submodule {paths} were not committed.",
-    "repository": "Left out, as a git repository of its own: {paths}. Edits there end with the worktree.",
-    "unshelved": "Left in the folder, uncommitted: {paths}.",
-    "foreign": "Left in {folder}, as it is a repository of its own, or another user's: {paths}.",
-    "stuck": "Left in {folder}, as it could not be removed: {paths}.",
-    "in use": "Something is still writing there, so it stays, as {paths}.",
-    "just saved": "What was saved in {paths} just now stays there.",
+    "submodule": "Edits inside the submodule {names} were not committed.",
+    "repository": "Left out, as a git repository of its own: {names}. Edits there end with the worktree.",
+    "unshelved": "Left in the folder, uncommitted: {names}.",
+    "foreign": "Left in {folder}, as it is a repository of its own, or another user's: {names}.",
+    "stuck": "Left in {folder}, as it could not be removed: {names}.",
+    "in use": "Something is still writing there, so it stays, as {names}.",
+    "just saved": "What was saved in {names} just now stays there.",
+    "folder behind": "The project's folder has work of its own, so it was left as it is. Sync brings the change in.",
+    "awaits merge": "It is not deployed yet. Deploy {names} once the pull request is merged.",
+    "on shelf": "The work is on the local branch {names}, and was not pushed.",
+    "already landed": "{names} already had all of this change.",
+    "target moved": "{folder} has the files of {names}.",
+    "frozen": "{names} is frozen for everyone, until someone unfreezes it.",
+    "conversation lost": (
+        "The agent no longer had this conversation, so it started afresh, with the earlier messages and files."
+    ),
+    "tools denied": "The agent was refused {names}.",
+    "not in diff": (
+        "⚠️ More would land than the diff shows, in {names}, so Land will ask. It leaves out "
+        f"binary files, secrets and the files that keep them, and anything past {logs.KEPT // logs.PART} MB."
+    ),
 }
 
 
@@ -71,8 +83,8 @@ def shortfall(job: Job) -> str:
 
 
 def notes(job: Job) -> list[str]:
-    """A sentence for each thing else that people should know, once however often it was recorded."""
-    sentences = (_note(event, job) for event in job.progress.events if isinstance(event, e.Note))
+    """What else people should know, in sentences. What was recorded several times is said once."""
+    sentences = (_note(event, job) for event in job.progress.events if isinstance(event, e.Noteworthy))
     return list(dict.fromkeys([*job.progress.notes, *filter(None, sentences)]))
 
 
@@ -118,18 +130,12 @@ def _result(event: e.Result, job: Job) -> str:
     assert_never(event)
 
 
-def _note(event: e.Note, job: Job) -> str:
+def _note(event: e.Noteworthy, job: Job) -> str:
     match event:
-        case e.Saved(kind, names, folder, ref):
-            return _SAVED[kind].format(names=_names(names), folder=folder, ref=ref)
-        case e.Left(kind, paths, folder):
-            return _LEFT[kind].format(paths=_names(paths), folder=folder)
+        case e.Note(kind, names, folder, ref):
+            return _NOTES[kind].format(names=_names(names, 10 if kind == "not in diff" else 3), folder=folder, ref=ref)
         case e.Pushed(protected=branch):
             return f"{branch} is protected, so the work reaches it by a pull request." if branch else ""
-        case e.AwaitsMerge(branch):
-            return f"It is not deployed yet. Deploy {branch} once the pull request is merged."
-        case e.OnShelf(branch):
-            return f"The work is on the local branch {branch}, and was not pushed."
         case e.Shelved(_, _, branch, commit):
             return f"The folder is on {branch} at {short(commit)}."
         case e.LocalWorkLeftOut(project, paths, commits, has_remote, branch, on_own_branch):
@@ -137,25 +143,6 @@ def _note(event: e.Note, job: Job) -> str:
             work += [counted(commits, "unpushed commit" if has_remote else "unmerged commit")] if commits else []
             where = "" if on_own_branch else f", which is on {f'the branch {branch}' if branch else 'no branch'}"
             return f"Left out: {', and '.join(work)}, in the folder of {project}{where}."
-        case e.TargetFilesMoved(folder, commit):
-            return f"{folder} has the files of {short(commit)}."
-        case e.Frozen(project):
-            return f"{project} is frozen for everyone, until someone unfreezes it."
-        case e.DiffIncomplete(paths):
-            return (
-                f"⚠️ More would land than the diff shows, in {_names(paths, 10)}, so Land will ask. It leaves out "
-                f"binary files, secrets and the files that keep them, and anything past {logs.KEPT // logs.PART} MB."
-            )
-        case e.ConversationLost():
-            return (
-                "The agent no longer had this conversation, so it started afresh, with the earlier messages and files."
-            )
-        case e.ToolsDenied(tools):
-            return f"The agent was refused {_names(tools)}."
-        case e.AlreadyLanded(branch):
-            return f"{branch} already had all of this change."
-        case e.FolderNotUpdated():
-            return "The project's folder has work of its own, so it was left as it is. Sync brings the change in."
         case e.Discarded(kept_as=ref):
             kept = f"The work is kept for {KEPT_DAYS} days. `revise {job.change} TEXT` brings it back"
             return f"{kept}, and in the project's folder it is `{ref}`." if ref else ""

@@ -196,7 +196,7 @@ class Checkout:
             tags = {ref.removeprefix("refs/tags/"): tagged for ref, tagged in own}
             place = f"refs/onelane/saved-tags/{git.caller.number}"
             git.run("update-ref", "--stdin", stdin=one_per_line(f"update {place}/{tag} {tags[tag]}" for tag in tags))
-            git.caller.note(events.Saved("tags", events.Names.of(list(tags)), str(self.folder), place))
+            git.caller.note(events.Note("tags", events.Names.of(list(tags)), str(self.folder), place))
 
 
 def _resolved(address: str, base: str) -> str:

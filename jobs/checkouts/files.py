@@ -133,7 +133,7 @@ class Files:
 
     def _note_left(self, paths: Sequence[str], kind: events.LeftKind) -> None:
         if paths:
-            self._git.caller.note(events.Left(kind, events.Names.of(paths), str(self._root)))
+            self._git.caller.note(events.Note(kind, events.Names.of(paths), str(self._root)))
 
 
 class UsersFiles(Files):

@@ -217,7 +217,7 @@ class Repository(Git):
         """Keep a tree and these commits under the caller's ref, whose history has its earlier saves, and tell it so."""
         ref = f"refs/onelane/saved/{self.caller.number}"
         self.run(*NO_HOOKS, "update-ref", ref, self.unsigned_commit(tree, [*parents, self.resolve(ref)]))
-        self.caller.note(events.Saved(kind, events.Names.of(paths), self.root, ref))
+        self.caller.note(events.Note(kind, events.Names.of(paths), self.root, ref))
 
 
 def write_whole(file: Path, content: bytes) -> None:

@@ -125,36 +125,23 @@ class Health(Event, frozen=True):
 Shortfall = StepsLeft | PartlyReleased | Health
 
 
-# Notes: what else people should know, such as where their files were left. Some results are notes too.
+# Notes: what else people should know, such as where their files were left. Some results are noteworthy too.
 
-
+# What was kept under a ref before it was overwritten or deleted.
 SavedKind = Literal["files", "commits", "staged", "earlier save", "late edits", "tags"]
-LeftKind = Literal["submodule", "repository", "unshelved", "foreign", "stuck", "in use", "just saved"]
+# Why files stay where they are, although the step would have committed or removed them.
+LeftKind = Literal["submodule", "repository", "unshelved", "foreign", "stuck", "in use", "just saved", "folder behind"]
+ChangeKind = Literal["conversation lost", "tools denied", "not in diff", "already landed"]
+NoteKind = Literal[SavedKind, LeftKind, ChangeKind, "on shelf", "awaits merge", "target moved", "frozen"]
 
 
-class Saved(Event, frozen=True):
-    """Something was kept under a ref before it was overwritten or deleted."""
+class Note(Event, frozen=True):
+    """A fact that needs nothing but what it is about: paths, tags or tools, or one branch, commit or project."""
 
-    kind: SavedKind
+    kind: NoteKind
     names: Names
-    folder: str
-    ref: str
-
-
-class Left(Event, frozen=True):
-    """Files stay where they are, although the step would have committed or removed them."""
-
-    kind: LeftKind
-    paths: Names
     folder: str = ""
-
-
-class AwaitsMerge(Event, frozen=True):
-    branch: str
-
-
-class OnShelf(Event, frozen=True):
-    branch: str
+    ref: str = ""
 
 
 class LocalWorkLeftOut(Event, frozen=True):
@@ -166,36 +153,4 @@ class LocalWorkLeftOut(Event, frozen=True):
     on_own_branch: bool
 
 
-class TargetFilesMoved(Event, frozen=True):
-    folder: str
-    commit: str
-
-
-class Frozen(Event, frozen=True):
-    project: str
-
-
-class DiffIncomplete(Event, frozen=True):
-    paths: Names
-
-
-class ConversationLost(Event, frozen=True):
-    pass
-
-
-class ToolsDenied(Event, frozen=True):
-    tools: Names
-
-
-class AlreadyLanded(Event, frozen=True):
-    branch: str
-
-
-class FolderNotUpdated(Event, frozen=True):
-    pass
-
-
-Note = (
-    Saved | Left | AwaitsMerge | OnShelf | LocalWorkLeftOut | TargetFilesMoved | Frozen | DiffIncomplete
-    | ConversationLost | ToolsDenied | AlreadyLanded | FolderNotUpdated | Pushed | Shelved | Discarded
-)  # fmt: skip
+Noteworthy = Note | LocalWorkLeftOut | Pushed | Shelved | Discarded

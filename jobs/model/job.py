@@ -10,11 +10,13 @@ from msgspec.structs import replace
 
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.command import Offer
-from onelane.jobs.model.events import Note, Result, Shortfall
+from onelane.jobs.model.events import Noteworthy, Result, Shortfall
 from onelane.jobs.model.records import Review
 from onelane.jobs.model.steps import AnyStep, Unknown
 
 QUESTION_LASTS = 3600
+
+_NEVER_MASKED = {"kind", "project", "commit", "old_commit", "base", "tree"}  # fields that are compared or looked up
 
 
 class State(StrEnum):
@@ -79,7 +81,7 @@ class Progress(Struct, kw_only=True):
 
     # For people to read. These are masked when they are saved.
     activities: list[Activity] = field(default_factory=list, name="marks")
-    events: list[Result | Note] = []
+    events: list[Result | Noteworthy] = []
     done: list[str] = []  # 0.1.0 stored words in place of events: here, in `notes` and in `missing`
     notes: list[str] = []
     missing: Shortfall | str | None = None
@@ -105,7 +107,7 @@ class Progress(Struct, kw_only=True):
 
 def _masked(value: object, mask: Callable[[str], str]) -> object:
     if isinstance(value, Struct):
-        texts = set(value.__struct_fields__) - {"kind", "project", "commit", "old_commit", "base", "tree"}
+        texts = set(value.__struct_fields__) - _NEVER_MASKED
         return replace(value, **{name: _masked(getattr(value, name), mask) for name in texts})
     if isinstance(value, list | tuple):
         return type(value)(_masked(item, mask) for item in value)

@@ -39,7 +39,11 @@ class Step(Struct, frozen=True, tag=True, kw_only=True, forbid_unknown_fields=Tr
     """Stored plans name a step by its class, so a class keeps its name and a new field has a default."""
 
 
-class Fetching(Step, frozen=True, kw_only=True):
+class InProject(Step, frozen=True):
+    clone: Clone = field(name="checkout")
+
+
+class Fetching(InProject, frozen=True, kw_only=True):
     """A step that reads the remote, and so may meet commits that the question of a task around it did not name."""
 
     task_gates: tuple[Gate, ...] = ()  # these are then asked again
@@ -51,36 +55,34 @@ class Shell(Step, frozen=True):
     script: Script
 
 
-class Confirm(Fetching, frozen=True):
-    """Ask before a task runs. With a checkout, the question names its commit."""
+class Confirm(Step, frozen=True):
+    """Ask before a task runs. With a clone, the question names its commit."""
 
     gate: Gate
     clone: Clone | None = field(default=None, name="checkout")
+    task_gates: tuple[Gate, ...] = ()  # of the tasks around this one
 
 
-class Commit(Step, frozen=True):
-    clone: Clone = field(name="checkout")
+class Commit(InProject, frozen=True):
     message: str | None = None
 
 
 class Pull(Fetching, frozen=True):
-    clone: Clone = field(name="checkout")
+    """Bring the remote's commits in, under any local ones."""
 
 
 class Push(Fetching, frozen=True):
-    clone: Clone = field(name="checkout")
     check: Script | None = None
     rebase: bool = False  # rebase on the remote first, and again if it moves before the push
 
 
 class Shelve(Fetching, frozen=True):
-    clone: Clone = field(name="checkout")
+    """Move all local work to a branch that stays on this machine, and make the folder match the remote."""
 
 
 class Release(Fetching, frozen=True):
     """What deploys and rollbacks share: move the target's checkout to a commit, run its steps, and watch its health."""
 
-    clone: Clone = field(name="checkout")
     target: str
     script: Script
     path: str | None = None  # the target's, if the user gave it one
@@ -116,16 +118,13 @@ class Evict(Step, frozen=True):
     gate: Gate | None = None
 
 
-class OpenChange(Step, frozen=True):
+class OpenChange(InProject, frozen=True):
     """Make the worktree: at the remote's latest commit or, for work that is brought back, where that began."""
 
-    clone: Clone = field(name="checkout")
 
-
-class Prompt(Step, frozen=True):
+class Prompt(InProject, frozen=True):
     """Let the agent work, and keep what it did for review."""
 
-    clone: Clone = field(name="checkout")
     text: str
     preset: str | None = None
     command: str | None = None
@@ -137,25 +136,21 @@ class Prompt(Step, frozen=True):
     hidden: tuple[str, ...] = ()  # the folders of all projects and targets
 
 
-class Land(Step, frozen=True):
-    clone: Clone = field(name="checkout")
+class Land(InProject, frozen=True):
     shown_by: int
     check: Script | None = None
     message: str | None = None  # in place of the change's title
     yes: bool = False  # files that the diff did not show go in unasked
 
 
-class Propose(Step, frozen=True):
-    clone: Clone = field(name="checkout")
+class Propose(InProject, frozen=True):
     shown_by: int
     check: Script | None = None
     message: str | None = None
 
 
-class Discard(Step, frozen=True):
+class Discard(InProject, frozen=True):
     """End a change and keep its work. Once that has been kept for long enough, this removes it."""
-
-    clone: Clone = field(name="checkout")
 
 
 class Unknown(Step, frozen=True):

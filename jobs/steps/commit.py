@@ -39,7 +39,7 @@ def commit(step: Commit, context: Context) -> None:
         else:
             raise StepFailed(f"{_NOTHING} Someone kept using git there meanwhile. Try again when it is quieter.")
         if inside := submodules.edited(repository):
-            context.record(events.Left("submodule", events.Names.of(inside)))
+            context.note("submodule", *inside)
 
 
 def _attempt(repository: Repository, message: str | None, activity: Activity, context: Context) -> None:
@@ -148,7 +148,7 @@ def shelve(step: Shelve, context: Context) -> None:
             shelf = _make_shelf(repository, work, goal) if work and not repository.is_ancestor(work, goal) else None
             activity.note = shelf or "nothing"
             if shelf:  # said at once, since it stays true if the folder then cannot move
-                context.record(events.OnShelf(shelf))
+                context.note("on shelf", shelf)
             if work != goal:
                 with shelving(repository, ours, work, goal):
                     reset(index, ours, goal, holding=work)
@@ -156,7 +156,7 @@ def shelve(step: Shelve, context: Context) -> None:
         context.record(events.Shelved(step.clone.project, shelf, repository.branch, goal))
         context.progress.commit = goal
         if left := repository.uncommitted():
-            context.record(events.Left("unshelved", events.Names.of(left)))
+            context.note("unshelved", *left)
 
 
 def _snapshot(repository: Repository, index: ScratchIndex, tip: str | None, context: Context) -> str | None:

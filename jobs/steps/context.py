@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 from onelane.jobs import paths
 from onelane.jobs.errors import StoreError
 from onelane.jobs.git.repository import Caller, Repository
+from onelane.jobs.model.events import Names, Note, NoteKind
 from onelane.jobs.model.job import Activity, Question
 from onelane.jobs.model.steps import Clone, Gate, Step
 from onelane.jobs.secrets.known import KnownSecrets
@@ -75,6 +76,9 @@ class Context:
             self.progress.activities.pop()
             raise
         activity.ended_at = time.time()
+
+    def note(self, kind: NoteKind, *names: str, folder: str = "") -> None:
+        self.record(Note(kind, Names.of(names), folder))
 
     def save(self) -> None:
         """Let the card catch up. A store that cannot be written is no reason to stop a deploy halfway."""

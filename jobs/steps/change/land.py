@@ -87,7 +87,7 @@ def _publish(worktree: Worktree, work: Work, step: Land) -> str:
     for _ in range(_ATTEMPTS):
         onto = latest(project)
         if (commit := _checked_commit(worktree, work, onto, step)) == onto:
-            worktree.context.record(events.AlreadyLanded(project.branch))
+            worktree.context.note("already landed", project.branch)
         elif not project.remote:
             require_branch(project)
             fast_forward(project, onto, commit)
@@ -194,4 +194,4 @@ def _update_folder(project: Repository, commit: str, context: Context) -> None:
         if project.is_ancestor(ours, commit):
             fast_forward(project, ours, commit)
             return
-    context.record(events.FolderNotUpdated())
+    context.note("folder behind")

@@ -65,7 +65,7 @@ def _send(agent: Agent, worktree: Worktree, message: str) -> None:
             return
         except ConversationGone:
             worktree.update(Changes.set_conversation, None, "")
-            worktree.context.record(events.ConversationLost())
+            worktree.context.note("conversation lost")
     agent.take_turn(_recap(worktree, message) + message)
 
 
@@ -102,7 +102,7 @@ def _show(agent: Agent, worktree: Worktree) -> None:
     if agent.preset and report.conversation and _CONVERSATION.fullmatch(report.conversation):
         worktree.update(Changes.set_conversation, report.conversation, f"{agent.preset.resume} {report.conversation}")
     if report.denied:
-        context.record(events.ToolsDenied(events.Names.of(report.denied)))
+        context.note("tools denied", *report.denied)
     context.learn_secrets(worktree.folder)
     answer = context.masker.mask(report.answer)
     shown = answer if len(answer) <= logs.KEPT else answer[: logs.KEPT] + _CUT
@@ -148,7 +148,7 @@ def _show_patch(project: Repository, work: Work, files: list[_File], context: Co
     parts = (part if context.masker.holds_secret(part) else _visible(part) for part in _NEXT_FILE.split(patch))
     shown = _visible(context.masker.mask("\n".join(parts))) + (_CUT if cut else "")
     if left_out := _left_out(files, patch, shown):
-        context.record(events.DiffIncomplete(events.Names.of(left_out)))
+        context.note("not in diff", *left_out)
     return _store_document(context, logs.DIFF, shown)
 
 

@@ -114,7 +114,7 @@ class Worktree:
         tree, nested = self._work_tree(self.repository, base)
         work = Work(base, tree)
         if nested:
-            self.context.record(events.Left("repository", events.Names.of(nested)))
+            self.context.note("repository", *nested)
         self.project.run("update-ref", "--create-reflog", self.work_ref, self._commit(work))
         self.update(Changes.set_base, base)
         return work
@@ -169,13 +169,13 @@ class Worktree:
         if late := self.project.changed(kept, tree):
             self.project.save(tree, "late edits", late, [kept])
         if late and self._work_tree(there, f"{kept}^")[0] != tree:  # a program is at work inside it
-            self.context.record(events.Left("in use", events.Names.of([aside])))
+            self.context.note("in use", aside)
             self.project.capture("worktree", "repair", aside)
         else:
             shutil.rmtree(aside, ignore_errors=True)
         self._unregister()
         if os.path.lexists(self.folder):  # an editor has made the folder again, to save in it
-            self.context.record(events.Left("just saved", events.Names.of([self.folder])))
+            self.context.note("just saved", self.folder)
 
     def _unregister(self) -> None:
         self.project.capture("worktree", "remove", "--force", "--force", self.folder)  # git may not know of it

@@ -58,7 +58,7 @@ def _latest(step: Deploy, mirror: Mirror, tip: str | None, context: Context) -> 
             raise StepFailed(f"{step.target} deploys from {branch}, and {short(pinned)} is not on it.", offer)
         if context.job.plan.stages[-1].steps[-1] is not step:  # what follows in a task counts on the deploy
             raise StepFailed(f"{project} is protected, so {short(pinned)} has to be merged into {branch} first.", offer)
-        context.record(events.AwaitsMerge(branch))
+        context.note("awaits merge", branch)
         context.progress.offers.append(offer)
         return None
     if not tip:

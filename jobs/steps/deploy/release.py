@@ -22,7 +22,7 @@ from onelane.jobs.steps.context import Context, open_repository
 from onelane.jobs.steps.deploy.url import printed_url
 from onelane.jobs.steps.shell import run_script
 from onelane.jobs.steps.stopping import JobStopped, StepFailed
-from onelane.jobs.text import span
+from onelane.jobs.text import short, span
 
 _PROBE = (sys.executable, "-P", "-m", "onelane.jobs.health_probe")
 
@@ -137,7 +137,7 @@ def _run_steps(
         except StepFailed:
             context.progress.missing = events.PartlyReleased(context.step, lines_done=number)
             if step.path:
-                context.record(events.TargetFilesMoved(step.path, attempt.commit))
+                context.note("target moved", short(attempt.commit), folder=step.path)
             raise
     return results
 

@@ -80,5 +80,5 @@ def _freeze(step: Rollback, context: Context, leaving: str, commit: str) -> None
         reasons = "; ".join(filter(None, (kept.reason, reason)))
         context.store.freezes.put(replace(kept, reason=reasons, binds_owner=True, until=None))
     if (offer := Offer("Unfreeze", Command("unfreeze", project))) not in context.progress.offers:
-        context.record(events.Frozen(project))
+        context.note("frozen", project)
         context.progress.offers.append(offer)

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from onelane.bot.views.events import notes, outcome
-from onelane.jobs.model.events import Left, LeftKind, Names, Saved, SavedKind
+from onelane.jobs.model.events import Names, Note, NoteKind
 from onelane.jobs.model.job import Progress
 from tests.support import stored
 
@@ -25,9 +25,7 @@ def test_an_outcome_that_the_last_release_stored_reads_as_it_did(old_job):
 
 
 def test_every_kind_of_note_survives_masking_and_has_a_sentence_of_its_own(old_job):
-    names = Names.of(["a.txt"])
-    events = [Saved(kind, names, "/site", "refs/kept") for kind in get_args(SavedKind)]
-    events += [Left(kind, names, "/site") for kind in get_args(LeftKind)]
+    events = [Note(kind, Names.of(["a.txt"]), "/site", "refs/kept") for kind in get_args(NoteKind)]
 
     shown = notes(replace(old_job, progress=Progress(events=events).masked(str.upper)))
 
