@@ -40,6 +40,7 @@ def examine(home: Path, text: str | None = None) -> Loaded:
     if refused := [key for key in keys if _refusal(key, config)]:
         _report_causes(refused, loaded)
         loaded.leave_out(refused)
+    config.scheduled.update({name: parse(schedule.command, config) for name, schedule in config.schedules.items()})
     return loaded
 
 

@@ -22,7 +22,7 @@ from onelane.bot.handlers import Request, handle
 from onelane.bot.reply import Reply, buttons
 from onelane.bot.topics import StaticReply, announce
 from onelane.bot.views.schedules import when
-from onelane.jobs.commands import parse, plan
+from onelane.jobs.commands import plan
 from onelane.jobs.config import cron
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import LogOnce
@@ -139,7 +139,7 @@ def run_due(config: Config, store: Store, now: float, *, reports: bool) -> None:
 def _catch_up(name: str, since: float, config: Config, store: Store, now: float, reports: bool) -> None:
     """Start one job for a schedule's slots after `since`, or tell its channel why none starts."""
     person = Person(f"schedule:{name}", f"schedule {name}", "schedule")
-    command = parse(config.schedules[name].command, config)
+    command = config.scheduled[name]
     channel = config.channel_for(command.project) if reports else None
     earliest = max(since, now - max(plan(command, config, person).wait, _ON_TIME))
     fresh = list(takewhile(lambda slot: slot.timestamp() <= now, _slots_after(earliest, name, config)))

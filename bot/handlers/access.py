@@ -75,7 +75,7 @@ class Call(Struct, frozen=True):
                 job = self.job()
                 self.require_listed(current_plan(job, config).users, f"{action} {job.label}")
             case "schedule":
-                scheduled = parse(config.schedules[command.name or ""].command, config)
+                scheduled = config.scheduled[command.name or ""]
                 self.require_listed(plan(scheduled, config, self.sender).users, f"{action} {command.name}")
             case "plan" | "question" | "nothing":  # the handler checks a plan or a question, once it has one
                 pass

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from onelane.bot.handlers.access import Call
 from onelane.bot.reply import NOT_NOW, Reply, buttons
 from onelane.bot.topics import announce
-from onelane.jobs.commands import parse
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.records import Freeze, ScheduleState
 from onelane.jobs.text import span
@@ -55,7 +54,7 @@ def set_paused(call: Call, paused: bool) -> Reply:
     call.store.schedules.put(replace(state, paused=paused, slot=max(state.slot, time.time())))
     undo = buttons(Offer.to("resume", name=name)) if paused else ()
     reply = Reply(f"{call.sender.name} {'paused' if paused else 'resumed'} the schedule {name}.", undo)
-    return _public_answer(call, reply, parse(call.config.schedules[name].command, call.config).project)
+    return _public_answer(call, reply, call.config.scheduled[name].project)
 
 
 def _public_answer(call: Call, reply: Reply, project: str | None) -> Reply:

@@ -16,7 +16,7 @@ from onelane.jobs.model.steps import Clone
 from onelane.jobs.secrets.known import known_for
 from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.store import Store
-from onelane.jobs.text import counted, shorten, span
+from onelane.jobs.text import and_more, counted, shorten, span
 
 _FITS_A_MESSAGE = 1500
 _LISTED = 10
@@ -48,7 +48,7 @@ def diff(name: str, config: Config, store: Store, now: float) -> Reply:
     parts: list[Part] = []
     for heading, items in lists.items():
         if items:
-            more = [f"… and {len(items) - _LISTED:,} more"] if items[_LISTED:] else []
+            more = and_more(len(items), _LISTED)
             parts += [Heading(heading), Output("\n".join([*(shorten(item, 120) for item in items[:_LISTED]), *more]))]
     parts += [Text(f"onelane has not deployed to {target} yet.") for target in targets if target not in undeployed]
 

@@ -1,6 +1,5 @@
 """`schedules`: each in English, with its next runs and its last result."""
 
-from collections.abc import Iterable
 from datetime import datetime
 from itertools import islice
 
@@ -43,14 +42,15 @@ def schedules(query: Query, config: Config, store: Store, now: float) -> Reply:
     return Reply(f"{counted(len(data), 'schedule')}, in {config.timezone.key} time.", tuple(parts), data=data)
 
 
-def soonest(names: Iterable[str], config: Config, store: Store, now: float) -> str | None:
-    """Which of these schedules runs next, and when."""
+def next_run(project: str | None, config: Config, store: Store, now: float) -> str | None:
+    """Which schedule runs next, and when: of a project's, or of those that have none."""
     after = datetime.fromtimestamp(now, config.timezone)
+    names = [name for name, command in config.scheduled.items() if command.project == project]
     runs = [(next(cron.times_after(config.schedules[n].cron, after)), n) for n in names if not _paused(n, store)]
     if not runs:
         return None
     time, name = min(runs)
-    return f"{name} runs {when(time)}, in {span(time.timestamp() - now)}"
+    return f"🕒 {name} runs {when(time)}, in {span(time.timestamp() - now)}"
 
 
 def when(time: datetime) -> str:

@@ -1,18 +1,16 @@
 """`status` and the Home tab: each project's lock, queue, freeze, last deploys and next schedule."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from onelane.bot.config import StaleConfig
 from onelane.bot.reply import Footnote, Heading, Part, Reply, Text, buttons
-from onelane.bot.views import schedules
 from onelane.bot.views.card import holder_of
 from onelane.bot.views.format import iso
 from onelane.bot.views.help import out_of_order
-from onelane.jobs.commands import parse
+from onelane.bot.views.schedules import next_run
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.command import Command, Offer, Refusal
+from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.job import State
 from onelane.jobs.run import host
 from onelane.jobs.store import Store
@@ -40,7 +38,7 @@ def status(project: str | None, config: Config, store: Store, now: float, *, hom
         parts += [Text(line) for key in others[:in_full] for line in snapshot.lock_lines(key, f"{key} is held")]
         parts += buttons(*(offer for key in others[:in_full] for offer in snapshot.evictions(key)))
         parts += map(Text, and_more(len(others), in_full))
-    if not project and (upcoming := snapshot.next_run(None)):
+    if not project and (upcoming := next_run(None, config, store, now)):
         parts += [Heading("Other schedules"), Text(upcoming)]
     if rest := names[in_full:]:
         parts += [Heading("Other projects"), *(Text(f"{name}: {snapshot.brief(name)}") for name in rest)]
@@ -67,10 +65,6 @@ class _Snapshot:
             store.jobs[number] for number, status in store.jobs.statuses().items() if status.state != State.WAITING
         ]
         self._changes = [change.project for change in store.changes.in_state("open")]
-        self._scheduled: dict[str | None, list[str]] = {}
-        for name, schedule in config.schedules.items():
-            with suppress(Refusal):
-                self._scheduled.setdefault(parse(schedule.command, config).project, []).append(name)
 
     def needs_attention(self, name: str) -> bool:
         return name in self.queues or bool(self._freezes[name]) or any(job.project == name for job in self._active)
@@ -110,12 +104,8 @@ class _Snapshot:
                 yield f"🚀 {target}: {short(deployed.commit)}, {span(self._now - deployed.at)} ago{health}"
             else:
                 yield f"🚀 {target}: not deployed by onelane yet"
-        if upcoming := self.next_run(name):
+        if upcoming := next_run(name, self._config, self._store, self._now):
             yield upcoming
-
-    def next_run(self, project: str | None) -> str | None:
-        soonest = schedules.soonest(self._scheduled.get(project, []), self._config, self._store, self._now)
-        return soonest and f"🕒 {soonest}"
 
     def lock_lines(self, key: str, held: str) -> Iterator[str]:
         holder, *waiters = self.queues[key]

@@ -13,6 +13,7 @@ from msgspec import Struct, field
 
 from onelane.jobs.config import values
 from onelane.jobs.config.values import one_or_more, several
+from onelane.jobs.model.command import Command
 from onelane.locking.home import home as default_home
 
 DEFAULT_WAIT = 3600.0
@@ -135,6 +136,7 @@ class Config(Struct, frozen=True, kw_only=True):
     tasks: Annotated[dict[str, Task], Named(values.name, Table(Task))] = {}
     schedules: Annotated[dict[str, Schedule], Named(values.name, Table(Schedule))] = {}
     home: Path = field(default_factory=default_home)  # no key: the home that it was read from
+    scheduled: dict[str, Command] = {}  # no key: each schedule's command, which `bot/config.py` parses
 
     def channel_for(self, project: str | None) -> str | None:
         """Where a project's schedules and terminal jobs report."""

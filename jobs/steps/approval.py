@@ -16,7 +16,7 @@ from onelane.jobs.model.steps import AnyStep, Clone, Commit, Confirm, Deploy, Ga
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.deploy.release import mirror_for, target_folder
 from onelane.jobs.steps.stopping import FAILURES
-from onelane.jobs.text import counted, listed, short, span
+from onelane.jobs.text import and_more, counted, listed, short, span
 
 _SHOWN = 8
 
@@ -170,7 +170,7 @@ def _commit_list(repository: Repository, older: str | None, newer: str, before: 
     if not (total := repository.count(revisions)):
         return []
     latest = repository.output("rev-list", f"--max-count={_SHOWN}", revisions, "--").split()
-    more = [f"and {total - _SHOWN:,} more"] if total > _SHOWN else []
+    more = and_more(total, _SHOWN)
     return [f"{before} {counted(total, 'commit')} {after}:", *map(repository.describe, latest), *more]
 
 

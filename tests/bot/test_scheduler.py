@@ -9,9 +9,8 @@ import pytest
 from msgspec.structs import replace
 
 from onelane.bot import scheduler
-from onelane.bot.config import LiveConfig, load
+from onelane.bot.config import LiveConfig, examine, load
 from onelane.bot.topics import decode
-from onelane.jobs.config.schema import Schedule
 from onelane.jobs.model.job import State
 from tests.support.processes import wait_for
 
@@ -220,7 +219,8 @@ class Scheduled:
         """)
         self.slack = world.serve()
         self._world = world
-        self._config = replace(load(world.home), schedules={"often": Schedule("* * * * *", command)})
+        often = f'schedules.often = {{ cron = "* * * * *", command = "{command}" }}\n'
+        self._config = examine(world.home, often + (world.home / "onelane.toml").read_text()).whole()
         self._now = NOON
 
     def fire(self):

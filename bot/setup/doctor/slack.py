@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from onelane.bot.setup.doctor.environment import Finding, ServiceEnvironment, fault, warning
 from onelane.bot.setup.slack_checks import SlackUnreachable, ask, invitation, missing_scopes, token_fault
 from onelane.bot.slack.api import TOKENS, Cause, SlackError, SlackTokens, rotates
-from onelane.jobs.commands import parse
 from onelane.jobs.config.load import Loaded
 from onelane.jobs.config.schema import Config, RunSettings
 from onelane.jobs.model.access import is_group
@@ -92,8 +91,6 @@ def _check_approvers(config: Config, members: Mapping[str, list[str]]) -> Iterat
 def _check_report_channels(config: Config) -> Iterator[Finding]:
     silent = [f"terminal jobs on {name}" for name in config.projects if not config.channel_for(name)]
     silent += [f"the task {name}" for name, task in config.tasks.items() if not config.channel_for(task.project)]
-    for name, schedule in config.schedules.items():
-        if not config.channel_for(parse(schedule.command, config).project):
-            silent.append(f"the schedule {name}")
+    silent += [f"the schedule {name}" for name, it in config.scheduled.items() if not config.channel_for(it.project)]
     if silent:
         yield warning(f"There is no channel to report to for {', '.join(silent)}. `onelane init` sets slack.channel.")

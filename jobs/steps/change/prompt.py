@@ -16,7 +16,7 @@ from onelane.jobs.steps.change.worktree import Work, Worktree
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.stopping import StepFailed
 from onelane.jobs.store.records import Changes
-from onelane.jobs.text import listed, short
+from onelane.jobs.text import and_more, listed, short
 
 _RECALLED = 10
 _CONVERSATION = re.compile(r"\w[\w-]{0,99}")  # it becomes an argument, and part of a line to paste into a shell
@@ -125,7 +125,7 @@ def show_diff(worktree: Worktree, work: Work) -> int:
     files = _files(project, work)
     if files:
         lines = [f"{path}  {'binary' if plus == '-' else f'+{plus} -{minus}'}" for plus, minus, path in files[:_LISTED]]
-        lines += [f"… and {len(files) - _LISTED:,} more"] if files[_LISTED:] else []
+        lines += and_more(len(files), _LISTED)
         patch = _show_patch(project, work, files, context)
         context.progress.review = Review(base=work.base, tree=work.tree, files=tuple(lines), patch=patch)
         context.progress.changed = True
