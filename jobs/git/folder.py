@@ -78,20 +78,21 @@ def refuse_half_shelved(index: ScratchIndex, unstaged: list[str]) -> None:
 def fast_forward(repository: Repository, before: str | None, commit: str) -> None:
     """Advance the branch to a commit that contains it. Uncommitted edits stay, or it refuses."""
     if before != commit:
-        with scratch_index(repository) as index:
+        with submodules.following(repository, before, commit), scratch_index(repository) as index:
             _move(index, before, commit, before)
         repository.run_hook("post-merge", "0")
 
 
 def reset(index: ScratchIndex, before: str | None, commit: str, holding: str | None) -> None:
     """Put the branch on any commit, and its files in place of those of `holding`, which must be safe elsewhere."""
-    _move(index, before, commit, holding)
+    with submodules.following(index.repository, holding, commit):
+        _move(index, before, commit, holding)
     index.repository.run_hook("post-checkout", before or "0" * len(commit), commit, "1")
 
 
 def _move(index: ScratchIndex, before: str | None, commit: str, holding: str | None) -> None:
+    """Move the branch and its files, and put a failure in words that say what to do."""
     repository, stuck = index.repository, f"The folder could not move to {short(commit)}."
-    following = submodules.to_update(repository, holding, commit)
     try:
         move(index, repository.branch, before, commit, (holding, commit))
     except Overtaken:
@@ -110,4 +111,3 @@ def _move(index: ScratchIndex, before: str | None, commit: str, holding: str | N
         ) from files
     except (GitError, OSError) as error:
         raise GitError(f"{stuck} {explained(error)}") from error
-    submodules.update(repository, following)

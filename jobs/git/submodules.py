@@ -1,6 +1,7 @@
 """Keep submodules in step with the commit that is checked out."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from onelane.jobs.git.command import GitError, error_message
@@ -20,28 +21,21 @@ def recorded(repository: Repository, tree: str | None) -> dict[str, str]:
     return {path: commit for commit, path in links}
 
 
-def to_update(repository: Repository, before: str | None, after: str) -> dict[str, str]:
-    """The submodules that should follow a move, and where to. One that someone put on another commit stays there."""
-    if not (new := recorded(repository, after)):
-        return {}
-    old = recorded(repository, before)
+@contextmanager
+def following(repository: Repository, before: str | None, after: str) -> Iterator[None]:
+    """Have the submodules follow the move that this block makes. One that someone put on another commit stays there."""
+    new = recorded(repository, after)
+    old = recorded(repository, before) if new else {}
     moved = (path for path, commit in new.items() if commit != old.get(path))
-    return {
-        path: new[path]
-        for path in moved
-        if not (inner := inner_repository(repository, path)) or inner.head() == old.get(path)
-    }
-
-
-def update(repository: Repository, commits: dict[str, str]) -> None:
-    for path, commit in commits.items():
+    due = [path for path in moved if not (inner := inner_repository(repository, path)) or inner.head() == old.get(path)]
+    yield
+    for path in due:
         try:
             if inner := inner_repository(repository, path):
-                _check_out(inner, commit)
+                _check_out(inner, new[path])
             else:
-                _download(
-                    repository, "submodule", "update", "--init", "--recursive", "--progress", "--", f":(literal){path}"
-                )
+                options = ("--init", "--recursive", "--progress")
+                _download(repository, "submodule", "update", *options, "--", f":(literal){path}")
         except GitError as failure:
             raise GitError(
                 f"The folder moved, but its submodule {path} could not follow. {failure} "
@@ -55,11 +49,10 @@ def _check_out(inner: Repository, commit: str) -> None:
         options = ("--quiet", "--progress", "--no-recurse-submodules", "--end-of-options")
         _download(inner, "fetch", *options, inner.remote or "origin", commit)
     before = inner.head()
-    following = to_update(inner, before, commit)
-    with scratch_index(inner) as index:
-        move(index, None, before, commit, (before, commit))
-    inner.run_hook("post-checkout", before or "0" * len(commit), commit, "1")
-    update(inner, following)
+    with following(inner, before, commit):
+        with scratch_index(inner) as index:
+            move(index, None, before, commit, (before, commit))
+        inner.run_hook("post-checkout", before or "0" * len(commit), commit, "1")
 
 
 def _download(repository: Repository, *arguments: str) -> None:

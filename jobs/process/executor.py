@@ -1,4 +1,4 @@
-"""The interface through which git is run, and its plain form for use outside a job."""
+"""The interface through which programs are run, and its plain form for use outside a job."""
 
 import os
 import re

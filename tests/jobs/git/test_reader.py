@@ -7,10 +7,11 @@ import sys
 import psutil
 import pytest
 
-from onelane.jobs.git.command import GitError
+from onelane.jobs.git.command import Git, GitError
 from onelane.jobs.git.reader import Reader
 from onelane.jobs.git.repository import top_folder
 from onelane.jobs.model.steps import Clone
+from onelane.jobs.process.executor import DirectExecutor
 
 
 def git(folder, *arguments):
@@ -93,6 +94,13 @@ def test_a_subject_that_is_not_utf8_can_be_shown_from_a_sha256_repository(tmp_pa
     commit = b"commit refs/heads/old\ncommitter Ann <ann@example.com> 1 +0000\ndata 4\ncaf\xe9\n"
     subprocess.run(["git", "fast-import", "--quiet"], cwd=tmp_path / "site", input=commit, check=True)
     assert subjects(tmp_path / "site", "old") == ["caf\N{REPLACEMENT CHARACTER}"]
+
+
+def test_a_command_that_outlasts_the_time_limit_is_stopped(checkout):
+    children = psutil.Process().children()
+    with pytest.raises(TimeoutError):
+        Git(DirectExecutor(time_limit=0.1), str(checkout)).run("-c", "alias.hang=!sleep 600", "hang")
+    assert psutil.Process().children() == children
 
 
 def test_many_warnings_do_not_stall_a_read(checkout):
