@@ -52,8 +52,7 @@ def acted_on(call: Call, now: float) -> Change:
     deploys_again = call.command.target and (change.state, change.shown_by) == ("landed", job.id)
     if change.ended and not (reopens or expires or deploys_again):
         raise _ended(change, call.command, call.config)
-    if verb.change == "publishes" and not job.finished:
-        raise Refusal(f"{job.label} is still {job.state}, so it has shown no diff yet.")
+    _require_diff(verb, job)
     return change
 
 
@@ -104,9 +103,17 @@ def _command_in_thread(
         if alone and not is_verdict(verb.name, config):
             raise
         return None
-    if implied and (store.jobs[change.latest].ended_at or 0) > sent_at:
-        raise Refusal(f"#{change.latest} has shown a diff since you wrote that, so nothing was done.")
+    if implied:
+        latest = store.jobs[change.latest]
+        _require_diff(verb, latest)  # now, since it may have ended by the time that the command is carried out
+        if (latest.ended_at or 0) > sent_at:
+            raise Refusal(f"#{latest.id} has shown a diff since you wrote that, so nothing was done.")
     return command
+
+
+def _require_diff(verb: Verb, job: Job) -> None:
+    if verb.change == "publishes" and not job.finished:
+        raise Refusal(f"{job.label} is still {job.state}, so it has shown no diff yet.")
 
 
 def _undecided(reason: str, change: Change, config: Config, *more: Offer) -> Refusal:

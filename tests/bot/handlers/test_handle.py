@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from onelane.bot.config import load
-from onelane.bot.handlers import Request, Tap, handle
+from onelane.bot.handlers import Request, Tap, handle, read
 from onelane.bot.reply import Buttons
 from onelane.bot.topics import Card
 from onelane.bot.views import show
@@ -219,3 +219,15 @@ def test_a_land_without_a_number_takes_no_diff_that_came_after_it_was_written(wo
     world.edit_job(1, ended_at=time.time() + 60)
 
     assert "has shown a diff since" in say(world, "land", thread=THREAD)
+
+
+def test_a_land_without_a_number_takes_no_diff_that_came_while_it_was_being_read(world, change):
+    config, address = load(world.home), Address(channel="C0SITE", thread=THREAD)
+    request = Request(text="land", person=Person("U0ANN", "Ann", "slack"), key="land", address=address)
+    world.edit_job(1, state=State.RUNNING, ended_at=None)
+    reading = read(request, config, world.store)
+    world.edit_job(1, state=State.SUCCEEDED, ended_at=request.sent_at + 1)
+
+    handle(request, config, world.store, reading)
+
+    assert world.store.jobs.get(2) is None
