@@ -102,7 +102,7 @@ def _answer(request: Request, reading: Reading, config: Config, store: Store) ->
         if isinstance(reading.result, Refusal):
             raise reading.result
         with store.transaction():  # a refusal undoes whatever came before it
-            return _execute(reading.result, request, config, store)
+            return _execute(Call(reading.result, request, config, store))
     except Refusal as refusal:
         reason, offers = str(refusal), refusal.offers
         if masker := reading.masker:
@@ -111,20 +111,17 @@ def _answer(request: Request, reading: Reading, config: Config, store: Store) ->
         return Reply(reason, buttons(*offers), code=BAD_COMMAND)
 
 
-def _execute(command: Command, request: Request, config: Config, store: Store) -> Card | Query | Reply:
-    verb = VERBS[command.verb]
+def _execute(call: Call) -> Card | Query | Reply:
+    command, request, verb = call.command, call.request, VERBS[call.command.verb]
     if not verb.reads and (late := time.time() - request.sent_at) > _LATE:
         now = Offer("Do it now", command)
         raise Refusal(f"By this machine's clock that came {span(late)} late, so nothing was done.", now)
-    if "job" in verb.takes and command.job is None:
-        command = replace(command, job=jobs.only_unfinished(request, store).id)
-    call = Call(command, request, config, store)
     call.authorize()
     if verb.reads:
         return Query(command, request.person)
     answer = submit.start(call) if verb.plan else HANDLERS[verb.name](call)
     if request.tap and not (isinstance(answer, Reply) and answer.asks):
-        _spend(request.tap, request.address, store)
+        _spend(request.tap, request.address, call.store)
     return answer
 
 

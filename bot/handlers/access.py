@@ -56,10 +56,17 @@ class Call(Struct, frozen=True):
         return self.request.person
 
     def job(self) -> Job:
-        """The job that the command names. It refuses a number that no job has."""
-        if job := self.store.jobs.get(self.command.job or 0):
-            return job
-        raise Refusal(f"There is no job #{self.command.job}.", Offer.to("history"))
+        """The job that the command names or, if it gives no number, the sender's only unfinished one."""
+        if self.command.job is not None:
+            if job := self.store.jobs.get(self.command.job):
+                return job
+            raise Refusal(f"There is no job #{self.command.job}.", Offer.to("history"))
+        mine = [job for job in self.store.jobs.unfinished() if job.requester.id == self.sender.id]
+        if not mine:
+            raise Refusal("You have no unfinished job. To cancel someone else's, give its number.", Offer.to("status"))
+        if mine[1:]:
+            raise Refusal("Cancel which job?", *(Offer(job.label, Command("cancel", job=job.id)) for job in mine[:20]))
+        return mine[0]
 
     def authorize(self) -> None:
         """Apply the `right` and the `users_of` in the verb's definition."""

@@ -20,6 +20,7 @@ from onelane.jobs.text import excerpt
 
 _MOST_AGENTS_OFFERED = 5
 _LIST = Offer.to("changes")
+_TURNS = [name for name, verb in VERBS.items() if verb.change in ("opens", "revises")]  # they set an agent to work
 _NUMBER = re.compile(r"\s*#?\d")
 
 
@@ -36,7 +37,7 @@ def parse_request(request: Request, change: Change | None, config: Config, store
 
 def of_thread(request: Request, store: Store) -> Change | None:
     address = request.address
-    return store.changes.in_thread(address.channel, address.thread) if address and address.thread else None
+    return store.changes.in_thread(address.channel, address.thread, _TURNS) if address and address.thread else None
 
 
 def acted_on(call: Call, now: float) -> Change:

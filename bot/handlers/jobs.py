@@ -3,13 +3,12 @@
 import time
 
 from onelane.bot import notify
-from onelane.bot.handlers.access import Call, Request, current_plan
+from onelane.bot.handlers.access import Call, current_plan
 from onelane.bot.reply import NOT_NOW, Output, Reply, Text, buttons
 from onelane.bot.views.events import outcome
 from onelane.jobs.model.access import Right
 from onelane.jobs.model.command import Command, Offer, Refusal
 from onelane.jobs.model.job import QUESTION_LASTS, Approval, Job, Plan, Question, State
-from onelane.jobs.store import Store
 
 
 def cancel(call: Call) -> Reply:
@@ -71,16 +70,6 @@ def _ask_to_override(job: Job, question: Question) -> Reply:
     details = [Output("\n".join(question.details))] if question.details else []
     yes = buttons(Offer("At a keyboard", Command("approve", job=job.id, ref=question.ref)))
     return Reply(headline, (Text(question.text), *details, *yes), asks=True, override=question.name, code=NOT_NOW)
-
-
-def only_unfinished(request: Request, store: Store) -> Job:
-    """The job that is meant when its number is left out."""
-    mine = [job for job in store.jobs.unfinished() if job.requester.id == request.person.id]
-    if not mine:
-        raise Refusal("You have no unfinished job. To cancel someone else's, give its number.", Offer.to("status"))
-    if mine[1:]:
-        raise Refusal("Cancel which job?", *(Offer(job.label, Command("cancel", job=job.id)) for job in mine[:20]))
-    return mine[0]
 
 
 def _too_late(job: Job) -> Reply:

@@ -20,11 +20,9 @@ def overview(config: Config) -> Reply:
         parts += buttons(*(Offer.to(verb, name) for verb in verbs))
     if rest := list(config.projects)[_WITH_BUTTONS:]:
         parts += [Heading("Other projects"), *_listed(rest)]
-    if config.tasks:
-        parts += [Heading("Tasks"), *_listed(list(config.tasks))]
-        parts += buttons(
-            *(Offer(f"Run {name}", Command("run", name=name)) for name in list(config.tasks)[:_TASK_BUTTONS])
-        )
+    if tasks := list(config.tasks):
+        parts += [Heading("Tasks"), *_listed(tasks)]
+        parts += buttons(*(Offer(f"Run {name}", Command("run", name=name)) for name in tasks[:_TASK_BUTTONS]))
     parts += [Heading("Commands"), *(Text(f"`{verb.usage}`  {verb.summary}") for verb in VERBS.values())]
     parts.append(Footnote("A word that does not fit runs nothing."))
     data = {"projects": list(config.projects), "tasks": list(config.tasks), "commands": list(VERBS)}

@@ -33,10 +33,8 @@ def schedules(query: Query, config: Config, store: Store, now: float) -> Reply:
             parts.append(Text(f"Last: {ICONS[last.state]} #{last.id}, {age_and_outcome(last, now)}"))
         if len(config.schedules) <= _WITH_BUTTONS:
             parts += buttons(Offer.to("resume", name=name) if paused else Offer.to("pause", name=name))
-        upcoming = [time.isoformat() for time in times]
-        data.append(
-            {"name": name, "cron": schedule.cron, "command": schedule.command, "paused": paused, "next": upcoming}
-        )
+        facts = {"name": name, "cron": schedule.cron, "command": schedule.command, "paused": paused}
+        data.append(facts | {"next": [time.isoformat() for time in times]})
     if not data:
         return Reply("There are no schedules. Add a [schedules.NAME] table to onelane.toml.", data=data)
     return Reply(f"{counted(len(data), 'schedule')}, in {config.timezone.key} time.", tuple(parts), data=data)

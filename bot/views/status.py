@@ -116,11 +116,9 @@ class _Snapshot:
 
     def offers(self, name: str, *, usual: bool) -> Iterator[Offer]:
         if usual:
-            if self._config.projects[name].targets:
-                yield from (Offer.to("deploy", name), Offer.to("ship", name))
-            yield from (Offer.to(verb, name) for verb in ("sync", "diff", "history"))
-            verb = "unfreeze" if self._freezes[name] else "freeze"
-            yield Offer.to(verb, name)
+            verbs = ["deploy", "ship"] if self._config.projects[name].targets else []
+            verbs += ["sync", "diff", "history", "unfreeze" if self._freezes[name] else "freeze"]
+            yield from (Offer.to(verb, name) for verb in verbs)
         if name in self._changes:
             yield Offer.to("changes", name)
         yield from self.evictions(name)

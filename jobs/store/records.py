@@ -79,14 +79,14 @@ class Changes(SqlTable[Change]):
     def in_state(self, *states: ChangeState) -> list[Change]:
         return self._select(f"WHERE state IN ({placeholders(states)}) ORDER BY id", *states)
 
-    def in_thread(self, channel: str, thread: str) -> Change | None:
-        """The change that an agent was last set to work on in this thread."""
-        clause = """WHERE id = (
+    def in_thread(self, channel: str, thread: str, verbs: list[str]) -> Change | None:
+        """The change of the last job in this thread that has one of these verbs."""
+        clause = f"""WHERE id = (
             SELECT change FROM jobs JOIN messages ON messages.job = jobs.id
-            WHERE change IS NOT NULL AND verb IN ('ask', 'revise') AND json_extract(address, '$.channel') = ?
+            WHERE change IS NOT NULL AND verb IN ({placeholders(verbs)}) AND json_extract(address, '$.channel') = ?
                 AND coalesce(json_extract(address, '$.thread'), ts) = ?
             ORDER BY jobs.id DESC LIMIT 1)"""
-        return self._first(clause, channel, thread)
+        return self._first(clause, *verbs, channel, thread)
 
     def set_open(self, number: int) -> None:
         self._touch(number, state="open")
