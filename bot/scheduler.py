@@ -183,7 +183,7 @@ def expire_freezes(config: Config, store: Store, now: float, *, reports: bool) -
                 reply = Reply(f"{freeze.by.name}'s freeze on {freeze.project} has ended.")
             else:
                 store.freezes.put(replace(freeze, reminded_at=now))
-                unfreeze = buttons(Offer("Unfreeze", Command("unfreeze", freeze.project)))
+                unfreeze = buttons(Offer.to("unfreeze", freeze.project))
                 reply = Reply(f"🧊 Reminder: {freeze.describe(now)}", unfreeze, mention=owner)
             announce(store, f"freeze:{freeze.project}:{now}", reply, channel)
 

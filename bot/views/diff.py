@@ -11,7 +11,7 @@ from onelane.jobs.errors import EXPECTED
 from onelane.jobs.git.command import Unreachable
 from onelane.jobs.git.reader import Reader
 from onelane.jobs.git.repository import folder_fault
-from onelane.jobs.model.command import Command, Offer
+from onelane.jobs.model.command import Offer
 from onelane.jobs.model.steps import Clone
 from onelane.jobs.secrets.known import known_for
 from onelane.jobs.secrets.mask import Masker
@@ -57,13 +57,11 @@ def diff(name: str, config: Config, store: Store, now: float) -> Reply:
     if any(file.startswith("??") for file in files):  # nobody has chosen to share them yet
         parts.append(Footnote("Files marked ?? are new, and their content is not shown."))
     if files or unpushed:
-        parts += buttons(
-            Offer("Sync", Command("sync", name)), *([Offer("Ship", Command("ship", name))] if targets else [])
-        )
+        parts += buttons(Offer.to("sync", name), *([Offer.to("ship", name)] if targets else []))
     elif any(undeployed.values()):
-        parts += buttons(Offer("Deploy", Command("deploy", name)))
+        parts += buttons(Offer.to("deploy", name))
     elif unpulled:
-        parts += buttons(Offer("Pull", Command("pull", name)))
+        parts += buttons(Offer.to("pull", name))
     summary = ", ".join(heading for heading, items in lists.items() if items) or "nothing uncommitted or unpushed"
     data: dict[str, object] = {"project": name, "uncommitted": files, "unpushed": unpushed, "undeployed": undeployed}
     data |= {"unpulled": unpulled, "as_of": iso(as_of or now)}
