@@ -63,7 +63,7 @@ def _refusal(key: KeyPath, config: Config) -> str | None:
 def _report_causes(refused: Sequence[KeyPath], loaded: Loaded) -> None:
     """Report the tasks and schedules that are not refused merely because what they need has a fault."""
     config = _with_stand_ins(loaded)
-    broken = {key[1].casefold() for key in loaded.headings if key[:-1] == ("tasks",) and key[1] not in config.tasks}
+    broken = {key[1].casefold() for key in loaded.written if key[:-1] == ("tasks",) and key[1] not in config.tasks}
     left = {key: _words(key, config) for key in refused}
     while left:
         # A task comes before whatever runs it. Of tasks that run each other, the first takes the blame.
@@ -88,7 +88,7 @@ def _words(key: KeyPath, config: Config) -> set[str]:
 def _with_stand_ins(loaded: Loaded) -> Config:
     """The configuration, with a project or target that refuses nothing in the place of each that was left out."""
     projects: dict[str, Project] = {}
-    for key in loaded.headings:
+    for key in loaded.written:
         match key:
             case ("projects", name):
                 project = loaded.config.projects.get(name) or Project(path=Path(), agent=Agent(command="true"))

@@ -34,7 +34,7 @@ class Loaded:
     def __init__(self, file: Path) -> None:
         self.config = Config(home=file.parent)
         self.faults: list[tuple[KeyPath, str]] = []  # each message names the file, the key and a remedy
-        self.headings: list[KeyPath] = []  # of every table in the file, whether it loads or not
+        self.written: list[KeyPath] = []  # every key in the file, whether it loads or not
         self.misspelt: list[KeyPath] = []  # the keys that unknown ones were probably meant to be
         self._file = file
 
@@ -61,7 +61,7 @@ class Loaded:
                 case ("projects" | "tasks" | "schedules" as heading, name, *_):
                     getattr(self.config, heading).pop(name, None)
         for name, task in list(tasks.items()):
-            if task.project not in projects and ("projects", task.project) in self.headings:
+            if task.project not in projects and ("projects", task.project) in self.written:
                 del tasks[name]
 
 
@@ -79,7 +79,7 @@ def load_settings(home: Path, text: str | None = None) -> Loaded:
     except ConfigError as error:
         loaded.faults.append(((), str(error)))
         return loaded
-    loaded.headings = list(_headings(tables, ()))
+    loaded.written = list(_keys_in(tables, ()))
     loaded.config = structs.replace(_Walk(loaded).read(Table(Config), tables, ()), home=home)
     loaded.leave_out(key for key, _ in loaded.faults)
     for check in (_ambiguous_names, _unknown_projects, _confusable_locks, _targets_over_projects, _shared_repositories):
@@ -152,7 +152,7 @@ class _Walk:
         """The remedy for an unknown key. What stands under a misspelt heading still counts as being there."""
         if near := nearest(key[-1], known):
             self._loaded.misspelt.append(meant := (*key[:-1], near))
-            self._loaded.headings += _headings(value, meant)
+            self._loaded.written += _keys_in(value, meant)
             return f'Did you mean "{near}"?'
         if isinstance(value, dict) and len(key) > 2:
             hint = 'A name with a dot needs quotes, as in [projects."example.com"].'
@@ -176,12 +176,12 @@ def _forms(struct: type[Struct]) -> dict[str, Value | Table | Named]:
     return {field.name: get_args(field.type)[1] for field in structs.fields(struct) if get_args(field.type)}
 
 
-def _headings(value: object, key: KeyPath) -> Iterator[KeyPath]:
-    """The key of a table and of each table within it, down to those of targets."""
-    if isinstance(value, dict) and len(key) <= 4:
-        yield key
+def _keys_in(value: object, key: KeyPath) -> Iterator[KeyPath]:
+    """A value's key and every key within it, down to those of targets."""
+    yield key
+    if isinstance(value, dict) and len(key) < 4:
         for name, inner in value.items():
-            yield from _headings(inner, (*key, name))
+            yield from _keys_in(inner, (*key, name))
 
 
 def _dotted(key: KeyPath) -> str:

@@ -50,6 +50,8 @@ def test_every_kind_of_fault_is_found_and_the_rest_loads(tmp_path):
     ("text", "cause"),
     [
         (SITE.replace("path", "pth"), "projects.site.pth"),
+        ('projects.site = "/code/site"\n' + task("a", "sync site") + 'project = "site"', "projects.site"),
+        (SITE + 'targets.live = "./deploy.sh"\n' + schedule("a", "deploy site"), "projects.site.targets.live"),
         (SITE + 'agent = { preset = "gemini" }\n' + schedule("a", "ask site: tidy up"), "projects.site.agent.preset"),
         (SITE + "wait = 1\n" + LIVE + schedule("a", "deploy"), "projects.site.wait"),
         (SITE + 'wait = 1\n[tasks.a]\nsteps = "x"\nproject = "site"\n' + schedule("a", "run a"), "projects.site.wait"),
