@@ -48,7 +48,7 @@ class Runner:
             with suppress(BlockingIOError):
                 os.read(self._woken, 1 << 16)
             try:
-                self._tick()
+                self.tick(time.time())
                 log_once.reset()
                 self._queue.sleep(self._woken, until=self._spare_due)
             except Exception as error:
@@ -58,9 +58,9 @@ class Runner:
         if self._spare:
             self._spare.dismiss()
 
-    def _tick(self) -> None:
+    def tick(self, now: float) -> None:
         """Move the queue on, give a worker to each job that may start, and replace the spare. It waits for no job."""
-        for job, tickets in self._queue.tick(time.time(), self._admits):
+        for job, tickets in self._queue.tick(now, self._admits):
             self._pool.submit(self._work, job, tickets, self._spare)
             self._spare, self._spare_due = None, time.monotonic() + _HEAD_START
         if time.monotonic() >= self._spare_due:

@@ -1,7 +1,5 @@
 """A job that a newer onelane stored is shown, can be cancelled, never runs, and disturbs no other."""
 
-import os
-
 import msgspec.inspect
 
 from onelane.bot.config import load
@@ -56,8 +54,7 @@ def test_the_bot_runs_no_step_of_them_and_says_why(world):
 def test_an_older_supervisor_does_not_run_one_for_a_newer_bot(world):
     store_jobs(world, NEWER["plan field"])
 
-    never, _ = os.pipe()
-    supervisor = SupervisorProcess(world.home, world.env, never)
+    supervisor = SupervisorProcess(world.home, world.env)
 
     assert supervisor.assign(world.store.jobs[1], []) and supervisor.last_line() == ""
 
