@@ -88,7 +88,7 @@ def test_asking_tasks_go_on_from_their_question_or_are_declined(world, site, old
     slack.tap(halfway, "Confirm")
 
     commit = site.head[:7]
-    slack.message_with("✅ #3 run release", f"pushed {commit}, deployed {commit} to production")
+    slack.message_with("✅ #3 run release", f"pushed and deployed {commit} to production")
     assert world.wait_for_job(2).reason == "declined"
     assert (world.lines("ran"), world.host.page) == (["3", "1"], "second")
 
