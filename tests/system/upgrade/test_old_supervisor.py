@@ -26,7 +26,7 @@ def test_it_keeps_its_lock_and_its_card_gets_the_outcome(world, site, old, in_pl
     world.open("step")
 
     commit = site.head[:7]
-    facts = f"pushed {commit}, deployed {commit} to production", "https://www.example.com"
+    facts = f"pushed and deployed {commit} to production", "https://www.example.com"
     card = slack.message_with("✅ #1", *facts)
     assert (card.ts, list(card.buttons), world.host.page) == (running.ts, ["Log"], "second")
     assert world.wait_for_job(2).started_at >= world.store.jobs[1].ended_at
@@ -78,7 +78,7 @@ def test_its_question_is_put_by_the_new_bot_and_a_new_supervisor_does_the_rest(w
     world.open("step")
     slack.tap(world.wait_for_question(1), "Confirm")
 
-    slack.message_with("✅ #1", f"pushed {site.head[:7]}, deployed {site.head[:7]} to production")
+    slack.message_with("✅ #1", f"pushed and deployed {site.head[:7]} to production")
     assert world.host.deployed == [site.head]
 
 
