@@ -13,7 +13,7 @@ from onelane.bot.terminal.help import examples
 from onelane.bot.terminal.output import print_error
 from onelane.jobs.config import values
 from onelane.jobs.errors import ConfigError
-from onelane.locking.home import home
+from onelane.locking.directory import home
 
 _SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
 

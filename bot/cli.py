@@ -5,7 +5,7 @@ import os
 import sys
 
 from onelane.jobs import paths
-from onelane.locking.home import home
+from onelane.locking.directory import home
 
 _HELP = ("-h", "--help")
 
@@ -43,7 +43,7 @@ def _for_click(arguments: list[str]) -> list[str] | None:
     """Return the arguments for click, or None for a command that Slack takes too, which onelane's parser reads."""
     from onelane.bot.terminal.argv import take_options
     from onelane.jobs.commands.verbs import TERMINAL_ONLY, VERBS
-    from onelane.jobs.config.names import nearest
+    from onelane.jobs.text import nearest
 
     names = [*VERBS, *TERMINAL_ONLY, "lock"]
     match arguments:

@@ -1,7 +1,8 @@
-"""Short phrases that people read or type: lengths of time, counts, lists and shortened text."""
+"""Words for people and from them: lengths of time, counts, lists, shortened text and misspelt names."""
 
 import re
 from collections.abc import Collection, Sequence
+from difflib import get_close_matches
 
 _UNITS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
@@ -75,3 +76,18 @@ def excerpt(text: str, length: int = 40) -> str:
 
 def short(commit: str) -> str:
     return commit[:7]
+
+
+def find(word: str, names: Collection[str]) -> str | None:
+    """The name that a word spells, in any case."""
+    folded = word.casefold()
+    return next((name for name in names if name.casefold() == folded), None)
+
+
+def nearest(word: str, names: Collection[str]) -> str | None:
+    """The name that a word probably misspells or shortens."""
+    typed = word[:200].casefold()
+    folded = {name.casefold(): name for name in names}
+    longer = [name for name in folded if len(typed) > 2 and name.startswith(typed)]
+    matches = get_close_matches(typed, folded, n=1, cutoff=0.7) or longer
+    return folded[matches[0]] if matches else None

@@ -29,6 +29,14 @@ _is_ticket_name = re.compile(r"\w+-[0-9a-f]{24}\.[0-9]{20}\.[0-9a-f]{16}").fullm
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9_]+")
 
 
+def home() -> Path:
+    """Return $ONELANE_HOME, or ~/.onelane. Nothing is created.
+
+    It never depends on TMPDIR or XDG_*: cron and a login shell disagree on those, and would use different locks.
+    """
+    return Path(os.path.abspath(os.path.expanduser(os.environ.get("ONELANE_HOME") or "~/.onelane")))
+
+
 def stem_of(directory: Path, key: str) -> str:
     """Return the path that a key's files begin with: a name for `ls`, then a digest, since a disk may ignore case."""
     digest = blake2b(key.encode(errors="surrogatepass"), digest_size=12).hexdigest()

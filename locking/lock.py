@@ -12,11 +12,10 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from onelane.locking.directory import holder, queue
+from onelane.locking.directory import holder, home, queue
 from onelane.locking.errors import Deadlock, InvalidOption, LockTimeout, ReleaseFailed
 from onelane.locking.held import Held, SharedHolding, TimeLimitTimer, active_entries, log
 from onelane.locking.history import Record, read_history
-from onelane.locking.home import home
 from onelane.locking.place import Place
 from onelane.locking.ticket import Ticket, held_above
 from onelane.locking.waiting import wait, wait_async

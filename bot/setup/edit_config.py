@@ -13,7 +13,7 @@ from tomlkit.items import Table
 
 from onelane.bot.config import examine, load
 from onelane.jobs import paths
-from onelane.jobs.config.files import read_text
+from onelane.jobs.config.env import read_text
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ConfigError
 

@@ -1,8 +1,9 @@
-"""Slack's Web API: the tokens, the client, and what its failures mean."""
+"""Slack's Web API: the tokens, the client, what its failures mean, and how to wait them out."""
 
+import asyncio
 import os
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 from onelane.jobs import paths
 from onelane.jobs.config import network
 from onelane.jobs.config.env import read_env
-from onelane.jobs.errors import ConfigError, OnelaneError
+from onelane.jobs.errors import ConfigError, LogOnce, OnelaneError
 
 TOKENS = {"SLACK_BOT_TOKEN": "xoxb-", "SLACK_APP_TOKEN": "xapp-"}
 ROTATING = (
@@ -160,3 +161,22 @@ def translate_errors() -> Iterator[None]:
         raise SlackError(Cause.UNREACHABLE, "the proxy does not answer", remedy=_ABOUT_THE_PROXY) from None
     except (aiohttp.ClientError, OSError) as error:
         raise SlackError(Cause.UNREACHABLE, type(error).__name__) from None
+
+
+async def wait_and_clear(event: asyncio.Event, seconds: float | None) -> None:
+    """Wait until the event is set or the time is up, and clear it."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    event.clear()
+
+
+async def keep_trying(action: Callable[[], Awaitable[None]], retry_on: type[Exception], consequence: str) -> None:
+    """Call `action` every second until it returns, and log each new error with its consequence."""
+    log_once = LogOnce()
+    while True:
+        try:
+            return await action()
+        except retry_on as error:
+            log_once.exception(consequence, error)
+        await asyncio.sleep(1)

@@ -9,13 +9,13 @@ from contextlib import suppress
 from onelane.bot.config import LiveConfig
 from onelane.bot.reply import Reply
 from onelane.bot.slack import api
+from onelane.bot.slack.api import keep_trying
 from onelane.bot.slack.connection import Connection, bolt_app
 from onelane.bot.slack.home_tab import HomeTab
 from onelane.bot.slack.listeners import Inbox, Listeners
 from onelane.bot.slack.publisher import Publisher
 from onelane.bot.slack.sender import MessageSender
 from onelane.bot.slack.users import UserDirectory
-from onelane.bot.slack.waiting import keep_trying
 from onelane.bot.topics import announce
 from onelane.jobs.config.env import read_env
 from onelane.jobs.errors import ConfigError, StoreError

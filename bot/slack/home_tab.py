@@ -9,10 +9,9 @@ from slack_sdk.web.async_client import AsyncWebClient
 from onelane.bot.config import LiveConfig
 from onelane.bot.reply import Reply
 from onelane.bot.slack import blocks
-from onelane.bot.slack.api import Cause, SlackError, translate_errors
+from onelane.bot.slack.api import Cause, SlackError, translate_errors, wait_and_clear
 from onelane.bot.slack.ordering import TokenBucket
 from onelane.bot.slack.users import UserDirectory
-from onelane.bot.slack.waiting import wait_and_clear
 from onelane.bot.views.help import stranger
 from onelane.bot.views.status import status
 from onelane.jobs.errors import EXPECTED, explained

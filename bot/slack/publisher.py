@@ -13,10 +13,9 @@ from msgspec.structs import replace
 from onelane.bot import notify
 from onelane.bot.config import LiveConfig
 from onelane.bot.reply import Reply
-from onelane.bot.slack.api import Cause, SlackError, unreachable
+from onelane.bot.slack.api import Cause, SlackError, keep_trying, unreachable, wait_and_clear
 from onelane.bot.slack.ordering import PendingMessage, SendQueue, SendQueues, back_off, choose
 from onelane.bot.slack.sender import MessageSender
-from onelane.bot.slack.waiting import keep_trying, wait_and_clear
 from onelane.bot.topics import ENDED, LIVE, Phase, decode
 from onelane.bot.views import show
 from onelane.bot.views.card import card

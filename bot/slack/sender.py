@@ -15,8 +15,7 @@ from onelane.bot import notify
 from onelane.bot.config import LiveConfig
 from onelane.bot.reply import File, Footnote, Reply
 from onelane.bot.slack import blocks
-from onelane.bot.slack.api import Cause, SlackError, token_refused, translate_errors, unreachable
-from onelane.bot.slack.waiting import wait_and_clear
+from onelane.bot.slack.api import Cause, SlackError, token_refused, translate_errors, unreachable, wait_and_clear
 from onelane.jobs.errors import ConfigError, LogOnce
 from onelane.jobs.model.records import Address, Message
 

@@ -14,7 +14,7 @@ from onelane.jobs.config.schema import Config
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.job import Job
 from onelane.jobs.store import Store
-from onelane.locking.home import home
+from onelane.locking.directory import home
 
 
 def caller(store: Store) -> Person:

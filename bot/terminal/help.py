@@ -14,10 +14,10 @@ from onelane.bot.terminal import lock
 from onelane.bot.terminal.caller import project_for_path
 from onelane.jobs.commands import VERBS
 from onelane.jobs.config.load import read_config
-from onelane.jobs.config.names import find
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ConfigError
-from onelane.locking.home import home
+from onelane.jobs.text import find
+from onelane.locking.directory import home
 
 _OPTIONS = {
     "yes": click.Option(["--yes", "-y"], is_flag=True, help="Confirm in advance. This never answers for approvers."),

@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, NoReturn
 from onelane.jobs import paths
 from onelane.jobs.process import tags
 from onelane.jobs.text import seconds, span
+from onelane.locking.directory import home
 from onelane.locking.errors import LockError, LockTimeout, OnelaneError
-from onelane.locking.home import home
 from onelane.locking.ticket import HELD, Place, Ticket, held_above, held_variable
 from onelane.locking.waiting import wait
 

@@ -29,7 +29,7 @@ from onelane.jobs.run.queue import JobQueue
 from onelane.jobs.steps.stopping import stop_for_signal
 from onelane.jobs.store import Store
 from onelane.jobs.supervisor import catch_signals, supervise
-from onelane.locking.home import home
+from onelane.locking.directory import home
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from onelane.jobs.agents.access import Rules, decide, simplest
 from onelane.jobs.agents.presets import PRESETS
-from onelane.jobs.process.executor import Call, Executor
+from onelane.jobs.process.executor import Executor, ProgramCall
 
 _PACKAGES = {"bwrap": "bubblewrap"}
 _OPT_OUT = "To let the agent do whatever the machine's user can, set `sandbox = false` on it in onelane.toml."
@@ -35,7 +35,7 @@ def fault(preset: str | None, allow: Iterable[str | Path], home: Path, executor:
             f"The agent's sandbox needs {' and '.join(missing)}. Install {'them' if missing[1:] else 'it'}, "
             f"as with `sudo apt install {' '.join(missing)}`. {_OPT_OUT}"
         )
-    code, stdout, stderr = executor.capture(Call([*start, "/bin/sh", "-c", _PROBE, "probe", str(home)], "/"))
+    code, stdout, stderr = executor.capture(ProgramCall([*start, "/bin/sh", "-c", _PROBE, "probe", str(home)], "/"))
     if code == 0 and stdout == "confined\n":
         return None
     reason = " ".join(stderr.split()).rstrip(".") or f"it does not hide {home}"

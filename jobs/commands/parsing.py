@@ -16,10 +16,10 @@ from onelane.jobs.commands.resolve import resolve
 from onelane.jobs.commands.suggest import is_greeting, looks_like_ref, rearranged, target_names, with_message
 from onelane.jobs.commands.tokenize import DASHES, Parts, Scanner, Word, split_parts, split_verb
 from onelane.jobs.commands.verbs import SYNONYMS, TERMINAL_ONLY, VERBS
-from onelane.jobs.config.names import RESERVED, find, is_name, is_ref, nearest
 from onelane.jobs.config.schema import Config
+from onelane.jobs.config.values import RESERVED, is_name, is_ref
 from onelane.jobs.model.command import Command, Offer, Refusal, unique
-from onelane.jobs.text import excerpt, seconds
+from onelane.jobs.text import excerpt, find, nearest, seconds
 
 _LONGEST = 40_000
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")

@@ -7,10 +7,9 @@ from msgspec.structs import replace
 from onelane.jobs.commands.format import line, offer
 from onelane.jobs.commands.suggest import FILLER, target_names
 from onelane.jobs.commands.verbs import VERBS
-from onelane.jobs.config.names import find, nearest
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model.command import Command, Refusal
-from onelane.jobs.text import excerpt, one_of
+from onelane.jobs.text import excerpt, find, nearest, one_of
 
 
 def resolve(command: Command, config: Config, here: str | None) -> Command:

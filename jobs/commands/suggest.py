@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from onelane.jobs.commands.tokenize import DASHES
 from onelane.jobs.commands.verbs import VERBS
-from onelane.jobs.config.names import find, is_name, is_ref, nearest
 from onelane.jobs.config.schema import Config
+from onelane.jobs.config.values import is_name, is_ref
 from onelane.jobs.model.command import Command
+from onelane.jobs.text import find, nearest
 
 # The only words that an offer may leave out.
 FILLER = ("", "it", "this", "the", "now", "again", "please", "thanks")

@@ -1,12 +1,12 @@
-"""Reading `.env`. No error here ever shows a value."""
+"""Read the text of the home's files, and the values in `.env`. No error here ever shows a value."""
 
 import re
 from pathlib import Path
 
 from onelane.jobs import paths
-from onelane.jobs.config.files import read_text
 from onelane.jobs.errors import ConfigError
 
+_LARGEST = 1024 * 1024
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 # python-dotenv is not used, because it takes backslashes out of a value even within single quotes.
@@ -27,6 +27,20 @@ _COMMENT = re.compile(r"\s#")
 _ESCAPE = re.compile(r"\\(.)")
 _ESCAPED = {"n": "\n", '"': '"'}
 _ESCAPES_ELSEWHERE = set("\\'abfrtv")
+
+
+def read_text(file: Path) -> str | None:
+    """The file's text, or None if there is no such file."""
+    try:
+        if file.stat().st_size > _LARGEST:
+            raise ConfigError(f"{file} is over the limit of 1 MB. Move long scripts or values to files of their own.")
+        return file.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        return None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{file} is not UTF-8 text. Save it again as UTF-8.") from None
+    except OSError as error:
+        raise ConfigError(f"{file} cannot be read: {error.strerror}. Make it a file that you may read.") from error
 
 
 def read_env(home: Path) -> dict[str, str]:

@@ -14,11 +14,11 @@ from typing import Any, get_args
 from msgspec import Struct, structs
 
 from onelane.jobs import paths
-from onelane.jobs.config.files import read_text
-from onelane.jobs.config.names import RESERVED, find, nearest
+from onelane.jobs.config.env import read_text
 from onelane.jobs.config.schema import Config, Named, Slack, Table, Target, Value
+from onelane.jobs.config.values import RESERVED
 from onelane.jobs.errors import ConfigError
-from onelane.jobs.text import one_of
+from onelane.jobs.text import find, nearest, one_of
 
 KeyPath = tuple[str, ...]  # such as ("projects", "site", "path")
 _Problems = Iterator[tuple[KeyPath, str]]

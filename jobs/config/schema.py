@@ -14,7 +14,7 @@ from msgspec import Struct, field
 from onelane.jobs.config import values
 from onelane.jobs.config.values import one_or_more, several
 from onelane.jobs.model.command import Command
-from onelane.locking.home import home as default_home
+from onelane.locking.directory import home as default_home
 
 DEFAULT_WAIT = 3600.0
 DEFAULT_TIME_LIMIT = 3600.0

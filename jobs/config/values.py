@@ -13,12 +13,27 @@ from tzlocal import get_localzone
 
 from onelane.jobs.config import cron
 from onelane.jobs.config.env import VARIABLE
-from onelane.jobs.config.names import find, is_name, is_ref, nearest
-from onelane.jobs.text import excerpt, one_of, seconds
+from onelane.jobs.text import excerpt, find, nearest, one_of, seconds
 
+# These have a meaning of their own where a command expects a project or a target.
+RESERVED = ("to", "at", "for", "please")
+
+_NAME = re.compile(r"\w[\w.-]{0,99}")
+_REF = re.compile(r"\w[\w./+@#=-]{0,254}")
+_NEVER_IN_REF = re.compile(r"\.\.|//|/\.|\.lock(/|$)|[./]$")
 T = TypeVar("T")
 
 PRESETS = ("claude", "codex")
+
+
+def is_name(text: str) -> bool:
+    """Whether this may be a name. A leading `-` would read as an option, and a final `.` as the end of a sentence."""
+    return bool(_NAME.fullmatch(text)) and not text.endswith(".")
+
+
+def is_ref(text: str) -> bool:
+    """Whether this could be a branch, tag or commit, and could never be an option, a range or a forced refspec."""
+    return bool(_REF.fullmatch(text)) and not _NEVER_IN_REF.search(text)
 
 
 def several(parse: Callable[[object], T]) -> Callable[[object], tuple[T, ...]]:

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Self
 
 from onelane.jobs.errors import OnelaneError
-from onelane.jobs.process.executor import Call, Executor, Finished, Listener
+from onelane.jobs.process.executor import Executor, Finished, Listener, ProgramCall
 from onelane.jobs.text import span
 
 Variables = Mapping[str, str] | None
@@ -105,8 +105,8 @@ class Git:
         """Whether a file is in the index. One outside the work tree is not."""
         return self.capture("ls-files", "--error-unmatch", "--", f":(literal){file}").code == 0
 
-    def _call(self, arguments: Iterable[str], env: Variables, listen: Listener | None, stdin: bytes) -> Call:
-        return Call(self.command(*arguments), self.root, self.env | dict(env or {}), listen, stdin)
+    def _call(self, arguments: Iterable[str], env: Variables, listen: Listener | None, stdin: bytes) -> ProgramCall:
+        return ProgramCall(self.command(*arguments), self.root, self.env | dict(env or {}), listen, stdin)
 
 
 class _SilenceTimer:

@@ -20,7 +20,7 @@ NEVER_INHERITED = re.compile(
 )
 
 
-class Call(NamedTuple):
+class ProgramCall(NamedTuple):
     """A program to run."""
 
     arguments: Sequence[str]
@@ -48,10 +48,10 @@ class Executor(Protocol):
     def environment(self) -> dict[str, str]:
         """The variables that every program gets."""
 
-    def capture(self, call: Call) -> Finished:
+    def capture(self, call: ProgramCall) -> Finished:
         """Run a program for its stdout, which comes whole and never masked, and log nothing."""
 
-    def run(self, call: Call) -> Finished:
+    def run(self, call: ProgramCall) -> Finished:
         """Run a program that changes something or uses the network. A job returns the end of its output, masked."""
 
     def raise_if_stopped(self) -> None:
@@ -74,7 +74,7 @@ class DirectExecutor:
     def environment(self) -> dict[str, str]:
         return {name: value for name, value in self._variables.items() if not NEVER_INHERITED.fullmatch(name)}
 
-    def capture(self, call: Call, deadline: float | None = None) -> Finished:
+    def capture(self, call: ProgramCall, deadline: float | None = None) -> Finished:
         assert not call.stdin, "only a job's programs take input"
         stdout = bytearray()
         # In a pipe that nobody reads meanwhile, many warnings would stall the program.
@@ -92,7 +92,7 @@ class DirectExecutor:
             stderr.seek(0)
             return Finished(child.returncode, os.fsdecode(bytes(stdout)), stderr.read())
 
-    def run(self, call: Call) -> Finished:
+    def run(self, call: ProgramCall) -> Finished:
         return self.capture(call, self._deadline)
 
     def raise_if_stopped(self) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from onelane.jobs.process import kill
-from onelane.jobs.process.executor import Call, Listener
+from onelane.jobs.process.executor import Listener, ProgramCall
 from onelane.jobs.process.tags import Tag
 from onelane.locking.ticket import HELD, Ticket, held_variable
 
@@ -21,7 +21,7 @@ _GUARD = ("/bin/sh", "-c", 'read -r _; exec "$@"', "onelane-guard", sys.executab
 class Program:
     """One running program. It waits until `begin`, so that its session can be stored before it does anything."""
 
-    def __init__(self, call: Call, tickets: Sequence[Ticket], tag: Tag) -> None:
+    def __init__(self, call: ProgramCall, tickets: Sequence[Ticket], tag: Tag) -> None:
         gate = 'read -r _ && exec "$@"' + ("" if call.stdin else " </dev/null")
         env = {**call.env, HELD: f"{held_variable(tickets)} {tag.id}"}
         # Without their wake pipes, which hang up when the supervisor and the guard are gone, whatever else runs on.

@@ -11,7 +11,7 @@ from typing import TypeVar, TypeVarTuple
 from onelane.jobs.config import network
 from onelane.jobs.errors import StoreError
 from onelane.jobs.process import tags
-from onelane.jobs.process.executor import NEVER_INHERITED, Call, Finished, Listener
+from onelane.jobs.process.executor import NEVER_INHERITED, Finished, Listener, ProgramCall
 from onelane.jobs.process.program import Program
 from onelane.jobs.run.host import own_job
 from onelane.jobs.secrets.known import KnownSecrets
@@ -65,7 +65,7 @@ class JobExecutor:
         withheld = {*job.plan.withheld, *filter(_NOT_FOR_STEPS.fullmatch, found)}
         return {name: value for name, value in found.items() if name not in withheld} | ours
 
-    def run(self, call: Call) -> Finished:
+    def run(self, call: ProgramCall) -> Finished:
         """Run a program with its output in the log, and with its session stored so that a crash can be cleaned up."""
         stdout, stderr = _Output(self._known.masker, self._write), _Output(self._known.masker, self._write)
         relay = _Relay(self._known.learn_again)
@@ -91,7 +91,7 @@ class JobExecutor:
             jobs.set_session(number, None)
         return Finished(code, stdout.tail, stderr.tail)
 
-    def capture(self, call: Call) -> Finished:
+    def capture(self, call: ProgramCall) -> Finished:
         stdout, stderr = bytearray(), _Output(self._known.masker, lambda _: None)
 
         def on_stderr(data: bytes) -> None:
@@ -104,14 +104,14 @@ class JobExecutor:
         stderr.close()
         return Finished(code, os.fsdecode(bytes(stdout)), stderr.tail)
 
-    def _start(self, call: Call) -> Program:
+    def _start(self, call: ProgramCall) -> Program:
         self.raise_if_stopped()
         if not os.path.isdir(call.folder):
             raise StepFailed(f"The folder {call.folder} is gone. Put it back, or correct its path in onelane.toml.")
         env = {**self.environment(), "PWD": call.folder, "ONELANE_HOME": str(self._turn.home), **call.env}
         return Program(call._replace(env=env), self._turn.tickets, tags.in_home(self._turn.home))
 
-    def _wait(self, program: Program, call: Call, batching: Callable[[], AbstractContextManager[None]]) -> int:
+    def _wait(self, program: Program, call: ProgramCall, batching: Callable[[], AbstractContextManager[None]]) -> int:
         """Return a program's exit code, or stop it if the job must stop."""
         try:
             while True:

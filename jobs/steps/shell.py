@@ -11,7 +11,7 @@ from onelane.jobs.checkouts.copies import Copies
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.git.repository import Repository, write_whole
 from onelane.jobs.model.steps import Script, Shell
-from onelane.jobs.process.executor import Call, Finished
+from onelane.jobs.process.executor import Finished, ProgramCall
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.stopping import StepFailed, reworded
 from onelane.jobs.text import listed, short
@@ -31,7 +31,7 @@ def run_script(script: Script, folder: str, context: Context, env: Mapping[str, 
     for line in script.lines:
         context.learn_secrets(folder)  # the line before may have written a `.env`
         variables = script.env | context.secrets(script.secrets) | dict(env or {})
-        results.append(context.executor.run(Call([*BASH, line], folder, variables)))
+        results.append(context.executor.run(ProgramCall([*BASH, line], folder, variables)))
         if results[-1].code:
             raise StepFailed(exit_sentence(program_of(line), results[-1].code))
     return results

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 
 import psutil
 
-from onelane.locking.directory import queue
-from onelane.locking.home import home
+from onelane.locking.directory import home, queue
 from onelane.locking.ticket import Ticket
 from tests.support.processes import ONELANE, wait_for
 

@@ -10,8 +10,7 @@ import time
 import pytest
 
 from onelane import LockError
-from onelane.locking.directory import queue, queues, remove
-from onelane.locking.home import home
+from onelane.locking.directory import home, queue, queues, remove
 from onelane.locking.ticket import Ticket, held_above, held_variable
 from tests.locking.support import labels, python, stranger, ticket_files
 

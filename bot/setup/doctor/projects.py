@@ -17,7 +17,7 @@ from onelane.jobs.git.command import Git, GitError
 from onelane.jobs.git.repository import Caller, Repository, folder_fault
 from onelane.jobs.model.steps import Clone
 from onelane.jobs.process import shell_lines
-from onelane.jobs.process.executor import Call, DirectExecutor
+from onelane.jobs.process.executor import DirectExecutor, ProgramCall
 from onelane.jobs.secrets.mask import Masker
 
 _PATIENCE = 20
@@ -57,7 +57,7 @@ def _check_git(project: Project, env: ServiceEnvironment) -> Iterator[Finding]:
         yield warning(f'{folder} belongs to another user. Make it yours: sudo chown -R "$USER" {typed}')
     executor = DirectExecutor(env.variables)
     caller = Caller(secrets=secrets, mask=Masker(filter(None, secrets.values())).mask)
-    version = executor.capture(Call(["git", "version"], "/")).stdout.strip().removeprefix("git version ")
+    version = executor.capture(ProgramCall(["git", "version"], "/")).stdout.strip().removeprefix("git version ")
     if version and [int(number) for number in re.findall(r"\d+", version)[:2]] < [2, 38]:
         yield fault(f"onelane needs git 2.38 or newer, and the bot's PATH has {version}. Upgrade it.")
     try:

@@ -14,7 +14,7 @@ from onelane.jobs.agents.presets import PRESETS, Report, Sandbox
 from onelane.jobs.git import submodules
 from onelane.jobs.model.steps import Prompt
 from onelane.jobs.process import shell_lines
-from onelane.jobs.process.executor import Call, Finished
+from onelane.jobs.process.executor import Finished, ProgramCall
 from onelane.jobs.run import logs
 from onelane.jobs.steps.change.worktree import Worktree
 from onelane.jobs.steps.shell import BASH, exit_sentence, program_of
@@ -66,7 +66,7 @@ class Agent:
         secrets = context.secrets(keys, required=False) | context.secrets(step.secrets)
         try:
             with _confine(step, self._worktree, secrets) as (launcher, confined):
-                call = Call(
+                call = ProgramCall(
                     [*launcher, *(preset.arguments(conversation, confined) if preset else [*BASH, step.command or ""])],
                     folder=self._folder,
                     env=secrets,

@@ -16,7 +16,7 @@ from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.model.job import State
 from onelane.jobs.model.records import Deployment
 from onelane.jobs.model.steps import Deploy, Release
-from onelane.jobs.process.executor import Call, Finished
+from onelane.jobs.process.executor import Finished, ProgramCall
 from onelane.jobs.secrets.known import settings_files
 from onelane.jobs.steps.context import Context, open_repository
 from onelane.jobs.steps.deploy.url import printed_url
@@ -174,7 +174,9 @@ def _await_health(step: Release, attempt: Deployment, previous: Deployment | Non
     # The target's settings for Python are meant for its own.
     env = {name: value for name, value in env.items() if not name.startswith("PYTHON")}
     with context.activity("health"):
-        result = context.executor.capture(Call(_PROBE, attempt.folder, env, on_output, json.dumps(probe).encode()))
+        result = context.executor.capture(
+            ProgramCall(_PROBE, attempt.folder, env, on_output, json.dumps(probe).encode())
+        )
         if result.code and faults:
             raise StepFailed(f"{shown} {faults[-1]}, after {span(step.health_wait)} of trying.")
         if result.code:
