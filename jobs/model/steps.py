@@ -40,6 +40,8 @@ class Step(Struct, frozen=True, tag=True, kw_only=True, forbid_unknown_fields=Tr
 
 
 class InProject(Step, frozen=True):
+    """A step that works with one project."""
+
     clone: Clone = field(name="checkout")
 
 
