@@ -4,6 +4,7 @@ Only the bot and the terminal load this module, since GitPython is slow to impor
 """
 
 import os
+import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -78,7 +79,7 @@ class Reader(Repository):
             return _readable(self.output("log", "--format=%h %s", *arguments, "--", env=env)).splitlines()
         try:
             with _Repo(self.root, expand_vars=False) as repo, repo.git.custom_environment(**env):
-                return [f"{short(commit.hexsha)} {commit.summary!s}" for commit in repo.iter_commits(arguments)]  # type: ignore[arg-type]
+                return [f"{short(commit.hexsha)} {_subject(commit)}" for commit in repo.iter_commits(arguments)]  # type: ignore[arg-type]
         except (git.GitError, ValueError, LookupError) as error:
             raise GitError(str(error)) from error
 
@@ -107,6 +108,16 @@ class Reader(Repository):
         with suppress(OSError):
             return (self.common_directory / "logs" / ref).stat().st_mtime
         return min(entry.stat().st_mtime for entry in self.common_directory.iterdir() if entry.is_dir())
+
+
+def _subject(commit: git.Commit) -> str:
+    """A message's first paragraph on one line, like git's `%s`. GitPython takes one line, and misses `encoding`."""
+    headers, _, message = bytes(commit.data_stream.read()).partition(b"\n\n")
+    if encoding := re.search(rb"\nencoding (.+)", headers):
+        with suppress(LookupError, ValueError):  # git too leaves what it cannot convert
+            message = message.decode(encoding[1].decode()).encode()
+    text = "\n".join(line.rstrip(" \t\r") for line in message.decode(errors="replace").split("\n"))
+    return text.strip("\n").partition("\n\n")[0].replace("\n", " ")
 
 
 def _readable(output: str) -> str:

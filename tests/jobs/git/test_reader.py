@@ -37,6 +37,31 @@ def subjects(folder, *revisions):
     return [line.partition(" ")[2] for line in reader(folder).commits(*revisions)]
 
 
+@pytest.mark.parametrize(
+    ("header", "message", "subject"),
+    [
+        (b"", b"One line \r\n  and another\n \t\nThe body\n", "One line   and another"),
+        (b"", b"\n \n Late\n\nThe body\n", " Late"),
+        (b"", b"", ""),
+        (b"", b"Caf\xe9\n\nencoding ISO-8859-1\n", "Caf\ufffd"),
+        (b"encoding ISO-8859-1\n", b"Caf\xe9\n", "Café"),
+        (b"encoding EUC-JP\ngpgsig one\n \n two\n", "日本\n語\n".encode("euc-jp"), "日本 語"),
+        (b"encoding EUC-JP\n", b"Caf\xc3\xa9 \xff\n", "Café \ufffd"),
+        (b"encoding unheard-of\n", "Café\n".encode(), "Café"),
+    ],
+)
+def test_a_subject_is_the_one_that_git_log_shows(checkout, header, message, subject):
+    def output(*arguments, stdin=b""):
+        done = subprocess.run(["git", *arguments], cwd=checkout, input=stdin, check=True, capture_output=True)
+        return done.stdout.removesuffix(b"\n")
+
+    stored = output("cat-file", "commit", "HEAD").partition(b"\n\n")[0] + b"\n" + header + b"\n" + message
+    commit = output("hash-object", "-w", "-t", "commit", "--stdin", stdin=stored).decode()
+
+    assert output("log", "--format=%s", commit).decode(errors="replace") == subject
+    assert subjects(checkout, commit) == [subject]
+
+
 def test_reads_output_without_its_final_newline(checkout):
     assert reader(checkout).output("ls-files") == "café.txt"
 
