@@ -5,12 +5,14 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
-from queue import SimpleQueue
+from typing import NamedTuple
 
-from onelane.bot.terminal.output import Printer, print_error
+from onelane.bot.terminal.output import Printer
+from onelane.jobs.errors import OnelaneError
+from onelane.jobs.git.command import Git, GitError
+from onelane.jobs.process.executor import DirectExecutor
 from onelane.jobs.text import short
 
 _CONFIGURATION = """\
@@ -34,33 +36,31 @@ echo "done editing"
 _COLOURS = {"agent": "magenta", "ship": "green", "deploy": "cyan", "backup": "yellow", "status": "blue"}
 
 
-def main() -> int:
+def main() -> None:
     with tempfile.TemporaryDirectory(prefix="onelane-demo-") as scratch, ExitStack() as started:
         try:
-            return _run(_Demo(Path(scratch).resolve(), started))
-        except (FileNotFoundError, subprocess.CalledProcessError) as error:
-            print_error(f"The demo needs git, and could not use it: {error}")
-            return 1
+            _run(_Demo(Path(scratch).resolve(), started))
+        except GitError as error:
+            raise OnelaneError(f"The demo needs git, and could not use it: {error}") from None
 
 
-def _run(demo: "_Demo") -> int:
+def _run(demo: "_Demo") -> None:
     demo.set_up()
     demo.narrate("An agent takes the lock of the project `site`, and starts to edit it.")
     agent = demo.start("agent", ["lock", "site", "--label", "agent", "--", "sh", "-c", _AGENT], "lock site -- agent.sh")
-    agent.wait_for_line("half written")
+    agent.show_lines(until="half written")
     demo.narrate("A ship and a deploy arrive. Without the lock, they would publish half a file.")
     ship = demo.start("ship", ["ship", "site:", "add", "a", "footer"])
-    ship.wait_for_line("is next")
+    ship.show_lines(until="is next")
     deploy = demo.start("deploy", ["deploy", "site"])
-    deploy.wait_for_line("in line")
+    deploy.show_lines(until="in line")
     demo.narrate("Other work goes on meanwhile, and anyone can see the queue.")
     codes = [demo.start("backup", ["run", "backup"]).finish(), demo.start("status", ["status"]).finish()]
     demo.narrate("The agent finishes. Each job then starts by itself, in order of arrival.")
     codes += [agent.finish(), ship.finish(), deploy.finish()]
     if any(codes):
-        print_error("A command in the demo failed. Its lines above say why.")
-        return 1
-    return demo.show_result()
+        raise OnelaneError("A command in the demo failed. Its lines above say why.")
+    demo.show_result()
 
 
 class _Demo:
@@ -69,11 +69,11 @@ class _Demo:
     def __init__(self, root: Path, started: ExitStack) -> None:
         self._root = root
         self._started = started
-        self._printer = Printer(sys.stdout)
-        self._printing = threading.Lock()
+        self.say = Printer(sys.stdout).say
         # With a home of its own, neither onelane nor git reads or writes anything of the user's.
         self._env = {name: os.environ[name] for name in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ}
         self._env |= {"HOME": str(root), "LOGNAME": "demo", "GIT_CONFIG_NOSYSTEM": "1", "PYTHONUTF8": "1"}
+        self._git = Git(DirectExecutor(self._env), str(root / "site")).output
 
     def set_up(self) -> None:
         for folder in ("site", "www", ".onelane"):
@@ -91,10 +91,6 @@ class _Demo:
     def narrate(self, text: str) -> None:
         self.say(f"\n{text}\n", "bold")
 
-    def say(self, text: str, style: str = "") -> None:
-        with self._printing:
-            self._printer.say(text, style)
-
     def start(self, name: str, arguments: list[str], shown_as: str | None = None) -> "_RunningCommand":
         self.say(f"{name:>6} $ onelane {shown_as or ' '.join(arguments)}", _COLOURS[name])
         process = subprocess.Popen(
@@ -110,48 +106,32 @@ class _Demo:
         self._started.callback(process.send_signal, signal.SIGINT)  # after Ctrl-C, nothing outlives its scratch home
         return _RunningCommand(name, process, self)
 
-    def show_result(self) -> int:
+    def show_result(self) -> None:
         version = (self._root / "www" / "VERSION").read_text().strip()
         pushed = self._git("--git-dir=../remote.git", "rev-parse", "main")
         self.narrate(f"Deployed: {self._git('log', '-1', '--format=%h %s', version)}")
         self.say((self._root / "www" / "index.html").read_text())
         if version != pushed:
-            print_error(f"The remote is at {short(pushed)}, which is not what was deployed.")
-            return 1
+            raise OnelaneError(f"The remote is at {short(pushed)}, which is not what was deployed.")
         self.say("That is the remote's latest commit, with the whole edit. To use onelane yourself: onelane init")
-        return 0
-
-    def _git(self, *arguments: str) -> str:
-        folder = self._root / "site"
-        done = subprocess.run(
-            ["git", *arguments], cwd=folder, env=self._env, capture_output=True, check=True, text=True
-        )
-        return done.stdout.strip()
 
 
-class _RunningCommand:
-    """A process of the demo, whose lines are shown under its name."""
+class _RunningCommand(NamedTuple):
+    """A process of the demo. Only one has anything to say at a time, so each is read when its turn comes."""
 
-    def __init__(self, name: str, process: subprocess.Popen[str], demo: _Demo) -> None:
-        self._process = process
-        self._lines: SimpleQueue[str | None] = SimpleQueue()
-        self._reader = threading.Thread(target=self._show_lines, args=(name, demo), daemon=True)
-        self._reader.start()
+    name: str
+    process: subprocess.Popen[str]
+    demo: _Demo
 
-    def wait_for_line(self, fragment: str) -> None:
-        """Return at the line, or when the command has ended without it."""
-        while (line := self._lines.get()) is not None and fragment not in line:
-            pass
+    def show_lines(self, until: str | None = None) -> None:
+        """Show its lines under its name, up to the one that holds `until`, or else to their end."""
+        for line in self.process.stdout or ():
+            self.demo.say(f"{self.name:>6} │ {line.rstrip()}", _COLOURS[self.name])
+            if until and until in line:
+                return
 
     def finish(self) -> int:
-        assert self._process.stdin
-        self._process.stdin.close()
-        self._reader.join()
-        return self._process.wait()
-
-    def _show_lines(self, name: str, demo: _Demo) -> None:
-        with suppress(ValueError):  # the pipe is closed when the demo is cut short
-            for line in self._process.stdout or ():
-                demo.say(f"{name:>6} │ {line.rstrip()}", _COLOURS[name])
-                self._lines.put(line)
-        self._lines.put(None)
+        assert self.process.stdin
+        self.process.stdin.close()
+        self.show_lines()
+        return self.process.wait()
