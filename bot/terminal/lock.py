@@ -55,9 +55,6 @@ def main(argv: list[str]) -> int:
     """Take the words after `lock`, and return the exit code."""
     try:
         options = _parse(argv)
-        if options.help:
-            print(HELP)
-            return 0
         key = _key_for(options.key)
     except ValueError as error:
         return _fail(str(error), MISUSED)
@@ -73,23 +70,23 @@ def main(argv: list[str]) -> int:
 
 
 class _Parser(argparse.ArgumentParser):
+    def format_help(self) -> str:
+        return f"{HELP}\n"
+
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message}\nUsage: {USAGE}")
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
-    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser = _Parser(allow_abbrev=False)
     parser.add_argument("key", nargs="?")
     parser.add_argument("--wait")
     parser.add_argument("--time-limit")
     parser.add_argument("--label")
     parser.add_argument("--reentrant", action="store_true")
-    parser.add_argument("--help", "-h", action="store_true")
     split = argv.index("--") if "--" in argv else len(argv)
     options, extra = parser.parse_known_args(argv[:split])
     options.command = argv[split + 1 :]
-    if options.help:
-        return options
     if not options.command or not options.command[0]:
         parser.error("Put the program to run after --.")
     if extra:
@@ -194,13 +191,6 @@ def _run(command: list[str], ticket: Ticket | None, time_limit: float | None) ->
 
 def _supervise(command: list[str], ticket: Ticket | None, tag: tags.Tag, time_limit: float | None) -> int:
     """Start the program, stop it at the time limit, and return its exit code as a shell would."""
-    timed_out = False
-
-    def expire(number: int, frame: object) -> None:
-        nonlocal timed_out
-        timed_out = True
-        kill.stop(family.find(), family.find, report=_say)
-
     if time_limit:  # Before the program starts, since it may upgrade them.
         import psutil
 
@@ -208,13 +198,13 @@ def _supervise(command: list[str], ticket: Ticket | None, tag: tags.Tag, time_li
     pid = _spawn(command, ticket, tag)
     if time_limit:
         family = kill.Family(tag.id, members=[psutil.Process(pid)])
-        signal.signal(signal.SIGALRM, expire)
+        signal.signal(signal.SIGALRM, lambda *_: kill.stop(family.find(), family.find, report=_say))
         signal.setitimer(signal.ITIMER_REAL, time_limit)
     if ticket:
         ticket.note_program(pid)
     code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    signal.setitimer(signal.ITIMER_REAL, 0)
-    if time_limit and timed_out:
+    time_left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
+    if time_limit and not time_left:
         return _fail(f"{command[0]} passed its time limit of {span(time_limit)}, and was stopped.", TIMED_OUT)
     return code if code >= 0 else 128 - code
 
