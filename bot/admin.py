@@ -1,4 +1,4 @@
-"""The commands that exist only in a terminal, and `--help`. Each imports its code late, so that Tab is quick."""
+"""The commands that exist only in a terminal, and `--help`. Slack's SDK is imported late, so that Tab is quick."""
 
 import sys
 from pathlib import Path
@@ -7,12 +7,11 @@ from typing import Any
 import click
 from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
+from onelane.bot.setup import service
 from onelane.bot.slack import manifest
-from onelane.bot.terminal import help
+from onelane.bot.terminal import demo, help
 from onelane.bot.terminal.help import examples
-from onelane.bot.terminal.output import print_error
 from onelane.jobs.config import values
-from onelane.jobs.errors import ConfigError
 from onelane.locking.directory import home
 
 _SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
@@ -103,51 +102,39 @@ def serve(misconfigured_exit: int) -> None:
     """Run the bot here: Slack, schedules and their jobs."""
     from onelane.bot import serve
 
-    try:
-        serve.main(home(), misconfigured_exit)
-    except ConfigError as error:
-        print_error(error)
-        sys.exit(misconfigured_exit)
+    serve.main(home(), misconfigured_exit)
 
 
 @program.group(epilog=examples("service install", "service status"))
-def service() -> None:
+def service_group() -> None:
     """Keep the bot running, under systemd or launchd."""
 
 
-@service.command(epilog=examples("service install"))
+@service_group.command(epilog=examples("service install"))
 def install() -> None:
     """Start the bot as a service, with this terminal's PATH.
 
     Run it again to restart the bot, as after an upgrade or a change of PATH. Running jobs go on.
     """
-    from onelane.bot.setup import service
-
     sys.exit(service.install(home()))
 
 
-@service.command(epilog=examples("service uninstall"))
+@service_group.command(epilog=examples("service uninstall"))
 def uninstall() -> None:
     """Stop the bot, and remove the service."""
-    from onelane.bot.setup import service
-
-    sys.exit(service.uninstall(home()))
+    service.uninstall(home())
 
 
-@service.command(epilog=examples("service status"))
+@service_group.command(epilog=examples("service status"))
 def status() -> None:
     """Say whether the service runs. Exit with 1 if not."""
-    from onelane.bot.setup import service
-
     sys.exit(service.status(home()))
 
 
 @program.command(epilog=examples("demo"))
-def demo() -> None:
+def demo_command() -> None:
     """Watch jobs take turns in a scratch folder. Needs no set-up."""
-    from onelane.bot.terminal import demo
-
-    sys.exit(demo.main())
+    demo.main()
 
 
 @program.command(

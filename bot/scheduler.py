@@ -4,7 +4,7 @@ APScheduler says when to look, and the store says what is due. So each slot runs
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
@@ -23,7 +23,6 @@ from onelane.bot.reply import Reply, buttons
 from onelane.bot.topics import StaticReply, announce
 from onelane.bot.views.schedules import when
 from onelane.jobs.commands import plan
-from onelane.jobs.config import cron
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import LogOnce
 from onelane.jobs.model.access import Person
@@ -98,7 +97,7 @@ class _Trigger(BaseTrigger):  # type: ignore[misc]
     def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:
         times = [now + self.interval]
         if config := self.config:
-            times += [next(_slots_after(now.timestamp(), name, config)) for name in config.schedules]
+            times += [next(config.slots_after(name, now.timestamp())) for name in config.schedules]
         return min(times)
 
 
@@ -125,7 +124,7 @@ def run_due(config: Config, store: Store, now: float, *, reports: bool) -> None:
         timing = f"{schedule.cron} {config.timezone.key}"
         state = store.schedules.get(name)
         since = state.slot if state and state.timing == timing and state.slot < now + _CORRECTION else None
-        if since and next(_slots_after(since, name, config)).timestamp() > now:
+        if since and next(config.slots_after(name, since)).timestamp() > now:
             continue
         with store.transaction():
             if store.schedules.get(name) != state:  # paused or resumed just now
@@ -142,10 +141,10 @@ def _catch_up(name: str, since: float, config: Config, store: Store, now: float,
     command = config.scheduled[name]
     channel = config.channel_for(command.project) if reports else None
     earliest = max(since, now - max(plan(command, config, person).wait, _ON_TIME))
-    fresh = list(takewhile(lambda slot: slot.timestamp() <= now, _slots_after(earliest, name, config)))
+    fresh = list(takewhile(lambda slot: slot.timestamp() <= now, config.slots_after(name, earliest)))
     last = store.jobs.last_of_schedule(name)
     if not fresh:
-        missed = next(_slots_after(since, name, config))
+        missed = next(config.slots_after(name, since))
         headline = (
             f"⏭️ The schedule {name} missed its run of {when(missed)}, and it is now too late. "
             "onelane was down or asleep, or could not write to its store."
@@ -161,10 +160,6 @@ def _catch_up(name: str, since: float, config: Config, store: Store, now: float,
         if isinstance(answer := handle(request, config, store), StaticReply):
             headline = f"⏭️ The schedule {name} could not start. {answer.reply.headline}"
             announce(store, f"schedule:{name}:refused:{last and last.id}", Reply(headline), channel)
-
-
-def _slots_after(moment: float, name: str, config: Config) -> Iterator[datetime]:
-    return cron.times_after(config.schedules[name].cron, datetime.fromtimestamp(moment, config.timezone))
 
 
 def expire_freezes(config: Config, store: Store, now: float, *, reports: bool) -> None:

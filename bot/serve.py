@@ -35,7 +35,10 @@ def main(home: Path, misconfigured_exit: int) -> NoReturn:
     logging.getLogger("onelane").setLevel(logging.INFO)
     for chatty in ("slack_sdk", "slack_bolt", "apscheduler"):  # onelane says in its own words what they report
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
-    code = asyncio.new_event_loop().run_until_complete(_serve(home))
+    try:
+        code = asyncio.new_event_loop().run_until_complete(_serve(home))
+    except ConfigError as error:
+        code = _exit_code(error)
     if not code:
         logger.info("Stopped. Running jobs go on, and waiting jobs keep their order for the next start.")
     # Everything is in the store, so no thread is waited for: one may be watching a job, or reading a slow repository.

@@ -19,10 +19,10 @@ from onelane.bot.config import load
 from onelane.bot.reply import Reply
 from onelane.bot.setup import edit_config, slack_checks
 from onelane.bot.slack import api, blocks, pairing
-from onelane.bot.slack.api import TOKENS, Cause, SlackError, SlackTokens
+from onelane.bot.slack.api import Cause, SlackError, SlackTokens
 from onelane.bot.slack.connection import Connection, bolt_app
 from onelane.bot.slack.listeners import as_typed
-from onelane.bot.slack.manifest import creation_link, handle
+from onelane.bot.slack.manifest import TOKENS, creation_link, handle
 from onelane.bot.terminal.caller import project_for_path
 from onelane.bot.terminal.output import Printer
 from onelane.jobs import paths
@@ -105,7 +105,7 @@ def main(
     slack: bool,
 ) -> int:
     dialogue = Dialogue(prompts)
-    _add_project(home, edit_config.start_configuration(home), dialogue, folder, name, deploy)
+    _add_project(edit_config.start_configuration(home), dialogue, folder, name, deploy)
     if users or channel:
         listed = edit_config.add_to_slack(home, users=users, channel=channel).slack
         if users:
@@ -125,9 +125,7 @@ def main(
     return 1 if dialogue.has_problems else 0
 
 
-def _add_project(
-    home: Path, config: Config, dialogue: Dialogue, folder: Path | None, name: str | None, deploy: str | None
-) -> None:
+def _add_project(config: Config, dialogue: Dialogue, folder: Path | None, name: str | None, deploy: str | None) -> None:
     """Add a repository as a project, with a target if its files or the user tell how it deploys."""
     root = _repository_root(folder or Path()) if folder or name or deploy else _choose_folder(config, dialogue)
     if not root:
@@ -138,7 +136,7 @@ def _add_project(
         name = _choose_name(name or re.sub(r"[^\w.-]+", "-", root.name).strip(".-"), config, dialogue)
         steps, agreed = _deploy_line(root, deploy, dialogue)
         lock_file = lock_file_in(root)
-        edit_config.add_tables(home, _tables(name, root, lock_file, steps, agreed))
+        edit_config.add_tables(config.home, _tables(name, root, lock_file, steps, agreed))
         dialogue.done(f"Added the project {name}.")
         if lock_file:
             dialogue.say(
@@ -172,11 +170,10 @@ def _repository_root(folder: Path) -> Path:
 
 
 def _choose_name(name: str, config: Config, dialogue: Dialogue) -> str:
-    targets = [target for project in config.projects.values() for target in project.targets]
     while True:
         name = dialogue.ask("Its name in commands", name)
         try:
-            if find(values.name(name), [*RESERVED, _TARGET, *targets, *config.projects, *config.tasks]):
+            if find(values.name(name), [*RESERVED, _TARGET, *config.target_names(), *config.projects, *config.tasks]):
                 raise ValueError(f'"{name}" already has a meaning in commands.')
         except ValueError as error:
             if not dialogue.prompts:

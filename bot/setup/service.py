@@ -15,7 +15,7 @@ from itertools import product
 from pathlib import Path
 
 from onelane.bot.config import load
-from onelane.bot.slack.api import TOKENS
+from onelane.bot.slack.manifest import TOKENS
 from onelane.jobs import paths
 from onelane.jobs.config.env import read_env
 from onelane.jobs.errors import ConfigError, OnelaneError
@@ -75,14 +75,13 @@ def install(home: Path) -> int:
     return status(home)
 
 
-def uninstall(home: Path) -> int:
+def uninstall(home: Path) -> None:
     service = service_of(home)
     if service.file.exists():
         service.uninstall()
         print(f"Stopped the bot and removed {service.file}. Running jobs go on, and {home} is kept.")
     else:
         print(f"No service is installed for {home}.")
-    return 0
 
 
 def status(home: Path) -> int:

@@ -9,7 +9,7 @@ from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
 from onelane.bot.slack import api
 from onelane.bot.slack.api import Cause, SlackError, SlackTokens
-from onelane.bot.slack.manifest import SCOPES
+from onelane.bot.slack.manifest import SCOPES, TOKENS
 from onelane.jobs.errors import OnelaneError
 
 WHERE_TO_FIND = {
@@ -43,7 +43,7 @@ def ask(tokens: SlackTokens, call: Callable[[AsyncWebClient], Awaitable[AsyncSla
 
 def token_fault(name: str, token: str, url: str | None) -> str | None:
     """Why a token cannot be used, with the remedy. Slack is asked only about one that has the right form."""
-    where, prefix = WHERE_TO_FIND[name], api.TOKENS[name]
+    where, prefix = WHERE_TO_FIND[name], TOKENS[name]
     if not token:
         return f"{name} is not set. {where}"
     if api.rotates(token):

@@ -14,12 +14,12 @@ import aiohttp
 from slack_sdk.errors import SlackApiError, SlackRequestError
 from slack_sdk.web.async_client import AsyncWebClient
 
+from onelane.bot.slack.manifest import TOKENS
 from onelane.jobs import paths
 from onelane.jobs.config import network
 from onelane.jobs.config.env import read_env
 from onelane.jobs.errors import ConfigError, LogOnce, OnelaneError
 
-TOKENS = {"SLACK_BOT_TOKEN": "xoxb-", "SLACK_APP_TOKEN": "xapp-"}
 ROTATING = (
     "SLACK_BOT_TOKEN is a rotating token, which expires after 12 hours, and Slack cannot turn an app's rotation off. "
     "Remove both tokens from .env, run `onelane init` to create a new app, and leave token rotation off there."

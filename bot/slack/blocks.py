@@ -75,24 +75,18 @@ def _line(part: Part) -> str:
 
 def _rows(offers: Sequence[Offer], message: int, spent: Sequence[str]) -> Iterator[Block]:
     row = f"{zlib.crc32(repr([line(offer.command) for offer in offers]).encode()):08x}"
+    usable = [offer for offer in offers if row not in spent or VERBS[offer.verb].reads]
     # A line that is too long for a button is left out, since a shortened one would be another command.
-    shown = [
-        offer for offer in offers if len(line(offer.command)) <= _MAX_VALUE and (row not in spent or _only_reads(offer))
-    ]
+    shown = [offer for offer in usable if len(line(offer.command)) <= _MAX_VALUE]
     for start in range(0, len(shown), _MAX_IN_A_ROW):
         elements = [_button(offer, number) for number, offer in enumerate(shown[start : start + _MAX_IN_A_ROW])]
         yield {"type": "actions", "block_id": f"{message}:{row}", "elements": elements}
 
 
-def _only_reads(offer: Offer) -> bool:
-    verb = VERBS.get(offer.verb)
-    return bool(verb and verb.reads)
-
-
 def _button(offer: Offer, number: int) -> Block:
     label = offer.label.replace("<", "‹").replace(">", "›")
     text = {"type": "plain_text", "text": shorten(label, _MAX_LABEL)}
-    style = VERBS[offer.verb].style if not number and offer.verb in VERBS else None
+    style = None if number else VERBS[offer.verb].style
     button = {"type": "button", "action_id": f"line-{number}", "text": text, "value": line(offer.command)}
     return button | ({"style": style} if style else {})
 

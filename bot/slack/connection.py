@@ -11,6 +11,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import aiohttp
@@ -59,26 +60,20 @@ def bolt_app(client: AsyncWebClient) -> AsyncApp:
     return AsyncApp(name=bolt.name, client=client, authorize=authorize, process_before_response=True, logger=bolt)
 
 
+@dataclass(repr=False)  # it holds a token
 class Connection:
-    """Opens one socket after another. `while_up` is entered for as long as one takes commands."""
+    """Opens one socket after another. `_while_up` is entered for as long as one takes commands."""
 
-    def __init__(
-        self,
-        app: AsyncApp,
-        app_token: str,
-        warn: Callable[[str], None],
-        while_up: Callable[[], AbstractContextManager[object]] = nullcontext,
-    ) -> None:
-        self.lost = asyncio.Event()
-        self._app = app
-        self._app_token = app_token
-        self._warn = warn
-        self._while_up = while_up
-        self._token_worked = False
-        self._failures = 0  # attempts since the last socket that worked
-        self._drops: list[float] = []  # when each socket was lost
-        self._warned: dict[str, float] = {}
-        self._sockets: set[_Socket] = set()  # the one in use, and those that are being closed
+    _app: AsyncApp
+    _app_token: str
+    _warn: Callable[[str], None]
+    _while_up: Callable[[], AbstractContextManager[object]] = nullcontext
+    lost: asyncio.Event = field(default_factory=asyncio.Event)
+    _token_worked: bool = False
+    _failures: int = 0  # attempts since the last socket that worked
+    _drops: list[float] = field(default_factory=list)  # when each socket was lost
+    _warned: dict[str, float] = field(default_factory=dict)
+    _sockets: set["_Socket"] = field(default_factory=set)  # the one in use, and those that are being closed
 
     async def run(self) -> None:
         """Stay connected until cancelled. Raise `SlackError` if the first connection shows that the token is wrong."""

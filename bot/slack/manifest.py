@@ -1,9 +1,10 @@
-"""The Slack app that onelane needs, as a link that creates it."""
+"""The Slack app that onelane needs: its tokens, its scopes, and a link that creates it."""
 
 import json
 import re
 from urllib.parse import quote
 
+TOKENS = {"SLACK_BOT_TOKEN": "xoxb-", "SLACK_APP_TOKEN": "xapp-"}  # and how each starts
 SCOPES = {
     "commands": "take its slash command",
     "app_mentions:read": "take mentions",

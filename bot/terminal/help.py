@@ -12,7 +12,7 @@ from click.shell_completion import CompletionItem
 
 from onelane.bot.terminal import lock
 from onelane.bot.terminal.caller import project_for_path
-from onelane.jobs.commands import VERBS
+from onelane.jobs.commands.verbs import VERBS, Verb
 from onelane.jobs.config.load import read_config
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ConfigError
@@ -35,7 +35,7 @@ def examples(*lines: str) -> str:
 
 
 def commands() -> list[click.Command]:
-    return [_Lock(), *map(_Verb, VERBS)]
+    return [_Lock(), *map(_described, VERBS.values())]
 
 
 class Program(click.Group):
@@ -53,20 +53,16 @@ class Program(click.Group):
             sys.exit(130)
 
 
-class _Verb(click.Command):
-    def __init__(self, name: str) -> None:
-        self._verb = VERBS[name]
-        words = click.Argument(["words"], nargs=-1, shell_complete=partial(_complete, self._verb.takes))
-        options = [_OPTIONS[option] for option in self._verb.all_options]
-        super().__init__(
-            name,
-            params=[words, *([_MESSAGE] if "message" in self._verb.takes else []), *options, _JSON],
-            help=self._verb.summary,
-            epilog=examples(*(f"{name} {rest}" for rest in self._verb.examples)),
-        )
-
-    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        return self._verb.usage.split()[1:]
+def _described(verb: Verb) -> click.Command:
+    words = click.Argument(["words"], nargs=-1, metavar="", shell_complete=partial(_complete, verb.takes))
+    options = [_OPTIONS[option] for option in verb.all_options]
+    return click.Command(
+        verb.name,
+        params=[words, *([_MESSAGE] if "message" in verb.takes else []), *options, _JSON],
+        help=verb.summary,
+        epilog=examples(*(f"{verb.name} {rest}" for rest in verb.examples)),
+        options_metavar=verb.usage.partition(" ")[2],
+    )
 
 
 class _Lock(click.Command):
@@ -116,7 +112,7 @@ def _next_words(takes: Sequence[str], words: Sequence[str], config: Config) -> I
         case ["project", "target", *_], [name] | [name, "to"]:
             return _targets(find(name, config.projects), config)
         case ["job", "target", *_], [_, "to"]:
-            return [target for project in config.projects.values() for target in project.targets]
+            return config.target_names()
     return ()
 
 

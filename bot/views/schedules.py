@@ -17,13 +17,12 @@ _WITH_BUTTONS = 15
 
 def schedules(query: Query, config: Config, store: Store, now: float) -> Reply:
     start = query.command.start
-    after = datetime.fromisoformat(start) if start else datetime.fromtimestamp(now, config.timezone)
-    after = after.astimezone(config.timezone)
+    after = datetime.fromisoformat(start).timestamp() if start else now
     parts: list[Part] = []
     data = []
     for name, schedule in config.schedules.items():
         paused = _paused(name, store)
-        times = list(islice(cron.times_after(schedule.cron, after), 3))
+        times = list(islice(config.slots_after(name, after), 3))
         parts += [
             Heading(f"{name} (paused)" if paused else name),
             Text(f"`{shorten(schedule.command, 100)}` · {cron.explain(schedule.cron)}"),
@@ -42,9 +41,8 @@ def schedules(query: Query, config: Config, store: Store, now: float) -> Reply:
 
 def next_run(project: str | None, config: Config, store: Store, now: float) -> str | None:
     """Which schedule runs next, and when: of a project's, or of those that have none."""
-    after = datetime.fromtimestamp(now, config.timezone)
     names = [name for name, command in config.scheduled.items() if command.project == project]
-    runs = [(next(cron.times_after(config.schedules[n].cron, after)), n) for n in names if not _paused(n, store)]
+    runs = [(next(config.slots_after(name, now)), name) for name in names if not _paused(name, store)]
     if not runs:
         return None
     time, name = min(runs)

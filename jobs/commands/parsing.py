@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from onelane.jobs.commands.format import line, offer
 from onelane.jobs.commands.resolve import resolve
-from onelane.jobs.commands.suggest import is_greeting, looks_like_ref, rearranged, target_names, with_message
+from onelane.jobs.commands.suggest import is_greeting, looks_like_ref, rearranged, with_message
 from onelane.jobs.commands.tokenize import DASHES, Parts, Scanner, Word, split_parts, split_verb
 from onelane.jobs.commands.verbs import SYNONYMS, TERMINAL_ONLY, VERBS
 from onelane.jobs.config.schema import Config
@@ -172,7 +172,7 @@ def _kind_of_next(words: deque[Word], config: Config) -> str | None:
     """Whether the next word is meant as a "project", as a "target", or as some "name" that does not exist."""
     if not words or not _could_be_name(words[0].text):
         return None
-    kinds = dict.fromkeys(target_names(config), "target") | dict.fromkeys(config.projects, "project")
+    kinds = dict.fromkeys(config.target_names(), "target") | dict.fromkeys(config.projects, "project")
     if meant := find(words[0].text, kinds) or nearest(words[0].text, kinds):
         return kinds[meant]
     if looks_like_ref(words[0].text):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from msgspec.structs import replace
 
 from onelane.jobs.commands.format import line, offer
-from onelane.jobs.commands.suggest import FILLER, target_names
+from onelane.jobs.commands.suggest import FILLER
 from onelane.jobs.commands.verbs import VERBS
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model.command import Command, Refusal
@@ -51,7 +51,7 @@ def _candidates(command: Command, config: Config) -> list[str]:
 
 
 def _target(command: Command, config: Config) -> str:
-    names = target_names(config) if command.project is None else list(config.projects[command.project].targets)
+    names = config.target_names() if command.project is None else list(config.projects[command.project].targets)
     if not names:
         project = command.project or "PROJECT"
         raise Refusal(

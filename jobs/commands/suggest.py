@@ -50,10 +50,6 @@ _SMALL_TALK = re.compile(
 )
 
 
-def target_names(config: Config) -> list[str]:
-    return [name for project in config.projects.values() for name in project.targets]
-
-
 def looks_like_ref(word: str) -> bool:
     return is_ref(word) and bool(_REF.fullmatch(word))
 
@@ -64,7 +60,7 @@ def rearranged(command: Command, words: Sequence[str], config: Config) -> Comman
     for before, word in pairwise(["", *words]):
         if find(word, config.projects):
             place = "project"
-        elif find(word, target_names(config)):
+        elif find(word, config.target_names()):
             place = "target"
         elif word.lower() in (*FILLER, *_LINKS):
             continue
@@ -101,7 +97,7 @@ def is_greeting(text: str, config: Config) -> bool:
 
 def is_verdict(text: str, config: Config) -> bool:
     """Whether a text only approves of a change or says what to do with it, and so holds no request for an agent."""
-    names = {name.casefold() for name in (*config.projects, *target_names(config))}
+    names = {name.casefold() for name in (*config.projects, *config.target_names())}
     words = set(re.findall(r"\w(?:[\w.-]*\w)?", _EMOJI.sub(" ", text).casefold()))
     others = {word for word in words if not _VERDICT.fullmatch(word)}
     says_one = others != words or words <= {"1"}  # an emoji or +1 is one too
@@ -112,6 +108,6 @@ def _names_something(text: str, config: Config) -> bool:
     """Whether a text may hold a project, a target, a ref or an option, even misspelled."""
     if len(text) > _LONGEST_SEARCHED or _OPTION.search(text):
         return True
-    names = {*config.projects, *target_names(config)}
+    names = {*config.projects, *config.target_names()}
     words = (word.strip(".,:;!?\"'`*()") for word in text.split())
     return any(nearest(word, names) or looks_like_ref(word) for word in words)

@@ -3,15 +3,15 @@
 To add a key, add its field: `load.py` reads whatever stands here. A required key has an example, and no default.
 """
 
-from collections.abc import Callable
-from datetime import UTC
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, NamedTuple, cast
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct, field
 
-from onelane.jobs.config import values
+from onelane.jobs.config import cron, values
 from onelane.jobs.config.values import one_or_more, several
 from onelane.jobs.model.command import Command
 from onelane.locking.directory import home as default_home
@@ -147,6 +147,13 @@ class Config(Struct, frozen=True, kw_only=True):
         """The project that has this channel to itself."""
         named = [name for name, project in self.projects.items() if project.channel == channel]
         return named[0] if len(named) == 1 else None
+
+    def target_names(self) -> list[str]:
+        return [name for project in self.projects.values() for name in project.targets]
+
+    def slots_after(self, schedule: str, moment: float) -> Iterator[datetime]:
+        """The times at which a schedule fires."""
+        return cron.times_after(self.schedules[schedule].cron, datetime.fromtimestamp(moment, self.timezone))
 
     def folders(self) -> list[Path]:
         """Every project's folder, and every target's own."""

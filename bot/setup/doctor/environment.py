@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from onelane.bot.setup.service import service_of, wait_until
-from onelane.bot.slack.api import TOKENS, use_network_settings
+from onelane.bot.slack.api import use_network_settings
+from onelane.bot.slack.manifest import TOKENS
 from onelane.jobs import paths
 from onelane.jobs.config import network
 from onelane.jobs.config.env import salvage_env

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -134,7 +133,7 @@ def _check_script(
 def _unknown_to_bash(program: str, folder: Path, env: Mapping[str, str]) -> bool:
     """Whether bash finds no such command. `shutil.which` would miss its built-ins."""
     look_up = ["bash", "-c", 'command -v -- "$0"', program]
-    return subprocess.run(look_up, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True).returncode != 0
+    return DirectExecutor(env).capture(ProgramCall(look_up, str(folder))).code != 0
 
 
 def _check_checkouts(project: Project, env: ServiceEnvironment) -> Iterator[Finding]:

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from onelane.bot.setup.doctor.environment import Finding, ServiceEnvironment, fault, warning
 from onelane.bot.setup.slack_checks import SlackUnreachable, ask, invitation, missing_scopes, token_fault
-from onelane.bot.slack.api import TOKENS, Cause, SlackError, SlackTokens, rotates
+from onelane.bot.slack.api import Cause, SlackError, SlackTokens, rotates
+from onelane.bot.slack.manifest import TOKENS
 from onelane.jobs.config.load import Loaded
 from onelane.jobs.config.schema import Config, RunSettings
 from onelane.jobs.model.access import is_group
