@@ -39,7 +39,7 @@ class SlackTokens(NamedTuple):
 
 def read_tokens(home: Path) -> SlackTokens | None:
     """Read and check the tokens in `.env` or the environment. Return None if neither is set."""
-    values = read_env(home) | {name: value for name, value in os.environ.items() if value}
+    values = {name: value.strip() for name, value in (*read_env(home).items(), *os.environ.items()) if value}
     if not any(map(values.get, TOKENS)):
         return None
     for name, prefix in TOKENS.items():
@@ -49,7 +49,7 @@ def read_tokens(home: Path) -> SlackTokens | None:
             raise ConfigError(ROTATING)
         if not values[name].startswith(prefix):
             raise ConfigError(f"{name} must start with {prefix}. Are the two tokens in {paths.env(home)} swapped?")
-    bot_token, app_token = (values[name].strip() for name in TOKENS)
+    bot_token, app_token = (values[name] for name in TOKENS)
     return SlackTokens(bot_token, app_token, values.get("SLACK_API_URL"))
 
 

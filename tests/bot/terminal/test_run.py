@@ -261,6 +261,7 @@ def test_a_bad_configuration_gets_one_message_and_code_2(world, command, text, c
         ({"SLACK_BOT_TOKEN": "xapp-1"}, "swapped"),
         ({"SLACK_BOT_TOKEN": "xoxb-wrong"}, "Slack refuses SLACK_BOT_TOKEN"),
         ({"SLACK_APP_TOKEN": "xapp-wrong"}, "Slack refuses SLACK_APP_TOKEN"),
+        ({"SLACK_APP_TOKEN": " xapp-wrong "}, "Slack refuses SLACK_APP_TOKEN"),  # spaces pass, as in `init`
     ],
 )
 def test_a_missing_or_wrong_token_gets_one_message_and_code_2(world, tasks, change, cause):
