@@ -191,6 +191,13 @@ def _run(command: list[str], ticket: Ticket | None, time_limit: float | None) ->
 
 def _supervise(command: list[str], ticket: Ticket | None, tag: tags.Tag, time_limit: float | None) -> int:
     """Start the program, stop it at the time limit, and return its exit code as a shell would."""
+    timed_out = False
+
+    def expire(number: int, frame: object) -> None:
+        nonlocal timed_out
+        timed_out = True
+        kill.stop(family.find(), family.find, report=_say)
+
     if time_limit:  # Before the program starts, since it may upgrade them.
         import psutil
 
@@ -198,13 +205,13 @@ def _supervise(command: list[str], ticket: Ticket | None, tag: tags.Tag, time_li
     pid = _spawn(command, ticket, tag)
     if time_limit:
         family = kill.Family(tag.id, members=[psutil.Process(pid)])
-        signal.signal(signal.SIGALRM, lambda *_: kill.stop(family.find(), family.find, report=_say))
+        signal.signal(signal.SIGALRM, expire)
         signal.setitimer(signal.ITIMER_REAL, time_limit)
     if ticket:
         ticket.note_program(pid)
     code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    time_left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
-    if time_limit and not time_left:
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    if time_limit and timed_out:
         return _fail(f"{command[0]} passed its time limit of {span(time_limit)}, and was stopped.", TIMED_OUT)
     return code if code >= 0 else 128 - code
 
