@@ -29,7 +29,7 @@ from onelane.jobs.run import handover
 from onelane.jobs.run.host import own_job
 from onelane.jobs.run.logs import Log
 from onelane.jobs.steps.context import Context, perform
-from onelane.jobs.steps.stopping import JobStopped, NeedsAnswer, StepFailed, StopMonitor, Turn, offers
+from onelane.jobs.steps.stopping import JobStopped, NeedsAnswer, StepFailed, Turn, offers
 from onelane.jobs.store import Store, retry_write
 from onelane.locking.ticket import Ticket
 
@@ -63,12 +63,11 @@ def supervise(
             stack.callback(ticket.release)
         log = stack.enter_context(closing(Log(home, job.id)))
         turn = Turn(home, store, job, tickets, signals)
-        monitor = StopMonitor(turn)
 
         def write(text: str) -> None:
             log.write(text)
             if echo:
-                echo(text, monitor.reason)
+                echo(text, turn.reason)
 
         def retry(change: Callable[[], Result], seconds: float) -> Result:
             """Wait for the store, since a job's turn and outcome exist nowhere else. A new signal ends the wait."""
@@ -78,8 +77,9 @@ def supervise(
             )
 
         if running := retry(lambda: _claim(store, job), job.ready_at + job.plan.wait - time.time()):
-            monitor.start_clock()
-            context = Context(turn._replace(job=running), monitor, write)
+            turn.job = running
+            turn.start_clock()
+            context = Context(turn, write)
             transition = _run_stage(context)
             retry(lambda: _record(context, transition), _KEEP_TRYING_TO_RECORD)
 
@@ -135,7 +135,7 @@ def _prepare(context: Context, index: int) -> None:
     context.learn_secrets()
     if clone := getattr(job.plan.steps[context.step], "clone", None):
         context.known.learn_later(Path(clone.path))
-    context.monitor.raise_if_stopped()
+    context.turn.raise_if_stopped()
 
 
 def _as_stop(error: Exception, context: Context) -> JobStopped:

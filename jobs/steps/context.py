@@ -18,13 +18,13 @@ from onelane.jobs.model.steps import Clone, Gate, Step
 from onelane.jobs.secrets.known import KnownSecrets
 from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.steps.executor import JobExecutor
-from onelane.jobs.steps.stopping import NeedsAnswer, StepFailed, StopMonitor, Turn
+from onelane.jobs.steps.stopping import NeedsAnswer, StepFailed, Turn
 
 
 class Context:
     """What a step works with during a job's turn. `write` adds text to the job's log."""
 
-    def __init__(self, turn: Turn, monitor: StopMonitor, write: Callable[[str], None]) -> None:
+    def __init__(self, turn: Turn, write: Callable[[str], None]) -> None:
         self.home = turn.home
         self.store = turn.store
         self.job = turn.job
@@ -32,8 +32,8 @@ class Context:
         self.record = self.progress.events.append
         self.step = 0  # which of the plan's steps is running
         self.known = KnownSecrets(turn.home, turn.job.plan.withheld)
-        self.monitor = monitor
-        self.executor = JobExecutor(turn, monitor, self.known, write)
+        self.turn = turn
+        self.executor = JobExecutor(turn, self.known, write)
         self.log = self.executor.log
         self.retry_store = self.executor.retry_store
 

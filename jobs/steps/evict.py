@@ -50,12 +50,13 @@ def _stop(holder: Place, owner: psutil.Process | None, context: Context) -> None
     for process in filter(kill.running, (*owners, *_work(holder, owner).find())):
         if not kill.send(process, 0):
             raise StepFailed(f"Nothing was stopped: process {process.pid} is another user's, so only they can stop it.")
-    killed_by = time.monotonic() + kill.GRACE + 1
+    # Any sooner, and the owner would release beside work that ignores SIGTERM.
+    cancellable_at = time.monotonic() + kill.GRACE + 1
 
     def pause(seconds: float) -> None:
         time.sleep(seconds)
-        if time.monotonic() > killed_by:  # any sooner, and the owner would release beside work that ignores SIGTERM
-            context.monitor.raise_if_stopped()
+        if time.monotonic() > cancellable_at:
+            context.turn.raise_if_stopped()
 
     try:
         # Paused, the owner cannot release the lock while something that it started is still working.
@@ -63,7 +64,8 @@ def _stop(holder: Place, owner: psutil.Process | None, context: Context) -> None
             kill.send(owner, signal.SIGSTOP)
         work = _work(holder, owner)
         kill.stop(work.find(), work.find, pause, context.log)
-        kill.stop(owners, pause=context.monitor.sleep, report=context.log)
+        cancellable_at = 0  # the work has stopped
+        kill.stop(owners, pause=pause, report=context.log)
     finally:
         if owner:
             kill.send(owner, signal.SIGCONT)

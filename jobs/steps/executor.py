@@ -16,7 +16,7 @@ from onelane.jobs.process.program import Program
 from onelane.jobs.run.host import own_job
 from onelane.jobs.secrets.known import KnownSecrets
 from onelane.jobs.secrets.mask import Masker
-from onelane.jobs.steps.stopping import StepFailed, StopMonitor, Turn
+from onelane.jobs.steps.stopping import StepFailed, Turn
 from onelane.jobs.store import retry_write
 
 Arguments = TypeVarTuple("Arguments")
@@ -38,13 +38,12 @@ _WHILE_SILENT = 0.25  # a file may be gone again by the time that its secret is 
 class JobExecutor:
     """The `Executor` of one job. `write` adds text to the job's log."""
 
-    def __init__(self, turn: Turn, monitor: StopMonitor, known: KnownSecrets, write: Callable[[str], None]) -> None:
+    def __init__(self, turn: Turn, known: KnownSecrets, write: Callable[[str], None]) -> None:
         self._turn = turn
-        self._monitor = monitor
         self._known = known
         self._write = write
-        self.raise_if_stopped = monitor.raise_if_stopped
-        self.uncancellable = monitor.uncancellable
+        self.raise_if_stopped = turn.raise_if_stopped
+        self.uncancellable = turn.uncancellable
 
     def log(self, line: str) -> None:
         self._known.learn_pending()
@@ -71,7 +70,7 @@ class JobExecutor:
         relay = _Relay(self._known.learn_again)
         listeners = relay.to(call.listen or stdout.feed), relay.to(lambda data: stderr.feed(call.filter_stderr(data)))
         jobs, number = self._turn.store.jobs, self._turn.job.id
-        self._monitor.refresh()
+        self._turn.refresh()
         with closing(self._start(call)) as program:
             with own_job(self._turn.home, number) as ownership:
                 program.guard(ownership)

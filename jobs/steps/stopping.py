@@ -1,4 +1,4 @@
-"""A job's turn, the ways in which it ends early, and the monitor that notices when it must."""
+"""A job's turn, and the ways in which it ends early."""
 
 import signal
 import time
@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from math import inf
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from onelane.jobs.errors import StoreError
 from onelane.jobs.git.command import GitError
@@ -18,16 +19,6 @@ from onelane.locking.ticket import Ticket
 
 _LOOK_EVERY = 0.1
 _CLEANUP_LIMIT = 120
-
-
-class Turn(NamedTuple):
-    """One run of a job's steps, from when its tickets hold the stage's locks until it gives them up."""
-
-    home: Path
-    store: Store
-    job: Job
-    tickets: Sequence[Ticket]
-    signals: Sequence[int]  # grows as they are caught
 
 
 class JobStopped(Exception):
@@ -71,18 +62,24 @@ def reworded(before: str = "", after: str = "", buttons: Sequence[Offer] = ()) -
         raise StepFailed(f"{before} {failure} {after}".strip(), *buttons) from failure
 
 
-class StopMonitor:
-    """Notices a signal, the time limit, a cancellation and a lost lock."""
+class Turn(Struct):
+    """One run of a job's steps, while its tickets hold the stage's locks.
 
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
-        self._reason: JobStopped | None = None
-        self._cleanup_deadline: float | None = None
-        self._deadline = inf
-        self._next_look = 0.0
+    It notices what must stop the job: a signal, the time limit, a cancellation or a lost lock.
+    """
+
+    home: Path
+    store: Store
+    job: Job
+    tickets: Sequence[Ticket]
+    signals: Sequence[int]  # grows as they are caught
+    _reason: JobStopped | None = None
+    _cleanup_deadline: float | None = None
+    _deadline: float = inf
+    _next_look: float = 0
 
     def start_clock(self) -> None:
-        self._deadline = time.monotonic() + self._turn.job.plan.time_limit
+        self._deadline = time.monotonic() + self.job.plan.time_limit
 
     def refresh(self) -> None:
         """Have the next `reason` ask the store and the tickets, however lately it has."""
@@ -101,12 +98,6 @@ class StopMonitor:
         elif time.monotonic() > self._cleanup_deadline:
             raise StepFailed(f"Cleaning up took over {span(_CLEANUP_LIMIT)} and was stopped. Look at the folder.")
 
-    def sleep(self, seconds: float) -> None:
-        end = time.monotonic() + seconds
-        while (left := end - time.monotonic()) > 0:
-            self.raise_if_stopped()
-            time.sleep(min(left, _LOOK_EVERY))
-
     @contextmanager
     def uncancellable(self) -> Iterator[None]:
         """A block that puts things back, or keeps them safe. Neither a cancellation nor the time limit stops it."""
@@ -117,18 +108,18 @@ class StopMonitor:
             self._cleanup_deadline = outer
 
     def _look(self) -> JobStopped | None:
-        turn, now = self._turn, time.monotonic()
-        if turn.signals:
-            return stop_for_signal(turn.signals[0])
+        now = time.monotonic()
+        if self.signals:
+            return stop_for_signal(self.signals[0])
         if now > self._deadline:
-            return JobStopped(State.TIMED_OUT, f"It was stopped at its time limit of {span(turn.job.plan.time_limit)}.")
+            return JobStopped(State.TIMED_OUT, f"It was stopped at its time limit of {span(self.job.plan.time_limit)}.")
         if now < self._next_look:
             return None
         self._next_look = now + _LOOK_EVERY
         with suppress(StoreError):
-            if name := turn.store.jobs.cancelled_by(turn.job.id):
+            if name := self.store.jobs.cancelled_by(self.job.id):
                 return JobStopped(State.CANCELLED, f"{name} cancelled it.")
-        for ticket in turn.tickets:
+        for ticket in self.tickets:
             if not ticket.intact():
                 return StepFailed(f"Its lock on {ticket.key} was removed from the locks folder, so it was stopped.")
         return None

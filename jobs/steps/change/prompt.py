@@ -52,7 +52,7 @@ def prompt(step: Prompt, context: Context) -> None:
             activity.note = agent.report.cost and f"{agent.report.cost} so far"
         worktree.update(Changes.set_setback, None)
     finally:
-        with context.monitor.uncancellable():
+        with context.turn.uncancellable():
             _show(agent, worktree)
     if not context.progress.review:
         context.record(events.AgentWorked(files=0))

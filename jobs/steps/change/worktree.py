@@ -134,7 +134,7 @@ class Worktree:
     def catch_up(self, work: Work, onto: str) -> list[str]:
         """Move the work onto another commit, and return the paths that it leaves in conflict."""
         moved, conflicts = self.rebased(work, onto)
-        with self.context.monitor.uncancellable(), scratch_index(self.repository) as index:
+        with self.context.turn.uncancellable(), scratch_index(self.repository) as index:
             self.repository.run("read-tree", "--reset", work.tree, env=index.env)
             # What `setup` wrote gives way too. Anything else that the work lacks has only just been saved.
             written = set(self.project.changed(f"{self._setup_ref}^", self._setup_ref))
@@ -146,7 +146,7 @@ class Worktree:
 
     def end(self, state: ChangeState, commit: str | None = None, shown_by: int | None = None) -> None:
         """Record how the change has ended, and remove the worktree. Only discarded work keeps its ref."""
-        with self.context.monitor.uncancellable():
+        with self.context.turn.uncancellable():
             self.update(Changes.end, state, commit, shown_by)
             self.context.progress.changed = True
             if self.ready and (kept := self.project.resolve(self.work_ref)):

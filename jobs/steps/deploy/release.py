@@ -68,7 +68,7 @@ def release(
     previous = deploys.current(step.clone.project, step.target)
     checkout = Checkout(mirror.project, target_folder(step, mirror), user_owned=bool(step.path))
     mirror.keep_deployed(commit)
-    context.monitor.raise_if_stopped()
+    context.turn.raise_if_stopped()
     attempt = Deployment(
         id=0,
         project=step.clone.project,
