@@ -12,7 +12,7 @@ from onelane.jobs.model.access import Person
 from onelane.jobs.model.command import Offer
 from onelane.jobs.model.events import Noteworthy, Result, Shortfall
 from onelane.jobs.model.records import Review
-from onelane.jobs.model.steps import AnyStep, Unknown
+from onelane.jobs.model.steps import AnyStep, Gate, Unknown
 
 QUESTION_LASTS = 3600
 
@@ -114,17 +114,13 @@ def _masked(value: object, mask: Callable[[str], str]) -> object:
     return mask(value) if isinstance(value, str) else value
 
 
-class Question(Struct, frozen=True):
-    """What a job asks people before it goes on. It has all the fields of its `Gate`."""
+class Question(Gate, frozen=True, kw_only=True, forbid_unknown_fields=False):
+    """What a job asks people at a gate, before it goes on."""
 
-    subject: str
     pin: str  # exactly what is agreed to, usually a commit
     text: str
     details: tuple[str, ...]
-    approvers: tuple[str, ...]
     asked_at: float
-    name: str = ""
-    takes_yes: bool = True
 
     @property
     def ref(self) -> str:

@@ -20,6 +20,10 @@ HOME_TAB = Tap(None, "row")
 THREAD = "1.0"
 
 
+def question(subject):
+    return Question(subject, ("U0BOB",), pin="3f2a9c1", text="?", details=(), asked_at=time.time())
+
+
 def configure(site, settings=""):
     site.configure('targets.live.steps = "true"', settings, '[slack]\nusers = ["U0ANN", "U0BOB", "U0EVE"]')
 
@@ -112,9 +116,7 @@ def test_a_job_whose_project_has_left_the_configuration_keeps_its_own_list(world
 def test_an_approver_who_was_removed_cannot_answer_an_open_question(world, site):
     configure(site, 'targets.live.approvers = ["U0BOB"]')
     say(world, "deploy")
-    put_in_state(
-        world, 1, State.ASKING, question=Question("deploy site live", "3f2a9c1", "?", (), ("U0BOB",), time.time())
-    )
+    put_in_state(world, 1, State.ASKING, question=question("deploy site live"))
 
     configure(site, 'targets.live.approvers = ["U0EVE"]')
 
@@ -126,9 +128,7 @@ def test_an_approver_who_was_removed_cannot_answer_a_tasks_later_question_either
     task = '[tasks.out]\nsteps = [{{ do = "deploy site at v1" }}]\napprovers = ["{}"]'
     configure(site, task.format("U0BOB"))
     say(world, "run out")
-    put_in_state(
-        world, 1, State.ASKING, question=Question("run out at v1", "3f2a9c1", "?", (), ("U0BOB",), time.time())
-    )
+    put_in_state(world, 1, State.ASKING, question=question("run out at v1"))
 
     configure(site, task.format("U0EVE"))
 
