@@ -60,12 +60,6 @@ def is_merged(repository: Repository, proposal: Proposal, theirs: str) -> bool:
     return False
 
 
-def page_for(repository: Repository, branch: str, printed: str) -> str | None:
-    """The page on which to ask for `branch` to be merged into the project's. `printed` is from `push_commit`."""
-    address = repository.output_or_none("config", f"remote.{repository.remote}.url") or ""
-    return pull_request_url(address, repository.branch, branch, printed)
-
-
 def pull_request_url(address: str, base: str, branch: str, printed: str = "") -> str | None:
     """The page on a host of a known kind, else the one that the remote printed. It never holds credentials."""
     if found := _ADDRESS.fullmatch(address):

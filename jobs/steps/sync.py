@@ -64,16 +64,20 @@ def _combine(repository: Repository, ours: str, theirs: str) -> str:
 
 @perform.register
 def push(step: Push, context: Context) -> None:
+    if commit := _push(step, context):  # a deploy later in the job takes this, whatever the remote gains meanwhile
+        context.progress.pushed[step.clone.project] = commit
+
+
+def _push(step: Push, context: Context) -> str | None:
+    """Publish the folder's latest commit and return it. None if there is none, or the remote is past it."""
     repository, project = open_repository(step.clone, context), step.clone.project
     require_branch(repository)
     if not repository.remote and step.rebase:  # `sync` and `ship` have done all that there is to do
         context.record(events.NoRemote(project, pushing=True))
-        _pin_pushed(step, repository.local_tip(), context)
-        return
+        return repository.local_tip()
     for _ in range(_ATTEMPTS):
         try:
-            _attempt(step, repository, context)
-            return
+            return _attempt(step, repository, context)
         except Moved as moved:
             if not step.rebase:
                 ways_out = offers(project, "sync", "shelve")
@@ -88,13 +92,12 @@ def push(step: Push, context: Context) -> None:
     )
 
 
-def _attempt(step: Push, repository: Repository, context: Context) -> None:
+def _attempt(step: Push, repository: Repository, context: Context) -> str | None:
     theirs = _pull(step, repository, context) if step.rebase else fetch(repository)
     ours = context.progress.commit = repository.local_tip()
     if not ours or (theirs and repository.is_ancestor(ours, theirs)):
         context.record(events.Pushed(step.clone.project, None))
-        _pin_pushed(step, ours if ours == theirs else None, context)
-        return
+        return ours if ours == theirs else None
     behind = theirs and not repository.is_ancestor(theirs, ours)
     if behind and not step.clone.protected:
         raise Moved(f"{repository.branch} on {repository.remote} has newer commits.")
@@ -109,13 +112,7 @@ def _attempt(step: Push, repository: Repository, context: Context) -> None:
             push_commit(repository, ours, repository.branch)
             context.record(events.Pushed(step.clone.project, ours))
             context.progress.changed = True
-    _pin_pushed(step, ours, context)
-
-
-def _pin_pushed(step: Push, commit: str | None, context: Context) -> None:
-    """Have a deploy later in the job take this commit, whatever the remote gains meanwhile."""
-    if commit:
-        context.progress.pushed[step.clone.project] = commit
+    return ours
 
 
 def _pull(step: Push, repository: Repository, context: Context) -> str | None:
@@ -160,5 +157,7 @@ def _propose(repository: Repository, ours: str, theirs: str | None, context: Con
 
 
 def link_pull_request(repository: Repository, branch: str, printed: str, context: Context) -> None:
-    if url := pull_request.page_for(repository, branch, printed):
+    """Offer the page on which to ask for `branch` to be merged into the project's. `printed` is from `push_commit`."""
+    address = repository.output_or_none("config", f"remote.{repository.remote}.url") or ""
+    if url := pull_request.pull_request_url(address, repository.branch, branch, printed):
         context.progress.links.append(Link("Open a pull request", url))
