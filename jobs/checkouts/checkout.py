@@ -71,8 +71,8 @@ class Checkout:
 
     def run_post_checkout(self, commit: str) -> None:
         if os.access(self.repository.hooks_folder() / "post-checkout", os.X_OK):
-            arguments = (self._previous or "0" * len(commit), commit, "1")
-            if (result := self.repository.try_run("hook", "run", "post-checkout", "--", *arguments)).code:
+            result = self.repository.run_hook("post-checkout", self._previous or "0" * len(commit), commit, "1")
+            if result.code:
                 raise GitError(f"The post-checkout hook failed in {self.folder}. {stderr_summary(result)}".strip())
             self.restore(commit)
 

@@ -34,7 +34,7 @@ def rebased(repository: Repository, commit: str, onto: str, *, since: str | None
         return onto
     if repository.output("log", "--merges", "--remerge-diff", "--format=", "--name-only", f"{onto}..{commit}", "--"):
         return merged(repository, commit, onto)  # a rebase would drop what was edited in a local merge itself
-    if not repository.run_hook("pre-rebase", onto):
+    if repository.run_hook("pre-rebase", onto).code:
         raise GitError("The pre-rebase hook refused the rebase. The folder is as it was.")
     upstream = onto
     if since:  # a rebase leaves out what one commit has, so make one that has both

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from onelane.jobs.git.command import NO_HOOKS, Git, GitError, Unreachable, Variables, error_message, nul_separated
 from onelane.jobs.model import events
 from onelane.jobs.model.steps import Clone
-from onelane.jobs.process.executor import DirectExecutor, Executor
+from onelane.jobs.process.executor import DirectExecutor, Executor, Finished
 from onelane.jobs.text import listed, short, shorten
 
 _UNFINISHED = {
@@ -70,9 +70,9 @@ class Repository(Git):
         caller = self.caller if secrets else self.caller._replace(secrets={})
         return Repository(self.clone, self.executor, caller, str(folder))
 
-    def run_hook(self, name: str, *arguments: str) -> bool:
-        """Run the user's hook, for a command that ran with NO_HOOKS. False if there is one and it failed."""
-        return self.try_run("hook", "run", "--ignore-missing", name, "--", *arguments).code == 0
+    def run_hook(self, name: str, *arguments: str, env: Variables = None) -> Finished:
+        """Run the user's hook, for a command that git ran without it. One that is missing succeeds."""
+        return self.try_run("hook", "run", "--ignore-missing", name, "--", *arguments, env=env)
 
     def filters_in_place(self) -> dict[str, str]:
         """Settings with which each filter runs in this folder, among its scripts and keys, for another work tree."""

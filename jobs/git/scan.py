@@ -104,10 +104,9 @@ def refuse_in_commits(repository: Repository, secrets: Mapping[str, str], *revis
 def refuse_in_tree(repository: Repository, secrets: Mapping[str, str], tree: str, base: str | None) -> None:
     """Fail if a tree that is about to be committed adds to `base` what must not be committed."""
     before = base or repository.empty_tree()
-    fields = repository.output_list(*_RAW, before, tree, env=_AS_STORED)
-    changes = list(zip(fields[::2], fields[1::2], strict=True))
-    diff = _diff(changes, None, [base] if base else [])
-    _refuse(repository, list(_in_diffs(repository, [diff], _as_clues(secrets))))
+    raw = repository.output(*_RAW, before, tree, env=_AS_STORED)
+    diffs = [_diff(changes, None, [base] if base else []) for _, changes in _by_commit(raw)]
+    _refuse(repository, list(_in_diffs(repository, diffs, _as_clues(secrets))))
 
 
 def refuse_huge(repository: Repository, paths: Iterable[str]) -> None:

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from onelane.jobs.model.access import Person, Right
-from onelane.jobs.text import span
+from onelane.jobs.text import short, span
 
 IDLE_DAYS = 14
 KEPT_DAYS = 30
@@ -116,7 +116,7 @@ class Change(Struct, frozen=True, kw_only=True):
 
     @property
     def ending(self) -> str:
-        how = f"was {self.state} as {self.commit[:7]}" if self.commit else f"was {self.state}"
+        how = f"was {self.state} as {short(self.commit)}" if self.commit else f"was {self.state}"
         return f"Change #{self.id} {'has ended' if self.state == 'expired' else how}."
 
     def due(self, now: float) -> bool:

@@ -21,8 +21,6 @@ NEVER_INHERITED = re.compile(
 
 
 class ProgramCall(NamedTuple):
-    """A program to run."""
-
     arguments: Sequence[str]
     folder: str
     env: Mapping[str, str] = {}  # beside the executor's own
@@ -56,12 +54,14 @@ class Executor(Protocol):
 
     def raise_if_stopped(self) -> None:
         """Raise if the work must stop. Call it often from any loop that runs no program."""
+        return
 
     def uncancellable(self) -> AbstractContextManager[None]:
         """A block that puts things back or keeps them safe, and so runs on although the work must stop."""
+        return nullcontext()
 
 
-class DirectExecutor:
+class DirectExecutor(Executor):
     """The executor of the bot's and the terminal's own reads. It has no log, masks nothing and cannot be cancelled.
 
     `run` raises TimeoutError once `time_limit` seconds have passed since the executor was made.
@@ -94,12 +94,6 @@ class DirectExecutor:
 
     def run(self, call: ProgramCall) -> Finished:
         return self.capture(call, self._deadline)
-
-    def raise_if_stopped(self) -> None:
-        pass
-
-    def uncancellable(self) -> AbstractContextManager[None]:
-        return nullcontext()
 
 
 def _follow(child: subprocess.Popen[bytes], listen: Listener, deadline: float | None) -> None:

@@ -78,10 +78,8 @@ class Program:
         if self._selector.get_map():
             self._pump(timeout)
         else:
-            try:
+            with suppress(subprocess.TimeoutExpired):
                 self._child.wait(timeout)
-            except subprocess.TimeoutExpired:
-                return None
         if self._child.poll() is not None:
             # Something left in the background may write for ever, so read only what can have been in the pipes.
             for _ in range(_LARGEST_PIPE // _CHUNK + 2):

@@ -68,10 +68,8 @@ def read(home: Path, job: int, last: int | None = None) -> str:
 
 def document(home: Path, job: int, suffix: str, first: int = -1) -> str:
     """Return a job's ANSWER or DIFF, or only its first characters. It is empty if there is none."""
-    with (
-        suppress(FileNotFoundError),
-        paths.log(home, job).with_suffix(suffix).open(encoding="utf-8", newline="") as file,
-    ):
+    path = paths.log(home, job).with_suffix(suffix)
+    with suppress(FileNotFoundError), path.open(encoding="utf-8", newline="") as file:
         return file.read(first)
     return ""
 

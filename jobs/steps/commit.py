@@ -111,8 +111,7 @@ def with_trailers(message: str, context: Context) -> bytes:
 
 def require_hook(repository: Repository, name: str, *arguments: str, env: Variables = None) -> None:
     """Run one of HOOKS as `git commit` would, and fail if it does."""
-    variables = {"GIT_EDITOR": ":", **(env or {})}
-    result = repository.try_run("hook", "run", "--ignore-missing", name, "--", *arguments, env=variables)
+    result = repository.run_hook(name, *arguments, env={"GIT_EDITOR": ":", **(env or {})})
     if result.code:
         raise StepFailed(f"The {name} hook refused it{f': {words}' if (words := stderr_summary(result)) else ''}.")
 

@@ -55,7 +55,6 @@ class Jobs(SqlTable[Job]):
         return self._requeue(job, State.RUNNING, stage=job.stage + 1, step=0)
 
     def end(self, job: Job, outcome: State, explanation: str = "", reason: str | None = None) -> bool:
-        """Record how a job has ended."""
         return self._move(job, UNFINISHED, outcome, explanation=explanation, reason=reason, ended_at=time.time())
 
     def skip(self, job: Job, reason: str, explanation: str) -> bool:

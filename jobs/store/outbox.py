@@ -36,7 +36,6 @@ class Outbox(SqlTable[Message]):
             self._update("id = ? AND revision = ?", message.id, message.revision, settled=message.settled)
 
     def redraw(self, message: Message) -> None:
-        """Have a message drawn again."""
         self._update("id = ?", message.id, revision=message.revision + 1, settled=False)
 
     def spend(self, message: Message, row: str, address: Address) -> None:

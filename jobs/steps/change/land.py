@@ -56,8 +56,7 @@ def propose(step: Propose, context: Context) -> None:
     project, work = worktree.project, _as_shown(worktree, step.shown_by)
     onto = latest(project)
     if (commit := _checked_commit(worktree, work, onto, step)) == onto:
-        discard = Offer("Discard", Command("discard", job=worktree.number))
-        raise StepFailed(f"{project.branch} already has all of this change.", discard)
+        raise StepFailed(f"{project.branch} already has all of this change.", Offer.to("discard", job=worktree.number))
     branch = f"onelane/change-{worktree.number}-{short(commit)}"
     with context.activity("push"):
         printed = push_commit(project, commit, branch)
@@ -109,7 +108,7 @@ def _try_push(worktree: Worktree, onto: str, commit: str) -> bool:
             activity.note = "overtaken"
             return False
         except Refused as refused:
-            instead = Offer("Propose", Command("propose", job=worktree.change.shown_by))
+            instead = Offer.to("propose", job=worktree.change.shown_by)
             raise StepFailed(f"{refused} The change is still open.", instead) from refused
     return True
 
@@ -169,7 +168,7 @@ def _as_agent_feedback(worktree: Worktree, *, with_output: bool = False) -> Iter
         output = f"\n{logs.read(context.home, context.job.id, 4000)}" if with_output else ""
         worktree.update(Changes.set_setback, context.mask(f"{failure}{output}"))
         revise = Command("revise", job=number, text="Fix what kept this change from going in.")
-        buttons = Offer("Hand it back to the agent", revise), Offer("Discard", Command("discard", job=number))
+        buttons = Offer("Hand it back to the agent", revise), Offer.to("discard", job=number)
         raise StepFailed(f"{failure} The change is still open.", *buttons) from failure
 
 

@@ -22,7 +22,7 @@ from onelane.jobs.model.steps import Clone, Discard, OpenChange, Script
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.executor import Arguments
 from onelane.jobs.steps.shell import run_script
-from onelane.jobs.steps.stopping import StepFailed, offers, reworded
+from onelane.jobs.steps.stopping import StepFailed, reworded
 from onelane.jobs.store.records import Changes
 from onelane.jobs.text import short
 
@@ -243,12 +243,10 @@ def open_change(step: OpenChange, context: Context) -> None:
 
 def latest(project: Repository) -> str:
     """The branch's latest commit. The folder's own commits count only where there is no remote."""
-    branch = project.branch
-    if commit := fetch(project, accept_rewrite=True) if project.remote else project.resolve(f"refs/heads/{branch}"):
+    if commit := fetch(project, accept_rewrite=True) if project.remote else project.local_tip():
         return commit
-    raise StepFailed(
-        f"There is no commit on {branch} to start from. Sync makes the first.", *offers(project.clone.project, "sync")
-    )
+    sync = Offer.to("sync", project.clone.project)
+    raise StepFailed(f"There is no commit on {project.branch} to start from. Sync makes the first.", sync)
 
 
 @perform.register

@@ -77,7 +77,7 @@ def _named(ref: str, mirror: Mirror) -> str:
             mirror.fetch_local(commit)
             return commit
         raise StepFailed(f"{mirror.clone.project} has no branch, tag or commit {ref}.")
-    refs = mirror.output("for-each-ref", "--format=%(refname)", "refs/heads", "refs/tags").splitlines()
+    refs = mirror.refs("refs/heads", "refs/tags")
     names = {ref, f"refs/heads/{ref}", f"refs/tags/{ref}", f"refs/heads/{ref.removeprefix(f'{remote}/')}"}
     commits = {commit for name in names.intersection(refs) if (commit := mirror.resolve(name))}
     if len(commits) > 1:

@@ -79,6 +79,6 @@ def _freeze(step: Rollback, context: Context, leaving: str, commit: str) -> None
         kept = context.store.freezes.get(project) or fresh
         reasons = "; ".join(filter(None, (kept.reason, reason)))
         context.store.freezes.put(replace(kept, reason=reasons, binds_owner=True, until=None))
-    if (offer := Offer("Unfreeze", Command("unfreeze", project))) not in context.progress.offers:
+    if (offer := Offer.to("unfreeze", project)) not in context.progress.offers:
         context.note("frozen", project)
         context.progress.offers.append(offer)
