@@ -50,7 +50,7 @@ def _stop(holder: Place, owner: psutil.Process | None, context: Context) -> None
     for process in filter(kill.running, (*owners, *_work(holder, owner).find())):
         if not kill.send(process, 0):
             raise StepFailed(f"Nothing was stopped: process {process.pid} is another user's, so only they can stop it.")
-    # Any sooner, and the owner would release beside work that ignores SIGTERM.
+    # An earlier cancellation would let the owner release beside work that ignores SIGTERM.
     cancellable_at = time.monotonic() + kill.GRACE + 1
 
     def pause(seconds: float) -> None:
