@@ -117,7 +117,7 @@ def _run_stage(context: Context) -> Transition:
             _prepare(context, index)
             perform(steps[index], context)
         except NeedsAnswer as asking:
-            return partial(jobs.ask, job, index, asking.question)
+            return partial(jobs.await_answer, job, index, asking.question)
         except Exception as error:
             stop = _as_stop(error, context)
             context.progress.offers += stop.offers
@@ -130,10 +130,10 @@ def _run_stage(context: Context) -> Transition:
 def _prepare(context: Context, index: int) -> None:
     """Before a step: note how far the job has come, learn today's secrets, and raise if the job must stop."""
     job = context.job
-    context.step = index + sum(len(stage.steps) for stage in job.plan.stages[: job.stage])
-    context.progress.missing = StepsLeft(context.step)
+    context.plan_step = index + sum(len(stage.steps) for stage in job.plan.stages[: job.stage])
+    context.progress.shortfall = StepsLeft(context.plan_step)
     context.learn_secrets()
-    if clone := getattr(job.plan.steps[context.step], "clone", None):
+    if clone := getattr(job.plan.steps[context.plan_step], "clone", None):
         context.known.learn_later(Path(clone.path))
     context.turn.raise_if_stopped()
 

@@ -1,4 +1,4 @@
-"""The only way in: parse a request, authorise it, act on it, and record the answer, in one transaction."""
+"""The only way in: parse a request, and then in one transaction authorise it, act on it and record the answer."""
 
 import time
 from collections.abc import Callable
@@ -79,7 +79,7 @@ def handle(request: Request, config: Config, store: Store, reading: Reading | No
             return decode(seen.topic)
         answer: Card | Query | Reply
         if not person.is_on(config.slack.users):
-            unknown = request.unreadable.intersection(config.slack.users)
+            unknown = request.unreadable_groups.intersection(config.slack.users)
             answer = Reply(UNREADABLE) if unknown else stranger(person.id)
             address = address and replace(address, private=True)
         elif isinstance(config, StaleConfig) and not person.may(Right.SKIP_LISTS):

@@ -35,10 +35,10 @@ class Request(Struct, frozen=True, kw_only=True):
     here: str | None = None  # the project that the channel or the folder names
     address: Address | None = None  # where Slack is answered
     reports: bool = True  # whether a bot is running that can tell the project's channel
-    unreadable: frozenset[str] = frozenset()  # user groups whose members could not be looked up
+    unreadable_groups: frozenset[str] = frozenset()  # those whose members could not be looked up
     sent_at: float = field(default_factory=time.time)
     tap: Tap | None = None
-    runner: Literal["bot", "terminal"] = "bot"  # of the job that it may start
+    run_by: Literal["bot", "terminal"] = "bot"  # which process is to run the job that it may start
     schedule: str | None = None
     overrides: str | None = None  # the target or task whose name a person has typed at the keyboard
 
@@ -91,7 +91,7 @@ class Call(Struct, frozen=True):
         """Refuse unless the sender is on each list. None stands for one that is not set."""
         for users in lists:
             if users is not None and not self.sender.is_on(users):
-                if self.request.unreadable.intersection(users):
+                if self.request.unreadable_groups.intersection(users):
                     raise Refusal(UNREADABLE)
                 raise Refusal(f"You may not {action}: your ID, {self.sender.id}, is not on its list in onelane.toml.")
 

@@ -54,7 +54,7 @@ def _outdated(answer: Command, job: Job, question: Question) -> Reply | None:
     """What to say to an answer that comes too late, or is for an earlier question."""
     if time.time() > question.asked_at + QUESTION_LASTS:
         return Reply(f"The question of {job.label} is over an hour old, so nothing was done.", code=1)
-    if answer.ref and not question.ref.startswith(answer.ref):
+    if answer.ref and not question.token.startswith(answer.ref):
         return Reply(f"That answers an older question. {job.label} now asks: {question.text}", code=1)
     return None
 
@@ -68,7 +68,7 @@ def _approvers(plan: Plan, question: Question) -> tuple[str, ...]:
 def _ask_to_override(job: Job, question: Question) -> Reply:
     headline = f"{job.label} needs one of its approvers, in Slack. Only a person at a keyboard can override them."
     details = [Output("\n".join(question.details))] if question.details else []
-    yes = buttons(Offer("At a keyboard", Command("approve", job=job.id, ref=question.ref)))
+    yes = buttons(Offer("At a keyboard", Command("approve", job=job.id, ref=question.token)))
     return Reply(headline, (Text(question.text), *details, *yes), asks=True, override=question.name, code=NOT_NOW)
 
 

@@ -76,7 +76,7 @@ def _draft(call: Call) -> Job:
         target=command.target,
         change=change.id if change else None,
         requester=call.sender,
-        runner=call.request.runner,
+        run_by=call.request.run_by,
         schedule=call.request.schedule,
         plan=planned,
         lane=next(iter(planned.stages[0].locks), None),
@@ -87,7 +87,7 @@ def _draft(call: Call) -> Job:
 
 
 def _tapped_twice(job: Job, store: Store) -> Job | None:
-    """The job of a double tap's first half. After a cancellation, a no or a change of freeze, a tap is meant."""
+    """The same person's identical job of a moment ago, unless it was cancelled or declined, or a freeze changed."""
     for other in store.jobs.made_since(job.created_at - _DOUBLE_TAP):
         if (other.command, other.requester.id) == (job.command, job.requester.id):
             return other if not other.cancelled_by and other.reason in (job.reason, "busy") else None

@@ -23,7 +23,7 @@ from onelane.bot.slack.api import Cause, SlackError, SlackTokens
 from onelane.bot.slack.connection import Connection, bolt_app
 from onelane.bot.slack.listeners import as_typed
 from onelane.bot.slack.manifest import TOKENS, creation_link, handle
-from onelane.bot.terminal.caller import project_for_path
+from onelane.bot.terminal.identity import project_for_path
 from onelane.bot.terminal.output import Printer
 from onelane.jobs import paths
 from onelane.jobs.config import values

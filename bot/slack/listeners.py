@@ -53,7 +53,7 @@ class Inbox:
 
     async def record(self, request: Request, config: Config) -> None:
         """Return once the request's effect and its answer are on the disk. If this raises, neither is."""
-        unlisted = not request.person.is_on(config.slack.users) and not request.unreadable
+        unlisted = not request.person.is_on(config.slack.users) and not request.unreadable_groups
         if unlisted and not self._strangers[request.person.id].take(time.monotonic()):
             return  # an unlisted user has had the same answer often enough, and must not be able to fill the store
         handled = asyncio.Future[Topic | Exception]()
@@ -172,7 +172,9 @@ class Listeners:
         config = await asyncio.to_thread(self._live.refresh) if self._live.edited() else self._live.config
         person, unreadable = await self._users.identify(user, config, name)
         here = config.project_of_channel(address.channel)
-        request = Request(text=text, person=person, key=key, here=here, address=address, unreadable=unreadable, **more)
+        request = Request(
+            text=text, person=person, key=key, here=here, address=address, unreadable_groups=unreadable, **more
+        )
         try:
             await self._inbox.record(request, config)
         except EXPECTED as error:

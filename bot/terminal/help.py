@@ -11,7 +11,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from onelane.bot.terminal import lock
-from onelane.bot.terminal.caller import project_for_path
+from onelane.bot.terminal.identity import project_for_path
 from onelane.jobs.commands.verbs import VERBS, Verb
 from onelane.jobs.config.load import read_config
 from onelane.jobs.config.schema import Config

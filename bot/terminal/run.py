@@ -17,15 +17,16 @@ from onelane.bot.config import load
 from onelane.bot.handlers import Request, handle, read
 from onelane.bot.reply import BAD_COMMAND, Buttons, Reply
 from onelane.bot.terminal.argv import from_arguments, take_options
-from onelane.bot.terminal.caller import at_keyboard, caller, project_for_path
+from onelane.bot.terminal.identity import at_keyboard, identify, project_for_path
 from onelane.bot.terminal.output import Printer, prompt, read_yes
 from onelane.bot.topics import Card
 from onelane.bot.views import card, changes, show
 from onelane.jobs.errors import OnelaneError
 from onelane.jobs.model.command import Command
 from onelane.jobs.model.job import Job, Question, State
-from onelane.jobs.run.host import own_job, recover, reporting
+from onelane.jobs.run.host import own_job, reporting
 from onelane.jobs.run.queue import JobQueue
+from onelane.jobs.run.recovery import recover
 from onelane.jobs.steps.stopping import stop_for_signal
 from onelane.jobs.store import Store
 from onelane.jobs.supervisor import catch_signals, supervise
@@ -54,7 +55,7 @@ class _Terminal:
         self._store = Store(home())
         # Without `serve`, nobody else would notice that a job's owner has died.
         recover(self._config.home, self._store, self._store.jobs.unfinished())
-        self._person = caller(self._store)
+        self._person = identify(self._store)
         self._here = project_for_path(Path(), self._config)
         self._printer = printer
         self._stderr = Printer(sys.stderr)
@@ -80,7 +81,7 @@ class _Terminal:
             here=self._here,
             reports=reporting(self._config.home),
             overrides=overrides,
-            runner="terminal",
+            run_by="terminal",
         )
 
     def _carry_out(self, request: Request) -> Reply:

@@ -71,8 +71,8 @@ def _asking(job: Job, question: Question) -> Reply:
     so_far = f"So far: {', '.join(results(job))}. " if results(job) else ""
     who = ", who cannot approve it" if question.approvers and job.requester.slack_ids else ""
     parts.append(Footnote(f"{so_far}Requested by {job.requester.name}{who}. The question lasts an hour."))
-    yes = Offer("Approve" if question.approvers else "Confirm", Command("approve", job=job.id, ref=question.ref))
-    no = Offer("Decline", Command("decline", job=job.id, ref=question.ref))
+    yes = Offer("Approve" if question.approvers else "Confirm", Command("approve", job=job.id, ref=question.token))
+    no = Offer("Decline", Command("decline", job=job.id, ref=question.token))
     return Reply(f"❓ #{job.id} {question.text}", (*parts, *buttons(yes, no)), asks=True)
 
 

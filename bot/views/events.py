@@ -67,7 +67,7 @@ def results(job: Job) -> list[str]:
 
 def shortfall(job: Job) -> str:
     """What follows "but" if the job has stopped early."""
-    match event := job.progress.missing:
+    match event := job.progress.shortfall:
         case None | str():
             return event or ""
         case e.StepsLeft(step):

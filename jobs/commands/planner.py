@@ -37,7 +37,7 @@ _LONGEST_PLAN = 1000
 
 
 def plan(command: Command, config: Config, requester: Person, change: int = 0, *, opening: bool = True) -> Plan:
-    """Plan a command's job. One on a change has its project filled in, and `opening` says if it needs a worktree."""
+    """Plan a command's job. For an agent's `change`, fill in the project. `opening`: its worktree must be made."""
     may_insist = requester.may(Right.INSIST)
     planner = Planner(command, config, insists=may_insist and bool(command.yes or command.ref))
     steps, levels = _mark_beside_shell(planner.steps()), planner.levels()

@@ -51,7 +51,7 @@ class Verb:
     repeatable: bool = False  # the same command, sent while the first still waits, is meant twice
     passes_freeze: bool = False
 
-    # What it does with an agent's change. One that "ignores" it would succeed without it, so its thread refuses that.
+    # What it does with an agent's change. One that "ignores" it is refused in the change's thread, as it would mislead.
     change: Literal["opens", "revises", "publishes", "ends", "shows", "ignores"] | None = None
     style: Literal["primary", "danger"] | None = None  # of its button, when that is the first in a row
     answers_in_thread: bool = False  # of the card that its button is on

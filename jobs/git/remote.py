@@ -49,15 +49,15 @@ def _refuse_rewrite(repository: Repository, tracking: str, latest: str) -> None:
     local = repository.local_tip()
     if not local or repository.is_ancestor(local, latest):
         return
-    # The reflog knows where the remote has been, and forgets after a month. The pin does not.
-    pin = f"refs/onelane/removed/{repository.branch}"
+    # The reflog knows where the remote has been, and forgets after a month. This ref does not.
+    removed_ref = f"refs/onelane/removed/{repository.branch}"
     earlier = repository.output("rev-list", "--walk-reflogs", "--max-count=1000", tracking, "--").split()
     # A clone writes no entry, so the commit that it began with is only the "before" of the oldest one.
     first = repository.capture("rev-parse", "--quiet", "--verify", f"{tracking}@{{{len(earlier)}}}").stdout
-    published = {latest, *earlier, *first.split(), repository.resolve(pin) or latest}
+    published = {latest, *earlier, *first.split(), repository.resolve(removed_ref) or latest}
     for shared in (repository.output_or_none("merge-base", "--all", local, *published) or "").split():
         if not repository.is_ancestor(shared, latest):
-            repository.run("update-ref", pin, shared)
+            repository.run("update-ref", removed_ref, shared)
             raise LocalWorkError(
                 repository.clone.project,
                 f"The history of {repository.branch} on {repository.remote} was rewritten: it no longer has "

@@ -43,7 +43,7 @@ class Stage(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """All that a job will do, and within which limits. It is stored with the job, and never changes."""
+    """All that a job will do, and within which limits. It is stored with the job, and fixed once that is queued."""
 
     stages: tuple[Stage, ...]
     wait: float
@@ -82,9 +82,9 @@ class Progress(Struct, kw_only=True):
     # For people to read. These are masked when they are saved.
     activities: list[Activity] = field(default_factory=list, name="marks")
     events: list[Result | Noteworthy] = []
-    done: list[str] = []  # 0.1.0 stored words in place of events: here, in `notes` and in `missing`
+    done: list[str] = []  # 0.1.0 stored words in place of events: here, in `notes` and in `shortfall`
     notes: list[str] = []
-    missing: Shortfall | str | None = None
+    shortfall: Shortfall | str | None = field(default=None, name="missing")
     links: list[Link] = []
     url: str | None = None
     answer: str = ""  # an agent's, in Markdown
@@ -94,7 +94,7 @@ class Progress(Struct, kw_only=True):
     offers: list[Offer] = []
     commit: str | None = None
     checked: str | None = None  # the project and the commit that have last passed `check`
-    settled: dict[str, str] = {}  # by project and branch, the commit that later steps of this job keep to
+    pinned: dict[str, str] = field(default_factory=dict, name="settled")  # the commit that later steps keep to
     pushed: dict[str, str] = {}  # by project, the commit that this job has just pushed
     undoing: int | None = None  # the deploy that a rollback set out to undo, before it asked
     changed: bool = False  # a schedule that changes nothing stays silent
@@ -123,8 +123,8 @@ class Question(Gate, frozen=True, kw_only=True, forbid_unknown_fields=False):
     asked_at: float
 
     @property
-    def ref(self) -> str:
-        """How a button names it. One job can ask about one commit twice, as for staging and then production."""
+    def token(self) -> str:
+        """The word by which a button names it. One job can ask about one commit twice: for staging, then production."""
         return f"{self.pin}-{crc32(self.subject.encode()):08x}"
 
 
@@ -161,7 +161,7 @@ class Job(Struct, frozen=True, kw_only=True):
     target: str | None
     change: int | None
     requester: Person
-    runner: Literal["bot", "terminal"]  # which process queues and supervises it
+    run_by: Literal["bot", "terminal"]  # which process queues and supervises it
     schedule: str | None
     plan: Plan
     lane: str | None  # the first lock of the first stage
@@ -169,7 +169,7 @@ class Job(Struct, frozen=True, kw_only=True):
     reason: str | None = None  # why it was skipped: busy, frozen, declined or expired
     explanation: str = ""  # why it did not succeed, as a sentence
     stage: int = 0
-    step: int = 0
+    step: int = 0  # within the stage: where it starts again after a question
     turn: int = 0  # counts the times it has gone back to waiting, so that a late supervisor cannot claim it
     progress: Progress = field(default_factory=Progress)
     question: Question | None = None

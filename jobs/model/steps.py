@@ -46,7 +46,7 @@ class InProject(Step, frozen=True):
 
 
 class Fetching(InProject, frozen=True, kw_only=True):
-    """A step that reads the remote, and so may meet commits that the question of a task around it did not name."""
+    """A step that fetches. If it finds commits that the approval of its task did not cover, it asks again."""
 
     task_gates: tuple[Gate, ...] = ()  # these are then asked again
 
@@ -139,14 +139,14 @@ class Prompt(InProject, frozen=True):
 
 
 class Land(InProject, frozen=True):
-    shown_by: int
+    shown_by: int  # the job whose diff this is
     check: Script | None = None
     message: str | None = None  # in place of the change's title
     yes: bool = False  # files that the diff did not show go in unasked
 
 
 class Propose(InProject, frozen=True):
-    shown_by: int
+    shown_by: int  # the job whose diff this is
     check: Script | None = None
     message: str | None = None
 

@@ -82,8 +82,8 @@ def receive() -> tuple[Assignment, list[Ticket]] | None:
         except msgspec.DecodeError:
             return None
         tickets = [
-            Ticket.adopt(packed, descriptors[2 * index : 2 * index + 2], label=assignment.label, job=assignment.job)
-            for index, packed in enumerate(assignment.tickets)
+            Ticket.adopt(packed, descriptors[start : start + _PER_TICKET], label=assignment.label, job=assignment.job)
+            for packed, start in zip(assignment.tickets, range(0, len(descriptors), _PER_TICKET), strict=True)
         ]
         with suppress(ConnectionError):  # the job goes on without its bot
             bot.send(b".")

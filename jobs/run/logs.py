@@ -66,11 +66,11 @@ def read(home: Path, job: int, last: int | None = None) -> str:
     return b"".join(reversed(found)).decode(errors="replace")
 
 
-def document(home: Path, job: int, suffix: str, first: int = -1) -> str:
-    """Return a job's ANSWER or DIFF, or only its first characters. It is empty if there is none."""
+def document(home: Path, job: int, suffix: str) -> str:
+    """Return a job's ANSWER or DIFF. It is empty if there is none."""
     path = paths.log(home, job).with_suffix(suffix)
     with suppress(FileNotFoundError), path.open(encoding="utf-8", newline="") as file:
-        return file.read(first)
+        return file.read()
     return ""
 
 

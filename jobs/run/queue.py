@@ -10,7 +10,7 @@ from pathlib import Path
 
 from onelane.jobs import paths
 from onelane.jobs.model.job import Blocker, Job, State
-from onelane.jobs.run import host
+from onelane.jobs.run import host, recovery
 from onelane.jobs.store import Store
 from onelane.jobs.store.jobs import JobStatus
 from onelane.jobs.text import span
@@ -110,9 +110,9 @@ class JobQueue:
             self._waiters.popitem()[1].leave()
 
     def _recover(self, now: float) -> None:
-        host.close_abandoned(self._home, self._store, self.jobs.values(), now)
+        recovery.close_abandoned(self._home, self._store, self.jobs.values(), now)
         if time.monotonic() >= self._continue_at:
-            host.continue_stopped_owners(self._home)
+            recovery.continue_stopped_owners(self._home)
             self._continue_at = time.monotonic() + 1 + len(self.jobs) / 100  # it reads every ticket
 
     def _reload_moved(self, statuses: dict[int, JobStatus]) -> None:
@@ -159,7 +159,7 @@ class JobQueue:
     def _about_to_join(self, job: Job, now: float) -> bool:
         """Whether the process that queues another's job can be expected to give it a ticket in a moment."""
         recent = abs(now - job.ready_at) < _JOINS_WITHIN
-        return recent and (job.runner == "terminal" or host.serving(self._home))
+        return recent and (job.run_by == "terminal" or host.serving(self._home))
 
     def _advance_job(self, job: Job, now: float) -> Waiter | None:
         """Give a job its waiter, and move that on. None if the job has had to end, or may not queue yet."""
@@ -187,7 +187,7 @@ class JobQueue:
 
     def _add_waiter(self, job: Job) -> Waiter:
         """Make a job's waiter, without the locks that the program which started this terminal holds."""
-        may_be_nested = job.locks if job.runner == "terminal" else ()
+        may_be_nested = job.locks if job.run_by == "terminal" else ()
         above = [key for key in may_be_nested if held_above(paths.locks(self._home), key)]
         if above and not job.plan.reentrant:
             reason = f"The program that started this one holds {above[0]}, so it would wait for ever."

@@ -30,7 +30,7 @@ class Runner:
         self._workers = workers
         self._home = home
         self._store = store
-        self._queue = JobQueue(home, store, mine=lambda job: job.runner == "bot")
+        self._queue = JobQueue(home, store, mine=lambda job: job.run_by == "bot")
         self._pool = ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="worker")
         # A copy, since what the bot later takes from `.env` for itself would hide an edit of that file from jobs.
         self._env = dict(os.environ)
@@ -79,7 +79,7 @@ class Runner:
     def _admits(self, job: Job, working: Sequence[Job]) -> bool:
         """Whether a worker is free for a job. Agents never take the last one."""
         # `working` comes from the store, so supervisors that outlived an earlier bot take up workers too.
-        busy = [other.plan.stages[other.stage].agent for other in working if other.runner == "bot"]
+        busy = [other.plan.stages[other.stage].agent for other in working if other.run_by == "bot"]
         agent = job.plan.stages[job.stage].agent
         workers = self._workers()
         if workers == 1:  # an agent would fill this pool, so it gets a thread beside it

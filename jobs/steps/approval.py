@@ -129,12 +129,12 @@ def ask_about_folder(step: Release, mirror: Mirror, context: Context) -> None:
 
 def pinned_commit(repository: Repository, context: Context) -> str | None:
     """The commit that the job keeps to, if any. What it has just pushed holds for the project's every branch."""
-    return context.progress.pushed.get(repository.clone.project) or context.progress.settled.get(_key(repository))
+    return context.progress.pushed.get(repository.clone.project) or context.progress.pinned.get(_key(repository))
 
 
 def pin_commit(repository: Repository, commit: str, context: Context) -> None:
     context.progress.pushed.pop(repository.clone.project, None)
-    context.progress.settled[_key(repository)] = commit
+    context.progress.pinned[_key(repository)] = commit
 
 
 def require_approved(repository: Repository, theirs: str, gates: Sequence[Gate], context: Context) -> None:

@@ -30,7 +30,7 @@ class Context:
         self.job = turn.job
         self.progress = turn.job.progress
         self.record = self.progress.events.append
-        self.step = 0  # which of the plan's steps is running
+        self.plan_step = 0  # which step is running, counted through all stages
         self.known = KnownSecrets(turn.home, turn.job.plan.withheld)
         self.turn = turn
         self.executor = JobExecutor(turn, self.known, write)

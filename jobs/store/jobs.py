@@ -42,7 +42,7 @@ class Jobs(SqlTable[Job]):
         claimed = self._move(job, [State.WAITING], State.RUNNING, started_at=started_at)
         return replace(job, state=State.RUNNING, started_at=started_at) if claimed else None
 
-    def ask(self, job: Job, step: int, question: Question) -> bool:
+    def await_answer(self, job: Job, step: int, question: Question) -> bool:
         """Have a running job wait for an answer, after which this step starts again."""
         return self._move(job, [State.RUNNING], State.ASKING, step=step, question=question)
 

@@ -13,7 +13,7 @@ from onelane.jobs.model.steps import Unknown
 
 def read_job(fields: dict[str, Any]) -> Job:
     """Make a job of a row. Raise `msgspec.ValidationError` only for what no version would have stored."""
-    if not fields["runner"]:
+    if not fields["run_by"]:
         with suppress(AttributeError, KeyError, TypeError):  # a damaged row, whose fault is named below
             _upgrade(fields)
     try:
@@ -30,7 +30,7 @@ def read_job(fields: dict[str, Any]) -> Job:
 
 def _upgrade(fields: dict[str, Any]) -> None:
     """Bring a job that 0.1.0 stored into today's form. There a rollback was a `Deploy` with a switch."""
-    fields["runner"] = "terminal" if fields["requester"].get("via") == "terminal" else "bot"
+    fields["run_by"] = "terminal" if fields["requester"].get("via") == "terminal" else "bot"
     steps = [step for stage in fields["plan"]["stages"] for step in stage["steps"]]
     gates = [gate for step in steps for gate in (step.get("gate"), *step.get("task_gates", ()))]
     for gate in filter(None, (fields["question"], *gates)):

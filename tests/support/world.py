@@ -210,7 +210,7 @@ class World:
 
         def card():
             asking = (card for card in self.slack.messages() if "Decline" in card.buttons)
-            return next((card for card in asking if card.buttons["Decline"].endswith(job.question.ref)), None)
+            return next((card for card in asking if card.buttons["Decline"].endswith(job.question.token)), None)
 
         return self.slack.wait_for(card)
 

@@ -45,7 +45,7 @@ def land(step: Land, context: Context) -> None:
     commit = _publish(worktree, work, step)
     progress.commit = progress.pushed[step.clone.project] = commit
     context.record(events.Landed(commit, project.branch))
-    progress.missing = events.StepsLeft(context.step + 1)
+    progress.shortfall = events.StepsLeft(context.plan_step + 1)
     worktree.end("landed", commit=commit, shown_by=step.shown_by)
     _update_folder(project, commit, context)
 
@@ -62,7 +62,7 @@ def propose(step: Propose, context: Context) -> None:
         printed = push_commit(project, commit, branch)
     context.progress.commit = commit
     context.record(events.Pushed(step.clone.project, commit, branch))
-    context.progress.missing = None
+    context.progress.shortfall = None
     worktree.end("proposed", commit=commit)
     link_pull_request(project, branch, printed, context)
 
@@ -176,7 +176,7 @@ def _only_deploy(worktree: Worktree) -> None:
     """Let a landed change go on to its deploy again, unless the branch has moved on: that could undo newer work."""
     change, project, context = worktree.change, worktree.project, worktree.context
     context.progress.commit = change.commit
-    context.progress.missing = events.StepsLeft(context.step + 1)
+    context.progress.shortfall = events.StepsLeft(context.plan_step + 1)
     if latest(project) != change.commit:
         deploy = Offer(f"Deploy {project.branch}", Command("deploy", change.project, context.job.target))
         raise StepFailed(f"{change.ending} Since then {project.branch} has moved on.", deploy)

@@ -86,28 +86,30 @@ def release(
     offers = list(progress.offers)
 
     progress.offers = _rollback_offer(step, attempt, context) + offers
-    progress.missing = events.PartlyReleased(context.step)  # from here on, since a service may run from the checkout
+    progress.shortfall = events.PartlyReleased(
+        context.plan_step
+    )  # from here on, since a service may run from the checkout
     with context.activity(f"{'rollback' if leaving else 'deploy'} {step.target}"):
         checkout.move_to(mirror, commit, copies)
         checkout.run_post_checkout(commit)
         url = printed_url(_run_steps(step, attempt, previous, copies.links, context))
     progress.url = url
     context.record((events.RolledBack if leaving else events.Deployed)(attempt.project, step.target, commit))
-    progress.missing = None
+    progress.shortfall = None
     attempt = replace(attempt, state="unchecked", url=url, at=time.time())
 
     if step.health:
         context.retry_store(deploys.put, attempt)
         progress.offers = _rollback_offer(step, attempt, context) + offers
-        progress.missing = events.Health(known_bad=False)
+        progress.shortfall = events.Health(known_bad=False)
         try:
             _await_health(step, attempt, previous, context)
         except StepFailed:
-            progress.missing = events.Health(known_bad=True)
+            progress.shortfall = events.Health(known_bad=True)
             context.retry_store(deploys.put, replace(attempt, state="unhealthy"))
             raise
     context.retry_store(deploys.put, replace(attempt, state="good"))
-    progress.missing, progress.offers = None, offers
+    progress.shortfall, progress.offers = None, offers
     context.save()
 
 
@@ -135,7 +137,7 @@ def _run_steps(
                 raise StepFailed(" ".join(faults))
             results += run_script(replace(script, lines=(line,)), folder, context, variables)
         except StepFailed:
-            context.progress.missing = events.PartlyReleased(context.step, lines_done=number)
+            context.progress.shortfall = events.PartlyReleased(context.plan_step, lines_done=number)
             if step.path:
                 context.note("target moved", short(attempt.commit), folder=step.path)
             raise

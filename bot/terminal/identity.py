@@ -17,7 +17,7 @@ from onelane.jobs.store import Store
 from onelane.locking.directory import home
 
 
-def caller(store: Store) -> Person:
+def identify(store: Store) -> Person:
     """Return the machine's owner, or under a job its requester, whose rights this process then borrows."""
     if job := _job_above(store):
         requester = job.requester

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from onelane.bot.terminal.caller import project_for_path
+from onelane.bot.terminal.identity import project_for_path
 from onelane.jobs.config.schema import Config, Project
 
 
