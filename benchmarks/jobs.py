@@ -20,9 +20,7 @@ from onelane.bot.config import load
 from onelane.bot.handlers import Request, handle
 from onelane.bot.topics import Card, enqueue
 from onelane.bot.views import show
-from onelane.jobs.model.access import Person
-from onelane.jobs.model.job import State
-from onelane.jobs.model.records import Address
+from onelane.jobs.model import Address, Person, State
 from tests.support.harm import supervisor_of
 from tests.support.processes import wait_for
 from tests.support.slack_stand_in import Slack

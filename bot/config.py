@@ -15,8 +15,7 @@ from onelane.jobs.config.env import read_env
 from onelane.jobs.config.load import KeyPath, Loaded, load_settings
 from onelane.jobs.config.schema import Agent, Config, Do, Project, Target
 from onelane.jobs.errors import ConfigError
-from onelane.jobs.model.access import Person
-from onelane.jobs.model.command import Command, Refusal
+from onelane.jobs.model import Command, Person, Refusal
 
 _SAVING = 0.1  # an editor may have been caught halfway through the file
 _NOBODY = Person("", "", "schedule")

@@ -7,9 +7,7 @@ from msgspec.structs import replace
 from onelane.bot.topics import ENDED, Card, Phase, StaticReply, announce, enqueue
 from onelane.bot.views import card, changes
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.access import Person, is_group
-from onelane.jobs.model.job import Job, Question, State
-from onelane.jobs.model.records import Address, Message, is_direct
+from onelane.jobs.model import Address, Job, Message, Person, Question, State, is_direct, is_group
 from onelane.jobs.store import Store
 
 _LOOKS_AWAY_AFTER = 60  # seconds for which a requester is taken to watch the card

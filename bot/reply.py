@@ -4,8 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from onelane.jobs.model.command import Offer, unique
-from onelane.jobs.model.job import State
+from onelane.jobs.model import Offer, State, unique
 
 BAD_COMMAND = 2
 NOT_NOW = 75

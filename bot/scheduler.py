@@ -25,9 +25,7 @@ from onelane.bot.views.schedules import when
 from onelane.jobs.commands import plan
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import LogOnce
-from onelane.jobs.model.access import Person
-from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.records import Address, ScheduleState
+from onelane.jobs.model import Address, Command, Offer, Person, ScheduleState
 from onelane.jobs.run import logs
 from onelane.jobs.store import Store
 

@@ -1,4 +1,4 @@
-"""`onelane serve`: Slack, the schedules and the runner, in one process for each home."""
+"""`onelane serve`: wire Slack, the schedules and the runner together, in one process for each home."""
 
 import asyncio
 import logging
@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -13,11 +14,18 @@ from typing import NoReturn
 from onelane.bot import scheduler
 from onelane.bot.config import LiveConfig, StaleConfig
 from onelane.bot.reply import Reply, Text
-from onelane.bot.slack import app
-from onelane.bot.slack.api import SlackTokens, read_tokens
+from onelane.bot.slack import api
+from onelane.bot.slack.api import SlackTokens
+from onelane.bot.slack.connection import Connection, bolt_app
+from onelane.bot.slack.home_tab import HomeTab
+from onelane.bot.slack.listeners import Inbox, Listeners
+from onelane.bot.slack.publisher import Publisher
+from onelane.bot.slack.sender import MessageSender
+from onelane.bot.slack.users import UserDirectory
 from onelane.bot.topics import announce
 from onelane.bot.views.help import out_of_order
 from onelane.jobs import paths
+from onelane.jobs.config.env import read_env
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ConfigError, StoreError
 from onelane.jobs.run import host
@@ -71,7 +79,7 @@ async def _serve(home: Path) -> int:
     running = asyncio.create_task(asyncio.to_thread(runner.run))
     others: list[asyncio.Task[object]] = [asyncio.create_task(stopping.wait())]
     if tokens:
-        others.append(asyncio.create_task(app.run(tokens, live, store, runner.wake)))
+        others.append(asyncio.create_task(_serve_slack(tokens, live, store, runner.wake)))
     ended, _ = await asyncio.wait([running, *others], return_when=asyncio.FIRST_COMPLETED)
 
     clock.shutdown(wait=False)
@@ -82,9 +90,37 @@ async def _serve(home: Path) -> int:
     return max(_exit_code(task.exception()) for task in ended)
 
 
+async def _serve_slack(tokens: SlackTokens, live: LiveConfig, store: Store, wake_runner: Callable[[], None]) -> None:
+    """Take commands and send messages until cancelled. A token that is wrong from the start is a ConfigError."""
+
+    def wake() -> None:
+        wake_runner()
+        publisher.wake()
+
+    def warn(text: str) -> None:
+        logger.error("%s", text)
+        with suppress(StoreError):
+            announce(store, f"slack:{time.time()}", Reply(f"⚠️ {text}"), live.config.slack.channel)
+
+    api.use_network_settings(read_env(live.home))
+    async with api.open_client(tokens) as client, asyncio.TaskGroup() as tasks:
+        sender = MessageSender(client, live)
+        await sender.identify_bot()
+        publisher = Publisher(store, sender, live)
+        users, inbox = UserDirectory(client), Inbox(store, wake)
+        home_tab = HomeTab(client, store, users, live)
+        app = bolt_app(client)
+        Listeners(live, inbox, users, home_tab, sender).register(app)
+        connection = Connection(app, tokens.app_token, warn, lambda: host.shown_as_connected(live.home))
+        # A fault in one part is no reason to stop taking commands, or running schedules.
+        for part in (publisher.run, inbox.run, home_tab.run, lambda: sender.watch_token(connection.lost)):
+            tasks.create_task(api.keep_trying(part, Exception, "A part of the bot failed, and starts again."))
+        tasks.create_task(connection.run())
+
+
 def _take_tokens(home: Path, config: Config) -> SlackTokens | None:
     """Read Slack's tokens, and remove them from the environment. None if only schedules are to run."""
-    tokens = read_tokens(home)
+    tokens = api.read_tokens(home)
     # Supervisors, and git's hooks and filters, inherit this environment.
     for name in [name for name in os.environ if name.startswith("SLACK_")]:
         del os.environ[name]

@@ -10,10 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from onelane.bot.reply import Reply
-from onelane.jobs.model.access import Person
-from onelane.jobs.model.command import Command
-from onelane.jobs.model.job import Blocker, Job
-from onelane.jobs.model.records import Address, Message
+from onelane.jobs.model import Address, Blocker, Command, Job, Message, Person
 from onelane.jobs.store import Store
 
 

@@ -23,8 +23,8 @@ import onelane.jobs.steps
 from onelane.jobs.errors import EXPECTED, explained
 from onelane.jobs.git.folder import WouldOverwrite
 from onelane.jobs.git.repository import LocalWorkError
+from onelane.jobs.model import Job, State
 from onelane.jobs.model.events import StepsLeft
-from onelane.jobs.model.job import Job, State
 from onelane.jobs.run import handover
 from onelane.jobs.run.host import own_job
 from onelane.jobs.run.logs import Log

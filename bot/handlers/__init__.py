@@ -16,9 +16,7 @@ from onelane.bot.topics import Card, Query, StaticReply, Topic, decode, enqueue
 from onelane.bot.views.help import out_of_order, stranger
 from onelane.jobs.commands import VERBS, line
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.access import Right
-from onelane.jobs.model.command import Command, Offer, Refusal
-from onelane.jobs.model.records import Address, Change
+from onelane.jobs.model import Address, Change, Command, Offer, Refusal, Right
 from onelane.jobs.secrets.known import known_for
 from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.store import Store

@@ -10,10 +10,7 @@ from msgspec.structs import replace
 
 from onelane.jobs.commands import VERBS, parse, plan
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.access import Person
-from onelane.jobs.model.command import Command, Offer, Refusal
-from onelane.jobs.model.job import Job, Plan
-from onelane.jobs.model.records import Address
+from onelane.jobs.model import Address, Command, Job, Offer, Person, Plan, Refusal
 from onelane.jobs.store import Store
 
 UNREADABLE = "Nothing was done, because Slack would not say who is in a user group. Try again in a minute."

@@ -12,9 +12,7 @@ from onelane.jobs.commands.suggest import is_verdict
 from onelane.jobs.commands.tokenize import split_verb
 from onelane.jobs.commands.verbs import Verb
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.command import Command, Offer, Refusal
-from onelane.jobs.model.job import Job, Plan
-from onelane.jobs.model.records import Change
+from onelane.jobs.model import Change, Command, Job, Offer, Plan, Refusal
 from onelane.jobs.store import Store
 from onelane.jobs.text import excerpt
 

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 from onelane.bot.handlers.access import Call
 from onelane.bot.reply import NOT_NOW, Reply, buttons
 from onelane.bot.topics import announce
-from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.records import Freeze, ScheduleState
+from onelane.jobs.model import Command, Freeze, Offer, ScheduleState
 from onelane.jobs.text import span
 
 

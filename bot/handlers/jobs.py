@@ -6,9 +6,7 @@ from onelane.bot import notify
 from onelane.bot.handlers.access import Call, current_plan
 from onelane.bot.reply import NOT_NOW, Output, Reply, Text, buttons
 from onelane.bot.views.events import outcome
-from onelane.jobs.model.access import Right
-from onelane.jobs.model.command import Command, Offer, Refusal
-from onelane.jobs.model.job import QUESTION_LASTS, Approval, Job, Plan, Question, State
+from onelane.jobs.model import QUESTION_LASTS, Approval, Command, Job, Offer, Plan, Question, Refusal, Right, State
 
 
 def cancel(call: Call) -> Reply:

@@ -13,8 +13,7 @@ from onelane.bot.topics import Card
 from onelane.bot.views.events import outcome
 from onelane.jobs.commands import VERBS, line, offer, parse, plan, title
 from onelane.jobs.git.repository import folder_fault
-from onelane.jobs.model.command import Command, Offer, Refusal
-from onelane.jobs.model.job import Job, State
+from onelane.jobs.model import Command, Job, Offer, Refusal, State
 from onelane.jobs.store import Store
 
 MOST_IN_A_LANE = 200

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from onelane.bot.reply import Buttons, Footnote, Heading, Hyperlink, Output, Part, Patch, Prose, Reply, Text
 from onelane.bot.slack.mrkdwn import MAX_SECTION, fenced, fenced_tail, fit, from_markdown, link, pack
 from onelane.jobs.commands import VERBS, line
-from onelane.jobs.model.access import is_group
-from onelane.jobs.model.command import Offer
+from onelane.jobs.model import Offer, is_group
 from onelane.jobs.text import shorten
 
 Block = dict[str, Any]

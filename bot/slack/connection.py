@@ -21,7 +21,7 @@ from slack_bolt.request.async_request import AsyncBoltRequest
 from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot.slack.api import SlackError, token_refused, translate_errors, unreachable
-from onelane.jobs.errors import LogOnce
+from onelane.jobs.errors import ConfigError, LogOnce
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ class Connection:
     _sockets: set["_Socket"] = field(default_factory=set)  # the one in use, and those that are being closed
 
     async def run(self) -> None:
-        """Stay connected until cancelled. Raise `SlackError` if the first connection shows that the token is wrong."""
+        """Stay connected until cancelled. Raise `ConfigError` if the first connection shows that the token is wrong."""
         log_once = LogOnce()
         try:
             while True:
@@ -95,7 +95,7 @@ class Connection:
                         self._warn_once(f"onelane can take no commands. {token_refused('SLACK_APP_TOKEN', error)}")
                         pause = 60
                     else:
-                        raise
+                        raise ConfigError(token_refused("SLACK_APP_TOKEN", error)) from None
                 self._failures += 1
                 await asyncio.sleep(pause)
         finally:

@@ -26,7 +26,7 @@ from onelane.bot.views.help import stranger
 from onelane.jobs.commands import VERBS
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import EXPECTED, StoreError, explained
-from onelane.jobs.model.records import Address
+from onelane.jobs.model import Address
 from onelane.jobs.store import Store
 from onelane.jobs.text import shorten
 

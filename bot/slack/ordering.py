@@ -12,8 +12,7 @@ from enum import IntEnum
 from onelane.bot.reply import Reply
 from onelane.bot.slack.api import Cause, SlackError
 from onelane.bot.topics import LIVE, Phase
-from onelane.jobs.model.job import State
-from onelane.jobs.model.records import Message
+from onelane.jobs.model import Message, State
 from onelane.jobs.store.jobs import JobStatus
 
 POSTS_A_MINUTE = 57  # in each channel

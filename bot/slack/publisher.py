@@ -20,8 +20,7 @@ from onelane.bot.topics import ENDED, LIVE, Phase, decode
 from onelane.bot.views import show
 from onelane.bot.views.card import card
 from onelane.jobs.errors import LogOnce, StoreError
-from onelane.jobs.model.job import Job
-from onelane.jobs.model.records import Address, Message
+from onelane.jobs.model import Address, Job, Message
 from onelane.jobs.store import Store
 from onelane.jobs.store.jobs import JobStatus
 

@@ -17,7 +17,7 @@ from onelane.bot.reply import File, Footnote, Reply
 from onelane.bot.slack import blocks
 from onelane.bot.slack.api import Cause, SlackError, token_refused, translate_errors, unreachable, wait_and_clear
 from onelane.jobs.errors import ConfigError, LogOnce
-from onelane.jobs.model.records import Address, Message
+from onelane.jobs.model import Address, Message
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot.slack.api import SlackError, translate_errors
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.access import Person, is_group
+from onelane.jobs.model import Person, is_group
 
 Value = TypeVar("Value")
 

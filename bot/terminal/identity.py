@@ -11,8 +11,7 @@ from msgspec.structs import replace
 from onelane.jobs import paths
 from onelane.jobs.config.load import common_directory
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.access import Person
-from onelane.jobs.model.job import Job
+from onelane.jobs.model import Job, Person
 from onelane.jobs.store import Store
 from onelane.locking.directory import home
 

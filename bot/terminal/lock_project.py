@@ -8,8 +8,7 @@ from onelane.bot.terminal.identity import project_for_path
 from onelane.bot.topics import LockWait, enqueue
 from onelane.jobs.config.load import read_config
 from onelane.jobs.errors import EXPECTED, ConfigError
-from onelane.jobs.model.job import Blocker
-from onelane.jobs.model.records import Address
+from onelane.jobs.model import Address, Blocker
 from onelane.jobs.run.host import reporting
 from onelane.jobs.run.recovery import recover
 from onelane.jobs.store import Store

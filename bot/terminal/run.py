@@ -22,8 +22,7 @@ from onelane.bot.terminal.output import Printer, prompt, read_yes
 from onelane.bot.topics import Card
 from onelane.bot.views import card, changes, show
 from onelane.jobs.errors import OnelaneError
-from onelane.jobs.model.command import Command
-from onelane.jobs.model.job import Job, Question, State
+from onelane.jobs.model import Command, Job, Question, State
 from onelane.jobs.run.host import own_job, reporting
 from onelane.jobs.run.queue import JobQueue
 from onelane.jobs.run.recovery import recover
@@ -151,10 +150,8 @@ class _Terminal:
             elif in_slack:
                 self._stderr.say(f"Waiting for an answer in Slack. {_remedy(question)}")
             else:
-                explanation = (
-                    f"Nobody is here to answer its question, and it cannot be put in Slack. {_remedy(question)}"
-                )
-                self._store.jobs.skip(job, "declined", explanation)
+                nobody = "Nobody is here to answer its question, and it cannot be put in Slack."
+                self._store.jobs.skip(job, "declined", f"{nobody} {_remedy(question)}")
                 return
         if select.select([sys.stdin] if interactive else [], [], [], 0.25)[0]:
             verb = "approve" if read_yes(override) else "decline"

@@ -8,9 +8,7 @@ from onelane.bot.views import changes
 from onelane.bot.views.events import detail, notes, outcome, results
 from onelane.bot.views.format import ICONS, job_data, last_lines
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.access import Person, Right
-from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.job import Blocker, Job, Question, State
+from onelane.jobs.model import Blocker, Command, Job, Offer, Person, Question, Right, State
 from onelane.jobs.run import host
 from onelane.jobs.store import Store
 from onelane.jobs.text import span

@@ -9,9 +9,7 @@ from onelane.bot.topics import Document, Query
 from onelane.bot.views.events import notes
 from onelane.jobs import paths
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.job import Job
-from onelane.jobs.model.records import Change
+from onelane.jobs.model import Change, Command, Job, Offer
 from onelane.jobs.run import logs
 from onelane.jobs.store import Store
 from onelane.jobs.text import counted, short, span

@@ -11,8 +11,7 @@ from onelane.jobs.errors import EXPECTED
 from onelane.jobs.git.command import Unreachable
 from onelane.jobs.git.reader import Reader
 from onelane.jobs.git.repository import folder_fault
-from onelane.jobs.model.command import Offer
-from onelane.jobs.model.steps import Clone
+from onelane.jobs.model import Clone, Offer
 from onelane.jobs.secrets.known import known_for
 from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.store import Store

@@ -3,9 +3,8 @@
 import re
 from typing import assert_never
 
+from onelane.jobs.model import IDLE_DAYS, KEPT_DAYS, Activity, Job, State
 from onelane.jobs.model import events as e
-from onelane.jobs.model.job import Activity, Job, State
-from onelane.jobs.model.records import IDLE_DAYS, KEPT_DAYS
 from onelane.jobs.model.steps import AnyStep, Discard, Land, Propose, Push, Release, Rollback
 from onelane.jobs.run import logs
 from onelane.jobs.text import counted, listed, short

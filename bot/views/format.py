@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from onelane.bot.views.events import outcome
-from onelane.jobs.model.job import Job, State
+from onelane.jobs.model import Job, State
 from onelane.jobs.run import logs
 from onelane.jobs.text import shorten, span
 

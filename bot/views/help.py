@@ -3,8 +3,7 @@
 from onelane.bot.reply import BAD_COMMAND, Footnote, Heading, Part, Reply, Text, buttons
 from onelane.jobs.commands import VERBS
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.access import Person
-from onelane.jobs.model.command import Command, Offer
+from onelane.jobs.model import Command, Offer, Person
 
 _WITH_BUTTONS = 6
 _TASK_BUTTONS = 10

@@ -8,7 +8,7 @@ from onelane.bot.topics import Query
 from onelane.bot.views.format import ICONS, age_and_outcome
 from onelane.jobs.config import cron
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.command import Offer
+from onelane.jobs.model import Offer
 from onelane.jobs.store import Store
 from onelane.jobs.text import counted, shorten, span
 

@@ -10,8 +10,7 @@ from onelane.bot.views.format import iso
 from onelane.bot.views.help import out_of_order
 from onelane.bot.views.schedules import next_run
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.job import State
+from onelane.jobs.model import Command, Offer, State
 from onelane.jobs.run import host
 from onelane.jobs.store import Store
 from onelane.jobs.text import and_more, counted, short, span
@@ -61,9 +60,8 @@ class _Snapshot:
         self._now = now
         self._freezes = {name: store.freezes.get(name) for name in config.projects}
         # These may be in no project's queue: a job that asks, or that works under other locks.
-        self._active = [
-            store.jobs[number] for number, status in store.jobs.statuses().items() if status.state != State.WAITING
-        ]
+        statuses = store.jobs.statuses()
+        self._active = [store.jobs[number] for number, status in statuses.items() if status.state != State.WAITING]
         self._changes = [change.project for change in store.changes.in_state("open")]
 
     def needs_attention(self, name: str) -> bool:

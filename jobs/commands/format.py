@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from onelane.jobs.commands.tokenize import quote
 from onelane.jobs.commands.verbs import VERBS
-from onelane.jobs.model.command import Command, Line, Offer
+from onelane.jobs.model import Command, Line, Offer
 from onelane.jobs.text import excerpt
 
 

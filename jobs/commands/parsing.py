@@ -18,7 +18,7 @@ from onelane.jobs.commands.tokenize import DASHES, Parts, Scanner, Word, split_p
 from onelane.jobs.commands.verbs import SYNONYMS, TERMINAL_ONLY, VERBS
 from onelane.jobs.config.schema import Config
 from onelane.jobs.config.values import RESERVED, is_name, is_ref
-from onelane.jobs.model.command import Command, Offer, Refusal, unique
+from onelane.jobs.model import Command, Offer, Refusal, unique
 from onelane.jobs.text import excerpt, find, nearest, seconds
 
 _LONGEST = 40_000

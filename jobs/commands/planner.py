@@ -11,9 +11,7 @@ from onelane.jobs.commands.format import line
 from onelane.jobs.commands.parsing import parse
 from onelane.jobs.commands.verbs import VERBS
 from onelane.jobs.config.schema import DEFAULT_TIME_LIMIT, DEFAULT_WAIT, CommonSettings, Config, Do, RunSettings, Target
-from onelane.jobs.model.access import Person, Right
-from onelane.jobs.model.command import Command, Refusal
-from onelane.jobs.model.job import Plan, Stage
+from onelane.jobs.model import Command, Person, Plan, Refusal, Right, Stage
 from onelane.jobs.model.steps import (
     AnyStep,
     Clone,

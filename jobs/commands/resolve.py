@@ -8,7 +8,7 @@ from onelane.jobs.commands.format import line, offer
 from onelane.jobs.commands.suggest import FILLER
 from onelane.jobs.commands.verbs import VERBS
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model.command import Command, Refusal
+from onelane.jobs.model import Command, Refusal
 from onelane.jobs.text import excerpt, find, nearest, one_of
 
 

@@ -10,7 +10,7 @@ from onelane.jobs.commands.tokenize import DASHES
 from onelane.jobs.commands.verbs import VERBS
 from onelane.jobs.config.schema import Config
 from onelane.jobs.config.values import is_name, is_ref
-from onelane.jobs.model.command import Command
+from onelane.jobs.model import Command
 from onelane.jobs.text import find, nearest
 
 # The only words that an offer may leave out.

@@ -5,7 +5,7 @@ import re
 from msgspec import Struct
 
 from onelane.jobs.commands.verbs import VERBS
-from onelane.jobs.model.command import Refusal
+from onelane.jobs.model import Refusal
 from onelane.jobs.text import excerpt
 
 GAP = r"\s\u200b-\u200f\u2060\ufeff"  # spaces, and the invisible marks that come along with a paste

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Literal
 
-from onelane.jobs.model.access import Right
-from onelane.jobs.model.command import Command, Offer, Refusal
+from onelane.jobs.model import Command, Offer, Refusal, Right
 from onelane.jobs.model.steps import AnyStep, Commit, Discard, Land, OpenChange, Propose, Pull, Push, Shelve
 
 if TYPE_CHECKING:

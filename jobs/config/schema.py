@@ -13,7 +13,7 @@ from msgspec import Struct, field
 
 from onelane.jobs.config import cron, values
 from onelane.jobs.config.values import one_or_more, several
-from onelane.jobs.model.command import Command
+from onelane.jobs.model import Command
 from onelane.locking.directory import home as default_home
 
 DEFAULT_WAIT = 3600.0

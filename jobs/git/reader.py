@@ -12,7 +12,7 @@ from typing import Any
 
 from onelane.jobs.git.command import FETCH, GitError
 from onelane.jobs.git.repository import Caller, Repository
-from onelane.jobs.model.steps import Clone
+from onelane.jobs.model import Clone
 from onelane.jobs.process.executor import NEVER_INHERITED, DirectExecutor
 from onelane.jobs.secrets.known import keeps_secrets
 from onelane.jobs.text import short

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from onelane.jobs.git.command import NO_HOOKS, Git, GitError, Unreachable, Variables, error_message, nul_separated
-from onelane.jobs.model import events
-from onelane.jobs.model.steps import Clone
+from onelane.jobs.model import Clone, events
 from onelane.jobs.process.executor import DirectExecutor, Executor, Finished
 from onelane.jobs.text import listed, short, shorten
 

@@ -21,7 +21,7 @@ class Names(Struct, frozen=True):
 
 
 class Event(Struct, frozen=True, tag=True):
-    pass
+    """A fact that a step has recorded."""
 
 
 # Results. Together they are a job's outcome.

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 
-from onelane.jobs.model.job import Session
+from onelane.jobs.model import Session
 from onelane.jobs.process import tags
 from onelane.locking.directory import TAG_SUFFIX
 from onelane.locking.ticket import HELD, Place

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import msgspec
 
-from onelane.jobs.model.job import Job
+from onelane.jobs.model import Job
 from onelane.locking.ticket import Ticket
 
 _CHUNK = 4096

@@ -9,7 +9,7 @@ from math import inf
 from pathlib import Path
 
 from onelane.jobs import paths
-from onelane.jobs.model.job import Blocker, Job, State
+from onelane.jobs.model import Blocker, Job, State
 from onelane.jobs.run import host, recovery
 from onelane.jobs.store import Store
 from onelane.jobs.store.jobs import JobStatus

@@ -11,7 +11,7 @@ import psutil
 
 from onelane.jobs import paths
 from onelane.jobs.errors import EXPECTED
-from onelane.jobs.model.job import QUESTION_LASTS, Job, State
+from onelane.jobs.model import QUESTION_LASTS, Job, State
 from onelane.jobs.process import kill, tags
 from onelane.jobs.run.host import bot_pid, lock_queue, lock_queues, take_over_job
 from onelane.jobs.store import Store

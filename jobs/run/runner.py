@@ -11,7 +11,7 @@ from math import inf
 from pathlib import Path
 
 from onelane.jobs.errors import EXPECTED, LogOnce, StoreError, explained
-from onelane.jobs.model.job import Job, State
+from onelane.jobs.model import Job, State
 from onelane.jobs.run.handover import SupervisorProcess
 from onelane.jobs.run.queue import POLL_EVERY, JobQueue
 from onelane.jobs.store import Store, retry_write

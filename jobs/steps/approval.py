@@ -11,8 +11,7 @@ from zlib import crc32
 from onelane.jobs.checkouts.mirror import FolderStatus, Mirror
 from onelane.jobs.git.remote import fetch
 from onelane.jobs.git.repository import Repository
-from onelane.jobs.model.records import Freeze
-from onelane.jobs.model.steps import AnyStep, Clone, Commit, Confirm, Deploy, Gate, Pull, Push, Release, Shell, Shelve
+from onelane.jobs.model import AnyStep, Clone, Commit, Confirm, Deploy, Freeze, Gate, Pull, Push, Release, Shell, Shelve
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.deploy.release import mirror_for, target_folder
 from onelane.jobs.steps.stopping import FAILURES

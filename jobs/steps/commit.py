@@ -13,9 +13,7 @@ from onelane.jobs.git.index import ScratchIndex, scratch_index, wait_for_index
 from onelane.jobs.git.move import Overtaken, move, refuse_overtaken
 from onelane.jobs.git.remote import fetch
 from onelane.jobs.git.repository import Repository
-from onelane.jobs.model import events
-from onelane.jobs.model.job import Activity
-from onelane.jobs.model.steps import Commit, Shelve
+from onelane.jobs.model import Activity, Commit, Shelve, events
 from onelane.jobs.secrets.known import is_env_file
 from onelane.jobs.steps import approval
 from onelane.jobs.steps.context import Context, open_repository, perform

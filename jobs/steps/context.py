@@ -12,9 +12,8 @@ from msgspec.structs import asdict
 from onelane.jobs import paths
 from onelane.jobs.errors import StoreError
 from onelane.jobs.git.repository import Caller, Repository
+from onelane.jobs.model import Activity, Clone, Gate, Question, Step
 from onelane.jobs.model.events import Names, Note, NoteKind
-from onelane.jobs.model.job import Activity, Question
-from onelane.jobs.model.steps import Clone, Gate, Step
 from onelane.jobs.secrets.known import KnownSecrets
 from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.steps.executor import JobExecutor

@@ -7,9 +7,7 @@ from contextlib import suppress
 import psutil
 
 from onelane.jobs import paths
-from onelane.jobs.model import events
-from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.steps import Evict
+from onelane.jobs.model import Command, Evict, Offer, events
 from onelane.jobs.process import kill
 from onelane.jobs.run import host
 from onelane.jobs.steps.context import Context, perform
@@ -25,17 +23,14 @@ def evict(step: Evict, context: Context) -> None:
         context.record(events.Evicted(step.key, None))
         return
     if holder.job is not None:
-        raise StepFailed(
-            f"{step.key} is held by a job, {holder.label}.",
-            Offer(f"Cancel #{holder.job}", Command("cancel", job=holder.job)),
-        )
+        cancel = Offer(f"Cancel #{holder.job}", Command("cancel", job=holder.job))
+        raise StepFailed(f"{step.key} is held by a job, {holder.label}.", cancel)
     owner = kill.process_of(holder, holder.pid)
     if psutil.Process() in _work(holder, owner).find():
         raise StepFailed(f"{holder} started this very command, so stopping it would stop this too.")
     held_for = span(time.time() - holder.since)
-    context.confirm(
-        step.gate, holder.id, f"Stop {holder}, which has held {step.key} for {held_for}? Its work is cut short."
-    )
+    question = f"Stop {holder}, which has held {step.key} for {held_for}? Its work is cut short."
+    context.confirm(step.gate, holder.id, question)
 
     with context.activity(f"stop {holder.label}"):
         _stop(holder, owner, context)

@@ -10,7 +10,7 @@ from onelane.jobs.checkouts.checkout import Checkout
 from onelane.jobs.checkouts.copies import Copies
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.git.repository import Repository, write_whole
-from onelane.jobs.model.steps import Script, Shell
+from onelane.jobs.model import Script, Shell
 from onelane.jobs.process.executor import Finished, ProgramCall
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.stopping import StepFailed, reworded

@@ -11,8 +11,7 @@ from msgspec import Struct
 
 from onelane.jobs.errors import StoreError
 from onelane.jobs.git.command import GitError
-from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.job import Job, Question, State
+from onelane.jobs.model import Command, Job, Offer, Question, State
 from onelane.jobs.store import Store
 from onelane.jobs.text import span
 from onelane.locking.ticket import Ticket

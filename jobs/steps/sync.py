@@ -8,9 +8,7 @@ from onelane.jobs.git.move import Overtaken
 from onelane.jobs.git.rebase import Conflict, merged, rebased
 from onelane.jobs.git.remote import Moved, Refused, fetch, push_commit, remote_commit
 from onelane.jobs.git.repository import Repository
-from onelane.jobs.model import events
-from onelane.jobs.model.job import Link
-from onelane.jobs.model.steps import Pull, Push
+from onelane.jobs.model import Link, Pull, Push, events
 from onelane.jobs.steps import approval
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.shell import check

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from onelane.jobs.model.job import UNFINISHED, Approval, Blocker, Job, Plan, Progress, Question, Session, State
+from onelane.jobs.model import UNFINISHED, Approval, Blocker, Job, Plan, Progress, Question, Session, State
 from onelane.jobs.store.database import SqlTable
 from onelane.jobs.store.versions import read_job
 

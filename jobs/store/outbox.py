@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from onelane.jobs.model.records import Address, Message
+from onelane.jobs.model import Address, Message
 from onelane.jobs.store.database import SqlTable
 
 

@@ -3,8 +3,7 @@
 import time
 from collections.abc import Iterable
 
-from onelane.jobs.model.access import Person
-from onelane.jobs.model.records import Change, ChangeState, Deployment, Freeze, ScheduleState
+from onelane.jobs.model import Change, ChangeState, Deployment, Freeze, Person, ScheduleState
 from onelane.jobs.store.database import SqlTable, placeholders
 
 _OF_TARGET = "WHERE project = ?1 AND target = ?2"

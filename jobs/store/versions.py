@@ -6,9 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from onelane.jobs.model.access import Person
-from onelane.jobs.model.job import Job, Plan, Stage, State
-from onelane.jobs.model.steps import Unknown
+from onelane.jobs.model import Job, Person, Plan, Stage, State, Unknown
 
 
 def read_job(fields: dict[str, Any]) -> Job:

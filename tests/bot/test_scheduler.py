@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from onelane.bot import scheduler
 from onelane.bot.config import LiveConfig, examine, load
 from onelane.bot.topics import decode
-from onelane.jobs.model.job import State
+from onelane.jobs.model import State
 from tests.support.processes import wait_for
 
 NOON = datetime.fromisoformat("2027-01-06T12:00:00+00:00").timestamp()

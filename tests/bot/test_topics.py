@@ -3,8 +3,7 @@
 import pytest
 
 from onelane.bot.topics import ENDED, LIVE, Phase
-from onelane.jobs.model.job import State
-from onelane.jobs.model.records import Address, Message
+from onelane.jobs.model import Address, Message, State
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from onelane.jobs.model.access import Person
+from onelane.jobs.model import Person
 from onelane.jobs.run.host import lock_queues
 from tests.support.processes import wait_for
 

@@ -14,7 +14,7 @@ from onelane.jobs.checkouts import vercel
 from onelane.jobs.config.schema import Agent, Project, Target, Task
 from onelane.jobs.git.command import Git, GitError
 from onelane.jobs.git.repository import Caller, Repository, folder_fault
-from onelane.jobs.model.steps import Clone
+from onelane.jobs.model import Clone
 from onelane.jobs.process import shell_lines
 from onelane.jobs.process.executor import DirectExecutor, ProgramCall
 from onelane.jobs.secrets.mask import Masker

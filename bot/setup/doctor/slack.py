@@ -8,8 +8,7 @@ from onelane.bot.slack.api import Cause, SlackError, SlackTokens, rotates
 from onelane.bot.slack.manifest import TOKENS
 from onelane.jobs.config.load import Loaded
 from onelane.jobs.config.schema import Config, RunSettings
-from onelane.jobs.model.access import is_group
-from onelane.jobs.model.records import is_direct
+from onelane.jobs.model import is_direct, is_group
 
 
 def check(loaded: Loaded, env: ServiceEnvironment) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from onelane.jobs.agents import access, sandbox
 from onelane.jobs.agents.presets import PRESETS, Report, Sandbox
 from onelane.jobs.git import submodules
-from onelane.jobs.model.steps import Prompt
+from onelane.jobs.model import Prompt
 from onelane.jobs.process import shell_lines
 from onelane.jobs.process.executor import Finished, ProgramCall
 from onelane.jobs.run import logs

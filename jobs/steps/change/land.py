@@ -9,9 +9,7 @@ from onelane.jobs.git.command import NO_HOOKS
 from onelane.jobs.git.folder import fast_forward, require_branch
 from onelane.jobs.git.remote import Moved, Refused, push_commit
 from onelane.jobs.git.repository import Repository
-from onelane.jobs.model import events
-from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.steps import Gate, Land, Propose
+from onelane.jobs.model import Command, Gate, Land, Offer, Propose, events
 from onelane.jobs.run import logs
 from onelane.jobs.steps.change.prompt import show_diff, unseen
 from onelane.jobs.steps.change.worktree import Work, Worktree, latest

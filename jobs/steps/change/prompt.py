@@ -6,9 +6,7 @@ from typing import NamedTuple
 from onelane.jobs import paths
 from onelane.jobs.agents import sandbox
 from onelane.jobs.git.repository import Repository
-from onelane.jobs.model import events
-from onelane.jobs.model.records import Review
-from onelane.jobs.model.steps import Prompt
+from onelane.jobs.model import Prompt, Review, events
 from onelane.jobs.run import logs
 from onelane.jobs.secrets.known import keeps_secrets
 from onelane.jobs.steps.change.agent import Agent, ConversationGone

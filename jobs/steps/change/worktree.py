@@ -15,10 +15,7 @@ from onelane.jobs.git.index import ScratchIndex, scratch_index
 from onelane.jobs.git.move import move, recover
 from onelane.jobs.git.remote import fetch
 from onelane.jobs.git.repository import Repository
-from onelane.jobs.model import events
-from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.records import Change, ChangeState
-from onelane.jobs.model.steps import Clone, Discard, OpenChange, Script
+from onelane.jobs.model import Change, ChangeState, Clone, Command, Discard, Offer, OpenChange, Script, events
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.executor import Arguments
 from onelane.jobs.steps.shell import run_script

@@ -7,9 +7,7 @@ import re
 
 from onelane.jobs.checkouts.copies import Copies
 from onelane.jobs.checkouts.mirror import Mirror
-from onelane.jobs.model import events
-from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.steps import Deploy
+from onelane.jobs.model import Command, Deploy, Offer, events
 from onelane.jobs.steps import approval
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.deploy.release import mirror_for, release, skip_for_rollback

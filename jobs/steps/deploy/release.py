@@ -11,11 +11,7 @@ from onelane.jobs.checkouts import vercel
 from onelane.jobs.checkouts.checkout import Checkout
 from onelane.jobs.checkouts.copies import Copies
 from onelane.jobs.checkouts.mirror import Mirror
-from onelane.jobs.model import events
-from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.job import State
-from onelane.jobs.model.records import Deployment
-from onelane.jobs.model.steps import Deploy, Release
+from onelane.jobs.model import Command, Deploy, Deployment, Offer, Release, State, events
 from onelane.jobs.process.executor import Finished, ProgramCall
 from onelane.jobs.secrets.known import settings_files
 from onelane.jobs.steps.context import Context, open_repository
@@ -31,9 +27,8 @@ def skip_for_rollback(step: Release, context: Context) -> None:
     """Skip a deploy while a rollback of its target waits. That would undo this deploy, and restore the bad one."""
     for job in context.store.jobs.waiting_rollbacks(step.clone.project, step.target):
         if time.time() < job.ready_at + job.plan.wait:
-            raise JobStopped(
-                State.SKIPPED, f"{job.label} ({job.requester.name}) is waiting to roll it back.", reason="frozen"
-            )
+            explanation = f"{job.label} ({job.requester.name}) is waiting to roll it back."
+            raise JobStopped(State.SKIPPED, explanation, reason="frozen")
 
 
 def mirror_for(step: Deploy, context: Context) -> Mirror:
@@ -86,9 +81,7 @@ def release(
     offers = list(progress.offers)
 
     progress.offers = _rollback_offer(step, attempt, context) + offers
-    progress.shortfall = events.PartlyReleased(
-        context.plan_step
-    )  # from here on, since a service may run from the checkout
+    progress.shortfall = events.PartlyReleased(context.plan_step)  # already, since a service may run from the checkout
     with context.activity(f"{'rollback' if leaving else 'deploy'} {step.target}"):
         checkout.move_to(mirror, commit, copies)
         checkout.run_post_checkout(commit)
@@ -175,10 +168,9 @@ def _await_health(step: Release, attempt: Deployment, previous: Deployment | Non
     env = step.script.env | context.secrets(step.script.secrets)
     # The target's settings for Python are meant for its own.
     env = {name: value for name, value in env.items() if not name.startswith("PYTHON")}
+    call = ProgramCall(_PROBE, attempt.folder, env, on_output, json.dumps(probe).encode())
     with context.activity("health"):
-        result = context.executor.capture(
-            ProgramCall(_PROBE, attempt.folder, env, on_output, json.dumps(probe).encode())
-        )
+        result = context.executor.capture(call)
         if result.code and faults:
             raise StepFailed(f"{shown} {faults[-1]}, after {span(step.health_wait)} of trying.")
         if result.code:

@@ -6,10 +6,7 @@ from msgspec.structs import replace
 
 from onelane.jobs.checkouts.copies import Copies
 from onelane.jobs.checkouts.mirror import Mirror
-from onelane.jobs.model import events
-from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.model.records import Deployment, Freeze
-from onelane.jobs.model.steps import Rollback
+from onelane.jobs.model import Command, Deployment, Freeze, Offer, Rollback, events
 from onelane.jobs.steps import approval
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.deploy.release import release, target_folder

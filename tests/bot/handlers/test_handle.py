@@ -12,9 +12,7 @@ from onelane.bot.reply import Buttons
 from onelane.bot.topics import Card
 from onelane.bot.views import show
 from onelane.jobs.commands import line
-from onelane.jobs.model.access import Person
-from onelane.jobs.model.job import Question, State
-from onelane.jobs.model.records import Address
+from onelane.jobs.model import Address, Person, Question, State
 
 HOME_TAB = Tap(None, "row")
 THREAD = "1.0"

@@ -6,8 +6,8 @@ from onelane.bot.config import load
 from onelane.bot.handlers import Request, handle
 from onelane.bot.topics import Card, Query
 from onelane.jobs.commands import VERBS
+from onelane.jobs.model import Command
 from onelane.jobs.model.access import RIGHTS, Person, Right
-from onelane.jobs.model.command import Command
 
 # It gives the ID of a listed Slack user, which must count for nothing.
 WEBHOOK = Person("U0ANN", "Ann", "webhook")

@@ -8,7 +8,7 @@ from hypothesis import strategies as some
 
 from onelane.bot.reply import Buttons, Footnote, Heading, Hyperlink, Output, Reply, Text
 from onelane.bot.slack import blocks, mrkdwn
-from onelane.jobs.model.command import Offer
+from onelane.jobs.model import Offer
 
 PIECES = ["<!channel>", "<@U0BOB>", "<https://evil.example|site>", "@here", "```", "`", "&", "*x*", "\n", " ", "é", "a"]
 texts = some.builds(

@@ -4,7 +4,7 @@ import pytest
 
 from onelane.bot.reply import Patch, Prose, Reply, buttons
 from onelane.bot.slack.blocks import payload
-from onelane.jobs.model.command import Command, Offer
+from onelane.jobs.model import Command, Offer
 from tests.support.slack_stand_in.limits import MESSAGE_BLOCKS, block_breaches, pings
 
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from onelane.bot.slack.api import Cause, SlackError
 from onelane.bot.slack.ordering import PendingMessage, SendQueues, TokenBucket, back_off, choose
-from onelane.jobs.model.records import Address, Message
+from onelane.jobs.model import Address, Message
 from onelane.jobs.store.jobs import JobStatus
 
 NEW = JobStatus("waiting", 0, queued=False, blocked=False)

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from onelane.jobs.agents import sandbox
-from onelane.jobs.model.steps import Prompt
+from onelane.jobs.model import Prompt
 from tests.jobs.agents.probe import CANARY, ORDINARY_WORK, Probe, needs_bubblewrap, visible_world
 from tests.support.processes import wait_for
 

@@ -14,7 +14,7 @@ from onelane.bot.slack.listeners import as_typed
 from onelane.bot.terminal.argv import from_arguments, take_options
 from onelane.jobs.commands import VERBS, NotACommand, line, parse, title
 from onelane.jobs.config.schema import Config, Project, Schedule, Target, Task
-from onelane.jobs.model.command import Command, Refusal
+from onelane.jobs.model import Command, Refusal
 
 
 def project(*targets):

@@ -8,7 +8,7 @@ import onelane.jobs.supervisor  # noqa: F401 (it loads every step's function)
 from onelane.bot.handlers import HANDLERS
 from onelane.bot.views import VIEWS
 from onelane.jobs.commands import VERBS
-from onelane.jobs.model.steps import AnyStep, Unknown
+from onelane.jobs.model import AnyStep, Unknown
 from onelane.jobs.steps.context import perform
 
 

@@ -10,7 +10,7 @@ import pytest
 from onelane.jobs.git.command import Git, GitError
 from onelane.jobs.git.reader import Reader
 from onelane.jobs.git.repository import top_folder
-from onelane.jobs.model.steps import Clone
+from onelane.jobs.model import Clone
 from onelane.jobs.process.executor import DirectExecutor
 
 

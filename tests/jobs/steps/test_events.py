@@ -8,8 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 from onelane.bot.views.events import notes, outcome
+from onelane.jobs.model import Progress
 from onelane.jobs.model.events import Names, Note, NoteKind
-from onelane.jobs.model.job import Progress
 from tests.support import stored
 
 

@@ -4,7 +4,7 @@ import msgspec.inspect
 
 from onelane.bot.config import load
 from onelane.bot.handlers import Request, handle
-from onelane.jobs.model.job import Plan
+from onelane.jobs.model import Plan
 from onelane.jobs.run.handover import SupervisorProcess
 from tests.support.harm import ANN, database
 

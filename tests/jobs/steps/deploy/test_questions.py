@@ -4,7 +4,7 @@ import time
 
 from msgspec.structs import replace
 
-from onelane.jobs.model.records import ScheduleState
+from onelane.jobs.model import ScheduleState
 from tests.support.project import toml
 
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from onelane.bot.views import events
-from onelane.jobs.model.records import Deployment, ScheduleState
+from onelane.jobs.model import Deployment, ScheduleState
 from tests.support.host import COPY
 from tests.support.project import toml
 
