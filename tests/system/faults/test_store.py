@@ -193,7 +193,7 @@ def test_a_row_that_cannot_be_read_is_named_and_does_not_end_the_bot(world, task
 def test_a_row_of_an_older_version_whose_plan_has_no_stages_is_named_as_damage(world, tasks):
     world.onelane("run quick")
     with database(world) as store:
-        store.execute("UPDATE jobs SET runner = NULL, plan = '{}'")
+        store.execute("UPDATE jobs SET run_by = NULL, plan = '{}'")
 
     assert "a row of jobs cannot be read" in world.onelane("history").stderr
 
