@@ -103,7 +103,8 @@ def test_a_job_whose_terminal_is_closed_is_stopped_and_announced(world):
     configure(world, world.gate("first"))
     slack = world.serve()
     window, device = pty.openpty()
-    adopt = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+    hear_hangup = "import signal; signal.signal(signal.SIGHUP, signal.SIG_DFL)"  # the tests may run under nohup
+    adopt = f"{hear_hangup}; import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
     options = {"stdin": device, "through": [sys.executable, "-c", adopt], "start_new_session": False}
     terminal = world.start("run first", **options)
     shell = world.wait_at("first")
