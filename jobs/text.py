@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from datetime import datetime
 from difflib import get_close_matches
 
 _UNITS = {
@@ -38,6 +39,11 @@ def span(length: float) -> str:
             rest = whole % large // small
             return f"{whole // large}{large_name}" + (f" {rest}{small_name}" if rest else "")
     return f"{whole}s"
+
+
+def full_time(moment: datetime) -> str:
+    """Write a time so that nobody can mistake it: `Fri 1 Jan 2027, 09:00 CET`."""
+    return f"{moment:%a} {moment.day} {moment:%b %Y, %H:%M %Z}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -22,6 +22,10 @@ from onelane.locking.directory import home
 _OPTIONS = {
     "yes": click.Option(["--yes", "-y"], is_flag=True, help="Confirm in advance. This never answers for approvers."),
     "reentrant": click.Option(["--reentrant"], is_flag=True, help="Share a lock that the calling program holds."),
+    "despite-freeze": click.Option(["--despite-freeze"], is_flag=True, help="Ask to pass a freeze, which then stays."),
+    "despite-ci": click.Option(["--despite-ci"], is_flag=True, help="Ask to go on although CI is not green."),
+    "if-changed": click.Option(["--if-changed"], is_flag=True, help="Run no steps if the target has nothing to gain."),
+    "since": click.Option(["--since"], metavar="TIME", help="Go back to this time, such as tuesday or 3d."),
     "limit": click.Option(["--limit"], metavar="N", help="How many jobs to list."),
     "from": click.Option(["--from"], metavar="ISO-TIME", help="Count from this time instead of now."),
 }

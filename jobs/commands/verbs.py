@@ -13,7 +13,13 @@ if TYPE_CHECKING:
 Argument = Literal[
     "project",
     "target",  # `to staging`
-    "ref",  # `at v1.2`
+    "targets",  # beside "target": `to web and api`
+    "source",  # beside "target": `staging to production`
+    "ref",  # `at v1.2`, or `v1.2 to staging`
+    "commit",  # `3f2a9c1`
+    "pr",  # `pr 123`, or its link. It is required unless the verb takes a "ref" in its place.
+    "time",  # `at 17:00`, `in 2 hours` or `on friday 9:00`
+    "verb",  # a command's name
     "job",  # a job's number
     "from job",  # `from 41`, on a Rollback button
     "pin",  # `at …`, by which a button names the question or the freeze that it is for
@@ -21,11 +27,12 @@ Argument = Literal[
     "params",  # `name=value …`
     "schedule",
     "lock",
-    "duration",  # `for 2h`
+    "duration",  # `for 2h`, or `until monday 9:00`
     "message",  # after a colon
     "prompt",  # the rest of the line, with or without a colon
 ]
-Option = Literal["yes", "reentrant", "limit", "from"]
+Switch = Literal["yes", "reentrant", "despite-freeze", "despite-ci", "if-changed"]
+Option = Switch | Literal["limit", "from", "since"]
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,7 @@ class Verb:
 
     takes: tuple[Argument, ...] = ()  # in the order in which they are written
     optional: bool = False  # its project or job may be left out, and is then not inferred
+    optional_target: bool = False  # likewise for its target
     options: tuple[Option, ...] = ()  # beside those that every job has
 
     right: Right = Right.RUN

@@ -4,6 +4,7 @@ To add a key, add its field: `load.py` reads whatever stands here. A required ke
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, NamedTuple, cast
@@ -13,7 +14,7 @@ from msgspec import Struct, field
 
 from onelane.jobs.config import cron, values
 from onelane.jobs.config.values import one_or_more, several
-from onelane.jobs.model import Command
+from onelane.jobs.model import Command, Person
 from onelane.locking.directory import home as default_home
 
 DEFAULT_WAIT = 3600.0
@@ -147,6 +148,12 @@ class Config(Struct, frozen=True, kw_only=True):
         """The project that has this channel to itself."""
         named = [name for name, project in self.projects.items() if project.channel == channel]
         return named[0] if len(named) == 1 else None
+
+    def zone_of(self, person: Person) -> ZoneInfo:
+        """The time zone in which someone gives and reads times."""
+        with suppress(ValueError):  # Slack may know a zone that this machine does not
+            return values.timezone(person.timezone)
+        return self.timezone
 
     def target_names(self) -> list[str]:
         return [name for project in self.projects.values() for name in project.targets]

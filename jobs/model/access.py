@@ -36,6 +36,7 @@ class Person(Struct, frozen=True):
     via: Via
     borrowed: Via | None = None  # set for a program that a job started, which has the ID and role of its requester
     groups: frozenset[str] = frozenset()  # its Slack user groups, kept since a job's program cannot ask Slack
+    timezone: str | None = None  # the one in its Slack profile
 
     @property
     def role(self) -> Via:

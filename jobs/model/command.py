@@ -16,16 +16,31 @@ class Command(Struct, frozen=True):
     verb: str
     project: str | None = None
     target: str | None = None
-    name: str | None = None  # a task, a schedule or a lock
+    also: tuple[str, ...] = ()  # the further targets of `to web and api`
+    source: str | None = None  # the target whose commit is promoted
+    name: str | None = None  # a task, a schedule, a lock, or the verb that `help` explains
     job: int | None = None
-    ref: str | None = None  # after `at`: what to deploy or, on a button, exactly what is being agreed to
+    ref: str | None = None  # what to deploy or revert or, on a button, exactly what is being agreed to
+    pr: int | None = None  # a pull request's number
+    link: str | None = None  # the pasted address that `pr` was read from, which may be another repository's
     text: str | None = None  # a commit message, a prompt or a freeze's reason
     params: dict[str, str] = {}
     seconds: float | None = None  # how long a freeze lasts
     limit: int | None = None  # `history --limit`
     start: str | None = None  # `schedules --from`, an ISO time
+    # Times are parsed as words, such as `friday 9:00`. Before a command is carried out they become ISO times.
+    when: str | None = None  # its job is to start then
+    until: str | None = None  # a freeze ends then
+    since: str | None = None  # `history --since`
     yes: bool = False
     reentrant: bool = False
+    despite_freeze: bool = False
+    despite_ci: bool = False
+    if_changed: bool = False
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return (self.target, *self.also) if self.target else ()
 
 
 class Offer(Struct, frozen=True):
