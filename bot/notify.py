@@ -11,6 +11,7 @@ from onelane.jobs.model import Address, Job, Message, Person, Question, State, i
 from onelane.jobs.store import Store
 
 _LOOKS_AWAY_AFTER = 60  # seconds for which a requester is taken to watch the card
+_AT_ONCE = 5  # seconds within which a failure is simply the answer to the command
 
 
 def card_address(project: str | None, origin: Address | None, config: Config, *, reports: bool) -> Address | None:
@@ -20,7 +21,7 @@ def card_address(project: str | None, origin: Address | None, config: Config, *,
     """
     in_a_channel = origin and origin.channel != origin.user
     if reports and not in_a_channel and (channel := config.channel_for(project)):
-        return Address(channel=channel, user=origin.user if origin else None)
+        return Address(channel=channel, user=origin.user if origin else None, elsewhere=True)
     return replace(origin, private=False) if origin else None
 
 
@@ -60,7 +61,7 @@ def follow_up(shown: Message, previous: Phase | None, job: Job, config: Config, 
             announce(store, f"{key}:channel", warning, config.channel_for(job.project))
     for document in changes.documents(job) if job.finished else ():
         enqueue(store, f"{key}:{document.suffix}", document, thread)
-    if not (people := _people_to_mention(job)):
+    if _failed_in_sight(job, address, now) or not (people := _people_to_mention(job)):
         return
     if shown.ts:
         enqueue(store, f"{key}:{job.state}:{job.turn}", StaticReply(card.thread_ping(job, people)), thread)
@@ -99,6 +100,13 @@ def _is_quiet_schedule(job: Job, store: Store) -> bool:
     progress = job.progress
     news = job.state is not State.SUCCEEDED or progress.changed or progress.answer or card.recovered(job, store)
     return not (job.finished and news)
+
+
+def _failed_in_sight(job: Job, address: Address, now: float) -> bool:
+    """Whether a job failed at once, on a card that its requester is looking at. A mention would only say it twice."""
+    if job.state not in (State.FAILED, State.SKIPPED) or job.question or address.elsewhere:
+        return False
+    return (job.ended_at or now) - job.created_at < _AT_ONCE and now - job.created_at < _LOOKS_AWAY_AFTER
 
 
 def _people_to_mention(job: Job) -> tuple[str, ...]:

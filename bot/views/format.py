@@ -1,12 +1,13 @@
 """Phrases and JSON values that several views share."""
 
 import re
+from collections.abc import Collection
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from onelane.bot.views.events import outcome
-from onelane.jobs.model import Job, State
+from onelane.jobs.model import Job, Person, State
 from onelane.jobs.run import logs
 from onelane.jobs.text import shorten, span
 
@@ -43,6 +44,12 @@ def iso(moment: float | None) -> str | None:
     return None if moment is None else datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds")
 
 
+def approvers(job: Job, without: Collection[str] = ()) -> list[Person]:
+    """Who said yes to a job's questions, `without` those about some targets. To confirm one's own is no approval."""
+    given = (each for each in job.approvals if each.question.approvers or each.by.id != job.requester.id)
+    return list({each.by.id: each.by for each in given if each.question.name not in without}.values())
+
+
 def job_data(job: Job) -> dict[str, Any]:
     return {
         "id": job.id,
@@ -52,6 +59,7 @@ def job_data(job: Job) -> dict[str, Any]:
         "state": job.state,
         "reason": job.reason or job.explanation or None,
         "requester": job.requester.id,
+        "approved_by": [person.id for person in approvers(job)],
         "commit": job.progress.commit,
         "url": job.progress.url,
         "created_at": iso(job.created_at),

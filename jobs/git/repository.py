@@ -8,7 +8,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from onelane.jobs.git.command import NO_HOOKS, Git, GitError, Unreachable, Variables, error_message, nul_separated
+from onelane.jobs.git.command import (
+    NO_HOOKS,
+    Git,
+    GitError,
+    Unreachable,
+    Variables,
+    error_message,
+    nul_separated,
+    one_per_line,
+)
 from onelane.jobs.model import Clone, events
 from onelane.jobs.process.executor import DirectExecutor, Executor, Finished
 from onelane.jobs.text import listed, short, shorten
@@ -33,6 +42,11 @@ class LocalWorkError(GitError):
     def __init__(self, project: str, message: str) -> None:
         super().__init__(message)
         self.project = project
+
+
+class Summary(NamedTuple):
+    subject: str
+    author: str
 
 
 class Caller(NamedTuple):
@@ -177,9 +191,23 @@ class Repository(Git):
         return int(self.output("rev-list", "--count", *revisions, "--"))
 
     def describe(self, commit: str) -> str:
-        """A commit for people: 9c41e07 "New tiers". It is masked first, since half a secret would not be recognised."""
-        subject = self.caller.mask(self.output("log", "-1", "--format=%s", commit, "--"))
-        return f'{short(commit)} "{shorten(subject, 72)}"'
+        """A commit for people: 9c41e07 "New tiers"."""
+        return f'{short(commit)} "{self.subject(commit)}"'
+
+    def subject(self, commit: str) -> str:
+        return self.summaries([commit])[commit].subject
+
+    def summaries(self, commits: Iterable[str]) -> dict[str, Summary]:
+        """The subjects and authors of commits, by ID and in the order given. One that is missing is left out.
+
+        A subject is masked before it is shortened, since half a secret would not be recognised.
+        """
+        if not (stdin := one_per_line(commits)):  # git would show HEAD
+            return {}
+        options = ("--no-walk=unsorted", "--ignore-missing", "--encoding=UTF-8", "-z", "--format=%H%n%aN%n%s")
+        rows = (row.split("\n", 2) for row in self.output("log", *options, "--stdin", stdin=stdin).split("\0")[:-1])
+        mask = self.caller.mask
+        return {commit: Summary(shorten(mask(subject), 72), mask(author)) for commit, author, subject in rows}
 
     def changed(self, old: str | None, new: str) -> list[str]:
         """The paths that differ between two commits or trees. None stands for the empty one."""

@@ -22,6 +22,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
     target: str
     commit: str
     job: int
+    subject: str | None = None  # the commit's, masked; 0.1.0 did not record it
     branch: str = ""  # the project's at the time, so that a rollback need not ask the remote
     folder: str | None = None  # where its steps ran; 0.1.0 did not record it
     state: Literal["unfinished", "unchecked", "unhealthy", "good"]  # unchecked: it went out, and `health` has not said
@@ -68,6 +69,7 @@ class Address(Struct, frozen=True, kw_only=True):
     private: bool = False  # for that user's eyes only
     outside: bool = False  # the bot is not in the channel, so only the response URL reaches it
     broadcast: bool = False  # shown in the channel as well as in the thread
+    elsewhere: bool = False  # the command was not given here, so its sender is not looking
 
 
 def is_direct(channel: str) -> bool:

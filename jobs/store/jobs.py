@@ -117,10 +117,11 @@ class Jobs(SqlTable[Job]):
         """The jobs of the last moments, newest first, and a hundred at most."""
         return self._select("WHERE id > (SELECT max(id) - 100 FROM jobs) AND created_at >= ? ORDER BY id DESC", since)
 
-    def history(self, project: str | None, limit: int) -> list[Job]:
+    def history(self, project: str | None, limit: int, since: float = 0) -> list[Job]:
+        latest = "created_at >= ? ORDER BY id DESC LIMIT ?"
         if project is None:
-            return self._select("ORDER BY id DESC LIMIT ?", limit)
-        return self._select("WHERE project = ? ORDER BY id DESC LIMIT ?", project, limit)
+            return self._select(f"WHERE {latest}", since, limit)
+        return self._select(f"WHERE project = ? AND {latest}", project, since, limit)
 
     def usual_time(self, title: str) -> float | None:
         """The median time that the steps of the last five successes took, without their waits and questions."""

@@ -21,6 +21,15 @@ class Deploys(SqlTable[Deployment]):
         """The last deploy whose steps ran to their end, healthy or not."""
         return self._first(f"{_OF_TARGET} AND state != 'unfinished' ORDER BY id DESC", project, target)
 
+    def history(self, project: str, target: str, since: float, limit: int) -> list[Deployment]:
+        """The latest attempts, however they ended, newest first."""
+        return self._select(f"{_OF_TARGET} AND at >= ?3 ORDER BY id DESC LIMIT ?4", project, target, since, limit)
+
+    def last_run(self, project: str, target: str, commit: str) -> Deployment | None:
+        """The last deploy of this commit whose steps ran to their end."""
+        clause = f"""{_OF_TARGET} AND "commit" = ?3 AND state != 'unfinished' ORDER BY id DESC"""
+        return self._first(clause, project, target, commit)
+
     def rollback_of(self, project: str, target: str, commit: str) -> Deployment | None:
         """The rollback that took this commit off the target, unless it has gone out again since."""
         clause = (

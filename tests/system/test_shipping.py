@@ -111,7 +111,6 @@ def test_a_failed_step_stops_the_job_and_its_card_says_how_far_it_got_and_offers
     card = slack.message_with("❌ #1 ship site", "checking quota")
     assert f"pushed {site.remote.head[:7]}, but not deployed" in card.text
     assert not (world.root / "deployed").exists()
-    slack.wait_for(lambda: [m for m in slack.messages() if m.thread_ts == card.ts and m.mentions == {"U0ANN"}])
 
     slack.tap(card, "Log")
     assert slack.message_with("The log of #1", "▸ commit", "checking quota").thread_ts == card.ts

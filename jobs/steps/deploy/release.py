@@ -69,6 +69,7 @@ def release(
         project=step.clone.project,
         target=step.target,
         commit=commit,
+        subject=mirror.subject(commit),
         branch=mirror.branch,
         folder=str(checkout.folder),
         job=context.job.id,

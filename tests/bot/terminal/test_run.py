@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.processes import alive, wait_for
 
-JOB_FIELDS = "id command project target state reason requester commit url created_at started_at ended_at"
+JOB_FIELDS = "id command project target state reason requester approved_by commit url created_at started_at ended_at"
 
 
 @pytest.fixture
