@@ -87,10 +87,7 @@ class Planner(Struct, frozen=True):
         return [level for level in (task, target, project) if level]
 
     def clone(self) -> Clone:
-        project = self.config.projects[name := self.command.project or ""]
-        return Clone(
-            name, str(project.path), project.branch, project.protected, project.secrets, project.setup, project.copy
-        )
+        return self.config.clone(self.command.project or "")
 
     def check(self) -> Script | None:
         project = self.config.projects[self.command.project or ""]

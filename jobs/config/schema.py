@@ -14,7 +14,7 @@ from msgspec import Struct, field
 
 from onelane.jobs.config import cron, values
 from onelane.jobs.config.values import one_or_more, several
-from onelane.jobs.model import Command, Person
+from onelane.jobs.model import Clone, Command, ForgeKind, ForgeSettings, MergeMethod, Person
 from onelane.locking.directory import home as default_home
 
 DEFAULT_WAIT = 3600.0
@@ -107,6 +107,21 @@ class Agent(Struct, frozen=True, kw_only=True):
             raise ValueError('give either command = "…" or preset = "claude", and not both.')
 
 
+class Forge(Struct, frozen=True, kw_only=True):
+    """The site that has a project's pull requests and CI."""
+
+    kind: Annotated[ForgeKind, Value(values.forge_kind, example='"github"')]
+    api: Annotated[str | None, Value(values.api)] = None
+    repository: Annotated[str | None, Value(values.repository)] = None
+    token: Annotated[str | None, Value(values.token_name)] = None
+    merge: Annotated[MergeMethod | None, Value(values.merge_method)] = None
+
+    @property
+    def settings(self) -> ForgeSettings:
+        token = self.token or f"{self.kind.upper()}_TOKEN"
+        return ForgeSettings(self.kind, token, self.api, self.repository, self.merge)
+
+
 class Project(CommonSettings, frozen=True, kw_only=True):
     path: Annotated[Path, Value(values.folder, example='"~/code/site"')]
     branch: Annotated[str | None, Value(values.branch)] = None
@@ -116,6 +131,8 @@ class Project(CommonSettings, frozen=True, kw_only=True):
     agent: Annotated[Agent | None, Table(Agent, shorthand=Value(lambda name: Agent(preset=values.preset(name))))] = None
     setup: Annotated[tuple[str, ...], Value(several(values.shell_line))] = ()
     copy: Annotated[tuple[str, ...], Value(several(values.inner_path))] = ()
+    forge: Annotated[Forge | None, Table(Forge, Value(lambda kind: Forge(kind=values.forge_kind(kind))))] = None
+    poll: Annotated[float, Value(values.poll)] = 30.0
     targets: Annotated[dict[str, Target], Named(values.name, Table(Target))] = {}
 
 
@@ -138,6 +155,12 @@ class Config(Struct, frozen=True, kw_only=True):
     schedules: Annotated[dict[str, Schedule], Named(values.name, Table(Schedule))] = {}
     home: Path = field(default_factory=default_home)  # no key: the home that it was read from
     scheduled: dict[str, Command] = {}  # no key: each schedule's command, which `bot/config.py` parses
+
+    def clone(self, name: str) -> Clone:
+        """A project's folder, as steps and git know it."""
+        project = self.projects[name]
+        needs = (project.secrets, project.setup, project.copy, project.forge.settings if project.forge else None)
+        return Clone(name, str(project.path), project.branch, project.protected, *needs)
 
     def channel_for(self, project: str | None) -> str | None:
         """Where a project's schedules and terminal jobs report."""
@@ -172,9 +195,10 @@ class Config(Struct, frozen=True, kw_only=True):
         return lists + [each.approvers for each in self._settings() if isinstance(each, RunSettings)]
 
     def secret_names(self) -> tuple[str, ...]:
-        """Every name that some `secrets` lists."""
+        """Every name that some `secrets` lists, and those of the forges' tokens."""
         agents = [project.agent.secrets for project in self.projects.values() if project.agent]
-        return tuple(sorted(set().union(*agents, *(each.secrets for each in self._settings()))))
+        tokens = {project.forge.settings.token for project in self.projects.values() if project.forge}
+        return tuple(sorted(tokens.union(*agents, *(each.secrets for each in self._settings()))))
 
     def _settings(self) -> list[CommonSettings]:
         targets = [target for project in self.projects.values() for target in project.targets.values()]

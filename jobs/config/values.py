@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, get_args
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -13,6 +13,7 @@ from tzlocal import get_localzone
 
 from onelane.jobs.config import cron
 from onelane.jobs.config.env import VARIABLE
+from onelane.jobs.model import FORGE_NAMES, ForgeKind, MergeMethod
 from onelane.jobs.text import excerpt, find, nearest, one_of, seconds
 
 # These have a meaning of their own where a command expects a project or a target.
@@ -21,6 +22,7 @@ RESERVED = ("to", "at", "for", "please")
 _NAME = re.compile(r"\w[\w.-]{0,99}")
 _REF = re.compile(r"\w[\w./+@#=-]{0,254}")
 _NEVER_IN_REF = re.compile(r"\.\.|//|/\.|\.lock(/|$)|[./]$")
+_SHORTEST_POLL = 0.1
 T = TypeVar("T")
 
 PRESETS = ("claude", "codex")
@@ -159,6 +161,44 @@ def url(value: object) -> str:
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and len(written.split()) == 1:
             return written
     raise ValueError('must be an http:// or https:// address, such as "https://example.com/healthz".')
+
+
+def forge_kind(value: object) -> ForgeKind:
+    written = text(value).lower()
+    if (kind := "gitea" if written == "forgejo" else written) in FORGE_NAMES:
+        return kind
+    raise ValueError('must be "github", "gitea" (which is Forgejo too) or "gitlab".')
+
+
+def api(value: object) -> str:
+    if re.search("[@?#]", written := url(value)):
+        raise ValueError('must have no user, token or query in it, as in "https://git.example.com/api/v1".')
+    return written
+
+
+def repository(value: object) -> str:
+    if not re.fullmatch(r"[\w.-]+(/[\w.-]+)+", written := text(value)) or {".", ".."}.intersection(written.split("/")):
+        raise ValueError('must be an owner and a name, such as "acme/site".')
+    return written.removesuffix(".git")
+
+
+def token_name(value: object) -> str:
+    # Most tokens would pass for a variable's name, and would then be stored with every job.
+    if not (written := secret(value)).isupper():
+        raise ValueError('names a variable, in capitals, such as "SITE_TOKEN". Put the token itself in .env.')
+    return written
+
+
+def merge_method(value: object) -> str:
+    if found := find(text(value), get_args(MergeMethod)):
+        return found
+    raise ValueError('must be "merge", "squash" or "rebase".')
+
+
+def poll(value: object) -> float:
+    if (length := duration(value)) >= _SHORTEST_POLL:
+        return length
+    raise ValueError(f'must be at least "{_SHORTEST_POLL}s". Give a time such as "30s".')
 
 
 def timezone(value: object) -> ZoneInfo:

@@ -5,17 +5,12 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from onelane.jobs.git.command import one_per_line
+from onelane.jobs.git.remote import web_address
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.text import short
 
 # Not the remote-tracking branches, which are pruned just when they are needed: after the merge.
 _REFS = "refs/onelane/proposed/"
-_ADDRESS = re.compile(
-    r"(?:(?P<web>https?)://(?:[^/]*@)?(?P<site>[\w.-]+(?::\d+)?)/"
-    r"|ssh://(?:[^/]*@)?(?P<host>[\w.-]+)(?::\d+)?/"
-    r"|(?:[^/:]*@)?(?P<alias>[\w.-]+):(?!//)/?)"
-    r"(?P<path>[\w./~%-]+?)(?:\.git)?/?"
-)
 _PAGES = {
     "github": "compare/{base}...{branch}?expand=1",
     "gitlab": "-/merge_requests/new?merge_request%5Bsource_branch%5D={branch}&merge_request%5Btarget_branch%5D={base}",
@@ -62,13 +57,10 @@ def is_merged(repository: Repository, proposal: Proposal, theirs: str) -> bool:
 
 def pull_request_url(address: str, base: str, branch: str, printed: str = "") -> str | None:
     """The page on a host of a known kind, else the one that the remote printed. It never holds credentials."""
-    if found := _ADDRESS.fullmatch(address):
-        host = found["site"] or re.sub(r"^(alt)?ssh\.", "", found["host"] or found["alias"])
-        # `github-work` and `github.com-work` are names from ~/.ssh/config, which no browser knows.
-        host = re.sub(r"^(github|gitlab)(\.com)?([-_]\w+)?$", r"\1.com", host)
+    if web := web_address(address):
+        host = web.site.partition("//")[2]
         for kind, page in _PAGES.items():
             if kind in host.split(".") and (kind != "bitbucket" or host == "bitbucket.org"):
-                query = page.format(base=quote(base), branch=quote(branch))
-                return f"{found['web'] or 'https'}://{host}/{found['path']}/{query}"
+                return f"{web.site}/{web.path}/{page.format(base=quote(base), branch=quote(branch))}"
     offered = _PRINTED.search(printed)
     return offered[1] + offered[2] if offered else None

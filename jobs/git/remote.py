@@ -1,10 +1,23 @@
 """Fetch from the remote and push to it, without ever rewinding it or undoing someone else's rewinding."""
 
 import re
+from typing import NamedTuple
 
 from onelane.jobs.git.command import GitError, Unreachable, error_message
 from onelane.jobs.git.repository import LocalWorkError, Repository
 from onelane.jobs.text import short
+
+_ADDRESS = re.compile(
+    r"(?:(?P<web>https?)://(?:[^/]*@)?(?P<site>[\w.-]+(?::\d+)?)/"
+    r"|ssh://(?:[^/]*@)?(?P<host>[\w.-]+)(?::\d+)?/"
+    r"|(?:[^/:]*@)?(?P<alias>[\w.-]+):(?!//)/?)"
+    r"(?P<path>[\w./~%-]+?)(?:\.git)?/?"
+)
+
+
+class WebAddress(NamedTuple):
+    site: str  # https://github.com
+    path: str  # acme/site
 
 
 class Moved(GitError):
@@ -13,6 +26,16 @@ class Moved(GitError):
 
 class Refused(GitError):
     """The remote, or a pre-push hook, said no. Trying again would not help."""
+
+
+def web_address(address: str) -> WebAddress | None:
+    """Where a browser would find a remote, without any credentials. None for one that is on no host."""
+    if not (found := _ADDRESS.fullmatch(address)):
+        return None
+    host = found["site"] or re.sub(r"^(alt)?ssh\.", "", found["host"] or found["alias"])
+    # `github-work` and `github.com-work` are names from ~/.ssh/config, which no browser knows.
+    host = re.sub(r"^(github|gitlab)(\.com)?([-_]\w+)?$", r"\1.com", host)
+    return WebAddress(f"{found['web'] or 'https'}://{host}", found["path"])
 
 
 def fetch(repository: Repository, *, accept_rewrite: bool = False) -> str | None:

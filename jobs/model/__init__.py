@@ -2,6 +2,7 @@
 
 from onelane.jobs.model.access import *  # noqa: F403
 from onelane.jobs.model.command import *  # noqa: F403
+from onelane.jobs.model.forge import *  # noqa: F403
 from onelane.jobs.model.job import *  # noqa: F403
 from onelane.jobs.model.records import *  # noqa: F403
 from onelane.jobs.model.steps import *  # noqa: F403

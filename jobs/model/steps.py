@@ -5,6 +5,8 @@ An unknown field in a stored plan may be a newer version's safeguard, so every c
 
 from msgspec import Struct, field
 
+from onelane.jobs.model.forge import ForgeSettings
+
 
 class Clone(Struct, frozen=True, forbid_unknown_fields=True):
     """A project's folder, and what onelane's own checkouts of it need."""
@@ -16,6 +18,7 @@ class Clone(Struct, frozen=True, forbid_unknown_fields=True):
     secrets: tuple[str, ...] = ()  # the project's own, for its hooks
     setup: tuple[str, ...] = ()
     copy: tuple[str, ...] = ()
+    forge: ForgeSettings | None = None
 
 
 class Script(Struct, frozen=True, forbid_unknown_fields=True):
