@@ -180,6 +180,7 @@ class Planner(Struct, frozen=True):
             health=target.health,
             health_wait=target.health_wait,
             can_roll_back=bool(target.rollback),
+            paths=target.paths,
             **own,
         )
 

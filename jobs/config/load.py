@@ -7,7 +7,7 @@ import re
 import tomllib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -82,7 +82,14 @@ def load_settings(home: Path, text: str | None = None) -> Loaded:
     loaded.written = list(_keys_in(tables, ()))
     loaded.config = structs.replace(_Walk(loaded).read(Table(Config), tables, ()), home=home)
     loaded.leave_out(key for key, _ in loaded.faults)
-    for check in (_ambiguous_names, _unknown_projects, _confusable_locks, _targets_over_projects, _shared_repositories):
+    for check in (
+        _ambiguous_names,
+        _unknown_projects,
+        partial(_impossible_orders, written=loaded.written),
+        _confusable_locks,
+        _targets_over_projects,
+        _shared_repositories,
+    ):
         found = dict(check(loaded.config))
         for key, problem in found.items():
             loaded.report(key, problem)
@@ -233,6 +240,22 @@ def _unknown_projects(config: Config) -> _Problems:
             choices = nearest(task.project, config.projects) or one_of(config.projects)
             remedy = f"Did you mean {choices}?" if choices else f"Add [projects.{task.project}], or remove this line."
             yield ("tasks", name, "project"), f'there is no project "{task.project}". {remedy}'
+
+
+def _impossible_orders(config: Config, written: Collection[KeyPath]) -> _Problems:
+    """Find an `after` that no commit could satisfy. A target that was left out for a fault of its own still counts."""
+    for key, target in _targets(config):
+        project, name, targets = key[1], key[-1], config.projects[key[1]].targets
+        others = [each[-1] for each in written if each[:-1] == key[:-1] and each != key]
+        if target.after not in (None, name, *others):
+            choices = nearest(target.after or "", others) or one_of(others)
+            remedy = f"Did you mean {choices}?" if choices else "Add that target, or remove this line."
+            yield (*key, "after"), f'{project} has no target "{target.after}". {remedy}'
+        chain = [name]
+        while chain[-1] in targets and chain[-1] not in chain[:-1]:
+            chain.append(targets[chain[-1]].after or "")
+        if chain[-1] == name == min(chain):  # a circle is one fault
+            yield (*key, "after"), f'"{target.after}" makes a circle: {" after ".join(chain)}. Remove one `after`.'
 
 
 def _confusable_locks(config: Config) -> _Problems:

@@ -84,6 +84,9 @@ class Target(RunSettings, frozen=True, kw_only=True):
     path: Annotated[Path | None, Value(values.folder)] = None
     copy: Annotated[tuple[str, ...], Value(several(values.inner_path))] = ()
     branch: Annotated[str | None, Value(values.branch)] = None
+    after: Annotated[str | None, Value(values.name)] = None  # it takes only commits that were good on that target
+    check: Annotated[tuple[str, ...] | None, Value(several(values.shell_line))] = None  # None: the project's
+    paths: Annotated[tuple[str, ...], Value(values.patterns)] = ()
     rollback: Annotated[tuple[str, ...] | bool, Value(values.rollback)] = True  # True: deploy the older commit again
 
 

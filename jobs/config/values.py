@@ -148,6 +148,21 @@ def inner_path(value: object) -> str:
     return str(path)
 
 
+def patterns(value: object) -> tuple[str, ...]:
+    """Patterns as in `.gitignore`. One that could match nothing would keep `--if-changed` from ever deploying."""
+    from pathspec import PathSpec  # slow to import, and only monorepos need it
+
+    for pattern in (written := one_or_more(text)(value)):
+        with suppress(ValueError, re.error):
+            is_from_top = {".", "..", "~"}.isdisjoint(pattern.lstrip("!").split("/"))
+            if is_from_top and PathSpec.from_lines("gitignore", [pattern]).patterns[0].include is not None:
+                continue
+        raise ValueError(f'"{excerpt(pattern)}" is not a pattern. Write it as in .gitignore, such as "/web/".')
+    if all(pattern.startswith("!") for pattern in written):
+        raise ValueError('these only leave files out, so none is left. Put one such as "*" or "/web/" first.')
+    return written
+
+
 def branch(value: object) -> str:
     if not is_ref(written := text(value)) or written == "HEAD":
         raise ValueError(f'"{excerpt(written)}" is not the name of a branch. Give one such as "main".')

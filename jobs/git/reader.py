@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from onelane.jobs.git.command import FETCH, GitError
+from onelane.jobs.git.patterns import commits_under
 from onelane.jobs.git.repository import Caller, Repository
 from onelane.jobs.model import Clone
 from onelane.jobs.process.executor import NEVER_INHERITED, DirectExecutor
@@ -71,15 +72,22 @@ class Reader(Repository):
         refs = {branch: f"refs/remotes/{self.remote}/{branch}" for branch in branches}
         return refs, min(map(self._last_moved, refs.values()))
 
-    def commits(self, *revisions: str) -> list[str]:
-        """A line for each commit that `git rev-list REVISIONS` names. A revision that is missing counts for nothing."""
+    def commits(self, *revisions: str, paths: Sequence[str] = ()) -> list[str]:
+        """A line for each commit of `git rev-list REVISIONS` under `paths`. A missing revision counts for nothing."""
         arguments = [f"--max-count={_MOST_COMMITS}", "--ignore-missing", *revisions]
         env = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": str(self._mirror / "objects")} if self._mirror.is_dir() else {}
+        under = set(commits_under(self, paths, *arguments, env=env)) if paths else None
+        return [line for commit, line in self._lines(arguments, env) if under is None or commit in under]
+
+    def _lines(self, arguments: list[str], env: dict[str, str]) -> list[tuple[str, str]]:
+        """Each commit's ID, and its line."""
         if self.object_format != "sha1":  # GitPython's objects know no other
-            return _readable(self.output("log", "--format=%h %s", *arguments, "--", env=env)).splitlines()
+            rows = _readable(self.output("log", "--format=%H %h %s", *arguments, "--", env=env)).split("\n")
+            return [row.partition(" ")[::2] for row in rows if row]
         try:
             with _Repo(self.root, expand_vars=False) as repo, repo.git.custom_environment(**env):
-                return [f"{short(commit.hexsha)} {_subject(commit)}" for commit in repo.iter_commits(arguments)]  # type: ignore[arg-type]
+                commits = repo.iter_commits(arguments)  # type: ignore[arg-type]
+                return [(commit.hexsha, f"{short(commit.hexsha)} {_subject(commit)}") for commit in commits]
         except (git.GitError, ValueError, LookupError) as error:
             raise GitError(str(error)) from error
 

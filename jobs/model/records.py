@@ -24,6 +24,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
     job: int
     subject: str | None = None  # the commit's, masked; 0.1.0 did not record it
     branch: str = ""  # the project's at the time, so that a rollback need not ask the remote
+    ref: str | None = None  # the branch or tag that the commit came from, if known. Promotions and rollbacks keep it.
     folder: str | None = None  # where its steps ran; 0.1.0 did not record it
     state: Literal["unfinished", "unchecked", "unhealthy", "good"]  # unchecked: it went out, and `health` has not said
     url: str | None = None

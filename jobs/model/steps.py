@@ -96,6 +96,7 @@ class Release(Fetching, frozen=True):
     health: str | None = None
     health_wait: float = 0
     can_roll_back: bool = True
+    paths: tuple[str, ...] = ()  # patterns of the files that matter to the target
 
 
 class Deploy(Release, frozen=True):

@@ -30,6 +30,10 @@ class Deploys(SqlTable[Deployment]):
         clause = f"""{_OF_TARGET} AND "commit" = ?3 AND state != 'unfinished' ORDER BY id DESC"""
         return self._first(clause, project, target, commit)
 
+    def with_ref(self, project: str, commit: str) -> Deployment | None:
+        """The commit's last deploy, to any target, that knew which branch or tag it came from."""
+        return self._first('WHERE project = ? AND "commit" = ? AND ref NOT NULL ORDER BY id DESC', project, commit)
+
     def rollback_of(self, project: str, target: str, commit: str) -> Deployment | None:
         """The rollback that took this commit off the target, unless it has gone out again since."""
         clause = (

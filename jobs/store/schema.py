@@ -52,6 +52,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     ),
     (
         "ALTER TABLE deploys ADD COLUMN folder TEXT",
+        "ALTER TABLE deploys ADD COLUMN ref TEXT",
         "ALTER TABLE deploys ADD COLUMN subject TEXT",
         "ALTER TABLE jobs ADD COLUMN arrival INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE jobs ADD COLUMN run_by TEXT",

@@ -34,7 +34,7 @@ def deploy(step: Deploy, context: Context) -> None:
         approval.pin_commit(mirror, commit, context)
     context.progress.commit = commit
     check(mirror, step.check, commit, context)
-    release(step, mirror, commit, copies, context)
+    release(step, mirror, commit, copies, context, ref=_origin(step, mirror, commit, context))
     _note_local_work(step, mirror, commit, context)
 
 
@@ -87,6 +87,21 @@ def _named(ref: str, mirror: Mirror) -> str:
     if commit and is_its_id and not mirror.output("rev-list", "-1", commit, "--not", "--branches", "--tags", "--"):
         return commit
     raise StepFailed(f"{remote} has no branch, tag or commit {ref}. If it is only on this machine, push it first.")
+
+
+def _origin(step: Deploy, mirror: Mirror, commit: str, context: Context) -> str | None:
+    """The branch or tag that a commit comes from. One that is given by its ID keeps that of its last deploy."""
+    if not step.ref:
+        return mirror.branch
+    if not commit.startswith(step.ref.lower()):
+        name = re.sub("^refs/(heads|tags)/", "", step.ref)
+        return name if mirror.resolve(name) else name.removeprefix(f"{mirror.remote}/")
+    if earlier := context.store.deploys.with_ref(step.clone.project, commit):
+        return earlier.ref
+    if _contains(mirror, mirror.tip, commit):
+        return mirror.branch
+    branches = [name.removeprefix("refs/heads/") for name in mirror.refs("--contains", commit, "refs/heads")]
+    return branches[0] if len(branches) == 1 else None
 
 
 def _note_local_work(step: Deploy, mirror: Mirror, commit: str, context: Context) -> None:

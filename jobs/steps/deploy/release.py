@@ -56,9 +56,16 @@ def target_folder(step: Release, mirror: Mirror) -> Path:
 
 
 def release(
-    step: Release, mirror: Mirror, commit: str, copies: Copies, context: Context, leaving: str | None = None
+    step: Release,
+    mirror: Mirror,
+    commit: str,
+    copies: Copies,
+    context: Context,
+    *,
+    ref: str | None,
+    leaving: str | None = None,
 ) -> None:
-    """Put a commit on the target. A rollback gives the commit that it is `leaving`."""
+    """Put a commit that came from `ref` on the target. A rollback gives the commit that it is `leaving`."""
     progress, deploys = context.progress, context.store.deploys
     previous = deploys.current(step.clone.project, step.target)
     checkout = Checkout(mirror.project, target_folder(step, mirror), user_owned=bool(step.path))
@@ -71,6 +78,7 @@ def release(
         commit=commit,
         subject=mirror.subject(commit),
         branch=mirror.branch,
+        ref=ref,
         folder=str(checkout.folder),
         job=context.job.id,
         state="unfinished",

@@ -42,7 +42,7 @@ def roll_back(step: Rollback, context: Context) -> None:
     context.progress.commit, context.progress.undoing = good.commit, None
     leaving = unfinished_from or latest.commit
     _freeze(step, context, leaving, good.commit)
-    release(step, mirror, good.commit, copies, context, leaving)
+    release(step, mirror, good.commit, copies, context, ref=good.ref, leaving=leaving)
 
 
 def _sent_to_undo(step: Rollback, context: Context, latest: Deployment) -> int:

@@ -20,6 +20,7 @@ from tests.support import ROOT
 EXAMPLE = re.search(r"```toml\n(.*?)```", (ROOT / "docs" / "configuration.md").read_text(), re.DOTALL)[1]
 SITE = '[projects.site]\npath = "~/code/site"\n'
 TARGET = SITE + '[projects.site.targets.live]\nsteps = "true"\n'
+STAGED = TARGET + 'after = "{}"\n[projects.site.targets.qa]\nsteps = "true"\nafter = "{}"\n'
 TASK = SITE + '[tasks.tidy]\nsteps = "true"\n'
 
 
@@ -194,6 +195,14 @@ def test_the_file_reads_the_same_however_it_was_saved(load, saved):
         (TARGET + 'health = "example.com"', "projects.site.targets.live.health", "https://"),
         (TARGET + 'path = "~/code/api"\n[projects.api]\npath = "~/code/api"', "projects.site.targets.live.path", "api"),
         (TARGET + "approvers = []", "projects.site.targets.live.approvers", "at least one"),
+        (TARGET + 'after = "stage"', "projects.site.targets.live.after", 'no target "stage". Add'),
+        (STAGED.format("qb", "live"), "projects.site.targets.live.after", 'no target "qb". Did you mean qa?'),
+        (TARGET + 'after = "live"', "projects.site.targets.live.after", "circle: live after live"),
+        (STAGED.format("qa", "live"), "projects.site.targets.live.after", "circle: live after qa after live"),
+        (TARGET + 'paths = "./web"', "projects.site.targets.live.paths", '"./web" is not a pattern'),
+        (TARGET + 'paths = ["web", "[z-a]"]', "projects.site.targets.live.paths", '"[z-a]" is not a pattern'),
+        (TARGET + 'paths = "#web"', "projects.site.targets.live.paths", '"#web" is not a pattern'),
+        (TARGET + 'paths = ["!docs/"]', "projects.site.targets.live.paths", "only leave files out"),
         (TASK + 'project = "stie"', "tasks.tidy.project", "Did you mean site?"),
         (TASK + 'secrets = ["SLACK_BOT_TOKEN"]', "tasks.tidy.secrets", "never get"),
         (TASK + 'env = { "A-B" = "x" }', "tasks.tidy.env.A-B", "letters, digits and _"),
