@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from onelane.bot.reply import BAD_COMMAND, Reply, buttons
 from onelane.bot.topics import Card, Query, StaticReply, Topic, decode, enqueue
 from onelane.bot.views.help import out_of_order, stranger
 from onelane.jobs.commands import VERBS, line
+from onelane.jobs.commands.times import fix_times
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Address, Change, Command, Offer, Refusal, Right
 from onelane.jobs.secrets.known import known_for
@@ -56,7 +58,7 @@ def read(request: Request, config: Config, store: Store) -> Reading:
     except Refusal as refusal:
         result, project, text = refusal, change.project if change else request.here, request.text[:_LONGEST_QUOTED]
     else:
-        if not (result.text or result.params or result.ref or "lock" in VERBS[result.verb].takes):
+        if not (result.text or result.params or result.ref or result.link or "lock" in VERBS[result.verb].takes):
             return Reading(result, change)  # every word of it is onelane's own, or a name from the configuration
         job = store.jobs.get(result.job or 0)
         project, text = job.project if job else result.project, request.text or line(result)
@@ -115,8 +117,9 @@ def _execute(call: Call) -> Card | Query | Reply:
         now = Offer("Do it now", command)
         raise Refusal(f"By this machine's clock that came {span(late)} late, so nothing was done.", now)
     call.authorize()
+    call = replace(call, command=fix_times(command, datetime.now(call.config.zone_of(call.sender))))
     if verb.reads:
-        return Query(command, request.person)
+        return Query(call.command, request.person)
     answer = submit.start(call) if verb.plan else HANDLERS[verb.name](call)
     if request.tap and not (isinstance(answer, Reply) and answer.asks):
         _spend(request.tap, request.address, call.store)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from onelane.jobs.commands.tokenize import DASHES, in_quotes, quote, split_verb
+from onelane.jobs.commands.tokenize import DASHES, INNER_COLON, LINK, in_quotes, quote, split_verb
 from onelane.jobs.commands.verbs import VERBS, Verb
 
 _SWITCHES = ("--yes", "-y", "--reentrant")
@@ -53,7 +53,8 @@ def _colon(arguments: list[str]) -> int:
     verb = _verb(words)
     for index, argument in enumerate(arguments if not verb or verb.heeds_colon else []):
         quoted = _is_phrase(argument) and argument != words[0]
-        if ":" in argument and not quoted and not _is_message(arguments, index):
+        colons = argument if verb and "prompt" in verb.takes else INNER_COLON.sub("", LINK.sub("", argument))
+        if ":" in colons and not quoted and not _is_message(arguments, index):
             return index
     return len(arguments)
 
@@ -104,7 +105,7 @@ def _with_message(arguments: list[str]) -> list[str]:
         previous = words[-1] if words else ""
         if argument.startswith("--message="):
             words.append(in_quotes(argument.partition("=")[2]))
-        elif previous in _MESSAGE_OPTIONS or (_is_phrase(argument) and previous.lower() != "for"):
+        elif previous in _MESSAGE_OPTIONS or (_is_phrase(argument) and previous.lower() not in ("for", "until")):
             words.append(in_quotes(argument))
         else:
             words.append(argument)

@@ -102,6 +102,8 @@ def _next_words(takes: Sequence[str], words: Sequence[str], config: Config) -> I
             work = [*config.tasks.values(), *(it for of in config.projects.values() for it in of.targets.values())]
             own = [name for name, task in config.tasks.items() if not task.project]
             return [*config.projects, *own, *(key for rules in work for key in rules.locks)]
+        case ["verb"], []:
+            return VERBS
         case ["task", *_], []:
             return config.tasks
         case ["task", *_], [name, *given] if task := find(name, config.tasks):
@@ -111,10 +113,11 @@ def _next_words(takes: Sequence[str], words: Sequence[str], config: Config) -> I
             return [*config.projects, *_targets(project_for_path(Path(), config), config)]
         case ["project", *_], []:
             return config.projects
-        case ["project", "target", *_], ["to"]:
-            return _targets(project_for_path(Path(), config), config)
-        case ["project", "target", *_], [name] | [name, "to"]:
+        case ["project", "target", *_], [name] if find(name, config.projects):
             return _targets(find(name, config.projects), config)
+        case ["project", "target", *_], [*before, "to" | "and"]:
+            project = find("".join(before[:1]), config.projects) or project_for_path(Path(), config)
+            return _targets(project, config) or config.target_names()
         case ["job", "target", *_], [_, "to"]:
             return config.target_names()
     return ()

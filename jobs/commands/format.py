@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from onelane.jobs.commands.tokenize import quote
-from onelane.jobs.commands.verbs import VERBS
+from onelane.jobs.commands import times
+from onelane.jobs.commands.tokenize import in_quotes, quote
+from onelane.jobs.commands.verbs import SWITCHES, VERBS
 from onelane.jobs.model import Command, Line, Offer
 from onelane.jobs.text import excerpt
 
@@ -12,7 +13,7 @@ def line(command: Command | Line) -> str:
     """The line that reads back as exactly this command, wherever it is typed."""
     if isinstance(command, str):
         return command
-    words = _words(command, quote)
+    words = _words(command, quote, link=command.link) + _times(command, str)
     if command.job is not None and "from job" in VERBS[command.verb].takes:
         words += ["from", str(command.job)]
     if command.limit is not None:
@@ -23,36 +24,48 @@ def line(command: Command | Line) -> str:
 
 
 def title(command: Command) -> str:
-    """A short name for a command, without its prose or options: `deploy site to staging at v1`."""
+    """A short name for a command, without its prose, time or options: `deploy site to staging at v1`."""
     return " ".join(_words(command, excerpt))
 
 
 def offer(command: Command) -> Offer:
     """A button that gives this command, which may still be incomplete."""
-    return Offer(_finish([title(command)], command, excerpt(command.text or "")), command)
+    words = [title(command), *_times(command, times.readable)]
+    return Offer(_finish(words, command, excerpt(command.text or "")), command)
 
 
 def _finish(words: list[str], command: Command, prose: str | None) -> str:
-    switches = ["--yes"] * command.yes + ["--reentrant"] * command.reentrant
+    switches = [f"--{name}" for name, field in SWITCHES.items() if getattr(command, field)]
     # Nothing after the colon is interpreted, so prose needs no escaping.
     return " ".join(words + switches) + (f": {prose}" if prose else "")
 
 
-def _words(command: Command, show: Callable[[str], str]) -> list[str]:
-    words, goes_back = [command.verb], "from job" in VERBS[command.verb].takes
+def _words(command: Command, show: Callable[[str], str], link: str | None = None) -> list[str]:
+    verb = VERBS[command.verb]
+    words, goes_back = [verb.name], "from job" in verb.takes
     if command.job is not None and not goes_back:
         words.append(str(command.job))
     if command.name is not None:
         words.append(show(command.name))
     elif command.project is not None:
         words.append(command.project)
+    if command.pr is not None:
+        words.append(link or f"pr {command.pr}")
+    if command.source is not None:
+        words.append(command.source)
     if command.target is not None:
-        words += [command.target] if goes_back else ["to", command.target]
+        words += ["to"] * bool(verb.plan and not goes_back) + [" and ".join(command.targets)]
     if command.ref is not None:
-        words += ["at", show(command.ref)]
+        ref = in_quotes(command.ref) if times.fits("at", command.ref.lower()) else show(command.ref)
+        words += [ref] if "commit" in verb.takes else ["at", ref]
     if command.seconds is not None:
         words += ["for", *_exactly(round(command.seconds))]
     return words + [f"{name}={show(value)}" for name, value in command.params.items()]
+
+
+def _times(command: Command, show: Callable[[str], str]) -> list[str]:
+    keywords = {command.when: times.keyword(command.when or ""), command.until: "until", command.since: "--since"}
+    return [f"{keyword} {show(words)}" for words, keyword in keywords.items() if words]
 
 
 def _exactly(seconds: int) -> list[str]:

@@ -1,6 +1,7 @@
 """Look up a command's names in the configuration: spell them, infer what is certain, and ask for the rest."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -14,11 +15,18 @@ from onelane.jobs.text import excerpt, find, nearest, one_of
 
 def resolve(command: Command, config: Config, here: str | None) -> Command:
     """The complete command, or a Refusal whose offers each differ from the draft in the one doubtful name."""
-    takes = VERBS[command.verb].takes
-    if "project" in takes and (command.project is not None or not VERBS[command.verb].optional):
+    verb = VERBS[command.verb]
+    takes = verb.takes
+    if "commit" in takes and not command.ref:
+        raise Refusal(f"Which commit? Write `{verb.usage}`, with at least seven characters of its ID.")
+    if "pr" in takes and "ref" not in takes and not command.pr:
+        raise Refusal(f"Which pull request? Write `{verb.usage}`, or paste its link.")
+    if "project" in takes and (command.project is not None or command.target or not verb.optional):
         command = replace(command, project=_project(command, config, here))
-    if "target" in takes and (command.target is not None or command.project):
-        command = replace(command, target=_target(command, config))
+    if "source" in takes:
+        command = _promotion(command, config)
+    elif "target" in takes and (command.target is not None or (command.project and not verb.optional_target)):
+        command = _with_targets(command, config)
     if "task" in takes:
         name = _pick("task", command.name, config.tasks, lambda name: replace(command, name=name))
         command = replace(command, name=name, project=config.tasks[name].project)
@@ -34,23 +42,29 @@ def resolve(command: Command, config: Config, here: str | None) -> Command:
 
 
 def _project(command: Command, config: Config, here: str | None) -> str:
+    """The project that the line names, or else the one that its target, its channel or its folder does."""
+
+    def choose(name: str) -> Command:
+        return replace(command, project=name)
+
+    if command.project is not None:
+        return _pick("project", command.project, config.projects, choose)
+    verb, named = VERBS[command.verb], command.target or command.source or ""
+    owners = [name for name, project in config.projects.items() if find(named, project.targets)]
+    if here and owners and here not in owners and not verb.reads:
+        fault = f"This is the place of {here}, which has no target {named}. Did you mean {one_of(owners)}?"
+        raise Refusal(fault, *(offer(choose(name)) for name in owners))
+    implied = here if here in owners or not owners else owners[0] if len(owners) == 1 else None
     # `ship "api"` in the channel of site is more likely a slip than a commit message.
-    message = command.text if command.text and "message" in VERBS[command.verb].takes else ""
-    if command.project is None and here and find(message.partition(":")[0], config.projects) in (None, here):
-        return here
-    names = config.projects if command.project else _candidates(command, config)
-    return _pick("project", command.project, names, lambda name: replace(command, project=name))
-
-
-def _candidates(command: Command, config: Config) -> list[str]:
-    """The projects worth offering: those with the target that was named, else those that the verb could work on."""
-    deploys = "target" in VERBS[command.verb].takes
+    message = command.text if command.text and "message" in verb.takes else ""
+    if implied and find(message.partition(":")[0], config.projects) in (None, implied):
+        return implied
+    deploys = "target" in verb.takes and not verb.optional_target
     able = [name for name, project in config.projects.items() if project.targets or not deploys]
-    having = [name for name in able if find(command.target or "", config.projects[name].targets)]
-    return having or able or list(config.projects)
+    return _pick("project", None, owners or able or config.projects, choose)
 
 
-def _target(command: Command, config: Config) -> str:
+def _target_names(command: Command, config: Config) -> list[str]:
     names = config.target_names() if command.project is None else list(config.projects[command.project].targets)
     if not names:
         project = command.project or "PROJECT"
@@ -58,11 +72,53 @@ def _target(command: Command, config: Config) -> str:
             f"{command.project or 'That change'} has no target to deploy to. In onelane.toml, add "
             f'[projects.{project}.targets.production] and under it steps = "your deploy command".'
         )
+    return list(dict.fromkeys(names))
+
+
+def _with_targets(command: Command, config: Config) -> Command:
+    names = _target_names(command, config)
     if command.target is None and len(names) == 1:
-        return names[0]
-    if command.target in names:  # projects may spell one target differently, and `land` cannot tell which is meant
-        return command.target
-    return _pick("target", command.target, dict.fromkeys(names), lambda name: replace(command, target=name))
+        return replace(command, target=names[0])
+    targets: list[str | None] = [command.target, *command.also]
+
+    def having(index: int, name: str) -> Command:
+        chosen = [name if place == index else each or "" for place, each in enumerate(targets)]
+        return replace(command, target=chosen[0], also=tuple(chosen[1:]))
+
+    for index, typed in enumerate(targets):
+        # Projects may spell one target differently, and `land` cannot tell which is meant.
+        name = typed if typed and typed in names else _pick("target", typed, names, partial(having, index))
+        if name in targets[:index]:
+            raise Refusal(f"{name} is named twice. Name it once.")
+        command, targets[index] = having(index, name), name
+    return command
+
+
+def _promotion(command: Command, config: Config) -> Command:
+    """Fill in the source and the target. Either follows from the other if `after` ties them."""
+    names, targets = _target_names(command, config), config.projects[command.project or ""].targets
+    if len(names) == 1:
+        raise Refusal(f"{command.project} has only the target {names[0]}, and a promotion needs two.")
+    if command.source is not None:
+        source = _pick("target", command.source, names, lambda name: replace(command, source=name))
+        command = replace(command, source=source)
+    if command.target is None:
+        following = [name for name in names if targets[name].after and command.source in (None, targets[name].after)]
+        if not following and command.source and targets[command.source].after:
+            meant = replace(command, source=targets[command.source].after, target=command.source)
+            raise Refusal(f"No target comes after {command.source}. Did you mean to promote to it?", offer(meant))
+        choices = following or [name for name in names if name != command.source]
+        only = following[0] if len(following) == 1 else None
+        command = replace(command, target=_pick("target", only, choices, lambda name: replace(command, target=name)))
+    command = _with_targets(command, config)
+    sources = {command.source} if command.source else {targets[name].after for name in command.targets}
+    if len(sources) > 1 or not (chosen := sources.pop()):
+        others = [name for name in names if name not in command.targets]
+        question = f"Promote from which target? Write `{VERBS[command.verb].usage}`."
+        raise Refusal(question, *(offer(replace(command, source=name)) for name in others))
+    if chosen in command.targets:
+        raise Refusal(f"That would promote {chosen} to itself. Name another target.")
+    return replace(command, source=chosen)
 
 
 def _params(command: Command, declared: dict[str, tuple[str, ...] | None]) -> dict[str, str]:

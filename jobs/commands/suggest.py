@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
+from onelane.jobs.commands.times import MONTH
 from onelane.jobs.commands.tokenize import DASHES
 from onelane.jobs.commands.verbs import VERBS
 from onelane.jobs.config.schema import Config
@@ -26,11 +27,10 @@ _CONDITION = re.compile(
 )
 # It limits the command or adds another, wherever it stands.
 _PROVISO = re.compile(rf"\b(only|except|dry.?run|(and|then) ({'|'.join(VERBS)}))\b", re.IGNORECASE)
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(r?uary|ch|il|e|y|ust|t|t?ember|ober)?"
 _TIME = re.compile(
     r"\b(until|till?|later|today|tonight|tomorrow|noon|midnight|morning|afternoon|evening|overnight|weekend"
     r"|(mon|tues|wednes|thurs|fri|satur|sun)day|(second|minute|hour|day|week|month)s?"
-    rf"|{_MONTH} \d+\w*|\d+\w* {_MONTH}"
+    rf"|{MONTH} \d+\w*|\d+\w* {MONTH}"
     r"|(at|in|for|after) \d+|\d+ ?([smhdw]|[ap]m|mins?|hrs?)|\d+:\d\d)\b",
     re.IGNORECASE,
 )
@@ -54,8 +54,14 @@ def looks_like_ref(word: str) -> bool:
     return is_ref(word) and bool(_REF.fullmatch(word))
 
 
+def could_be_branch(word: str) -> bool:
+    """Whether a word before `to` may be a branch, since it says neither when nor how."""
+    says_more = word.lower() in (*FILLER, *_LINKS) or _TIME.fullmatch(word) or _CONDITION.fullmatch(word)
+    return is_ref(word) and not says_more and not _OPTION.search(word)
+
+
 def rearranged(command: Command, words: Sequence[str], config: Config) -> Command | None:
-    """The command with each stray word in its place, as for `deploy feature/x to staging`. None if one has none."""
+    """The command with each stray word in its place, as for `deploy staging site v1.2`. None if one has none."""
     takes = VERBS[command.verb].takes
     for before, word in pairwise(["", *words]):
         if find(word, config.projects):
@@ -64,7 +70,7 @@ def rearranged(command: Command, words: Sequence[str], config: Config) -> Comman
             place = "target"
         elif word.lower() in (*FILLER, *_LINKS):
             continue
-        elif looks_like_ref(word) and "ref" in takes:
+        elif looks_like_ref(word) and "ref" in takes and not command.pr:
             place = "ref"
         elif before.lower() == "to" and is_name(word):
             place = "target"

@@ -16,7 +16,9 @@ _CLOSERS = {'"': '"', **dict.fromkeys("“”„", '”“"'), **dict.fromkeys("
 
 _SPACE = re.compile(f"[{GAP}]*")
 _WORD = re.compile(f"[^{GAP}]+")
-_WORD_BEFORE_COLON = re.compile(f"[^{GAP}][^{GAP}:]*")
+INNER_COLON = re.compile(r"(?<=[0-9]):(?=[0-9])")  # as in 17:00, where it starts no prose
+LINK = re.compile(f"https?://[^{GAP}]*[^{GAP}:]")
+_WORD_BEFORE_COLON = re.compile(f"{LINK.pattern}|[^{GAP}](?:[^{GAP}:]|{INNER_COLON.pattern})*+")
 _COLON = re.compile(f"(?<![{GAP}]):|:(?![^{GAP}])")
 _OPTION = re.compile(rf"[{DASHES}]{{1,2}}([A-Za-z][A-Za-z-]*+)(?:=|(?!\w))")
 _PARAM = re.compile(r"\w+=")
@@ -44,27 +46,27 @@ class Scanner:
 
     def __init__(self, text: str) -> None:
         self._text = text
-        self._at = 0
+        self.position = 0
 
     def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        if found := pattern.match(self._text, self._at):
-            self._at = found.end()
+        if found := pattern.match(self._text, self.position):
+            self.position = found.end()
         return found
 
     def more(self) -> bool:
         """Move to the next word, if there is one."""
         self.take(_SPACE)
-        return self._at < len(self._text)
+        return self.position < len(self._text)
 
     def rest(self) -> str:
-        rest, self._at = self._text[self._at :], len(self._text)
+        rest, self.position = self._text[self.position :], len(self._text)
         return rest
 
     def after(self, mark: str) -> bool:
-        return self._text.endswith(mark, 0, self._at)
+        return self._text.endswith(mark, 0, self.position)
 
     def at_quote(self) -> bool:
-        return self._text[self._at : self._at + 1] in _CLOSERS
+        return self._text[self.position : self.position + 1] in _CLOSERS
 
     def colon(self) -> bool:
         """Pass the colon that comes before prose. One that opens a word, as in ` :)` or ` :rocket:`, is not that."""
@@ -78,19 +80,19 @@ class Scanner:
     def word(self, *, stop_at_colon: bool = False) -> Word:
         """Pass one word, which may be `"in quotes"` or `name="in quotes"`, and stop before its punctuation."""
         self.more()
-        start = self._at
+        start = self.position
         param = self.take(_PARAM)
         if self.at_quote():
             return Word((param[0] if param else "") + self._quoted(), start, quoted=True)
         found = (_WORD_BEFORE_COLON if stop_at_colon else _WORD).match(self._text, start)
         text = _without_punctuation(found[0], is_value=bool(param)) if found else ""
-        self._at = start + len(text)
+        self.position = start + len(text)
         formatted = _FORMATTED.fullmatch(text)
         return Word(formatted[2] if formatted else text, start)
 
     def _quoted(self) -> str:
         r"""A quote closes only at the end of a word, so "don't" survives. Straight double quotes know `\"`."""
-        opener = self._text[self._at]
+        opener = self._text[self.position]
         character = r"(?:\\.|[^\\])" if opener == '"' else "."
         found = self.take(re.compile(f".({character}*?)[{_CLOSERS[opener]}](?=[.!?,]*+(?![^{GAP}]))", re.DOTALL))
         if not found:
@@ -141,10 +143,13 @@ def split_parts(verb: str, text: str) -> Parts:
     parts = Parts()
     scanner = Scanner(text)
     while scanner.more():
+        start = scanner.position
         if mark := scanner.take(_PUNCTUATION):
             parts.question |= "?" in mark[0]
         elif (option := scanner.option()) == "message":
             _add_prose(parts, scanner.word().text if scanner.more() and scanner.at_quote() else scanner.rest())
+        elif option == "since":  # its time may be several words, like any other
+            parts.words.append(Word(option, start))
         elif option:
             parts.options[option] = scanner.word().text if option in _OPTIONS_WITH_VALUES or scanner.after("=") else ""
         elif colon_starts_prose and scanner.colon():

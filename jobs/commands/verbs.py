@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
 
 from onelane.jobs.model import Command, Offer, Refusal, Right
 from onelane.jobs.model.steps import AnyStep, Commit, Discard, Land, OpenChange, Propose, Pull, Push, Shelve
@@ -33,6 +33,7 @@ Argument = Literal[
 ]
 Switch = Literal["yes", "reentrant", "despite-freeze", "despite-ci", "if-changed"]
 Option = Switch | Literal["limit", "from", "since"]
+SWITCHES = {name: name.replace("-", "_") for name in get_args(Switch)}  # each with its field in a command
 
 
 @dataclass(frozen=True)

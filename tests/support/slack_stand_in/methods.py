@@ -75,7 +75,8 @@ def user_info(workspace, args):
     if not (name := workspace.users.get(user)):
         raise Refusal("user_not_found")
     names = {"name": name.lower(), "real_name": name, "profile": {"display_name": name, "real_name": name}}
-    return {"user": {"id": user, "team_id": TEAM, "deleted": False, "is_bot": user == BOT_USER, **names}}
+    zone = {"tz": workspace.timezones[user]} if user in workspace.timezones else {}
+    return {"user": {"id": user, "team_id": TEAM, "deleted": False, "is_bot": user == BOT_USER, **names, **zone}}
 
 
 @method("conversations.info", "channels:read")

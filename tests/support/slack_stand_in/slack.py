@@ -21,7 +21,7 @@ class Slack(People):
     """See the package's docstring."""
 
     users, groups, channels, scopes = map(_shared, ["users", "groups", "channels", "scopes"])
-    bot_name = _shared("bot_name")
+    bot_name, timezones = map(_shared, ["bot_name", "timezones"])
     files, calls, violations, throttled = map(_shared, ["files", "calls", "violations", "throttled"])
 
     def __init__(self, *, rate_limits=True, away=False, tls=None):

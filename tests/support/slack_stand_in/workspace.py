@@ -60,6 +60,7 @@ class Workspace:
         self.bot_name = "onelane"
         self.scopes = set(SCOPES)
         self.users = {"U0ANN": "Ann", "U0BOB": "Bob", "U0EVE": "Eve", BOT_USER: "onelane"}
+        self.timezones = {}  # by user, the one in their profile
         self.groups = {"S0ONCALL": []}
         self.channels = {"C0DEPLOYS": True, "C0SITE": True, "C0OTHER": False}
         self.archived = set()
