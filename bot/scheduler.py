@@ -199,5 +199,5 @@ def expire_changes(config: Config, store: Store, now: float, *, reports: bool) -
 
 def clear_out(home: Path, store: Store, now: float) -> None:
     """Delete the logs and the sent answers that are past their time."""
-    logs.remove_old(home, now, store.jobs.statuses())
+    logs.remove_old(home, now, [job.id for job in store.jobs.unfinished()])
     store.messages.remove_old(now - logs.KEPT_FOR)

@@ -29,7 +29,7 @@ from onelane.jobs.run import handover
 from onelane.jobs.run.host import own_job
 from onelane.jobs.run.logs import Log
 from onelane.jobs.steps.context import Context, perform
-from onelane.jobs.steps.stopping import JobStopped, NeedsAnswer, StepFailed, Turn, offers
+from onelane.jobs.steps.stopping import Deferred, JobStopped, NeedsAnswer, StepFailed, Turn, offers
 from onelane.jobs.store import Store, retry_write
 from onelane.locking.ticket import Ticket
 
@@ -118,6 +118,8 @@ def _run_stage(context: Context) -> Transition:
             perform(steps[index], context)
         except NeedsAnswer as asking:
             return partial(jobs.await_answer, job, index, asking.question)
+        except Deferred as deferred:
+            return partial(jobs.defer, job, index, deferred.deferral)
         except Exception as error:
             stop = _as_stop(error, context)
             context.progress.offers += stop.offers

@@ -20,7 +20,7 @@ from onelane.bot.topics import ENDED, LIVE, Phase, decode
 from onelane.bot.views import show
 from onelane.bot.views.card import card
 from onelane.jobs.errors import LogOnce, StoreError
-from onelane.jobs.model import Address, Job, Message
+from onelane.jobs.model import Address, Job, Message, State
 from onelane.jobs.store import Store
 from onelane.jobs.store.jobs import JobStatus
 
@@ -115,12 +115,13 @@ class Publisher:
             phase = LIVE if reply.live else ENDED
             return _Drawing(reply, replace(message, phase=phase.encode(), settled=not reply.live))
         job = self._store.jobs[message.job]
+        at_rest = job.finished or job.state is State.DEFERRED  # the store has its card drawn again when it moves on
         if not message.phase:
             if not (address := notify.first_address(message, job, self._store)):
-                return _Drawing(None, replace(message, settled=job.finished))
+                return _Drawing(None, replace(message, settled=at_rest))
             message = replace(message, address=address)
         reply = _render_or_error(f"{job.label} ({job.state})", lambda: card(job, config, self._store, now))
-        return _Drawing(reply, replace(message, phase=Phase.of(job).encode(), settled=job.finished), job)
+        return _Drawing(reply, replace(message, phase=Phase.of(job).encode(), settled=at_rest), job)
 
     async def _send(self, pending: PendingMessage, drawing: _Drawing, queue: SendQueue) -> None:
         reply, message, first = drawing.reply, drawing.message, not pending.message.phase

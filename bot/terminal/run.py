@@ -118,6 +118,9 @@ class _Terminal:
                     supervise(self._config.home, self._store, *ready[0], signals, echo.write)
                 elif job.state is State.ASKING and job.question:
                     self._ask(job, job.question)
+                elif job.state is State.DEFERRED:
+                    self._show_deferral(job)
+                    queue.sleep()
                 elif number in queue.jobs:
                     self._show_wait(job)
                     queue.sleep()
@@ -134,6 +137,10 @@ class _Terminal:
                 self._stderr.show(warning)
             else:
                 self._redraw(warning.headline)
+
+    def _show_deferral(self, job: Job) -> None:
+        if self._state_changed(job):
+            self._stderr.show(card.card(job, self._config, self._store, time.time()), hints=False)
 
     def _ask(self, job: Job, question: Question) -> None:
         interactive = at_keyboard(self._person)

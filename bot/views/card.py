@@ -26,6 +26,8 @@ def card(job: Job, config: Config, store: Store, now: float) -> Reply:
     if job.state is State.RUNNING:
         return _running(job, config, store, now)
     cancel = buttons(Offer.to("cancel", job=job.id))
+    if job.state is State.DEFERRED:
+        return _deferred(job, store)
     if held := warning(job, config, store, now):
         return Reply(held.headline, (*held.parts, *cancel))
     if job.queued and not job.blocker:
@@ -72,6 +74,12 @@ def _asking(job: Job, question: Question) -> Reply:
     yes = Offer("Approve" if question.approvers else "Confirm", Command("approve", job=job.id, ref=question.token))
     no = Offer("Decline", Command("decline", job=job.id, ref=question.token))
     return Reply(f"❓ #{job.id} {question.text}", (*parts, *buttons(yes, no)), asks=True)
+
+
+def _deferred(job: Job, store: Store) -> Reply:
+    """The card of a job that waits with no lock. It is not drawn again as time passes, so it counts nothing down."""
+    parts: tuple[Part, ...] = (*_footnote(job, store), *buttons(Offer.to("cancel", job=job.id)))
+    return Reply(f"🕒 {job.label} · {job.requester.name} · waiting, with no lock", parts, data=job_data(job))
 
 
 def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:

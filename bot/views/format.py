@@ -15,6 +15,7 @@ ICONS = {
     State.WAITING: "⏳",
     State.RUNNING: "⏳",
     State.ASKING: "❓",
+    State.DEFERRED: "🕒",
     State.SUCCEEDED: "✅",
     State.FAILED: "❌",
     State.CANCELLED: "🚫",

@@ -23,6 +23,7 @@ class State(StrEnum):
     WAITING = "waiting"
     RUNNING = "running"
     ASKING = "asking"
+    DEFERRED = "deferred"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     CANCELLED = "cancelled"
@@ -31,7 +32,7 @@ class State(StrEnum):
     INTERRUPTED = "interrupted"
 
 
-UNFINISHED = (State.WAITING, State.RUNNING, State.ASKING)
+UNFINISHED = (State.WAITING, State.RUNNING, State.ASKING, State.DEFERRED)
 
 
 class Stage(Struct, frozen=True, forbid_unknown_fields=True):
@@ -54,6 +55,7 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     users: tuple[tuple[str, ...], ...] = ()  # whoever runs or steers the job must be on each of these lists
     withheld: tuple[str, ...] = ()  # every secret that the configuration names: a step gets only those it lists
     reentrant: bool = False
+    when: str | None = None  # the ISO time of a timed job, whose first stage only prepares for it
 
     @property
     def steps(self) -> list[AnyStep]:
@@ -96,6 +98,8 @@ class Progress(Struct, kw_only=True):
     checked: str | None = None  # the project and the commit that have last passed `check`
     pinned: dict[str, str] = field(default_factory=dict, name="settled")  # the commit that later steps keep to
     pushed: dict[str, str] = {}  # by project, the commit that this job has just pushed
+    fixed: dict[int, str] = {}  # by step of the plan, the commit that a deploy had chosen before the job was deferred
+    last_deploy: int | None = None  # the ID of the store's latest deploy when the job was first deferred
     undoing: int | None = None  # the deploy that a rollback set out to undo, before it asked
     changed: bool = False  # a schedule that changes nothing stays silent
 
@@ -131,6 +135,14 @@ class Question(Gate, frozen=True, kw_only=True, forbid_unknown_fields=False):
 class Approval(Struct, frozen=True):
     question: Question
     by: Person
+
+
+class Deferral(Struct, frozen=True, kw_only=True):
+    """What a job waits for while it has no lock and no ticket."""
+
+    until: float  # it goes back to the queue then, unless it is resumed sooner
+    awaits: Literal["time", "ci"] = "time"
+    commit: str | None = None  # whose CI
 
 
 class Blocker(Struct, frozen=True):
@@ -169,18 +181,19 @@ class Job(Struct, frozen=True, kw_only=True):
     reason: str | None = None  # why it was skipped: busy, frozen, declined or expired
     explanation: str = ""  # why it did not succeed, as a sentence
     stage: int = 0
-    step: int = 0  # within the stage: where it starts again after a question
+    step: int = 0  # within the stage: where it starts again after a question or a deferral
     turn: int = 0  # counts the times it has gone back to waiting, so that a late supervisor cannot claim it
     progress: Progress = field(default_factory=Progress)
     question: Question | None = None
     approvals: tuple[Approval, ...] = ()
+    deferral: Deferral | None = None  # its latest
     blocker: Blocker | None = None
     session: Session | None = None
     cancelled_by: str | None = None
     retried_as: int | None = None
     created_at: float
     arrival: int = 0  # orders waiting jobs, which a clock that is set back would not
-    ready_at: float  # when it last began to wait
+    ready_at: float  # when it last began to wait for its locks or, while it is deferred, when it will
     queued: bool = False  # it has had a ticket since then
     started_at: float | None = None
     ended_at: float | None = None
@@ -202,6 +215,17 @@ class Job(Struct, frozen=True, kw_only=True):
     def unknown(self) -> Unknown | None:
         """The step that stands in for its real ones if a newer onelane stored it. Such a job must not run."""
         return next((step for step in self.plan.stages[self.stage].steps if isinstance(step, Unknown)), None)
+
+    @property
+    def postponing(self) -> bool:
+        """Whether it is only settling what it will do at its time. Freezes are judged when that comes."""
+        return bool(self.plan.when) and self.stage == 0
+
+    @property
+    def postponed(self) -> bool:
+        """Whether it is a timed job that has been settled, and only waits for its time."""
+        timed = self.plan.when and self.deferral and self.deferral.awaits == "time"
+        return bool(timed) and self.state is State.DEFERRED
 
     @property
     def label(self) -> str:

@@ -63,7 +63,7 @@ class JobQueue:
     """Queues the waiting jobs that are `mine`: a terminal's own job, or all the rest for `serve`."""
 
     def __init__(self, home: Path, store: Store, mine: Callable[[Job], bool]) -> None:
-        self.jobs: dict[int, Job] = {}  # every unfinished job, as it was when it last changed state
+        self.jobs: dict[int, Job] = {}  # the unfinished jobs that are not deferred, as of their last change of state
         self._home = home
         self._store = store
         self._mine = mine
@@ -73,6 +73,9 @@ class JobQueue:
 
     def tick(self, now: float, admits: Admits = lambda job, working: True) -> list[tuple[Job, list[Ticket]]]:
         """Return the jobs that may start, with their tickets, which are then the caller's. An error gives none away."""
+        for job in self._store.jobs.deferred(due_by=now):
+            if self._mine(job) and not job.postponed:  # the scheduler starts those, by the configuration of their day
+                self._store.jobs.resume(job)
         statuses = self._store.jobs.statuses()
         self._reload_moved(statuses)
         self._recover(now)
@@ -113,6 +116,7 @@ class JobQueue:
         recovery.close_abandoned(self._home, self._store, self.jobs.values(), now)
         if time.monotonic() >= self._continue_at:
             recovery.continue_stopped_owners(self._home)
+            recovery.close_abandoned(self._home, self._store, self._store.jobs.deferred(["terminal"]), now)
             self._continue_at = time.monotonic() + 1 + len(self.jobs) / 100  # it reads every ticket
 
     def _reload_moved(self, statuses: dict[int, JobStatus]) -> None:

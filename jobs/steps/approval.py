@@ -8,11 +8,14 @@ from pathlib import Path
 from stat import S_ISDIR
 from zlib import crc32
 
+from msgspec.structs import replace
+
 from onelane.jobs.checkouts.mirror import FolderStatus, Mirror
 from onelane.jobs.git.remote import fetch
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import AnyStep, Clone, Commit, Confirm, Deploy, Freeze, Gate, Pull, Push, Release, Shell, Shelve
 from onelane.jobs.steps.context import Context, open_repository, perform
+from onelane.jobs.steps.deploy.deferral import newer_deploy
 from onelane.jobs.steps.deploy.release import mirror_for, target_folder
 from onelane.jobs.steps.stopping import FAILURES
 from onelane.jobs.text import and_more, counted, listed, short, span
@@ -78,6 +81,8 @@ def ask_to_release(step: Release, mirror: Mirror, commit: str, context: Context,
     own = step.gate or (Gate(f"rollback {where}") if freeze else None)
     if undone and isinstance(step, Deploy) and not step.insists:
         own = own or Gate(f"deploy {where}")
+    if newer := newer_deploy(step, mirror, commit, context) if isinstance(step, Deploy) else None:
+        own = replace(own or Gate(f"deploy {where}"), takes_yes=False)
     if not (gates := [gate for gate in (*step.task_gates, own) if gate]):
         return
     what = mirror.describe(commit)
@@ -102,6 +107,10 @@ def ask_to_release(step: Release, mirror: Mirror, commit: str, context: Context,
     if undone:
         text = f"#{undone.job} rolled {short(commit)} back {span(time.time() - undone.at)} ago. {text}"
         conditions.append(str(undone.id))
+    if newer:
+        did = "rolled back to" if newer.rolled_back_from else "deployed"
+        text = f"While it waited, #{newer.job} {did} {short(newer.commit)}. This would undo that. {text}"
+        conditions.append(f"after {newer.id}")
     context.progress.commit = commit
     for gate in gates:
         context.confirm(gate, _fingerprint(commit, conditions), text, details)

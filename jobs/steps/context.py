@@ -6,18 +6,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import singledispatch
 from pathlib import Path
+from typing import NoReturn
 
 from msgspec.structs import asdict
 
 from onelane.jobs import paths
 from onelane.jobs.errors import StoreError
 from onelane.jobs.git.repository import Caller, Repository
-from onelane.jobs.model import Activity, Clone, Gate, Question, Step
+from onelane.jobs.model import Activity, Clone, Deferral, Gate, Question, Step
 from onelane.jobs.model.events import Names, Note, NoteKind
 from onelane.jobs.secrets.known import KnownSecrets
 from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.steps.executor import JobExecutor
-from onelane.jobs.steps.stopping import NeedsAnswer, StepFailed, Turn
+from onelane.jobs.steps.stopping import Deferred, NeedsAnswer, StepFailed, Turn
 
 
 class Context:
@@ -71,7 +72,7 @@ class Context:
         self.save()
         try:
             yield activity
-        except NeedsAnswer:  # the step starts again after the answer
+        except (NeedsAnswer, Deferred):  # the step will start again
             self.progress.activities.pop()
             raise
         activity.ended_at = time.time()
@@ -92,6 +93,12 @@ class Context:
                 text = f"It changed after it was approved. {text}"
             text, details = self.mask(text), tuple(map(self.mask, details))
             raise NeedsAnswer(Question(pin=pin, text=text, details=details, asked_at=time.time(), **asdict(gate)))
+
+    def defer(self, deferral: Deferral) -> NoReturn:
+        """Wait with no lock. What is deployed from now on is newer than this job, which must not undo it unasked."""
+        if self.progress.last_deploy is None:
+            self.progress.last_deploy = self.store.deploys.last_id()
+        raise Deferred(deferral)
 
 
 def open_repository(clone: Clone, context: Context) -> Repository:

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from onelane.jobs.errors import StoreError
 from onelane.jobs.git.command import GitError
-from onelane.jobs.model import Command, Job, Offer, Question, State
+from onelane.jobs.model import Command, Deferral, Job, Offer, Question, State
 from onelane.jobs.store import Store
 from onelane.jobs.text import span
 from onelane.locking.ticket import Ticket
@@ -40,6 +40,13 @@ class NeedsAnswer(Exception):
 
     def __init__(self, question: Question) -> None:
         self.question = question
+
+
+class Deferred(Exception):
+    """The job gives up its locks until it is resumed, and then runs this step again from its start."""
+
+    def __init__(self, deferral: Deferral) -> None:
+        self.deferral = deferral
 
 
 FAILURES = (StepFailed, GitError)  # a step may catch these, but never a cancellation

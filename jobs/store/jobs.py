@@ -5,15 +5,19 @@ A transition is a compare-and-set. It does nothing, and says so, if the job has 
 
 import time
 from collections.abc import Sequence
+from math import inf
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from onelane.jobs.model import UNFINISHED, Approval, Blocker, Job, Plan, Progress, Question, Session, State
-from onelane.jobs.store.database import SqlTable
+from onelane.jobs.model import UNFINISHED, Approval, Blocker, Deferral, Job, Plan, Progress, Question, Session, State
+from onelane.jobs.store.database import SqlTable, placeholders
 from onelane.jobs.store.versions import read_job
 
-_UNFINISHED = "state IN ('waiting', 'running', 'asking')"
+_UNFINISHED = "state IN ('waiting', 'running', 'asking', 'deferred')"
+_ACTIVE = "state IN ('waiting', 'running', 'asking')"
+
+_REDRAW = "UPDATE messages SET revision = revision + 1, settled = 0 WHERE job = ?"
 
 
 class JobStatus(NamedTuple):
@@ -28,7 +32,7 @@ class JobStatus(NamedTuple):
 class Jobs(SqlTable[Job]):
     name = "jobs"
     record = Job
-    nested = frozenset({"requester", "plan", "progress", "question", "approvals", "blocker", "session"})
+    nested = frozenset({"requester", "plan", "progress", "question", "approvals", "deferral", "blocker", "session"})
 
     def add(self, job: Job) -> Job:
         """Store a new job, and return it with its number."""
@@ -50,6 +54,19 @@ class Jobs(SqlTable[Job]):
         """Send an asking job to the back of the queue, with its answer."""
         return self._requeue(job, State.ASKING, approvals=(*job.approvals, approval))
 
+    def defer(self, job: Job, step: int, deferral: Deferral) -> bool:
+        """Take a running job out of the queue until it is resumed, after which this step starts again.
+
+        A timed job has its real stage still before it. That is the bot's to run, whoever has prepared it.
+        """
+        afresh = {"stage": 1, "step": 0, "run_by": "bot", "blocker": None, "started_at": None}
+        place = afresh if job.postponing else {"step": step}
+        return self._move(job, [State.RUNNING], State.DEFERRED, deferral=deferral, ready_at=deferral.until, **place)
+
+    def resume(self, job: Job) -> bool:
+        """Send a deferred job to the back of the queue, with the plan and the approvals that `job` has."""
+        return self._requeue(job, State.DEFERRED, plan=job.plan, approvals=job.approvals)
+
     def next_stage(self, job: Job) -> bool:
         """Send a running job to the back of the queue for its next stage's locks."""
         return self._requeue(job, State.RUNNING, stage=job.stage + 1, step=0)
@@ -62,7 +79,7 @@ class Jobs(SqlTable[Job]):
         return self.end(job, State.SKIPPED, explanation, reason)
 
     def cancel(self, job: Job, name: str) -> None:
-        """End a job that is waiting or asking. A running one is only marked: its supervisor must stop it first."""
+        """End a job, or only mark it if it is running: its supervisor must stop it first."""
         with self._database.transaction():
             if job.state is State.RUNNING or self.end(job, State.CANCELLED, f"{name} cancelled it."):
                 self._update("id = ? AND cancelled_by IS NULL", job.id, cancelled_by=name)
@@ -85,6 +102,10 @@ class Jobs(SqlTable[Job]):
         self._update("id = ? AND turn = ?", job.id, job.turn, queued=True)
         self._update("id = ? AND blocker IS NULL", job.id, blocker=blocker)
 
+    def redraw(self, job: Job) -> None:
+        """Have a deferred job's cards drawn again. One that went out by a response URL would be posted twice."""
+        self._database.write(f"{_REDRAW} AND ts NOT NULL", [job.id])
+
     def cancelled_by(self, number: int) -> str | None:
         name: str | None = self._database.query("SELECT cancelled_by FROM jobs WHERE id = ?", [number])[0][0]
         return name
@@ -95,9 +116,14 @@ class Jobs(SqlTable[Job]):
     def running(self) -> list[Job]:
         return self._select("WHERE state = 'running'")
 
+    def deferred(self, run_by: Sequence[str] = ("bot", "terminal"), due_by: float = inf) -> list[Job]:
+        """The deferred jobs, in the order in which they are due. Those that do not match cost nothing."""
+        matching = f"state = 'deferred' AND run_by IN ({placeholders(run_by)}) AND ready_at <= ?"
+        return self._select(f"INDEXED BY jobs_deferred WHERE {matching} ORDER BY ready_at, id", *run_by, due_by)
+
     def statuses(self) -> dict[int, JobStatus]:
-        """The status of every unfinished job, by number."""
-        rows = self._database.query(f"SELECT id, state, turn, queued, blocker NOT NULL FROM jobs WHERE {_UNFINISHED}")
+        """The status of every unfinished job but the deferred ones, by number."""
+        rows = self._database.query(f"SELECT id, state, turn, queued, blocker NOT NULL FROM jobs WHERE {_ACTIVE}")
         return {number: JobStatus(*rest) for number, *rest in sorted(rows)}
 
     def count_waiting(self, lane: str | None) -> tuple[int, int]:
@@ -151,7 +177,11 @@ class Jobs(SqlTable[Job]):
         """Change a job's state, unless its row has left the state or the turn in which `job` was read."""
         assert job.state in sources, f"{job.label} cannot go from {job.state} to {state}"
         unchanged = "id = ? AND turn = ? AND state = ?"
-        return self._update(unchanged, job.id, job.turn, job.state, state=state, session=None, **columns)
+        with self._database.transaction():
+            moved = self._update(unchanged, job.id, job.turn, job.state, state=state, session=None, **columns)
+            if moved and job.state is State.DEFERRED:  # its cards were settled, so that nothing watches them
+                self._database.write(_REDRAW, [job.id])
+            return moved
 
     def _next_arrival(self) -> int:
         return int(self._database.query("SELECT coalesce(max(arrival), 0) + 1 FROM jobs")[0][0])

@@ -34,6 +34,9 @@ class Deploys(SqlTable[Deployment]):
         """The commit's last deploy, to any target, that knew which branch or tag it came from."""
         return self._first('WHERE project = ? AND "commit" = ? AND ref NOT NULL ORDER BY id DESC', project, commit)
 
+    def last_id(self) -> int:
+        return int(self._database.query("SELECT coalesce(max(id), 0) FROM deploys")[0][0])
+
     def rollback_of(self, project: str, target: str, commit: str) -> Deployment | None:
         """The rollback that took this commit off the target, unless it has gone out again since."""
         clause = (

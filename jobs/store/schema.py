@@ -57,5 +57,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE jobs ADD COLUMN arrival INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE jobs ADD COLUMN run_by TEXT",
         "CREATE INDEX jobs_by_arrival ON jobs (arrival)",
+        "ALTER TABLE jobs ADD COLUMN deferral TEXT",
+        "CREATE INDEX jobs_deferred ON jobs (run_by, ready_at) WHERE state = 'deferred'",
     ),
 )

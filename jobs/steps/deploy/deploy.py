@@ -10,6 +10,7 @@ from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.model import Command, Deploy, Offer, events
 from onelane.jobs.steps import approval
 from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.deploy.deferral import fixed_commit
 from onelane.jobs.steps.deploy.release import mirror_for, release, skip_for_rollback
 from onelane.jobs.steps.shell import check
 from onelane.jobs.steps.stopping import StepFailed, offers
@@ -20,28 +21,38 @@ _COMMIT_ID = re.compile(r"[0-9a-fA-F]{4,64}")
 
 @perform.register
 def deploy(step: Deploy, context: Context) -> None:
-    context.secrets(step.script.secrets)  # a missing one is found before anyone is asked to agree
     skip_for_rollback(step, context)
     mirror = mirror_for(step, context)
-    if not (commit := _select_commit(step, mirror, context)):
-        return
-    if step.beside_shell:
-        _refuse_local_work(step, mirror, commit)
     copies = Copies(mirror, step.clone.copy + step.copy)
-    approval.ask_about_folder(step, mirror, context)
-    approval.ask_to_release(step, mirror, commit, context)
-    if not step.ref:
-        approval.pin_commit(mirror, commit, context)
-    context.progress.commit = commit
+    if not (commit := agree(step, mirror, context)):
+        return
     check(mirror, step.check, commit, context)
     release(step, mirror, commit, copies, context, ref=_origin(step, mirror, commit, context))
     _note_local_work(step, mirror, commit, context)
 
 
+def agree(step: Deploy, mirror: Mirror, context: Context) -> str | None:
+    """Choose the commit, and ask whatever must be asked about it. A timed job does this now, and again at its time."""
+    context.secrets(step.script.secrets)  # a missing one is found before anyone is asked to agree
+    if not (commit := _select_commit(step, mirror, context)):
+        return None
+    if step.beside_shell:
+        _refuse_local_work(step, mirror, commit)
+    approval.ask_about_folder(step, mirror, context)
+    approval.ask_to_release(step, mirror, commit, context)
+    if not step.ref:
+        approval.pin_commit(mirror, commit, context)
+    context.progress.commit = commit
+    return commit
+
+
 def _select_commit(step: Deploy, mirror: Mirror, context: Context) -> str | None:
     """The commit to deploy. None if the job's work has gone to a pull request, which is as far as it can take it."""
     tip = mirror.fetch(["*"] if step.ref else [step.only_branch or mirror.branch])
-    commit = _named(step.ref, mirror) if step.ref else _latest(step, mirror, tip, context)
+    if step.ref:
+        commit: str | None = fixed_commit(mirror, context) or _named(step.ref, mirror)
+    else:
+        commit = _latest(step, mirror, tip, context)
     if commit and step.only_branch and not _contains(mirror, mirror.resolve(f"refs/heads/{step.only_branch}"), commit):
         raise StepFailed(f"{step.target} takes only commits of {step.only_branch}, and {short(commit)} is not on it.")
     return commit
