@@ -12,9 +12,11 @@ from onelane.bot.slack import blocks
 from onelane.bot.slack.api import Cause, SlackError, translate_errors, wait_and_clear
 from onelane.bot.slack.ordering import TokenBucket
 from onelane.bot.slack.users import UserDirectory
+from onelane.bot.topics import Query
 from onelane.bot.views.help import stranger
 from onelane.bot.views.status import status
 from onelane.jobs.errors import EXPECTED, explained
+from onelane.jobs.model import Command
 from onelane.jobs.store import Store
 
 logger = logging.getLogger(__name__)
@@ -60,7 +62,8 @@ class HomeTab:
         reply = stranger(user)
         if person.is_on(config.slack.users):
             try:
-                reply = await asyncio.to_thread(status, None, config, self._store, time.time(), home_tab=True)
+                query = Query(Command("status"), person)
+                reply = await asyncio.to_thread(status, query, config, self._store, time.time(), home_tab=True)
             except EXPECTED as error:
                 reply = Reply(explained(error))
         reserve = 5 if user in self._shown else 0  # for tabs that have just been opened

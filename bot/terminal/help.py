@@ -12,7 +12,7 @@ from click.shell_completion import CompletionItem
 
 from onelane.bot.terminal import lock
 from onelane.bot.terminal.identity import project_for_path
-from onelane.jobs.commands.verbs import VERBS, Verb
+from onelane.jobs.commands.verbs import OPTIONS, VERBS, Verb
 from onelane.jobs.config.load import read_config
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ConfigError
@@ -20,14 +20,8 @@ from onelane.jobs.text import find
 from onelane.locking.directory import home
 
 _OPTIONS = {
-    "yes": click.Option(["--yes", "-y"], is_flag=True, help="Confirm in advance. This never answers for approvers."),
-    "reentrant": click.Option(["--reentrant"], is_flag=True, help="Share a lock that the calling program holds."),
-    "despite-freeze": click.Option(["--despite-freeze"], is_flag=True, help="Ask to pass a freeze, which then stays."),
-    "despite-ci": click.Option(["--despite-ci"], is_flag=True, help="Ask to go on although CI is not green."),
-    "if-changed": click.Option(["--if-changed"], is_flag=True, help="Run no steps if the target has nothing to gain."),
-    "since": click.Option(["--since"], metavar="TIME", help="Go back to this time, such as tuesday or 3d."),
-    "limit": click.Option(["--limit"], metavar="N", help="How many jobs to list."),
-    "from": click.Option(["--from"], metavar="ISO-TIME", help="Count from this time instead of now."),
+    name: click.Option([f"--{name}", *it.short], is_flag=not it.value, metavar=it.value or None, help=it.help)
+    for name, it in OPTIONS.items()
 }
 _MESSAGE = click.Option(["--message", "-m"], help="The same as the text after a colon.")
 _JSON = click.Option(["--json"], is_flag=True, help="Print one JSON value on stdout, and all else on stderr.")
@@ -63,7 +57,7 @@ def _described(verb: Verb) -> click.Command:
     return click.Command(
         verb.name,
         params=[words, *([_MESSAGE] if "message" in verb.takes else []), *options, _JSON],
-        help=verb.summary,
+        help=f"{verb.summary}\n\n{verb.details}",
         epilog=examples(*(f"{verb.name} {rest}" for rest in verb.examples)),
         options_metavar=verb.usage.partition(" ")[2],
     )

@@ -1,54 +1,70 @@
 """`diff`: uncommitted, unpushed, unpulled and undeployed work. It changes no file or branch, so it takes no lock."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
 from onelane.bot.reply import File, Footnote, Heading, Output, Part, Reply, Text, buttons
 from onelane.bot.views.format import iso
-from onelane.jobs import paths
+from onelane.bot.views.targets import catch_up, open_reader, own_branch
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import EXPECTED
 from onelane.jobs.git.command import Unreachable
 from onelane.jobs.git.reader import Reader
 from onelane.jobs.git.repository import folder_fault
-from onelane.jobs.model import Clone, Offer
+from onelane.jobs.model import Offer
 from onelane.jobs.secrets.known import known_for
 from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.store import Store
-from onelane.jobs.text import and_more, counted, shorten, span
+from onelane.jobs.text import and_more, counted, listed, shorten, span
 
 _FITS_A_MESSAGE = 1500
 _LISTED = 10
 
 
-class _PendingWork(NamedTuple):
-    """Lines as git prints them, masked."""
+class _Remote(NamedTuple):
+    """Refs for what the remote has."""
 
-    uncommitted: list[str]
-    unpushed: list[str]
-    unpulled: list[str]
-    undeployed: dict[str, list[str]]  # for each target that onelane has deployed to
-    patch: str
+    branch: str  # the project's
+    tip: str
+    targets: dict[str, tuple[str, str]]  # for each that onelane has deployed to, its commit and its branch's tip
     as_of: float | None  # when the remote was last heard of, if it did not answer now
 
+    def caveat(self, now: float) -> str:
+        if self.as_of is None:
+            return ""
+        return f" The remote did not answer, so what was pushed in the last {span(now - self.as_of)} may be missing."
 
-def diff(name: str, config: Config, store: Store, now: float) -> Reply:
-    targets = config.projects[name].targets
+
+def diff(name: str, target: str | None, config: Config, store: Store, now: float) -> Reply:
+    """Show the project's work, and what its targets lack. With a target, show only what that one lacks."""
     masker = known_for(name, config).masker
     try:
-        files, unpushed, unpulled, undeployed, text, as_of = _read(name, config, masker, store)
+        if target:
+            return _of_target(name, target, config, masker, store, now)
+        return _of_project(name, config, masker, store, now)
     except EXPECTED as error:
         cause = folder_fault(config.projects[name].path) or masker.mask(str(error))
         return Reply(f"The folder of {name} cannot be read. {cause}", code=1)
 
+
+def _of_project(name: str, config: Config, masker: Masker, store: Store, now: float) -> Reply:
+    targets = config.projects[name].targets
+    reader = open_reader(name, config)
+    remote = _ask_remote(reader, targets, config, store)
+    files = masker.mask(reader.status()).splitlines()
+    text = masker.mask(reader.patch()) if files and reader.head() else ""
+    unpushed = _masked(reader.commits("HEAD", "--not", "--remotes", remote.tip), masker) if reader.remote else []
+    unpulled = _masked(reader.commits(remote.tip, "--not", f"refs/heads/{remote.branch}"), masker)
+    undeployed = {
+        target: _masked(reader.commits(tip, "--not", deployed, paths=targets[target].paths), masker)
+        for target, (deployed, tip) in remote.targets.items()
+    }
+
     lists = {counted(len(files), "uncommitted file"): files, counted(len(unpushed), "unpushed commit"): unpushed}
     lists[f"{counted(len(unpulled), 'commit')} to pull"] = unpulled
     lists |= {f"{counted(len(log), 'commit')} not deployed to {target}": log for target, log in undeployed.items()}
-    parts: list[Part] = []
-    for heading, items in lists.items():
-        if items:
-            more = and_more(len(items), _LISTED)
-            parts += [Heading(heading), Output("\n".join([*(shorten(item, 120) for item in items[:_LISTED]), *more]))]
+    parts = _listed(lists)
     parts += [Text(f"onelane has not deployed to {target} yet.") for target in targets if target not in undeployed]
 
     long = len(text) > _FITS_A_MESSAGE
@@ -58,37 +74,60 @@ def diff(name: str, config: Config, store: Store, now: float) -> Reply:
     if files or unpushed:
         parts += buttons(Offer.to("sync", name), *([Offer.to("ship", name)] if targets else []))
     elif any(undeployed.values()):
-        parts += buttons(Offer.to("deploy", name))
+        behind = [catch_up(name, target, config) for target, log in undeployed.items() if log]
+        parts += buttons(*behind if len(targets) > 1 else [Offer.to("deploy", name)])
     elif unpulled:
         parts += buttons(Offer.to("pull", name))
     summary = ", ".join(heading for heading, items in lists.items() if items) or "nothing uncommitted or unpushed"
     data: dict[str, object] = {"project": name, "uncommitted": files, "unpushed": unpushed, "undeployed": undeployed}
-    data |= {"unpulled": unpulled, "as_of": iso(as_of or now)}
-    old = as_of and f" The remote did not answer, so what was pushed in the last {span(now - as_of)} may be missing."
-    return Reply(
-        f"{name} has {summary}.{old or ''}", tuple(parts), file=File(f"{name}.diff", text) if long else None, data=data
-    )
+    data |= {"unpulled": unpulled, "as_of": iso(remote.as_of or now)}
+    file = File(f"{name}.diff", text) if long else None
+    return Reply(f"{name} has {summary}.{remote.caveat(now)}", tuple(parts), file=file, data=data)
 
 
-def _read(name: str, config: Config, masker: Masker, store: Store) -> _PendingWork:
-    project = config.projects[name]
-    reader = Reader(Clone(name, str(project.path), project.branch), paths.mirror(config.home, name))
+def _of_target(name: str, target: str, config: Config, masker: Masker, store: Store, now: float) -> Reply:
+    reader, patterns = open_reader(name, config), config.projects[name].targets[target].paths
+    remote = _ask_remote(reader, [target], config, store)
+    data: dict[str, object] = {"project": name, "target": target, "as_of": iso(remote.as_of or now)}
+    if target not in remote.targets:
+        data |= {"undeployed": {}, "unmerged": []}
+        return Reply(
+            f"onelane has not deployed to {name} {target} yet.", buttons(catch_up(name, target, config)), data=data
+        )
+    (deployed, tip), branch = remote.targets[target], own_branch(name, target, config) or remote.branch
+    missing = _masked(reader.commits(tip, "--not", deployed, paths=patterns), masker)
+    extra = _masked(reader.commits(deployed, "--not", tip, paths=patterns), masker)
+    lists = {f"{counted(len(missing), 'commit')} not deployed": missing}
+    lists[f"{counted(len(extra), 'commit')} deployed, and not on {branch}"] = extra
+    parts = _listed(lists)
+    parts += [Footnote(f"Only commits that change {listed(patterns)} count.")] if patterns else []
+    parts += buttons(catch_up(name, target, config)) if missing else ()
+    lag = f"is {counted(len(missing), 'commit')} behind {branch}" if missing else f"has all of {branch}"
+    data |= {"undeployed": {target: missing}, "unmerged": extra}
+    return Reply(f"{name} {target} {lag}.{remote.caveat(now)}", tuple(parts), data=data)
 
-    def commits(*revisions: str) -> list[str]:
-        return masker.mask("\n".join(reader.commits(*revisions))).splitlines()
 
-    deploys = {target: last for target in project.targets if (last := store.deploys.current(name, target))}
-    main = next((last.branch for last in deploys.values()), reader.current_branch()) or "main"
+def _ask_remote(reader: Reader, targets: Iterable[str], config: Config, store: Store) -> _Remote:
+    name = reader.clone.project
+    deploys = {target: last for target in targets if (last := store.deploys.current(name, target))}
+    own = {target: own_branch(name, target, config) for target in deploys}
+    main = next((last.branch for target, last in deploys.items() if not own[target]), reader.current_branch()) or "main"
     with suppress(Unreachable, TimeoutError):
         main = reader.named_branch() or main
-    branches = {target: (project.targets[target].path and project.targets[target].branch) or main for target in deploys}
-    refs, as_of = reader.tips({main, *branches.values()})
-    files = masker.mask(reader.status()).splitlines()
-    return _PendingWork(
-        uncommitted=files,
-        unpushed=commits("HEAD", "--not", "--remotes", refs[main]) if reader.remote else [],
-        unpulled=commits(refs[main], "--not", f"refs/heads/{main}"),
-        undeployed={target: commits(refs[branches[target]], "--not", last.commit) for target, last in deploys.items()},
-        patch=masker.mask(reader.patch()) if files and reader.head() else "",
-        as_of=as_of,
-    )
+    refs, as_of = reader.tips({main, *filter(None, own.values())})
+    tips = {target: (last.commit, refs[own[target] or main]) for target, last in deploys.items()}
+    return _Remote(main, refs[main], tips, as_of)
+
+
+def _masked(lines: list[str], masker: Masker) -> list[str]:
+    return masker.mask("\n".join(lines)).splitlines()
+
+
+def _listed(lists: dict[str, list[str]]) -> list[Part]:
+    """The start of each list that is not empty, under its heading."""
+    parts: list[Part] = []
+    for heading, items in lists.items():
+        if items:
+            more = and_more(len(items), _LISTED)
+            parts += [Heading(heading), Output("\n".join([*(shorten(item, 120) for item in items[:_LISTED]), *more]))]
+    return parts

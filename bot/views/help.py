@@ -1,7 +1,8 @@
 """`help`, `whoami`, and what is said in place of any answer to someone who is not obeyed."""
 
-from onelane.bot.reply import BAD_COMMAND, Footnote, Heading, Part, Reply, Text, buttons
+from onelane.bot.reply import BAD_COMMAND, Footnote, Heading, Output, Part, Reply, Text, buttons
 from onelane.jobs.commands import VERBS
+from onelane.jobs.commands.verbs import OPTIONS, Verb
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Command, Offer, Person
 
@@ -9,7 +10,12 @@ _WITH_BUTTONS = 6
 _TASK_BUTTONS = 10
 
 
-def overview(config: Config) -> Reply:
+def answer(verb: str | None, config: Config) -> Reply:
+    """Explain one command, or list them all."""
+    return _explanation(VERBS[verb]) if verb else _overview(config)
+
+
+def _overview(config: Config) -> Reply:
     parts: list[Part] = []
     for name, project in list(config.projects.items())[:_WITH_BUTTONS]:
         verbs = ["diff", "sync", *(["ship", "deploy"] if project.targets else [])]
@@ -23,9 +29,20 @@ def overview(config: Config) -> Reply:
         parts += [Heading("Tasks"), *_listed(tasks)]
         parts += buttons(*(Offer(f"Run {name}", Command("run", name=name)) for name in tasks[:_TASK_BUTTONS]))
     parts += [Heading("Commands"), *(Text(f"`{verb.usage}`  {verb.summary}") for verb in VERBS.values())]
-    parts.append(Footnote("A word that does not fit runs nothing."))
+    parts.append(Footnote("`help deploy` explains one command. A word that does not fit runs nothing."))
     data = {"projects": list(config.projects), "tasks": list(config.tasks), "commands": list(VERBS)}
     return Reply("onelane runs your commits and deploys one at a time, in order.", tuple(parts), data=data)
+
+
+def _explanation(verb: Verb) -> Reply:
+    options = {f"--{name} {OPTIONS[name].value}".strip(): OPTIONS[name].help for name in verb.all_options}
+    examples = [f"{verb.name} {rest}".rstrip() for rest in verb.examples]
+    parts: list[Part] = [Text(verb.details)] if verb.details else []
+    parts += [Heading("Examples"), Output("\n".join(examples))]
+    parts += [Heading("Options"), *(Text(f"`{name}`  {text}") for name, text in options.items())] if options else []
+    parts += buttons(Offer("All commands", Command("help")))
+    data = {"usage": verb.usage, "summary": verb.summary, "details": verb.details, "options": options}
+    return Reply(f"`{verb.usage}`  {verb.summary}", tuple(parts), data=data | {"examples": examples})
 
 
 def _listed(names: list[str]) -> list[Text]:

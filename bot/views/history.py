@@ -1,26 +1,76 @@
 """`history` and `logs`."""
 
-from onelane.bot.reply import File, Output, Reply, Text
+from datetime import datetime
+from typing import Any
+
+from onelane.bot.reply import File, Footnote, Output, Reply, Text
 from onelane.bot.topics import Query
-from onelane.bot.views.format import ICONS, age_and_outcome, job_data, without_redraws
+from onelane.bot.views.format import ICONS, age_and_outcome, approvers, iso, job_data, without_redraws
+from onelane.bot.views.targets import HEALTH, describe, origin, subjects
 from onelane.jobs.config.schema import Config
+from onelane.jobs.model import Deployment, Job, Person
 from onelane.jobs.run import logs
 from onelane.jobs.store import Store
-from onelane.jobs.text import counted, shorten, span
+from onelane.jobs.text import counted, full_time, listed, shorten, span
 
 _FITS_A_MESSAGE = 2000
+_USUAL = 10
+_MOST_SINCE = 1000
 
 
 def history(query: Query, config: Config, store: Store, now: float) -> Reply:
-    project = query.command.project
-    jobs = store.jobs.history(project, query.command.limit or 10)
-    lines = [
-        Text(f"{ICONS[job.state]} {job.label} · {job.requester.name} · {age_and_outcome(job, now)}") for job in jobs
-    ]
-    where = f" on {project}" if project else ""
-    last = counted(len(jobs), "job") if jobs[1:] else "job"
-    headline = f"The last {last}{where}." if jobs else f"No job has run{where} yet."
-    return Reply(headline, tuple(lines), data=[job_data(job) for job in jobs])
+    """List the latest jobs or, for a target, its deploys. With `--since`, all from that time on."""
+    command, zone = query.command, config.zone_of(query.person)
+    start = datetime.fromisoformat(command.since).astimezone(zone) if command.since else None
+    since, limit = start.timestamp() if start else 0, command.limit or (_MOST_SINCE if start else _USUAL)
+    if command.project and command.target:
+        noun, where = "deploy", f" to {command.project} {command.target}"
+        deploys = store.deploys.history(command.project, command.target, since, limit + 1)
+        more = bool(deploys[limit:])
+        lines, data = _deploys(command.project, deploys[:limit], query.person, config, store)
+    else:
+        noun, where = "job", f" on {command.project}" if command.project else ""
+        jobs = store.jobs.history(command.project, limit + 1, since)
+        more, jobs = bool(jobs[limit:]), jobs[:limit]
+        lines = [f"{ICONS[job.state]} {job.label} · {job.requester.name} · {age_and_outcome(job, now)}" for job in jobs]
+        data = [job_data(job) for job in jobs]
+    period = f" since {full_time(start)}" if start else ""
+    if not data:
+        headline = f"No {noun} has {'gone' if command.target else 'run'}{where}{period or ' yet'}."
+    elif start and not more:
+        headline = f"{counted(len(data), noun)}{where}{period}."
+    else:
+        headline = f"The last {counted(len(data), noun) if data[1:] else noun}{where}{period}."
+    rest = [Footnote("There are more, which a higher `--limit` shows.")] if start and more else []
+    return Reply(headline, (*map(Text, lines), *rest), data=data)
+
+
+def _deploys(
+    name: str, deploys: list[Deployment], person: Person, config: Config, store: Store
+) -> tuple[list[str], list[dict[str, Any]]]:
+    """Two lines for each deploy: what went out, and then when and on whose word. Also their JSON."""
+    said, lines, data = subjects(name, deploys, person, config), [], []
+    for deploy in deploys:
+        job, subject = store.jobs[deploy.job], said.get(deploy.commit)
+        agreed = approvers(job, without=config.projects[name].targets.keys() - {deploy.target})
+        when = full_time(datetime.fromtimestamp(deploy.at, config.zone_of(person)))
+        facts = [when, f"#{job.id} {job.requester.name}"]
+        facts += [f"approved by {listed([each.name for each in agreed], 10)}"] if agreed else []
+        lines += [_what_went_out(deploy, subject, job), " · ".join(facts)]
+        own = {"project": name, "target": deploy.target, "commit": deploy.commit, "url": deploy.url}
+        own |= {"subject": subject, "branch": origin(deploy, job), "result": deploy.state}
+        own |= {"deployed_at": iso(deploy.at), "rolled_back_from": deploy.rolled_back_from}
+        data.append(job_data(job) | own | {"approved_by": [each.id for each in agreed]})
+    return lines, data
+
+
+def _what_went_out(deploy: Deployment, subject: str | None, job: Job) -> str:
+    what = f"{'back to ' if deploy.rolled_back_from else ''}{describe(deploy, subject)}"
+    if deploy.state == "good":
+        return f"{'↩️' if deploy.rolled_back_from else '✅'} {what}"
+    if not job.finished and deploy.state != "unhealthy":
+        return f"⏳ {what}"
+    return f"{'⚠️' if deploy.state == 'unchecked' else '❌'} {what}, {HEALTH.get(deploy.state, 'did not finish')}"
 
 
 def log(query: Query, config: Config, store: Store, now: float) -> Reply:

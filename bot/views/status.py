@@ -1,10 +1,13 @@
-"""`status` and the Home tab: each project's lock, queue, freeze, last deploys and next schedule."""
+"""`status` and the Home tab: each project's lock, queue, freeze, targets and next schedule."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from onelane.bot.config import StaleConfig
 from onelane.bot.reply import Footnote, Heading, Part, Reply, Text, buttons
+from onelane.bot.topics import Query
+from onelane.bot.views import targets
 from onelane.bot.views.card import holder_of
 from onelane.bot.views.format import iso
 from onelane.bot.views.help import out_of_order
@@ -13,7 +16,7 @@ from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Command, Offer, State
 from onelane.jobs.run import host
 from onelane.jobs.store import Store
-from onelane.jobs.text import and_more, counted, short, span
+from onelane.jobs.text import and_more, counted, span
 from onelane.locking.ticket import Place
 
 _WAITERS_NAMED = 5
@@ -21,17 +24,17 @@ _IN_FULL = 8
 _IN_FULL_ON_HOME_TAB = 30
 
 
-def status(project: str | None, config: Config, store: Store, now: float, *, home_tab: bool = False) -> Reply:
+def status(query: Query, config: Config, store: Store, now: float, *, home_tab: bool = False) -> Reply:
     """Show one project, or all: first those that need attention, and past a screenful only a line for each."""
     if home_tab and isinstance(config, StaleConfig):
         return out_of_order(config.fault)
-    snapshot = _Snapshot(config, store, now)
+    project, target, snapshot = query.command.project, query.command.target, _Snapshot(query, config, store, now)
     names = [project] if project else sorted(config.projects, key=lambda name: not snapshot.needs_attention(name))
     others = [] if project else sorted(snapshot.queues.keys() - config.projects.keys())
     in_full = _IN_FULL_ON_HOME_TAB if home_tab else _IN_FULL
     parts: list[Part] = []
     for name in names[:in_full]:
-        parts += [Heading(name), *map(Text, snapshot.lines(name)), *buttons(*snapshot.offers(name, usual=home_tab))]
+        parts += [Heading(name), *snapshot.parts(name), *buttons(*snapshot.offers(name, usual=home_tab))]
     if others:
         parts.append(Heading("Other locks"))
         parts += [Text(line) for key in others[:in_full] for line in snapshot.lock_lines(key, f"{key} is held")]
@@ -42,19 +45,23 @@ def status(project: str | None, config: Config, store: Store, now: float, *, hom
     if rest := names[in_full:]:
         parts += [Heading("Other projects"), *(Text(f"{name}: {snapshot.brief(name)}") for name in rest)]
         parts.append(Footnote("`status NAME` shows one in full."))
+    if any(live.lag and not live.lag.current for name in names[:in_full] for live in snapshot.live(name).values()):
+        remedy = "The remote did not answer." if target else "`status TARGET` asks the remote."
+        parts.append(Footnote(f"Commits behind are as of the last fetch. {remedy}"))
     keys = [key for key in (*names, *others) if key in snapshot.queues]
-    data = {
-        "locks": [snapshot.lock_data(key) for key in keys],
-        "projects": [snapshot.project_data(name) for name in names],
-    }
+    data = None
+    if query.person.via != "slack":  # Slack shows none of it, and each further project takes git some time
+        data = {"locks": [*map(snapshot.lock_data, keys)], "projects": [*map(snapshot.project_data, names)]}
     return Reply(snapshot.headline(names, keys), tuple(parts), data=data)
 
 
 class _Snapshot:
     """The locks and the store as they are at one moment."""
 
-    def __init__(self, config: Config, store: Store, now: float) -> None:
+    def __init__(self, query: Query, config: Config, store: Store, now: float) -> None:
         self.queues = host.lock_queues(config.home)
+        self.live = cache(self._survey)
+        self._target, self._person = query.command.target, query.person
         self._config = config
         self._store = store
         self._now = now
@@ -84,7 +91,14 @@ class _Snapshot:
         facts += [f"{counted(frozen, 'project')} frozen"] if frozen else []
         return ", ".join(facts) + "."
 
-    def lines(self, name: str) -> Iterator[str]:
+    def parts(self, name: str) -> Iterator[Part]:
+        yield from map(Text, self._lines(name))
+        for target in self._targets(name):
+            yield from targets.parts(target, self.live(name).get(target), self._now)
+        if upcoming := next_run(name, self._config, self._store, self._now):
+            yield Text(upcoming)
+
+    def _lines(self, name: str) -> Iterator[str]:
         if name in self.queues:
             yield from self.lock_lines(name, "Held")
         if freeze := self._freezes[name]:
@@ -96,14 +110,6 @@ class _Snapshot:
                 yield f"❓ {job.label} ({job.requester.name}) waits for an answer"
         if changes := self._changes.count(name):
             yield f"📝 {counted(changes, 'open change')}"
-        for target in self._config.projects[name].targets:
-            if deployed := self._store.deploys.current(name, target):
-                health = {"unhealthy": ", unhealthy", "unchecked": ", health not known"}.get(deployed.state, "")
-                yield f"🚀 {target}: {short(deployed.commit)}, {span(self._now - deployed.at)} ago{health}"
-            else:
-                yield f"🚀 {target}: not deployed by onelane yet"
-        if upcoming := next_run(name, self._config, self._store, self._now):
-            yield upcoming
 
     def lock_lines(self, key: str, held: str) -> Iterator[str]:
         holder, *waiters = self.queues[key]
@@ -117,6 +123,12 @@ class _Snapshot:
             verbs = ["deploy", "ship"] if self._config.projects[name].targets else []
             verbs += ["sync", "diff", "history", "unfreeze" if self._freezes[name] else "freeze"]
             yield from (Offer.to(verb, name) for verb in verbs)
+        if target := self._target:
+            live = self.live(name).get(target)
+            yield from (
+                [] if live and live.lag and not live.lag.commits else [targets.catch_up(name, target, self._config)]
+            )
+            yield from (Offer(verb.title(), Command(verb, name, target)) for verb in ("diff", "history"))
         if name in self._changes:
             yield Offer.to("changes", name)
         yield from self.evictions(name)
@@ -131,11 +143,7 @@ class _Snapshot:
         return {"key": key, "holder": holder, "waiters": waiters}
 
     def project_data(self, name: str) -> dict[str, Any]:
-        targets = []
-        for target in self._config.projects[name].targets:
-            last = self._store.deploys.current(name, target)
-            facts = {"commit": last and last.commit, "url": last and last.url, "deployed_at": last and iso(last.at)}
-            targets.append({"name": target, **facts})
+        each = [targets.data(target, self.live(name).get(target)) for target in self._targets(name)]
         freeze = self._freezes[name]
         frozen = freeze and {
             "by": freeze.by.id,
@@ -143,7 +151,14 @@ class _Snapshot:
             "since": iso(freeze.since),
             "until": iso(freeze.until),
         }
-        return {"name": name, "freeze": frozen, "targets": targets}
+        return {"name": name, "freeze": frozen, "targets": each}
+
+    def _targets(self, name: str) -> list[str]:
+        return [self._target] if self._target else list(self._config.projects[name].targets)
+
+    def _survey(self, name: str) -> dict[str, targets.Live]:
+        which, ask = self._targets(name), bool(self._target)
+        return targets.survey(name, which, self._person, self._config, self._store, ask_remote=ask)
 
 
 def _place_data(place: Place) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from onelane.jobs.model import Command, Offer, Refusal, Right
 from onelane.jobs.model.steps import AnyStep, Commit, Discard, Land, OpenChange, Propose, Pull, Push, Shelve
@@ -36,11 +36,30 @@ Option = Switch | Literal["limit", "from", "since"]
 SWITCHES = {name: name.replace("-", "_") for name in get_args(Switch)}  # each with its field in a command
 
 
+class OptionHelp(NamedTuple):
+    help: str
+    value: str = ""  # what follows it, unless it is a switch
+    short: tuple[str, ...] = ()
+
+
+OPTIONS: dict[Option, OptionHelp] = {
+    "yes": OptionHelp("Confirm in advance. This never answers for approvers.", short=("-y",)),
+    "reentrant": OptionHelp("Share a lock that the calling program holds."),
+    "despite-freeze": OptionHelp("Ask to pass a freeze, which then stays."),
+    "despite-ci": OptionHelp("Ask to go on although CI is not green."),
+    "if-changed": OptionHelp("Run no steps if the target has nothing to gain."),
+    "since": OptionHelp("Go back to this time, such as tuesday or 3d.", "TIME"),
+    "limit": OptionHelp("How many to list.", "N"),
+    "from": OptionHelp("Count from this time instead of now.", "ISO-TIME"),
+}
+
+
 @dataclass(frozen=True)
 class Verb:
     usage: str  # its first word is the verb's name
     summary: str
     _: KW_ONLY
+    details: str = ""  # what its own help adds to the summary
     examples: tuple[str, ...] = ("",)  # of what follows the name
     synonyms: tuple[str, ...] = ()  # what people say for it. These are offered, never run.
 
@@ -111,13 +130,15 @@ def _propose(planner: "Planner") -> list[AnyStep]:
 # fmt: off
 _ALL = (
     Verb(
-        "status [project]", "Show the lock, the queue, the freeze and the last deploys.",
-        takes=("project",), examples=("", "site --json"), synonyms=("queue", "locks"),
-        optional=True, right=Right.READ, users_of="nothing",
+        "status [project] [target]", "Show the lock, the queue, the freezes and what each target has.",
+        details="It counts the commits behind as of the last fetch. With a target, it asks the remote first.",
+        takes=("project", "target"), examples=("", "site production"), synonyms=("queue", "locks"),
+        optional=True, optional_target=True, right=Right.READ, users_of="nothing",
     ),
     Verb(
-        "diff [project]", "Show uncommitted and undeployed work.",
-        takes=("project",), examples=("site",),
+        "diff [project] [target]", "Show uncommitted and undeployed work.",
+        details="With a target, it lists only the commits by which that differs from its branch.",
+        takes=("project", "target"), examples=("site", "site production"), optional_target=True,
         right=Right.READ, users_of="project", action="read the work in", change="shows", answers_in_thread=True,
     ),
     Verb(
@@ -142,12 +163,17 @@ _ALL = (
     ),
     Verb(
         "deploy [project] [to target] [at REF]", "Deploy what is pushed.",
+        details="It takes the latest commit of the project's branch, or the branch, tag or commit that you name. It "
+        "asks if the target requires that, runs the check and the target's steps, and waits for its health. Work that "
+        "is not pushed is left out, and `ship` includes it.",
         takes=("project", "target", "ref"), examples=("site to staging", "site to production at v1.2 --yes"),
         synonyms=("release", "publish", "roll out"),
         plan=lambda planner: [planner.deploy()], in_tasks=True, change="ignores",
     ),
     Verb(
         "ship [project] [to target] [: message]", "Sync, then deploy.",
+        details="It commits everything in the project's folder, rebases, checks and pushes, and deploys that very "
+        "commit. No other job comes between.",
         takes=("project", "target", "message"), examples=("site to staging: fix the footer",),
         plan=lambda planner: [*_sync(planner), planner.deploy()], in_tasks=True, change="ignores",
     ),
@@ -234,9 +260,9 @@ _ALL = (
         right=Right.READ, users_of="job", action="read the log of", answers_in_thread=True,
     ),
     Verb(
-        "history [project] [--limit N]", "List the latest jobs.",
-        takes=("project",), examples=("site --limit 5",), synonyms=("jobs",),
-        optional=True, options=("limit",), right=Right.READ, users_of="nothing",
+        "history [project] [target] [--since TIME]", "List the latest jobs, or a target's deploys.",
+        takes=("project", "target"), examples=("site --limit 5", "site production --since tuesday"), synonyms=("jobs",),
+        optional=True, optional_target=True, options=("since", "limit"), right=Right.READ, users_of="nothing",
     ),
     Verb(
         "evict LOCK", "Stop a lock's holder that is not a job.",
@@ -259,7 +285,8 @@ _ALL = (
         right=Right.STEER, users_of="schedule",
     ),
     Verb(
-        "help", "List the commands, projects and tasks.",
+        "help [command]", "List the commands, projects and tasks, or explain one command.",
+        takes=("verb",), examples=("", "deploy"),
         right=Right.READ, users_of="nothing",
     ),
     Verb(

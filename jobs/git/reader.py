@@ -1,27 +1,19 @@
-"""Read a project's folder for `diff`: without its lock, and without changing a file, a branch or the index.
-
-Only the bot and the terminal load this module, since GitPython is slow to import.
-"""
+"""Read a project's folder for `diff` and `status`: without its lock, and changing no file, branch or index."""
 
 import os
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from copy import copy
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from onelane.jobs.git.command import FETCH, GitError
 from onelane.jobs.git.patterns import commits_under
 from onelane.jobs.git.repository import Caller, Repository
 from onelane.jobs.model import Clone
-from onelane.jobs.process.executor import NEVER_INHERITED, DirectExecutor
+from onelane.jobs.process.executor import DirectExecutor
 from onelane.jobs.secrets.known import keeps_secrets
 from onelane.jobs.text import short
-
-os.environ["GIT_PYTHON_REFRESH"] = "quiet"  # or without git, the import would fail, and every command with it
-import git
-
-del os.environ["GIT_PYTHON_REFRESH"]
 
 _REMOTE_WAIT = 5  # seconds, for all that one reader asks of the remote
 _LARGEST_PATCH = 2_000_000
@@ -33,29 +25,26 @@ class _Enough(Exception):
     """Stops git once it has printed as much as is wanted."""
 
 
-class _Git(git.Git):
-    """GitPython can only add variables, so `env` removes those that git must not inherit."""
-
-    def execute(self, command: Sequence[str], **options: Any) -> Any:  # type: ignore[override]
-        unset = [f"-u{name}" for name in os.environ if NEVER_INHERITED.fullmatch(name)]
-        return super().execute(["/usr/bin/env", *unset, *command], **options)
-
-
-class _Repo(git.Repo):
-    GitCommandWrapperType = _Git
-
-
 class Reader(Repository):
-    """A project's folder. The commits in its `mirror`, which may have been deployed, count as its own."""
+    """A project's folder, and the commits in its `mirror`, which may have been deployed."""
 
-    def __init__(self, clone: Clone, mirror: Path) -> None:
-        super().__init__(clone, DirectExecutor(time_limit=_REMOTE_WAIT), Caller())
+    def __init__(self, clone: Clone, mirror: Path, mask: Callable[[str], str] = str) -> None:
+        caller = Caller(mask=lambda text: mask(_readable(text)))
+        super().__init__(clone, DirectExecutor(time_limit=_REMOTE_WAIT), caller)
         self.options = ("-c", "diff.autoRefreshIndex=false")
         self._mirror = mirror
         try:
             self.remote  # noqa: B018
         except GitError:  # none of several is chosen, but the folder's own work can be shown all the same
             self.remote = None
+
+    @cached_property
+    def with_mirror(self) -> Repository:
+        """The folder with the mirror's commits as its own. Never fetch through it: git would leave those out."""
+        both = copy(self)
+        if self._mirror.is_dir():
+            both.env = self.env | {"GIT_ALTERNATE_OBJECT_DIRECTORIES": str(self._mirror / "objects")}
+        return both
 
     def tips(self, branches: Collection[str]) -> tuple[dict[str, str], float | None]:
         """Fetch the branches, and return a ref for each.
@@ -72,24 +61,38 @@ class Reader(Repository):
         refs = {branch: f"refs/remotes/{self.remote}/{branch}" for branch in branches}
         return refs, min(map(self._last_moved, refs.values()))
 
-    def commits(self, *revisions: str, paths: Sequence[str] = ()) -> list[str]:
-        """A line for each commit of `git rev-list REVISIONS` under `paths`. A missing revision counts for nothing."""
-        arguments = [f"--max-count={_MOST_COMMITS}", "--ignore-missing", *revisions]
-        env = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": str(self._mirror / "objects")} if self._mirror.is_dir() else {}
-        under = set(commits_under(self, paths, *arguments, env=env)) if paths else None
-        return [line for commit, line in self._lines(arguments, env) if under is None or commit in under]
+    def known_tips(self, branch: str) -> list[str]:
+        """The commits at which the folder, a reader and the mirror have last seen a branch. The remote is not asked."""
+        ref = f"refs/heads/{branch}"
+        if not self.remote:
+            return [tip] if (tip := self.resolve(ref)) else []
+        names = (f"refs/remotes/{self.remote}/{branch}", f"{_SEEN}/{branch}")
+        tips = {tip for name, tip in self.refs(*names).items() if name in names}
+        mirrored = self.capture("--git-dir", str(self._mirror), "rev-parse", "--quiet", "--verify", ref)
+        return sorted(tips.union(mirrored.stdout.split()))
 
-    def _lines(self, arguments: list[str], env: dict[str, str]) -> list[tuple[str, str]]:
-        """Each commit's ID, and its line."""
-        if self.object_format != "sha1":  # GitPython's objects know no other
-            rows = _readable(self.output("log", "--format=%H %h %s", *arguments, "--", env=env)).split("\n")
-            return [row.partition(" ")[::2] for row in rows if row]
-        try:
-            with _Repo(self.root, expand_vars=False) as repo, repo.git.custom_environment(**env):
-                commits = repo.iter_commits(arguments)  # type: ignore[arg-type]
-                return [(commit.hexsha, f"{short(commit.hexsha)} {_subject(commit)}") for commit in commits]
-        except (git.GitError, ValueError, LookupError) as error:
-            raise GitError(str(error)) from error
+    def behind(self, commit: str, tips: Sequence[str], paths: Sequence[str] = ()) -> int:
+        """How many commits under `paths` the latest of these tips has, and this commit lacks."""
+        both = self.with_mirror
+        if tips[1:]:  # not all of them together, since the branch may have been rewritten
+            tips = both.output("rev-list", "-1", "--date-order", *tips, "--not", commit, "--").split() or [commit]
+        return len(commits_under(both, paths, *tips, "--not", commit))
+
+    def commits(self, *revisions: str, paths: Sequence[str] = ()) -> list[str]:
+        """A line for each commit that `git rev-list REVISIONS` names, and that changes a file under `paths`.
+
+        A revision that is missing counts for nothing.
+        """
+        both, arguments = self.with_mirror, [f"--max-count={_MOST_COMMITS}", "--ignore-missing", *revisions]
+        if self.object_format == "sha1":  # GitPython's objects know no other
+            from onelane.jobs.git import log
+
+            subjects = log.subjects(self.root, arguments, both.env)
+        else:
+            rows = _readable(both.output("log", "--format=%H %s", "-z", *arguments, "--")).split("\0")[:-1]
+            subjects = dict(row.partition(" ")[::2] for row in rows)
+        shown = commits_under(both, paths, *arguments) if paths and subjects else subjects
+        return [f"{short(commit)} {subjects[commit]}" for commit in shown if commit in subjects]
 
     def status(self) -> str:
         """The uncommitted files, as `git status --porcelain` lists them."""
@@ -116,16 +119,6 @@ class Reader(Repository):
         with suppress(OSError):
             return (self.common_directory / "logs" / ref).stat().st_mtime
         return min(entry.stat().st_mtime for entry in self.common_directory.iterdir() if entry.is_dir())
-
-
-def _subject(commit: git.Commit) -> str:
-    """A message's first paragraph on one line, like git's `%s`. GitPython takes one line, and misses `encoding`."""
-    headers, _, message = bytes(commit.data_stream.read()).partition(b"\n\n")
-    if encoding := re.search(rb"\nencoding (.+)", headers):
-        with suppress(LookupError, ValueError):  # git too leaves what it cannot convert
-            message = message.decode(encoding[1].decode()).encode()
-    text = "\n".join(line.rstrip(" \t\r") for line in message.decode(errors="replace").split("\n"))
-    return text.strip("\n").partition("\n\n")[0].replace("\n", " ")
 
 
 def _readable(output: str) -> str:

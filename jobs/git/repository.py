@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,6 @@ from onelane.jobs.git.command import (
     Variables,
     error_message,
     nul_separated,
-    one_per_line,
 )
 from onelane.jobs.model import Clone, events
 from onelane.jobs.process.executor import DirectExecutor, Executor, Finished
@@ -130,14 +129,18 @@ class Repository(Git):
 
     def named_branch(self) -> str | None:
         """The configured branch, else the remote's default."""
+        if (known := self.recorded_branch()) or not self.remote:
+            return known
+        named = re.match(r"ref: refs/heads/(\S+)\tHEAD\n", self.ls_remote("HEAD"))
+        return named[1] if named else None
+
+    def recorded_branch(self) -> str | None:
+        """The named branch, if it is known without asking the remote. Only a clone records the default one."""
         if self.clone.branch or not self.remote:
             return self.clone.branch
         prefix = f"refs/remotes/{self.remote}/"
-        if known := self.output_or_none("symbolic-ref", "--quiet", f"{prefix}HEAD"):
-            return known.removeprefix(prefix)
-        # Only a clone records the default branch.
-        named = re.match(r"ref: refs/heads/(\S+)\tHEAD\n", self.ls_remote("HEAD"))
-        return named[1] if named else None
+        known = self.output_or_none("symbolic-ref", "--quiet", f"{prefix}HEAD")
+        return known and known.removeprefix(prefix)
 
     def ls_remote(self, ref: str) -> str:
         """What the remote says of a ref right now."""
@@ -197,15 +200,15 @@ class Repository(Git):
     def subject(self, commit: str) -> str:
         return self.summaries([commit])[commit].subject
 
-    def summaries(self, commits: Iterable[str]) -> dict[str, Summary]:
+    def summaries(self, commits: Collection[str]) -> dict[str, Summary]:
         """The subjects and authors of commits, by ID and in the order given. One that is missing is left out.
 
         A subject is masked before it is shortened, since half a secret would not be recognised.
         """
-        if not (stdin := one_per_line(commits)):  # git would show HEAD
+        if not commits:  # git would show HEAD
             return {}
         options = ("--no-walk=unsorted", "--ignore-missing", "--encoding=UTF-8", "-z", "--format=%H%n%aN%n%s")
-        rows = (row.split("\n", 2) for row in self.output("log", *options, "--stdin", stdin=stdin).split("\0")[:-1])
+        rows = (row.split("\n", 2) for row in self.output_list("log", *options, *commits, "--"))
         mask = self.caller.mask
         return {commit: Summary(shorten(mask(subject), 72), mask(author)) for commit, author, subject in rows}
 

@@ -1,0 +1,143 @@
+"""What is on a project's targets: each one's commit, who put it there, and how far its branch has moved on."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from onelane.bot.reply import Hyperlink, Part, Text
+from onelane.bot.views.format import iso
+from onelane.jobs import paths
+from onelane.jobs.config.schema import Config
+from onelane.jobs.errors import EXPECTED
+from onelane.jobs.git.command import GitError
+from onelane.jobs.git.reader import Reader
+from onelane.jobs.model import Clone, Command, Deploy, Deployment, Job, Offer, Person
+from onelane.jobs.secrets.known import known_for
+from onelane.jobs.store import Store
+from onelane.jobs.text import counted, short, span
+
+HEALTH = {"unhealthy": "unhealthy", "unchecked": "health not known"}
+
+
+class Lag(NamedTuple):
+    """How many commits a target is behind the branch that it deploys from."""
+
+    commits: int
+    branch: str
+    current: bool  # the remote has just been asked, or there is none
+
+
+class Live(NamedTuple):
+    """What a target has."""
+
+    deploy: Deployment
+    subject: str | None
+    branch: str | None  # or the tag that it came from
+    by: Person
+    lag: Lag | None  # None if git cannot tell
+
+
+def survey(
+    name: str, targets: Collection[str], person: Person, config: Config, store: Store, *, ask_remote: bool = False
+) -> dict[str, Live]:
+    """What those of the targets have that onelane has deployed to. It runs git, so call it outside a transaction."""
+    deploys = {target: last for target in targets if (last := store.deploys.current(name, target))}
+    said = subjects(name, deploys.values(), person, config)
+    lags = dict(_lags(name, deploys, config, ask_remote))
+    found = {}
+    for target, deploy in deploys.items():
+        job = store.jobs[deploy.job]
+        found[target] = Live(deploy, said.get(deploy.commit), origin(deploy, job), job.requester, lags.get(target))
+    return found
+
+
+def origin(deploy: Deployment, job: Job) -> str | None:
+    """The branch or tag that a deploy came from. 0.1.0 stored none, but without `at` it took the project's branch."""
+    steps = [step for step in job.plan.steps if isinstance(step, Deploy) and step.target == deploy.target]
+    plain = steps and not deploy.rolled_back_from and not any(step.ref for step in steps)
+    return deploy.ref or (deploy.branch if plain else None)
+
+
+def subjects(name: str, deploys: Collection[Deployment], person: Person, config: Config) -> dict[str, str]:
+    """By commit, the subjects of deploys, for those who may read the project's work. 0.1.0 stored none."""
+    if (users := config.projects[name].users) is not None and not person.is_on(users):
+        return {}
+    known = {deploy.commit: deploy.subject for deploy in deploys if deploy.subject is not None}
+    if unknown := {deploy.commit for deploy in deploys} - known.keys():
+        with suppress(*EXPECTED):
+            found = open_reader(name, config, masked=True).with_mirror.summaries(unknown)
+            known |= {commit: summary.subject for commit, summary in found.items()}
+    return known
+
+
+def open_reader(name: str, config: Config, *, masked: bool = False) -> Reader:
+    """A project's folder. To mask what it shows takes a search of the folder for secrets."""
+    project, mask = config.projects[name], known_for(name, config).masker.mask if masked else str
+    return Reader(Clone(name, str(project.path), project.branch), paths.mirror(config.home, name), mask)
+
+
+def own_branch(name: str, target: str, config: Config) -> str | None:
+    """The branch that a target deploys from, unless that is the project's."""
+    settings = config.projects[name].targets[target]
+    return settings.branch if settings.path else None
+
+
+def _lags(name: str, deploys: Mapping[str, Deployment], config: Config, ask_remote: bool) -> Iterator[tuple[str, Lag]]:
+    """How far behind each target is. A missing folder or commit only leaves that out, since `status` must answer."""
+    if not deploys:
+        return
+    project = config.projects[name]
+    with suppress(*EXPECTED):
+        reader = open_reader(name, config)
+        for target, deploy in deploys.items():
+            branch = own_branch(name, target, config) or reader.recorded_branch() or deploy.branch
+            refs, as_of = reader.tips([branch]) if ask_remote else ({}, None)
+            heard = bool(refs) and as_of is None
+            with suppress(GitError):
+                if tips := [refs[branch]] if heard else reader.known_tips(branch):
+                    behind = reader.behind(deploy.commit, tips, project.targets[target].paths)
+                    yield target, Lag(behind, branch, current=heard or not reader.remote)
+
+
+def describe(deploy: Deployment, subject: str | None) -> str:
+    return f'{short(deploy.commit)} "{subject}"' if subject else short(deploy.commit)
+
+
+def parts(target: str, live: Live | None, now: float) -> Iterator[Part]:
+    """A target in `status`: its commit, then the facts about it, then its link."""
+    if not live:
+        yield Text(f"🚀 {target}: not deployed by onelane yet")
+        return
+    deploy, lag = live.deploy, live.lag
+    health = f", {HEALTH[deploy.state]}" if deploy.state in HEALTH else ""
+    yield Text(f"{'⚠️' if health else '🚀'} {target}: {describe(deploy, live.subject)}{health}")
+    facts = [live.branch] if live.branch else []
+    facts += [f"{'rolled back by ' if deploy.rolled_back_from else ''}{live.by.name}, {span(now - deploy.at)} ago"]
+    if lag:
+        behind = f"{counted(lag.commits, 'commit')} behind" + ("" if lag.branch == live.branch else f" {lag.branch}")
+        facts.append(behind if lag.commits else "up to date")
+    yield Text(" · ".join(facts))
+    if deploy.url:
+        yield Hyperlink(deploy.url, deploy.url)
+
+
+def data(target: str, live: Live | None) -> dict[str, Any]:
+    deploy = live and live.deploy
+    return {
+        "name": target,
+        "commit": deploy and deploy.commit,
+        "subject": live and live.subject,
+        "branch": live and live.branch,
+        "deployed_by": live and live.by.id,
+        "deployed_at": deploy and iso(deploy.at),
+        "url": deploy and deploy.url,
+        "result": deploy and deploy.state,
+        "behind": live and live.lag and live.lag.commits,
+    }
+
+
+def catch_up(name: str, target: str, config: Config) -> Offer:
+    """The next step for a target that is behind."""
+    if source := config.projects[name].targets[target].after:
+        return Offer(f"Promote to {target}", Command("promote", name, target, source=source))
+    return Offer(f"Deploy to {target}", Command("deploy", name, target))
