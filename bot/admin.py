@@ -52,6 +52,7 @@ def program() -> None:
 )
 @click.option("--name", help="The project's name. Default: its folder's.")
 @click.option("--deploy", metavar="LINE", help="A shell line that deploys it to production.")
+@click.option("--staging", metavar="LINE", help="One that deploys it to staging, where commits must then go first.")
 @click.option(
     "--user",
     "users",

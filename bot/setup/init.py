@@ -37,6 +37,7 @@ from onelane.jobs.run.host import reporting, serving
 from onelane.jobs.text import find
 
 _TARGET = "production"
+_STAGING = "staging"
 _COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
 _DEPLOYS = {
     **dict.fromkeys((".vercel", "vercel.json"), "vercel --prod --yes"),
@@ -97,6 +98,7 @@ def main(
     folder: Path | None,
     name: str | None,
     deploy: str | None,
+    staging: str | None,
     users: Sequence[str],
     channel: str | None,
     app_name: str | None,
@@ -105,7 +107,7 @@ def main(
     slack: bool,
 ) -> int:
     dialogue = Dialogue(prompts)
-    _add_project(edit_config.start_configuration(home), dialogue, folder, name, deploy)
+    _add_project(edit_config.start_configuration(home), dialogue, folder, name, deploy, staging)
     if users or channel:
         listed = edit_config.add_to_slack(home, users=users, channel=channel).slack
         if users:
@@ -125,9 +127,12 @@ def main(
     return 1 if dialogue.has_problems else 0
 
 
-def _add_project(config: Config, dialogue: Dialogue, folder: Path | None, name: str | None, deploy: str | None) -> None:
-    """Add a repository as a project, with a target if its files or the user tell how it deploys."""
-    root = _repository_root(folder or Path()) if folder or name or deploy else _choose_folder(config, dialogue)
+def _add_project(
+    config: Config, dialogue: Dialogue, folder: Path | None, name: str | None, deploy: str | None, staging: str | None
+) -> None:
+    """Add a repository as a project, with targets if its files or the user tell how it deploys."""
+    chosen = folder or name or deploy or staging
+    root = _repository_root(folder or Path()) if chosen else _choose_folder(config, dialogue)
     if not root:
         dialogue.say("No project was added. To add one, run `onelane init` in its repository.")
     elif known := project_for_path(root, config):
@@ -135,9 +140,16 @@ def _add_project(config: Config, dialogue: Dialogue, folder: Path | None, name: 
     else:
         name = _choose_name(name or re.sub(r"[^\w.-]+", "-", root.name).strip(".-"), config, dialogue)
         steps, agreed = _deploy_line(root, deploy, dialogue)
+        if agreed and not staging:
+            staging = dialogue.ask(f"A shell line that deploys it to {_STAGING} first, or Enter for none")
         lock_file = lock_file_in(root)
-        edit_config.add_tables(config.home, _tables(name, root, lock_file, steps, agreed))
+        edit_config.add_tables(config.home, _tables(name, root, lock_file, steps, agreed, staging))
         dialogue.done(f"Added the project {name}.")
+        if agreed and staging:
+            dialogue.say(
+                f"{_TARGET} takes only commits that were good on {_STAGING}: "
+                f"`onelane deploy {name} to {_STAGING}`, then `onelane promote {name} to {_TARGET}`."
+            )
         if lock_file:
             dialogue.say(
                 f"It has {lock_file}, and checks and deploys run in fresh checkouts. "
@@ -193,11 +205,11 @@ def _deploy_line(root: Path, deploy: str | None, dialogue: Dialogue) -> tuple[st
         return suggestion, True
     if typed := dialogue.ask(f"A shell line that deploys it to {_TARGET}, or Enter for none"):
         return typed, True
-    dialogue.say(f"It has no target yet. The configuration shows one to uncomment, with `{suggestion}`.")
+    dialogue.say(f"It has no {_TARGET} target yet. The configuration shows one to uncomment, with `{suggestion}`.")
     return suggestion, False
 
 
-def _tables(name: str, root: Path, lock_file: str | None, steps: str, agreed: bool) -> str:
+def _tables(name: str, root: Path, lock_file: str | None, steps: str, agreed: bool, staging: str | None) -> str:
     """A new project's TOML. A target that the user has not agreed to is commented out."""
     user, key = Path.home().resolve(), tomlkit.key(name).as_string()
     path = Path("~", root.relative_to(user)) if root.is_relative_to(user) else root
@@ -213,8 +225,11 @@ def _tables(name: str, root: Path, lock_file: str | None, steps: str, agreed: bo
         f"[projects.{key}.targets.{_TARGET}]",
         f"steps = {tomlkit.string(steps).as_string()}",
         "confirm = true          # ask before each deploy",
+        *([f'after = "{_STAGING}"       # take only commits that were good there'] if staging else []),
         '# secrets = ["TOKEN"]   # the names from .env that the steps get',
     ]
+    if staging:
+        project += [f"[projects.{key}.targets.{_STAGING}]", f"steps = {tomlkit.string(staging).as_string()}", ""]
     return "\n".join([*project, *(line if agreed else f"# {line}" for line in target), ""])
 
 

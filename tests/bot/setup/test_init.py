@@ -44,6 +44,19 @@ def test_a_target_that_nobody_agreed_to_is_a_comment(world, onelane, sign, line)
     assert load(world.home).projects["site"].targets["production"].steps == (line,)
 
 
+def test_it_offers_a_staging_target_that_production_comes_after(world, onelane, terminal):
+    terminal.start("init --no-slack --name site --deploy ./live.sh", cwd=world.project().path)
+    terminal.answer("Its name")
+    terminal.answer("to staging first, or Enter for none: ", './try.sh "it"')
+    assert terminal.finish() == 0
+    onelane("init", "--deploy", "./live.sh", "--staging", './try.sh "it"', cwd=world.project("api"))
+
+    for project in ("site", "api"):
+        targets = load(world.home).projects[project].targets
+        found = {name: (*target.steps, target.after, target.confirm) for name, target in targets.items()}
+        assert found == {"staging": ('./try.sh "it"', None, False), "production": ("./live.sh", "staging", True)}
+
+
 def test_tokens_come_from_the_environment_and_are_never_shown(world, onelane, slack):
     (world.home / ".env").write_text("export KEY='pa$$'\nSLACK_BOT_TOKEN=")
     done = onelane("init --user u0ann --user S0ONCALL --channel C0SITE", env=slack.env)
