@@ -68,7 +68,7 @@ def _request(probe: Probe, client: httpx.Client) -> str:
                 return f"redirected to another site's page ({redirect.netloc.decode()}{redirect.path[:100]})"
             request = answer.next_request
     except Exception as error:
-        reason = re.sub(r"\[Errno -?\d+\] | \(_ssl\.c:\d+\)", "", str(error)).strip() or type(error).__name__
+        reason = network.reason(error)
         if "CERTIFICATE_VERIFY_FAILED" in reason:
             reason = f"{reason.partition('] ')[2]}; for a private CA, set SSL_CERT_FILE in the target's env"
         return f"could not be reached ({reason[:250]})"
@@ -108,9 +108,7 @@ class _Transport(httpx.BaseTransport):
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         proxies = {} if proxy_bypass(request.url.netloc.decode()) else getproxies()
-        proxy = proxies.get(request.url.scheme) or proxies.get("all")
-        if proxy and "://" not in proxy:
-            proxy = f"http://{proxy}"
+        proxy = network.proxy_for(request.url.scheme, proxies)
         keep_none = httpx.Limits(max_keepalive_connections=0)
         return httpx.HTTPTransport(verify=self._trust, proxy=proxy, limits=keep_none).handle_request(request)
 

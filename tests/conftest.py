@@ -1,7 +1,8 @@
-"""The fixtures that any test may use: the driver, and a project in it."""
+"""The fixtures that any test may use: the driver, a project in it, and its forge."""
 
 import pytest
 
+from tests.support.forge_stand_in import STAND_INS
 from tests.support.world import World
 
 
@@ -18,6 +19,17 @@ def site(world, request):
     site = world.project("site", mark and mark.args[0])
     site.configure()
     return site
+
+
+@pytest.fixture
+def forge(world, site):
+    """A stand-in for GitHub, which has `site`. Configure that with `forge=forge.settings, dotenv=forge.dotenv`."""
+    return world.forge(site)
+
+
+@pytest.fixture(params=STAND_INS)
+def any_forge(world, site, request):
+    return world.forge(site, request.param)
 
 
 def pytest_configure(config):

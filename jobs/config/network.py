@@ -1,6 +1,7 @@
 """Proxy and certificate settings. A service has no shell to set them, so they may be in `.env`."""
 
 import os
+import re
 import ssl
 from collections.abc import Mapping
 from contextlib import suppress
@@ -18,13 +19,24 @@ def settings(stored: Mapping[str, str], real: Mapping[str, str]) -> dict[str, st
     return {name: value for name, value in given if value and name.upper() in _NAMES}
 
 
-def trust() -> ssl.SSLContext:
+def trust(variables: Mapping[str, str] = os.environ) -> ssl.SSLContext:
     """The system's certificate authorities, those that the environment names, and the public ones.
 
     Without certifi, python.org's Python for macOS would have none, and SSL_CERT_FILE would replace them.
     """
     context = ssl.create_default_context()
-    for file in filter(None, (certifi.where(), *map(os.environ.get, CA_FILES))):
+    for file in filter(None, (certifi.where(), *map(variables.get, CA_FILES))):
         with suppress(OSError):  # it may be meant for another tool. `doctor` reports it.
             context.load_verify_locations(file)
     return context
+
+
+def proxy_for(scheme: str, proxies: Mapping[str, str]) -> str | None:
+    """The proxy's address, from settings as urllib names them. As for curl, it may be written without `http://`."""
+    proxy = proxies.get(scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def reason(error: Exception) -> str:
+    """Why a connection failed, without the numbers that mean nothing to people."""
+    return re.sub(r"\[Errno -?\d+\] | \(_ssl\.c:\d+\)", "", str(error)).strip() or type(error).__name__

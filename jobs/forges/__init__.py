@@ -46,13 +46,14 @@ def connect(repository: Repository, home: Path) -> Forge:
 
 def connect_to(address: ForgeAddress, settings: ForgeSettings, home: Path, mask: Callable[[str], str] = str) -> Forge:
     """The forge at an address, with today's token. A process shares its connections, so this is cheap to repeat."""
-    from onelane.jobs.forges.clients import client_for
+    from onelane.jobs.forges import api, github
 
     stored, fault = salvage_env(home)
     if not (token := (os.environ.get(settings.token) or stored.get(settings.token, "")).strip()):
         remedy = fault or f"Make a token on {address.name}, and add it to {paths.env(home)}."
         raise Denied(f"{settings.token} is not set, so {address.name} cannot be asked. {remedy}")
-    return client_for(address, settings, token, network.settings(stored, os.environ), mask)
+    client = {"github": github.GitHub}[address.kind]
+    return client(api.Api(address, settings.token, token, network.settings(stored, os.environ), mask), settings.merge)
 
 
 def for_project(config: Config, project: str) -> Forge:

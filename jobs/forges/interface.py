@@ -1,6 +1,6 @@
 """All that onelane asks of a forge, and the ways in which asking fails."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from onelane.jobs.errors import OnelaneError
 from onelane.jobs.model import Check, ForgeAddress, PullRequest
@@ -34,6 +34,14 @@ class HeadMoved(Refused):
     """The pull request has another head than the one that was to be merged."""
 
 
+class Lack(NamedTuple):
+    """A right that the token does not have."""
+
+    right: str  # in the words of the forge's page for tokens
+    without: str  # what follows: "deploys are not recorded"
+    essential: bool  # CI cannot be read without it
+
+
 class Forge(Protocol):
     """One repository on a forge. Commits are full IDs. Every method may raise `ForgeError`, and blocks while it asks.
 
@@ -64,9 +72,6 @@ class Forge(Protocol):
     def open_pull_request(self, branch: str, base: str, title: str, text: str) -> PullRequest:
         """Open a pull request for a branch that has been pushed. If one is open already, return that as it is."""
 
-    def update_pull_request(self, number: int, title: str, text: str) -> PullRequest:
-        """Replace a pull request's title and description."""
-
     def merge(self, number: int, head: str) -> str:
         """Merge a pull request if its head is still this commit, and return the commit that it put on its base.
 
@@ -78,5 +83,5 @@ class Forge(Protocol):
     ) -> None:
         """Record a deploy that has ended. `url` is where the target can be seen."""
 
-    def review_token(self) -> list[ForgeError]:
-        """What the token is seen to lack, by reading alone. It raises if the repository cannot be read at all."""
+    def missing_rights(self) -> list[Lack]:
+        """Try each right that onelane uses, and change nothing. It raises if the repository cannot be read at all."""

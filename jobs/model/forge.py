@@ -52,10 +52,6 @@ class ForgeAddress(Struct, frozen=True):
         found = re.fullmatch(rf"{start}([0-9]{{1,9}})([/?#].*)?", link, re.IGNORECASE)
         return int(found[1]) if found else None
 
-    def pull_request_ref(self, number: int) -> str:
-        """The ref on the remote that has a pull request's head, even if that is in a fork."""
-        return f"refs/{'merge-requests' if self.kind == 'gitlab' else 'pull'}/{number}/head"
-
     @property
     def _pages(self) -> str:
         return f"{self.page}/-" if self.kind == "gitlab" else self.page
@@ -67,7 +63,7 @@ class Check(Struct, frozen=True):
     name: str
     state: CheckState
     url: str | None = None  # always http or https
-    workflow: str = ""  # or GitLab's stage. Two of them can each have a `test`.
+    workflow: str = ""  # two of them can each have a `test`
     detail: str = ""  # the forge's own word or description: "timed_out", "3 tests failed"
     started_at: float | None = None
     log: str = ""  # where `Forge.failure_text` finds more

@@ -23,6 +23,7 @@ import psutil
 
 from onelane.jobs.commands import line
 from onelane.jobs.store import Store
+from tests.support.forge_stand_in import STAND_INS
 from tests.support.host import Host, serving
 from tests.support.processes import ONELANE, wait_for
 from tests.support.project import ONE_PAGE, Project
@@ -143,6 +144,10 @@ class World:
     @cached_property
     def host(self):
         return self._stack.enter_context(serving(Host(self.root / "live")))
+
+    def forge(self, project, kind="github"):
+        """Start a stand-in for a forge that has a project's remote."""
+        return self._stack.enter_context(serving(STAND_INS[kind](project.remote)))
 
     def worktree(self, change=1):
         return Repository(self.home / "worktrees" / str(change), self.env)
