@@ -27,6 +27,11 @@ def run(home: Path) -> Path:
     return home / "run"
 
 
+def claims(home: Path) -> Path:
+    """Where it is noted which agents outside onelane are in which lanes."""
+    return run(home) / "claims"
+
+
 def logs(home: Path) -> Path:
     return home / "logs"
 

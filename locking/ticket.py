@@ -14,7 +14,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
@@ -36,7 +36,7 @@ from onelane.locking.errors import LockError, ReleaseFailed, from_os_error
 from onelane.locking.place import Place, owner_line, program_line, since_line
 from onelane.locking.predecessor import FIRST_PAUSE, PredecessorWatcher
 
-__all__ = ["HELD", "Place", "Ticket", "held_above", "held_variable"]
+__all__ = ["HELD", "Place", "Ticket", "held_above", "held_variable", "inherited_ids", "shared_key"]
 
 HELD = "ONELANE_HELD"
 _RETRIES = 7
@@ -276,16 +276,28 @@ class Ticket:
             watcher.close()
 
 
-def held_above(directory: Path, key: str) -> Place | None:
-    """Return the live ticket on `key` under which this process was started, if any."""
-    ids = os.environ.get(HELD, "").split()
-    place = holder(directory, key) if ids else None
-    return place if place and place.id in ids else None
+def shared_key(key: str) -> str:
+    """Return the key on which those who share a holding of `key` take turns. A holding of it can be shared in turn."""
+    return f"{key} (shared)"
+
+
+def inherited_ids() -> list[str]:
+    """Return the IDs of the tickets under which this process was started."""
+    return os.environ.get(HELD, "").split()
+
+
+def held_above(directory: Path, key: str, ids: Collection[str] | None = None) -> Place | None:
+    """Return the innermost holding of `key` under which this process was started, or that is among `ids`, if any."""
+    ids, found = inherited_ids() if ids is None else ids, None
+    while ids and (place := holder(directory, key)):
+        found = place if place.id in ids else found
+        key = shared_key(key)
+    return found
 
 
 def held_variable(tickets: Iterable[Ticket]) -> str:
     """Return ONELANE_HELD for a program that runs under these tickets, and those that this process inherited."""
-    return " ".join([*os.environ.get(HELD, "").split(), *(ticket.id for ticket in tickets)])
+    return " ".join([*inherited_ids(), *(ticket.id for ticket in tickets)])
 
 
 def _disown_in_child() -> None:

@@ -11,12 +11,13 @@ from pathlib import Path
 from onelane.jobs import paths
 from onelane.jobs.model import Blocker, Job, State
 from onelane.jobs.run import host, recovery
+from onelane.jobs.run.holdings import awaited_by
 from onelane.jobs.store import Store
 from onelane.jobs.store.jobs import JobStatus
 from onelane.jobs.text import span
 from onelane.locking.directory import holder
 from onelane.locking.errors import Deadlock, LockError
-from onelane.locking.ticket import Ticket, held_above
+from onelane.locking.ticket import Ticket, held_above, inherited_ids, shared_key
 
 logger = logging.getLogger(__name__)
 
@@ -27,19 +28,45 @@ Admits = Callable[[Job, Sequence[Job]], bool]  # whether a job may start beside 
 
 
 class Waiter:
-    """One job's tickets. It takes its locks one after another, so that two jobs cannot wait for each other."""
+    """One job's tickets. It takes its locks one after another, so that two jobs cannot wait for each other.
 
-    def __init__(self, home: Path, job: Job, keys: list[str]) -> None:
+    Where it shares a holding, it takes turns with the holding's other jobs, on the lock's shared key.
+    """
+
+    def __init__(self, home: Path, job: Job) -> None:
         self.job = job
         self.tickets: list[Ticket] = []
         self.blocker: Blocker | None = None
         self.ready = False  # it holds every lock
         self.woken = True
-        self._keys = keys
+        self._home = home
         self._directory = paths.locks(home)
+        self._holdings = set(inherited_ids() if job.run_by == "terminal" else ())  # the tickets that it may share
+        self._keys = self._keys_now()
+
+    @property
+    def shared(self) -> list[str]:
+        """The locks of which it shares a holding."""
+        return [lock for lock, key in zip(self.job.locks, self._keys, strict=True) if key != lock]
 
     def advance(self) -> None:
-        """Join the next lock's queue whenever the one before is held, and note who is first found in the way."""
+        """Move on, and note who is first found in the way."""
+        self._take_in_order()
+        # Only afterwards, since a holding may have ended while the job waited inside it.
+        while (keys := self._keys_now()) != self._keys:
+            self._keys, self.ready, self.woken = keys, False, True
+            while [ticket.key for ticket in self.tickets] != keys[: len(self.tickets)]:
+                self.tickets.pop().release()
+            self._take_in_order()
+
+    def _keys_now(self) -> list[str]:
+        if self.job.plan.reentrant:
+            self._holdings.update(filter(None, (awaited_by(self._home, key, self.job.id) for key in self.job.locks)))
+        places = {lock: held_above(self._directory, lock, self._holdings) for lock in self.job.locks}
+        return [shared_key(place.key) if place else lock for lock, place in places.items()]
+
+    def _take_in_order(self) -> None:
+        """Join the next lock's queue whenever the one before is held."""
         if self.ready or not (self.woken or time.monotonic() >= self.tickets[-1].probe_at):
             return
         self.woken = False
@@ -190,14 +217,12 @@ class JobQueue:
             self._end(job, State.SKIPPED, explanation, "busy")
 
     def _add_waiter(self, job: Job) -> Waiter:
-        """Make a job's waiter, without the locks that the program which started this terminal holds."""
-        may_be_nested = job.locks if job.run_by == "terminal" else ()
-        above = [key for key in may_be_nested if held_above(paths.locks(self._home), key)]
-        if above and not job.plan.reentrant:
-            reason = f"The program that started this one holds {above[0]}, so it would wait for ever."
-            raise Deadlock(above[0], f"{reason} Add --reentrant to share that lock.")
-        self._waiters[job.id] = Waiter(self._home, job, [key for key in job.locks if key not in above])
-        return self._waiters[job.id]
+        waiter = Waiter(self._home, job)
+        if waiter.shared and not job.plan.reentrant:
+            reason = f"The program that started this one holds {waiter.shared[0]}, so it would wait for ever."
+            raise Deadlock(waiter.shared[0], f"{reason} Add --reentrant to share that lock.")
+        self._waiters[job.id] = waiter
+        return waiter
 
     def _holder_still_runs(self, waiter: Waiter, working: list[Job]) -> bool:
         """Whether the store has a running job on these locks, whose step may have closed its tickets and gone on."""

@@ -13,7 +13,7 @@ from onelane.jobs import paths
 from onelane.jobs.errors import EXPECTED
 from onelane.jobs.model import QUESTION_LASTS, Job, State
 from onelane.jobs.process import kill, tags
-from onelane.jobs.run.host import bot_pid, lock_queue, lock_queues, take_over_job
+from onelane.jobs.run.host import bot_pid, lock_queues, take_over_job
 from onelane.jobs.store import Store
 from onelane.locking.directory import remove
 
@@ -74,7 +74,7 @@ def _stop_remains(home: Path, job: Job) -> None:
         kill.stop_session(session.id if kill.belongs_to(session, job.id) else None, session.tag)
         tags.in_home(home, session.tag).remove()
     # What was left running still has the tickets if they could not be taken back, as on a full disk.
-    for key in job.locks:
-        for place in lock_queue(home, key):
+    for places in lock_queues(home).values():
+        for place in places:
             if place.job == job.id:
                 remove(paths.locks(home), place)

@@ -9,6 +9,7 @@ from datetime import datetime
 
 import pytest
 
+from onelane.jobs.run.host import lock_queue
 from tests.support.processes import alive, wait_for
 
 JOB_FIELDS = "id command project target state reason requester approved_by commit url created_at started_at ended_at"
@@ -197,6 +198,40 @@ def test_a_job_inside_a_job_on_the_same_lock_fails_at_once_unless_it_is_reentran
     assert nested.returncode == 1
     assert "--reentrant" in nested.stdout
     assert world.onelane("run sharing").returncode == 0
+
+
+def test_jobs_that_share_a_holding_take_turns_at_any_depth(world, site):
+    steps = f"echo in >> {world.root}/turns; onelane pull site --reentrant; {world.gate('deploy')}"
+    site.configure(site.target(steps=f"{steps}; echo out >> {world.root}/turns"))
+    deploy = "onelane deploy site --reentrant"
+    holder = world.start("lock", "site", "--", "sh", "-c", f"{deploy} & {deploy}; wait")
+
+    world.wait_at("deploy")
+    wait_for(lambda: any(job.blocker for job in world.store.jobs.unfinished()))
+    world.open("deploy")
+
+    assert holder.wait(60) == 0
+    assert world.lines("turns") == ["in", "out", "in", "out"]
+    assert [job.state for job in world.store.jobs.history(None, 9)] == ["succeeded"] * 4
+
+
+def test_a_job_that_waits_in_a_holding_which_ends_goes_to_the_back_of_the_queue(world, site):
+    site.configure(site.target(steps=world.gate("deploy")))
+    sharers = f"onelane deploy site --reentrant & {world.gate('first')}; onelane pull site --reentrant &"
+    holder = world.start("lock", "site", "--", "sh", "-c", f"{sharers} {world.gate('holder')}")
+    world.wait_at("deploy")
+    world.open("first")
+    wait_for(lambda: (job := world.store.jobs.get(2)) and job.blocker)
+    world.start("lock", "site", "--", "sh", "-c", world.gate("next"))
+    wait_for(lambda: len(lock_queue(world.home, "site")) == 2)
+
+    world.open("holder")
+    holder.wait(60)
+    world.open("deploy")
+
+    wait_for(lambda: [place.job for place in lock_queue(world.home, "site")] == [None, 2])
+    world.open("next")
+    assert world.wait_for_job(2).state == "succeeded"
 
 
 def test_a_parameter_reaches_the_step_as_text(world, tasks):
