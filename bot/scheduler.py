@@ -166,25 +166,25 @@ def expire_freezes(config: Config, store: Store, now: float, *, reports: bool) -
         over = freeze.until is not None and freeze.until <= now
         if not over and now < freeze.reminded_at + _DAY:
             continue
-        owner = (freeze.by.id,) if freeze.by.via == "slack" else ()
+        owner = freeze.by.slack_ids
         channel = (config.channel_for(freeze.project) or next(iter(owner), None)) if reports else None
         with store.transaction():
             if freeze not in store.freezes.all():  # lifted or replaced just now
                 continue
-            if over or freeze.project not in config.projects:
-                store.freezes.lift(freeze.project)
-                reply = Reply(f"{freeze.by.name}'s freeze on {freeze.project} has ended.")
+            project = config.projects.get(freeze.project)
+            if over or not project or freeze.target not in (None, *project.targets):
+                store.freezes.lift(freeze)
+                reply = Reply(f"{freeze.by.name}'s freeze on {freeze.scope} has ended.")
             else:
                 store.freezes.put(replace(freeze, reminded_at=now))
-                unfreeze = buttons(Offer.to("unfreeze", freeze.project))
-                reply = Reply(f"🧊 Reminder: {freeze.describe(now)}", unfreeze, mention=owner)
-            announce(store, f"freeze:{freeze.project}:{now}", reply, channel)
+                reply = Reply(f"🧊 Reminder: {freeze.describe(now)}", buttons(freeze.offer_to_lift()), mention=owner)
+            announce(store, f"freeze:{freeze.scope}:{now}", reply, channel)
 
 
 def expire_changes(config: Config, store: Store, now: float, *, reports: bool) -> None:
     """Discard idle changes, and remove old discarded work. Each is a job, so it takes its turn at the project."""
     for change in store.changes.in_state("empty", "open", "discarded"):
-        if not change.due(now) or change.project not in config.projects or store.freezes.get(change.project):
+        if not change.due(now) or change.project not in config.projects:
             continue
         with store.transaction():
             jobs = store.jobs.of_change(change.id)

@@ -26,9 +26,11 @@ from onelane.jobs.git.repository import LocalWorkError
 from onelane.jobs.model import Job, State
 from onelane.jobs.model.events import StepsLeft
 from onelane.jobs.run import handover
+from onelane.jobs.run.barriers import kept_out
 from onelane.jobs.run.host import own_job
 from onelane.jobs.run.logs import Log
 from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.freezes import heed_barriers
 from onelane.jobs.steps.stopping import Deferred, JobStopped, NeedsAnswer, StepFailed, Turn, offers
 from onelane.jobs.store import Store, retry_write
 from onelane.locking.ticket import Ticket
@@ -89,8 +91,8 @@ def _claim(store: Store, job: Job) -> Job | None:
     with store.transaction():
         if job.unknown:  # onelane has been downgraded under the bot
             store.jobs.end(job, State.FAILED, job.unknown.explanation)
-        elif not job.plan.passes_freeze and (freeze := store.freezes.blocking(job.plan.projects, job.requester)):
-            store.jobs.skip(job, "frozen", freeze.describe(time.time()))
+        elif fault := kept_out(store, job, time.time()):
+            store.jobs.skip(job, "frozen", fault)
         elif busy := _folder_in_use(store, job):
             store.jobs.skip(job, "busy", busy)
         else:
@@ -115,6 +117,8 @@ def _run_stage(context: Context) -> Transition:
     for index in range(job.step, len(steps)):
         try:
             _prepare(context, index)
+            if index == job.step and job.plan.despite_freeze:
+                heed_barriers(context)
             perform(steps[index], context)
         except NeedsAnswer as asking:
             return partial(jobs.await_answer, job, index, asking.question)

@@ -1,48 +1,77 @@
-"""Hold work back, and let it go on: `freeze` and `unfreeze` for a project, `pause` and `resume` for a schedule."""
+"""Hold work back, and let it go on: `freeze` and `unfreeze`, and `pause` and `resume` for a schedule."""
 
 import time
+from datetime import datetime
 
 from msgspec.structs import replace
 
 from onelane.bot.handlers.access import Call
-from onelane.bot.reply import NOT_NOW, Reply, buttons
+from onelane.bot.reply import NOT_NOW, Part, Reply, Text, buttons
 from onelane.bot.topics import announce
-from onelane.jobs.model import Command, Freeze, Offer, ScheduleState
-from onelane.jobs.text import span
+from onelane.bot.views.freezes import passing_notice
+from onelane.jobs.model import Freeze, Job, Offer, Question, ScheduleState, describe_all, scope_of
+from onelane.jobs.run.barriers import PASSING, before_job
+from onelane.jobs.text import full_time, listed, span
 
 
 def freeze(call: Call) -> Reply:
-    project, seconds, now = call.command.project or "", call.command.seconds, time.time()
-    undo = buttons(Offer.to("unfreeze", project))
-    existing = call.store.freezes.get(project)
+    command, now = call.command, time.time()
+    scope, reason = scope_of(command.project or "", command.target), command.text or ""
+    existing = call.store.freezes.get(scope)
     # Replacing another's freeze, or a rollback's, would lift it without asking, and let the sender through.
     if existing and (existing.by.id != call.sender.id or existing.binds_owner):
-        return Reply(f"🧊 {existing.describe(now)}", undo, code=1)
-    until = now + seconds if seconds else None
-    reason = call.command.text or ""
-    frozen = Freeze(project=project, reason=reason, by=call.sender, since=now, until=until, reminded_at=now)
+        return Reply(f"🧊 {existing.describe(now)}", buttons(existing.offer_to_lift()), code=1)
+    until, lasting = None, ""
+    if command.seconds:
+        until, lasting = now + command.seconds, f" for {span(command.seconds)}"
+    elif command.until:
+        end = datetime.fromisoformat(command.until).astimezone(call.config.zone_of(call.sender))
+        until, lasting = end.timestamp(), f" until {full_time(end)}"
+    frozen = Freeze(scope=scope, reason=reason, by=call.sender, since=now, until=until, reminded_at=now)
     call.store.freezes.put(frozen)
-    lasting = f" for {span(seconds)}" if seconds else ""
-    headline = f"🧊 {call.sender.name} froze {project}{lasting}{f': {reason}' if reason else '.'}"
-    return _public_answer(call, Reply(headline, undo), project)
+    headline = f"🧊 {call.sender.name} froze {scope}{lasting}{f': {reason}' if reason else '.'}"
+    return _public_answer(call, Reply(headline, buttons(frozen.offer_to_lift())), frozen.project)
 
 
 def unfreeze(call: Call) -> Reply:
-    project = call.command.project or ""
-    if not (existing := call.store.freezes.get(project)):
-        return Reply(f"{project} is not frozen.")
-    pin = str(int(existing.since * 1000))  # a button from an earlier freeze must not lift this one
-    theirs = existing.by.id != call.sender.id
-    if (theirs and not call.command.yes) or call.command.ref not in (None, pin):
-        yes = Offer("Lift it", Command("unfreeze", project, ref=pin, yes=True))
-        return Reply(f"Lift it? {existing.describe(time.time())}", buttons(yes), asks=True, code=NOT_NOW)
-    call.store.freezes.lift(project)
-    whose = f"{existing.by.name}'s" if theirs else "the"
-    owner = existing.by.slack_ids if theirs else ()
-    reply = Reply(f"{call.sender.name} lifted {whose} freeze on {project}.", mention=owner)
-    if owner:  # they may not be in this channel
-        announce(call.store, f"{call.request.key}:owner", replace(reply, mention=()), owner[0])
-    return _public_answer(call, reply, project)
+    """Lift a target's freeze or, if no target is named, every freeze in the project."""
+    command, sender, now = call.command, call.sender, time.time()
+    in_project = call.store.freezes.of(project := command.project or "")
+    lifted = [each for each in in_project if command.target in (None, each.target)]
+    whole = next((each for each in in_project if command.target and not each.target), None)
+    stays: tuple[Part, ...] = (Text(f"🧊 {whole.describe(now)}"), *buttons(whole.offer_to_lift())) if whole else ()
+    if not lifted:
+        scope = scope_of(project, command.target)
+        if whole:
+            return Reply(f"{scope} has no freeze of its own, but all of {project} is frozen.", stays, code=1)
+        return Reply(f"{scope} is not frozen.")
+    pin = str(sum(int(each.since * 1000) for each in lifted))  # a button for other freezes must not lift these
+    theirs = [each for each in lifted if each.by.id != sender.id]
+    if (theirs and not command.yes) or command.ref not in (None, pin):
+        lift = "Lift them" if lifted[1:] else "Lift it"
+        yes = Offer(lift, replace(command, ref=pin, yes=True))
+        return Reply(f"{lift}? {describe_all(lifted, now)}", buttons(yes), asks=True, code=NOT_NOW)
+    for each in lifted:
+        call.store.freezes.lift(each)
+    named = [f"{each.by.name}'s" if each in theirs else "the" for each in lifted]
+    named = [f"{whose} freeze on {each.scope}" for whose, each in zip(named, lifted, strict=True)]
+    reply = Reply(f"{sender.name} lifted {listed(named, len(named))}.", stays)
+    owners = tuple(dict.fromkeys(owner for each in theirs for owner in each.by.slack_ids))
+    for owner in owners:  # they may not be in this channel
+        announce(call.store, f"{call.request.key}:owner:{owner}", reply, owner)
+    return _public_answer(call, replace(reply, mention=owners), project)
+
+
+def tell_owners(call: Call, job: Job, question: Question) -> None:
+    """If a yes lets a job pass freezes, tell whose they are, or the project's channel for one that is not from Slack.
+
+    It is enqueued even while no bot is running, or stopping the bot would be a way to pass unseen.
+    """
+    now = time.time()
+    for each in before_job(call.store, job, now) if question.subject == PASSING else ():
+        if isinstance(each, Freeze) and each.pin in question.pin and each.by.id != call.sender.id:
+            channel = next(iter(each.by.slack_ids), None) or call.config.channel_for(each.project)
+            announce(call.store, f"passing:{job.id}:{each.pin}", passing_notice(job, each, call.sender, now), channel)
 
 
 def set_paused(call: Call, paused: bool) -> Reply:

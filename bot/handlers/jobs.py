@@ -3,6 +3,7 @@
 import time
 
 from onelane.bot import notify
+from onelane.bot.handlers import freezes
 from onelane.bot.handlers.access import Call, current_plan
 from onelane.bot.reply import NOT_NOW, Output, Reply, Text, buttons
 from onelane.bot.views.events import outcome
@@ -31,6 +32,7 @@ def approve(call: Call) -> Reply:
         if call.request.overrides != question.name:
             return _ask_to_override(job, question)
         notify.report_override(job, question, approvers, call.sender, call.config, call.store)
+    freezes.tell_owners(call, job, question)
     call.store.jobs.approve(job, Approval(question, call.sender))
     return Reply(f"Approved {job.label}.")
 

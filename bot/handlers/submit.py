@@ -14,6 +14,7 @@ from onelane.bot.views.events import outcome
 from onelane.jobs.commands import VERBS, line, offer, parse, plan, title
 from onelane.jobs.git.repository import folder_fault
 from onelane.jobs.model import Command, Job, Offer, Refusal, State
+from onelane.jobs.run.barriers import kept_out
 from onelane.jobs.store import Store
 
 MOST_IN_A_LANE = 200
@@ -25,8 +26,7 @@ def start(call: Call) -> Card | Reply:
     store = call.store
     job = _draft(call)
     call.require_listed(job.plan.users, job.title)
-    if not job.plan.passes_freeze and (freeze := store.freezes.blocking(job.plan.projects, call.sender)):
-        explanation = freeze.describe(job.created_at)
+    if explanation := kept_out(store, job, job.created_at):
         job = replace(job, state=State.SKIPPED, reason="frozen", explanation=explanation, ended_at=job.created_at)
     tap = call.request.tap
     if twin := (tap and _tapped_twice(job, store)) or _repeated(job, store):
@@ -52,6 +52,7 @@ def retry(call: Call) -> Card | Reply:
         return Reply(f"{job.label} was already retried as #{again.id}: {_state(again)}", buttons(*offers), code=1)
     # An answer that was given to the first job does not carry over.
     same = replace(parse(job.command, call.config), yes=call.command.yes, reentrant=call.command.reentrant)
+    same = replace(same, despite_freeze=call.command.despite_freeze and "despite-freeze" in VERBS[job.verb].all_options)
     answer = start(replace(call, command=same, request=replace(call.request, tap=None)))
     if isinstance(answer, Card):
         store.jobs.set_retry(job.id, answer.job)
@@ -102,7 +103,7 @@ def _repeated(job: Job, store: Store) -> Job | None:
         return None
     last = store.jobs.last_waiting(job.lane)
     if last and last.command == job.command and last.requester.via == job.requester.via == "slack":
-        return None if last.turn or store.freezes.blocking(last.plan.projects, last.requester) else last
+        return None if last.turn or kept_out(store, last, job.created_at) else last
     return None
 
 

@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import psutil
-from msgspec.structs import replace
 
 from onelane.jobs import paths
 from onelane.jobs.config.load import common_directory
@@ -19,8 +18,7 @@ from onelane.locking.directory import home
 def identify(store: Store) -> Person:
     """Return the machine's owner, or under a job its requester, whose rights this process then borrows."""
     if job := _job_above(store):
-        requester = job.requester
-        return replace(requester, name=f"{requester.name} via #{job.id}", via="terminal", borrowed=requester.role)
+        return job.requester.lent_to(job.id)
     return Person("terminal", _user(), "terminal")
 
 

@@ -157,7 +157,7 @@ def _warn_of_freeze(key: str) -> None:
         from onelane.jobs.store import Store  # Not by way of `_projects`, which loads far more for every project's key.
 
         with suppress(OnelaneError):
-            if freeze := Store(home(), timeout=1).freezes.get(key):
+            for freeze in Store(home(), timeout=1).freezes.of(key):
                 _say(freeze.describe(time.time()))
 
 

@@ -7,6 +7,7 @@ from onelane.bot.topics import LockWait
 from onelane.bot.views import changes
 from onelane.bot.views.events import detail, notes, outcome, results
 from onelane.bot.views.format import ICONS, job_data, last_lines
+from onelane.bot.views.freezes import ways_past
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Blocker, Command, Job, Offer, Person, Question, Right, State
 from onelane.jobs.run import host
@@ -88,7 +89,7 @@ def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:
     parts: list[Part] = [Hyperlink(progress.url, progress.url)] if progress.url else []
     parts += [Hyperlink(link.label, link.url) for link in progress.links]
     parts += map(Text, notes(job))
-    offers = list(progress.offers)
+    offers = [*ways_past(job, config, store, now), *progress.offers]
     if job.state is not State.SUCCEEDED:
         parts += _output(job, config, 8)
         outdated = progress.review and not job.plan.stages[-1].agent  # it met a newer diff, and would again

@@ -1,6 +1,7 @@
 """A job's events in words: its outcome, and the notes on its card."""
 
 import re
+from itertools import takewhile
 from typing import assert_never
 
 from onelane.jobs.model import IDLE_DAYS, KEPT_DAYS, Activity, Job, State
@@ -29,6 +30,7 @@ _NOTES: dict[e.NoteKind, str] = {
     "already landed": "{names} already had all of this change.",
     "target moved": "{folder} has the files of {names}.",
     "frozen": "{names} is frozen for everyone, until someone unfreezes it.",
+    "no way back": "{names} was not rolled back, as it has no earlier good deploy. Ship a fix.",
     "conversation lost": (
         "The agent no longer had this conversation, so it started afresh, with the earlier messages and files."
     ),
@@ -55,7 +57,7 @@ def outcome(job: Job) -> str:
 def results(job: Job) -> list[str]:
     """A phrase for each thing that the job has done. A push is the greater news, so it hides its commit."""
     shown: list[e.Result] = []
-    for event in job.progress.events:
+    for event in takewhile(lambda event: not isinstance(event, e.AutoRollback), job.progress.events):
         if isinstance(event, e.Pushed) and event.commit:
             shown = [each for each in shown if not (isinstance(each, e.Committed) and each.project == event.project)]
         if isinstance(event, e.Result):
@@ -66,6 +68,10 @@ def results(job: Job) -> list[str]:
 
 def shortfall(job: Job) -> str:
     """What follows "but" if the job has stopped early."""
+    for index, first in enumerate(job.progress.events):
+        if isinstance(first, e.AutoRollback):
+            ran = any(isinstance(later, e.RolledBack) for later in job.progress.events[index:])
+            return _rolled_back(first.commit, ran, job.progress.shortfall)
     match event := job.progress.shortfall:
         case None | str():
             return event or ""
@@ -96,7 +102,7 @@ def _result(event: e.Result, job: Job) -> str:
     match event:
         case e.Committed(_, commit):
             return f"committed {_present_id(commit, job)}" if commit else "nothing to commit"
-        case e.Rebased():
+        case e.Rebased() | e.AutoRollback():
             return ""
         case e.Pulled(_, None):
             return "nothing to pull"
@@ -146,6 +152,17 @@ def _note(event: e.Noteworthy, job: Job) -> str:
             kept = f"The work is kept for {KEPT_DAYS} days. `revise {job.change} TEXT` brings it back"
             return f"{kept}, and in the project's folder it is `{ref}`." if ref else ""
     assert_never(event)
+
+
+def _rolled_back(commit: str, ran: bool, left: e.Shortfall | str | None) -> str:
+    """How far the automatic rollback of an unhealthy deploy got. `ran`: its steps came to their end."""
+    back = f"rolled back to {short(commit)}"
+    if not ran:
+        begun = isinstance(left, e.PartlyReleased) and left.lines_done != 0
+        return f"unhealthy, and {'perhaps only partly' if begun else 'not'} {back}"
+    if not isinstance(left, e.Health):
+        return f"unhealthy, so it was {back}"
+    return f"unhealthy, so it was {back}, {'which is unhealthy too' if left.known_bad else 'whose health is not known'}"
 
 
 def _aim(step: AnyStep, job: Job) -> str:

@@ -32,11 +32,14 @@ from onelane.jobs.model.steps import (
 AnyRelease = TypeVar("AnyRelease", bound=Release)
 
 _LONGEST_PLAN = 1000
+_FOR_PEOPLE = "Only a person can use `--despite-freeze`. Leave it out: a job that a freeze skips offers it to them."
 
 
 def plan(command: Command, config: Config, requester: Person, change: int = 0, *, opening: bool = True) -> Plan:
     """Plan a command's job. For an agent's `change`, fill in the project. `opening`: its worktree must be made."""
-    may_insist = requester.may(Right.INSIST)
+    verb, may_insist = VERBS[command.verb], requester.may(Right.INSIST)
+    if command.despite_freeze and not requester.may(Right.OVERRULE):
+        raise Refusal(_FOR_PEOPLE)
     planner = Planner(command, config, insists=may_insist and bool(command.yes or command.ref))
     steps, levels = _mark_beside_shell(planner.steps()), planner.levels()
     own = (f"change:{change}",) if change else ()
@@ -51,7 +54,8 @@ def plan(command: Command, config: Config, requester: Person, change: int = 0, *
         time_limit=_first((level.time_limit for level in levels), DEFAULT_TIME_LIMIT),
         projects=tuple(sorted(planner.projects)),
         folders={name: str(config.projects[name].path) for name in sorted(planner.projects)},
-        passes_freeze=may_insist and VERBS[command.verb].passes_freeze,
+        passes_freeze=verb.ignores_freeze or (may_insist and verb.passes_freeze),
+        despite_freeze=command.despite_freeze,
         users=tuple(dict.fromkeys(planner.users)),
         withheld=config.secret_names(),
         reentrant=command.reentrant,
@@ -96,7 +100,9 @@ class Planner(Struct, frozen=True):
     def deploy(self) -> Deploy:
         target = self._target()
         own = {"ref": self.command.ref, "only_branch": target.branch, "check": self.check(), "insists": self.insists}
-        return self._release(Deploy, "deploy", target.steps, own)
+        hours = self.config.hours(self.command.project or "", self.command.target or "")
+        back = replace(self.rollback(), gate=None) if target.auto_rollback else None
+        return replace(self._release(Deploy, "deploy", target.steps, own), hours=hours, auto_rollback=back)
 
     def rollback(self) -> Rollback:
         if not (target := self._target()).rollback:
@@ -159,6 +165,8 @@ class Planner(Struct, frozen=True):
         if not VERBS[command.verb].in_tasks:
             possible = ", ".join(name for name, verb in VERBS.items() if verb.in_tasks)
             raise Refusal(f"A task cannot do `{command.verb}`. It can do: {possible}.")
+        if command.despite_freeze:
+            raise Refusal(_FOR_PEOPLE)
         return replace(self, command=replace(command, yes=command.yes or self.command.yes), within=within).steps()
 
     def _target(self) -> Target:

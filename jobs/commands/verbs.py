@@ -76,7 +76,8 @@ class Verb:
     plan: Callable[["Planner"], list[AnyStep]] | None = None  # None if it starts no job
     in_tasks: bool = False  # `{ do = "…" }` may give it
     repeatable: bool = False  # the same command, sent while the first still waits, is meant twice
-    passes_freeze: bool = False
+    passes_freeze: bool = False  # after a question, if a person gives it
+    ignores_freeze: bool = False  # it touches neither the project's branch nor a target
 
     # What it does with an agent's change. One that "ignores" it is refused in the change's thread, as it would mislead.
     change: Literal["opens", "revises", "publishes", "ends", "shows", "ignores"] | None = None
@@ -89,7 +90,10 @@ class Verb:
 
     @property
     def all_options(self) -> tuple[Option, ...]:
-        return ("yes", "reentrant", *self.options) if self.plan else self.options
+        if not self.plan:
+            return self.options
+        despite: tuple[Option, ...] = () if self.ignores_freeze or "lock" in self.takes else ("despite-freeze",)
+        return ("yes", "reentrant", *despite, *self.options)
 
     @property
     def reads(self) -> bool:
@@ -178,7 +182,7 @@ _ALL = (
         plan=lambda planner: [*_sync(planner), planner.deploy()], in_tasks=True, change="ignores",
     ),
     Verb(
-        "rollback [project] [target]", "Go back to the last good deploy, and freeze.",
+        "rollback [project] [target]", "Go back to the last good deploy, and freeze the target.",
         takes=("project", "target", "from job"), examples=("site production",),
         synonyms=("revert", "undo", "roll back"),
         plan=lambda planner: [planner.rollback()], in_tasks=True, passes_freeze=True, style="danger",
@@ -196,7 +200,7 @@ _ALL = (
     Verb(
         "ask [project] TEXT", "Have a coding agent make a change for review.",
         takes=("project", "prompt"), examples=('site "Make the footer sticky"',),
-        plan=_agent_turn, change="opens",
+        plan=_agent_turn, ignores_freeze=True, change="opens",
     ),
     Verb(
         "changes [project]", "List the changes that wait for review.",
@@ -206,7 +210,7 @@ _ALL = (
     Verb(
         "revise N TEXT", "Have the agent work on a change again.",
         takes=("job", "prompt"), examples=('42 "Only on wide screens"',),
-        plan=_agent_turn, repeatable=True, change="revises", answers_in_thread=True,
+        plan=_agent_turn, repeatable=True, ignores_freeze=True, change="revises", answers_in_thread=True,
     ),
     Verb(
         "land N [to target] [: message]", "Push a change, and deploy it if a target is named.",
@@ -216,23 +220,24 @@ _ALL = (
     Verb(
         "propose N [: message]", "Push a change to a branch, for a pull request.",
         takes=("job", "message"), examples=("42",),
-        plan=_propose, change="publishes", answers_in_thread=True,
+        plan=_propose, ignores_freeze=True, change="publishes", answers_in_thread=True,
     ),
     Verb(
         "discard N", "Drop a change.",
         takes=("job",), examples=("42",),
-        plan=lambda planner: [Discard(planner.clone())], change="ends", style="danger", answers_in_thread=True,
+        plan=lambda planner: [Discard(planner.clone())], ignores_freeze=True,
+        change="ends", style="danger", answers_in_thread=True,
     ),
     Verb(
-        "freeze [project] [for 2h] [: reason]", "Keep schedules and other people's jobs off a project.",
-        takes=("project", "duration", "message"), examples=("site", "site for 2h: the demo is on"),
-        synonyms=("lock", "hold"),
-        right=Right.STEER, users_of="project",
+        "freeze [project] [target] [for 2h | until monday 9:00] [: reason]", "Keep schedules and other people out.",
+        takes=("project", "target", "duration", "message"), synonyms=("lock", "hold"),
+        examples=("site", "site for 2h: the demo is on", "site production until monday 9:00"),
+        optional_target=True, right=Right.STEER, users_of="project",
     ),
     Verb(
-        "unfreeze [project]", "Lift a freeze.",
-        takes=("project", "pin"), examples=("site",), synonyms=("unlock", "thaw"),
-        options=("yes",), right=Right.STEER, users_of="project",
+        "unfreeze [project] [target]", "Lift a target's freeze, or all of a project's.",
+        takes=("project", "target", "pin"), examples=("site", "site production"), synonyms=("unlock", "thaw"),
+        optional_target=True, options=("yes",), right=Right.STEER, users_of="project",
     ),
     Verb(
         "approve N", "Say yes to a job's question.",
@@ -252,7 +257,7 @@ _ALL = (
     Verb(
         "retry N", "Run a job's command again.",
         takes=("job",), examples=("42",), synonyms=("rerun",),
-        options=("yes", "reentrant"), users_of="job",
+        options=("yes", "reentrant", "despite-freeze"), users_of="job",
     ),
     Verb(
         "logs N", "Show a job's output.",

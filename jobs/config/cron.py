@@ -1,7 +1,8 @@
 """Cron expressions, with exactly crontab's meaning."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from itertools import islice
 
 from cronsim import CronSim, CronSimError
 
@@ -25,7 +26,7 @@ _FIELDS = {
 _ANY_TIME = datetime(2001, 1, 1, tzinfo=UTC)
 
 
-def validate(expression: str) -> None:
+def validate(expression: str, never: str = "run") -> None:
     """Raise ValueError, naming the value and the remedy, unless the expression is crontab's and can fire."""
     fields = _expand(expression).split()
     # cronsim would read a sixth field as seconds, where crontab reads it as the command.
@@ -38,7 +39,7 @@ def validate(expression: str) -> None:
         if not _fires(" ".join(field if index == place else "*" for index, field in enumerate(fields))):
             raise ValueError(f'"{expression}" has "{fields[place]}" as its {name}. Use * or {allowed}, low to high.')
     if not _fires(" ".join(fields)):
-        raise ValueError(f'"{expression}" would never run, because no such date exists. Change its day or its month.')
+        raise ValueError(f'"{expression}" would never {never}, because no such date exists. Change its day or month.')
 
 
 def times_after(expression: str, after: datetime) -> Iterator[datetime]:
@@ -49,6 +50,17 @@ def times_after(expression: str, after: datetime) -> Iterator[datetime]:
         if time.timestamp() > latest:
             latest = time.timestamp()
             yield time
+
+
+def matches(expression: str, moment: datetime) -> bool:
+    """Whether a valid expression names the minute that the clock shows at this moment."""
+    minute = moment.replace(second=0, microsecond=0, tzinfo=None)
+    return next(CronSim(_expand(expression), minute - timedelta(seconds=1)), None) == minute
+
+
+def next_match(expression: str, after: datetime) -> datetime | None:
+    """The next minute that it names. One that the clock skips in spring still fires, but does not count."""
+    return next((time for time in islice(times_after(expression, after), 100) if matches(expression, time)), None)
 
 
 def explain(expression: str) -> str:

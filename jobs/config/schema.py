@@ -14,7 +14,7 @@ from msgspec import Struct, field
 
 from onelane.jobs.config import cron, values
 from onelane.jobs.config.values import one_or_more, several
-from onelane.jobs.model import Clone, Command, ForgeKind, ForgeSettings, MergeMethod, Person
+from onelane.jobs.model import Clone, Command, ForgeKind, ForgeSettings, Hours, MergeMethod, Person
 from onelane.locking.directory import home as default_home
 
 DEFAULT_WAIT = 3600.0
@@ -88,6 +88,16 @@ class Target(RunSettings, frozen=True, kw_only=True):
     check: Annotated[tuple[str, ...] | None, Value(several(values.shell_line))] = None  # None: the project's
     paths: Annotated[tuple[str, ...], Value(values.patterns)] = ()
     rollback: Annotated[tuple[str, ...] | bool, Value(values.rollback)] = True  # True: deploy the older commit again
+    auto_rollback: Annotated[bool, Value(values.switch)] = False
+    hours: Annotated[str | None, Value(values.hours)] = None
+
+    def __post_init__(self) -> None:
+        if self.auto_rollback and not self.health:
+            raise ValueError(
+                'auto_rollback needs to know what is unhealthy. Add health = "https://example.com/healthz".'
+            )
+        if self.auto_rollback and not self.rollback:
+            raise ValueError("has both auto_rollback = true and rollback = false. Take one of them out.")
 
 
 class Task(RunSettings, frozen=True, kw_only=True):
@@ -180,6 +190,11 @@ class Config(Struct, frozen=True, kw_only=True):
         with suppress(ValueError):  # Slack may know a zone that this machine does not
             return values.timezone(person.timezone)
         return self.timezone
+
+    def hours(self, project: str, target: str) -> Hours | None:
+        """When a target accepts deploys, unless it always does."""
+        expression = self.projects[project].targets[target].hours
+        return Hours(expression, str(self.timezone)) if expression else None
 
     def target_names(self) -> list[str]:
         return [name for project in self.projects.values() for name in project.targets]

@@ -242,6 +242,11 @@ def cron_expression(value: object) -> str:
     return written
 
 
+def hours(value: object) -> str:
+    cron.validate(written := text(value), never="open")
+    return written
+
+
 def preset(value: object) -> str:
     if found := find(written := text(value), PRESETS):
         return found

@@ -4,6 +4,7 @@ from enum import Enum, auto
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 Via = Literal["slack", "terminal", "schedule"]
 
@@ -14,18 +15,20 @@ class Right(Enum):
     STEER = auto()  # cancel, decline, freeze and pause
     APPROVE = auto()  # say yes to a job's question
     INSIST = auto()  # roll back past a freeze, or deploy a commit that was rolled back
+    OVERRULE = auto()  # ask to go on despite a safeguard, as with `--despite-freeze`. Only a person may.
     PASS_OWN_FREEZE = auto()
     SKIP_LISTS = auto()  # be bound by no list of `users`
 
 
+_OF_A_PERSON = {Right.READ, Right.RUN, Right.STEER, Right.APPROVE, Right.INSIST, Right.OVERRULE}
 # What is not here is denied, so a new kind of sender starts with no rights.
 RIGHTS: dict[Via, set[Right]] = {
-    "slack": {Right.READ, Right.RUN, Right.STEER, Right.APPROVE, Right.INSIST, Right.PASS_OWN_FREEZE},
+    "slack": {*_OF_A_PERSON, Right.PASS_OWN_FREEZE},
     # These two are the machine's owner. Cron jobs and agents share the terminal, so its own freeze stops it too.
-    "terminal": {Right.READ, Right.RUN, Right.STEER, Right.APPROVE, Right.INSIST, Right.SKIP_LISTS},
+    "terminal": {*_OF_A_PERSON, Right.SKIP_LISTS},
     "schedule": {Right.READ, Right.RUN, Right.STEER, Right.SKIP_LISTS},
 }
-_NEVER_LENT = {Right.APPROVE}  # to a program that a job started
+_NEVER_LENT = {Right.APPROVE, Right.OVERRULE}  # to a program that a job started
 
 
 class Person(Struct, frozen=True):
@@ -47,6 +50,10 @@ class Person(Struct, frozen=True):
     def slack_ids(self) -> tuple[str, ...]:
         """What a message mentions to notify this person, which is nothing outside Slack."""
         return (self.id,) if self.role == "slack" else ()
+
+    def lent_to(self, job: int) -> "Person":
+        """Who a program is that this person's job has started."""
+        return replace(self, name=f"{self.name} via #{job}", via="terminal", borrowed=self.role)
 
     def may(self, right: Right) -> bool:
         return right in RIGHTS.get(self.role, ()) and not (self.borrowed and right in _NEVER_LENT)

@@ -76,6 +76,12 @@ class RolledBack(Event, frozen=True):
     by_job: int | None = None  # if another job had done it already
 
 
+class AutoRollback(Event, frozen=True):
+    """A deploy was unhealthy, and its job has set out to restore this commit. All that follows is that rollback's."""
+
+    commit: str
+
+
 class Evicted(Event, frozen=True):
     key: str
     holder: str | None  # None if the lock was free
@@ -101,8 +107,8 @@ class Expired(Event, frozen=True):
 
 
 Result = (
-    Committed | Rebased | Pulled | Pushed | NoRemote | Shelved | Deployed | RolledBack | Evicted | AgentWorked
-    | Landed | Discarded | Expired
+    Committed | Rebased | Pulled | Pushed | NoRemote | Shelved | Deployed | RolledBack | AutoRollback | Evicted
+    | AgentWorked | Landed | Discarded | Expired
 )  # fmt: skip
 
 
@@ -132,7 +138,7 @@ SavedKind = Literal["files", "commits", "staged", "earlier save", "late edits", 
 # Why files stay where they are, although the step would have committed or removed them.
 LeftKind = Literal["submodule", "repository", "unshelved", "foreign", "stuck", "in use", "just saved", "folder behind"]
 ChangeKind = Literal["conversation lost", "tools denied", "not in diff", "already landed"]
-NoteKind = Literal[SavedKind, LeftKind, ChangeKind, "on shelf", "awaits merge", "target moved", "frozen"]
+NoteKind = Literal[SavedKind, LeftKind, ChangeKind, "on shelf", "awaits merge", "target moved", "frozen", "no way back"]
 
 
 class Note(Event, frozen=True):

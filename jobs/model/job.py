@@ -51,7 +51,8 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     time_limit: float
     projects: tuple[str, ...] = ()  # a freeze on any of these stops the job
     folders: dict[str, str] = {}  # by project
-    passes_freeze: bool = False
+    passes_freeze: bool = False  # no freeze stops it, though a rollback asks first
+    despite_freeze: bool = False  # it asks, where a freeze would skip it
     users: tuple[tuple[str, ...], ...] = ()  # whoever runs or steers the job must be on each of these lists
     withheld: tuple[str, ...] = ()  # every secret that the configuration names: a step gets only those it lists
     reentrant: bool = False
@@ -101,6 +102,7 @@ class Progress(Struct, kw_only=True):
     fixed: dict[int, str] = {}  # by step of the plan, the commit that a deploy had chosen before the job was deferred
     last_deploy: int | None = None  # the ID of the store's latest deploy when the job was first deferred
     undoing: int | None = None  # the deploy that a rollback set out to undo, before it asked
+    frozen: list[str] = []  # the pins of the freezes that its rollbacks have left, which do not stop it
     changed: bool = False  # a schedule that changes nothing stays silent
 
     def masked(self, mask: Callable[[str], str]) -> Self:

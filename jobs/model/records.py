@@ -1,11 +1,10 @@
-"""What is stored beside jobs: deploys, freezes, schedules, messages and agents' changes."""
+"""What is stored beside jobs: deploys, schedules, messages and agents' changes."""
 
 from typing import Literal
 
 from msgspec import Struct
 
-from onelane.jobs.model.access import Person, Right
-from onelane.jobs.text import short, span
+from onelane.jobs.text import short
 
 IDLE_DAYS = 14
 KEPT_DAYS = 30
@@ -30,26 +29,6 @@ class Deployment(Struct, frozen=True, kw_only=True):
     url: str | None = None
     rolled_back_from: str | None = None
     at: float
-
-
-class Freeze(Struct, frozen=True, kw_only=True):
-    """A person's "do not touch" on a project. Jobs that it binds are skipped."""
-
-    project: str
-    reason: str
-    by: Person
-    binds_owner: bool = False  # left by a rollback
-    since: float
-    until: float | None = None
-    reminded_at: float
-
-    def binds(self, person: Person) -> bool:
-        return self.binds_owner or not person.may(Right.PASS_OWN_FREEZE) or person.id != self.by.id
-
-    def describe(self, now: float) -> str:
-        ending = f", for another {span(self.until - now)}" if self.until else ""
-        reason = f": {self.reason}" if self.reason else ""
-        return f"{self.project} is frozen by {self.by.name} ({span(now - self.since)} ago{ending}){reason}"
 
 
 class ScheduleState(Struct, frozen=True, kw_only=True):

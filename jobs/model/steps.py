@@ -5,6 +5,7 @@ An unknown field in a stored plan may be a newer version's safeguard, so every c
 
 from msgspec import Struct, field
 
+from onelane.jobs.model.barriers import Hours
 from onelane.jobs.model.forge import ForgeSettings
 
 
@@ -107,10 +108,12 @@ class Deploy(Release, frozen=True):
     check: Script | None = None
     beside_shell: bool = False  # its task also runs shell lines in the project's folder
     insists: bool = False  # a person typed `--yes` or `at`, so a commit that was rolled back goes out unasked
+    hours: Hours | None = None
+    auto_rollback: "Rollback | None" = None  # what follows at once if the target is unhealthy
 
 
 class Rollback(Release, frozen=True):
-    """Release the last good deploy again, and freeze the project."""
+    """Release the last good deploy again, and freeze the target."""
 
     undoes: int | None = None  # only if this job's deploy is still the latest
     yes: bool = False  # pass a freeze without asking

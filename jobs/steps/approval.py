@@ -13,10 +13,25 @@ from msgspec.structs import replace
 from onelane.jobs.checkouts.mirror import FolderStatus, Mirror
 from onelane.jobs.git.remote import fetch
 from onelane.jobs.git.repository import Repository
-from onelane.jobs.model import AnyStep, Clone, Commit, Confirm, Deploy, Freeze, Gate, Pull, Push, Release, Shell, Shelve
+from onelane.jobs.model import (
+    AnyStep,
+    Clone,
+    Commit,
+    Confirm,
+    Deploy,
+    Gate,
+    Pull,
+    Push,
+    Release,
+    Rollback,
+    Shell,
+    Shelve,
+    describe_all,
+)
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.deploy.deferral import newer_deploy
 from onelane.jobs.steps.deploy.release import mirror_for, target_folder
+from onelane.jobs.steps.freezes import passed_by
 from onelane.jobs.steps.stopping import FAILURES
 from onelane.jobs.text import and_more, counted, listed, short, span
 
@@ -74,11 +89,12 @@ def _clones(step: Confirm, context: Context) -> dict[Clone, list[AnyStep]]:
     return found
 
 
-def ask_to_release(step: Release, mirror: Mirror, commit: str, context: Context, freeze: Freeze | None = None) -> None:
+def ask_to_release(step: Release, mirror: Mirror, commit: str, context: Context) -> None:
     """Ask about releasing a commit, unless no question is needed or this very one has been answered."""
     project, where = step.clone.project, f"{step.clone.project} {step.target}"
     undone = context.store.deploys.rollback_of(project, step.target, commit) if isinstance(step, Deploy) else None
-    own = step.gate or (Gate(f"rollback {where}") if freeze else None)
+    passed = passed_by(step, context)
+    own = step.gate or (Gate(f"rollback {where}") if passed and isinstance(step, Rollback) else None)
     if undone and isinstance(step, Deploy) and not step.insists:
         own = own or Gate(f"deploy {where}")
     if newer := newer_deploy(step, mirror, commit, context) if isinstance(step, Deploy) else None:
@@ -101,9 +117,9 @@ def ask_to_release(step: Release, mirror: Mirror, commit: str, context: Context,
         details = _commit_list(mirror, current.commit, commit, "It adds", f"to {last}") + removed
         if removed:  # a yes from before another deploy went out is no yes to undoing that one
             conditions.append(current.commit)
-    if freeze:
-        text = f"{freeze.describe(time.time()).rstrip('.')}. {text} That passes the freeze."
-        conditions.append(str(freeze.since))
+    if passed:
+        text = f"{describe_all(passed, time.time())} {text} That passes the freeze."
+        conditions += [barrier.pin for barrier in passed if isinstance(step, Rollback)]  # a deploy has asked already
     if undone:
         text = f"#{undone.job} rolled {short(commit)} back {span(time.time() - undone.at)} ago. {text}"
         conditions.append(str(undone.id))

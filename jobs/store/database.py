@@ -155,7 +155,7 @@ class SqlTable(Generic[Record]):
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._fields = self.record.__struct_fields__
+        self._fields = self.record.__struct_encode_fields__
         self._key = self._fields[0]
         self._columns = ", ".join(f'"{field}"' for field in self._fields)
 

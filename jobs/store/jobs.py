@@ -10,7 +10,19 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from onelane.jobs.model import UNFINISHED, Approval, Blocker, Deferral, Job, Plan, Progress, Question, Session, State
+from onelane.jobs.model import (
+    UNFINISHED,
+    Approval,
+    Blocker,
+    Deferral,
+    Job,
+    Plan,
+    Progress,
+    Question,
+    Rollback,
+    Session,
+    State,
+)
 from onelane.jobs.store.database import SqlTable, placeholders
 from onelane.jobs.store.versions import read_job
 
@@ -136,8 +148,8 @@ class Jobs(SqlTable[Job]):
         return self._first("WHERE state = 'waiting' AND lane IS ? ORDER BY arrival DESC, ready_at DESC, id DESC", lane)
 
     def waiting_rollbacks(self, project: str, target: str) -> list[Job]:
-        clause = "WHERE state = 'waiting' AND verb = 'rollback' AND +project = ? AND target = ? ORDER BY id"
-        return self._select(clause, project, target)
+        waiting = self._select("WHERE state = 'waiting' AND +project = ? AND target = ? ORDER BY id", project, target)
+        return [job for job in waiting if isinstance(job.plan.steps[0], Rollback)]
 
     def made_since(self, since: float) -> list[Job]:
         """The jobs of the last moments, newest first, and a hundred at most."""

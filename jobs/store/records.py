@@ -1,9 +1,8 @@
 """The tables beside jobs and messages: deploys, freezes, schedules and agents' changes."""
 
 import time
-from collections.abc import Iterable
 
-from onelane.jobs.model import Change, ChangeState, Deployment, Freeze, Person, ScheduleState
+from onelane.jobs.model import Change, ChangeState, Deployment, Freeze, ScheduleState
 from onelane.jobs.store.database import SqlTable, placeholders
 
 _OF_TARGET = "WHERE project = ?1 AND target = ?2"
@@ -62,20 +61,23 @@ class Deploys(SqlTable[Deployment]):
 
 
 class Freezes(SqlTable[Freeze]):
+    """Its key, the column `project`, holds a freeze's scope. So what 0.1.0 writes there freezes a whole project."""
+
     name = "freezes"
     record = Freeze
     nested = frozenset({"by"})
 
-    def get(self, project: int | str) -> Freeze | None:
-        """The freeze in force, if any. `all` also has those that have run out."""
-        return self._first("WHERE project = ? AND (until IS NULL OR until > ?)", project, time.time())
+    def get(self, scope: int | str) -> Freeze | None:
+        """The freeze in force on exactly this scope, if any. `all` also has those that have run out."""
+        return self._first("WHERE project = ? AND (until IS NULL OR until > ?)", scope, time.time())
 
-    def blocking(self, projects: Iterable[str], person: Person) -> Freeze | None:
-        """The first freeze on these projects that stops this person's jobs."""
-        return next((freeze for freeze in map(self.get, projects) if freeze and freeze.binds(person)), None)
+    def of(self, project: str, at: float | None = None) -> list[Freeze]:
+        """The freezes on a project and on its targets, the project's first, that are in force now or will be then."""
+        in_force = self._select("WHERE until IS NULL OR until > ? ORDER BY project", at or time.time())
+        return [freeze for freeze in in_force if freeze.project == project]
 
-    def lift(self, project: str) -> None:
-        self._database.write("DELETE FROM freezes WHERE project = ?", [project])
+    def lift(self, freeze: Freeze) -> None:
+        self._database.write("DELETE FROM freezes WHERE project = ?", [freeze.scope])
 
 
 class Schedules(SqlTable[ScheduleState]):

@@ -12,6 +12,7 @@ from onelane.jobs.steps import approval
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.deploy.deferral import fixed_commit
 from onelane.jobs.steps.deploy.release import mirror_for, release, skip_for_rollback
+from onelane.jobs.steps.deploy.rollback import undone_if_unhealthy
 from onelane.jobs.steps.shell import check
 from onelane.jobs.steps.stopping import StepFailed, offers
 from onelane.jobs.text import counted, listed, short
@@ -27,7 +28,8 @@ def deploy(step: Deploy, context: Context) -> None:
     if not (commit := agree(step, mirror, context)):
         return
     check(mirror, step.check, commit, context)
-    release(step, mirror, commit, copies, context, ref=_origin(step, mirror, commit, context))
+    with undone_if_unhealthy(step, mirror, context):
+        release(step, mirror, commit, copies, context, ref=_origin(step, mirror, commit, context))
     _note_local_work(step, mirror, commit, context)
 
 

@@ -16,11 +16,16 @@ from onelane.jobs.process.executor import Finished, ProgramCall
 from onelane.jobs.secrets.known import settings_files
 from onelane.jobs.steps.context import Context, open_repository
 from onelane.jobs.steps.deploy.url import printed_url
+from onelane.jobs.steps.freezes import heed_barriers
 from onelane.jobs.steps.shell import run_script
 from onelane.jobs.steps.stopping import JobStopped, StepFailed
 from onelane.jobs.text import short, span
 
 _PROBE = (sys.executable, "-P", "-m", "onelane.jobs.health_probe")
+
+
+class Unhealthy(StepFailed):
+    """A target's `health` gave no good answer in time."""
 
 
 def skip_for_rollback(step: Release, context: Context) -> None:
@@ -87,7 +92,7 @@ def release(
     )
     attempt = replace(attempt, id=context.retry_store(_begin, step, attempt, context))
     progress.changed |= not previous or previous.commit != commit or previous.state != "good"
-    offers = list(progress.offers)
+    offers = [offer for offer in progress.offers if offer != _undo(attempt)]  # an automatic rollback finds it there
 
     progress.offers = _rollback_offer(step, attempt, context) + offers
     progress.shortfall = events.PartlyReleased(context.plan_step)  # already, since a service may run from the checkout
@@ -116,10 +121,11 @@ def release(
 
 
 def _begin(step: Release, attempt: Deployment, context: Context) -> int:
-    """Record the attempt. A rollback that is sent after this undoes it, and one that was sent before keeps it out."""
+    """Record the attempt. A rollback or a freeze that came before this keeps it out, and a later rollback undoes it."""
     with context.store.transaction():
         if isinstance(step, Deploy):
             skip_for_rollback(step, context)
+            heed_barriers(context, [step])  # a check can take long
         return context.store.deploys.put(attempt)
 
 
@@ -153,10 +159,15 @@ def _links_above_settings(folder: Path) -> list[str]:
 
 def _rollback_offer(step: Release, attempt: Deployment, context: Context) -> list[Offer]:
     """What to offer if the job ends now, however it does. A rollback that stopped halfway is tried again by Retry."""
-    retry_does_it = attempt.rolled_back_from and attempt.state == "unfinished"
+    own_step = step is context.job.plan.steps[context.plan_step]  # after an automatic one, Retry would deploy again
+    retry_does_it = own_step and attempt.rolled_back_from and attempt.state == "unfinished"
     if retry_does_it or not step.can_roll_back or not context.store.deploys.last_good_before(attempt):
         return []
-    return [Offer("Rollback", Command("rollback", attempt.project, attempt.target, job=attempt.job))]
+    return [_undo(attempt)]
+
+
+def _undo(attempt: Deployment) -> Offer:
+    return Offer("Rollback", Command("rollback", attempt.project, attempt.target, job=attempt.job))
 
 
 def _await_health(step: Release, attempt: Deployment, previous: Deployment | None, context: Context) -> None:
@@ -181,7 +192,7 @@ def _await_health(step: Release, attempt: Deployment, previous: Deployment | Non
     with context.activity("health"):
         result = context.executor.capture(call)
         if result.code and faults:
-            raise StepFailed(f"{shown} {faults[-1]}, after {span(step.health_wait)} of trying.")
+            raise Unhealthy(f"{shown} {faults[-1]}, after {span(step.health_wait)} of trying.")
         if result.code:
             context.log(result.stderr)
             raise StepFailed(f"{shown} could not be asked: the health check exited with {result.code}. See the log.")

@@ -65,7 +65,7 @@ def test_an_asking_rollback_goes_back_and_freezes(world, site, old):
 
     assert slack.message_with("✅ #3", f"rolled production back to {good[:7]}").ts == question.ts
     assert (world.host.deployed, world.host.page) == ([good, bad, good], "good")
-    assert world.store.freezes.get("site")
+    assert world.store.freezes.get("site production")
 
 
 def test_asking_tasks_go_on_from_their_question_or_are_declined(world, site, old):

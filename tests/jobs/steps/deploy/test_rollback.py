@@ -37,8 +37,8 @@ def test_a_bad_deploy_is_caught_rolled_back_and_fixed_from_slack(world, site):
     slack.command("deploy site")
     assert world.wait_for_job(4).reason == "frozen"
 
-    slack.tap(card, "Unfreeze")
-    slack.message_with("Ann lifted the freeze on site")
+    slack.tap(card, "Unfreeze production")
+    slack.message_with("Ann lifted the freeze on site production")
     site.colleague().commit({"index.html": "fixed"}, push=True)
     slack.command("deploy site")
     assert world.wait_for_job(5).state == "succeeded"
@@ -57,7 +57,7 @@ def test_the_rollback_button_of_an_old_card_leaves_a_later_deploy_alone(world, s
     slack.tap(slack.message_with("❌ #2", "Rollback"), "Rollback")
 
     slack.message_with("#4", "#3 has deployed", "Roll back #3")
-    assert (world.host.page, world.store.freezes.get("site")) == ("fixed", None)
+    assert (world.host.page, world.store.freezes.all()) == ("fixed", [])
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_a_rollback_that_fails_leaves_the_freeze_and_aims_at_the_same_commit_aga
     _, two, three = map(site.release, ["one", "two", "three"])
 
     assert "not rolled back" in world.output("rollback site", code=1).lower()
-    assert world.store.freezes.get("site").binds_owner
+    assert world.store.freezes.get("site production").binds_owner
     (world.host.folder / "ready").touch()
     assert world.job("rollback site --yes")["state"] == "succeeded"
     assert (world.host.folder / "undone").read_text().split() == [three, two]
@@ -128,7 +128,7 @@ def test_no_rollback_is_offered_where_there_can_be_none(world, site):
     assert "rollback site" not in world.output("deploy site", code=1)
 
 
-def test_a_task_rolls_back_two_targets_past_the_freeze_that_the_first_leaves(world, site):
+def test_a_task_rolls_back_two_targets_and_freezes_each(world, site):
     back = toml(project="site", steps=[{"do": "rollback staging"}, {"do": "rollback production"}])
     out = toml(project="site", steps=[{"do": "deploy staging"}, {"do": "deploy production"}])
     site.configure(site.target(), site.target("staging"), f"[tasks.back]\n{back}[tasks.out]\n{out}")
@@ -138,7 +138,7 @@ def test_a_task_rolls_back_two_targets_past_the_freeze_that_the_first_leaves(wor
     world.job("run out")
     done = world.onelane("run back")
     assert (done.returncode, world.host.deployed[4:]) == (0, [one, one])
-    assert (done.stdout + done.stderr).count("frozen for everyone") == 1
+    assert (done.stdout + done.stderr).count("frozen for everyone") == 2
 
 
 def test_an_approval_from_before_a_freeze_does_not_pass_it(world, site):
@@ -150,7 +150,7 @@ def test_an_approval_from_before_a_freeze_does_not_pass_it(world, site):
     before = world.wait_for_question(3).versions[-1]
     assert "takes 1 commit off" in before.content
 
-    slack.command("freeze site: the audit", user="U0BOB")
+    slack.command("freeze site production: the audit", user="U0BOB")
     slack.tap(before, "Approve", user="U0BOB")
     card = world.wait_for_question(3, times=2)
     assert "frozen by Bob" in card.content
@@ -161,7 +161,7 @@ def test_an_approval_from_before_a_freeze_does_not_pass_it(world, site):
 
     slack.tap(card, "Approve", user="U0BOB")
     assert world.wait_for_job(3).state == "succeeded"
-    freeze = world.store.freezes.get("site")
+    freeze = world.store.freezes.get("site production")
     assert (freeze.by.name, freeze.binds_owner, world.host.page) == ("Bob", True, "one")
     assert freeze.reason.startswith("the audit; ")
 
@@ -190,7 +190,7 @@ def test_a_rollback_undoes_what_was_live_when_it_was_sent_and_only_once(world, s
     for line in (*lines, "rollback site production"):
         slack.command(line)
     world.wait_at("busy")
-    assert world.store.freezes.get("site") is None
+    assert world.store.freezes.all() == []
     world.open("busy")
 
     again = world.wait_for_job(9)
@@ -229,7 +229,7 @@ def test_a_deploy_that_goes_out_while_a_rollback_asks_is_left_alone(world, site)
     slack.tap(card, "Confirm")
 
     assert "#4 has deployed" in world.wait_for_job(3).explanation
-    assert (world.host.page, world.store.freezes.get("site")) == ("fixed", None)
+    assert (world.host.page, world.store.freezes.all()) == ("fixed", [])
 
 
 @pytest.mark.parametrize("answer", ["deploy site --yes", "deploy site at main"])

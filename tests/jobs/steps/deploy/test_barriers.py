@@ -1,0 +1,198 @@
+"""A freeze of one target, Deploy anyway, and a target's hours."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from onelane.bot.config import load
+from onelane.bot.views.events import outcome
+from onelane.jobs.commands import parse, plan
+from onelane.jobs.errors import ConfigError
+from onelane.jobs.model import Freeze, Hours, Job, Person, Refusal
+from onelane.jobs.run.barriers import barriers, before_plan, opening
+from tests.support.project import toml
+
+ANN, BOB = Person("U0ANN", "Ann", "slack"), Person("U0BOB", "Bob", "slack")
+OFFICE = "* 9-16 * * 1-4"
+WITHIN_A_DAY = (datetime.now(UTC) + timedelta(hours=6)).replace(minute=0, second=0, microsecond=0)
+CLOSED_NOW = f"* {WITHIN_A_DAY.hour} * * *"
+
+
+def configure(world, site, *tables, **settings):
+    site.configure(*tables, **settings)
+    world.configure('timezone = "UTC"\n' + (world.home / "onelane.toml").read_text())
+
+
+def freeze(world, scope, **facts):
+    now = time.time()
+    world.store.freezes.put(Freeze(scope=scope, reason="the audit", by=BOB, since=now, reminded_at=now, **facts))
+
+
+def planned(world, line, person=ANN):
+    config = load(world.home)
+    return plan(parse(line, config), config, person)
+
+
+def moment(text):
+    return datetime.fromisoformat(text).timestamp()
+
+
+def test_a_targets_freeze_keeps_out_exactly_what_would_deploy_there(world, site):
+    both = toml(project="site", steps=[{"do": "deploy staging"}, {"do": "deploy production"}])
+    site.configure(site.target(), site.target("staging"), f"[tasks.both]\n{both}", agent="claude")
+    freeze(world, "site production")
+
+    def kept_out(line, person=ANN):
+        return [each.scope for each in before_plan(world.store, planned(world, line, person), person, time.time())]
+
+    for line in ("deploy site production", "ship site production", "run both"):
+        assert (kept_out(line), kept_out(line, BOB)) == (["site production"], [])
+    assert not any(map(kept_out, ["ship site staging", "sync site", "rollback site production"]))
+    assert kept_out("rollback site production", Person("schedule:x", "x", "schedule")) == ["site production"]
+
+    freeze(world, "site")
+    assert (kept_out("sync site"), kept_out("run both")) == (["site"], ["site", "site production"])
+    assert not kept_out("ask site: why?", Person("schedule:x", "x", "schedule"))
+
+
+@pytest.mark.parametrize(
+    ("expression", "at", "opens"),
+    [
+        (OFFICE, "2027-01-04T08:59:59+01:00", "2027-01-04T09:00+01:00"),
+        (OFFICE, "2027-01-04T09:00:00+01:00", None),
+        (OFFICE, "2027-01-07T16:59:59+01:00", None),
+        (OFFICE, "2027-01-07T17:00:00+01:00", "2027-01-11T09:00+01:00"),
+        (OFFICE, "2027-03-26T12:00:00+01:00", "2027-03-29T09:00+02:00"),  # the clocks go forward between
+        ("0-30 2 * * *", "2027-03-28T01:00:00+01:00", "2027-03-29T02:00+02:00"),  # that night has no such hour
+        ("0-30 2 * * *", "2027-10-31T02:10:00+01:00", None),  # and this one has it twice
+    ],
+)
+def test_hours_are_the_minutes_that_the_clock_shows(world, expression, at, opens):
+    found = barriers(world.store, "site", "production", Hours(expression, "Europe/Berlin"), at=moment(at))
+
+    assert [each.until for each in found] == ([moment(opens)] if opens else [])
+
+
+def test_a_job_opens_when_all_of_its_targets_do_and_no_freeze_is_left(world, site):
+    both = toml(project="site", steps=[{"do": "deploy staging"}, {"do": "deploy production"}])
+    tables = site.target(hours=OFFICE), site.target("staging", hours="* 15-20 * * *"), f"[tasks.both]\n{both}"
+    configure(world, site, *tables)
+    job = Job(**dict.fromkeys(Job.__struct_fields__) | {"plan": planned(world, "run both"), "requester": ANN})
+    friday = moment("2037-01-02T12:00Z")
+
+    assert opening(world.store, job, friday) == moment("2037-01-05T15:00Z")
+    freeze(world, "site staging", until=moment("2037-01-05T17:30Z"))
+    assert opening(world.store, job, friday) == moment("2037-01-06T15:00Z")
+    freeze(world, "site")
+    assert opening(world.store, job, friday) is None
+
+
+@pytest.mark.parametrize(
+    ("settings", "fault"),
+    [
+        ({"hours": "* * 30 2 *"}, 'hours: "* * 30 2 *" would never open'),
+        ({"hours": "9-17"}, '"9-17" is not a cron expression'),
+        ({"auto_rollback": True}, "Add health"),
+        ({"auto_rollback": True, "health": "https://example.com", "rollback": False}, "Take one of them out"),
+    ],
+)
+def test_settings_that_could_never_work_are_errors(world, site, settings, fault):
+    site.configure(site.target(**settings))
+    with pytest.raises(ConfigError) as error:
+        load(world.home)
+    assert fault in str(error.value)
+
+
+def test_only_a_person_can_go_on_despite_a_freeze(world, site):
+    site.configure(site.target())
+    line = "deploy site --despite-freeze"
+    with pytest.raises(Refusal, match="Only a person"):
+        planned(world, line, ANN.lent_to(1))
+    for table in (
+        f"[schedules.nightly]\n{toml(cron='@daily', command=line)}",
+        f"[tasks.out]\n{toml(steps=[{'do': line}])}",
+    ):
+        site.configure(site.target(), table)
+        with pytest.raises(ConfigError, match="Only a person"):
+            load(world.home)
+
+
+def test_deploy_anyway_asks_tells_the_owner_needs_the_approvers_and_leaves_the_freeze(world, site):
+    site.configure(site.target(approvers=["U0BOB"]), site.target("staging", steps="true"))
+    slack = world.serve(rate_limits=False)
+    slack.command("freeze site production: the audit", user="U0BOB")
+    slack.command("deploy site to staging")
+    assert world.wait_for_job(1).state == "succeeded"
+    slack.command("deploy site to production")
+    slack.tap(slack.message_with("#2", "site production is frozen by Bob", "Deploy anyway"), "Deploy anyway")
+
+    card = world.wait_for_question(3)
+    assert "the audit" in card.content
+    slack.tap(card, "Confirm")
+    slack.message_with("Ann let #3", "Bob's freeze on site production", channel="D0BOB")
+    card = world.wait_for_question(3, times=2)
+    assert "passes the freeze" in card.content
+
+    slack.command("freeze site: the move", user="U0BOB")
+    slack.tap(card, "Approve", user="U0BOB")
+    card = world.wait_for_question(3, times=3)
+    assert ("the move" in card.content, world.host.deployed) == (True, [])
+    slack.tap(card, "Confirm")
+    assert (world.wait_for_job(3).state, world.host.deployed) == ("succeeded", [site.head])
+    assert [each.scope for each in world.store.freezes.of("site")] == ["site", "site production"]
+
+
+def test_yes_does_not_answer_for_a_person_and_nothing_is_pushed_before_the_answer(world, site):
+    site.configure(site.target())
+    site.write("index.html", "new")
+    before = site.head
+    freeze(world, "site production")
+
+    assert world.job("ship site --despite-freeze --yes")["reason"] == "declined"
+    assert (site.head, world.host.deployed) == (before, [])
+    world.output("unfreeze site --yes")
+    world.succeeds("ship site --despite-freeze")
+
+
+def test_a_freeze_that_comes_while_a_job_runs_stops_its_deploy(world, site):
+    site.configure(site.target(), check=world.gate("check"))
+    site.write("index.html", "new")
+    world.start("ship site")
+    world.wait_at("check")
+    freeze(world, "site production")
+    world.open("check")
+
+    job = world.wait_for_job(1)
+    assert (job.reason, world.host.deployed) == ("frozen", [])
+    assert f"pushed {site.head[:7]}, but not deployed" in outcome(job)
+
+
+def test_a_task_is_not_stopped_by_its_own_freeze_or_by_one_on_a_target_that_is_behind_it(world, site):
+    steps = ["onelane freeze site production", {"do": "deploy staging"}, {"do": "deploy production"}]
+    site.configure(
+        site.target(confirm=True), site.target("staging"), f"[tasks.out]\n{toml(project='site', steps=steps)}"
+    )
+    world.serve(rate_limits=False)
+    world.start("run out")
+    card = world.wait_for_question(1)
+    freeze(world, "site staging")
+    world.slack.tap(card, "Confirm")
+
+    assert (world.wait_for_job(1).state, len(world.host.deployed)) == ("succeeded", 2)
+
+
+def test_outside_its_hours_a_target_offers_to_wait_or_to_go_on_and_still_rolls_back(world, site):
+    site.configure(site.target())
+    one, two = map(site.release, ["one", "two"])
+    configure(world, site, site.target(hours=CLOSED_NOW))
+    slack = world.serve(rate_limits=False)
+    slack.command("deploy site")
+    card = slack.message_with("#3", "site production is outside its hours until", f"{WITHIN_A_DAY:%H:%M} UTC")
+    assert world.store.jobs[3].reason == "frozen"
+
+    slack.tap(card, "Deploy anyway")
+    slack.tap(world.wait_for_question(4), "Confirm")
+    assert world.wait_for_job(4).state == "succeeded"
+    world.succeeds("rollback site")
+    assert world.host.deployed == [one, two, two, one]
