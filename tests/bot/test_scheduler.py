@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from onelane.bot import scheduler
 from onelane.bot.config import LiveConfig, examine, load
 from onelane.bot.topics import decode
-from onelane.jobs.model import State
+from onelane.jobs.model import Freeze, Person, State
 from tests.support.processes import wait_for
 
 NOON = datetime.fromisoformat("2027-01-06T12:00:00+00:00").timestamp()
@@ -299,3 +299,17 @@ def test_a_freeze_is_recalled_daily_and_its_end_is_announced(world, clock):
     reminder, end = clock.notices()
     assert "Reminder: site is frozen" in reminder and "audit" in reminder
     assert "has ended" in end
+
+
+def test_the_owner_of_a_freeze_that_a_jobs_program_has_set_is_reminded_of_it(world, site):
+    site.configure(site.target(), "[slack]")
+    by = Person("U0ANN", "Ann", "slack").lent_to(7)
+    for scope in ("site production", "site removed"):
+        world.store.freezes.put(Freeze(scope=scope, reason="", by=by, since=0, reminded_at=0))
+
+    scheduler.expire_freezes(load(world.home), world.store, time.time(), reports=True)
+
+    reminder, end = world.store.messages.all()
+    assert (reminder.address.channel, decode(reminder.topic).reply.mention) == ("U0ANN", ("U0ANN",))
+    assert "freeze on site removed has ended" in end.topic
+    assert [freeze.scope for freeze in world.store.freezes.all()] == ["site production"]

@@ -30,7 +30,7 @@ def reference(world):
     return load(world.home)
 
 
-@pytest.mark.parametrize("page", ["docs/commands.md", "docs/schedules.md"])
+@pytest.mark.parametrize("page", ["docs/commands.md", "docs/freezes.md", "docs/schedules.md"])
 def test_every_line_that_a_page_shows_is_understood(reference, page):
     lines = "".join(examples(page, "onelane")).splitlines()
 

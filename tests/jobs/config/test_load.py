@@ -68,6 +68,8 @@ def test_the_documented_example_loads(load, account):
         rollback=("./undo.sh",),
         health="https://example.com/healthz",
         health_wait=120,
+        auto_rollback=True,
+        hours="* 9-16 * * 1-4",
         approvers=("U0BOB",),
     )
     assert config.tasks["reindex"] == Task(
