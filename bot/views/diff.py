@@ -74,7 +74,7 @@ def _of_project(name: str, config: Config, masker: Masker, store: Store, now: fl
     if files or unpushed:
         parts += buttons(Offer.to("sync", name), *([Offer.to("ship", name)] if targets else []))
     elif any(undeployed.values()):
-        behind = [catch_up(name, target, config) for target, log in undeployed.items() if log]
+        behind = [catch_up(name, target, config, store) for target, log in undeployed.items() if log]
         parts += buttons(*behind if len(targets) > 1 else [Offer.to("deploy", name)])
     elif unpulled:
         parts += buttons(Offer.to("pull", name))
@@ -92,7 +92,9 @@ def _of_target(name: str, target: str, config: Config, masker: Masker, store: St
     if target not in remote.targets:
         data |= {"undeployed": {}, "unmerged": []}
         return Reply(
-            f"onelane has not deployed to {name} {target} yet.", buttons(catch_up(name, target, config)), data=data
+            f"onelane has not deployed to {name} {target} yet.",
+            buttons(catch_up(name, target, config, store)),
+            data=data,
         )
     (deployed, tip), branch = remote.targets[target], own_branch(name, target, config) or remote.branch
     missing = _masked(reader.commits(tip, "--not", deployed, paths=patterns), masker)
@@ -101,7 +103,7 @@ def _of_target(name: str, target: str, config: Config, masker: Masker, store: St
     lists[f"{counted(len(extra), 'commit')} deployed, and not on {branch}"] = extra
     parts = _listed(lists)
     parts += [Footnote(f"Only commits that change {listed(patterns)} count.")] if patterns else []
-    parts += buttons(catch_up(name, target, config)) if missing else ()
+    parts += buttons(catch_up(name, target, config, store)) if missing else ()
     lag = f"is {counted(len(missing), 'commit')} behind {branch}" if missing else f"has all of {branch}"
     data |= {"undeployed": {target: missing}, "unmerged": extra}
     return Reply(f"{name} {target} {lag}.{remote.caveat(now)}", tuple(parts), data=data)

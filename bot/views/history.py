@@ -6,10 +6,11 @@ from typing import Any
 from onelane.bot.reply import File, Footnote, Output, Reply, Text
 from onelane.bot.topics import Query
 from onelane.bot.views.format import ICONS, age_and_outcome, approvers, iso, job_data, without_redraws
-from onelane.bot.views.targets import HEALTH, describe, origin, subjects
+from onelane.bot.views.targets import HEALTH, describe, is_automatic, origin, subjects
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Deployment, Job, Person
 from onelane.jobs.run import logs
+from onelane.jobs.run.barriers import PASSING
 from onelane.jobs.store import Store
 from onelane.jobs.text import counted, full_time, listed, shorten, span
 
@@ -52,10 +53,16 @@ def _deploys(
     said, lines, data = subjects(name, deploys, person, config), [], []
     for deploy in deploys:
         job, subject = store.jobs[deploy.job], said.get(deploy.commit)
-        agreed = approvers(job, without=config.projects[name].targets.keys() - {deploy.target})
+        automatic = is_automatic(deploy, job)
+        agreed = [] if automatic else approvers(job, without=config.projects[name].targets.keys() - {deploy.target})
         when = full_time(datetime.fromtimestamp(deploy.at, config.zone_of(person)))
-        facts = [when, f"#{job.id} {job.requester.name}"]
+        facts = [when, f"#{job.id}", "automatic" if automatic else job.requester.name]
         facts += [f"approved by {listed([each.name for each in agreed], 10)}"] if agreed else []
+        facts += (
+            ["despite a freeze"]
+            if not automatic and any(it.question.subject == PASSING for it in job.approvals)
+            else []
+        )
         lines += [_what_went_out(deploy, subject, job), " · ".join(facts)]
         own = {"project": name, "target": deploy.target, "commit": deploy.commit, "url": deploy.url}
         own |= {"subject": subject, "branch": origin(deploy, job), "result": deploy.state}

@@ -13,10 +13,11 @@ from onelane.bot.views.format import iso
 from onelane.bot.views.help import out_of_order
 from onelane.bot.views.schedules import next_run
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model import Command, Offer, State
+from onelane.jobs.model import Barrier, Closed, Command, Freeze, Offer, State, scope_of
 from onelane.jobs.run import host
+from onelane.jobs.run.barriers import barriers
 from onelane.jobs.store import Store
-from onelane.jobs.text import and_more, counted, span
+from onelane.jobs.text import and_more, counted, listed, span
 from onelane.locking.ticket import Place
 
 _WAITERS_NAMED = 5
@@ -65,7 +66,7 @@ class _Snapshot:
         self._config = config
         self._store = store
         self._now = now
-        self._freezes = {name: store.freezes.get(name) for name in config.projects}
+        self._freezes = {name: store.freezes.of(name) for name in config.projects}
         # These may be in no project's queue: a job that asks, or that works under other locks.
         statuses = store.jobs.statuses()
         self._active = [store.jobs[number] for number, status in statuses.items() if status.state != State.WAITING]
@@ -78,30 +79,37 @@ class _Snapshot:
         places = self.queues.get(name, [])
         facts = [f"held by {places[0].label}"] if places else []
         facts += [f"{len(places) - 1} waiting"] if places[1:] else []
-        facts += ["frozen"] if self._freezes[name] else []
-        return ", ".join(facts) or "free"
+        frozen = [freeze.target or "" for freeze in self._freezes[name]]
+        if "" in frozen:
+            return ", ".join([*facts, "frozen"])
+        return ", ".join(facts or ["free"]) + (f", with {listed(frozen)} frozen" if frozen else "")
 
     def headline(self, names: list[str], held: list[str]) -> str:
         if len(names) == 1 and set(held) <= set(names):
             return f"{names[0]} is {self.brief(names[0])}."
         waiting = sum(len(self.queues[key]) - 1 for key in held)
-        frozen = sum(bool(self._freezes[name]) for name in names)
+        whole = [not freeze.target for name in names for freeze in self._freezes[name]]
+        frozen = [
+            counted(whole.count(flag), noun) for flag, noun in ((True, "project"), (False, "target")) if flag in whole
+        ]
         facts = [f"{counted(len(held), 'lock')} held" if held else "Every lock is free"]
         facts += [f"{waiting} waiting"] if waiting else []
-        facts += [f"{counted(frozen, 'project')} frozen"] if frozen else []
+        facts += [f"{listed(frozen)} frozen"] if frozen else []
         return ", ".join(facts) + "."
 
     def parts(self, name: str) -> Iterator[Part]:
         yield from map(Text, self._lines(name))
         for target in self._targets(name):
             yield from targets.parts(target, self.live(name).get(target), self._now)
+            for barrier in self._barriers(name, target):
+                yield Text(f"{'🧊' if isinstance(barrier, Freeze) else '🌙'} {barrier.describe(self._now)}")
         if upcoming := next_run(name, self._config, self._store, self._now):
             yield Text(upcoming)
 
     def _lines(self, name: str) -> Iterator[str]:
         if name in self.queues:
             yield from self.lock_lines(name, "Held")
-        if freeze := self._freezes[name]:
+        if freeze := self._store.freezes.get(name):
             yield f"🧊 {freeze.describe(self._now)}"
         elif name not in self.queues:
             yield "🟢 Free"
@@ -123,11 +131,10 @@ class _Snapshot:
             verbs = ["deploy", "ship"] if self._config.projects[name].targets else []
             verbs += ["sync", "diff", "history", "unfreeze" if self._freezes[name] else "freeze"]
             yield from (Offer.to(verb, name) for verb in verbs)
+        yield from filter(None, (targets.promotion(name, it, self._config, self._store) for it in self._targets(name)))
         if target := self._target:
-            live = self.live(name).get(target)
-            yield from (
-                [] if live and live.lag and not live.lag.commits else [targets.catch_up(name, target, self._config)]
-            )
+            if not (live := self.live(name).get(target)) or not live.lag or live.lag.commits:
+                yield targets.catch_up(name, target, self._config, self._store)
             yield from (Offer(verb.title(), Command(verb, name, target)) for verb in ("diff", "history"))
         if name in self._changes:
             yield Offer.to("changes", name)
@@ -143,15 +150,18 @@ class _Snapshot:
         return {"key": key, "holder": holder, "waiters": waiters}
 
     def project_data(self, name: str) -> dict[str, Any]:
-        each = [targets.data(target, self.live(name).get(target)) for target in self._targets(name)]
-        freeze = self._freezes[name]
-        frozen = freeze and {
-            "by": freeze.by.id,
-            "reason": freeze.reason,
-            "since": iso(freeze.since),
-            "until": iso(freeze.until),
-        }
-        return {"name": name, "freeze": frozen, "targets": each}
+        each = [self._target_data(name, target) for target in self._targets(name)]
+        return {"name": name, "freeze": _freeze_data(self._store.freezes.get(name)), "targets": each}
+
+    def _barriers(self, name: str, target: str) -> list[Barrier]:
+        """What keeps deploys off this target alone."""
+        found = barriers(self._store, name, target, self._config.hours(name, target), at=self._now)
+        return [barrier for barrier in found if barrier.scope != name]
+
+    def _target_data(self, name: str, target: str) -> dict[str, Any]:
+        closed = next((each for each in self._barriers(name, target) if isinstance(each, Closed)), None)
+        facts = {"freeze": _freeze_data(self._store.freezes.get(scope_of(name, target)))}
+        return targets.data(target, self.live(name).get(target)) | facts | {"opens_at": closed and iso(closed.until)}
 
     def _targets(self, name: str) -> list[str]:
         return [self._target] if self._target else list(self._config.projects[name].targets)
@@ -159,6 +169,12 @@ class _Snapshot:
     def _survey(self, name: str) -> dict[str, targets.Live]:
         which, ask = self._targets(name), bool(self._target)
         return targets.survey(name, which, self._person, self._config, self._store, ask_remote=ask)
+
+
+def _freeze_data(freeze: Freeze | None) -> dict[str, Any] | None:
+    if not freeze:
+        return None
+    return {"by": freeze.by.id, "reason": freeze.reason, "since": iso(freeze.since), "until": iso(freeze.until)}
 
 
 def _place_data(place: Place) -> dict[str, Any]:

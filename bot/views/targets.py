@@ -11,7 +11,7 @@ from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import EXPECTED
 from onelane.jobs.git.command import GitError
 from onelane.jobs.git.reader import Reader
-from onelane.jobs.model import Clone, Command, Deploy, Deployment, Job, Offer, Person
+from onelane.jobs.model import Clone, Command, Deploy, Deployment, Job, Offer, Person, Rollback
 from onelane.jobs.secrets.known import known_for
 from onelane.jobs.store import Store
 from onelane.jobs.text import counted, short, span
@@ -33,7 +33,7 @@ class Live(NamedTuple):
     deploy: Deployment
     subject: str | None
     branch: str | None  # or the tag that it came from
-    by: Person
+    job: Job
     lag: Lag | None  # None if git cannot tell
 
 
@@ -47,7 +47,7 @@ def survey(
     found = {}
     for target, deploy in deploys.items():
         job = store.jobs[deploy.job]
-        found[target] = Live(deploy, said.get(deploy.commit), origin(deploy, job), job.requester, lags.get(target))
+        found[target] = Live(deploy, said.get(deploy.commit), origin(deploy, job), job, lags.get(target))
     return found
 
 
@@ -56,6 +56,12 @@ def origin(deploy: Deployment, job: Job) -> str | None:
     steps = [step for step in job.plan.steps if isinstance(step, Deploy) and step.target == deploy.target]
     plain = steps and not deploy.rolled_back_from and not any(step.ref for step in steps)
     return deploy.ref or (deploy.branch if plain else None)
+
+
+def is_automatic(deploy: Deployment, job: Job) -> bool:
+    """Whether it is a rollback that nobody asked for, which followed an unhealthy deploy."""
+    asked = any(isinstance(step, Rollback) and step.target == deploy.target for step in job.plan.steps)
+    return bool(deploy.rolled_back_from) and not asked
 
 
 def subjects(name: str, deploys: Collection[Deployment], person: Person, config: Config) -> dict[str, str]:
@@ -112,7 +118,8 @@ def parts(target: str, live: Live | None, now: float) -> Iterator[Part]:
     health = f", {HEALTH[deploy.state]}" if deploy.state in HEALTH else ""
     yield Text(f"{'⚠️' if health else '🚀'} {target}: {describe(deploy, live.subject)}{health}")
     facts = [live.branch] if live.branch else []
-    facts += [f"{'rolled back by ' if deploy.rolled_back_from else ''}{live.by.name}, {span(now - deploy.at)} ago"]
+    who = f"{'rolled back by ' if deploy.rolled_back_from else ''}{live.job.requester.name}"
+    facts += [f"{'rolled back automatically' if is_automatic(deploy, live.job) else who}, {span(now - deploy.at)} ago"]
     if lag:
         behind = f"{counted(lag.commits, 'commit')} behind" + ("" if lag.branch == live.branch else f" {lag.branch}")
         facts.append(behind if lag.commits else "up to date")
@@ -128,7 +135,7 @@ def data(target: str, live: Live | None) -> dict[str, Any]:
         "commit": deploy and deploy.commit,
         "subject": live and live.subject,
         "branch": live and live.branch,
-        "deployed_by": live and live.by.id,
+        "deployed_by": live and live.job.requester.id,
         "deployed_at": deploy and iso(deploy.at),
         "url": deploy and deploy.url,
         "result": deploy and deploy.state,
@@ -136,8 +143,19 @@ def data(target: str, live: Live | None) -> dict[str, Any]:
     }
 
 
-def catch_up(name: str, target: str, config: Config) -> Offer:
-    """The next step for a target that is behind."""
+def catch_up(name: str, target: str, config: Config, store: Store) -> Offer:
+    """The next step for a target that is behind. If it comes after one that has nothing new, that goes first."""
     if source := config.projects[name].targets[target].after:
-        return Offer(f"Promote to {target}", Command("promote", name, target, source=source))
+        return promotion(name, target, config, store) or catch_up(name, source, config, store)
     return Offer(f"Deploy to {target}", Command("deploy", name, target))
+
+
+def promotion(name: str, target: str, config: Config, store: Store) -> Offer | None:
+    """The offer to promote, if the target comes after one that has another commit, and that was good there."""
+    source, own = config.projects[name].targets[target].after, store.deploys.current(name, target)
+    ready = store.deploys.current(name, source) if source else None
+    if not ready or ready.state != "good" or (own and own.commit == ready.commit):
+        return None
+    if store.deploys.rollback_of(name, target, ready.commit):
+        return None
+    return Offer(f"Promote to {target}", Command("promote", name, target, source=source, ref=ready.commit))

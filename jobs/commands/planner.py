@@ -10,7 +10,16 @@ from msgspec.structs import replace
 from onelane.jobs.commands.format import line
 from onelane.jobs.commands.parsing import parse
 from onelane.jobs.commands.verbs import VERBS
-from onelane.jobs.config.schema import DEFAULT_TIME_LIMIT, DEFAULT_WAIT, CommonSettings, Config, Do, RunSettings, Target
+from onelane.jobs.config.schema import (
+    DEFAULT_TIME_LIMIT,
+    DEFAULT_WAIT,
+    CommonSettings,
+    Config,
+    Do,
+    Project,
+    RunSettings,
+    Target,
+)
 from onelane.jobs.model import Command, Person, Plan, Refusal, Right, Stage
 from onelane.jobs.model.steps import (
     AnyStep,
@@ -100,9 +109,12 @@ class Planner(Struct, frozen=True):
     def deploy(self) -> Deploy:
         target = self._target()
         own = {"ref": self.command.ref, "only_branch": target.branch, "check": self.check(), "insists": self.insists}
+        others = _other_targets(self.config.projects[self.command.project or ""], self.command.target)
         hours = self.config.hours(self.command.project or "", self.command.target or "")
         back = replace(self.rollback(), gate=None) if target.auto_rollback else None
-        return replace(self._release(Deploy, "deploy", target.steps, own), hours=hours, auto_rollback=back)
+        return replace(
+            self._release(Deploy, "deploy", target.steps, own), other_targets=others, hours=hours, auto_rollback=back
+        )
 
     def rollback(self) -> Rollback:
         if not (target := self._target()).rollback:
@@ -191,6 +203,20 @@ class Planner(Struct, frozen=True):
             paths=target.paths,
             **own,
         )
+
+
+def _other_targets(project: Project, name: str | None) -> tuple[str, ...]:
+    """Where a commit could have been tried first: not on a target that comes after this one, or has other `paths`."""
+    targets = project.targets
+
+    def follows(other: str | None) -> bool:
+        return other is not None and (other == name or follows(targets[other].after))
+
+    def overlaps(other: str) -> bool:
+        own, theirs = targets[name or ""].paths, targets[other].paths
+        return not (own and theirs and set(own).isdisjoint(theirs))
+
+    return tuple(other for other in targets if not follows(other) and overlaps(other))
 
 
 def _first(values: Iterable[float | None], default: float) -> float:

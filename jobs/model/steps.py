@@ -108,6 +108,7 @@ class Deploy(Release, frozen=True):
     check: Script | None = None
     beside_shell: bool = False  # its task also runs shell lines in the project's folder
     insists: bool = False  # a person typed `--yes` or `at`, so a commit that was rolled back goes out unasked
+    other_targets: tuple[str, ...] = ()  # a question says on which of these the commit has not run
     hours: Hours | None = None
     auto_rollback: "Rollback | None" = None  # what follows at once if the target is unhealthy
 

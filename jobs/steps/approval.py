@@ -28,14 +28,13 @@ from onelane.jobs.model import (
     Shelve,
     describe_all,
 )
+from onelane.jobs.steps.comparison import against_last_deploy, commit_list, elsewhere
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.deploy.deferral import newer_deploy
 from onelane.jobs.steps.deploy.release import mirror_for, target_folder
 from onelane.jobs.steps.freezes import passed_by
 from onelane.jobs.steps.stopping import FAILURES
-from onelane.jobs.text import and_more, counted, listed, short, span
-
-_SHOWN = 8
+from onelane.jobs.text import listed, short, span
 
 
 @perform.register
@@ -65,7 +64,7 @@ def confirm(step: Confirm, context: Context) -> None:
             tips.append((repository, tip))
             if tip != head and not any(isinstance(each, Pull | Push | Shelve) for each in steps):
                 details.append(f"It deploys {repository.describe(tip)} of {clone.project}.")
-            if incoming := _commit_list(repository, head, tip, "It brings in", f"from {repository.remote}"):
+            if incoming := commit_list(repository, head, tip, "It brings in", f"from {repository.remote}"):
                 conditions.append(tip)
                 details += incoming
         # Untracked files count only if the task commits them. A log that keeps growing would have it ask for ever.
@@ -105,18 +104,10 @@ def ask_to_release(step: Release, mirror: Mirror, commit: str, context: Context)
     text = f"Deploy {what} to {where}?" if isinstance(step, Deploy) else f"Roll {where} back to {what}?"
     conditions = []
     current = context.store.deploys.current(project, step.target)
-    if not current:
-        details = [f"It is onelane's first deploy to {step.target}."]
-    elif current.commit == commit:
-        details = ["It is the same commit as the last deploy."]
-    elif not mirror.resolve(current.commit):
-        details = [f"It replaces {short(current.commit)}, which onelane no longer has."]
-    else:
-        last = f"the last deploy, {short(current.commit)}"
-        removed = _commit_list(mirror, commit, current.commit, "It takes", f"off {last}")
-        details = _commit_list(mirror, current.commit, commit, "It adds", f"to {last}") + removed
-        if removed:  # a yes from before another deploy went out is no yes to undoing that one
-            conditions.append(current.commit)
+    details = against_last_deploy(step, mirror, commit, current)
+    details += elsewhere(step, commit, context.store) if isinstance(step, Deploy) else ()
+    if current and mirror.resolve(current.commit) and not mirror.is_ancestor(current.commit, commit):
+        conditions.append(current.commit)  # a yes from before another deploy went out is no yes to undoing that one
     if passed:
         text = f"{describe_all(passed, time.time())} {text} That passes the freeze."
         conditions += [barrier.pin for barrier in passed if isinstance(step, Rollback)]  # a deploy has asked already
@@ -168,8 +159,8 @@ def require_approved(repository: Repository, theirs: str, gates: Sequence[Gate],
     if gates and not repository.is_ancestor(theirs, agreed):
         head = repository.head() or agreed  # the job holds no lock while it asks, so the answer covers the folder too
         stamps, edited = _edits(repository, untracked=False)
-        local = _commit_list(repository, theirs, head, "The folder has", "of its own")
-        incoming = _commit_list(repository, agreed, theirs, "It brings in", f"from {repository.remote}")
+        local = commit_list(repository, theirs, head, "The folder has", "of its own")
+        incoming = commit_list(repository, agreed, theirs, "It brings in", f"from {repository.remote}")
         for gate in gates:
             text = f"Go on with {gate.subject} at {repository.describe(theirs)}?"
             context.confirm(gate, _fingerprint(theirs, [head, *stamps]), text, incoming + local + edited)
@@ -186,16 +177,6 @@ def _edits(repository: Repository, *, untracked: bool) -> tuple[list[str], list[
     paths = repository.uncommitted(untracked=untracked)
     stamps = [f"{path} {_stamp(Path(repository.root, path))}" for path in paths]
     return stamps, [f"The folder has uncommitted work in {listed(paths)}."] if paths else []
-
-
-def _commit_list(repository: Repository, older: str | None, newer: str, before: str, after: str) -> list[str]:
-    """The commits that only `newer` has, for a question: their number, between `before` and `after`, and the latest."""
-    revisions = f"{older}..{newer}" if older else newer
-    if not (total := repository.count(revisions)):
-        return []
-    latest = repository.output("rev-list", f"--max-count={_SHOWN}", revisions, "--").split()
-    more = and_more(total, _SHOWN)
-    return [f"{before} {counted(total, 'commit')} {after}:", *map(repository.describe, latest), *more]
 
 
 def _stamp(file: Path) -> str | None:

@@ -149,3 +149,17 @@ def test_help_explains_each_command(world, verb):
     assert VERBS[verb].summary in payload(reply)["text"]
     assert all(f"--{option}" in words(reply) for option in VERBS[verb].all_options)
     assert all(f"{verb} {rest}".strip() in words(reply) for rest in VERBS[verb].examples)
+
+
+def test_status_shows_a_targets_own_freeze_and_hours(world, site):
+    site.configure(site.target(), site.target("staging"), site.target("archive", hours="0 0 29 2 *"))
+    ask(world, "freeze production: the demo", ANN)
+
+    reply, each = ask(world, "status"), targets(world, "status site")
+    assert reply.headline == "site is free, with production frozen."
+    assert ("site production is frozen by Ann" in words(reply), "archive is outside its hours" in words(reply)) == (
+        True,
+        True,
+    )
+    assert (reply.data["projects"][0]["freeze"], each["staging"]["freeze"], each["staging"]["opens_at"]) == (None,) * 3
+    assert (each["production"]["freeze"]["reason"], each["archive"]["opens_at"][4:7]) == ("the demo", "-02")

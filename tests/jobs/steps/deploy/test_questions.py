@@ -201,3 +201,43 @@ def test_a_task_that_only_deploys_names_the_remotes_commit_whatever_goes_on_in_t
     site.write("index.html", "saved meanwhile")
     slack.tap(card, "Confirm")
     assert (world.wait_for_job(1).state, world.host.deployed) == ("succeeded", [pushed])
+
+
+def question_of(world, command):
+    """The lines of the question that a command asks, which nobody is there to answer."""
+    return list(world.run_job(command).question.details)
+
+
+def test_a_question_names_authors_and_the_targets_on_which_the_commit_has_not_run(world, site):
+    later = site.target("mirror", after="production")
+    site.configure(site.target(confirm=True), site.target("staging"), site.target("demo"), later)
+    assert question_of(world, "deploy production")[1:] == [
+        "Its author is Machine.",
+        "It has not run on staging or demo.",
+    ]
+    first = site.release("one")
+    site.git("config", "user.name", "Zoë Z")
+    commits = [site.push(str(number)) for number in range(10)]
+    world.succeeds("deploy staging"), world.succeeds("deploy demo")
+
+    assert question_of(world, "deploy production") == [
+        f"It adds 10 commits to the last deploy, {first[:7]}:",
+        *(f'{commits[number][:7]} "Say {number}" (Zoë Z)' for number in range(9, 1, -1)),
+        "… and 2 more",
+    ]
+    world.store.deploys.put(replace(world.store.deploys.latest("site", "demo"), state="unhealthy"))
+    assert question_of(world, "deploy production")[-1] == "It was unhealthy on demo."
+
+
+def test_a_question_goes_by_the_targets_paths(world, site):
+    site.configure(site.target(confirm=True, paths=["/web/"]), site.target("api", paths=["/api/"]))
+    first = site.release("one")
+    site.commit({"api/a": "new"}, "Add to the API", push=True)
+    assert question_of(world, "deploy production") == [f"No commit since the last deploy, {first[:7]}, changes /web/."]
+
+    page = site.commit({"web/a": "new"}, "Add a page", push=True)
+    assert question_of(world, "deploy production") == [
+        f"It adds 1 commit to the last deploy, {first[:7]}:",
+        f'{page[:7]} "Add a page" (Machine)',
+        "Only commits that change /web/ are listed.",
+    ]
