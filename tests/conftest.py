@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import real_gitea as gitea
 from tests.support.forge_stand_in import STAND_INS
 from tests.support.world import World
 
@@ -30,6 +31,22 @@ def forge(world, site):
 @pytest.fixture(params=STAND_INS)
 def any_forge(world, site, request):
     return world.forge(site, request.param)
+
+
+@pytest.fixture(scope="session")
+def real_gitea():
+    if not gitea.PROGRAM:
+        pytest.skip("needs Gitea, which `make check-gitea` installs")
+    with gitea.running() as server:
+        yield server
+
+
+@pytest.fixture(params=[*STAND_INS, pytest.param("real_gitea", marks=pytest.mark.timeout(1800))])
+def each_forge(world, site, request):
+    """Each stand-in, and then a real Gitea. A test may use only what `RealGitea` has too."""
+    if request.param in STAND_INS:
+        return world.forge(site, request.param)
+    return request.getfixturevalue("real_gitea").host(site)
 
 
 def pytest_configure(config):

@@ -46,14 +46,15 @@ def connect(repository: Repository, home: Path) -> Forge:
 
 def connect_to(address: ForgeAddress, settings: ForgeSettings, home: Path, mask: Callable[[str], str] = str) -> Forge:
     """The forge at an address, with today's token. A process shares its connections, so this is cheap to repeat."""
-    from onelane.jobs.forges import api, github
+    from onelane.jobs.forges import api, client, gitea, github, gitlab
 
     stored, fault = salvage_env(home)
     if not (token := (os.environ.get(settings.token) or stored.get(settings.token, "")).strip()):
         remedy = fault or f"Make a token on {address.name}, and add it to {paths.env(home)}."
         raise Denied(f"{settings.token} is not set, so {address.name} cannot be asked. {remedy}")
-    client = {"github": github.GitHub}[address.kind]
-    return client(api.Api(address, settings.token, token, network.settings(stored, os.environ), mask), settings.merge)
+    clients: dict[str, type[client.Client]] = {"github": github.GitHub, "gitea": gitea.Gitea, "gitlab": gitlab.GitLab}
+    connection = api.Api(address, settings.token, token, network.settings(stored, os.environ), mask)
+    return clients[address.kind](connection, settings.merge)
 
 
 def for_project(config: Config, project: str) -> Forge:

@@ -41,7 +41,7 @@ class Api:
             raise Denied(f"{variable} has a space, a line break or another character that no token has. Copy it again.")
         self.address = address
         self.mask: Callable[[str], str] = lambda text: mask(text).replace(token, MASK)
-        self._variable = variable
+        self.variable = variable
         self._headers = {"Authorization": f"Bearer {token}"} | (_GITHUB_HEADERS if address.kind == "github" else {})
         self._shared = _shared(address.api, token, frozenset(settings.items()))
 
@@ -138,14 +138,14 @@ class Api:
             return Unavailable(f"{name} is not working just now: it answered {status}. Try again in a few minutes.")
         if status == 401:
             remedy = "It may have expired. Make a new one, and put it in onelane's .env."
-            return Denied(f"{name} does not accept the token in {self._variable}{aside}. {remedy}")
+            return Denied(f"{name} does not accept the token in {self.variable}{aside}. {remedy}")
         if status == 403:
             return Denied(
-                f"{name} denies this to the token in {self._variable}{aside}. Give it {right} on {repository}."
+                f"{name} denies this to the token in {self.variable}{aside}. Give it {right} on {repository}."
             )
         if status == 404:
             return NotFound(
-                f"{name} does not have this in {repository}, or hides it from the token in {self._variable}. "
+                f"{name} does not have this in {repository}, or hides it from the token in {self.variable}. "
                 f"Give the token {right} there, or correct `forge` in onelane.toml."
             )
         return Refused(f"{name} refused: {said.rstrip('.') or status}.")
@@ -153,7 +153,7 @@ class Api:
     def _limited(self) -> Unavailable:
         until = self._shared.paused_until
         return Unavailable(
-            f"The token in {self._variable} has reached {self.address.name}'s rate limit. Try again in "
+            f"The token in {self.variable} has reached {self.address.name}'s rate limit. Try again in "
             f"{span(until - time.time())}. If this recurs, give onelane a token of its own, or a longer `poll`.",
             until,
         )

@@ -23,6 +23,9 @@ _MOST_PAGES = 50
 _MERGE_PAUSES = (0.5, 1, 2, 4, 8)
 _LOG_READ, _LOG_KEPT = 256 << 10, 20_000
 _LONGEST_TITLE, _LONGEST_TEXT, _LONGEST_RECORD = 250, 30_000, 140
+# "Closes #12" would close an issue: from a title, which becomes a commit's message, and on GitLab even from a fence.
+_REFERENCE = r"(?i:(?<=[#!])|(?<=GH-)|(?<=issues/)|(?<=work_items/))(?=[0-9])"
+_JOINER = "\N{WORD JOINER}"  # cannot be seen, and keeps a forge from reading a reference or a mention
 _LOG_NOISE = re.compile(r"^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z |\x1b\[[0-9;]*[A-Za-z]|section_(start|end):\S*|\r", re.M)
 
 
@@ -54,7 +57,11 @@ class Client(Forge):
         self.address = api.address
         self.api = api
         self.merge_method = merge_method
-        self.root = f"/repos/{quote(api.address.repository)}"
+
+    @property
+    def root(self) -> str:
+        """The repository's path in the API."""
+        return f"/repos/{quote(self.address.repository)}"
 
     @abstractmethod
     def _get_pull_request(self, number: int) -> PullRequest: ...
@@ -64,9 +71,6 @@ class Client(Forge):
 
     @abstractmethod
     def _merge(self, number: int, head: str) -> str: ...
-
-    @abstractmethod
-    def _probes(self) -> list[Probe]: ...
 
     def _is_undecided(self, number: int, refusal: Refused) -> bool:
         """Whether a merge was refused only because the forge is still working out whether it can be made."""
@@ -80,7 +84,7 @@ class Client(Forge):
             raise NotFound(f"{self.address.repository} has no PR {number} on {self.address.name}.") from None
 
     def open_pull_request(self, branch: str, base: str, title: str, text: str) -> PullRequest:
-        title = excerpt(self.api.mask(title), _LONGEST_TITLE) or branch
+        title = excerpt(re.sub(f"(?<=@)(?=\\w)|{_REFERENCE}", _JOINER, self.api.mask(title)), _LONGEST_TITLE) or branch
         try:
             return self._open(branch, base, title, _as_written(shorten(self.api.mask(text), _LONGEST_TEXT)))
         except (Refused, Unavailable):
@@ -95,16 +99,15 @@ class Client(Forge):
             try:
                 return self._merge(number, head)
             except Unavailable as error:
-                if error.retry_at:  # a rate limit, so nothing was done
-                    raise
                 with suppress(ForgeError):
                     if (found := self.pull_request(number)).merged_as and found.head == head:
                         return found.merged_as
-                raise Unavailable(f"PR {number} may have been merged, so look at it first. {error}") from None
+                unsure = f"PR {number} may have been merged, so look at it first. {error}"
+                raise Unavailable(unsure, error.retry_at) from None
             except Refused as refusal:
                 if (found := self.pull_request(number)).state != "open":
                     raise Refused(f"PR {number} has been {found.state} already.") from None
-                if found.head != head:
+                if found.head not in (head, ""):
                     raise HeadMoved(f"PR {number} has moved on from {short(head)} to {short(found.head)}.") from None
                 if not self._is_undecided(number, refusal) or (pause := next(pauses, None)) is None:
                     raise
@@ -119,9 +122,9 @@ class Client(Forge):
     def _log(self, path: str) -> str:
         return _LOG_NOISE.sub("", self.api.download(self.root + path, "access", _LOG_READ))
 
-    def missing_rights(self) -> list[Lack]:
+    def _try(self, *probes: Probe) -> list[Lack]:
         lacks = []
-        for probe in self._probes():
+        for probe in probes:
             try:
                 if probe.method == "GET":
                     self.api.get(self.root + probe.path, Raw, probe.right)
@@ -196,7 +199,7 @@ def in_run(run: Check, jobs: Sequence[Check]) -> list[Check]:
 
 def _as_written(text: str) -> str:
     """Markdown that shows a text as it is. GitLab runs a line that starts with `/`, so none does, even in a fence."""
-    if not (lines := text.strip().splitlines()):
+    if not (lines := re.sub(_REFERENCE, _JOINER, text).strip().splitlines()):
         return ""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return "\n".join([f"{fence}text", *(f" {line}" if line.startswith("/") else line for line in lines), fence])

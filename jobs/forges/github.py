@@ -19,7 +19,7 @@ from onelane.jobs.forges.client import (
     newest,
     preferred,
 )
-from onelane.jobs.forges.interface import Denied, NotFound
+from onelane.jobs.forges.interface import Denied, Lack, NotFound
 from onelane.jobs.model import Check, CheckState, PullRequest
 
 _STATUSES, _ACTIONS, _CHECKS = "Commit statuses: read", "Actions: read", "Checks: read"
@@ -221,7 +221,7 @@ class GitHub(Client):
 
     def _merge(self, number: int, head: str) -> str:
         if not (method := self.merge_method):
-            allowed = self.api.get(self.root, _Repository, _CONTENTS)
+            allowed = self._repository()
             method = "merge" if allowed.allow_merge_commit else "squash" if allowed.allow_squash_merge else "rebase"
         fields = {"sha": head, "merge_method": method}
         return self.api.send("PUT", f"{self.root}/pulls/{number}/merge", fields, _Merged, _CONTENTS).sha
@@ -236,13 +236,16 @@ class GitHub(Client):
         outcome = {"state": "success" if succeeded else "failure", "environment_url": self.api.mask(url), **both}
         self.api.send("POST", f"{path}/{made.id}/statuses", outcome, Raw, _DEPLOYMENTS, QUICK)
 
-    def _probes(self) -> list[Probe]:
-        tip = f"/commits/{quote(self.api.get(self.root, _Repository, 'access').default_branch, safe='')}"
-        return [
+    def missing_rights(self) -> list[Lack]:
+        tip = f"/commits/{quote(self._repository().default_branch, safe='')}"
+        return self._try(
             Probe("GET", f"{tip}/status", _STATUSES, "CI cannot be read", essential=True),
             Probe("GET", "/actions/runs", _ACTIONS, "GitHub Actions cannot be read", essential=True),
             Probe("GET", f"{tip}/check-runs", _CHECKS, "the checks of apps other than Actions are not seen"),
             Probe("POST", "/pulls", _PULLS, "no pull request can be opened"),
             Probe("POST", "/merges", _CONTENTS, "no pull request can be merged"),
             Probe("POST", "/deployments", _DEPLOYMENTS, "deploys are not recorded"),
-        ]
+        )
+
+    def _repository(self) -> _Repository:
+        return self.api.get(self.root, _Repository, "access")

@@ -39,7 +39,7 @@ class Lack(NamedTuple):
 
     right: str  # in the words of the forge's page for tokens
     without: str  # what follows: "deploys are not recorded"
-    essential: bool  # CI cannot be read without it
+    essential: bool = False  # CI cannot be read without it
 
 
 class Forge(Protocol):
@@ -64,7 +64,7 @@ class Forge(Protocol):
         """A pull request as it is now."""
 
     def pull_request_from(self, branch: str, base: str) -> PullRequest | None:
-        """The pull request from one of the repository's own branches to another: the open one, else the latest."""
+        """The pull request from one of the repository's own branches to another. An open one is preferred."""
 
     def pull_request_of(self, commit: str) -> PullRequest | None:
         """The merged pull request that brought a commit in."""

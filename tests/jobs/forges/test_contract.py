@@ -8,17 +8,17 @@ from tests.support.processes import wait_for
 
 
 @pytest.fixture
-def client(any_forge, world, site):
-    return client_of(any_forge, world, site)
+def client(each_forge, world, site):
+    return client_of(each_forge, world, site)
 
 
-def test_a_commit_has_no_checks_until_one_begins_and_then_the_latest_of_each(client, any_forge, site):
+def test_a_commit_has_no_checks_until_one_begins_and_then_the_latest_of_each(client, each_forge, site):
     assert client.checks(site.head, branch="main") == []
 
-    any_forge.set_status(site.head, "test", "failure")
-    any_forge.set_status(site.head, "test", "success")
-    any_forge.set_status(site.head, "build", "pending")
-    any_forge.set_status(site.head, "lint", "failure", description="3 faults", url="https://ci.example.com/7")
+    each_forge.set_status(site.head, "test", "failure")
+    each_forge.set_status(site.head, "test", "success")
+    each_forge.set_status(site.head, "build", "pending")
+    each_forge.set_status(site.head, "lint", "failure", description="3 faults", url="https://ci.example.com/7")
     checks = client.checks(site.head, branch="main")
 
     assert states(checks) == [("build", "running"), ("lint", "failed"), ("test", "passed")]
@@ -27,9 +27,9 @@ def test_a_commit_has_no_checks_until_one_begins_and_then_the_latest_of_each(cli
     assert lint.started_at
 
 
-def test_a_failure_is_seen_on_whichever_page_it_is(client, any_forge, site):
+def test_a_failure_is_seen_on_whichever_page_it_is(client, each_forge, site):
     for number in range(105):
-        any_forge.set_status(site.head, f"part {number}", "failure" if number in (0, 104) else "success")
+        each_forge.set_status(site.head, f"part {number}", "failure" if number in (0, 104) else "success")
 
     checks = client.checks(site.head, branch="main")
 
@@ -65,11 +65,11 @@ def test_a_pull_request_is_opened_once_followed_and_merged_at_the_head_that_was_
         client.merge(opened.number, second)
 
 
-def test_a_repository_that_allows_only_squashes_gets_one_which_has_no_checks(client, any_forge, site):
+def test_a_repository_that_allows_only_squashes_gets_one_which_has_no_checks(client, each_forge, site):
     base, head = site.head, push_branch(site)
-    number = any_forge.open("prices")
-    any_forge.set_status(head, "test")
-    any_forge.methods = ["squash"]
+    number = each_forge.open("prices")
+    each_forge.set_status(head, "test")
+    each_forge.allow_only("squash")
     assert states(client.checks(head, pull_request=number)) == [("test", "passed")]
 
     merged = client.merge(number, head)
@@ -79,12 +79,12 @@ def test_a_repository_that_allows_only_squashes_gets_one_which_has_no_checks(cli
     assert client.checks(merged, branch="main") == []
 
 
-def test_a_conflict_and_a_draft_are_refused_and_change_nothing(client, any_forge, site, monkeypatch):
+def test_a_conflict_and_a_draft_are_refused_and_change_nothing(client, each_forge, site, monkeypatch):
     monkeypatch.setattr("onelane.jobs.forges.client._MERGE_PAUSES", (0, 0))
     draft, conflicting = push_branch(site, "draft"), push_branch(site, "clash", {"index.html": "theirs\n"})
     site.git("checkout", "-q", "main")
     base = site.push("ours")
-    numbers = {draft: any_forge.open("draft", draft=True), conflicting: any_forge.open("clash")}
+    numbers = {draft: each_forge.open("draft", draft=True), conflicting: each_forge.open("clash")}
 
     assert [client.pull_request(number).draft for number in numbers.values()] == [True, False]
     for head, number in numbers.items():
@@ -94,18 +94,18 @@ def test_a_conflict_and_a_draft_are_refused_and_change_nothing(client, any_forge
     assert site.git("ls-remote", "origin", "main").split()[0] == base
 
 
-def test_a_forks_pull_request_is_known_for_one_and_is_never_taken_for_our_own(client, any_forge, site):
+def test_a_forks_pull_request_is_known_for_one_and_is_never_taken_for_our_own(client, each_forge, site):
     head = push_branch(site)
 
-    found = client.pull_request(any_forge.open("prices", fork=True))
+    found = client.pull_request(each_forge.open("prices", fork=True))
 
     assert (found.fork, found.head, found.author) == (True, head, "bob")
     assert client.pull_request_from("prices", "main") is None
 
 
-def test_a_closed_pull_request_is_not_merged_and_makes_way_for_a_new_one(client, any_forge, site):
+def test_a_closed_pull_request_is_not_merged_and_makes_way_for_a_new_one(client, each_forge, site):
     head = push_branch(site)
-    any_forge.close(number := any_forge.open("prices"))
+    each_forge.close(number := each_forge.open("prices"))
 
     assert client.pull_request(number).state == "closed"
     with pytest.raises(Refused, match="closed already"):
@@ -114,27 +114,27 @@ def test_a_closed_pull_request_is_not_merged_and_makes_way_for_a_new_one(client,
     assert (again.state, client.pull_request_from("prices", "main")) == ("open", again)
 
 
-def test_deploys_are_recorded_and_never_count_as_checks(client, any_forge, site):
+def test_deploys_are_recorded_and_never_count_as_checks(client, each_forge, site):
     client.record_deploy(site.head, "staging", branch="main", succeeded=False, text="Long 🚀 " * 50)
     client.record_deploy(site.head, "live", branch="main", succeeded=True, text="By Ann", url="https://example.com")
 
-    assert any_forge.deploys == [(site.head, "staging", "failure"), (site.head, "live", "success")]
+    assert each_forge.deploys == [(site.head, "staging", "failure"), (site.head, "live", "success")]
     assert client.checks(site.head, branch="main") == []
 
 
-def test_a_token_with_every_right_lacks_none_and_trying_them_makes_nothing(client, any_forge):
+def test_a_token_with_every_right_lacks_none_and_trying_them_makes_nothing(client, each_forge):
     assert client.missing_rights() == []
 
-    assert any_forge.deploys == []
+    assert each_forge.deploys == []
     with pytest.raises(NotFound, match="has no PR 1 on"):
         client.pull_request(1)
 
 
-def test_a_wrong_token_or_repository_is_named_with_its_remedy(any_forge, world, site):
+def test_a_wrong_token_or_repository_is_named_with_its_remedy(each_forge, world, site):
     with pytest.raises(NotFound, match=r"acme/other.*correct `forge`"):
-        client_of(any_forge, world, site, repository="acme/other").pull_request(1)
+        client_of(each_forge, world, site, repository="acme/other").pull_request(1)
 
-    any_forge.dotenv = dict.fromkeys(any_forge.dotenv, "0123456789abcdef" * 2)
-    with pytest.raises(Denied, match=rf"{any_forge.kind.upper()}_TOKEN.*Make a new one") as denial:
-        client_of(any_forge, world, site).checks(site.head)
+    each_forge.dotenv = dict.fromkeys(each_forge.dotenv, "0123456789abcdef" * 2)
+    with pytest.raises(Denied, match=rf"{each_forge.kind.upper()}_TOKEN.*Make a new one") as denial:
+        client_of(each_forge, world, site).checks(site.head)
     assert "0123456789abcdef" not in str(denial.value)

@@ -9,6 +9,8 @@
 `forge.py` has what people and CI can do, and `server.py` the failures and the record of calls.
 """
 
+from tests.support.forge_stand_in.gitea import Gitea
 from tests.support.forge_stand_in.github import GitHub
+from tests.support.forge_stand_in.gitlab import GitLab
 
-STAND_INS = {each.kind: each for each in (GitHub,)}
+STAND_INS = {each.kind: each for each in (GitHub, Gitea, GitLab)}

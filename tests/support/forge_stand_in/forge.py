@@ -113,6 +113,9 @@ class Forge(Server):
         """Refuse pushes to a branch."""
         hook(self.remote, "update", f'[ "$1" != refs/heads/{branch} ] || {{ echo "protected branch" >&2; exit 1; }}')
 
+    def allow_only(self, method):
+        self.methods = [method]
+
     def open(self, branch, title="New prices", *, base="main", body="", author="bob", fork=False, draft=False):
         """Open a pull request for a pushed branch, and return its number. With `fork`, the branch moves to a fork."""
         with self.lock:
@@ -164,6 +167,10 @@ class Forge(Server):
         """The pull requests between two branches, forks' too, with the latest first."""
         found = [number for number, pull in self.pulls.items() if (pull.branch, pull.base) == (branch, base)]
         return [self.pull(number) for number in reversed(found)]
+
+    def is_undecided(self):
+        self.undecided -= 1
+        return self.undecided >= 0
 
     def is_open(self, branch, base):
         return any(pull.state == "open" and not pull.fork for pull in self.pulls_from(branch, base))
