@@ -8,6 +8,7 @@ from onelane.bot.topics import ENDED, Card, Phase, StaticReply, announce, enqueu
 from onelane.bot.views import card, changes
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Address, Job, Message, Person, Question, State, is_direct, is_group
+from onelane.jobs.model.events import Replaced
 from onelane.jobs.store import Store
 
 _LOOKS_AWAY_AFTER = 60  # seconds for which a requester is taken to watch the card
@@ -61,6 +62,7 @@ def follow_up(shown: Message, previous: Phase | None, job: Job, config: Config, 
             announce(store, f"{key}:channel", warning, config.channel_for(job.project))
     for document in changes.documents(job) if job.finished else ():
         enqueue(store, f"{key}:{document.suffix}", document, thread)
+    report_replacements(job, store)
     if _failed_in_sight(job, address, now) or not (people := _people_to_mention(job)):
         return
     if shown.ts:
@@ -91,6 +93,13 @@ def report_override(
     reply = card.override_notice(job, question, by, approvers)
     for channel in _channels_or_users(job.plan.projects, approvers, config):
         announce(store, f"override:{job.id}:{job.turn}:{channel}", reply, channel)
+
+
+def report_replacements(job: Job, store: Store) -> None:
+    """Tell each person whose branch a job has deployed over, once, and directly: they may not be in its channel."""
+    for event in (each for each in job.progress.events if isinstance(each, Replaced)):
+        for owner in store.jobs[event.job].requester.slack_ids:
+            announce(store, f"replaced:{job.id}:{event.job}:{event.target}", card.replacement_notice(job, event), owner)
 
 
 def _is_quiet_schedule(job: Job, store: Store) -> bool:

@@ -62,15 +62,16 @@ def retry(call: Call) -> Card | Reply:
 
 
 def _draft(call: Call) -> Job:
-    command, now = call.command, time.time()
+    command, now = _with_promoted_commit(call.command, call.store), time.time()
     change = changes.acted_on(call, now) if VERBS[command.verb].on_a_change else None
     planned = changes.plan_on(call, change) if change else plan(command, call.config, call.sender)
     project = call.config.projects.get(command.project or "")
     goes_without_saying = project and len(project.targets) == 1
+    named = replace(command, ref=None) if command.source else command  # so that promotions have a usual time
     return Job(
         id=0,
         command=line(command),
-        title=title(replace(command, target=None) if goes_without_saying else command),
+        title=title(replace(named, target=None) if goes_without_saying else named),
         verb=command.verb,
         project=change.project if change else command.project,
         target=command.target,
@@ -84,6 +85,16 @@ def _draft(call: Call) -> Job:
         created_at=now,
         ready_at=now,
     )
+
+
+def _with_promoted_commit(command: Command, store: Store) -> Command:
+    """Give a promotion the commit that its source has now, which is the one that its sender has seen."""
+    if not command.source or command.ref:
+        return command
+    if current := store.deploys.current(command.project or "", command.source):
+        return replace(command, ref=current.commit)
+    deploy = Offer(f"Deploy to {command.source}", Command("deploy", command.project, command.source))
+    raise Refusal(f"onelane has not deployed to {command.source} yet, so there is nothing to promote.", deploy)
 
 
 def _tapped_twice(job: Job, store: Store) -> Job | None:

@@ -97,6 +97,7 @@ class _Terminal:
                     signal.signal(signal.SIGTSTP, lambda *_: None)
             if isinstance(answer, Card):
                 self._run_job(answer.job, signals)
+                notify.report_replacements(store.jobs[answer.job], store)  # the job may have no card
         reply = show(answer, config, store, time.time())
         printer = self._stderr if reply.code == BAD_COMMAND else self._printer
         printer.show(reply, output=not isinstance(answer, Card))

@@ -10,6 +10,7 @@ from onelane.bot.views.format import ICONS, job_data, last_lines
 from onelane.bot.views.freezes import ways_past
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Blocker, Command, Job, Offer, Person, Question, Right, State
+from onelane.jobs.model.events import Replaced
 from onelane.jobs.run import host
 from onelane.jobs.store import Store
 from onelane.jobs.text import span
@@ -46,6 +47,12 @@ def thread_ping(job: Job, people: tuple[str, ...]) -> Reply:
 def override_notice(job: Job, question: Question, by: Person, approvers: tuple[str, ...]) -> Reply:
     headline = f"⚠️ {by.name} overrode the approvers of {job.label}, at the machine's keyboard."
     return Reply(headline, (Text(question.text),), mention=approvers)
+
+
+def replacement_notice(job: Job, event: Replaced) -> Reply:
+    headline = f"{job.requester.name} deployed over your branch {event.branch} on {event.project} {event.target}."
+    again = Offer("Deploy it again", Command("deploy", event.project, event.target, ref=event.branch))
+    return Reply(headline, (Text(_headline(job) if job.finished else job.label), *buttons(again)))
 
 
 def recovered(job: Job, store: Store) -> bool:

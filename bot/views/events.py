@@ -6,7 +6,7 @@ from typing import assert_never
 
 from onelane.jobs.model import IDLE_DAYS, KEPT_DAYS, Activity, Job, State
 from onelane.jobs.model import events as e
-from onelane.jobs.model.steps import AnyStep, Discard, Land, Propose, Push, Release, Rollback
+from onelane.jobs.model.steps import AnyStep, Discard, Land, Propose, Push, Release, Revert, Rollback
 from onelane.jobs.run import logs
 from onelane.jobs.text import counted, listed, short
 
@@ -116,8 +116,14 @@ def _result(event: e.Result, job: Job) -> str:
             return "no remote to push to" if pushing else "no remote to pull from"
         case e.Shelved(_, shelf):
             return f"shelved on {shelf}" if shelf else "nothing to shelve"
+        case e.Reverted(_, old, commit):
+            return f"reverted {short(old)}" if commit else f"nothing of {short(old)} is left to revert"
         case e.Deployed(_, target, commit):
             return f"deployed {short(commit)} to {target}"
+        case e.Unchanged(_, target, commit, True):
+            return f"{target} already has {short(commit)}"
+        case e.Unchanged(_, target, commit):
+            return f"nothing for {target} has changed since {short(commit)}"
         case e.RolledBack(_, target, commit, by_job):
             return f"{f'#{by_job} has already ' if by_job else ''}rolled {target} back to {short(commit)}"
         case e.Evicted(key, holder):
@@ -148,6 +154,8 @@ def _note(event: e.Noteworthy, job: Job) -> str:
             work += [counted(commits, "unpushed commit" if has_remote else "unmerged commit")] if commits else []
             where = "" if on_own_branch else f", which is on {f'the branch {branch}' if branch else 'no branch'}"
             return f"Left out: {', and '.join(work)}, in the folder of {project}{where}."
+        case e.Replaced(_, target, branch, owner, number):
+            return f"It went over {owner}'s branch {branch}, which #{number} had put on {target}."
         case e.Discarded(kept_as=ref):
             kept = f"The work is kept for {KEPT_DAYS} days. `revise {job.change} TEXT` brings it back"
             return f"{kept}, and in the project's folder it is `{ref}`." if ref else ""
@@ -174,6 +182,8 @@ def _aim(step: AnyStep, job: Job) -> str:
             return _in_project(f"{aim} {where} {step.target}" if several else aim, step.clone.project, job)
         case Push():
             return _in_project("pushed", step.clone.project, job)
+        case Revert():
+            return "reverted"
         case Land():
             return "landed"
         case Propose():

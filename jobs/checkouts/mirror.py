@@ -119,6 +119,10 @@ class Mirror(Repository):
         if not self.resolve(commit):
             raise GitError(f"Neither onelane nor {self.root} has the commit {short(commit)} any longer.")
 
+    def contains(self, tip: str | None, commit: str) -> bool:
+        """Whether a commit is in another's history. One that the mirror lacks is in none."""
+        return tip == commit or bool(tip and all(map(self.resolve, (commit, tip))) and self.is_ancestor(commit, tip))
+
     def keep_deployed(self, commit: str) -> None:
         self.output("update-ref", f"{DEPLOYED}/{commit}", commit)
 

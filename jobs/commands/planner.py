@@ -49,7 +49,8 @@ def plan(command: Command, config: Config, requester: Person, change: int = 0, *
     verb, may_insist = VERBS[command.verb], requester.may(Right.INSIST)
     if command.despite_freeze and not requester.may(Right.OVERRULE):
         raise Refusal(_FOR_PEOPLE)
-    planner = Planner(command, config, insists=may_insist and bool(command.yes or command.ref))
+    names_commit = bool(command.ref and not command.source)  # a promotion's is filled in, and nobody has typed it
+    planner = Planner(command, config, insists=may_insist and (command.yes or names_commit))
     steps, levels = _mark_beside_shell(planner.steps()), planner.levels()
     own = (f"change:{change}",) if change else ()
     # One order for all jobs, so that no two wait for each other: projects first, then the rest, each by name.
@@ -60,7 +61,7 @@ def plan(command: Command, config: Config, requester: Person, change: int = 0, *
     return Plan(
         stages=tuple(stages),
         wait=_first((level.wait for level in levels), DEFAULT_WAIT),
-        time_limit=_first((level.time_limit for level in levels), DEFAULT_TIME_LIMIT),
+        time_limit=planner.time_limit(),
         projects=tuple(sorted(planner.projects)),
         folders={name: str(config.projects[name].path) for name in sorted(planner.projects)},
         passes_freeze=verb.ignores_freeze or (may_insist and verb.passes_freeze),
@@ -93,11 +94,16 @@ class Planner(Struct, frozen=True):
         return plan_steps(self)
 
     def levels(self) -> list[CommonSettings]:
-        """The task, the target and the project whose settings apply to the command, the nearest first."""
+        """The task, the targets and the project whose settings apply to the command, the nearest first."""
         project = self.config.projects.get(self.command.project or "")
         task = self.config.tasks[self.command.name or ""] if "task" in VERBS[self.command.verb].takes else None
-        target = project.targets.get(self.command.target or "") if project else None
-        return [level for level in (task, target, project) if level]
+        targets = [project.targets.get(name) for name in self.command.targets] if project else []
+        return [level for level in (task, *targets, project) if level]
+
+    def time_limit(self) -> float:
+        """That of the nearest level. Several targets get the longest that any of them would get alone."""
+        alone = self._for_each_target() or [self]
+        return max(_first((each.time_limit for each in one.levels()), DEFAULT_TIME_LIMIT) for one in alone)
 
     def clone(self) -> Clone:
         return self.config.clone(self.command.project or "")
@@ -106,14 +112,28 @@ class Planner(Struct, frozen=True):
         project = self.config.projects[self.command.project or ""]
         return Script(project.check, secrets=project.secrets) if project.check else None
 
+    def deploys(self) -> list[AnyStep]:
+        """A deploy for each of the command's targets, in order, and all of one commit."""
+        return [replace(each.deploy(), same_commit=number > 0) for number, each in enumerate(self._for_each_target())]
+
     def deploy(self) -> Deploy:
-        target = self._target()
-        own = {"ref": self.command.ref, "only_branch": target.branch, "check": self.check(), "insists": self.insists}
-        others = _other_targets(self.config.projects[self.command.project or ""], self.command.target)
-        hours = self.config.hours(self.command.project or "", self.command.target or "")
-        back = replace(self.rollback(), gate=None) if target.auto_rollback else None
+        command, target = self.command, self._target()
+        project, name = self.config.projects[command.project or ""], command.target or ""
+        own_check = Script(target.check, {"ONELANE_TARGET": name}, project.secrets) if target.check else None
         return replace(
-            self._release(Deploy, "deploy", target.steps, own), other_targets=others, hours=hours, auto_rollback=back
+            self._release(Deploy, "deploy", target.steps, {}),
+            ref=command.ref,
+            source=command.source,
+            only_branch=target.branch,
+            after=target.after,
+            followed_by=tuple(other for other, settings in project.targets.items() if settings.after == name),
+            other_targets=_other_targets(project, name),
+            check=self.check() if target.check is None else own_check,
+            if_changed=command.if_changed,
+            insists=self.insists,
+            yes=self.insists and command.yes,
+            hours=self.config.hours(command.project or "", name),
+            auto_rollback=replace(self.rollback(), gate=None) if target.auto_rollback else None,
         )
 
     def rollback(self) -> Rollback:
@@ -181,6 +201,9 @@ class Planner(Struct, frozen=True):
             raise Refusal(_FOR_PEOPLE)
         return replace(self, command=replace(command, yes=command.yes or self.command.yes), within=within).steps()
 
+    def _for_each_target(self) -> list["Planner"]:
+        return [replace(self, command=replace(self.command, target=name, also=())) for name in self.command.targets]
+
     def _target(self) -> Target:
         command, targets = self.command, self.config.projects[self.command.project or ""].targets
         if target := targets.get(command.target or ""):
@@ -237,8 +260,9 @@ def _mark_beside_shell(steps: list[AnyStep]) -> tuple[AnyStep, ...]:
 
 def _held_to(gate: Gate, step: AnyStep, *, last: bool) -> AnyStep:
     """Have a step of a task ask again before the task goes on with a commit that its question did not name."""
-    if isinstance(step, Deploy) and step.ref:  # an earlier step may be what makes or moves that ref
-        return replace(step, task_gates=(*step.task_gates, replace(gate, subject=f"{gate.subject} at {step.ref}")))
+    if isinstance(step, Deploy) and not step.follows_branch:  # an earlier step may be what moves that ref or source
+        subject = f"{gate.subject} at {step.ref or step.source}"
+        return replace(step, task_gates=(*step.task_gates, replace(gate, subject=subject)))
     if isinstance(step, Confirm | Pull | Push | Shelve) and not last:
         return replace(step, task_gates=(*step.task_gates, gate))
     return step

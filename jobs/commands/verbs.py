@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from onelane.jobs.model import Command, Offer, Refusal, Right
-from onelane.jobs.model.steps import AnyStep, Commit, Discard, Land, OpenChange, Propose, Pull, Push, Shelve
+from onelane.jobs.model.steps import AnyStep, Commit, Discard, Land, OpenChange, Propose, Pull, Push, Revert, Shelve
 
 if TYPE_CHECKING:
     from onelane.jobs.commands.planner import Planner
@@ -114,6 +114,12 @@ def _sync(planner: "Planner") -> list[AnyStep]:
     return [Commit(planner.clone(), planner.command.text), Push(planner.clone(), planner.check(), rebase=True)]
 
 
+def _revert(planner: "Planner") -> list[AnyStep]:
+    command, targets = planner.command, planner.config.projects[planner.command.project or ""].targets
+    first = tuple(name for name, target in targets.items() if not target.after)
+    return [Revert(planner.clone(), command.ref or "", planner.check(), command.text, first)]
+
+
 def _agent_turn(planner: "Planner") -> list[AnyStep]:
     return [OpenChange(planner.clone()), planner.prompt()]
 
@@ -170,22 +176,39 @@ _ALL = (
         details="It takes the latest commit of the project's branch, or the branch, tag or commit that you name. It "
         "asks if the target requires that, runs the check and the target's steps, and waits for its health. Work that "
         "is not pushed is left out, and `ship` includes it.",
-        takes=("project", "target", "ref"), examples=("site to staging", "site to production at v1.2 --yes"),
+        takes=("project", "target", "targets", "ref"), options=("if-changed",),
+        examples=("site to staging", "site to production at v1.2 --yes", "site to staging and production --if-changed"),
         synonyms=("release", "publish", "roll out"),
-        plan=lambda planner: [planner.deploy()], in_tasks=True, change="ignores",
+        plan=lambda planner: planner.deploys(), in_tasks=True, change="ignores",
     ),
     Verb(
         "ship [project] [to target] [: message]", "Sync, then deploy.",
         details="It commits everything in the project's folder, rebases, checks and pushes, and deploys that very "
         "commit. No other job comes between.",
-        takes=("project", "target", "message"), examples=("site to staging: fix the footer",),
-        plan=lambda planner: [*_sync(planner), planner.deploy()], in_tasks=True, change="ignores",
+        takes=("project", "target", "targets", "message"), options=("if-changed",),
+        examples=("site to staging: fix the footer",),
+        plan=lambda planner: [*_sync(planner), *planner.deploys()], in_tasks=True, change="ignores",
+    ),
+    Verb(
+        "promote [project] [source] to target", "Deploy the commit that another target has.",
+        details="It takes the commit that the source has when you send it, which must have been good there. A target "
+        "with `after` needs no source. Its questions, check and steps are those of a deploy.",
+        takes=("project", "target", "targets", "source", "ref"), options=("if-changed",),
+        examples=("site staging to production",),
+        plan=lambda planner: planner.deploys(), in_tasks=True, change="ignores", style="primary",
     ),
     Verb(
         "rollback [project] [target]", "Go back to the last good deploy, and freeze the target.",
         takes=("project", "target", "from job"), examples=("site production",),
         synonyms=("revert", "undo", "roll back"),
         plan=lambda planner: [planner.rollback()], in_tasks=True, passes_freeze=True, style="danger",
+    ),
+    Verb(
+        "revert [project] COMMIT [: message]", "Push a commit that undoes an earlier one.",
+        details="It reverts the commit on the remote's branch, checks the result and pushes it, or on a protected "
+        "project proposes it. Work in the project's folder is left alone. It deploys nothing: `rollback` does that.",
+        takes=("project", "commit", "message"), examples=("site 3f2a9c1",),
+        plan=_revert, change="ignores",
     ),
     Verb(
         "shelve [project]", "Move local work to a branch, and match the remote.",

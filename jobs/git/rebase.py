@@ -48,6 +48,17 @@ def merged(repository: Repository, commit: str, theirs: str) -> str:
     return _combined(repository, commit, theirs, "merge", "--no-ff", "-m", message, theirs)
 
 
+def applied(repository: Repository, before: str, after: str, onto: str) -> tuple[str, list[str]]:
+    """The tree of `onto` with the difference between a commit and a tree, and the paths in which that conflicts."""
+    # Both sides get `before` for a parent, so nothing else comes along even if the branch was rewritten.
+    sides = (repository.unsigned_commit(f"{side}^{{tree}}", [before]) for side in (onto, after))
+    result = repository.capture("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides)
+    if result.code not in (0, 1) or not result.stdout:
+        raise GitError(error_message(result))
+    tree, *conflicts = result.stdout.split("\0")[:-1]
+    return tree, conflicts or ["a renamed folder"] * result.code
+
+
 def _combined(repository: Repository, ours: str, theirs: str, *command: str) -> str:
     with _scratch(repository, ours) as scratch:
         # Git's account of a conflict stays out of the log: its advice is about a folder that is about to vanish.

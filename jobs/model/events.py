@@ -63,10 +63,25 @@ class Shelved(Event, frozen=True):
     commit: str
 
 
+class Reverted(Event, frozen=True):
+    project: str
+    old_commit: str
+    commit: str | None  # None if the branch had nothing of it left
+
+
 class Deployed(Event, frozen=True):
     project: str
     target: str
     commit: str
+
+
+class Unchanged(Event, frozen=True):
+    """`--if-changed` found nothing to deploy."""
+
+    project: str
+    target: str
+    commit: str  # that the target has
+    same: bool  # or else the other commit differs from it only outside the target's `paths`
 
 
 class RolledBack(Event, frozen=True):
@@ -108,7 +123,7 @@ class Expired(Event, frozen=True):
 
 Result = (
     Committed | Rebased | Pulled | Pushed | NoRemote | Shelved | Deployed | RolledBack | AutoRollback | Evicted
-    | AgentWorked | Landed | Discarded | Expired
+    | Reverted | Unchanged | AgentWorked | Landed | Discarded | Expired
 )  # fmt: skip
 
 
@@ -159,4 +174,14 @@ class LocalWorkLeftOut(Event, frozen=True):
     on_own_branch: bool
 
 
-Noteworthy = Note | LocalWorkLeftOut | Pushed | Shelved | Discarded
+class Replaced(Event, frozen=True):
+    """A deploy has gone over someone else's branch, which is not merged."""
+
+    project: str
+    target: str
+    branch: str
+    owner: str  # their name
+    job: int  # that had deployed it
+
+
+Noteworthy = Note | Replaced | LocalWorkLeftOut | Pushed | Shelved | Discarded

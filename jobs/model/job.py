@@ -96,7 +96,7 @@ class Progress(Struct, kw_only=True):
     # For deciding what happens next. These are never masked, although a `.env` may hold a name or a commit's ID.
     offers: list[Offer] = []
     commit: str | None = None
-    checked: str | None = None  # the project and the commit that have last passed `check`
+    checked: str | None = None  # the project and the commit that have last passed a `check`, and which one
     pinned: dict[str, str] = field(default_factory=dict, name="settled")  # the commit that later steps keep to
     pushed: dict[str, str] = {}  # by project, the commit that this job has just pushed
     fixed: dict[int, str] = {}  # by step of the plan, the commit that a deploy had chosen before the job was deferred

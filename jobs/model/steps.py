@@ -86,6 +86,15 @@ class Shelve(Fetching, frozen=True):
     """Move all local work to a branch that stays on this machine, and make the folder match the remote."""
 
 
+class Revert(InProject, frozen=True):
+    """Push a commit that undoes one of the branch's."""
+
+    commit: str  # its ID, or the start of that
+    check: Script | None = None
+    message: str | None = None
+    targets: tuple[str, ...] = ()  # that the card offers to deploy it to
+
+
 class Release(Fetching, frozen=True):
     """What deploys and rollbacks share: move the target's checkout to a commit, run its steps, and watch its health."""
 
@@ -111,6 +120,17 @@ class Deploy(Release, frozen=True):
     other_targets: tuple[str, ...] = ()  # a question says on which of these the commit has not run
     hours: Hours | None = None
     auto_rollback: "Rollback | None" = None  # what follows at once if the target is unhealthy
+    source: str | None = None  # the target that the commit is promoted from
+    after: str | None = None  # the target accepts no commit that was not good on this one
+    followed_by: tuple[str, ...] = ()  # the targets that come after it
+    same_commit: bool = False  # as the step before it, for `to web and api`
+    if_changed: bool = False
+    yes: bool = False  # a person typed `--yes`, so it replaces another's branch or a newer commit unasked
+
+    @property
+    def follows_branch(self) -> bool:
+        """Whether it takes its commit from the project's branch, and not from a ref or another target."""
+        return not (self.ref or self.source)
 
 
 class Rollback(Release, frozen=True):
@@ -177,6 +197,6 @@ class Unknown(Step, frozen=True):
 
 
 AnyStep = (
-    Shell | Confirm | Commit | Pull | Push | Shelve | Deploy | Rollback | Evict
+    Shell | Confirm | Commit | Pull | Push | Shelve | Revert | Deploy | Rollback | Evict
     | OpenChange | Prompt | Land | Propose | Discard | Unknown
 )  # fmt: skip

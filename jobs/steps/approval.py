@@ -81,7 +81,7 @@ def _clones(step: Confirm, context: Context) -> dict[Clone, list[AnyStep]]:
     """The folders that the question covers, the task's own first, each with the steps to come there."""
     found: dict[Clone, list[AnyStep]] = {step.clone: []} if step.clone else {}
     for later in dropwhile(lambda each: each is not step, context.job.plan.stages[context.job.stage].steps):
-        if isinstance(later, Commit | Pull | Push | Shelve) or (isinstance(later, Deploy) and not later.ref):
+        if isinstance(later, Commit | Pull | Push | Shelve) or (isinstance(later, Deploy) and later.follows_branch):
             found.setdefault(later.clone, []).append(later)
         elif isinstance(later, Shell) and step.clone and later.folder == step.clone.path:
             found[step.clone].append(later)

@@ -5,6 +5,7 @@ import re
 import signal
 from collections.abc import Mapping
 from pathlib import Path
+from zlib import crc32
 
 from onelane.jobs.checkouts.checkout import Checkout
 from onelane.jobs.checkouts.copies import Copies
@@ -56,8 +57,8 @@ def exit_sentence(program: str, code: int) -> str:
 
 
 def check(mirror: Mirror, script: Script | None, commit: str, context: Context) -> None:
-    """Return only if there is no check, or it has passed on exactly this commit of this project."""
-    subject = f"{mirror.clone.project} {commit}"
+    """Return only if there is no check, or this very one has passed on exactly this commit of this project."""
+    subject = f"{mirror.clone.project} {commit} {crc32(repr(script).encode()):08x}"
     if not script or context.progress.checked == subject:
         return
     checkout = prepare_checkout(mirror, commit, context)

@@ -36,6 +36,21 @@ class Deploys(SqlTable[Deployment]):
     def last_id(self) -> int:
         return int(self._database.query("SELECT coalesce(max(id), 0) FROM deploys")[0][0])
 
+    def verdict(self, project: str, target: str, commit: str) -> Deployment | None:
+        """The last word on a commit there: its deploy that was good or unhealthy, or the rollback that left it."""
+        judged = """"commit" = ?3 AND state IN ('good', 'unhealthy') OR "commit" != ?3 AND rolled_back_from = ?3"""
+        return self._first(f"{_OF_TARGET} AND ({judged}) ORDER BY id DESC", project, target, commit)
+
+    def good_on(self, project: str, target: str, commit: str) -> Deployment | None:
+        """The commit's last good deploy there, unless it has been unhealthy or rolled back there since."""
+        last = self.verdict(project, target, commit)
+        return last if last and (last.commit, last.state) == (commit, "good") else None
+
+    def original(self, deployed: Deployment) -> Deployment:
+        """The deploy itself or, for a rollback, the one that it has restored."""
+        clause = f"""{_OF_TARGET} AND id <= ?3 AND "commit" = ?4 AND rolled_back_from IS NULL ORDER BY id DESC"""
+        return self._first(clause, deployed.project, deployed.target, deployed.id, deployed.commit) or deployed
+
     def rollback_of(self, project: str, target: str, commit: str) -> Deployment | None:
         """The rollback that took this commit off the target, unless it has gone out again since."""
         clause = (

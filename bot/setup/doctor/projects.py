@@ -41,6 +41,7 @@ def check(project: Project, env: ServiceEnvironment) -> Iterator[Finding]:
             yield from _check_script([agent.preset or agent.command or ""], project.path, {}, agent.secrets, env)
         yield from _check_checkouts(project, env)
         for name, target in project.targets.items():
+            yield from _check_script(target.check or (), project.path, {}, (), env)
             yield from _check_target(name, target, project, env)
     if agent:
         yield from _check_sandbox(agent, env)
@@ -141,7 +142,7 @@ def _check_checkouts(project: Project, env: ServiceEnvironment) -> Iterator[Find
     for entry in (*project.copy, *(entry for target in project.targets.values() for entry in target.copy)):
         if not (project.path / entry).exists():
             yield fault(f"`copy` lists {entry}, which {project.path} does not have. Put it there, or unlist it.")
-    lines = "\n".join(project.check)
+    lines = "\n".join([*project.check, *(line for target in project.targets.values() for line in target.check or ())])
     if lines and not project.setup and not _INSTALLING.search(lines) and (lock_file := lock_file_in(project.path)):
         yield warning(
             f"It has {lock_file} and no `setup`, and `check` runs in a checkout with nothing installed. "

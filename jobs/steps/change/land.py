@@ -1,27 +1,25 @@
 """Publish exactly the diff that a job showed, as one commit on the branch's latest: there, or for a pull request."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from onelane.jobs.checkouts.inherit import require_hooks
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.git.command import NO_HOOKS
-from onelane.jobs.git.folder import fast_forward, require_branch
-from onelane.jobs.git.remote import Moved, Refused, push_commit
-from onelane.jobs.git.repository import Repository
+from onelane.jobs.git.remote import Refused, push_commit
 from onelane.jobs.model import Command, Gate, Land, Offer, Propose, events
 from onelane.jobs.run import logs
 from onelane.jobs.steps.change.prompt import show_diff, unseen
-from onelane.jobs.steps.change.worktree import Work, Worktree, latest
+from onelane.jobs.steps.change.worktree import Work, Worktree
 from onelane.jobs.steps.commit import HOOKS, edited_message, refuse_unfit, require_hook, with_trailers, write_commit
 from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.publish import latest, publish, update_folder
 from onelane.jobs.steps.shell import carry_setup_over, check, prepare_checkout
 from onelane.jobs.steps.stopping import FAILURES, StepFailed, reworded
 from onelane.jobs.steps.sync import link_pull_request
 from onelane.jobs.store.records import Changes
 from onelane.jobs.text import counted, listed, short
 
-_ATTEMPTS = 3
 _MOST_NAMED = 40
 
 
@@ -45,7 +43,7 @@ def land(step: Land, context: Context) -> None:
     context.record(events.Landed(commit, project.branch))
     progress.shortfall = events.StepsLeft(context.plan_step + 1)
     worktree.end("landed", commit=commit, shown_by=step.shown_by)
-    _update_folder(project, commit, context)
+    update_folder(project, commit, context)
 
 
 @perform.register
@@ -80,35 +78,15 @@ def _as_shown(worktree: Worktree, job: int) -> Work:
 
 
 def _publish(worktree: Worktree, work: Work, step: Land) -> str:
-    project = worktree.project
-    for _ in range(_ATTEMPTS):
-        onto = latest(project)
-        if (commit := _checked_commit(worktree, work, onto, step)) == onto:
-            worktree.context.note("already landed", project.branch)
-        elif not project.remote:
-            require_branch(project)
-            fast_forward(project, onto, commit)
-        elif not _try_push(worktree, onto, commit):
-            continue
-        return commit
-    raise StepFailed(f"{project.branch} moved {_ATTEMPTS} times during the check. Try again when it is quieter.")
-
-
-def _try_push(worktree: Worktree, onto: str, commit: str) -> bool:
-    """Push, unless the branch has moved: had it been rewound during the check, this would restore what was removed."""
     project, context = worktree.project, worktree.context
-    if context.progress.checked and latest(project) != onto:
-        return False
-    with context.activity("push") as activity:
-        try:
-            push_commit(project, commit, project.branch)
-        except Moved:
-            activity.note = "overtaken"
-            return False
-        except Refused as refused:
-            instead = Offer.to("propose", job=worktree.change.shown_by)
-            raise StepFailed(f"{refused} The change is still open.", instead) from refused
-    return True
+    try:
+        before, commit = publish(project, lambda onto: _checked_commit(worktree, work, onto, step), context)
+    except Refused as refused:
+        instead = Offer.to("propose", job=worktree.change.shown_by)
+        raise StepFailed(f"{refused} The change is still open.", instead) from refused
+    if commit == before:
+        context.note("already landed", project.branch)
+    return commit
 
 
 def _checked_commit(worktree: Worktree, work: Work, onto: str, step: Land | Propose) -> str:
@@ -179,16 +157,3 @@ def _only_deploy(worktree: Worktree) -> None:
         deploy = Offer(f"Deploy {project.branch}", Command("deploy", change.project, context.job.target))
         raise StepFailed(f"{change.ending} Since then {project.branch} has moved on.", deploy)
     context.progress.pushed[change.project] = change.commit or ""
-
-
-def _update_folder(project: Repository, commit: str, context: Context) -> None:
-    """Fast-forward the project's folder if it can be. The change is in, so nothing here fails the job."""
-    ours = project.local_tip()
-    if project.current_branch() != project.branch or not ours or project.is_ancestor(commit, ours):
-        return
-    with suppress(*FAILURES):
-        require_branch(project)
-        if project.is_ancestor(ours, commit):
-            fast_forward(project, ours, commit)
-            return
-    context.note("folder behind")

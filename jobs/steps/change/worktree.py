@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 from onelane.jobs import paths
 from onelane.jobs.git import submodules
-from onelane.jobs.git.command import NO_HOOKS, GitError, error_message, nul_separated
+from onelane.jobs.git.command import NO_HOOKS, nul_separated
 from onelane.jobs.git.index import ScratchIndex, scratch_index
 from onelane.jobs.git.move import move, recover
-from onelane.jobs.git.remote import fetch
+from onelane.jobs.git.rebase import applied
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import Change, ChangeState, Clone, Command, Discard, Offer, OpenChange, Script, events
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.executor import Arguments
+from onelane.jobs.steps.publish import latest
 from onelane.jobs.steps.shell import run_script
 from onelane.jobs.steps.stopping import StepFailed, reworded
 from onelane.jobs.store.records import Changes
@@ -120,13 +121,8 @@ class Worktree:
         """The same difference on another commit, and the paths in which it conflicts. No file changes."""
         if onto == work.base:
             return work, []
-        # Both sides get the base for a parent, so nothing else comes along even if the branch was rewritten.
-        sides = self._commit(Work(work.base, f"{onto}^{{tree}}")), self._commit(work)
-        result = self.project.capture("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides)
-        if result.code not in (0, 1) or not result.stdout:
-            raise GitError(error_message(result))
-        tree, *conflicts = result.stdout.split("\0")[:-1]
-        return Work(onto, tree), conflicts or ["a renamed folder"] * result.code
+        tree, conflicts = applied(self.project, work.base, work.tree, onto)
+        return Work(onto, tree), conflicts
 
     def catch_up(self, work: Work, onto: str) -> list[str]:
         """Move the work onto another commit, and return the paths that it leaves in conflict."""
@@ -236,14 +232,6 @@ def open_change(step: OpenChange, context: Context) -> None:
         state = "open" if change.ended else change.state
         worktree.update(Changes.set_worktree, state, base, f"{upstream}/{project.branch}")
         activity.note = short(base)
-
-
-def latest(project: Repository) -> str:
-    """The branch's latest commit. The folder's own commits count only where there is no remote."""
-    if commit := fetch(project, accept_rewrite=True) if project.remote else project.local_tip():
-        return commit
-    sync = Offer.to("sync", project.clone.project)
-    raise StepFailed(f"There is no commit on {project.branch} to start from. Sync makes the first.", sync)
 
 
 @perform.register

@@ -7,11 +7,14 @@ import re
 
 from onelane.jobs.checkouts.copies import Copies
 from onelane.jobs.checkouts.mirror import Mirror
-from onelane.jobs.model import Command, Deploy, Offer, events
+from onelane.jobs.git.patterns import files_under
+from onelane.jobs.model import Command, Deploy, Link, Offer, events
 from onelane.jobs.steps import approval
 from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.deploy import promotion
 from onelane.jobs.steps.deploy.deferral import fixed_commit
 from onelane.jobs.steps.deploy.release import mirror_for, release, skip_for_rollback
+from onelane.jobs.steps.deploy.replacing import ask_about_branch, noting_replacement
 from onelane.jobs.steps.deploy.rollback import undone_if_unhealthy
 from onelane.jobs.steps.shell import check
 from onelane.jobs.steps.stopping import StepFailed, offers
@@ -28,46 +31,83 @@ def deploy(step: Deploy, context: Context) -> None:
     if not (commit := agree(step, mirror, context)):
         return
     check(mirror, step.check, commit, context)
-    with undone_if_unhealthy(step, mirror, context):
-        release(step, mirror, commit, copies, context, ref=_origin(step, mirror, commit, context))
+    if step.same_commit and (url := context.progress.url):  # the card has one address, and this target's is next
+        context.progress.links.append(Link(url, url))
+        context.progress.url = None
+    ref = _origin(step, mirror, commit, context)
+    with noting_replacement(step, mirror, commit, ref, context), undone_if_unhealthy(step, mirror, context):
+        release(step, mirror, commit, copies, context, ref=ref)
+    promotion.offer_promotions(step, commit, context)
     _note_local_work(step, mirror, commit, context)
 
 
 def agree(step: Deploy, mirror: Mirror, context: Context) -> str | None:
-    """Choose the commit, and ask whatever must be asked about it. A timed job does this now, and again at its time."""
+    """Choose the commit, and ask whatever must be asked about it. None if there is nothing to deploy.
+
+    A timed job does this now, and again at its time.
+    """
     context.secrets(step.script.secrets)  # a missing one is found before anyone is asked to agree
     if not (commit := _select_commit(step, mirror, context)):
         return None
-    if step.beside_shell:
-        _refuse_local_work(step, mirror, commit)
-    approval.ask_about_folder(step, mirror, context)
-    approval.ask_to_release(step, mirror, commit, context)
-    if not step.ref:
+    if unchanged := _unchanged(step, mirror, commit, context):
+        context.record(unchanged)
+    else:
+        promotion.require_good(step, commit, context)
+        if step.beside_shell:
+            _refuse_local_work(step, mirror, commit)
+        approval.ask_about_folder(step, mirror, context)
+        ask_about_branch(step, mirror, commit, _origin(step, mirror, commit, context), context)
+        promotion.ask_about_going_back(step, mirror, commit, context)
+        approval.ask_to_release(step, mirror, commit, context)
+    if step.follows_branch:
         approval.pin_commit(mirror, commit, context)
-    context.progress.commit = commit
-    return commit
+    context.progress.commit = context.progress.fixed[context.plan_step] = commit
+    return None if unchanged else commit
 
 
 def _select_commit(step: Deploy, mirror: Mirror, context: Context) -> str | None:
     """The commit to deploy. None if the job's work has gone to a pull request, which is as far as it can take it."""
     tip = mirror.fetch(["*"] if step.ref else [step.only_branch or mirror.branch])
-    if step.ref:
-        commit: str | None = fixed_commit(mirror, context) or _named(step.ref, mirror)
-    else:
+    if step.same_commit:
+        commit = context.progress.fixed.get(context.plan_step - 1)
+    elif step.follows_branch:
         commit = _latest(step, mirror, tip, context)
-    if commit and step.only_branch and not _contains(mirror, mirror.resolve(f"refs/heads/{step.only_branch}"), commit):
+    else:
+        commit = fixed_commit(mirror, context) or promotion.promoted_commit(step, mirror, context)
+        commit = commit or _named(step.ref or "", mirror)
+    if commit and step.only_branch and not mirror.contains(mirror.resolve(f"refs/heads/{step.only_branch}"), commit):
         raise StepFailed(f"{step.target} takes only commits of {step.only_branch}, and {short(commit)} is not on it.")
     return commit
+
+
+def _unchanged(step: Deploy, mirror: Mirror, commit: str, context: Context) -> events.Unchanged | None:
+    """Why `--if-changed` leaves the target alone, if it does. Only a good last attempt shows what the target has."""
+    last = context.store.deploys.latest(step.clone.project, step.target)
+    if not step.if_changed or context.job.postponing or not last or last.state != "good":
+        return None
+    if last.commit != commit:
+        if not step.paths or not mirror.resolve(last.commit) or files_under(mirror, step.paths, last.commit, commit):
+            return None
+        if not files_under(mirror, step.paths, mirror.empty_tree(), commit):
+            raise StepFailed(
+                f"No file of {short(commit)} is under the `paths` of {step.target} ({listed(step.paths)}), so it "
+                "would never count as changed. Correct them in onelane.toml."
+            )
+    return events.Unchanged(last.project, step.target, last.commit, same=last.commit == commit)
 
 
 def _latest(step: Deploy, mirror: Mirror, tip: str | None, context: Context) -> str | None:
     """The branch's tip, unless the job has pushed, deployed or had approved an earlier commit of it."""
     pinned, project, branch = approval.pinned_commit(mirror, context), step.clone.project, mirror.branch
-    if pinned and not _contains(mirror, tip, pinned):
-        offer = Offer(f"Deploy {branch}", Command("deploy", project, step.target))
+    if pinned and not mirror.contains(tip, pinned):
+        rest = context.job.plan.steps[context.plan_step + 1 :]
+        also = tuple(each.target for each in rest if isinstance(each, Deploy) and each.same_commit)
+        offer = Offer(
+            f"Deploy {branch}", Command("deploy", project, step.target, also if len(also) == len(rest) else ())
+        )
         if not step.clone.protected:
             raise StepFailed(f"{step.target} deploys from {branch}, and {short(pinned)} is not on it.", offer)
-        if context.job.plan.stages[-1].steps[-1] is not step:  # what follows in a task counts on the deploy
+        if len(also) < len(rest):  # what follows in a task counts on the deploy
             raise StepFailed(f"{project} is protected, so {short(pinned)} has to be merged into {branch} first.", offer)
         context.note("awaits merge", branch)
         context.progress.offers.append(offer)
@@ -75,10 +115,6 @@ def _latest(step: Deploy, mirror: Mirror, tip: str | None, context: Context) -> 
     if not tip:
         raise StepFailed(f"{project} has no commit on {branch} yet. Ship makes the first.")
     return pinned or tip
-
-
-def _contains(mirror: Mirror, tip: str | None, commit: str) -> bool:
-    return tip == commit or bool(tip and mirror.resolve(commit) and mirror.is_ancestor(commit, tip))
 
 
 def _named(ref: str, mirror: Mirror) -> str:
@@ -104,6 +140,8 @@ def _named(ref: str, mirror: Mirror) -> str:
 
 def _origin(step: Deploy, mirror: Mirror, commit: str, context: Context) -> str | None:
     """The branch or tag that a commit comes from. One that is given by its ID keeps that of its last deploy."""
+    if step.source and (promoted := context.store.deploys.good_on(step.clone.project, step.source, commit)):
+        return promoted.ref
     if not step.ref:
         return mirror.branch
     if not commit.startswith(step.ref.lower()):
@@ -111,7 +149,7 @@ def _origin(step: Deploy, mirror: Mirror, commit: str, context: Context) -> str 
         return name if mirror.resolve(name) else name.removeprefix(f"{mirror.remote}/")
     if earlier := context.store.deploys.with_ref(step.clone.project, commit):
         return earlier.ref
-    if _contains(mirror, mirror.tip, commit):
+    if mirror.contains(mirror.tip, commit):
         return mirror.branch
     branches = [name.removeprefix("refs/heads/") for name in mirror.refs("--contains", commit, "refs/heads")]
     return branches[0] if len(branches) == 1 else None
@@ -124,7 +162,7 @@ def _note_local_work(step: Deploy, mirror: Mirror, commit: str, context: Context
         current, project = mirror.project.current_branch(), step.clone.project
         on_branch, names = current == mirror.branch, events.Names.of(paths)
         context.record(events.LocalWorkLeftOut(project, names, commits, bool(mirror.remote), current, on_branch))
-        if on_branch and not step.ref:  # `ship` refuses a branch that is not the project's
+        if on_branch and step.follows_branch and not step.after:  # `ship` refuses a branch that is not the project's
             context.progress.offers.append(Offer("Ship", Command("ship", project, step.target)))
 
 
@@ -138,8 +176,8 @@ def _refuse_local_work(step: Deploy, mirror: Mirror, commit: str) -> None:
     if work := ", and ".join(facts):
         raise StepFailed(f"{need} It has {work}.", *offers(step.clone.project, "sync", "shelve"))
     if head != commit:
-        remedy = "Check that out there." if step.ref else 'Pull first, or start the task with { do = "pull" }.'
-        pull = [] if step.ref else offers(step.clone.project, "pull")
+        pull = offers(step.clone.project, "pull") if step.follows_branch else []
+        remedy = 'Pull first, or start the task with { do = "pull" }.' if pull else "Check that out there."
         raise StepFailed(f"{need} It is at {short(head or 'nothing')}. {remedy}", *pull)
 
 
