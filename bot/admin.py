@@ -54,6 +54,13 @@ def program() -> None:
 @click.option("--deploy", metavar="LINE", help="A shell line that deploys it to production.")
 @click.option("--staging", metavar="LINE", help="One that deploys it to staging, where commits must then go first.")
 @click.option(
+    "--forge",
+    "forge_kind",
+    metavar="KIND",
+    type=values.forge_kind,
+    help="github, gitea or gitlab: use its pull requests and CI.",
+)
+@click.option(
     "--user",
     "users",
     metavar="ID",
@@ -75,7 +82,7 @@ def init(no_input: bool, no_slack: bool, **given: Any) -> None:
     """Add a repository as a project, and connect Slack.
 
     It overwrites nothing, and asks only for what is missing, so run it again for each further project.
-    Without prompts, it takes SLACK_BOT_TOKEN and SLACK_APP_TOKEN from the environment.
+    Without prompts, it takes SLACK_BOT_TOKEN and SLACK_APP_TOKEN from the environment, and the forge's token too.
     """
     from onelane.bot.setup import init
 

@@ -36,8 +36,8 @@ def start_configuration(home: Path) -> Config:
     return load(home)
 
 
-def add_tables(home: Path, tables: str) -> None:
-    _save_configuration(home, f"{_lines_of(paths.config(home))}\n{tables}")
+def add_tables(home: Path, tables: str) -> Config:
+    return _save_configuration(home, f"{_lines_of(paths.config(home))}\n{tables}")
 
 
 def add_to_slack(home: Path, *, users: Sequence[str] = (), channel: str | None = None) -> Config:

@@ -4,27 +4,25 @@ import asyncio
 import logging
 import os
 import re
-import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import click
 import tomlkit
 from slack_bolt.async_app import AsyncAck, AsyncApp
 from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot.config import load
 from onelane.bot.reply import Reply
-from onelane.bot.setup import edit_config, slack_checks
+from onelane.bot.setup import edit_config, forge, slack_checks
+from onelane.bot.setup.dialogue import Dialogue
 from onelane.bot.slack import api, blocks, pairing
 from onelane.bot.slack.api import Cause, SlackError, SlackTokens
 from onelane.bot.slack.connection import Connection, bolt_app
 from onelane.bot.slack.listeners import as_typed
 from onelane.bot.slack.manifest import TOKENS, creation_link, handle
 from onelane.bot.terminal.identity import project_for_path
-from onelane.bot.terminal.output import Printer
 from onelane.jobs import paths
 from onelane.jobs.config import values
 from onelane.jobs.config.env import read_env
@@ -33,6 +31,7 @@ from onelane.jobs.config.values import RESERVED
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.git.command import GitError
 from onelane.jobs.git.repository import top_folder
+from onelane.jobs.model import FORGE_NAMES, ForgeKind
 from onelane.jobs.run.host import reporting, serving
 from onelane.jobs.text import find
 
@@ -65,33 +64,6 @@ _POST_INTERVAL = 2  # Slack allows about one post a second in a channel
 _POLL_INTERVAL = 0.2
 
 
-class Dialogue:
-    def __init__(self, prompts: bool) -> None:
-        self.prompts = prompts
-        self.has_problems = False
-        self.say = Printer(sys.stdout).say
-
-    def heading(self, text: str) -> None:
-        self.say(f"\n{text}", "bold")
-
-    def done(self, text: str) -> None:
-        self.say(f"✓ {text}", "green")
-
-    def problem(self, text: str) -> None:
-        """Say what the user must still put right, which makes `init` exit with 1."""
-        self.has_problems = True
-        self.say(f"✗ {text}", "red")
-
-    def ask(self, question: str, default: str = "", *, hidden: bool = False) -> str:
-        """What the user types or, without prompts, the default."""
-        if not self.prompts:
-            return default
-        return str(click.prompt(question, default, hide_input=hidden, show_default=bool(default))).strip()
-
-    def confirm(self, question: str, *, without_prompts: bool = False) -> bool:
-        return click.confirm(question, default=True) if self.prompts else without_prompts
-
-
 def main(
     home: Path,
     *,
@@ -99,6 +71,7 @@ def main(
     name: str | None,
     deploy: str | None,
     staging: str | None,
+    forge_kind: ForgeKind | None,
     users: Sequence[str],
     channel: str | None,
     app_name: str | None,
@@ -107,7 +80,7 @@ def main(
     slack: bool,
 ) -> int:
     dialogue = Dialogue(prompts)
-    _add_project(edit_config.start_configuration(home), dialogue, folder, name, deploy, staging)
+    _add_project(edit_config.start_configuration(home), dialogue, folder, name, deploy, staging, forge_kind)
     if users or channel:
         listed = edit_config.add_to_slack(home, users=users, channel=channel).slack
         if users:
@@ -128,22 +101,32 @@ def main(
 
 
 def _add_project(
-    config: Config, dialogue: Dialogue, folder: Path | None, name: str | None, deploy: str | None, staging: str | None
+    config: Config,
+    dialogue: Dialogue,
+    folder: Path | None,
+    name: str | None,
+    deploy: str | None,
+    staging: str | None,
+    forge_kind: ForgeKind | None,
 ) -> None:
     """Add a repository as a project, with targets if its files or the user tell how it deploys."""
-    chosen = folder or name or deploy or staging
+    chosen = folder or name or deploy or staging or forge_kind
     root = _repository_root(folder or Path()) if chosen else _choose_folder(config, dialogue)
     if not root:
         dialogue.say("No project was added. To add one, run `onelane init` in its repository.")
     elif known := project_for_path(root, config):
         dialogue.say(f"{root} is already the project {known}, which stays as it is.")
+        if not config.projects[known].forge and (kind := forge_kind or forge.seen_in(root)):
+            dialogue.say(f'For {FORGE_NAMES[kind]}\'s pull requests and CI, give it the line: forge = "{kind}"')
+        forge.obtain_token(config, known, dialogue)
     else:
         name = _choose_name(name or re.sub(r"[^\w.-]+", "-", root.name).strip(".-"), config, dialogue)
         steps, agreed = _deploy_line(root, deploy, dialogue)
         if agreed and not staging:
             staging = dialogue.ask(f"A shell line that deploys it to {_STAGING} first, or Enter for none")
         lock_file = lock_file_in(root)
-        edit_config.add_tables(config.home, _tables(name, root, lock_file, steps, agreed, staging))
+        tables = _tables(name, root, forge.offer(root, forge_kind, dialogue), lock_file, steps, agreed, staging)
+        config = edit_config.add_tables(config.home, tables)
         dialogue.done(f"Added the project {name}.")
         if agreed and staging:
             dialogue.say(
@@ -156,6 +139,7 @@ def _add_project(
                 f'With a `check` or an agent, uncomment setup = "{INSTALLS[lock_file]}". '
                 "A deploy that needs the packages installs them in its steps."
             )
+        forge.obtain_token(config, name, dialogue)
 
 
 def _choose_folder(config: Config, dialogue: Dialogue) -> Path | None:
@@ -209,13 +193,16 @@ def _deploy_line(root: Path, deploy: str | None, dialogue: Dialogue) -> tuple[st
     return suggestion, False
 
 
-def _tables(name: str, root: Path, lock_file: str | None, steps: str, agreed: bool, staging: str | None) -> str:
+def _tables(
+    name: str, root: Path, forge_lines: list[str], lock_file: str | None, steps: str, agreed: bool, staging: str | None
+) -> str:
     """A new project's TOML. A target that the user has not agreed to is commented out."""
     user, key = Path.home().resolve(), tomlkit.key(name).as_string()
     path = Path("~", root.relative_to(user)) if root.is_relative_to(user) else root
     project = [
         f"[projects.{key}]",
         f"path = {tomlkit.string(str(path)).as_string()}",
+        *forge_lines,
         '# check = "npm test"    # must pass before a commit is pushed or deployed',
         *([f'# setup = "{INSTALLS[lock_file]}"    # installs what `check` and an agent need'] if lock_file else []),
         '# agent = "claude"      # or "codex": does the work of `ask`',

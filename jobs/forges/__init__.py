@@ -30,13 +30,18 @@ __all__ = [
     "connect_to",
     "for_project",
     "locate",
+    "remote_url",
 ]
+
+
+def remote_url(repository: Repository) -> str:
+    """The address of a folder's remote, which may hold a password. Empty if it has none."""
+    return repository.output("remote", "get-url", "--", repository.remote) if repository.remote else ""
 
 
 def locate(repository: Repository) -> ForgeAddress:
     """Where a project's folder has its forge. This needs no token, and asks nobody."""
-    remote = repository.remote and repository.output("remote", "get-url", "--", repository.remote)
-    return resolve(repository.clone.project, _settings(repository), remote or "")
+    return resolve(repository.clone.project, _settings(repository), remote_url(repository))
 
 
 def connect(repository: Repository, home: Path) -> Forge:
@@ -44,12 +49,14 @@ def connect(repository: Repository, home: Path) -> Forge:
     return connect_to(locate(repository), _settings(repository), home, repository.caller.mask)
 
 
-def connect_to(address: ForgeAddress, settings: ForgeSettings, home: Path, mask: Callable[[str], str] = str) -> Forge:
-    """The forge at an address, with today's token. A process shares its connections, so this is cheap to repeat."""
+def connect_to(
+    address: ForgeAddress, settings: ForgeSettings, home: Path, mask: Callable[[str], str] = str, *, token: str = ""
+) -> Forge:
+    """The forge at an address, by default with today's token. A process shares its connections, so this is cheap."""
     from onelane.jobs.forges import api, client, gitea, github, gitlab
 
     stored, fault = salvage_env(home)
-    if not (token := (os.environ.get(settings.token) or stored.get(settings.token, "")).strip()):
+    if not (token := token or (os.environ.get(settings.token) or stored.get(settings.token, "")).strip()):
         remedy = fault or f"Make a token on {address.name}, and add it to {paths.env(home)}."
         raise Denied(f"{settings.token} is not set, so {address.name} cannot be asked. {remedy}")
     clients: dict[str, type[client.Client]] = {"github": github.GitHub, "gitea": gitea.Gitea, "gitlab": gitlab.GitLab}

@@ -130,10 +130,9 @@ class Client(Forge):
                     self.api.get(self.root + probe.path, Raw, probe.right)
                 else:
                     self.api.send(probe.method, self.root + probe.path, {}, Raw, probe.right, QUICK)
-            except Refused:  # for its missing fields, which are looked at after the token
-                pass
-            except (Denied, NotFound):
-                lacks.append(Lack(probe.right, probe.without, probe.essential))
+            except (Denied, NotFound, Refused) as error:  # a missing field is refused only after the token is judged
+                if isinstance(error, Denied) or (isinstance(error, NotFound) and probe.method != "GET"):
+                    lacks.append(Lack(probe.right, probe.without, probe.essential))
         return lacks
 
     def _all(self, page: Callable[[int], Sequence[Item]]) -> list[Item]:

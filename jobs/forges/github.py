@@ -22,7 +22,7 @@ from onelane.jobs.forges.client import (
 from onelane.jobs.forges.interface import Denied, Lack, NotFound
 from onelane.jobs.model import Check, CheckState, PullRequest
 
-_STATUSES, _ACTIONS, _CHECKS = "Commit statuses: read", "Actions: read", "Checks: read"
+_STATUSES, _ACTIONS, _CHECKS = "Commit statuses: read", "Actions: read", "a classic token's scope repo"
 _PULLS, _CONTENTS, _DEPLOYMENTS = "Pull requests: write", "Contents: write", "Deployments: write"
 _STATES: dict[str, CheckState] = {
     **dict.fromkeys(("success", "neutral"), "passed"),

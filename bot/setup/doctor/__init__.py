@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from onelane.bot.config import examine
-from onelane.bot.setup.doctor import projects, slack
+from onelane.bot.setup.doctor import forge, projects, slack
 from onelane.bot.setup.doctor.environment import Finding, ServiceEnvironment, fault
 from onelane.bot.terminal.output import Printer
 from onelane.jobs import paths
@@ -47,6 +47,9 @@ def _sections(home: Path) -> Iterator[tuple[str, Iterable[Finding], str]]:
     for name, project in config.projects.items():
         findings = projects.check(project, env)
         yield f"Project {name}", findings, "Git can commit, fetch and push, and steps have their programs and secrets."
+        if project.forge and not folder_fault(project.path):
+            findings = forge.check(config, name, project.forge.settings.token, env)
+            yield f"Forge of {name}", findings, "The token can read CI, use pull requests and record deploys."
     for name, task in config.tasks.items():
         its_project = config.projects.get(task.project or "")
         if not (its_project and folder_fault(its_project.path)):
