@@ -53,6 +53,7 @@ def retry(call: Call) -> Card | Reply:
     # An answer that was given to the first job does not carry over.
     same = replace(parse(job.command, call.config), yes=call.command.yes, reentrant=call.command.reentrant)
     same = replace(same, despite_freeze=call.command.despite_freeze and "despite-freeze" in VERBS[job.verb].all_options)
+    same = replace(same, despite_ci=call.command.despite_ci and "despite-ci" in VERBS[job.verb].all_options)
     answer = start(replace(call, command=same, request=replace(call.request, tap=None)))
     if isinstance(answer, Card):
         store.jobs.set_retry(job.id, answer.job)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from onelane.bot.reply import EXIT_CODES, Footnote, Hyperlink, Output, Part, Reply, Text, buttons
 from onelane.bot.topics import LockWait
 from onelane.bot.views import changes
+from onelane.bot.views.ci import ci_parts
 from onelane.bot.views.events import detail, notes, outcome, results
 from onelane.bot.views.format import ICONS, job_data, last_lines
 from onelane.bot.views.freezes import ways_past
@@ -28,6 +29,8 @@ def card(job: Job, config: Config, store: Store, now: float) -> Reply:
     if job.state is State.RUNNING:
         return _running(job, config, store, now)
     cancel = buttons(Offer.to("cancel", job=job.id))
+    if job.awaits_ci:
+        return _awaiting_ci(job, store)
     if job.state is State.DEFERRED:
         return _deferred(job, store)
     if held := warning(job, config, store, now):
@@ -70,12 +73,13 @@ def _running(job: Job, config: Config, store: Store, now: float) -> Reply:
     activities = [Text("\n".join(_activities(job, now)))] if job.progress.activities else []
     return Reply(
         f"⏳ {job.label} · {job.requester.name} · {'stopping' if job.cancelled_by else timing}",
-        (*activities, *_output(job, config, 4), *_footnote(job, store), *buttons(*offers)),
+        (*activities, *ci_parts(job), *_output(job, config, 4), *_footnote(job, store), *buttons(*offers)),
     )
 
 
 def _asking(job: Job, question: Question) -> Reply:
     parts: list[Part] = [Output("\n".join(question.details))] if question.details else []
+    parts += ci_parts(job)
     so_far = f"So far: {', '.join(results(job))}. " if results(job) else ""
     who = ", who cannot approve it" if question.approvers and job.requester.slack_ids else ""
     parts.append(Footnote(f"{so_far}Requested by {job.requester.name}{who}. The question lasts an hour."))
@@ -90,12 +94,19 @@ def _deferred(job: Job, store: Store) -> Reply:
     return Reply(f"🕒 {job.label} · {job.requester.name} · waiting, with no lock", parts, data=job_data(job))
 
 
+def _awaiting_ci(job: Job, store: Store) -> Reply:
+    so_far = f"So far: {', '.join(results(job))}. " if results(job) else ""
+    waiting = Footnote(f"{so_far}It holds no lock, and goes on by itself when CI is green.")
+    parts = (*ci_parts(job), waiting, *_footnote(job, store), *buttons(Offer.to("cancel", job=job.id)))
+    return Reply(f"🕒 {job.label} · {job.requester.name} · waiting for CI", parts, data=job_data(job))
+
+
 def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:
     progress = job.progress
     headline = _headline(job) + (f" The schedule {job.schedule} is working again." if recovered(job, store) else "")
     parts: list[Part] = [Hyperlink(progress.url, progress.url)] if progress.url else []
     parts += [Hyperlink(link.label, link.url) for link in progress.links]
-    parts += map(Text, notes(job))
+    parts += [*ci_parts(job), *map(Text, notes(job))]
     offers = [*ways_past(job, config, store, now), *progress.offers]
     if job.state is not State.SUCCEEDED:
         parts += _output(job, config, 8)

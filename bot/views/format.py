@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from onelane.bot.views.ci import ci_data
 from onelane.bot.views.events import outcome
 from onelane.jobs.model import Job, Person, State
 from onelane.jobs.run import logs
@@ -63,6 +64,7 @@ def job_data(job: Job) -> dict[str, Any]:
         "approved_by": [person.id for person in approvers(job)],
         "commit": job.progress.commit,
         "url": job.progress.url,
+        "ci": ci_data(job),
         "created_at": iso(job.created_at),
         "started_at": iso(job.started_at),
         "ended_at": iso(job.ended_at),

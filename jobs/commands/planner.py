@@ -20,7 +20,7 @@ from onelane.jobs.config.schema import (
     RunSettings,
     Target,
 )
-from onelane.jobs.model import Command, Person, Plan, Refusal, Right, Stage
+from onelane.jobs.model import CiRule, Command, Person, Plan, Refusal, Right, Stage
 from onelane.jobs.model.steps import (
     AnyStep,
     Clone,
@@ -41,15 +41,16 @@ from onelane.jobs.model.steps import (
 AnyRelease = TypeVar("AnyRelease", bound=Release)
 
 _LONGEST_PLAN = 1000
-_FOR_PEOPLE = "Only a person can use `--despite-freeze`. Leave it out: a job that a freeze skips offers it to them."
+_FOR_PEOPLE = "Only a person can use `--despite-{}`. Leave it out: the job that is stopped offers it to them."
 
 
 def plan(command: Command, config: Config, requester: Person, change: int = 0, *, opening: bool = True) -> Plan:
     """Plan a command's job. For an agent's `change`, fill in the project. `opening`: its worktree must be made."""
     verb, may_insist = VERBS[command.verb], requester.may(Right.INSIST)
-    if command.despite_freeze and not requester.may(Right.OVERRULE):
-        raise Refusal(_FOR_PEOPLE)
-    names_commit = bool(command.ref and not command.source)  # a promotion's is filled in, and nobody has typed it
+    if not requester.may(Right.OVERRULE):
+        _refuse_overruling(command)
+    # The commit of a promotion, or of the button that overrides CI, is filled in, and nobody has typed it.
+    names_commit = bool(command.ref and not command.source and not command.despite_ci)
     planner = Planner(command, config, insists=may_insist and (command.yes or names_commit))
     steps, levels = _mark_beside_shell(planner.steps()), planner.levels()
     own = (f"change:{change}",) if change else ()
@@ -116,6 +117,11 @@ class Planner(Struct, frozen=True):
         """A deploy for each of the command's targets, in order, and all of one commit."""
         return [replace(each.deploy(), same_commit=number > 0) for number, each in enumerate(self._for_each_target())]
 
+    def ci(self) -> CiRule | None:
+        """The CI gate of the command's target or, if it has none, of its project."""
+        rule = self.config.ci_rule(self.command.project or "", self.command.target)
+        return rule and replace(rule, keeps_locks=bool(self.within), despite=self.command.despite_ci)
+
     def deploy(self) -> Deploy:
         command, target = self.command, self._target()
         project, name = self.config.projects[command.project or ""], command.target or ""
@@ -129,6 +135,7 @@ class Planner(Struct, frozen=True):
             followed_by=tuple(other for other, settings in project.targets.items() if settings.after == name),
             other_targets=_other_targets(project, name),
             check=self.check() if target.check is None else own_check,
+            ci=self.ci(),
             if_changed=command.if_changed,
             insists=self.insists,
             yes=self.insists and command.yes,
@@ -197,8 +204,8 @@ class Planner(Struct, frozen=True):
         if not VERBS[command.verb].in_tasks:
             possible = ", ".join(name for name, verb in VERBS.items() if verb.in_tasks)
             raise Refusal(f"A task cannot do `{command.verb}`. It can do: {possible}.")
-        if command.despite_freeze:
-            raise Refusal(_FOR_PEOPLE)
+        _refuse_overruling(command)
+        command = replace(command, despite_ci=self.command.despite_ci)
         return replace(self, command=replace(command, yes=command.yes or self.command.yes), within=within).steps()
 
     def _for_each_target(self) -> list["Planner"]:
@@ -240,6 +247,11 @@ def _other_targets(project: Project, name: str | None) -> tuple[str, ...]:
         return not (own and theirs and set(own).isdisjoint(theirs))
 
     return tuple(other for other in targets if not follows(other) and overlaps(other))
+
+
+def _refuse_overruling(command: Command) -> None:
+    if command.despite_freeze or command.despite_ci:
+        raise Refusal(_FOR_PEOPLE.format("freeze" if command.despite_freeze else "ci"))
 
 
 def _first(values: Iterable[float | None], default: float) -> float:

@@ -93,7 +93,8 @@ class Verb:
         if not self.plan:
             return self.options
         despite: tuple[Option, ...] = () if self.ignores_freeze or "lock" in self.takes else ("despite-freeze",)
-        return ("yes", "reentrant", *despite, *self.options)
+        gated = not {"target", "task"}.isdisjoint(self.takes) and not self.passes_freeze  # whatever may deploy
+        return ("yes", "reentrant", *despite, *(("despite-ci",) if gated else ()), *self.options)
 
     @property
     def reads(self) -> bool:
@@ -280,7 +281,7 @@ _ALL = (
     Verb(
         "retry N", "Run a job's command again.",
         takes=("job",), examples=("42",), synonyms=("rerun",),
-        options=("yes", "reentrant", "despite-freeze"), users_of="job",
+        options=("yes", "reentrant", "despite-freeze", "despite-ci"), users_of="job",
     ),
     Verb(
         "logs N", "Show a job's output.",

@@ -15,7 +15,7 @@ from msgspec import Struct, structs
 
 from onelane.jobs import paths
 from onelane.jobs.config.env import read_text
-from onelane.jobs.config.schema import Config, Named, Slack, Table, Target, Value
+from onelane.jobs.config.schema import Config, Named, Project, Slack, Table, Target, Value
 from onelane.jobs.config.values import RESERVED
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.text import find, nearest, one_of
@@ -86,6 +86,7 @@ def load_settings(home: Path, text: str | None = None) -> Loaded:
         _ambiguous_names,
         _unknown_projects,
         partial(_impossible_orders, written=loaded.written),
+        _impossible_gates,
         _confusable_locks,
         _targets_over_projects,
         _shared_repositories,
@@ -256,6 +257,20 @@ def _impossible_orders(config: Config, written: Collection[KeyPath]) -> _Problem
             chain.append(targets[chain[-1]].after or "")
         if chain[-1] == name == min(chain):  # a circle is one fault
             yield (*key, "after"), f'"{target.after}" makes a circle: {" after ".join(chain)}. Remove one `after`.'
+
+
+def _impossible_gates(config: Config) -> _Problems:
+    """Find a `ci` that nothing would enforce, or that no commit could pass."""
+    for name, project in config.projects.items():
+        for target in (None, *project.targets):
+            level: Project | Target = project.targets[target] if target else project
+            key = ("projects", name, *(("targets", target) if target else ()))
+            if not project.forge and (level.ci or level.ci_ignore):
+                remedy = f'Add forge = "github", "gitea" or "gitlab" to {name}, or remove this line.'
+                yield (*key, "ci" if level.ci else "ci_ignore"), f"CI is read from a forge. {remedy}"
+            elif (level.ci or level.ci_ignore) and (rule := config.ci_rule(name, target)):
+                for both in (each for each in rule.names if find(each, rule.ignore)):
+                    yield (*key, "ci"), f'"{both}" is required, and is also in `ci_ignore`. Take it out of one.'
 
 
 def _confusable_locks(config: Config) -> _Problems:

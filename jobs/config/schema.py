@@ -14,7 +14,7 @@ from msgspec import Struct, field
 
 from onelane.jobs.config import cron, values
 from onelane.jobs.config.values import one_or_more, several
-from onelane.jobs.model import Clone, Command, ForgeKind, ForgeSettings, Hours, MergeMethod, Person
+from onelane.jobs.model import CiRule, Clone, Command, ForgeKind, ForgeSettings, Hours, MergeMethod, Person
 from onelane.locking.directory import home as default_home
 
 DEFAULT_WAIT = 3600.0
@@ -87,6 +87,8 @@ class Target(RunSettings, frozen=True, kw_only=True):
     after: Annotated[str | None, Value(values.name)] = None  # it takes only commits that were good on that target
     check: Annotated[tuple[str, ...] | None, Value(several(values.shell_line))] = None  # None: the project's
     paths: Annotated[tuple[str, ...], Value(values.patterns)] = ()
+    ci: Annotated[tuple[str, ...] | bool | None, Value(values.checks)] = None  # None: the project's
+    ci_ignore: Annotated[tuple[str, ...] | None, Value(several(values.text))] = None
     rollback: Annotated[tuple[str, ...] | bool, Value(values.rollback)] = True  # True: deploy the older commit again
     auto_rollback: Annotated[bool, Value(values.switch)] = False
     hours: Annotated[str | None, Value(values.hours)] = None
@@ -145,6 +147,8 @@ class Project(CommonSettings, frozen=True, kw_only=True):
     setup: Annotated[tuple[str, ...], Value(several(values.shell_line))] = ()
     copy: Annotated[tuple[str, ...], Value(several(values.inner_path))] = ()
     forge: Annotated[Forge | None, Table(Forge, Value(lambda kind: Forge(kind=values.forge_kind(kind))))] = None
+    ci: Annotated[tuple[str, ...] | bool | None, Value(values.checks)] = None  # None: all checks, if it has a forge
+    ci_ignore: Annotated[tuple[str, ...] | None, Value(several(values.text))] = None
     poll: Annotated[float, Value(values.poll)] = 30.0
     targets: Annotated[dict[str, Target], Named(values.name, Table(Target))] = {}
 
@@ -174,6 +178,16 @@ class Config(Struct, frozen=True, kw_only=True):
         project = self.projects[name]
         needs = (project.secrets, project.setup, project.copy, project.forge.settings if project.forge else None)
         return Clone(name, str(project.path), project.branch, project.protected, *needs)
+
+    def ci_rule(self, name: str, target: str | None = None) -> CiRule | None:
+        """The checks that a target's commits must pass or, without one, the project's. None if there is no gate."""
+        project = self.projects[name]
+        levels: list[Target | Project] = [project.targets[target], project] if target else [project]
+        wanted = next((level.ci for level in levels if level.ci is not None), True)
+        ignore = next((level.ci_ignore for level in levels if level.ci_ignore is not None), ())
+        if not (project.forge and wanted):
+            return None
+        return CiRule(names=() if wanted is True else wanted, ignore=ignore, poll=project.poll)
 
     def channel_for(self, project: str | None) -> str | None:
         """Where a project's schedules and terminal jobs report."""

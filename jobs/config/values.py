@@ -267,6 +267,12 @@ def rollback(value: object) -> tuple[str, ...] | bool:
     return value if isinstance(value, bool) else one_or_more(shell_line)(value)
 
 
+def checks(value: object) -> tuple[str, ...] | bool:
+    if value == [] or value in ("true", "false"):
+        raise ValueError('must be true for all checks, or false, without quotes, or names such as ["test", "build"].')
+    return value if isinstance(value, bool) else several(text)(value)
+
+
 def choices(value: object) -> tuple[str, ...] | None:
     """A parameter's choices, of which the first is the default. None takes any text."""
     if value == "text":

@@ -2,6 +2,7 @@
 
 from onelane.jobs.model.access import *  # noqa: F403
 from onelane.jobs.model.barriers import *  # noqa: F403
+from onelane.jobs.model.ci import *  # noqa: F403
 from onelane.jobs.model.command import *  # noqa: F403
 from onelane.jobs.model.forge import *  # noqa: F403
 from onelane.jobs.model.job import *  # noqa: F403

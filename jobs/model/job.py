@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from onelane.jobs.model.access import Person
+from onelane.jobs.model.ci import CiQuery, Verdict
 from onelane.jobs.model.command import Offer
 from onelane.jobs.model.events import Noteworthy, Result, Shortfall
 from onelane.jobs.model.records import Review
@@ -92,6 +93,7 @@ class Progress(Struct, kw_only=True):
     url: str | None = None
     answer: str = ""  # an agent's, in Markdown
     review: Review | None = None
+    ci: Verdict | None = None  # as it was last read, and masked then
 
     # For deciding what happens next. These are never masked, although a `.env` may hold a name or a commit's ID.
     offers: list[Offer] = []
@@ -101,6 +103,7 @@ class Progress(Struct, kw_only=True):
     pushed: dict[str, str] = {}  # by project, the commit that this job has just pushed
     fixed: dict[int, str] = {}  # by step of the plan, the commit that a deploy had chosen before the job was deferred
     last_deploy: int | None = None  # the ID of the store's latest deploy when the job was first deferred
+    ci_query: CiQuery | None = None
     undoing: int | None = None  # the deploy that a rollback set out to undo, before it asked
     frozen: list[str] = []  # the pins of the freezes that its rollbacks have left, which do not stop it
     changed: bool = False  # a schedule that changes nothing stays silent
@@ -145,6 +148,7 @@ class Deferral(Struct, frozen=True, kw_only=True):
     until: float  # it goes back to the queue then, unless it is resumed sooner
     awaits: Literal["time", "ci"] = "time"
     commit: str | None = None  # whose CI
+    deadline: float | None = None  # when a wait for CI is given up. `until` is then only the time of the next look.
 
 
 class Blocker(Struct, frozen=True):
@@ -228,6 +232,10 @@ class Job(Struct, frozen=True, kw_only=True):
         """Whether it is a timed job that has been settled, and only waits for its time."""
         timed = self.plan.when and self.deferral and self.deferral.awaits == "time"
         return bool(timed) and self.state is State.DEFERRED
+
+    @property
+    def awaits_ci(self) -> bool:
+        return self.state is State.DEFERRED and bool(self.deferral and self.deferral.awaits == "ci")
 
     @property
     def label(self) -> str:

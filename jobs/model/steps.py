@@ -6,6 +6,7 @@ An unknown field in a stored plan may be a newer version's safeguard, so every c
 from msgspec import Struct, field
 
 from onelane.jobs.model.barriers import Hours
+from onelane.jobs.model.ci import CiRule
 from onelane.jobs.model.forge import ForgeSettings
 
 
@@ -115,6 +116,7 @@ class Deploy(Release, frozen=True):
     ref: str | None = None  # None for the branch's latest
     only_branch: str | None = None  # the target accepts no commit that is not on this branch
     check: Script | None = None
+    ci: CiRule | None = None
     beside_shell: bool = False  # its task also runs shell lines in the project's folder
     insists: bool = False  # a person typed `--yes` or `at`, so a commit that was rolled back goes out unasked
     other_targets: tuple[str, ...] = ()  # a question says on which of these the commit has not run

@@ -11,6 +11,7 @@ from pathlib import Path
 from onelane.jobs import paths
 from onelane.jobs.model import Blocker, Job, State
 from onelane.jobs.run import host, recovery
+from onelane.jobs.run.ci_watch import CiWatch
 from onelane.jobs.run.holdings import awaited_by
 from onelane.jobs.store import Store
 from onelane.jobs.store.jobs import JobStatus
@@ -94,6 +95,7 @@ class JobQueue:
         self._home = home
         self._store = store
         self._mine = mine
+        self._ci = CiWatch(home, store)
         self._waiters: dict[int, Waiter] = {}
         self._dispatched: dict[int, int] = {}  # the turn for which a job's tickets were given away
         self._continue_at = 0.0
@@ -101,7 +103,9 @@ class JobQueue:
     def tick(self, now: float, admits: Admits = lambda job, working: True) -> list[tuple[Job, list[Ticket]]]:
         """Return the jobs that may start, with their tickets, which are then the caller's. An error gives none away."""
         for job in self._store.jobs.deferred(due_by=now):
-            if self._mine(job) and not job.postponed:  # the scheduler starts those, by the configuration of their day
+            if self._mine(job) and job.awaits_ci:
+                self._ci.begin_look(job)
+            elif self._mine(job) and not job.postponed:  # the scheduler starts those, by that day's configuration
                 self._store.jobs.resume(job)
         statuses = self._store.jobs.statuses()
         self._reload_moved(statuses)

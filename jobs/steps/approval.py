@@ -14,6 +14,7 @@ from onelane.jobs.checkouts.mirror import FolderStatus, Mirror
 from onelane.jobs.git.remote import fetch
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import (
+    DESPITE_CI,
     AnyStep,
     Clone,
     Commit,
@@ -118,6 +119,9 @@ def ask_to_release(step: Release, mirror: Mirror, commit: str, context: Context)
         did = "rolled back to" if newer.rolled_back_from else "deployed"
         text = f"While it waited, #{newer.job} {did} {short(newer.commit)}. This would undo that. {text}"
         conditions.append(f"after {newer.id}")
+    if isinstance(step, Deploy) and step.ci and (overruled := _overruled(commit, context)):
+        text = f"{text} That overrides CI."
+        conditions.append(overruled[-1])  # a yes from while it ran is no yes to a check that has failed since
     context.progress.commit = commit
     for gate in gates:
         context.confirm(gate, _fingerprint(commit, conditions), text, details)
@@ -165,6 +169,12 @@ def require_approved(repository: Repository, theirs: str, gates: Sequence[Gate],
             text = f"Go on with {gate.subject} at {repository.describe(theirs)}?"
             context.confirm(gate, _fingerprint(theirs, [head, *stamps]), text, incoming + local + edited)
     pin_commit(repository, theirs, context)
+
+
+def _overruled(commit: str, context: Context) -> list[str]:
+    """The verdicts of CI on a commit that the job has been told to go past."""
+    questions = (approval.question for approval in context.job.approvals)
+    return [each.pin for each in questions if each.subject == DESPITE_CI and each.pin.startswith(commit)]
 
 
 def _fingerprint(commit: str, conditions: Iterable[str]) -> str:

@@ -96,6 +96,9 @@ class Jobs(SqlTable[Job]):
             if job.state is State.RUNNING or self.end(job, State.CANCELLED, f"{name} cancelled it."):
                 self._update("id = ? AND cancelled_by IS NULL", job.id, cancelled_by=name)
 
+    def defer_further(self, job: Job, until: float) -> None:
+        self._update("id = ? AND turn = ? AND state = 'deferred'", job.id, job.turn, ready_at=until)
+
     def set_progress(self, number: int, progress: Progress) -> None:
         self._update("id = ?", number, progress=progress)
 

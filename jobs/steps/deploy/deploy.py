@@ -5,11 +5,13 @@ A question ends the job's turn and the step then starts again, so nothing change
 
 import re
 
+from msgspec.structs import replace
+
 from onelane.jobs.checkouts.copies import Copies
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.git.patterns import files_under
 from onelane.jobs.model import Command, Deploy, Link, Offer, events
-from onelane.jobs.steps import approval
+from onelane.jobs.steps import approval, ci
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.deploy import promotion
 from onelane.jobs.steps.deploy.deferral import fixed_commit
@@ -30,6 +32,7 @@ def deploy(step: Deploy, context: Context) -> None:
     copies = Copies(mirror, step.clone.copy + step.copy)
     if not (commit := agree(step, mirror, context)):
         return
+    ci.await_ci(context, _despite_ci(step, commit, context))
     check(mirror, step.check, commit, context)
     if step.same_commit and (url := context.progress.url):  # the card has one address, and this target's is next
         context.progress.links.append(Link(url, url))
@@ -55,6 +58,7 @@ def agree(step: Deploy, mirror: Mirror, context: Context) -> str | None:
         promotion.require_good(step, commit, context)
         if step.beside_shell:
             _refuse_local_work(step, mirror, commit)
+        _heed_ci(step, mirror, commit, context)
         approval.ask_about_folder(step, mirror, context)
         ask_about_branch(step, mirror, commit, _origin(step, mirror, commit, context), context)
         promotion.ask_about_going_back(step, mirror, commit, context)
@@ -153,6 +157,22 @@ def _origin(step: Deploy, mirror: Mirror, commit: str, context: Context) -> str 
         return mirror.branch
     branches = [name.removeprefix("refs/heads/") for name in mirror.refs("--contains", commit, "refs/heads")]
     return branches[0] if len(branches) == 1 else None
+
+
+def _heed_ci(step: Deploy, mirror: Mirror, commit: str, context: Context) -> None:
+    named = [step.ref.removeprefix("refs/heads/").removeprefix(f"{mirror.remote}/")] if step.ref else []
+    branch = ci.branch_of(commit, [*named, step.only_branch or mirror.branch], mirror) if step.ci else None
+    ci.heed_ci(step.ci, mirror, commit, context, branch=branch, anyway=_despite_ci(step, commit, context))
+
+
+def _despite_ci(step: Deploy, commit: str, context: Context) -> Command:
+    """The command that does what is left of the job without green CI. A `ship` has pushed, and must not do so again."""
+    plan = context.job.plan
+    if step.ci and step.ci.keeps_locks:  # a task runs from its start
+        return Command("retry", job=context.job.id, despite_ci=True, despite_freeze=plan.despite_freeze)
+    also = tuple(later.target for later in plan.steps[context.plan_step + 1 :] if isinstance(later, Deploy))
+    rest = Command("deploy", step.clone.project, step.target, also=also, ref=commit)
+    return replace(rest, despite_ci=True, despite_freeze=plan.despite_freeze)
 
 
 def _note_local_work(step: Deploy, mirror: Mirror, commit: str, context: Context) -> None:
