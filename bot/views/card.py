@@ -119,6 +119,10 @@ def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:
         offers.append(Offer("Log", Command("logs", job=job.id)))
         parts.append(Footnote("   ".join(line.replace(" ", _NO_BREAK, 1) for line in _activities(job, now))))
     parts += _footnote(job, store)
+    # A tap uses up its row of buttons, so each promotion but the last has a row of its own.
+    for offer in [each for each in offers if isinstance(each.command, Command) and each.command.source][:-1]:
+        parts += buttons(offer)
+        offers.remove(offer)
     return Reply(headline, (*parts, *buttons(*offers)), code=EXIT_CODES.get(job.state, 1), data=job_data(job))
 
 

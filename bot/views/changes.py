@@ -8,7 +8,7 @@ from onelane.bot.reply import File, Footnote, Heading, Part, Patch, Prose, Reply
 from onelane.bot.topics import Document, Query
 from onelane.bot.views.events import notes
 from onelane.jobs import paths
-from onelane.jobs.config.schema import Config
+from onelane.jobs.config.schema import Config, Project
 from onelane.jobs.model import Change, Command, Job, Offer
 from onelane.jobs.run import logs
 from onelane.jobs.store import Store
@@ -106,17 +106,22 @@ def next_steps(change: Change, config: Config) -> Iterator[Offer]:
     """What can be done with a change now."""
     number, project = change.latest, config.projects.get(change.project)
     if project and change.commit and change.state == "landed":
-        for target in list(project.targets)[:_MOST_TARGETS]:
+        for target in _first_targets(project):
             yield Offer(f"Deploy {short(change.commit)} to {target}", Command("land", job=number, target=target))
     if not project or change.state != "open":
         return
     if not project.protected:
         yield Offer.to("land", job=number)
-        for target in list(project.targets)[:_MOST_TARGETS]:
+        for target in _first_targets(project):
             label = f"Land and deploy to {target}" if len(project.targets) > 1 else "Land and deploy"
             yield Offer(label, Command("land", job=number, target=target))
     yield Offer.to("propose", job=number)
     yield Offer.to("discard", job=number)
+
+
+def _first_targets(project: Project) -> list[str]:
+    """The targets that accept a commit which has run nowhere yet. The others get it by a promotion."""
+    return [name for name, target in project.targets.items() if not target.after][:_MOST_TARGETS]
 
 
 def _noun(topic: Document) -> str:

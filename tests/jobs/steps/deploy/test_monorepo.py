@@ -4,6 +4,7 @@ import pytest
 
 from onelane.bot.views.events import outcome
 from tests.support.world import offers
+from tests.system.test_docs import examples
 
 
 @pytest.fixture
@@ -101,3 +102,13 @@ def test_a_protected_ship_to_several_targets_ends_at_the_pull_request(world, mon
     mono.write("web/a", "2")
     assert offers(world.succeeds("ship site to web and api")) == ["deploy site to web and api"]
     assert world.lines("ran") == []
+
+
+def test_the_documented_monorepo_deploys_only_what_has_changed(world):
+    rule = f"test:\ndeploy:\n\tbasename $(CURDIR) >> {world.root}/ran\n"
+    shop = world.project("shop", {"Makefile": "lint:\n", "web/Makefile": rule, "api/Makefile": rule})
+    world.configure("".join(examples("docs/monorepos.md", "toml")).replace("~/code/shop", str(shop)))
+    for changed in ("shared/a", "web/README.md", "api/a"):
+        shop.commit({changed: "new"}, push=True)
+        world.succeeds("deploy shop to web and api --if-changed")
+    assert world.lines("ran") == ["web", "api", "api"]

@@ -1,9 +1,11 @@
 """`promote` takes exactly the commit that was meant, and `after` lets no route past."""
 
+import time
+
 import pytest
 
 from onelane.bot.views.events import outcome
-from onelane.jobs.model import Deployment
+from onelane.jobs.model import Deployment, ScheduleState
 from tests.support.project import FREE, toml
 from tests.support.world import offers
 
@@ -139,3 +141,35 @@ def test_a_task_promotes_what_it_has_just_staged_and_offers_no_button(world, sit
 
     assert outcome(job) == f"deployed {new[:7]} to staging, deployed {new[:7]} to production."
     assert offers(job) == []
+
+
+def test_a_schedule_is_held_to_after_and_can_promote(world, site):
+    commands = {"deploy": "deploy site to production --yes", "promote": "promote site to production"}
+    schedules = [f"[schedules.{name}]\n{toml(cron='* * * * *', command=line)}" for name, line in commands.items()]
+    site.configure(staging(site), site.target(after="staging"), *schedules)
+    world.configure('timezone = "UTC"\n' + (world.home / "onelane.toml").read_text())
+    staged = stage(world, site, "staged")
+    site.push("untried")
+    for name in commands:
+        world.store.schedules.put(ScheduleState(name=name, timing="* * * * * UTC", slot=time.time() - 60))
+    world.serve()
+
+    states = {job.schedule: job.state for job in map(world.wait_for_job, (2, 3))}
+    assert (states, set(world.host.deployed)) == ({"deploy": "failed", "promote": "succeeded"}, {staged})
+
+
+def test_a_landed_change_is_offered_to_staging_and_from_there_to_each_target_that_follows(world, site):
+    tables = staging(site), site.target("eu", after="staging")
+    site.configure_agent({"": FREE}, *tables, production={"after": "staging"})
+    slack = world.serve(rate_limits=False)
+    slack.command("ask site: add a free tier")
+    review = slack.message_with("changed 1 file")
+    assert [label for label in review.buttons if "deploy" in label] == ["Land and deploy to staging"]
+
+    slack.tap(review, "Land and deploy to staging")
+    card = slack.wait_for(lambda: next((each for each in slack.messages() if "Promote to eu" in each.buttons), None))
+    slack.tap(card, "Promote to eu")
+    slack.wait_for(lambda: "Promote to eu" not in card.buttons)
+    slack.tap(card, "Promote to production")
+    assert [world.wait_for_job(number).target for number in (3, 4)] == ["eu", "production"]
+    assert world.host.deployed == [site.remote.head] * 2
