@@ -4,7 +4,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from onelane.jobs.config.load import KeyPath, Loaded, load_settings
 from onelane.jobs.config.schema import Agent, Config, Do, Project, Target
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.model import Command, Person, Refusal
+from onelane.jobs.store import Store
 
 _SAVING = 0.1  # an editor may have been caught halfway through the file
 _NOBODY = Person("", "", "schedule")
@@ -36,6 +37,7 @@ def examine(home: Path, text: str | None = None) -> Loaded:
     config = loaded.config
     keys = [("tasks", name, "steps") for name in config.tasks]
     keys += [("schedules", name, "command") for name in config.schedules]
+    keys += [("webhooks", name, "command") for name in config.webhooks]
     if refused := [key for key in keys if _refusal(key, config)]:
         _report_causes(refused, loaded)
         loaded.leave_out(refused)
@@ -43,16 +45,27 @@ def examine(home: Path, text: str | None = None) -> Loaded:
     return loaded
 
 
+def has_work_without_slack(config: Config) -> bool:
+    """Whether a bot with no tokens would have anything to do."""
+    if config.schedules or config.http.listen:
+        return True
+    if not paths.store(config.home).exists():
+        return False
+    with closing(Store(config.home)) as store:
+        return bool(store.jobs.deferred(["bot"]))
+
+
 def _refusal(key: KeyPath, config: Config) -> str | None:
-    """Why the task or schedule at this key cannot be planned, if it cannot."""
+    """Why the task, schedule or webhook at this key cannot be planned, if it cannot."""
     heading, name, _ = key
     try:
         if heading == "tasks":
             command = Command("run", name=name, project=config.tasks[name].project)
         else:
-            command = parse(config.schedules[name].command, config)
+            command = parse(getattr(config, heading)[name].command, config)
             if not VERBS[command.verb].plan or VERBS[command.verb].on_a_change:
-                raise Refusal(f"`{command.verb}` cannot be scheduled. Use a command such as sync, deploy, run or ask.")
+                done = "scheduled" if heading == "schedules" else "run by a webhook"
+                raise Refusal(f"`{command.verb}` cannot be {done}. Use a command such as sync, deploy, run or ask.")
         plan(command, config, _NOBODY)
     except Refusal as refusal:
         return f"{refusal} Try `{line(refusal.offers[0].command)}`." if refusal.offers else str(refusal)
@@ -60,7 +73,7 @@ def _refusal(key: KeyPath, config: Config) -> str | None:
 
 
 def _report_causes(refused: Sequence[KeyPath], loaded: Loaded) -> None:
-    """Report the tasks and schedules that are not refused merely because what they need has a fault."""
+    """Report the tasks, schedules and webhooks that are not refused merely because what they need has a fault."""
     config = _with_stand_ins(loaded)
     broken = {key[1].casefold() for key in loaded.written if key[:-1] == ("tasks",) and key[1] not in config.tasks}
     left = {key: _words(key, config) for key in refused}
@@ -75,12 +88,12 @@ def _report_causes(refused: Sequence[KeyPath], loaded: Loaded) -> None:
 
 
 def _words(key: KeyPath, config: Config) -> set[str]:
-    """The words in the commands of a task or schedule, among which is every task that it runs."""
+    """The words in the commands of a task, schedule or webhook, among which is every task that it runs."""
     heading, name, _ = key
     if heading == "tasks":
         commands = [step.do for step in config.tasks[name].steps if isinstance(step, Do)]
     else:
-        commands = [config.schedules[name].command]
+        commands = [getattr(config, heading)[name].command]
     return set(re.findall(r"[\w.-]+", " ".join(commands).casefold()))
 
 

@@ -1,4 +1,4 @@
-"""`onelane serve`: wire Slack, the schedules and the runner together, in one process for each home."""
+"""`onelane serve`: wire Slack, the port, the schedules and the runner together, in one process for each home."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from onelane.bot import scheduler
-from onelane.bot.config import LiveConfig, StaleConfig
+from onelane.bot.config import LiveConfig, StaleConfig, has_work_without_slack
 from onelane.bot.reply import Reply, Text
 from onelane.bot.slack import api
 from onelane.bot.slack.api import SlackTokens
@@ -34,6 +34,7 @@ from onelane.jobs.store import Store
 
 logger = logging.getLogger(__name__)
 
+_LOOK_FOR_EDITS = 1
 _STORE_TIMEOUT = 1.0  # a command that meets a locked store must still be answered within Slack's three seconds
 
 
@@ -65,6 +66,11 @@ async def _serve(home: Path) -> int:
         with suppress(StoreError):
             announce(store, f"configuration:{time.time()}", reply, kept.slack.channel if tokens else None)
 
+    def warn(text: str) -> None:
+        logger.error("%s", text)
+        with suppress(StoreError):
+            announce(store, f"warning:{time.time()}", Reply(f"⚠️ {text}"), live.config.slack.channel if tokens else None)
+
     live = LiveConfig(home, report_fault)
     tokens = _take_tokens(home, live.config)
     store = Store(home, timeout=_STORE_TIMEOUT)
@@ -78,8 +84,9 @@ async def _serve(home: Path) -> int:
     clock = scheduler.start(live, store, runner.wake, reports=bool(tokens))
     running = asyncio.create_task(asyncio.to_thread(runner.run))
     others: list[asyncio.Task[object]] = [asyncio.create_task(stopping.wait())]
+    others.append(asyncio.create_task(_serve_http(live, store, runner.wake, warn, reports=bool(tokens))))
     if tokens:
-        others.append(asyncio.create_task(_serve_slack(tokens, live, store, runner.wake)))
+        others.append(asyncio.create_task(_serve_slack(tokens, live, store, runner.wake, warn)))
     ended, _ = await asyncio.wait([running, *others], return_when=asyncio.FIRST_COMPLETED)
 
     clock.shutdown(wait=False)
@@ -90,17 +97,14 @@ async def _serve(home: Path) -> int:
     return max(_exit_code(task.exception()) for task in ended)
 
 
-async def _serve_slack(tokens: SlackTokens, live: LiveConfig, store: Store, wake_runner: Callable[[], None]) -> None:
+async def _serve_slack(
+    tokens: SlackTokens, live: LiveConfig, store: Store, wake_runner: Callable[[], None], warn: Callable[[str], None]
+) -> None:
     """Take commands and send messages until cancelled. A token that is wrong from the start is a ConfigError."""
 
     def wake() -> None:
         wake_runner()
         publisher.wake()
-
-    def warn(text: str) -> None:
-        logger.error("%s", text)
-        with suppress(StoreError):
-            announce(store, f"slack:{time.time()}", Reply(f"⚠️ {text}"), live.config.slack.channel)
 
     api.use_network_settings(read_env(live.home))
     async with api.open_client(tokens) as client, asyncio.TaskGroup() as tasks:
@@ -118,20 +122,46 @@ async def _serve_slack(tokens: SlackTokens, live: LiveConfig, store: Store, wake
         tasks.create_task(connection.run())
 
 
+async def _serve_http(
+    live: LiveConfig, store: Store, wake_runner: Callable[[], None], warn: Callable[[str], None], *, reports: bool
+) -> None:
+    """Keep open the port that is configured, if any. One that cannot be opened is no reason to stop the rest."""
+    refused = None
+    while True:
+        if address := live.config.http.listen:
+            from onelane.bot.http.server import Server  # late, as most bots have no port
+
+            try:
+                async with Server(live, store, wake_runner, reports=reports).listening(address):
+                    logger.info("Listening on %s, port %s.", *address)
+                    refused = None
+                    while live.config.http.listen == address:  # noqa: ASYNC110
+                        await asyncio.sleep(_LOOK_FOR_EDITS)
+            except (OSError, UnicodeError) as error:
+                if address != refused:
+                    remedy = "onelane keeps trying. Free it, or change `http.listen`."
+                    await asyncio.to_thread(
+                        warn, f"Port {address[1]} of {address[0]} cannot be opened: {error}. {remedy}"
+                    )
+                refused = address
+        await asyncio.sleep(_LOOK_FOR_EDITS)
+
+
 def _take_tokens(home: Path, config: Config) -> SlackTokens | None:
-    """Read Slack's tokens, and remove them from the environment. None if only schedules are to run."""
+    """Read Slack's tokens, and remove them from the environment. None if the bot is to run without Slack."""
     tokens = api.read_tokens(home)
     # Supervisors, and git's hooks and filters, inherit this environment.
     for name in [name for name in os.environ if name.startswith("SLACK_")]:
         del os.environ[name]
-    if not tokens and not config.schedules:
+    if not tokens and not has_work_without_slack(config):
         raise ConfigError(
             f"SLACK_BOT_TOKEN and SLACK_APP_TOKEN are not set, and there is no schedule to run without them. "
             f"Add them to {paths.env(home)}, or run `onelane init`."
         )
     if not tokens:
         logger.warning(
-            "SLACK_BOT_TOKEN and SLACK_APP_TOKEN are not set, so only schedules run, and nothing is reported."
+            "SLACK_BOT_TOKEN and SLACK_APP_TOKEN are not set, so only schedules, timed jobs and webhooks run, and "
+            "nothing is reported."
         )
     elif not config.slack.users:
         logger.warning("slack.users lists nobody, so no command from Slack is obeyed. Send `whoami` to see an ID.")

@@ -92,7 +92,8 @@ def handle(request: Request, config: Config, store: Store, reading: Reading | No
             answer = _answer(request, reading, config, store)
             address = _address(answer, request, config, store)
         topic = StaticReply(answer) if isinstance(answer, Reply) else answer
-        if address or request.schedule:  # a slot can come again when the clock is set, even with nobody to tell
+        # Even with nobody to tell: a slot can come again when the clock is set, and so can a webhook's call.
+        if address or request.schedule or (request.run_by == "bot" and isinstance(answer, Card)):
             enqueue(store, request.key, topic, address)
         return topic
 

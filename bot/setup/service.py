@@ -14,7 +14,7 @@ from contextlib import suppress
 from itertools import product
 from pathlib import Path
 
-from onelane.bot.config import load
+from onelane.bot.config import has_work_without_slack, load
 from onelane.bot.slack.manifest import TOKENS
 from onelane.jobs import paths
 from onelane.jobs.config.env import read_env
@@ -60,7 +60,7 @@ def service_of(home: Path) -> "Systemd | Launchd":
 
 def install(home: Path) -> int:
     service, earlier = service_of(home), host.bot_pid(home)
-    if not load(home).schedules and not all(map(read_env(home).get, TOKENS)):
+    if not has_work_without_slack(load(home)) and not all(map(read_env(home).get, TOKENS)):
         raise ConfigError(
             f"{paths.env(home)} lacks Slack's tokens, and there is no schedule. Run `onelane init` first."
         )

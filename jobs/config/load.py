@@ -27,8 +27,8 @@ _Problems = Iterator[tuple[KeyPath, str]]
 class Loaded:
     """The faults of a configuration, and the part of it that loads.
 
-    A project, target, task or schedule with a fault is left out whole, and so is a task without its project. Any
-    other key with a fault has its default.
+    A project, target, task, schedule or webhook with a fault is left out whole, and so is a task without its project.
+    Any other key with a fault has its default.
     """
 
     def __init__(self, file: Path) -> None:
@@ -52,13 +52,13 @@ class Loaded:
         self.faults.append((key, f"{self._file}: {_dotted(key)}: {problem}"))
 
     def leave_out(self, keys: Iterable[KeyPath]) -> None:
-        """Remove the project, target, task or schedule that each key belongs to."""
+        """Remove the project, target, task, schedule or webhook that each key belongs to."""
         projects, tasks = self.config.projects, self.config.tasks
         for key in keys:
             match key:
                 case ("projects", project, "targets", target, *_) if project in projects:
                     projects[project].targets.pop(target, None)
-                case ("projects" | "tasks" | "schedules" as heading, name, *_):
+                case ("projects" | "tasks" | "schedules" | "webhooks" as heading, name, *_):
                     getattr(self.config, heading).pop(name, None)
         for name, task in list(tasks.items()):
             if task.project not in projects and ("projects", task.project) in self.written:

@@ -158,6 +158,15 @@ class Schedule(Struct, frozen=True):
     command: Annotated[str, Value(values.text, example='"sync site"')]
 
 
+class Webhook(Struct, frozen=True):
+    command: Annotated[str, Value(values.text, example='"deploy site to staging --yes"')]
+    secret: Annotated[str, Value(values.secret, example='"DEPLOY_HOOK", the name of a variable in .env')]
+
+
+class Http(Struct, frozen=True):
+    listen: Annotated[tuple[str, int] | None, Value(values.listen)] = None
+
+
 class Slack(Struct, frozen=True, kw_only=True):
     channel: Annotated[str | None, Value(values.channel)] = None
     users: Annotated[tuple[str, ...], Value(several(values.user))] = ()
@@ -170,6 +179,8 @@ class Config(Struct, frozen=True, kw_only=True):
     projects: Annotated[dict[str, Project], Named(values.name, Table(Project))] = {}
     tasks: Annotated[dict[str, Task], Named(values.name, Table(Task))] = {}
     schedules: Annotated[dict[str, Schedule], Named(values.name, Table(Schedule))] = {}
+    http: Annotated[Http, Table(Http)] = Http()
+    webhooks: Annotated[dict[str, Webhook], Named(values.name, Table(Webhook))] = {}
     home: Path = field(default_factory=default_home)  # no key: the home that it was read from
     scheduled: dict[str, Command] = {}  # no key: each schedule's command, which `bot/config.py` parses
 
@@ -227,9 +238,10 @@ class Config(Struct, frozen=True, kw_only=True):
         return lists + [each.approvers for each in self._settings() if isinstance(each, RunSettings)]
 
     def secret_names(self) -> tuple[str, ...]:
-        """Every name that some `secrets` lists, and those of the forges' tokens."""
+        """Every name that some `secrets` lists, and those of the forges' tokens and the webhooks' secrets."""
         agents = [project.agent.secrets for project in self.projects.values() if project.agent]
         tokens = {project.forge.settings.token for project in self.projects.values() if project.forge}
+        tokens |= {webhook.secret for webhook in self.webhooks.values()}
         return tuple(sorted(tokens.union(*agents, *(each.secrets for each in self._settings()))))
 
     def _settings(self) -> list[CommonSettings]:

@@ -114,6 +114,14 @@ def secret(value: object) -> str:
     return written
 
 
+def listen(value: object) -> tuple[str, int]:
+    """A host and a port. The host is never implied, since the usual default would open the port to every network."""
+    found = re.fullmatch(r"(?:([\w.-]{1,63})|\[([0-9a-fA-F:.]+)\]):([0-9]{1,5})", str(value), re.ASCII)
+    if not found or not 0 < int(found[3]) < 65536:
+        raise ValueError(f'"{excerpt(str(value))}" is not an address and a port. Write it as "127.0.0.1:8787".')
+    return found[1] or found[2], int(found[3])
+
+
 def user(value: object) -> str:
     return _slack_id(value, "UWS", "user or user-group", "U0123ABCD. The bot tells anyone theirs on `whoami`.")
 

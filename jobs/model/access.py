@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-Via = Literal["slack", "terminal", "schedule"]
+Via = Literal["slack", "terminal", "schedule", "webhook"]
 
 
 class Right(Enum):
@@ -21,18 +21,20 @@ class Right(Enum):
 
 
 _OF_A_PERSON = {Right.READ, Right.RUN, Right.STEER, Right.APPROVE, Right.INSIST, Right.OVERRULE}
+_OF_A_SCHEDULE = {Right.READ, Right.RUN, Right.STEER, Right.SKIP_LISTS}
 # What is not here is denied, so a new kind of sender starts with no rights.
 RIGHTS: dict[Via, set[Right]] = {
     "slack": {*_OF_A_PERSON, Right.PASS_OWN_FREEZE},
     # These two are the machine's owner. Cron jobs and agents share the terminal, so its own freeze stops it too.
     "terminal": {*_OF_A_PERSON, Right.SKIP_LISTS},
-    "schedule": {Right.READ, Right.RUN, Right.STEER, Right.SKIP_LISTS},
+    "schedule": _OF_A_SCHEDULE,
+    "webhook": _OF_A_SCHEDULE,
 }
 _NEVER_LENT = {Right.APPROVE, Right.OVERRULE}  # to a program that a job started
 
 
 class Person(Struct, frozen=True):
-    """Whoever gives a command. The ID is a Slack user's, `terminal`, or `schedule:NAME`."""
+    """Whoever gives a command. The ID is a Slack user's, `terminal`, `schedule:NAME` or `webhook:NAME`."""
 
     id: str
     name: str

@@ -147,6 +147,10 @@ class Jobs(SqlTable[Job]):
         in_lane, in_all = self._database.query(sql, [lane])[0]
         return int(in_lane), in_all
 
+    def count_by_lane(self) -> list[tuple[str | None, str, int]]:
+        """How many jobs there have been with each first lock, in each state. It reads only an index."""
+        return self._database.query("SELECT lane, state, count(*) FROM jobs GROUP BY state, lane")
+
     def last_waiting(self, lane: str | None) -> Job | None:
         return self._first("WHERE state = 'waiting' AND lane IS ? ORDER BY arrival DESC, ready_at DESC, id DESC", lane)
 

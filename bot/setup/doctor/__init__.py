@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from onelane.bot.config import examine
-from onelane.bot.setup.doctor import forge, projects, slack
+from onelane.bot.setup.doctor import forge, http, projects, slack
 from onelane.bot.setup.doctor.environment import Finding, ServiceEnvironment, fault
 from onelane.bot.terminal.output import Printer
 from onelane.jobs import paths
@@ -55,6 +55,12 @@ def _sections(home: Path) -> Iterator[tuple[str, Iterable[Finding], str]]:
         if not (its_project and folder_fault(its_project.path)):
             findings = projects.check_task(task, its_project, env)
             yield f"Task {name}", findings, "Its steps have their programs and secrets."
+    if config.http.listen or config.webhooks:
+        yield (
+            "Port",
+            http.check(config, env),
+            "It can be opened, only on this machine, and each webhook has its secret.",
+        )
     yield "Bot", env.check_bot(config.folders()), "It is running."
 
 
