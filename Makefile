@@ -2,11 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+GITEA := $(VENV)/gitea/bin/gitea
 
 # Every job starts a Python process, which is slow without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check chaos bench
+.PHONY: demo check check-gitea chaos bench
 
 demo: $(VENV)/.has-onelane
 	@$(BIN)/onelane demo
@@ -18,6 +19,10 @@ check: $(VENV)/.has-check
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses 4
 
+# The forges' contract suite and the whole scene, against a real Gitea on loopback. docs/forges.md has what it needs.
+check-gitea: $(VENV)/.has-check $(GITEA)
+	ONELANE_TEST_GITEA=$(abspath $(GITEA)) $(BIN)/pytest -k real_gitea
+
 # `make check` has a short storm. For another size: make chaos STORM="--seed 2 --commands 500 --kills 30"
 chaos: $(VENV)/.has-check
 	$(BIN)/python -m tests.system.chaos $(STORM)
@@ -27,6 +32,11 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.jobs
 	$(BIN)/python -m benchmarks.deploys
 	$(BIN)/python -m benchmarks.secrets
+
+# On Linux this takes the x86-64 build, whatever the machine. The tests emulate it on Arm.
+$(GITEA):
+	CONDA_OVERRIDE_GLIBC=2.36 micromamba create --yes --quiet --prefix $(abspath $(VENV)/gitea) --no-deps \
+	  --override-channels --channel conda-forge $(if $(filter Linux,$(shell uname)),--platform linux-64) gitea=1.25.5
 
 $(VENV)/.has-onelane: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -30,10 +30,11 @@ def guess_kind(remote: str) -> ForgeKind | None:
 def resolve(project: str, settings: ForgeSettings, remote: str) -> ForgeAddress:
     """A project's address on its forge. It raises rather than guess at a host, since the token goes there."""
     kind, web = settings.kind, web_address(remote)
+    over_http = remote.startswith(("http://", "https://"))
     remedy = f"Set `forge.api` and `forge.repository` for {project} in onelane.toml."
     if settings.api:
         site = _site_of(settings.api, kind)
-    elif not web or (not remote.startswith("http") and "." not in _host(web.site)):  # a name from ~/.ssh/config
+    elif not web or (not over_http and "." not in _host(web.site)):  # a name from ~/.ssh/config
         raise ConfigError(f"The remote of {project} does not tell where its {FORGE_NAMES[kind]} is. {remedy}")
     elif _PUBLIC.get(_host(web.site), kind) != kind:
         raise ConfigError(
@@ -41,7 +42,7 @@ def resolve(project: str, settings: ForgeSettings, remote: str) -> ForgeAddress:
             "Correct its `forge` in onelane.toml."
         )
     else:  # Gitea may be served from a folder. GitLab's groups nest, so such a folder cannot be told from a group.
-        folders = web.path.split("/")[:-2] if kind == "gitea" and remote.startswith("http") else []
+        folders = web.path.split("/")[:-2] if kind == "gitea" and over_http else []
         site = "/".join([web.site, *folders])
     if not (repository := settings.repository or (web and _repository_in(web, site, kind))):
         raise ConfigError(f"The remote of {project} does not name a repository on {FORGE_NAMES[kind]}. {remedy}")

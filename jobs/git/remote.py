@@ -34,7 +34,7 @@ def web_address(address: str) -> WebAddress | None:
         return None
     host = found["site"] or re.sub(r"^(alt)?ssh\.", "", found["host"] or found["alias"])
     # `github-work` and `github.com-work` are names from ~/.ssh/config, which no browser knows.
-    host = re.sub(r"^(github|gitlab)(\.com)?([-_]\w+)?$", r"\1.com", host)
+    host = re.sub(r"^(?:www\.)?(github|gitlab)(\.com)?([-_]\w+)?$", r"\1.com", host.lower())
     return WebAddress(f"{found['web'] or 'https'}://{host}", found["path"])
 
 

@@ -127,13 +127,13 @@ class RealGitea:
     kind = "gitea"
 
     def __init__(self, server, project, name):
-        self.server, self._project, self._name = server, project, name
-        self._root = f"/repos/acme/{name}"
-        self.page = f"{server.url}/acme/{name}"
+        self.server, self._project, self.repository = server, project, f"acme/{name}"
+        self._root = f"/repos/{self.repository}"
+        self.page = f"{server.url}/{self.repository}"
         self.settings = {"kind": "gitea"}
         self.dotenv = {"GITEA_TOKEN": server.token_for("ann", "write:repository")}
         server.call("POST", "/orgs/acme/repos", {"name": name, "default_branch": "main"})
-        project.git("remote", "set-url", "origin", server.remote(f"acme/{name}"))
+        project.git("remote", "set-url", "origin", server.remote(self.repository))
         project.git("push", "-q", "origin", "main")
         wait_for(lambda: not server.call("GET", self._root)["empty"])
 
@@ -141,8 +141,9 @@ class RealGitea:
         fields = {"context": name, "state": state, "description": description, "target_url": url}
         self.server.call("POST", f"{self._root}/statuses/{commit}", fields)
 
-    def protect(self, branch="main"):
-        self.server.call("POST", f"{self._root}/branch_protections", {"rule_name": branch, "enable_push": False})
+    def protect(self, branch="main", **rules):
+        fields = {"rule_name": branch, "enable_push": False, **rules}
+        self.server.call("POST", f"{self._root}/branch_protections", fields)
 
     def allow_only(self, method):
         styles = ("merge_commits", "squash_merge", "rebase", "rebase_explicit", "fast_forward_only_merge")
@@ -153,7 +154,7 @@ class RealGitea:
         if fork:
             self.server.call("POST", f"{self._root}/forks", {}, "bob")
         fields = {"head": f"bob:{branch}" if fork else branch, "base": "main", "title": "WIP: " * draft + title}
-        return self.server.call("POST", f"{self._root}/pulls", fields, "bob")["number"]
+        return self.server.call("POST", f"{self._root}/pulls", fields, "bob" if fork else "ann")["number"]
 
     def close(self, number):
         self.server.call("PATCH", f"{self._root}/pulls/{number}", {"state": "closed"})
