@@ -10,14 +10,14 @@ from onelane.jobs.model import Command
 from onelane.jobs.model.access import RIGHTS, Person, Right
 
 # It gives the ID of a listed Slack user, which must count for nothing.
-WEBHOOK = Person("U0ANN", "Ann", "webhook")
+NEWCOMER = Person("U0ANN", "Ann", "newcomer")
 
 
 @pytest.fixture
 def send(world):
     world.configure(f'projects.site.path = "{world.project()}"')
     config = load(world.home)
-    return lambda command: handle(Request(command=command, person=WEBHOOK, key=""), config, world.store)
+    return lambda command: handle(Request(command=command, person=NEWCOMER, key=""), config, world.store)
 
 
 def test_a_kind_of_sender_that_the_table_lacks_can_give_no_command(world, send):
@@ -27,11 +27,11 @@ def test_a_kind_of_sender_that_the_table_lacks_can_give_no_command(world, send):
 
 
 def test_a_kind_of_sender_can_do_what_its_row_gives_and_no_more(world, send, monkeypatch):
-    monkeypatch.setitem(RIGHTS, "webhook", {Right.SKIP_LISTS, Right.READ})
+    monkeypatch.setitem(RIGHTS, "newcomer", {Right.SKIP_LISTS, Right.READ})
 
     assert isinstance(send(Command("status")), Query)
     for verb in (verb for verb in VERBS.values() if not verb.reads):
-        assert send(Command(verb.name, "site", job=1)).reply.headline.startswith(f"A webhook cannot {verb.name}.")
+        assert send(Command(verb.name, "site", job=1)).reply.headline.startswith(f"A newcomer cannot {verb.name}.")
     assert not world.store.jobs.history(None, 1) and not world.store.freezes.all()
 
 

@@ -12,7 +12,7 @@ from msgspec import structs
 from onelane.jobs.config import values
 from onelane.jobs.config.env import read_env
 from onelane.jobs.config.load import read_config
-from onelane.jobs.config.schema import Agent, Do, Project, RunSettings, Schedule, Target, Task
+from onelane.jobs.config.schema import Agent, Do, Http, Project, RunSettings, Schedule, Target, Task, Webhook
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.git.repository import folder_fault
 from tests.support import ROOT
@@ -104,7 +104,7 @@ def test_the_documented_example_has_every_key():
     targets = [target for project in projects for target in project.get("targets", {}).values()]
     tasks = list(top["tasks"].values())
     shared = set(RunSettings.__struct_fields__)
-    assert set(top) == {"workers", "timezone", "slack", "projects", "tasks", "schedules"}
+    assert set(top) == {"workers", "timezone", "slack", "projects", "tasks", "schedules", "http", "webhooks"}
     assert set(top["slack"]) == {"channel", "users"}
     assert set().union(*projects, *targets, *tasks) >= shared
     for kind, tables, shown_elsewhere in [
@@ -112,12 +112,14 @@ def test_the_documented_example_has_every_key():
         (Agent, [project["agent"] for project in projects], set()),
         (Target, targets, shared),
         (Task, tasks, shared),
+        (Http, [top["http"]], set()),
+        (Webhook, top["webhooks"].values(), set()),
         (Schedule, top["schedules"].values(), set()),
     ]:
         assert shown_elsewhere.union(*tables) == set(kind.__struct_fields__)
 
 
-@pytest.mark.parametrize("struct", [Project, Agent, Target, Task, Schedule])
+@pytest.mark.parametrize("struct", [Project, Agent, Target, Task, Schedule, Webhook])
 def test_the_keys_with_an_example_are_those_without_a_default(struct):
     for field in structs.fields(struct):
         assert field.required == bool(getattr(get_args(field.type)[1], "example", "")), field.name
