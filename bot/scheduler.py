@@ -20,6 +20,7 @@ from msgspec.structs import replace
 from onelane.bot.config import LiveConfig
 from onelane.bot.handlers import Request, handle
 from onelane.bot.reply import Reply, buttons
+from onelane.bot.reviews import ReviewWatch
 from onelane.bot.topics import StaticReply, announce
 from onelane.bot.views.schedules import when
 from onelane.jobs.commands import plan
@@ -31,6 +32,7 @@ from onelane.jobs.store import Store
 
 _RELOAD_EVERY = timedelta(seconds=1)  # it also wakes APScheduler soon after the machine has slept or the clock is set
 _CHECK_EVERY = timedelta(seconds=10)  # for what has expired, and for slots that the store could not take
+_REVIEWS_EVERY = timedelta(seconds=2)  # the store is asked so often, and a forge only as its project says
 _CLEAR_OUT_EVERY = timedelta(days=1)
 _ON_TIME = 59  # even with `wait = "0s"`, a slot runs if it is met within its own minute
 _CORRECTION = 3 * 3600  # as for cron, a clock that goes back further than this was wrong, and the new time holds
@@ -56,6 +58,8 @@ def start(live: LiveConfig, store: Store, wake_runner: Callable[[], None], *, re
         expire_changes(live.config, store, time.time(), reports=reports)
         expire_freezes(live.config, store, time.time(), reports=reports)
 
+    reviews = ReviewWatch(store, reports=reports)
+    _add(clock, "Pull requests", lambda: reviews.look(live.config, time.time()), _Trigger(_REVIEWS_EVERY))
     _add(clock, "Schedules", run_schedules, slots)
     _add(clock, "Edits of the configuration", reload, _Trigger(_RELOAD_EVERY))
     _add(clock, "Reminders and idle changes", expire, _Trigger(_CHECK_EVERY))

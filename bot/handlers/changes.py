@@ -74,6 +74,8 @@ def _read_in_thread(text: str, change: Change, sent_at: float, config: Config, s
     word, rest = split_verb(text)
     verb = VERBS.get(word)
     role, deploys = (verb.change, "target" in verb.takes) if verb else (None, False)
+    if verb and (merge := _merge_in_thread(verb, rest, change, config)):
+        return merge
     command = verb and _command_in_thread(verb, rest, change, sent_at, config, store)
     if command and role != "ignores" and not _only_sounds_like(command, text, store):
         return command
@@ -86,6 +88,19 @@ def _read_in_thread(text: str, change: Change, sent_at: float, config: Config, s
     if (role == "publishes" and deploys) or is_verdict(text, config):
         raise _undecided("What should happen to this change?", change, config, *send)
     return revision
+
+
+def _merge_in_thread(verb: Verb, rest: str, change: Change, config: Config) -> Command | None:
+    """The command of a verb that needs a pull request, if the words make one with the change's."""
+    if "pr" not in verb.takes or "ref" in verb.takes or not change.pull_request or change.ended:
+        return None
+    try:
+        command = parse(f"{verb.name} pr {change.pull_request}{rest}", config, change.project)
+    except Refusal:
+        return None
+    if change.proposed_by != change.shown_by:
+        raise _undecided(f"PR {change.pull_request} lacks the diff of #{change.shown_by}.", change, config)
+    return replace(command, ref=command.ref or change.commit)
 
 
 def _command_in_thread(

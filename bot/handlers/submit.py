@@ -67,12 +67,12 @@ def _draft(call: Call) -> Job:
     change = changes.acted_on(call, now) if VERBS[command.verb].on_a_change else None
     planned = changes.plan_on(call, change) if change else plan(command, call.config, call.sender)
     project = call.config.projects.get(command.project or "")
-    goes_without_saying = project and len(project.targets) == 1
-    named = replace(command, ref=None) if command.source else command  # so that promotions have a usual time
+    goes_without_saying = project and len(project.targets) == 1 and not VERBS[command.verb].optional_target
+    named = replace(command, ref=None) if command.source or command.pr else command  # so that they have a usual time
     return Job(
         id=0,
         command=line(command),
-        title=title(replace(named, target=None) if goes_without_saying else named),
+        title=call.request.title or title(replace(named, target=None) if goes_without_saying else named),
         verb=command.verb,
         project=change.project if change else command.project,
         target=command.target,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from onelane.bot.reply import EXIT_CODES, Footnote, Hyperlink, Output, Part, Reply, Text, buttons
 from onelane.bot.topics import LockWait
-from onelane.bot.views import changes
+from onelane.bot.views import changes, pull_requests
 from onelane.bot.views.ci import ci_parts
 from onelane.bot.views.events import detail, notes, outcome, results
 from onelane.bot.views.format import ICONS, job_data, last_lines
@@ -79,7 +79,7 @@ def _running(job: Job, config: Config, store: Store, now: float) -> Reply:
 
 def _asking(job: Job, question: Question) -> Reply:
     parts: list[Part] = [Output("\n".join(question.details))] if question.details else []
-    parts += ci_parts(job)
+    parts += [*(Hyperlink(link.label, link.url) for link in question.links), *ci_parts(job)]
     so_far = f"So far: {', '.join(results(job))}. " if results(job) else ""
     who = ", who cannot approve it" if question.approvers and job.requester.slack_ids else ""
     parts.append(Footnote(f"{so_far}Requested by {job.requester.name}{who}. The question lasts an hour."))
@@ -96,9 +96,12 @@ def _deferred(job: Job, store: Store) -> Reply:
 
 def _awaiting_ci(job: Job, store: Store) -> Reply:
     so_far = f"So far: {', '.join(results(job))}. " if results(job) else ""
-    waiting = Footnote(f"{so_far}It holds no lock, and goes on by itself when CI is green.")
+    earlier = store.jobs.get(job.deferral.behind or 0) if job.deferral else None
+    when = "that has been merged" if earlier else "CI is green"
+    waiting = Footnote(f"{so_far}It holds no lock, and goes on by itself when {when}.")
     parts = (*ci_parts(job), waiting, *_footnote(job, store), *buttons(Offer.to("cancel", job=job.id)))
-    return Reply(f"🕒 {job.label} · {job.requester.name} · waiting for CI", parts, data=job_data(job))
+    awaited = earlier.label if earlier else "CI"
+    return Reply(f"🕒 {job.label} · {job.requester.name} · waiting for {awaited}", parts, data=job_data(job))
 
 
 def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:
@@ -107,7 +110,7 @@ def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:
     parts: list[Part] = [Hyperlink(progress.url, progress.url)] if progress.url else []
     parts += [Hyperlink(link.label, link.url) for link in progress.links]
     parts += [*ci_parts(job), *map(Text, notes(job))]
-    offers = [*ways_past(job, config, store, now), *progress.offers]
+    offers = [*ways_past(job, config, store, now), *pull_requests.after_job(job, config, store), *progress.offers]
     if job.state is not State.SUCCEEDED:
         parts += _output(job, config, 8)
         outdated = progress.review and not job.plan.stages[-1].agent  # it met a newer diff, and would again

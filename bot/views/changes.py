@@ -7,8 +7,10 @@ from itertools import accumulate
 from onelane.bot.reply import File, Footnote, Heading, Part, Patch, Prose, Reply, Text, buttons
 from onelane.bot.topics import Document, Query
 from onelane.bot.views.events import notes
+from onelane.bot.views.format import first_targets
+from onelane.bot.views.pull_requests import merges
 from onelane.jobs import paths
-from onelane.jobs.config.schema import Config, Project
+from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Change, Command, Job, Offer
 from onelane.jobs.run import logs
 from onelane.jobs.store import Store
@@ -16,7 +18,6 @@ from onelane.jobs.text import counted, short, span
 
 _ANSWER_ROOM = 4000
 _PATCH_ROOM = 2500
-_MOST_TARGETS = 5
 _WITH_BUTTONS = 15
 
 
@@ -78,11 +79,13 @@ def open_changes(query: Query, config: Config, store: Store, now: float) -> Repl
         busy = next((job for job in store.jobs.of_change(change.id) if not job.finished), None)
         shown = f"#{change.shown_by} showed its diff" if change.shown_by else "no diff was shown yet"
         state = f"{busy.label} is {busy.state}" if busy else f"{shown} · idle for {span(now - change.touched_at)}"
+        state += f" · PR {change.pull_request}" if change.pull_request else ""
         asker = store.jobs[change.id].requester.name
         parts += [Heading(f"#{change.id} {change.title}"), Text(f"{change.project} · {asker} · {state}")]
         if not busy and len(changes) <= _WITH_BUTTONS:
             parts += buttons(*next_steps(change, config))
         facts = {"id": change.id, "project": change.project, "title": change.title, "shown_by": change.shown_by}
+        facts["pull_request"] = change.pull_request
         data.append(facts | {"worktree": str(paths.worktree(config.home, change.id))})
     where = f" on {project}" if project else ""
     headline = f"{counted(len(changes), 'open change')}{where}." if changes else f"No change is open{where}."
@@ -106,22 +109,24 @@ def next_steps(change: Change, config: Config) -> Iterator[Offer]:
     """What can be done with a change now."""
     number, project = change.latest, config.projects.get(change.project)
     if project and change.commit and change.state == "landed":
-        for target in _first_targets(project):
+        for target in first_targets(project):
             yield Offer(f"Deploy {short(change.commit)} to {target}", Command("land", job=number, target=target))
     if not project or change.state != "open":
         return
+    if change.pull_request and project.forge:
+        if change.proposed_by == change.shown_by:
+            yield from merges(change.project, change.pull_request, change.commit, config)
+        else:
+            yield Offer(f"Update PR {change.pull_request}", Command("propose", job=number))
+        yield Offer.to("discard", job=number)
+        return
     if not project.protected:
         yield Offer.to("land", job=number)
-        for target in _first_targets(project):
+        for target in first_targets(project):
             label = f"Land and deploy to {target}" if len(project.targets) > 1 else "Land and deploy"
             yield Offer(label, Command("land", job=number, target=target))
     yield Offer.to("propose", job=number)
     yield Offer.to("discard", job=number)
-
-
-def _first_targets(project: Project) -> list[str]:
-    """The targets that accept a commit which has run nowhere yet. The others get it by a promotion."""
-    return [name for name, target in project.targets.items() if not target.after][:_MOST_TARGETS]
 
 
 def _noun(topic: Document) -> str:

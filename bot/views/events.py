@@ -6,7 +6,7 @@ from typing import assert_never
 
 from onelane.jobs.model import IDLE_DAYS, KEPT_DAYS, Activity, Job, State
 from onelane.jobs.model import events as e
-from onelane.jobs.model.steps import AnyStep, Discard, Land, Propose, Push, Release, Revert, Rollback
+from onelane.jobs.model.steps import AnyStep, Discard, Land, Merge, Propose, Push, Release, Revert, Rollback
 from onelane.jobs.run import logs
 from onelane.jobs.text import counted, listed, short
 
@@ -34,6 +34,12 @@ _NOTES: dict[e.NoteKind, str] = {
     "conversation lost": (
         "The agent no longer had this conversation, so it started afresh, with the earlier messages and files."
     ),
+    "newer head": "{names} has newer commits, which came after this job began and were left out.",
+    "behind base": "{names}.",
+    "updated": "It merged {names}, which was behind.",
+    "left on forge": "{names} was left as it is on the forge.",
+    "review unread": "The agent was not told how its pull request stands. {names}",
+    "unrecorded": "It was not recorded on the forge. {names}",
     "tools denied": "The agent was refused {names}.",
     "not in diff": (
         "⚠️ More would land than the diff shows, in {names}, so Land will ask. It leaves out "
@@ -83,6 +89,8 @@ def shortfall(job: Job) -> str:
             if done and isinstance(release, Release):
                 return f"perhaps only partly {aim}: {done} of its {len(release.script.lines)} steps ran"
             return f"not {aim}" if done == 0 else f"perhaps only partly {aim}"
+        case e.NoPullRequest():
+            return "no pull request was opened"
         case e.Health(known_bad):
             return "unhealthy" if known_bad else "its health is not known"
 
@@ -136,6 +144,13 @@ def _result(event: e.Result, job: Job) -> str:
             return f"landed {short(commit)} on {branch}"
         case e.Discarded(title, idle):
             return f'discarded "{title}"' + (f", which was idle for {IDLE_DAYS} days" if idle else "")
+        case e.Proposed(_, number, _, how):
+            return f"{how} PR {number}" if how in ("opened", "updated") else f"PR {number} is {how}"
+        case e.Merged(_, number, commit, branch, already):
+            did = f"PR {number} was already merged" if already else f"merged PR {number}"
+            return f"{did} into {branch} as {short(commit)}"
+        case e.ReviewEnded(number, commit):
+            return f"PR {number} was {f'merged as {short(commit)}' if commit else 'closed'}, so the change has ended"
         case e.Expired():
             return f"removed the work that was discarded {KEPT_DAYS} days ago"
     assert_never(event)
@@ -156,7 +171,7 @@ def _note(event: e.Noteworthy, job: Job) -> str:
             return f"Left out: {', and '.join(work)}, in the folder of {project}{where}."
         case e.Replaced(_, target, branch, owner, number):
             return f"It went over {owner}'s branch {branch}, which #{number} had put on {target}."
-        case e.Discarded(kept_as=ref):
+        case e.Discarded(kept_as=ref) | e.ReviewEnded(kept_as=ref):
             kept = f"The work is kept for {KEPT_DAYS} days. `revise {job.change} TEXT` brings it back"
             return f"{kept}, and in the project's folder it is `{ref}`." if ref else ""
     assert_never(event)
@@ -184,6 +199,8 @@ def _aim(step: AnyStep, job: Job) -> str:
             return _in_project("pushed", step.clone.project, job)
         case Revert():
             return "reverted"
+        case Merge():
+            return "merged"
         case Land():
             return "landed"
         case Propose():

@@ -55,7 +55,7 @@ def take_arguments(verb: Verb, words: deque[Word], config: Config) -> tuple[Comm
         fields |= _take_targets(verb, words, config)
     if "from job" in takes and _skip_keyword("from", words, before=lambda word: word.removeprefix("#").isdecimal()):
         fields["job"] = job_number(verb.name, words.popleft().text)
-    takes_ref = {"ref", "pin"} & set(takes) and not {"ref", "pr"} & fields.keys()
+    takes_ref = {"ref", "pin"} & set(takes) and "ref" not in fields and ("pin" in takes or "pr" not in fields)
     if takes_ref and _skip_keyword("at", words, before=_is_pin if "pin" in takes else bool):
         fields["ref"] = _ref(words.popleft().text)
     takes_length = "duration" in takes and "until" not in fields

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from onelane.jobs.commands.format import line
+from onelane.jobs.commands.format import line, offer
 from onelane.jobs.commands.parsing import parse
 from onelane.jobs.commands.verbs import VERBS
 from onelane.jobs.config.schema import (
@@ -28,8 +28,10 @@ from onelane.jobs.model.steps import (
     Deploy,
     Evict,
     Gate,
+    Merge,
     Prompt,
     Pull,
+    PullRequestName,
     Push,
     Release,
     Rollback,
@@ -129,6 +131,7 @@ class Planner(Struct, frozen=True):
         return replace(
             self._release(Deploy, "deploy", target.steps, {}),
             ref=command.ref,
+            pull_request=self._pull_request() if command.pr else None,
             source=command.source,
             only_branch=target.branch,
             after=target.after,
@@ -142,6 +145,21 @@ class Planner(Struct, frozen=True):
             hours=self.config.hours(command.project or "", name),
             auto_rollback=replace(self.rollback(), gate=None) if target.auto_rollback else None,
         )
+
+    def merge(self) -> list[AnyStep]:
+        """A merge, and then a deploy of its commit to each target. That commit is new, and has been nowhere else."""
+        command = self.command
+        targets, named = self.config.projects[command.project or ""].targets, command.targets
+        for number, name in enumerate(named):
+            if (before := targets[name].after) and before not in named[:number]:
+                first, *rest = dict.fromkeys((*named[:number], before, *named[number:]))
+                raise Refusal(
+                    f"{name} takes only commits that were good on {before}, and a merge makes a new one.",
+                    offer(replace(command, target=first, also=tuple(rest))),
+                )
+        ci = replace(self, command=replace(command, target=None)).ci()
+        merged = replace(self, command=replace(command, pr=None, ref=None), insists=self.insists and command.yes)
+        return [Merge(self.clone(), self._pull_request(), command.ref, self.check(), ci), *merged.deploys()]
 
     def rollback(self) -> Rollback:
         if not (target := self._target()).rollback:
@@ -166,6 +184,7 @@ class Planner(Struct, frozen=True):
             sandbox=agent.sandbox,
             allow=tuple(map(str, agent.allow)),
             hidden=tuple(map(str, self.config.folders())),
+            ci=self.ci(),
         )
 
     def evict(self) -> Evict:
@@ -210,6 +229,12 @@ class Planner(Struct, frozen=True):
 
     def _for_each_target(self) -> list["Planner"]:
         return [replace(self, command=replace(self.command, target=name, also=())) for name in self.command.targets]
+
+    def _pull_request(self) -> PullRequestName:
+        if not self.clone().forge:
+            remedy = 'Add forge = "github", "gitea" or "gitlab" to it in onelane.toml.'
+            raise Refusal(f"{self.command.project} has no forge, so onelane cannot see its pull requests. {remedy}")
+        return PullRequestName(self.command.pr or 0, self.command.link)
 
     def _target(self) -> Target:
         command, targets = self.command, self.config.projects[self.command.project or ""].targets
@@ -273,7 +298,8 @@ def _mark_beside_shell(steps: list[AnyStep]) -> tuple[AnyStep, ...]:
 def _held_to(gate: Gate, step: AnyStep, *, last: bool) -> AnyStep:
     """Have a step of a task ask again before the task goes on with a commit that its question did not name."""
     if isinstance(step, Deploy) and not step.follows_branch:  # an earlier step may be what moves that ref or source
-        subject = f"{gate.subject} at {step.ref or step.source}"
+        named = f"pr {step.pull_request.number}" if step.pull_request else step.ref or step.source
+        subject = f"{gate.subject} at {named}"
         return replace(step, task_gates=(*step.task_gates, replace(gate, subject=subject)))
     if isinstance(step, Confirm | Pull | Push | Shelve) and not last:
         return replace(step, task_gates=(*step.task_gates, gate))

@@ -177,7 +177,7 @@ _ALL = (
         details="It takes the latest commit of the project's branch, or the branch, tag or commit that you name. It "
         "asks if the target requires that, runs the check and the target's steps, and waits for its health. Work that "
         "is not pushed is left out, and `ship` includes it.",
-        takes=("project", "target", "targets", "ref"), options=("if-changed",),
+        takes=("project", "target", "targets", "ref", "pr"), options=("if-changed",),
         examples=("site to staging", "site to production at v1.2 --yes", "site to staging and production --if-changed"),
         synonyms=("release", "publish", "roll out"),
         plan=lambda planner: planner.deploys(), in_tasks=True, change="ignores",
@@ -197,6 +197,13 @@ _ALL = (
         takes=("project", "target", "targets", "source", "ref"), options=("if-changed",),
         examples=("site staging to production",),
         plan=lambda planner: planner.deploys(), in_tasks=True, change="ignores", style="primary",
+    ),
+    Verb(
+        "merge [project] pr N [to target]", "Merge a pull request, and deploy it if a target is named.",
+        details="It brings the pull request up to date with its base, waits until CI is green on that, and merges. "
+        "Merges take turns. Whatever the deploy must ask or would refuse comes before the merge.",
+        takes=("project", "target", "targets", "pr", "pin"), examples=("site pr 123", "site pr 123 to staging"),
+        optional_target=True, plan=lambda planner: planner.merge(), style="primary", answers_in_thread=True,
     ),
     Verb(
         "rollback [project] [target]", "Go back to the last good deploy, and freeze the target.",
@@ -242,7 +249,7 @@ _ALL = (
         plan=_land, change="publishes", style="primary", answers_in_thread=True,
     ),
     Verb(
-        "propose N [: message]", "Push a change to a branch, for a pull request.",
+        "propose N [: message]", "Push a change to a branch, and open or update its pull request.",
         takes=("job", "message"), examples=("42",),
         plan=_propose, ignores_freeze=True, change="publishes", answers_in_thread=True,
     ),

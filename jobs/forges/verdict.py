@@ -1,10 +1,21 @@
 """Turn a commit's checks into a verdict. Whatever is not known to have passed is not green."""
 
+import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from onelane.jobs import forges
-from onelane.jobs.model import Check, CheckState, CiQuery, Verdict, VerdictKind
+from onelane.jobs.model import (
+    Check,
+    CheckState,
+    CiQuery,
+    CiRule,
+    Clone,
+    ForgeAddress,
+    PullRequest,
+    Verdict,
+    VerdictKind,
+)
 
 FIRST_CHECK_WITHIN = 120
 _SETTLING = 10
@@ -21,6 +32,23 @@ def read(query: CiQuery, home: Path, now: float) -> Verdict:
         retry_at = max(error.retry_at, now + query.rule.poll) if isinstance(error, forges.Unavailable) else None
         return Verdict("unreachable", query.commit, fault=str(error), retry_at=retry_at)
     return judge(checks, query, now)
+
+
+def of_pull_request(
+    pull: PullRequest, rule: CiRule, clone: Clone, address: ForgeAddress, home: Path, since: float = 0
+) -> Verdict:
+    """What CI says of a pull request's head, for people to read. `since` is when that was first seen, if lately."""
+    assert clone.forge
+    query = CiQuery(
+        address=address,
+        settings=clone.forge,
+        rule=rule,
+        commit=pull.head,
+        branch=pull.branch,
+        pull_request=pull.number,
+        since=since,
+    )
+    return read(query, home, time.time())
 
 
 def judge(checks: Sequence[Check], query: CiQuery, now: float) -> Verdict:

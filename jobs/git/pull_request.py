@@ -1,10 +1,11 @@
-"""A protected project's work, on its way through a pull request: which branch has it, and whether it is in yet."""
+"""Work on its way through a pull request: which branch has it, keeping that up to date, and whether it is in yet."""
 
 import re
 from typing import NamedTuple
 from urllib.parse import quote
 
-from onelane.jobs.git.command import one_per_line
+from onelane.jobs.git.command import FETCH, Unreachable, error_message, one_per_line
+from onelane.jobs.git.rebase import conflict, merged_tree
 from onelane.jobs.git.remote import web_address
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.text import short
@@ -64,3 +65,34 @@ def pull_request_url(address: str, base: str, branch: str, printed: str = "") ->
                 return f"{web.site}/{web.path}/{page.format(base=quote(base), branch=quote(branch))}"
     offered = _PRINTED.search(printed)
     return offered[1] + offered[2] if offered else None
+
+
+def fetch_branch(repository: Repository, branch: str, ref: str) -> str:
+    """Fetch a pull request's branch into a ref of onelane's own, and return its head."""
+    remote = repository.remote or ""
+    arguments = ("--progress", "--end-of-options", remote, f"+refs/heads/{branch}:{ref}")
+    if (result := repository.try_remote(remote, *FETCH, *arguments)).code:
+        raise Unreachable(f"{branch} could not be fetched from {remote}. {error_message(result)}")
+    return repository.output("rev-parse", ref)
+
+
+def merge_commit(repository: Repository, ours: str, theirs: str, message: bytes, resolved: str | None = None) -> str:
+    """A merge of two commits, for which no file changes. If they conflict it has the tree `resolved`, else raises."""
+    tree, conflicts = merged_tree(repository, ours, theirs)
+    if conflicts and not resolved:
+        raise conflict(repository, conflicts, ours, theirs)
+    tree = resolved if conflicts and resolved else tree
+    return repository.output("commit-tree", *repository.signing(), "-p", ours, "-p", theirs, tree, stdin=message)
+
+
+def updates_since(repository: Repository, named: str, head: str, base: str) -> int | None:
+    """How often the base has been merged into a pull request since its head was `named`. None if it has other news."""
+    updates = 0
+    while not head.startswith(named):
+        tree, *parents = repository.output("log", "-1", "--format=%T %P", head, "--").split()
+        if len(parents) != 2 or not repository.is_ancestor(parents[1], base):
+            return None
+        if merged_tree(repository, *parents) != (tree, []):
+            return None
+        head, updates = parents[0], updates + 1
+    return updates

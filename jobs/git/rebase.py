@@ -52,7 +52,12 @@ def applied(repository: Repository, before: str, after: str, onto: str) -> tuple
     """The tree of `onto` with the difference between a commit and a tree, and the paths in which that conflicts."""
     # Both sides get `before` for a parent, so nothing else comes along even if the branch was rewritten.
     sides = (repository.unsigned_commit(f"{side}^{{tree}}", [before]) for side in (onto, after))
-    result = repository.capture("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides)
+    return merged_tree(repository, *sides)
+
+
+def merged_tree(repository: Repository, ours: str, theirs: str) -> tuple[str, list[str]]:
+    """The tree that a merge of two commits would have, and the paths in which they conflict."""
+    result = repository.capture("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
     if result.code not in (0, 1) or not result.stdout:
         raise GitError(error_message(result))
     tree, *conflicts = result.stdout.split("\0")[:-1]
@@ -68,8 +73,12 @@ def _combined(repository: Repository, ours: str, theirs: str, *command: str) -> 
         paths = scratch.unmerged()
     if not paths:
         raise GitError(f"The {command[0]} failed, and the folder is as it was. {error_message(result)}")
+    raise conflict(repository, paths, ours, theirs)
+
+
+def conflict(repository: Repository, paths: list[str], ours: str, theirs: str) -> Conflict:
     culprit = repository.output("rev-list", "-1", theirs, f"^{ours}", "--", f":(literal){paths[0]}") or theirs
-    raise Conflict(f"{listed(paths)} conflicts with {repository.describe(culprit)}")
+    return Conflict(f"{listed(paths)} conflicts with {repository.describe(culprit)}")
 
 
 @contextmanager

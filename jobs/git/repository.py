@@ -237,6 +237,10 @@ class Repository(Git):
         if unmerged := self.unmerged():
             raise GitError(f"{folder} has an unresolved conflict in {listed(unmerged)}. Resolve it there first.")
 
+    def signing(self) -> list[str]:
+        """The option with which `commit-tree` signs if `git commit` would."""
+        return ["--gpg-sign"] if self.output_or_none("config", "--type=bool", "commit.gpgSign") == "true" else []
+
     def unsigned_commit(self, tree: str, parents: Iterable[str | None] = ()) -> str:
         """Make a commit for onelane's own use, which is never pushed."""
         options = [word for parent in dict.fromkeys(parents) if parent for word in ("-p", parent)]

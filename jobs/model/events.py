@@ -117,13 +117,41 @@ class Discarded(Event, frozen=True):
     kept_as: str | None  # a ref, if there was work to keep
 
 
+ProposedHow = Literal["opened", "updated", "open", "merged", "closed"]  # the last three say how it was found
+
+
+class Proposed(Event, frozen=True):
+    """A job's branch has a pull request."""
+
+    project: str
+    number: int
+    commit: str  # its head
+    how: ProposedHow
+
+
+class Merged(Event, frozen=True):
+    project: str
+    number: int
+    commit: str
+    branch: str
+    already: bool  # before this job came to it
+
+
+class ReviewEnded(Event, frozen=True):
+    """A change was closed, since its pull request had been."""
+
+    number: int
+    commit: str | None  # that it was merged as, if it was
+    kept_as: str | None  # a ref, if there is work that was not merged
+
+
 class Expired(Event, frozen=True):
     """Discarded work was removed for good."""
 
 
 Result = (
     Committed | Rebased | Pulled | Pushed | NoRemote | Shelved | Deployed | RolledBack | AutoRollback | Evicted
-    | Reverted | Unchanged | AgentWorked | Landed | Discarded | Expired
+    | Reverted | Unchanged | AgentWorked | Landed | Discarded | Expired | Proposed | Merged | ReviewEnded
 )  # fmt: skip
 
 
@@ -143,7 +171,11 @@ class Health(Event, frozen=True):
     known_bad: bool
 
 
-Shortfall = StepsLeft | PartlyReleased | Health
+class NoPullRequest(Event, frozen=True):
+    """A branch has been pushed, and the forge has yet to say that it has a pull request."""
+
+
+Shortfall = StepsLeft | PartlyReleased | Health | NoPullRequest
 
 
 # Notes: what else people should know, such as where their files were left. Some results are noteworthy too.
@@ -153,7 +185,10 @@ SavedKind = Literal["files", "commits", "staged", "earlier save", "late edits", 
 # Why files stay where they are, although the step would have committed or removed them.
 LeftKind = Literal["submodule", "repository", "unshelved", "foreign", "stuck", "in use", "just saved", "folder behind"]
 ChangeKind = Literal["conversation lost", "tools denied", "not in diff", "already landed"]
-NoteKind = Literal[SavedKind, LeftKind, ChangeKind, "on shelf", "awaits merge", "target moved", "frozen", "no way back"]
+ForgeNoteKind = Literal["newer head", "behind base", "updated", "left on forge", "review unread", "unrecorded"]
+NoteKind = Literal[
+    SavedKind, LeftKind, ChangeKind, ForgeNoteKind, "on shelf", "awaits merge", "target moved", "frozen", "no way back"
+]
 
 
 class Note(Event, frozen=True):
@@ -184,4 +219,4 @@ class Replaced(Event, frozen=True):
     job: int  # that had deployed it
 
 
-Noteworthy = Note | Replaced | LocalWorkLeftOut | Pushed | Shelved | Discarded
+Noteworthy = Note | Replaced | LocalWorkLeftOut | Pushed | Shelved | Discarded | ReviewEnded

@@ -12,8 +12,9 @@ from onelane.jobs.model.access import Person
 from onelane.jobs.model.ci import CiQuery, Verdict
 from onelane.jobs.model.command import Offer
 from onelane.jobs.model.events import Noteworthy, Result, Shortfall
+from onelane.jobs.model.forge import PullRequest
 from onelane.jobs.model.records import Review
-from onelane.jobs.model.steps import AnyStep, Gate, Unknown
+from onelane.jobs.model.steps import AnyStep, Gate, Merge, Unknown
 
 QUESTION_LASTS = 3600
 
@@ -104,9 +105,15 @@ class Progress(Struct, kw_only=True):
     fixed: dict[int, str] = {}  # by step of the plan, the commit that a deploy had chosen before the job was deferred
     last_deploy: int | None = None  # the ID of the store's latest deploy when the job was first deferred
     ci_query: CiQuery | None = None
+    pull_requests: dict[str, PullRequest] = {}  # those that its command names, as they were when it first looked
+    merged_from: dict[str, str] = {}  # by merged commit, the head that has the same files
     undoing: int | None = None  # the deploy that a rollback set out to undo, before it asked
     frozen: list[str] = []  # the pins of the freezes that its rollbacks have left, which do not stop it
     changed: bool = False  # a schedule that changes nothing stays silent
+
+    def as_asked(self, commit: str) -> str:
+        """The commit that questions name for this one. A yes to a pull request's head covers its merge."""
+        return self.merged_from.get(commit, commit)
 
     def masked(self, mask: Callable[[str], str]) -> Self:
         """A copy in which all text for people has been through `mask`."""
@@ -130,6 +137,7 @@ class Question(Gate, frozen=True, kw_only=True, forbid_unknown_fields=False):
     text: str
     details: tuple[str, ...]
     asked_at: float
+    links: tuple[Link, ...] = ()
 
     @property
     def token(self) -> str:
@@ -148,6 +156,7 @@ class Deferral(Struct, frozen=True, kw_only=True):
     until: float  # it goes back to the queue then, unless it is resumed sooner
     awaits: Literal["time", "ci"] = "time"
     commit: str | None = None  # whose CI
+    behind: int | None = None  # an earlier merge, whose CI it waits for in place of its own
     deadline: float | None = None  # when a wait for CI is given up. `until` is then only the time of the next look.
 
 
@@ -232,6 +241,12 @@ class Job(Struct, frozen=True, kw_only=True):
         """Whether it is a timed job that has been settled, and only waits for its time."""
         timed = self.plan.when and self.deferral and self.deferral.awaits == "time"
         return bool(timed) and self.state is State.DEFERRED
+
+    @property
+    def is_merging(self) -> bool:
+        """Whether it has a pull request still to merge, and waits for no person."""
+        step = self.plan.stages[self.stage].steps[self.step]
+        return self.state in (State.WAITING, State.DEFERRED) and isinstance(step, Merge)
 
     @property
     def awaits_ci(self) -> bool:

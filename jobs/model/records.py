@@ -10,7 +10,7 @@ IDLE_DAYS = 14
 KEPT_DAYS = 30
 
 # An empty change has no diff, as after a question. An expired one has ended with nothing left to bring back.
-ChangeState = Literal["empty", "open", "landed", "proposed", "discarded", "expired"]
+ChangeState = Literal["empty", "open", "landed", "proposed", "merged", "discarded", "expired"]
 
 
 class Deployment(Struct, frozen=True, kw_only=True):
@@ -85,7 +85,11 @@ class Change(Struct, frozen=True, kw_only=True):
     conversation: str | None = None  # the agent's own ID for it
     resume: str = ""  # the command that takes up that conversation in a terminal
     setback: str | None = None  # why it failed to go in, which the agent hears with the next message
-    commit: str | None = None  # what it was landed or proposed as
+    commit: str | None = None  # what it was landed, last proposed or merged as
+    # With a forge, a change that has been proposed stays open.
+    branch: str | None = None
+    pull_request: int | None = None
+    proposed_by: int | None = None  # the job whose diff the pull request has
 
     @property
     def ended(self) -> bool:

@@ -96,6 +96,20 @@ class Revert(InProject, frozen=True):
     targets: tuple[str, ...] = ()  # that the card offers to deploy it to
 
 
+class PullRequestName(Struct, frozen=True, forbid_unknown_fields=True):
+    """A pull request as a command gives it."""
+
+    number: int
+    link: str | None = None  # if it was pasted, which it may have been from another repository
+
+
+class Merge(InProject, frozen=True):
+    pull_request: PullRequestName
+    head: str | None = None  # the commit, or the start of its ID, that a button has named
+    check: Script | None = None
+    ci: CiRule | None = None
+
+
 class Release(Fetching, frozen=True):
     """What deploys and rollbacks share: move the target's checkout to a commit, run its steps, and watch its health."""
 
@@ -114,6 +128,7 @@ class Deploy(Release, frozen=True):
     """Choose a commit, ask if need be, check it, and release it."""
 
     ref: str | None = None  # None for the branch's latest
+    pull_request: PullRequestName | None = None  # in place of `ref`
     only_branch: str | None = None  # the target accepts no commit that is not on this branch
     check: Script | None = None
     ci: CiRule | None = None
@@ -131,8 +146,8 @@ class Deploy(Release, frozen=True):
 
     @property
     def follows_branch(self) -> bool:
-        """Whether it takes its commit from the project's branch, and not from a ref or another target."""
-        return not (self.ref or self.source)
+        """Whether it takes its commit from the project's branch, and not from somewhere that was named."""
+        return not (self.ref or self.source or self.pull_request)
 
 
 class Rollback(Release, frozen=True):
@@ -166,6 +181,7 @@ class Prompt(InProject, frozen=True):
     sandbox: bool = True
     allow: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()  # the folders of all projects and targets
+    ci: CiRule | None = None  # whose failures on the change's pull request the agent is told of
 
 
 class Land(InProject, frozen=True):
@@ -200,5 +216,5 @@ class Unknown(Step, frozen=True):
 
 AnyStep = (
     Shell | Confirm | Commit | Pull | Push | Shelve | Revert | Deploy | Rollback | Evict
-    | OpenChange | Prompt | Land | Propose | Discard | Unknown
+    | OpenChange | Prompt | Land | Propose | Discard | Merge | Unknown
 )  # fmt: skip

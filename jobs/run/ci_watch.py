@@ -37,10 +37,17 @@ class CiWatch:
 
     def look(self, job: Job, now: float) -> None:
         jobs, query, deadline = self._store.jobs, job.progress.ci_query, job.deferral and job.deferral.deadline
-        assert query and deadline
+        assert job.deferral and deadline
         if now > deadline + _LATE:
             jobs.skip(job, "expired", "Its wait for CI ran out while onelane was down or asleep.")
             return
+        if earlier := job.deferral.behind:
+            if jobs[earlier].is_merging and now < deadline:
+                jobs.defer_further(job, now + 1)
+            else:
+                jobs.resume(job)
+            return
+        assert query
         verdict = read(query, self._home, now)
         if is_awaited(verdict) and now < deadline:
             self._show(job, verdict)

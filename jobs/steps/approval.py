@@ -107,7 +107,8 @@ def ask_to_release(step: Release, mirror: Mirror, commit: str, context: Context)
     current = context.store.deploys.current(project, step.target)
     details = against_last_deploy(step, mirror, commit, current)
     details += elsewhere(step, commit, context.store) if isinstance(step, Deploy) else ()
-    if current and mirror.resolve(current.commit) and not mirror.is_ancestor(current.commit, commit):
+    asked = context.progress.as_asked(commit)
+    if current and mirror.resolve(current.commit) and not mirror.is_ancestor(current.commit, asked):
         conditions.append(current.commit)  # a yes from before another deploy went out is no yes to undoing that one
     if passed:
         text = f"{describe_all(passed, time.time())} {text} That passes the freeze."
@@ -124,7 +125,7 @@ def ask_to_release(step: Release, mirror: Mirror, commit: str, context: Context)
         conditions.append(overruled[-1])  # a yes from while it ran is no yes to a check that has failed since
     context.progress.commit = commit
     for gate in gates:
-        context.confirm(gate, _fingerprint(commit, conditions), text, details)
+        context.confirm(gate, _fingerprint(asked, conditions), text, details)
 
 
 def ask_about_folder(step: Release, mirror: Mirror, context: Context) -> None:

@@ -125,10 +125,10 @@ def edited_message(repository: Repository, message: bytes, env: Variables = None
 
 def write_commit(repository: Repository, tree: str, parent: str | None, message: bytes) -> str:
     """Make a commit as `git commit` would, without moving a branch."""
-    signing = ["--gpg-sign"] if repository.output_or_none("config", "--type=bool", "commit.gpgSign") == "true" else []
     if not (text := repository.capture("stripspace", stdin=message).stdout):
         raise StepFailed("A hook left its message empty.")
-    return repository.output("commit-tree", *signing, *(["-p", parent] if parent else []), tree, stdin=fsencode(text))
+    options = [*repository.signing(), *(["-p", parent] if parent else [])]
+    return repository.output("commit-tree", *options, tree, stdin=fsencode(text))
 
 
 @perform.register

@@ -8,6 +8,7 @@ from onelane.jobs.git.remote import Moved, fetch, push_commit
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import Offer
 from onelane.jobs.steps.context import Context
+from onelane.jobs.steps.forge.links import link_commit
 from onelane.jobs.steps.stopping import FAILURES, StepFailed
 
 _ATTEMPTS = 3
@@ -47,6 +48,7 @@ def _try_push(project: Repository, onto: str, commit: str, context: Context) -> 
         except Moved:
             activity.note = "overtaken"
             return False
+    link_commit(project, commit, context)
     return True
 
 

@@ -1,5 +1,7 @@
 """Pull the remote's commits in under any local ones, and push the folder's once they are scanned and checked."""
 
+from contextlib import suppress
+
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.git import pull_request, scan
 from onelane.jobs.git.folder import fast_forward, require_branch, reset
@@ -10,7 +12,10 @@ from onelane.jobs.git.remote import Moved, Refused, fetch, push_commit, remote_c
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import Link, Pull, Push, events
 from onelane.jobs.steps import approval
+from onelane.jobs.steps.commit import with_trailers
 from onelane.jobs.steps.context import Context, open_repository, perform
+from onelane.jobs.steps.forge.links import link_commit
+from onelane.jobs.steps.forge.pull_requests import open_or_update
 from onelane.jobs.steps.shell import check
 from onelane.jobs.steps.stopping import StepFailed, offers, reworded
 from onelane.jobs.text import counted
@@ -103,13 +108,14 @@ def _attempt(step: Push, repository: Repository, context: Context) -> str | None
     if step.check:
         check(Mirror(repository, context.home), step.check, ours, context)
         fetch(repository)  # the remote's history may have been rewritten during a long check
-    with context.activity("push") as activity:
-        if step.clone.protected:
-            activity.note = _propose(repository, ours, theirs, context)
-        else:
-            push_commit(repository, ours, repository.branch)
-            context.record(events.Pushed(step.clone.project, ours))
-            context.progress.changed = True
+    if step.clone.protected:
+        _propose(step, repository, ours, theirs, context)
+        return ours
+    with context.activity("push"):
+        push_commit(repository, ours, repository.branch)
+        context.record(events.Pushed(step.clone.project, ours))
+        context.progress.changed = True
+    link_commit(repository, ours, context, theirs)
     return ours
 
 
@@ -131,27 +137,51 @@ def _scan(repository: Repository, ours: str, theirs: str | None, context: Contex
         scan.refuse_in_commits(repository, context.secret_values(repository.root), ours, "--not", published)
 
 
-def _propose(repository: Repository, ours: str, theirs: str | None, context: Context) -> str:
-    """Push to the branch of the open pull request, or to a new one. Return the branch."""
-    earlier, printed = pull_request.latest(repository), ""
+def _propose(step: Push, repository: Repository, ours: str, theirs: str | None, context: Context) -> None:
+    """Push to the branch of the open pull request, or to a new one."""
+    earlier, head, printed = pull_request.latest(repository), ours, ""
     if earlier and theirs and pull_request.is_merged(repository, earlier, theirs):
         if not repository.is_ancestor(theirs, ours):  # a new pull request could repeat the squashed commits
             raise Moved(f"{repository.branch} on {repository.remote} has newer commits.")
         earlier = None
     current = earlier._replace(commit=ours) if earlier else pull_request.new(repository, ours)
-    if current == earlier and remote_commit(repository, current.branch):
-        context.record(events.Pushed(repository.clone.project, None, current.branch, repository.branch))
+    if earlier and current != earlier and step.clone.forge:
+        head = _with_reviewers_commits(step, repository, current, context)
+    with context.activity("push") as activity:
+        if current == earlier and remote_commit(repository, current.branch):
+            context.record(events.Pushed(step.clone.project, None, current.branch, repository.branch))
+        else:
+            try:
+                printed = push_commit(repository, head, current.branch)
+            except Moved:  # a reviewer has added to the branch
+                current, head = pull_request.new(repository, ours), ours
+                printed = push_commit(repository, ours, current.branch)
+            context.record(events.Pushed(step.clone.project, head, current.branch, repository.branch))
+            context.progress.changed = True
+            pull_request.remember(repository, current)
+        activity.note = current.branch
+    if step.clone.forge:
+        own = ("log", "--reverse", "--no-merges", "--format=%s", ours, *([f"^{theirs}"] if theirs else []), "--")
+        subjects = repository.output(*own)
+        title, text = subjects.partition("\n")[0], f"{subjects}\n\nRequested by {context.job.requester.name}."
+        open_or_update(repository, current.branch, None if current == earlier else head, title, text, context)
     else:
-        try:
-            printed = push_commit(repository, ours, current.branch)
-        except Moved:  # a reviewer has added to the branch
-            current = pull_request.new(repository, ours)
-            printed = push_commit(repository, ours, current.branch)
-        context.record(events.Pushed(repository.clone.project, ours, current.branch, repository.branch))
-        context.progress.changed = True
-        pull_request.remember(repository, current)
-    link_pull_request(repository, current.branch, printed, context)
-    return current.branch
+        link_pull_request(repository, current.branch, printed, context)
+
+
+def _with_reviewers_commits(step: Push, repository: Repository, ours: pull_request.Proposal, context: Context) -> str:
+    """A checked commit with the folder's work and all that its pull request has. If they conflict, only the former."""
+    if (head := remote_commit(repository, ours.branch)) and not (
+        repository.resolve(head) and repository.is_ancestor(head, ours.commit)
+    ):
+        head = pull_request.fetch_branch(repository, ours.branch, "refs/onelane/reviewed")
+        with suppress(Conflict):
+            message = with_trailers(f"Merge the review of {ours.branch}", context)
+            both = pull_request.merge_commit(repository, ours.commit, head, message)
+            if step.check:
+                check(Mirror(repository, context.home), step.check, both, context)
+            return both
+    return ours.commit
 
 
 def link_pull_request(repository: Repository, branch: str, printed: str, context: Context) -> None:

@@ -111,6 +111,9 @@ class Changes(SqlTable[Change]):
     def in_state(self, *states: ChangeState) -> list[Change]:
         return self._select(f"WHERE state IN ({placeholders(states)}) ORDER BY id", *states)
 
+    def in_review(self) -> list[Change]:
+        return self._select("WHERE state IN ('empty', 'open') AND pull_request NOT NULL ORDER BY id")
+
     def in_thread(self, channel: str, thread: str, verbs: list[str]) -> Change | None:
         """The change of the last job in this thread that has one of these verbs."""
         clause = f"""WHERE id = (
@@ -134,6 +137,20 @@ class Changes(SqlTable[Change]):
 
     def set_setback(self, number: int, setback: str | None) -> None:
         self._touch(number, setback=setback)
+
+    def set_pushed(self, number: int, branch: str, commit: str) -> None:
+        self._touch(number, branch=branch, commit=commit, setback=None)
+
+    def set_proposed(self, number: int, pull_request: int, job: int) -> None:
+        """Record that a pull request has the diff which a job showed."""
+        self._supersede(number, pull_request=pull_request, proposed_by=job)
+
+    def leave_review(self, number: int) -> None:
+        self._touch(number, branch=None, pull_request=None, proposed_by=None)
+
+    def touch_pull_request(self, project: str, pull_request: int) -> None:
+        """Have the change of a pull request, if it has one, looked at soon."""
+        self._update("project = ? AND pull_request = ?", project, pull_request, touched_at=time.time())
 
     def show(self, number: int, state: ChangeState, job: int) -> None:
         """Record that a job has shown a newer diff."""

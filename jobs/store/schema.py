@@ -52,6 +52,9 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     ),
     (
         "ALTER TABLE deploys ADD COLUMN folder TEXT",
+        "ALTER TABLE changes ADD COLUMN branch TEXT",
+        "ALTER TABLE changes ADD COLUMN pull_request INTEGER",
+        "ALTER TABLE changes ADD COLUMN proposed_by INTEGER",
         "ALTER TABLE deploys ADD COLUMN ref TEXT",
         "ALTER TABLE deploys ADD COLUMN subject TEXT",
         "ALTER TABLE jobs ADD COLUMN arrival INTEGER NOT NULL DEFAULT 0",

@@ -6,13 +6,16 @@ from contextlib import contextmanager
 from onelane.jobs.checkouts.inherit import require_hooks
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.git.command import NO_HOOKS
+from onelane.jobs.git.pull_request import merge_commit
 from onelane.jobs.git.remote import Refused, push_commit
 from onelane.jobs.model import Command, Gate, Land, Offer, Propose, events
 from onelane.jobs.run import logs
+from onelane.jobs.steps.change import review
 from onelane.jobs.steps.change.prompt import show_diff, unseen
 from onelane.jobs.steps.change.worktree import Work, Worktree
 from onelane.jobs.steps.commit import HOOKS, edited_message, refuse_unfit, require_hook, with_trailers, write_commit
 from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.forge.pull_requests import open_or_update
 from onelane.jobs.steps.publish import latest, publish, update_folder
 from onelane.jobs.steps.shell import carry_setup_over, check, prepare_checkout
 from onelane.jobs.steps.stopping import FAILURES, StepFailed, reworded
@@ -30,6 +33,10 @@ def land(step: Land, context: Context) -> None:
     if context.job.target and (worktree.change.state, worktree.change.shown_by) == ("landed", step.shown_by):
         _only_deploy(worktree)
         return
+    if review.is_under_review(worktree) and not worktree.change.ended:
+        number = worktree.change.pull_request
+        instead = Offer("Merge", Command("merge", step.clone.project, context.job.target, pr=number))
+        raise StepFailed(f"Change #{worktree.number} has been proposed, so it goes in by PR {number}.", instead)
     work = _as_shown(worktree, step.shown_by)
     if not step.yes and (paths := unseen(worktree, work, step.shown_by)):
         with _as_agent_feedback(worktree):  # nobody is asked to agree to what would be refused
@@ -50,17 +57,28 @@ def land(step: Land, context: Context) -> None:
 def propose(step: Propose, context: Context) -> None:
     worktree = Worktree(step.clone, context)
     project, work = worktree.project, _as_shown(worktree, step.shown_by)
-    onto = latest(project)
-    if (commit := _checked_commit(worktree, work, onto, step)) == onto:
+    if review.is_under_review(worktree):
+        review.require_open(worktree)
+    earlier = worktree.change.branch
+    head, onto = review.fetch_head(worktree) if earlier else None, latest(project)
+    if (commit := _checked_commit(worktree, work, onto, step, head)) == onto:
         raise StepFailed(f"{project.branch} already has all of this change.", Offer.to("discard", job=worktree.number))
-    branch = f"onelane/change-{worktree.number}-{short(commit)}"
-    with context.activity("push"):
-        printed = push_commit(project, commit, branch)
-    context.progress.commit = commit
-    context.record(events.Pushed(step.clone.project, commit, branch))
-    context.progress.shortfall = None
-    worktree.end("proposed", commit=commit)
-    link_pull_request(project, branch, printed, context)
+    branch, printed = earlier or f"onelane/change-{worktree.number}-{short(commit)}", ""
+    if commit != head:
+        with context.activity("push"):
+            printed = push_commit(project, commit, branch)
+        context.record(events.Pushed(step.clone.project, commit, branch))
+    context.progress.commit, context.progress.shortfall = commit, None
+    if not project.clone.forge:
+        worktree.end("proposed", commit=commit)
+        link_pull_request(project, branch, printed, context)
+        return
+    with context.turn.uncancellable():
+        review.remember(worktree, worktree.rebased(work, onto)[0])
+        worktree.update(Changes.set_pushed, branch, commit)
+    title, text = project.subject(commit) or branch, review.description(worktree, step.shown_by)
+    number = open_or_update(project, branch, None if commit == head else commit, title, text, context)
+    worktree.update(Changes.set_proposed, number, step.shown_by)
 
 
 def _as_shown(worktree: Worktree, job: int) -> Work:
@@ -89,13 +107,20 @@ def _publish(worktree: Worktree, work: Work, step: Land) -> str:
     return commit
 
 
-def _checked_commit(worktree: Worktree, work: Work, onto: str, step: Land | Propose) -> str:
-    """A commit that adds the work to `onto`, scanned and checked, or `onto` itself if it has the work already."""
+def _checked_commit(worktree: Worktree, work: Work, onto: str, step: Land | Propose, head: str | None = None) -> str:
+    """A commit that adds the work to `onto`, scanned and checked, or `onto` itself if it has the work already.
+
+    Given the `head` of the change's pull request, it builds on that, and is that if there is nothing to add.
+    """
     project, context = worktree.project, worktree.context
     with _as_agent_feedback(worktree):
         (_, tree), conflicts = worktree.rebased(work, onto)
         if conflicts:
             raise StepFailed(f"Its edit to {listed(conflicts)} conflicts with newer commits on {project.branch}.")
+        if head:
+            (_, tree), conflicts = review.with_others_edits(worktree, Work(onto, tree), head)
+        if conflicts:
+            raise StepFailed(f"Its edit to {listed(conflicts)} conflicts with what a reviewer has pushed.")
         if not project.changed(onto, tree):
             return onto
         context.learn_secrets(worktree.folder)
@@ -106,12 +131,17 @@ def _checked_commit(worktree: Worktree, work: Work, onto: str, step: Land | Prop
     has_hooks = "core.hookspath" in project.settings() or any((hooks / name).exists() for name in HOOKS)
     if mirror := Mirror(project, context.home) if has_hooks or step.check else None:
         mirror.fetch()  # now, because a remote that is away is not the agent's to fix either
-    if mirror and has_hooks:
-        commit = _commit_with_hooks(worktree, mirror, Work(onto, tree), message)
+    parent = head or onto
+    if not project.is_ancestor(onto, parent):  # a commit of its own, since a rebase on the forge would drop it
+        parent = merge_commit(project, parent, onto, with_trailers(f"Merge {project.branch}", context), resolved=tree)
+    if not project.changed(parent, tree):
+        commit = parent
+    elif mirror and has_hooks:
+        commit = _commit_with_hooks(worktree, mirror, Work(parent, tree), message)
     else:
         with context.activity("commit"):
-            commit = write_commit(project, tree, onto, message)
-    if mirror:
+            commit = write_commit(project, tree, parent, message)
+    if mirror and commit != head:
         with _as_agent_feedback(worktree, with_output=True):
             check(mirror, step.check, commit, context)
     return commit

@@ -9,6 +9,7 @@ from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import Prompt, Review, events
 from onelane.jobs.run import logs
 from onelane.jobs.secrets.known import keeps_secrets
+from onelane.jobs.steps.change import review
 from onelane.jobs.steps.change.agent import Agent, ConversationGone
 from onelane.jobs.steps.change.worktree import Work, Worktree
 from onelane.jobs.steps.context import Context, perform
@@ -44,7 +45,7 @@ def prompt(step: Prompt, context: Context) -> None:
     try:
         # An agent takes a message that starts with one of these for a command to its own program.
         message = f"Request: {step.text}" if step.text.startswith(("/", "!")) else step.text
-        message += _failed_landing(worktree)
+        message += review.news(worktree, step.ci) + _failed_landing(worktree)
         with context.activity(step.preset or "agent") as activity:
             _send(agent, worktree, message)
             activity.note = agent.report.cost and f"{agent.report.cost} so far"

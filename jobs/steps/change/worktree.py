@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +14,7 @@ from onelane.jobs.git.index import ScratchIndex, scratch_index
 from onelane.jobs.git.move import move, recover
 from onelane.jobs.git.rebase import applied
 from onelane.jobs.git.repository import Repository
-from onelane.jobs.model import Change, ChangeState, Clone, Command, Discard, Offer, OpenChange, Script, events
+from onelane.jobs.model import Change, ChangeState, Clone, Command, Offer, OpenChange, Script
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.executor import Arguments
 from onelane.jobs.steps.publish import latest
@@ -41,6 +40,7 @@ class Worktree:
         self.number = context.job.change or 0
         self.folder = str(paths.worktree(context.home, self.number))
         self.work_ref = f"refs/onelane/changes/{self.number}"
+        self.review_refs = f"refs/onelane/review/{self.number}"
         self._setup_ref = f"refs/onelane/setup/{self.number}"  # the files as `setup` left them
 
     @property
@@ -100,7 +100,7 @@ class Worktree:
                 run_script(script, self.folder, self.context)
         with scratch_index(self.repository) as index:
             self._stage(index)
-            prepared = self._commit(Work(head, index.tree()))
+            prepared = self.as_commit(Work(head, index.tree()))
         if kept := self.project.resolve(self.work_ref):
             self.repository.run(*NO_HOOKS, "read-tree", "--reset", "-u", kept)
         self.project.run("update-ref", self._setup_ref, prepared)
@@ -113,7 +113,7 @@ class Worktree:
         work = Work(base, tree)
         if nested:
             self.context.note("repository", *nested)
-        self.project.run("update-ref", "--create-reflog", self.work_ref, self._commit(work))
+        self.project.run("update-ref", "--create-reflog", self.work_ref, self.as_commit(work))
         self.update(Changes.set_base, base)
         return work
 
@@ -127,15 +127,19 @@ class Worktree:
     def catch_up(self, work: Work, onto: str) -> list[str]:
         """Move the work onto another commit, and return the paths that it leaves in conflict."""
         moved, conflicts = self.rebased(work, onto)
+        self.move(work, moved)
+        return conflicts
+
+    def move(self, work: Work, moved: Work) -> None:
+        """Make the files, which hold `work`, hold `moved`."""
         with self.context.turn.uncancellable(), scratch_index(self.repository) as index:
             self.repository.run("read-tree", "--reset", work.tree, env=index.env)
             # What `setup` wrote gives way too. Anything else that the work lacks has only just been saved.
             written = set(self.project.changed(f"{self._setup_ref}^", self._setup_ref))
             written.difference_update(self.project.changed(*work))
             self._reset(index, self._setup_ref, written.intersection(self.project.changed(work.tree, moved.tree)))
-            move(index, None, self.repository.head(), onto, (index.tree(), moved.tree))
-            self.update(Changes.set_base, onto)
-        return conflicts
+            move(index, None, self.repository.head(), moved.base, (index.tree(), moved.tree))
+            self.update(Changes.set_base, moved.base)
 
     def end(self, state: ChangeState, commit: str | None = None, shown_by: int | None = None) -> None:
         """Record how the change has ended, and remove the worktree. Only discarded work keeps its ref."""
@@ -148,6 +152,14 @@ class Worktree:
                 self._remove()
             if state != "discarded":
                 self.project.run("update-ref", "-d", self.work_ref)
+                self.leave_review()
+
+    def leave_review(self) -> None:
+        """Forget the change's branch and pull request, if it has any."""
+        if self.change.branch:
+            self.update(Changes.leave_review)
+            for ref in self.project.refs(self.review_refs):
+                self.project.run("update-ref", "-d", ref)
 
     def _remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -211,7 +223,7 @@ class Worktree:
             options = ("--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", tree)
             index.repository.run("--literal-pathspecs", "reset", *options, env=index.env, stdin=nul_separated(paths))
 
-    def _commit(self, work: Work) -> str:
+    def as_commit(self, work: Work) -> str:
         message = f"Change #{self.number}"
         return self.project.output("commit-tree", "--no-gpg-sign", "-m", message, "-p", work.base, work.tree)
 
@@ -232,21 +244,3 @@ def open_change(step: OpenChange, context: Context) -> None:
         state = "open" if change.ended else change.state
         worktree.update(Changes.set_worktree, state, base, f"{upstream}/{project.branch}")
         activity.note = short(base)
-
-
-@perform.register
-def discard(step: Discard, context: Context) -> None:
-    worktree = Worktree(step.clone, context)
-    change, project, ref = worktree.change, worktree.project, worktree.work_ref
-    due = change.due(time.time())
-    if change.state == "discarded" and due:
-        worktree.end("expired")
-        context.record(events.Expired())
-        return
-    worktree.refuse_ended()
-    worktree.repair()
-    if worktree.ready:
-        worktree.snapshot()
-    holds_work = project.resolve(ref) and project.changed(f"{ref}^", ref)
-    worktree.end("discarded" if holds_work else "expired")
-    context.record(events.Discarded(change.title, idle=due, kept_as=ref if holds_work else None))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from onelane.jobs.checkouts.copies import Copies
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.git.patterns import files_under
-from onelane.jobs.model import Command, Deploy, Link, Offer, events
+from onelane.jobs.model import Command, Deploy, Link, Offer, PullRequest, events
 from onelane.jobs.steps import approval, ci
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.deploy import promotion
@@ -18,6 +18,7 @@ from onelane.jobs.steps.deploy.deferral import fixed_commit
 from onelane.jobs.steps.deploy.release import mirror_for, release, skip_for_rollback
 from onelane.jobs.steps.deploy.replacing import ask_about_branch, noting_replacement
 from onelane.jobs.steps.deploy.rollback import undone_if_unhealthy
+from onelane.jobs.steps.forge import links, pull_requests
 from onelane.jobs.steps.shell import check
 from onelane.jobs.steps.stopping import StepFailed, offers
 from onelane.jobs.text import counted, listed, short
@@ -59,14 +60,24 @@ def agree(step: Deploy, mirror: Mirror, context: Context) -> str | None:
         if step.beside_shell:
             _refuse_local_work(step, mirror, commit)
         _heed_ci(step, mirror, commit, context)
-        approval.ask_about_folder(step, mirror, context)
-        ask_about_branch(step, mirror, commit, _origin(step, mirror, commit, context), context)
-        promotion.ask_about_going_back(step, mirror, commit, context)
-        approval.ask_to_release(step, mirror, commit, context)
+        ref, pull = _origin(step, mirror, commit, context), pull_requests.deployed_by(step, mirror, context)
+        ask_about(step, mirror, commit, ref, context, pull)
     if step.follows_branch:
         approval.pin_commit(mirror, commit, context)
     context.progress.commit = context.progress.fixed[context.plan_step] = commit
     return None if unchanged else commit
+
+
+def ask_about(
+    step: Deploy, mirror: Mirror, commit: str, ref: str | None, context: Context, pull: PullRequest | None
+) -> None:
+    """Ask every question about deploying a commit that comes from `ref`, and may be the head of a pull request."""
+    approval.ask_about_folder(step, mirror, context)
+    with links.in_question(step, mirror, commit, context, pull):
+        ask_about_branch(step, mirror, commit, ref, context)
+        promotion.ask_about_going_back(step, mirror, commit, context)
+        pull_requests.ask_about_base(step, mirror, context)
+        approval.ask_to_release(step, mirror, commit, context)
 
 
 def _select_commit(step: Deploy, mirror: Mirror, context: Context) -> str | None:
@@ -74,6 +85,8 @@ def _select_commit(step: Deploy, mirror: Mirror, context: Context) -> str | None
     tip = mirror.fetch(["*"] if step.ref else [step.only_branch or mirror.branch])
     if step.same_commit:
         commit = context.progress.fixed.get(context.plan_step - 1)
+    elif step.pull_request:
+        commit = pull_requests.head_to_deploy(step, step.pull_request, mirror, context)
     elif step.follows_branch:
         commit = _latest(step, mirror, tip, context)
     else:
@@ -146,6 +159,8 @@ def _origin(step: Deploy, mirror: Mirror, commit: str, context: Context) -> str 
     """The branch or tag that a commit comes from. One that is given by its ID keeps that of its last deploy."""
     if step.source and (promoted := context.store.deploys.good_on(step.clone.project, step.source, commit)):
         return promoted.ref
+    if pull := pull_requests.deployed_by(step, mirror, context):
+        return pull.branch
     if not step.ref:
         return mirror.branch
     if not commit.startswith(step.ref.lower()):
@@ -160,9 +175,13 @@ def _origin(step: Deploy, mirror: Mirror, commit: str, context: Context) -> str 
 
 
 def _heed_ci(step: Deploy, mirror: Mirror, commit: str, context: Context) -> None:
+    anyway = _despite_ci(step, commit, context)
+    if pull := pull_requests.deployed_by(step, mirror, context):
+        ci.heed_ci(step.ci, mirror, commit, context, branch=pull.branch, pull_request=pull.number, anyway=anyway)
+        return
     named = [step.ref.removeprefix("refs/heads/").removeprefix(f"{mirror.remote}/")] if step.ref else []
     branch = ci.branch_of(commit, [*named, step.only_branch or mirror.branch], mirror) if step.ci else None
-    ci.heed_ci(step.ci, mirror, commit, context, branch=branch, anyway=_despite_ci(step, commit, context))
+    ci.heed_ci(step.ci, mirror, commit, context, branch=branch, anyway=anyway)
 
 
 def _despite_ci(step: Deploy, commit: str, context: Context) -> Command:
@@ -172,6 +191,8 @@ def _despite_ci(step: Deploy, commit: str, context: Context) -> Command:
         return Command("retry", job=context.job.id, despite_ci=True, despite_freeze=plan.despite_freeze)
     also = tuple(later.target for later in plan.steps[context.plan_step + 1 :] if isinstance(later, Deploy))
     rest = Command("deploy", step.clone.project, step.target, also=also, ref=commit)
+    if step.pull_request:  # its own checks are the ones to ask about, and the question names the commit
+        rest = replace(rest, ref=None, pr=step.pull_request.number)
     return replace(rest, despite_ci=True, despite_freeze=plan.despite_freeze)
 
 

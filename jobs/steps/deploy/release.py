@@ -16,6 +16,8 @@ from onelane.jobs.process.executor import Finished, ProgramCall
 from onelane.jobs.secrets.known import settings_files
 from onelane.jobs.steps.context import Context, open_repository
 from onelane.jobs.steps.deploy.url import printed_url
+from onelane.jobs.steps.forge.links import link_commit
+from onelane.jobs.steps.forge.record import recorded
 from onelane.jobs.steps.freezes import heed_barriers
 from onelane.jobs.steps.shell import run_script
 from onelane.jobs.steps.stopping import JobStopped, StepFailed
@@ -92,6 +94,22 @@ def release(
     )
     attempt = replace(attempt, id=context.retry_store(_begin, step, attempt, context))
     progress.changed |= not previous or previous.commit != commit or previous.state != "good"
+    link_commit(mirror, commit, context, leaving or (previous.commit if previous else None))
+    with recorded(attempt, mirror, context):
+        _carry_out(step, attempt, previous, checkout, mirror, copies, context)
+
+
+def _carry_out(
+    step: Release,
+    attempt: Deployment,
+    previous: Deployment | None,
+    checkout: Checkout,
+    mirror: Mirror,
+    copies: Copies,
+    context: Context,
+) -> None:
+    progress, deploys = context.progress, context.store.deploys
+    commit, leaving = attempt.commit, attempt.rolled_back_from
     offers = [offer for offer in progress.offers if offer != _undo(attempt)]  # an automatic rollback finds it there
 
     progress.offers = _rollback_offer(step, attempt, context) + offers

@@ -20,7 +20,7 @@ def ask_about_branch(step: Deploy, mirror: Mirror, commit: str, ref: str | None,
         f"{where} has {owner.name}'s branch {theirs.ref}, which is not merged (#{theirs.job}, "
         f"{span(time.time() - theirs.at)} ago). Replace it with {mirror.describe(commit)}?"
     )
-    context.confirm(Gate(f"replace {owner.id}'s {theirs.ref} on {where}"), commit, text)
+    context.confirm(Gate(f"replace {owner.id}'s {theirs.ref} on {where}"), context.progress.as_asked(commit), text)
 
 
 @contextmanager

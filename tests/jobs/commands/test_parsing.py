@@ -430,7 +430,7 @@ ACTING = [
     *(f"{verb} site" for verb in ("pull", "commit", "push", "sync", "shelve")),
     *("deploy site to staging at v1", "ship site staging", "rollback api", "run reindex scope=all", "evict site"),
     *("land 7 to live", "propose 7", "discard 7"),
-    *("promote site staging to production", "revert site 3f2a9c1"),
+    *("promote site staging to production", "revert site 3f2a9c1", "merge site pr 12 to staging"),
 ]
 
 
