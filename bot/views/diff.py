@@ -99,9 +99,7 @@ def _of_target(name: str, target: str, config: Config, masker: Masker, store: St
     (deployed, tip), branch = remote.targets[target], own_branch(name, target, config) or remote.branch
     missing = _masked(reader.commits(tip, "--not", deployed, paths=patterns), masker)
     extra = _masked(reader.commits(deployed, "--not", tip, paths=patterns), masker)
-    lists = {f"{counted(len(missing), 'commit')} not deployed": missing}
-    lists[f"{counted(len(extra), 'commit')} deployed, and not on {branch}"] = extra
-    parts = _listed(lists)
+    parts = _listed({"It lacks": missing, f"It has, and {branch} has not": extra})
     parts += [Footnote(f"Only commits that change {listed(patterns)} count.")] if patterns else []
     parts += buttons(catch_up(name, target, config, store)) if missing else ()
     lag = f"is {counted(len(missing), 'commit')} behind {branch}" if missing else f"has all of {branch}"

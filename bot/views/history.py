@@ -3,20 +3,21 @@
 from datetime import datetime
 from typing import Any
 
-from onelane.bot.reply import File, Footnote, Output, Reply, Text
+from onelane.bot.reply import File, Footnote, Output, Part, Reply, Text
 from onelane.bot.topics import Query
 from onelane.bot.views.format import ICONS, age_and_outcome, approvers, iso, job_data, without_redraws
-from onelane.bot.views.targets import HEALTH, describe, is_automatic, origin, subjects
+from onelane.bot.views.targets import HEALTH, is_automatic, origin, subjects
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Deployment, Job, Person
 from onelane.jobs.run import logs
 from onelane.jobs.run.barriers import PASSING
 from onelane.jobs.store import Store
-from onelane.jobs.text import counted, full_time, listed, shorten, span
+from onelane.jobs.text import counted, full_time, listed, short, shorten, span
 
 _FITS_A_MESSAGE = 2000
 _USUAL = 10
 _MOST_SINCE = 1000
+_WITH_SMALL_PRINT = 20  # deploys. Each then takes two of the 50 blocks in a Slack message.
 
 
 def history(query: Query, config: Config, store: Store, now: float) -> Reply:
@@ -33,7 +34,9 @@ def history(query: Query, config: Config, store: Store, now: float) -> Reply:
         noun, where = "job", f" on {command.project}" if command.project else ""
         jobs = store.jobs.history(command.project, limit + 1, since)
         more, jobs = bool(jobs[limit:]), jobs[:limit]
-        lines = [f"{ICONS[job.state]} {job.label} · {job.requester.name} · {age_and_outcome(job, now)}" for job in jobs]
+        lines = [
+            Text(f"{ICONS[job.state]} {job.label} · {job.requester.name} · {age_and_outcome(job, now)}") for job in jobs
+        ]
         data = [job_data(job) for job in jobs]
     period = f" since {full_time(start)}" if start else ""
     if not data:
@@ -43,14 +46,16 @@ def history(query: Query, config: Config, store: Store, now: float) -> Reply:
     else:
         headline = f"The last {counted(len(data), noun) if data[1:] else noun}{where}{period}."
     rest = [Footnote("There are more, which a higher `--limit` shows.")] if start and more else []
-    return Reply(headline, (*map(Text, lines), *rest), data=data)
+    return Reply(headline, (*lines, *rest), data=data)
 
 
 def _deploys(
     name: str, deploys: list[Deployment], person: Person, config: Config, store: Store
-) -> tuple[list[str], list[dict[str, Any]]]:
+) -> tuple[list[Part], list[dict[str, Any]]]:
     """Two lines for each deploy: what went out, and then when and on whose word. Also their JSON."""
-    said, lines, data = subjects(name, deploys, person, config), [], []
+    said, data = subjects(name, deploys, person, config), []
+    lines: list[Part] = []
+    small = Footnote if len(deploys) <= _WITH_SMALL_PRINT else Text
     for deploy in deploys:
         job, subject = store.jobs[deploy.job], said.get(deploy.commit)
         automatic = is_automatic(deploy, job)
@@ -63,7 +68,7 @@ def _deploys(
             if not automatic and any(it.question.subject == PASSING for it in job.approvals)
             else []
         )
-        lines += [_what_went_out(deploy, subject, job), " · ".join(facts)]
+        lines += [Text(_what_went_out(deploy, subject, job)), small(" · ".join(facts))]
         own = {"project": name, "target": deploy.target, "commit": deploy.commit, "url": deploy.url}
         own |= {"subject": subject, "branch": origin(deploy, job), "result": deploy.state}
         own |= {"deployed_at": iso(deploy.at), "rolled_back_from": deploy.rolled_back_from}
@@ -72,7 +77,7 @@ def _deploys(
 
 
 def _what_went_out(deploy: Deployment, subject: str | None, job: Job) -> str:
-    what = f"{'back to ' if deploy.rolled_back_from else ''}{describe(deploy, subject)}"
+    what = ("back to " if deploy.rolled_back_from else "") + short(deploy.commit) + (f' "{subject}"' if subject else "")
     if deploy.state == "good":
         return f"{'↩️' if deploy.rolled_back_from else '✅'} {what}"
     if not job.finished and deploy.state != "unhealthy":

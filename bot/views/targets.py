@@ -35,6 +35,7 @@ class Live(NamedTuple):
     branch: str | None  # or the tag that it came from
     job: Job
     lag: Lag | None  # None if git cannot tell
+    broken_off: Deployment | None  # a later attempt whose steps stopped, and may have left some of its commit
 
 
 def survey(
@@ -46,8 +47,9 @@ def survey(
     lags = dict(_lags(name, deploys, config, ask_remote))
     found = {}
     for target, deploy in deploys.items():
-        job = store.jobs[deploy.job]
-        found[target] = Live(deploy, said.get(deploy.commit), origin(deploy, job), job, lags.get(target))
+        job, latest = store.jobs[deploy.job], store.deploys.latest(name, target)
+        broken_off = latest if latest and latest.state == "unfinished" and store.jobs[latest.job].finished else None
+        found[target] = Live(deploy, said.get(deploy.commit), origin(deploy, job), job, lags.get(target), broken_off)
     return found
 
 
@@ -105,27 +107,26 @@ def _lags(name: str, deploys: Mapping[str, Deployment], config: Config, ask_remo
                     yield target, Lag(behind, branch, current=heard or not reader.remote)
 
 
-def describe(deploy: Deployment, subject: str | None) -> str:
-    return f'{short(deploy.commit)} "{subject}"' if subject else short(deploy.commit)
-
-
 def parts(target: str, live: Live | None, now: float) -> Iterator[Part]:
-    """A target in `status`: its commit, then the facts about it, then its link."""
+    """A target in `status`, as a paragraph whose lines each fit a phone."""
     if not live:
-        yield Text(f"🚀 {target}: not deployed by onelane yet")
+        yield Text(f"\n🚀 {target}: not deployed by onelane yet")
         return
-    deploy, lag = live.deploy, live.lag
-    health = f", {HEALTH[deploy.state]}" if deploy.state in HEALTH else ""
-    yield Text(f"{'⚠️' if health else '🚀'} {target}: {describe(deploy, live.subject)}{health}")
-    facts = [live.branch] if live.branch else []
-    who = f"{'rolled back by ' if deploy.rolled_back_from else ''}{live.job.requester.name}"
-    facts += [f"{'rolled back automatically' if is_automatic(deploy, live.job) else who}, {span(now - deploy.at)} ago"]
+    deploy, job, lag = live.deploy, live.job, live.lag
+    state = [short(deploy.commit), *([HEALTH[deploy.state]] if deploy.state in HEALTH else [])]
     if lag:
         behind = f"{counted(lag.commits, 'commit')} behind" + ("" if lag.branch == live.branch else f" {lag.branch}")
-        facts.append(behind if lag.commits else "up to date")
-    yield Text(" · ".join(facts))
+        state.append(behind if lag.commits else "up to date")
+    yield Text(f"\n{'⚠️' if deploy.state in HEALTH else '🚀'} {target}: {', '.join(state)}")
+    if live.subject:
+        yield Text(f'"{live.subject}"')
+    who = f"{'rolled back by ' if deploy.rolled_back_from else ''}{job.requester.name}"
+    how = f"{'rolled back automatically' if is_automatic(deploy, job) else who}, {span(now - deploy.at)} ago"
+    yield Text(" · ".join(filter(None, (live.branch, how))))
     if deploy.url:
         yield Hyperlink(deploy.url, deploy.url)
+    if broken := live.broken_off:
+        yield Text(f"⚠️ Since then, #{broken.job} did not finish deploying {short(broken.commit)}.")
 
 
 def data(target: str, live: Live | None) -> dict[str, Any]:

@@ -48,10 +48,9 @@ def test_status_and_diff_show_each_targets_commit_and_how_far_behind_it_is(world
     site.push("two")
 
     shown = words(ask(world, "status", ANN))
-    assert f'production: {live[:7]} "Say one"\nmain · ' in shown
-    assert "ago · 1 commit behind\nhttps://www.example.com" in shown
-    assert f'staging: {trial[:7]} "Try <new> tiers"\ntiers · ' in shown
-    assert "1 commit behind main" in shown
+    assert f'production: {live[:7]}, 1 commit behind\n"Say one"\nmain · ' in shown
+    assert "ago\nhttps://www.example.com" in shown
+    assert f'staging: {trial[:7]}, 1 commit behind main\n"Try <new> tiers"\ntiers · ' in shown
     assert targets(world)["demo"]["commit"] is None
 
     site.colleague().commit({"index.html": "three"}, "Say three", push=True)
@@ -109,6 +108,7 @@ def test_commits_that_a_rewritten_branch_has_lost_do_not_count(world, site):
 def test_a_targets_history_lists_its_deploys_since_a_time_in_the_readers_zone(world, site):
     site.configure(site.target(steps="! grep -q bad index.html"), site.target("staging"))
     old, good, bad = map(site.release, ("old", "good", "bad"))
+    assert f"#3 did not finish deploying {bad[:7]}" in words(ask(world, "status"))
     world.succeeds("rollback site production"), world.onelane("unfreeze site --yes"), world.succeeds("deploy staging")
     world.store.deploys.put(replace(world.store.deploys[1], at=1_700_000_000))
     world.edit_job(1, created_at=1_700_000_000)

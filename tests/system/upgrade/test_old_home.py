@@ -186,3 +186,14 @@ def test_a_question_is_overridden_by_the_name_of_its_target(world, site, old):
         terminal.answer("type production", "production")
         assert terminal.finish() == 0
     assert world.wait_for_job(1).state == "succeeded"
+
+
+def test_its_deploys_show_with_their_subjects_and_how_far_behind_they_are(world, site, old):
+    site.configure(site.target())
+    one, two = old.release(site, "one"), old.release(site, "two")
+    site.push("three")
+
+    (target,) = world.json("status")["projects"][0]["targets"]
+    assert [target[key] for key in ("commit", "subject", "branch", "behind")] == [two, "Say two", "main", 1]
+    history = [(each["commit"], each["subject"], each["approved_by"]) for each in world.json("history production")]
+    assert history == [(two, "Say two", []), (one, "Say one", [])]
