@@ -47,7 +47,7 @@ def examine(home: Path, text: str | None = None) -> Loaded:
 
 def has_work_without_slack(config: Config) -> bool:
     """Whether a bot with no tokens would have anything to do."""
-    if config.schedules or config.http.listen:
+    if config.schedules or config.on_push() or config.http.listen:
         return True
     if not paths.store(config.home).exists():
         return False

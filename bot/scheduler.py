@@ -19,6 +19,7 @@ from msgspec.structs import replace
 
 from onelane.bot.config import LiveConfig
 from onelane.bot.handlers import Request, handle
+from onelane.bot.on_push.poller import TICK, Poller
 from onelane.bot.reply import Reply, buttons
 from onelane.bot.reviews import ReviewWatch
 from onelane.bot.topics import StaticReply, announce
@@ -45,6 +46,8 @@ def start(live: LiveConfig, store: Store, wake_runner: Callable[[], None], *, re
     clock = AsyncIOScheduler(timezone=UTC, jobstores={"default": _DueWhenSetBack()})
     slots = _Trigger(_CHECK_EVERY, live.config)
 
+    pushes = Poller(store, wake_runner, reports=reports)
+
     def run_schedules() -> None:
         run_due(live.refresh(), store, time.time(), reports=reports)
         wake_runner()
@@ -62,6 +65,7 @@ def start(live: LiveConfig, store: Store, wake_runner: Callable[[], None], *, re
     _add(clock, "Pull requests", lambda: reviews.look(live.config, time.time()), _Trigger(_REVIEWS_EVERY))
     _add(clock, "Schedules", run_schedules, slots)
     _add(clock, "Edits of the configuration", reload, _Trigger(_RELOAD_EVERY))
+    _add(clock, "Deploy on push", lambda: pushes.tick(live.config), _Trigger(timedelta(seconds=TICK)))
     _add(clock, "Reminders and idle changes", expire, _Trigger(_CHECK_EVERY))
     _add(clock, "Clearing out old logs", lambda: clear_out(live.home, store, time.time()), _Trigger(_CLEAR_OUT_EVERY))
     clock.start()

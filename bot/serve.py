@@ -160,8 +160,8 @@ def _take_tokens(home: Path, config: Config) -> SlackTokens | None:
         )
     if not tokens:
         logger.warning(
-            "SLACK_BOT_TOKEN and SLACK_APP_TOKEN are not set, so only schedules, timed jobs and webhooks run, and "
-            "nothing is reported."
+            "SLACK_BOT_TOKEN and SLACK_APP_TOKEN are not set, so only schedules, timed jobs, deploys on push "
+            "and webhooks run, and nothing is reported."
         )
     elif not config.slack.users:
         logger.warning("slack.users lists nobody, so no command from Slack is obeyed. Send `whoami` to see an ID.")

@@ -7,7 +7,7 @@ from typing import Any
 from onelane.bot.config import StaleConfig
 from onelane.bot.reply import Footnote, Heading, Part, Reply, Text, buttons
 from onelane.bot.topics import Query
-from onelane.bot.views import targets
+from onelane.bot.views import on_push, targets
 from onelane.bot.views.card import holder_of
 from onelane.bot.views.format import iso
 from onelane.bot.views.help import out_of_order
@@ -101,6 +101,7 @@ class _Snapshot:
         yield from map(Text, self._lines(name))
         for target in self._targets(name):
             yield from targets.parts(target, self.live(name).get(target), self._now)
+            yield from on_push.parts(name, target, self._config, self._store)
             for barrier in self._barriers(name, target):
                 yield Text(f"{'🧊' if isinstance(barrier, Freeze) else '🌙'} {barrier.describe(self._now)}")
         if upcoming := next_run(name, self._config, self._store, self._now):
@@ -161,6 +162,7 @@ class _Snapshot:
     def _target_data(self, name: str, target: str) -> dict[str, Any]:
         closed = next((each for each in self._barriers(name, target) if isinstance(each, Closed)), None)
         facts = {"freeze": _freeze_data(self._store.freezes.get(scope_of(name, target)))}
+        facts["on_push"] = on_push.data(name, target, self._config, self._store)
         return targets.data(target, self.live(name).get(target)) | facts | {"opens_at": closed and iso(closed.until)}
 
     def _targets(self, name: str) -> list[str]:

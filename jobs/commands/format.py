@@ -1,12 +1,15 @@
 """Write a command as a line, a title or a button."""
 
+import re
 from collections.abc import Callable
+
+from msgspec.structs import replace
 
 from onelane.jobs.commands import times
 from onelane.jobs.commands.tokenize import in_quotes, quote
 from onelane.jobs.commands.verbs import SWITCHES, VERBS
 from onelane.jobs.model import Command, Line, Offer
-from onelane.jobs.text import excerpt
+from onelane.jobs.text import excerpt, short
 
 
 def line(command: Command | Line) -> str:
@@ -25,7 +28,8 @@ def line(command: Command | Line) -> str:
 
 def title(command: Command) -> str:
     """A short name for a command, without its prose, time or options: `deploy site to staging at v1`."""
-    return " ".join(_words(command, excerpt))
+    is_id = re.fullmatch("[0-9a-f]{40,64}", command.ref or "")
+    return " ".join(_words(replace(command, ref=short(is_id[0])) if is_id else command, excerpt))
 
 
 def offer(command: Command) -> Offer:

@@ -89,6 +89,7 @@ class Target(RunSettings, frozen=True, kw_only=True):
     paths: Annotated[tuple[str, ...], Value(values.patterns)] = ()
     ci: Annotated[tuple[str, ...] | bool | None, Value(values.checks)] = None  # None: the project's
     ci_ignore: Annotated[tuple[str, ...] | None, Value(several(values.text))] = None
+    on_push: Annotated[bool, Value(values.switch)] = False
     rollback: Annotated[tuple[str, ...] | bool, Value(values.rollback)] = True  # True: deploy the older commit again
     auto_rollback: Annotated[bool, Value(values.switch)] = False
     hours: Annotated[str | None, Value(values.hours)] = None
@@ -220,6 +221,11 @@ class Config(Struct, frozen=True, kw_only=True):
         """When a target accepts deploys, unless it always does."""
         expression = self.projects[project].targets[target].hours
         return Hours(expression, str(self.timezone)) if expression else None
+
+    def on_push(self) -> list[tuple[str, str]]:
+        """Each target that is deployed on push, with its project."""
+        targets = ((name, *each) for name, project in self.projects.items() for each in project.targets.items())
+        return [(project, name) for project, name, target in targets if target.on_push]
 
     def target_names(self) -> list[str]:
         return [name for project in self.projects.values() for name in project.targets]

@@ -10,7 +10,7 @@ from onelane.jobs.errors import StoreError
 from onelane.jobs.store.database import Database
 from onelane.jobs.store.jobs import Jobs
 from onelane.jobs.store.outbox import Outbox
-from onelane.jobs.store.records import Changes, Deploys, Freezes, Schedules
+from onelane.jobs.store.records import Changes, Deploys, Freezes, Schedules, Watches
 from onelane.jobs.store.schema import MIGRATIONS
 
 Result = TypeVar("Result")
@@ -30,6 +30,7 @@ class Store:
         self.deploys = Deploys(database)
         self.freezes = Freezes(database)
         self.schedules = Schedules(database)
+        self.watches = Watches(database)
         self.changes = Changes(database)
 
         # Logs are looked for first: another process may create the store, and a job's log, between the two looks.

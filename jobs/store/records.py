@@ -1,8 +1,9 @@
 """The tables beside jobs and messages: deploys, freezes, schedules and agents' changes."""
 
 import time
+from collections.abc import Sequence
 
-from onelane.jobs.model import Change, ChangeState, Deployment, Freeze, ScheduleState
+from onelane.jobs.model import Change, ChangeState, Deployment, Freeze, ScheduleState, Watch
 from onelane.jobs.store.database import SqlTable, placeholders
 
 _OF_TARGET = "WHERE project = ?1 AND target = ?2"
@@ -50,6 +51,11 @@ class Deploys(SqlTable[Deployment]):
         """The deploy itself or, for a rollback, the one that it has restored."""
         clause = f"""{_OF_TARGET} AND id <= ?3 AND "commit" = ?4 AND rolled_back_from IS NULL ORDER BY id DESC"""
         return self._first(clause, deployed.project, deployed.target, deployed.id, deployed.commit) or deployed
+
+    def last_attempts(self, project: str, target: str, commits: Sequence[str]) -> dict[str, Deployment]:
+        """The last attempt with each of these commits that has had one."""
+        clause = f"""WHERE project = ? AND target = ? AND "commit" IN ({placeholders(commits)}) ORDER BY id"""
+        return {attempt.commit: attempt for attempt in self._select(clause, project, target, *commits)}
 
     def rollback_of(self, project: str, target: str, commit: str) -> Deployment | None:
         """The rollback that took this commit off the target, unless it has gone out again since."""
@@ -102,6 +108,15 @@ class Schedules(SqlTable[ScheduleState]):
     def forget_timing(self, name: str) -> None:
         """Have a schedule count as new when it is next seen, but keep its pause."""
         self._update("name = ?", name, timing="")
+
+
+class Watches(SqlTable[Watch]):
+    name = "watches"
+    record = Watch
+    nested = frozenset({"hold"})
+
+    def remove(self, scope: str) -> None:
+        self._database.write("DELETE FROM watches WHERE scope = ?", [scope])
 
 
 class Changes(SqlTable[Change]):

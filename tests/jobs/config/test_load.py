@@ -59,7 +59,14 @@ def test_the_documented_example_loads(load, account):
     assert (site.path, site.check, site.time_limit) == (account / "code/site", ("npm test",), 1800)
     assert site.agent == Agent(preset="claude", secrets=("NPM_TOKEN",))
     assert site.targets["staging"] == Target(
-        steps=("vercel --yes",), secrets=("VERCEL_TOKEN",), env={"STAGE": "staging"}, confirm=True, rollback=False
+        ci=("test", "build"),
+        ci_ignore=(),
+        on_push=True,
+        steps=("vercel --yes",),
+        secrets=("VERCEL_TOKEN",),
+        env={"STAGE": "staging"},
+        confirm=True,
+        rollback=False,
     )
     assert site.targets["production"] == Target(
         steps=("npm run build", "./deploy.sh"),

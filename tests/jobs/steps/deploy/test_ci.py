@@ -138,7 +138,7 @@ def test_a_deploy_that_waited_asks_before_it_undoes_a_newer_one(world, site, for
 
     forge.set_check(old, "test")
 
-    assert "which it would undo" in world.wait_for_question(1).text
+    assert "#2 deployed" in world.wait_for_question(1).text
     assert world.host.page == "newer"
 
 
