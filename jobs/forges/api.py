@@ -98,7 +98,7 @@ class Api:
                 url = answer.next_request.url
                 if answer.next_request.method != method or not (anywhere or _origin(url) == own):
                     break
-        except httpx.HTTPError as error:
+        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:  # the last is a host such as a..b
             raise self._unreachable(error) from None
         raise ForgeError(
             f"{self.address.api} redirects to {self._quoted(str(url.copy_with(query=None, userinfo=b'')))}, where "
@@ -158,7 +158,7 @@ class Api:
             until,
         )
 
-    def _unreachable(self, error: httpx.HTTPError) -> ForgeError:
+    def _unreachable(self, error: Exception) -> ForgeError:
         reason = self._quoted(network.reason(error))
         if "CERTIFICATE_VERIFY_FAILED" in reason:
             remedy = "For a private CA, set SSL_CERT_FILE in onelane's .env."

@@ -27,6 +27,13 @@ _LONGEST_TITLE, _LONGEST_TEXT, _LONGEST_RECORD = 250, 30_000, 140
 _REFERENCE = r"(?i:(?<=[#!])|(?<=GH-)|(?<=issues/)|(?<=work_items/))(?=[0-9])"
 _JOINER = "\N{WORD JOINER}"  # cannot be seen, and keeps a forge from reading a reference or a mention
 _LOG_NOISE = re.compile(r"^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z |\x1b\[[0-9;]*[A-Za-z]|section_(start|end):\S*|\r", re.M)
+# By a run's state, what the states of its jobs come to.
+_MEANT_IN_RUN: dict[CheckState, dict[CheckState, CheckState]] = {
+    "passed": {"failed": "skipped", "blocked": "skipped"},  # the run allows it
+    "skipped": {},
+    "running": {"skipped": "running"},
+    "blocked": {"skipped": "blocked", "running": "blocked"},  # GitLab's later stages, behind a manual job
+}
 
 
 class Listed(Struct):
@@ -72,7 +79,7 @@ class Client(Forge):
     @abstractmethod
     def _merge(self, number: int, head: str) -> str: ...
 
-    def _is_undecided(self, number: int, refusal: Refused) -> bool:
+    def _is_undecided(self, number: int, refusal: ForgeError) -> bool:
         """Whether a merge was refused only because the forge is still working out whether it can be made."""
         return False
 
@@ -104,7 +111,7 @@ class Client(Forge):
                         return found.merged_as
                 unsure = f"PR {number} may have been merged, so look at it first. {error}"
                 raise Unavailable(unsure, error.retry_at) from None
-            except Refused as refusal:
+            except (Refused, NotFound) as refusal:  # Gitea does not find one that is closed
                 if (found := self.pull_request(number)).state != "open":
                     raise Refused(f"PR {number} has been {found.state} already.") from None
                 if found.head not in (head, ""):
@@ -189,9 +196,8 @@ def in_run(run: Check, jobs: Sequence[Check]) -> list[Check]:
 
     Between a job and one that needs it, all that can be seen is green. A job is skipped when one that it needs fails.
     """
-    meant: dict[CheckState, CheckState] = {"skipped": "running" if run.state == "running" else "blocked"}
-    if over := run.state in ("passed", "skipped"):
-        meant = {"failed": "skipped", "blocked": "skipped"}  # the run allows it
+    over = run.state in ("passed", "skipped")
+    meant = _MEANT_IN_RUN.get(run.state, {"skipped": "blocked"})
     shown = bool(jobs) if over else any(job.state == run.state for job in jobs)
     return [*(replace(job, state=meant.get(job.state, job.state)) for job in jobs), *([] if shown else [run])]
 

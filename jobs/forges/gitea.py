@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 
 from onelane.jobs.forges.api import QUICK
 from onelane.jobs.forges.client import OWN_STATUS, PAGE, Client, Listed, Probe, events_for, in_run, moment, preferred
-from onelane.jobs.forges.interface import Lack, NotFound, Refused, Unavailable
+from onelane.jobs.forges.interface import ForgeError, Lack, NotFound, Unavailable
 from onelane.jobs.model import Check, CheckState, PullRequest
 
 _READ, _WRITE = "the scope read:repository", "the scope write:repository and write access"
@@ -159,7 +159,7 @@ class Gitea(Client):
             return merged
         raise Unavailable("Gitea took the merge, and does not show it yet.")
 
-    def _is_undecided(self, number: int, refusal: Refused) -> bool:
+    def _is_undecided(self, number: int, refusal: ForgeError) -> bool:
         return "try again later" in str(refusal)  # it says the same of a conflict
 
     def record_deploy(

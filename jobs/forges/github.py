@@ -173,7 +173,9 @@ class GitHub(Client):
         with suppress(NotFound):  # the run's own state still counts
             jobs = self._all(lambda page: self.api.get(path, _Jobs, _ACTIONS, per_page=PAGE, page=page).jobs)
         checks = [self._check(job, job.name, name, run.created_at, f"/actions/jobs/{job.id}/logs") for job in jobs]
-        return in_run(self._check(run, name, name, run.created_at), checks)
+        checks = in_run(own := self._check(run, name, name, run.created_at), checks)
+        # A job is listed only once those that it needs have ended, and the one that is running may be ignored.
+        return [*checks, own] if own.state == "running" and own not in checks else checks
 
     def _check(
         self, work: _Work, name: str, workflow: str, start: datetime | None, log: str = "", detail: str | None = None

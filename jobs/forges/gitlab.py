@@ -7,7 +7,7 @@ from msgspec import Raw, Struct
 
 from onelane.jobs.forges.api import QUICK
 from onelane.jobs.forges.client import PAGE, Client, Listed, Probe, in_run, moment, newest, preferred
-from onelane.jobs.forges.interface import Denied, Lack, Refused, Unavailable
+from onelane.jobs.forges.interface import Denied, ForgeError, Lack, Unavailable
 from onelane.jobs.model import Check, CheckState, PullRequest
 
 _READ, _WRITE = "the scope read_api and the role Reporter", "the scope api and the role Developer"
@@ -167,7 +167,7 @@ class GitLab(Client):
             return merged
         raise Unavailable("GitLab took the merge, and has not made it yet.")
 
-    def _is_undecided(self, number: int, refusal: Refused) -> bool:
+    def _is_undecided(self, number: int, refusal: ForgeError) -> bool:
         status = self._merge_request(number).detailed_merge_status
         return status in ("unchecked", "checking", "preparing", "approvals_syncing")
 

@@ -56,6 +56,7 @@ def judge(checks: Sequence[Check], query: CiQuery, now: float) -> Verdict:
     names = query.rule.names
     heeded = [check for check in checks if not _is_among(check, query.rule.ignore)]
     counted = [check for check in heeded if not names or _is_among(check, names)]
+    counted = [check for check in counted if not _is_shown_by_a_job(check, counted)]
     counted.sort(key=lambda check: _WORST_FIRST.index(check.state))
     absent = tuple(name for name in names if not any(_is_among(check, [name]) for check in counted))
     others = tuple(dict.fromkeys(check.name for check in heeded))[:_MOST_KEPT] if absent else ()
@@ -88,6 +89,12 @@ def next_look(verdict: Verdict, query: CiQuery, now: float) -> float:
 
 def _is_among(check: Check, names: Collection[str]) -> bool:
     return not {name.casefold() for name in check.names}.isdisjoint(name.casefold() for name in names)
+
+
+def _is_shown_by_a_job(check: Check, checks: Sequence[Check]) -> bool:
+    """Whether this is a whole run, and one of its jobs has the same state."""
+    alike = (each for each in checks if (each.workflow, each.state) == (check.workflow, check.state))
+    return check.name == check.workflow and any(each.name != check.name for each in alike)
 
 
 def _settled_at(checks: Sequence[Check], query: CiQuery) -> float:

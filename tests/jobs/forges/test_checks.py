@@ -21,7 +21,7 @@ def on(*kinds):
 def test_a_green_status_does_not_hide_a_job_that_is_running_or_red(any_forge, site, seen):
     any_forge.set_status(site.head, "licence")
     any_forge.set_check(site.head, "test", "pending")
-    assert seen() == [("licence", "passed"), ("test", "running")]
+    assert {("licence", "passed"), ("test", "running")} <= set(seen())
 
     any_forge.set_check(site.head, "test", "failure")
     assert seen() == [("licence", "passed"), ("test", "failed")]
@@ -34,6 +34,22 @@ def test_a_run_that_is_not_green_shows_although_all_its_jobs_are(any_forge, site
     any_forge.set_run(site.head, word)
 
     assert {found for _, found in seen()} == {"passed", state}
+
+
+@on("github")
+def test_an_unfinished_run_shows_beside_its_running_job_which_may_be_ignored(any_forge, site, seen):
+    any_forge.set_check(site.head, "slow", "pending")
+
+    assert seen() == [("CI", "running"), ("slow", "running")]
+
+
+@on("gitlab")
+def test_the_stages_behind_a_manual_job_are_not_waited_for(any_forge, site, seen):
+    any_forge.set_check(site.head, "approve", "manual")
+    any_forge.set_check(site.head, "publish", "created")
+    any_forge.set_run(site.head, "manual")
+
+    assert seen() == [("approve", "blocked"), ("publish", "blocked")]
 
 
 def test_a_summary_job_that_was_skipped_passes_only_in_a_green_run(any_forge, site, seen):
@@ -70,15 +86,16 @@ def test_each_of_a_forges_words_has_its_meaning_and_no_other_passes(any_forge, s
     meanings = meanings | {"succeeded": "unknown"}
     for word in meanings:
         any_forge.set_check(site.head, word, word)
+    any_forge.set_run(site.head, "failure")
 
-    assert dict(seen()) == meanings
+    assert meanings.items() <= dict(seen()).items()
 
 
 def test_only_the_latest_run_counts(any_forge, site, seen):
     for word, state in (("failure", "failed"), ("success", "passed"), ("pending", "running")):
         any_forge.start_run(site.head)
         any_forge.set_check(site.head, "test", word)
-        assert seen() == [("test", state)]
+        assert {found for _, found in seen()} == {state}
 
 
 @on("github", "gitea")

@@ -100,6 +100,8 @@ class Gitea(Forge):
 
     @route("POST", "/pulls/{index}/merge", "contents")
     def _merge_pull(self, call, number):
+        if self.pull(number).state == "closed":
+            return Answer(404, {"message": "not found"})
         try:
             if self.is_undecided():
                 raise CannotMerge("conflict")
