@@ -57,7 +57,7 @@ def follow_up(shown: Message, previous: Phase | None, job: Job, config: Config, 
     if job.blocker and not warned:
         warning = card.warning(job, config, store, now) or card.late_warning(job, job.blocker, store)
         if previous and shown.ts:  # its card was posted before it met the lock
-            enqueue(store, f"{key}:warning", StaticReply(warning), replace(address, broadcast=True))
+            enqueue(store, f"{key}:warning:{job.turn}", StaticReply(warning), replace(address, broadcast=True))
         if is_direct(address.channel):
             announce(store, f"{key}:channel", warning, config.channel_for(job.project))
     for document in changes.documents(job) if job.finished else ():
@@ -104,7 +104,7 @@ def report_replacements(job: Job, store: Store) -> None:
 
 def _is_quiet_schedule(job: Job, store: Store) -> bool:
     """Whether it is a schedule's job with nothing to say: no busy lock, question, failure, change or recovery."""
-    if not job.schedule or job.blocker or job.state is State.ASKING:
+    if not job.schedule or job.blocker or job.state is State.ASKING or job.postponed:
         return False
     progress = job.progress
     news = job.state is not State.SUCCEEDED or progress.changed or progress.answer or card.recovered(job, store)

@@ -1,4 +1,4 @@
-"""All that `serve` does by the clock: schedules, housekeeping, and looking for edits of the configuration.
+"""All that `serve` does by the clock: schedules, timed jobs, housekeeping, and looking for edits of the configuration.
 
 APScheduler says when to look, and the store says what is due. So each slot runs once, whatever the clock does.
 """
@@ -18,7 +18,7 @@ from apscheduler.triggers.base import BaseTrigger
 from msgspec.structs import replace
 
 from onelane.bot.config import LiveConfig
-from onelane.bot.handlers import Request, handle
+from onelane.bot.handlers import Request, handle, timed
 from onelane.bot.on_push.poller import TICK, Poller
 from onelane.bot.reply import Reply, buttons
 from onelane.bot.reviews import ReviewWatch
@@ -52,6 +52,10 @@ def start(live: LiveConfig, store: Store, wake_runner: Callable[[], None], *, re
         run_due(live.refresh(), store, time.time(), reports=reports)
         wake_runner()
 
+    def start_timed() -> None:
+        if timed.start_due(live.config, store, time.time()):
+            wake_runner()
+
     def reload() -> None:
         if (config := live.refresh()) is not slots.config:
             slots.config = config
@@ -64,6 +68,7 @@ def start(live: LiveConfig, store: Store, wake_runner: Callable[[], None], *, re
     reviews = ReviewWatch(store, reports=reports)
     _add(clock, "Pull requests", lambda: reviews.look(live.config, time.time()), _Trigger(_REVIEWS_EVERY))
     _add(clock, "Schedules", run_schedules, slots)
+    _add(clock, "Timed jobs", start_timed, _Trigger(_RELOAD_EVERY))
     _add(clock, "Edits of the configuration", reload, _Trigger(_RELOAD_EVERY))
     _add(clock, "Deploy on push", lambda: pushes.tick(live.config), _Trigger(timedelta(seconds=TICK)))
     _add(clock, "Reminders and idle changes", expire, _Trigger(_CHECK_EVERY))

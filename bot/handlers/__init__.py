@@ -148,7 +148,8 @@ def _address(answer: Card | Query | Reply, request: Request, config: Config, sto
     """Where an answer goes: a card or news to the whole channel, and any other as privately as it was asked."""
     address = request.address
     if isinstance(answer, Card):
-        return notify.card_address(store.jobs[answer.job].project, address, config, reports=request.reports)
+        job = store.jobs[answer.job]  # a timed one is run by a bot, even if none is there yet
+        return notify.card_address(job.project, address, config, reports=request.reports or bool(job.plan.when))
     if address and isinstance(answer, Reply) and answer.public:
         return replace(address, private=False)
     return address

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from onelane.jobs.commands import VERBS, parse, plan
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model import Address, Command, Job, Offer, Person, Plan, Refusal
+from onelane.jobs.model import Address, Command, Job, Offer, Person, Plan, Question, Refusal
 from onelane.jobs.store import Store
 
 UNREADABLE = "Nothing was done, because Slack would not say who is in a user group. Try again in a minute."
@@ -100,8 +100,20 @@ def current_plan(job: Job, config: Config) -> Plan:
     So someone who is taken off a list can no longer steer the jobs from before.
     """
     with suppress(Refusal):
-        command = parse(job.command, config)
-        project = command.project or job.project  # a command on a change names none
-        if project is None or project in config.projects:
-            return plan(replace(command, project=project), config, job.requester)
+        return plan_today(job, config)
     return job.plan
+
+
+def plan_today(job: Job, config: Config) -> Plan:
+    """Plan a job's command again, or raise Refusal if the configuration no longer knows it."""
+    command = parse(job.command, config)
+    project = command.project or job.project  # a command on a change names none
+    if project is not None and project not in config.projects:
+        raise Refusal(f"{project} is no longer in the configuration.")
+    return plan(replace(command, project=project, when=job.plan.when), config, job.requester)
+
+
+def approvers_of(plan: Plan, question: Question) -> tuple[str, ...]:
+    """Who may answer a question by this plan, which may be newer than the question."""
+    gates = [gate for step in plan.steps for gate in (getattr(step, "gate", None), *getattr(step, "task_gates", ()))]
+    return next((gate.approvers for gate in gates if gate and gate.subject == question.subject), question.approvers)

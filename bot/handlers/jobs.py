@@ -4,10 +4,10 @@ import time
 
 from onelane.bot import notify
 from onelane.bot.handlers import freezes
-from onelane.bot.handlers.access import Call, current_plan
+from onelane.bot.handlers.access import Call, approvers_of, current_plan
 from onelane.bot.reply import NOT_NOW, Output, Reply, Text, buttons
 from onelane.bot.views.events import outcome
-from onelane.jobs.model import QUESTION_LASTS, Approval, Command, Job, Offer, Plan, Question, Refusal, Right, State
+from onelane.jobs.model import QUESTION_LASTS, Approval, Command, Job, Offer, Question, Refusal, Right, State
 
 
 def cancel(call: Call) -> Reply:
@@ -22,7 +22,7 @@ def approve(call: Call) -> Reply:
     job = call.job()
     if job.state is not State.ASKING or not (question := job.question):
         return _too_late(job)
-    approvers = _approvers(plan := current_plan(job, call.config), question)
+    approvers = approvers_of(plan := current_plan(job, call.config), question)
     if approvers and job.requester.id in call.sender.slack_ids:  # only Slack tells one person from another
         raise Refusal(f"You asked for {job.label}, so one of its other approvers must approve it.")
     call.require_listed([approvers] if approvers else plan.users, f"approve {job.label}")
@@ -42,7 +42,7 @@ def decline(call: Call) -> Reply:
     if job.state is not State.ASKING or not (question := job.question):
         return _too_late(job)
     if job.requester.id not in call.sender.slack_ids:
-        approvers = _approvers(plan := current_plan(job, call.config), question)
+        approvers = approvers_of(plan := current_plan(job, call.config), question)
         call.require_listed([approvers] if approvers else plan.users, f"decline {job.label}")
     if outdated := _outdated(call.command, job, question):
         return outdated
@@ -57,12 +57,6 @@ def _outdated(answer: Command, job: Job, question: Question) -> Reply | None:
     if answer.ref and not question.token.startswith(answer.ref):
         return Reply(f"That answers an older question. {job.label} now asks: {question.text}", code=1)
     return None
-
-
-def _approvers(plan: Plan, question: Question) -> tuple[str, ...]:
-    """Who may answer a question by this plan, which may be newer than the question."""
-    gates = [gate for step in plan.steps for gate in (getattr(step, "gate", None), *getattr(step, "task_gates", ()))]
-    return next((gate.approvers for gate in gates if gate and gate.subject == question.subject), question.approvers)
 
 
 def _ask_to_override(job: Job, question: Question) -> Reply:

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from onelane.bot import notify
-from onelane.bot.handlers import changes
+from onelane.bot.handlers import changes, timed
 from onelane.bot.handlers.access import Call
 from onelane.bot.reply import Reply, buttons
 from onelane.bot.topics import Card
@@ -19,6 +19,7 @@ from onelane.jobs.store import Store
 
 MOST_IN_A_LANE = 200
 MOST_IN_ALL = 2000
+MOST_TIMED = 200
 _DOUBLE_TAP = 10
 
 
@@ -54,9 +55,12 @@ def retry(call: Call) -> Card | Reply:
     same = replace(parse(job.command, call.config), yes=call.command.yes, reentrant=call.command.reentrant)
     same = replace(same, despite_freeze=call.command.despite_freeze and "despite-freeze" in VERBS[job.verb].all_options)
     same = replace(same, despite_ci=call.command.despite_ci and "despite-ci" in VERBS[job.verb].all_options)
+    same = timed.command_to_retry(job, same, time.time())
     answer = start(replace(call, command=same, request=replace(call.request, tap=None)))
     if isinstance(answer, Card):
         store.jobs.set_retry(job.id, answer.job)
+        if job.plan.when and not same.when:
+            timed.carry_over(job, store.jobs[answer.job], store)
         if card := store.messages.card(job.id):
             store.messages.redraw(card)
     return answer
@@ -81,7 +85,7 @@ def _draft(call: Call) -> Job:
         run_by=call.request.run_by,
         schedule=call.request.schedule,
         plan=planned,
-        lane=next(iter(planned.stages[0].locks), None),
+        lane=next((key for stage in planned.stages for key in stage.locks), None),
         state=State.WAITING,
         created_at=now,
         ready_at=now,
@@ -138,6 +142,8 @@ def _require_runnable(job: Job, store: Store) -> None:
     for project, folder in job.plan.folders.items():
         if fault := folder_fault(Path(folder)):
             raise Refusal(f"Nothing was done, because {project} cannot be worked on. {fault}")
+    if job.plan.when and len(store.jobs.deferred()) >= MOST_TIMED:
+        raise Refusal(f"{MOST_TIMED} jobs already wait for their time, which is the limit.", Offer.to("schedules"))
     in_lane, in_all = store.jobs.count_waiting(job.lane)
     if in_lane >= MOST_IN_A_LANE:
         raise Refusal(f"{MOST_IN_A_LANE} jobs already wait for {job.lane}, which is the limit. Try again later.")

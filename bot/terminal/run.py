@@ -106,11 +106,11 @@ class _Terminal:
         return reply
 
     def _run_job(self, number: int, signals: list[int]) -> None:
-        """Wait for the job's turn, supervise it and put its questions, until it has ended."""
+        """Wait for the job's turn, supervise it and put its questions, until it has ended or is the bot's."""
         queue = JobQueue(self._config.home, self._store, mine=lambda job: job.id == number)
         echo = _Echo(self._printer)
         try:
-            while not (job := self._store.jobs[number]).finished:
+            while not (job := self._store.jobs[number]).finished and job.run_by == "terminal":
                 if signals:
                     halt = stop_for_signal(signals[0])
                     self._store.jobs.end(job, halt.state, str(halt))

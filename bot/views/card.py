@@ -1,10 +1,11 @@
 """Draw a job's card, and the warning that a lock is held, from the job, its queues, its log and the time."""
 
 from collections.abc import Iterator
+from datetime import datetime
 
 from onelane.bot.reply import EXIT_CODES, Footnote, Hyperlink, Output, Part, Reply, Text, buttons
 from onelane.bot.topics import LockWait
-from onelane.bot.views import changes, pull_requests
+from onelane.bot.views import changes, pull_requests, timed
 from onelane.bot.views.ci import ci_parts
 from onelane.bot.views.events import detail, notes, outcome, results
 from onelane.bot.views.format import ICONS, job_data, last_lines
@@ -25,12 +26,14 @@ def card(job: Job, config: Config, store: Store, now: float) -> Reply:
     if job.finished:
         return _finished(job, config, store, now)
     if job.state is State.ASKING and job.question:
-        return _asking(job, job.question)
+        return _asking(job, job.question, config)
     if job.state is State.RUNNING:
         return _running(job, config, store, now)
     cancel = buttons(Offer.to("cancel", job=job.id))
     if job.awaits_ci:
         return _awaiting_ci(job, store)
+    if job.postponed:
+        return _postponed(job, config, store, now)
     if job.state is State.DEFERRED:
         return _deferred(job, store)
     if held := warning(job, config, store, now):
@@ -77,15 +80,23 @@ def _running(job: Job, config: Config, store: Store, now: float) -> Reply:
     )
 
 
-def _asking(job: Job, question: Question) -> Reply:
+def _asking(job: Job, question: Question, config: Config) -> Reply:
     parts: list[Part] = [Output("\n".join(question.details))] if question.details else []
     parts += [*(Hyperlink(link.label, link.url) for link in question.links), *ci_parts(job)]
     so_far = f"So far: {', '.join(results(job))}. " if results(job) else ""
+    parts += [Text(f"It is to start on {timed.its_time(job, config)}.")] if job.postponing else []
     who = ", who cannot approve it" if question.approvers and job.requester.slack_ids else ""
     parts.append(Footnote(f"{so_far}Requested by {job.requester.name}{who}. The question lasts an hour."))
     yes = Offer("Approve" if question.approvers else "Confirm", Command("approve", job=job.id, ref=question.token))
     no = Offer("Decline", Command("decline", job=job.id, ref=question.token))
     return Reply(f"❓ #{job.id} {question.text}", (*parts, *buttons(yes, no)), asks=True)
+
+
+def _postponed(job: Job, config: Config, store: Store, now: float) -> Reply:
+    headline = f"🕒 {job.label} · {job.requester.name} · starts on {timed.its_time(job, config)}"
+    parts: list[Part] = [*timed.commits(job), *timed.obstacles(job, store, now), *timed.no_bot(config)]
+    parts += [*_footnote(job, store), *buttons(Offer.to("cancel", job=job.id))]
+    return Reply(headline, tuple(parts), data=job_data(job))
 
 
 def _deferred(job: Job, store: Store) -> Reply:
@@ -156,7 +167,8 @@ def _footnote(job: Job, store: Store) -> Iterator[Footnote]:
         facts.append(f"{'approvers overridden' if overridden else 'approved'} by {approval.by.name}")
     facts += [f"retried as #{job.retried_as}"] if job.retried_as else []
     if job.blocker:
-        waited = (job.started_at or 0) - job.created_at
+        due = datetime.fromisoformat(job.plan.when).timestamp() if job.plan.when else job.created_at
+        waited = (job.started_at or 0) - due
         facts.append(past_warning(job.blocker, store) + (f", so it waited {span(waited)}" if waited >= 1 else ""))
     if facts:
         yield Footnote(" · ".join(facts))

@@ -73,6 +73,7 @@ def job_data(job: Job) -> dict[str, Any]:
         "url": job.progress.url,
         "ci": ci_data(job),
         "created_at": iso(job.created_at),
+        "due_at": job.plan.when,
         "started_at": iso(job.started_at),
         "ended_at": iso(job.ended_at),
     }

@@ -1,14 +1,16 @@
-"""`schedules`: each in English, with its next runs and its last result."""
+"""`schedules`: the timed jobs, and each schedule in English, with its next runs and its last result."""
 
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import islice
 
 from onelane.bot.reply import Heading, Part, Reply, Text, buttons
 from onelane.bot.topics import Query
+from onelane.bot.views import timed
 from onelane.bot.views.format import ICONS, age_and_outcome
 from onelane.jobs.config import cron
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model import Offer
+from onelane.jobs.model import Command, Job, Offer
 from onelane.jobs.store import Store
 from onelane.jobs.text import counted, shorten, span
 
@@ -34,9 +36,25 @@ def schedules(query: Query, config: Config, store: Store, now: float) -> Reply:
             parts += buttons(Offer.to("resume", name=name) if paused else Offer.to("pause", name=name))
         facts = {"name": name, "cron": schedule.cron, "command": schedule.command, "paused": paused}
         data.append(facts | {"next": [time.isoformat() for time in times]})
+    counts = [f"{counted(len(data), 'schedule')}, in {config.timezone.key} time"] if data else []
+    if jobs := timed.waiting(store):
+        counts.insert(0, counted(len(jobs), "timed job"))
+        parts = [*_timed_jobs(jobs, query, config), *parts]
+        data += map(timed.schedule_data, jobs)
     if not data:
         return Reply("There are no schedules. Add a [schedules.NAME] table to onelane.toml.", data=data)
-    return Reply(f"{counted(len(data), 'schedule')}, in {config.timezone.key} time.", tuple(parts), data=data)
+    return Reply(f"{' and '.join(counts)}.", tuple(parts), data=data)
+
+
+def _timed_jobs(jobs: Sequence[Job], query: Query, config: Config) -> Iterator[Part]:
+    yield from timed.no_bot(config)
+    for job in jobs:
+        yield Heading(job.label)
+        yield Text(f"Once, on {timed.its_time(job, config, query.person)} · {job.requester.name}")
+        if all(map(query.person.is_on, job.plan.users)):
+            yield from timed.commits(job)
+        if len(jobs) <= _WITH_BUTTONS:
+            yield from buttons(Offer(f"Cancel #{job.id}", Command("cancel", job=job.id)))
 
 
 def next_run(project: str | None, config: Config, store: Store, now: float) -> str | None:

@@ -12,6 +12,7 @@ from onelane.bot.views.card import holder_of
 from onelane.bot.views.format import iso
 from onelane.bot.views.help import out_of_order
 from onelane.bot.views.schedules import next_run
+from onelane.bot.views.timed import its_time
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Barrier, Closed, Command, Freeze, Offer, State, scope_of
 from onelane.jobs.run import host
@@ -70,6 +71,7 @@ class _Snapshot:
         # These may be in no project's queue: a job that asks, or that works under other locks.
         statuses = store.jobs.statuses()
         self._active = [store.jobs[number] for number, status in statuses.items() if status.state != State.WAITING]
+        self._active += store.jobs.deferred()
         self._changes = [change.project for change in store.changes.in_state("open")]
 
     def needs_attention(self, name: str) -> bool:
@@ -117,6 +119,8 @@ class _Snapshot:
         for job in [job for job in self._active if job.project == name][:_WAITERS_NAMED]:
             if job.state is State.ASKING:
                 yield f"❓ {job.label} ({job.requester.name}) waits for an answer"
+            elif job.postponed:
+                yield f"🕒 {job.label} ({job.requester.name}) starts on {its_time(job, self._config, self._person)}"
         if changes := self._changes.count(name):
             yield f"📝 {counted(changes, 'open change')}"
 

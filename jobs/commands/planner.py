@@ -1,6 +1,6 @@
 """Turn a command into stages of steps and locks. Planning is pure, and the plan is frozen into the job."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,7 +28,9 @@ from onelane.jobs.model.steps import (
     Deploy,
     Evict,
     Gate,
+    InProject,
     Merge,
+    Postpone,
     Prompt,
     Pull,
     PullRequestName,
@@ -61,6 +63,9 @@ def plan(command: Command, config: Config, requester: Person, change: int = 0, *
     stages = [Stage(locks, steps)]
     if isinstance(steps[-1], Prompt):  # an agent is slow, so it holds only its change
         stages = [*([Stage(locks, steps[:-1])] if opening else []), Stage(own, steps[-1:], agent=True)]
+    if command.when:  # until its time it needs no lock, but for a moment that of each project whose commit it fixes
+        settles = tuple(_settled_in_advance(steps))
+        stages.insert(0, Stage(tuple(sorted(planner.projects)) if settles else (), (Postpone(settles),)))
     return Plan(
         stages=tuple(stages),
         wait=_first((level.wait for level in levels), DEFAULT_WAIT),
@@ -72,6 +77,7 @@ def plan(command: Command, config: Config, requester: Person, change: int = 0, *
         users=tuple(dict.fromkeys(planner.users)),
         withheld=config.secret_names(),
         reentrant=command.reentrant,
+        when=command.when,
     )
 
 
@@ -223,6 +229,8 @@ class Planner(Struct, frozen=True):
         if not VERBS[command.verb].in_tasks:
             possible = ", ".join(name for name, verb in VERBS.items() if verb.in_tasks)
             raise Refusal(f"A task cannot do `{command.verb}`. It can do: {possible}.")
+        if command.when:
+            raise Refusal("A task holds its locks throughout, so a `do` takes no time. Give the time to `run`.")
         _refuse_overruling(command)
         command = replace(command, despite_ci=self.command.despite_ci)
         return replace(self, command=replace(command, yes=command.yes or self.command.yes), within=within).steps()
@@ -293,6 +301,22 @@ def _mark_beside_shell(steps: list[AnyStep]) -> tuple[AnyStep, ...]:
     return tuple(
         replace(step, beside_shell=step.clone.path in folders) if isinstance(step, Deploy) else step for step in steps
     )
+
+
+def _settled_in_advance(steps: Iterable[AnyStep]) -> Iterator[int]:
+    """The places, after `Postpone`, of the questions and deploys whose commits the job's other steps cannot change."""
+    moved: set[str] = set()
+    after_shell = False  # which may be what makes a ref
+    for place, step in enumerate(steps, 1):
+        match step:
+            case Shell():
+                after_shell = True
+            case Confirm() if not moved:
+                yield place
+            case Deploy() if not (step.clone.project in moved or step.beside_shell or (step.ref and after_shell)):
+                yield place
+            case InProject():
+                moved.add(step.clone.project)
 
 
 def _held_to(gate: Gate, step: AnyStep, *, last: bool) -> AnyStep:

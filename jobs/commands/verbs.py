@@ -176,9 +176,10 @@ _ALL = (
         "deploy [project] [to target] [at REF]", "Deploy what is pushed.",
         details="It takes the latest commit of the project's branch, or the branch, tag or commit that you name. It "
         "asks if the target requires that, runs the check and the target's steps, and waits for its health. Work that "
-        "is not pushed is left out, and `ship` includes it.",
-        takes=("project", "target", "targets", "ref", "pr"), options=("if-changed",),
-        examples=("site to staging", "site to production at v1.2 --yes", "site to staging and production --if-changed"),
+        "is not pushed is left out, and `ship` includes it. With a time, its commit is fixed and approved now.",
+        takes=("project", "target", "targets", "ref", "time", "pr"), options=("if-changed",),
+        examples=("site to staging", "site to production at v1.2 --yes", "site to production at 17:00",
+                  "site to staging and production --if-changed"),
         synonyms=("release", "publish", "roll out"),
         plan=lambda planner: planner.deploys(), in_tasks=True, change="ignores",
     ),
@@ -194,8 +195,8 @@ _ALL = (
         "promote [project] [source] to target", "Deploy the commit that another target has.",
         details="It takes the commit that the source has when you send it, which must have been good there. A target "
         "with `after` needs no source. Its questions, check and steps are those of a deploy.",
-        takes=("project", "target", "targets", "source", "ref"), options=("if-changed",),
-        examples=("site staging to production",),
+        takes=("project", "target", "targets", "source", "ref", "time"), options=("if-changed",),
+        examples=("site staging to production", "site staging to production on friday 9:00"),
         plan=lambda planner: planner.deploys(), in_tasks=True, change="ignores", style="primary",
     ),
     Verb(
@@ -225,7 +226,7 @@ _ALL = (
     ),
     Verb(
         "run TASK [name=value …]", "Run a configured task.",
-        takes=("task", "params"), examples=("reindex scope=all why=synonyms",),
+        takes=("task", "params", "time"), examples=("reindex scope=all why=synonyms", "reindex why=synonyms at 23:00"),
         plan=lambda planner: planner.task(), in_tasks=True, repeatable=True,
     ),
     Verb(
@@ -306,7 +307,7 @@ _ALL = (
         plan=lambda planner: [planner.evict()], style="danger",
     ),
     Verb(
-        "schedules [--from ISO-TIME]", "List the schedules and their next runs.",
+        "schedules [--from ISO-TIME]", "List the timed jobs, and the schedules with their next runs.",
         examples=("", "--from 2030-01-31T09:00"),
         options=("from",), right=Right.READ, users_of="nothing",
     ),

@@ -103,6 +103,7 @@ class Progress(Struct, kw_only=True):
     pinned: dict[str, str] = field(default_factory=dict, name="settled")  # the commit that later steps keep to
     pushed: dict[str, str] = {}  # by project, the commit that this job has just pushed
     fixed: dict[int, str] = {}  # by step of the plan, the commit that a deploy had chosen before the job was deferred
+    subjects: dict[str, str] = {}  # of those commits in a timed job, masked when they are read
     last_deploy: int | None = None  # the ID of the store's latest deploy when the job was first deferred
     ci_query: CiQuery | None = None
     pull_requests: dict[str, PullRequest] = {}  # those that its command names, as they were when it first looked
@@ -191,9 +192,9 @@ class Job(Struct, frozen=True, kw_only=True):
     run_by: Literal["bot", "terminal"]  # which process queues and supervises it
     schedule: str | None
     plan: Plan
-    lane: str | None  # the first lock of the first stage
+    lane: str | None  # its first lock
     state: State
-    reason: str | None = None  # why it was skipped: busy, frozen, declined or expired
+    reason: str | None = None  # why it was skipped: busy, frozen, declined, expired or outdated
     explanation: str = ""  # why it did not succeed, as a sentence
     stage: int = 0
     step: int = 0  # within the stage: where it starts again after a question or a deferral

@@ -70,6 +70,12 @@ class Confirm(Step, frozen=True):
     task_gates: tuple[Gate, ...] = ()  # of the tasks around this one
 
 
+class Postpone(Step, frozen=True):
+    """The first stage of a timed job. It fixes the commits and asks the questions of some of the plan's steps."""
+
+    settles: tuple[int, ...] = ()  # their places in the plan
+
+
 class Commit(InProject, frozen=True):
     message: str | None = None
 
@@ -215,6 +221,6 @@ class Unknown(Step, frozen=True):
 
 
 AnyStep = (
-    Shell | Confirm | Commit | Pull | Push | Shelve | Revert | Deploy | Rollback | Evict
+    Shell | Confirm | Postpone | Commit | Pull | Push | Shelve | Revert | Deploy | Rollback | Evict
     | OpenChange | Prompt | Land | Propose | Discard | Merge | Unknown
 )  # fmt: skip

@@ -50,6 +50,7 @@ def confirm(step: Confirm, context: Context) -> None:
         deploys = [each for each in steps if isinstance(each, Deploy)]
         if len(deploys) == len(steps):  # the folder has no part in it
             if deploys and (tip := (mirror := mirror_for(deploys[0], context)).fetch()):
+                tip = (context.job.plan.when and pinned_commit(mirror, context)) or tip  # it was fixed in advance
                 conditions.append(tip)
                 tips.append((mirror, tip))
                 details.append(f"It deploys {mirror.describe(tip)} of {clone.project}.")
@@ -81,7 +82,7 @@ def confirm(step: Confirm, context: Context) -> None:
 def _clones(step: Confirm, context: Context) -> dict[Clone, list[AnyStep]]:
     """The folders that the question covers, the task's own first, each with the steps to come there."""
     found: dict[Clone, list[AnyStep]] = {step.clone: []} if step.clone else {}
-    for later in dropwhile(lambda each: each is not step, context.job.plan.stages[context.job.stage].steps):
+    for later in dropwhile(lambda each: each is not step, context.job.plan.steps):
         if isinstance(later, Commit | Pull | Push | Shelve) or (isinstance(later, Deploy) and later.follows_branch):
             found.setdefault(later.clone, []).append(later)
         elif isinstance(later, Shell) and step.clone and later.folder == step.clone.path:

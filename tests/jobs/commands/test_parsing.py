@@ -175,7 +175,7 @@ def test_what_is_missing_or_doubtful_is_offered_with_the_rest_of_the_line(text, 
 @pytest.mark.parametrize(
     "text",
     [
-        *("deploy production in 2 hours", "deploy tomorrow", "deploy site tonight", "deploy tonight to staging"),
+        *("pull site in 2 hours", "deploy tomorrow", "deploy site tonight", "deploy tonight to staging"),
         *("deploy api --dry-run", "deploy api --yes=no", "deploy api: v1", "deploy everything to staging"),
         *("ship feature/x to staging", "ship production in 2 hours", "ship fix it to staging", "ship api use -y"),
         *("freeze until monday", "freeze site over the holidays", "freeze site demo till 5", "freeze 2h from noon"),
@@ -395,8 +395,10 @@ MEANINGS = {
     "scope=all": lambda command: command.params.get("scope") == "all",
     **dict.fromkeys(["--dry-run", "dry=true", "dry run", "and push", "only"], lambda command: False),
     # These may be prose where they cannot be meant otherwise.
-    **dict.fromkeys(["in 2 hours", "tomorrow", "until monday"], lambda command: command.seconds and command.text),
-    "at 5pm": lambda command: (command.seconds and command.text) or (command.verb, command.ref) == ("deploy", "5pm"),
+    **dict.fromkeys(
+        ["in 2 hours", "tomorrow", "at 5pm"], lambda command: command.when or (command.seconds and command.text)
+    ),
+    "until monday": lambda command: command.seconds and command.text,
     "to qa": lambda command: command.text and "target" not in VERBS[command.verb].takes,
 }
 OPENINGS = [

@@ -1,0 +1,31 @@
+"""The first stage of a timed job: fix its commits and have them approved now, and then wait for its time."""
+
+import time
+from datetime import datetime
+
+from onelane.jobs.checkouts.copies import Copies
+from onelane.jobs.model import Deferral, Deploy, Postpone
+from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.deploy.deploy import agree
+from onelane.jobs.steps.deploy.release import mirror_for
+
+
+@perform.register
+def postpone(step: Postpone, context: Context) -> None:
+    """Each of these steps finds its answer when it runs in earnest, unless what was agreed to has changed by then."""
+    plan = context.job.plan
+    for context.plan_step in step.settles:
+        if isinstance(later := plan.steps[context.plan_step], Deploy):
+            _fix_commit(later, context)
+        else:
+            perform(later, context)
+    # An approval may come after the time, and the job then starts at once.
+    context.defer(Deferral(until=max(datetime.fromisoformat(plan.when or "").timestamp(), time.time())))
+
+
+def _fix_commit(step: Deploy, context: Context) -> None:
+    context.learn_secrets(step.clone.path)
+    mirror = mirror_for(step, context)
+    Copies(mirror, step.clone.copy + step.copy)  # a missing file is found while someone is there to put it right
+    if commit := agree(step, mirror, context):
+        context.progress.subjects[commit] = context.mask(mirror.subject(commit) or "")
