@@ -31,6 +31,7 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.locks
 	$(BIN)/python -m benchmarks.jobs
 	$(BIN)/python -m benchmarks.deploys
+	$(BIN)/python -m benchmarks.pushes
 	$(BIN)/python -m benchmarks.secrets
 
 # On Linux this takes the x86-64 build, whatever the machine. The tests emulate it on Arm.

@@ -145,15 +145,17 @@ class ProjectPoller:
     def _choose(self, target: str, repository: Watched, now: float) -> Choice:
         watch, branch = self._watch(target), self._branch(target, repository)
         tip = self._tips.get(branch)
-        if watch.branch != branch:  # what is there already is the backlog
+        is_new = watch.branch != branch
+        # The backlog is fetched too, since only with its commit can a branch be seen to go back.
+        if tip and (is_new or tip != watch.settled) and not repository.resolve(tip):
+            repository.fetch(branch)
+        if is_new:
             watch = Watch(scope=watch.scope, branch=branch, settled=tip)
         if not tip:
             return Choice(replace(watch, hold=Hold("no branch")))
         if tip == watch.settled:
             self._readings.pop(target, None)
             return Choice(replace(watch, hold=None))
-        if not repository.resolve(tip):
-            repository.fetch(branch)
         verdict_of = partial(self._verdict, target, repository, now)
         return Chooser(repository, target, self._config, self._store, verdict_of).choose(watch, tip, now)
 
@@ -164,18 +166,15 @@ class ProjectPoller:
         readings = self._readings.setdefault(target, {})
         if (last := readings.get(commit)) and now < last.good_until:
             return last.verdict
-        address, branch, since = (
-            forges.locate(repository),
-            self._branch(target, repository),
-            last.since if last else now,
-        )
+        address, branch = forges.locate(repository), self._branch(target, repository)
+        since = last.since if last else now
         query = CiQuery(
             address=address, settings=settings, rule=rule, commit=commit, branch=branch, since=since, just_pushed=True
         )
         verdict = verdicts.read(query, self._config.home, now)
         if verdict.kind != "green":
             verdict = verdict.masked(self._mask())
-        eager = verdict.kind in ("green", "unreachable") or (verdict.kind == "pending" and now < since + _USUAL_CI)
+        eager = verdict.kind == "green" or (verdicts.is_awaited(verdict) and now < since + _USUAL_CI)
         readings[commit] = _Reading(verdict, since, now if eager else now + min((now - since) / 10, _LONGEST_REST))
         if verdict.kind == "pending" and verdict.retry_at:  # it is green unless another check appears by then
             self.due = min(self.due, time.monotonic() + verdict.retry_at - now + TICK)

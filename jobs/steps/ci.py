@@ -114,5 +114,6 @@ def _refusal(verdict: Verdict, anyway: Command | None, waited: float = 0) -> Ste
     if waited and is_awaited(verdict):
         text += f" onelane waited {span(waited)} for it. If it needs longer, set a longer `wait` in onelane.toml."
     elif verdict.kind == "missing":
-        text += " Have CI run there, or correct `ci` in onelane.toml."
+        remedy = "correct the names in `ci`" if verdict.absent else "set `ci = false`"
+        text += f" Have CI run on it, or {remedy} in onelane.toml."
     return StepFailed(text, *([Offer("Deploy despite CI", anyway)] if anyway else []))
