@@ -1,17 +1,21 @@
 """The commands that exist only in a terminal, and `--help`. Slack's SDK is imported late, so that Tab is quick."""
 
+import json
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
+from onelane.bot.outside import lane
 from onelane.bot.setup import service
 from onelane.bot.slack import manifest
 from onelane.bot.terminal import demo, help
 from onelane.bot.terminal.help import examples
 from onelane.jobs.config import values
+from onelane.jobs.errors import ConfigError
 from onelane.locking.directory import home
 
 _SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
@@ -137,6 +141,56 @@ def uninstall() -> None:
 def status() -> None:
     """Say whether the service runs. Exit with 1 if not."""
     sys.exit(service.status(home()))
+
+
+_IDLE = click.option(
+    "--idle",
+    metavar="TIME",
+    default=lane.DEFAULT_IDLE,
+    show_default=True,
+    type=values.time_limit,
+    help="The agent leaves the lane when it has done nothing in it for this long.",
+)
+
+
+@program.command(epilog=examples("integrate claude", "integrate codex site --idle 10m", "integrate claude --remove"))
+@click.argument("tool", type=click.Choice(["claude", "codex"]))
+@click.argument("project", required=False, shell_complete=help.complete_project)
+@click.option("--remove", is_flag=True, help="Undo it.")
+@click.option(
+    "--wait",
+    metavar="TIME",
+    default=lane.DEFAULT_WAIT,
+    show_default=True,
+    type=values.duration,
+    help="How long an edit waits for a busy lane, before the agent is told who holds it.",
+)
+@_IDLE
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+def integrate(tool: str, project: str | None, remove: bool, wait: float, idle: float, as_json: bool) -> None:
+    """Have Claude Code or Codex take a project's lane by itself.
+
+    It adds hooks and the MCP server to that tool's settings for the project, by default the current folder's.
+    """
+    from onelane.bot.setup import integrate
+
+    said = integrate.remove(home(), tool, project) if remove else integrate.add(home(), tool, project, wait, idle)
+    for sentence in [json.dumps({"message": "\n".join(said)})] if as_json else said:
+        print(sentence)
+
+
+@program.command(epilog=examples("mcp"))
+@_IDLE
+def mcp(idle: float) -> None:
+    """Give an agent the lane and the commands, as an MCP server on stdio.
+
+    It needs the extra `onelane[mcp]`. `integrate` sets it up for Claude Code and Codex.
+    """
+    if not find_spec("mcp"):
+        raise ConfigError(lane.NO_MCP)
+    from onelane.bot.outside import mcp_server
+
+    mcp_server.serve(home(), idle)
 
 
 @program.command(epilog=examples("demo"))

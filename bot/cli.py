@@ -1,4 +1,4 @@
-"""The `onelane` program. It loads only what the command needs, since `onelane lock` must start fast."""
+"""The `onelane` program. It loads only what the command needs, since `lock` and `hook` must start fast."""
 
 import io
 import os
@@ -19,6 +19,10 @@ def main() -> int:
         from onelane.bot.terminal import lock
 
         return lock.main(arguments[1:])
+    if arguments[:1] == ["hook"]:
+        from onelane.bot.outside import hook
+
+        return hook.main(arguments[1:])
 
     from onelane.bot.terminal.output import print_error
     from onelane.jobs.errors import EXPECTED, ConfigError, explained

@@ -49,7 +49,7 @@ class Reading(NamedTuple):
 
 def read(request: Request, config: Config, store: Store) -> Reading:
     """Turn a request into a command or a refusal. It searches folders for secrets, so call it outside a transaction."""
-    if not request.person.is_on(config.slack.users):  # a stranger must not be able to cause that work
+    if not request.person.is_obeyed(config.slack.users):  # a stranger must not be able to cause that work
         return Reading(Refusal("You are not listed."))
     change = changes.of_thread(request, store)
     result: Command | Refusal
@@ -78,7 +78,7 @@ def handle(request: Request, config: Config, store: Store, reading: Reading | No
         if seen := store.messages.find(request.key):
             return decode(seen.topic)
         answer: Card | Query | Reply
-        if not person.is_on(config.slack.users):
+        if not person.is_obeyed(config.slack.users):
             unknown = request.unreadable_groups.intersection(config.slack.users)
             answer = Reply(UNREADABLE) if unknown else stranger(person.id)
             address = address and replace(address, private=True)

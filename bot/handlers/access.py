@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from onelane.jobs.commands import VERBS, parse, plan
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model import Address, Command, Job, Offer, Person, Plan, Question, Refusal
+from onelane.jobs.model import Address, Command, Job, Offer, Person, Plan, Question, Refusal, Right
+from onelane.jobs.model.access import AGENTS
 from onelane.jobs.store import Store
 
 UNREADABLE = "Nothing was done, because Slack would not say who is in a user group. Try again in a minute."
@@ -71,8 +72,9 @@ class Call(Struct, frozen=True):
         command, config, verb = self.command, self.config, VERBS[self.command.verb]
         action = verb.action or verb.name
         if not self.sender.may(verb.right):
-            kind = "program that a job started" if self.sender.borrowed else self.sender.role
-            raise Refusal(f"A {kind} cannot {verb.name}. A person must do that.")
+            raise self.only_for_people(verb.name)
+        if command.yes and not self.sender.may(Right.CONFIRM):
+            raise self.only_for_people("give --yes", Offer("Ask in Slack", replace(command, yes=False)))
         match verb.users_of:
             case "project":
                 self.require_listed([config.projects[command.project or ""].users], f"{action} {command.project}")
@@ -85,13 +87,19 @@ class Call(Struct, frozen=True):
             case "plan" | "question" | "nothing":  # the handler checks a plan or a question, once it has one
                 pass
 
+    def only_for_people(self, action: str, *offers: Offer) -> Refusal:
+        """The refusal of something that the sender's kind has no right to."""
+        kind = "program that a job started" if self.sender.borrowed else self.sender.role
+        return Refusal(f"{'An' if kind[0] in 'aeiou' else 'A'} {kind} cannot {action}. A person must do that.", *offers)
+
     def require_listed(self, lists: Iterable[tuple[str, ...] | None], action: str) -> None:
         """Refuse unless the sender is on each list. None stands for one that is not set."""
         for users in lists:
             if users is not None and not self.sender.is_on(users):
                 if self.request.unreadable_groups.intersection(users):
                     raise Refusal(UNREADABLE)
-                raise Refusal(f"You may not {action}: your ID, {self.sender.id}, is not on its list in onelane.toml.")
+                you = f'"{AGENTS}"' if self.sender.role == "agent" else f"your ID, {self.sender.id},"
+                raise Refusal(f"You may not {action}: {you} is not on its list in onelane.toml.")
 
 
 def current_plan(job: Job, config: Config) -> Plan:

@@ -12,6 +12,8 @@ from onelane.jobs.model import QUESTION_LASTS, Approval, Command, Job, Offer, Qu
 
 def cancel(call: Call) -> Reply:
     job = call.job()
+    if job.requester.id != call.sender.id and not call.sender.may(Right.STEER):
+        raise call.only_for_people("cancel someone else's job")
     if job.finished:
         return _too_late(job)
     call.store.jobs.cancel(job, call.sender.name)

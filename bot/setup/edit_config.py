@@ -62,7 +62,7 @@ def set_variable(home: Path, name: str, value: str) -> None:
     """Set a variable in `.env`. An earlier value stays, as a comment."""
     file = paths.env(home)
     text = re.sub(rf"(?m)^(?=[ \t]*(?:export +)?{name}[ \t]*=)", "# ", _lines_of(file) or _NEW_ENV)
-    _replace(file, f"{text}{name}={value}\n", 0o600)
+    replace_file(file, f"{text}{name}={value}\n", 0o600)
 
 
 def _save_configuration(home: Path, text: str) -> Config:
@@ -71,7 +71,7 @@ def _save_configuration(home: Path, text: str) -> Config:
         config = examine(home, text).whole()
     except ConfigError as error:
         raise ConfigError(f"That was not saved, because the configuration would be refused. {error}") from None
-    _replace(file, text, stat.S_IMODE(file.stat().st_mode) if file.exists() else 0o600)
+    replace_file(file, text, stat.S_IMODE(file.stat().st_mode) if file.exists() else 0o600)
     return config
 
 
@@ -81,7 +81,7 @@ def _lines_of(file: Path) -> str:
     return text.removesuffix("\n") + "\n" if text else ""
 
 
-def _replace(file: Path, text: str, mode: int) -> None:
+def replace_file(file: Path, text: str, mode: int) -> None:
     """Replace a file atomically. Its line endings and byte-order mark stay, and so does a link into dotfiles."""
     file = file.resolve()
     old = file.read_bytes() if file.exists() else b""

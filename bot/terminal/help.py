@@ -77,9 +77,13 @@ class _Lock(click.Command):
 def _complete(takes: Sequence[str], context: click.Context, _argument: object, start: str) -> list[CompletionItem]:
     """What Tab offers for the word that begins with `start`."""
     with suppress(ConfigError):  # Tab is no place for an error
-        names = dict.fromkeys(_next_words(takes, context.params["words"] or (), read_config(home())))
+        names = dict.fromkeys(_next_words(takes, context.params.get("words") or (), read_config(home())))
         return [CompletionItem(name) for name in names if name.casefold().startswith(start.casefold())]
     return []
+
+
+def complete_project(context: click.Context, argument: object, start: str) -> list[CompletionItem]:
+    return _complete(("project",), context, argument, start)
 
 
 def _complete_lock(context: click.Context, argument: object, start: str) -> list[CompletionItem]:

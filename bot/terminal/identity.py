@@ -10,21 +10,26 @@ import psutil
 from onelane.jobs import paths
 from onelane.jobs.config.load import common_directory
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model import Job, Person
+from onelane.jobs.model import Job, Person, Right
+from onelane.jobs.run.holdings import OutsideAgent
 from onelane.jobs.store import Store
 from onelane.locking.directory import home
 
 
-def identify(store: Store) -> Person:
-    """Return the machine's owner, or under a job its requester, whose rights this process then borrows."""
+def identify(store: Store, agent: OutsideAgent | None) -> Person:
+    """Return the agent, or without one the machine's owner. Under a job it borrows the rights of the requester."""
     if job := _job_above(store):
         return job.requester.lent_to(job.id)
-    return Person("terminal", _user(), "terminal")
+    return as_sender(agent) if agent else Person("terminal", _user(), "terminal")
+
+
+def as_sender(agent: OutsideAgent) -> Person:
+    return Person(f"agent:{agent.id}", f"{_user()}'s {agent.name}", "agent")
 
 
 def at_keyboard(person: Person) -> bool:
-    """Whether someone can answer on stdin. A job's program may give its children a terminal with nobody at it."""
-    return sys.stdin.isatty() and not person.borrowed
+    """Whether someone can answer on stdin. A job's program or an agent may have a terminal with nobody at it."""
+    return sys.stdin.isatty() and person.may(Right.APPROVE)
 
 
 def _job_above(store: Store) -> Job | None:

@@ -22,7 +22,8 @@ from onelane.bot.terminal.output import Printer, prompt, read_yes
 from onelane.bot.topics import Card
 from onelane.bot.views import card, changes, show
 from onelane.jobs.errors import OnelaneError
-from onelane.jobs.model import Command, Job, Question, State
+from onelane.jobs.model import Command, Job, Person, Question, Right, State
+from onelane.jobs.run.holdings import agent_above, awaiting
 from onelane.jobs.run.host import own_job, reporting
 from onelane.jobs.run.queue import JobQueue
 from onelane.jobs.run.recovery import recover
@@ -36,9 +37,9 @@ def main(arguments: Sequence[str]) -> int:
     wants_json, words = take_options(arguments, ["--json"])
     text = from_arguments(words)
     if not wants_json:
-        return _Terminal(Printer(sys.stdout)).run(text).code
+        return Terminal(Printer(sys.stdout)).run(text).code
     try:
-        reply = _Terminal(Printer(sys.stderr)).run(text)
+        reply = Terminal(Printer(sys.stderr)).run(text)
     except OnelaneError as error:
         print(json.dumps({"error": str(error)}))
         raise
@@ -46,7 +47,7 @@ def main(arguments: Sequence[str]) -> int:
     return reply.code
 
 
-class _Terminal:
+class Terminal:
     """This process as the sender of one command, and as the runner of its job."""
 
     def __init__(self, printer: Printer) -> None:
@@ -54,7 +55,8 @@ class _Terminal:
         self._store = Store(home())
         # Without `serve`, nobody else would notice that a job's owner has died.
         recover(self._config.home, self._store, self._store.jobs.unfinished())
-        self._person = identify(self._store)
+        self._agent = agent_above(self._config.home)
+        self._person = identify(self._store, self._agent)
         self._here = project_for_path(Path(), self._config)
         self._printer = printer
         self._stderr = Printer(sys.stderr)
@@ -92,12 +94,13 @@ class _Terminal:
                 answer = handle(request, config, store, reading)
                 if isinstance(answer, Card):  # before the job can be seen, or it would be taken for an orphan
                     ownership.enter_context(own_job(config.home, answer.job))
+                    if self._agent:
+                        ownership.enter_context(awaiting(self._config.home, self._agent, answer.job))
                     signals = catch_signals()
                     # Stopped with Ctrl-Z, it would keep its place and block everyone behind it.
                     signal.signal(signal.SIGTSTP, lambda *_: None)
             if isinstance(answer, Card):
-                self._run_job(answer.job, signals)
-                notify.report_replacements(store.jobs[answer.job], store)  # the job may have no card
+                self.run_job(answer.job, signals)
         reply = show(answer, config, store, time.time())
         printer = self._stderr if reply.code == BAD_COMMAND else self._printer
         printer.show(reply, output=not isinstance(answer, Card))
@@ -105,7 +108,7 @@ class _Terminal:
             self._printer.show(changes.document(document, config))
         return reply
 
-    def _run_job(self, number: int, signals: list[int]) -> None:
+    def run_job(self, number: int, signals: list[int]) -> None:
         """Wait for the job's turn, supervise it and put its questions, until it has ended or is the bot's."""
         queue = JobQueue(self._config.home, self._store, mine=lambda job: job.id == number)
         echo = _Echo(self._printer)
@@ -129,6 +132,7 @@ class _Terminal:
             self._redraw("")
             queue.close()
             echo.close()
+        notify.report_replacements(self._store.jobs[number], self._store)  # the job may have no card
 
     def _show_wait(self, job: Job) -> None:
         if self._shown == (job.state, job.turn) and not self._stderr.styled:
@@ -156,10 +160,10 @@ class _Terminal:
                 waiting = "Waiting for an approver in Slack. " if in_slack and override else ""
                 self._stderr.write(waiting + prompt(override))
             elif in_slack:
-                self._stderr.say(f"Waiting for an answer in Slack. {_remedy(question)}")
+                self._stderr.say(f"Waiting for an answer in Slack. {_remedy(question, job.requester)}")
             else:
                 nobody = "Nobody is here to answer its question, and it cannot be put in Slack."
-                self._store.jobs.skip(job, "declined", f"{nobody} {_remedy(question)}")
+                self._store.jobs.skip(job, "declined", f"{nobody} {_remedy(question, job.requester)}")
                 return
         if select.select([sys.stdin] if interactive else [], [], [], 0.25)[0]:
             verb = "approve" if read_yes(override) else "decline"
@@ -202,7 +206,11 @@ class _Echo:
         self._thread.shutdown()
 
 
-def _remedy(question: Question) -> str:
+def _remedy(question: Question, sender: Person) -> str:
     if question.approvers:
         return "It needs one of its approvers, or a person at a keyboard."
-    return "Add --yes to answer in advance." if question.takes_yes else "It needs a person's answer."
+    return (
+        "Add --yes to answer in advance."
+        if question.takes_yes and sender.may(Right.CONFIRM)
+        else "It needs a person's answer."
+    )

@@ -16,7 +16,7 @@ from onelane.jobs.model.events import Replaced
 from onelane.jobs.run import host
 from onelane.jobs.store import Store
 from onelane.jobs.text import span
-from onelane.locking.ticket import Place
+from onelane.locking.ticket import Place, shared_key
 
 _MOST_ACTIVITIES = 12
 _NO_BREAK = "\u00a0"  # on a narrow screen, a tick stays with its step
@@ -188,7 +188,7 @@ def warning(job: Job, config: Config, store: Store, now: float) -> Reply | None:
     """The warning for a job that is behind someone at this moment."""
     if job.change and (earlier := [*filter(job.waits_for, store.jobs.of_change(job.change))]):
         return Reply(f"⏳ {job.label} · {job.requester.name} · starts when {earlier[-1].label} has ended")
-    for key in job.locks:
+    for key in (*job.locks, *map(shared_key, job.locks)):
         places = host.lock_queue(config.home, key)
         position = next((number for number, place in enumerate(places) if place.job == job.id), 0)
         if position:

@@ -52,6 +52,8 @@ def _listed(names: list[str]) -> list[Text]:
 def whoami(person: Person) -> Reply:
     if person.role == "terminal":
         headline = f"You are {person.name}, at a terminal. Freezes and `approvers` bind you, and `users` does not."
+    elif person.role == "agent":
+        headline = f"You are {person.name}, an agent. You may start jobs, and people answer their questions in Slack."
     else:
         headline = f"You are {person.name}, and your ID is {person.id}."
     return Reply(headline, data={"id": person.id, "name": person.name})

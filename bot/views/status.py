@@ -19,7 +19,7 @@ from onelane.jobs.run import host
 from onelane.jobs.run.barriers import barriers
 from onelane.jobs.store import Store
 from onelane.jobs.text import and_more, counted, listed, span
-from onelane.locking.ticket import Place
+from onelane.locking.ticket import Place, shared_key
 
 _WAITERS_NAMED = 5
 _IN_FULL = 8
@@ -32,7 +32,7 @@ def status(query: Query, config: Config, store: Store, now: float, *, home_tab: 
         return out_of_order(config.fault)
     project, target, snapshot = query.command.project, query.command.target, _Snapshot(query, config, store, now)
     names = [project] if project else sorted(config.projects, key=lambda name: not snapshot.needs_attention(name))
-    others = [] if project else sorted(snapshot.queues.keys() - config.projects.keys())
+    others = [] if project else sorted(snapshot.queues.keys() - {*config.projects, *map(shared_key, snapshot.queues)})
     in_full = _IN_FULL_ON_HOME_TAB if home_tab else _IN_FULL
     parts: list[Part] = []
     for name in names[:in_full]:
@@ -127,6 +127,8 @@ class _Snapshot:
     def lock_lines(self, key: str, held: str) -> Iterator[str]:
         holder, *waiters = self.queues[key]
         yield f"🔒 {held} by {holder_of(holder, self._store, self._now)}"
+        for sharer in self.queues.get(shared_key(key), [])[:_WAITERS_NAMED]:
+            yield f"    ↳ {sharer.label}{'' if sharer.holding else ', waiting'}"
         for number, waiter in enumerate(waiters[:_WAITERS_NAMED], 1):
             yield f"    {number}. {waiter.label}, waiting {span(self._now - waiter.since)}"
         yield from (f"    {line}" for line in and_more(len(waiters), _WAITERS_NAMED))

@@ -284,7 +284,7 @@ _ALL = (
     Verb(
         "cancel [N]", "Stop a job, or your only unfinished one.",
         takes=("job",), examples=("", "42"), synonyms=("stop", "abort", "kill"),
-        optional=True, right=Right.STEER, users_of="job",
+        optional=True, users_of="job",
     ),
     Verb(
         "retry N", "Run a job's command again.",
@@ -304,7 +304,7 @@ _ALL = (
     Verb(
         "evict LOCK", "Stop a lock's holder that is not a job.",
         takes=("lock",), examples=("site",),
-        plan=lambda planner: [planner.evict()], style="danger",
+        plan=lambda planner: [planner.evict()], right=Right.STEER, style="danger",
     ),
     Verb(
         "schedules [--from ISO-TIME]", "List the timed jobs, and the schedules with their next runs.",
@@ -334,4 +334,4 @@ _ALL = (
 # fmt: on
 VERBS = {verb.name: verb for verb in _ALL}
 SYNONYMS = {word: verb.name for verb in _ALL for word in verb.synonyms}
-TERMINAL_ONLY = ("init", "doctor", "serve", "service", "demo", "completion")
+TERMINAL_ONLY = ("init", "doctor", "serve", "service", "integrate", "mcp", "demo", "completion")

@@ -15,6 +15,7 @@ from msgspec import Struct, field
 from onelane.jobs.config import cron, values
 from onelane.jobs.config.values import one_or_more, several
 from onelane.jobs.model import CiRule, Clone, Command, ForgeKind, ForgeSettings, Hours, MergeMethod, Person
+from onelane.jobs.model.access import AGENTS
 from onelane.locking.directory import home as default_home
 
 DEFAULT_WAIT = 3600.0
@@ -63,7 +64,7 @@ class CommonSettings(Struct, frozen=True, kw_only=True):
     """What projects, targets and tasks may all set. None leaves it to the level above."""
 
     secrets: Annotated[tuple[str, ...], Value(several(values.secret))] = ()
-    users: Annotated[tuple[str, ...] | None, Value(several(values.user))] = None
+    users: Annotated[tuple[str, ...] | None, Value(several(values.user_or_agents))] = None
     time_limit: Annotated[float | None, Value(values.time_limit)] = None
     wait: Annotated[float | None, Value(values.duration)] = None
 
@@ -240,7 +241,7 @@ class Config(Struct, frozen=True, kw_only=True):
 
     def user_lists(self) -> list[tuple[str, ...]]:
         """Every list of user and group IDs."""
-        lists = [self.slack.users, *(each.users or () for each in self._settings())]
+        lists = [self.slack.users, *(tuple(it for it in each.users or () if it != AGENTS) for each in self._settings())]
         return lists + [each.approvers for each in self._settings() if isinstance(each, RunSettings)]
 
     def secret_names(self) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from tzlocal import get_localzone
 from onelane.jobs.config import cron
 from onelane.jobs.config.env import VARIABLE
 from onelane.jobs.model import FORGE_NAMES, ForgeKind, MergeMethod
+from onelane.jobs.model.access import AGENTS
 from onelane.jobs.text import excerpt, find, nearest, one_of, seconds
 
 # These have a meaning of their own where a command expects a project or a target.
@@ -124,6 +125,10 @@ def listen(value: object) -> tuple[str, int]:
 
 def user(value: object) -> str:
     return _slack_id(value, "UWS", "user or user-group", "U0123ABCD. The bot tells anyone theirs on `whoami`.")
+
+
+def user_or_agents(value: object) -> str:
+    return AGENTS if value == AGENTS else user(value)
 
 
 def channel(value: object) -> str:

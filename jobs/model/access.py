@@ -6,35 +6,41 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-Via = Literal["slack", "terminal", "schedule", "webhook"]
+Via = Literal["slack", "terminal", "schedule", "webhook", "agent"]
 
 
 class Right(Enum):
     READ = auto()  # give a command that changes nothing
-    RUN = auto()  # start a job
-    STEER = auto()  # cancel, decline, freeze and pause
+    RUN = auto()  # start a job, and cancel it
+    STEER = auto()  # cancel anyone's job, decline, evict, freeze, unfreeze, pause and resume
+    CONFIRM = auto()  # answer in advance, with `--yes`
     APPROVE = auto()  # say yes to a job's question
     INSIST = auto()  # roll back past a freeze, or deploy a commit that was rolled back
     OVERRULE = auto()  # ask to go on despite a safeguard, as with `--despite-freeze`. Only a person may.
     PASS_OWN_FREEZE = auto()
     SKIP_LISTS = auto()  # be bound by no list of `users`
+    SKIP_SLACK_LIST = auto()  # be obeyed without being in `slack.users`. The narrower lists still bind.
+    SHARE_LANE = auto()  # have its jobs share a holding of its own, without `--reentrant`
 
 
-_OF_A_PERSON = {Right.READ, Right.RUN, Right.STEER, Right.APPROVE, Right.INSIST, Right.OVERRULE}
-_OF_A_SCHEDULE = {Right.READ, Right.RUN, Right.STEER, Right.SKIP_LISTS}
+_OF_A_PERSON = {Right.READ, Right.RUN, Right.STEER, Right.CONFIRM, Right.APPROVE, Right.INSIST, Right.OVERRULE}
+_OF_A_SCHEDULE = {Right.READ, Right.RUN, Right.STEER, Right.CONFIRM, Right.SKIP_LISTS}
 # What is not here is denied, so a new kind of sender starts with no rights.
 RIGHTS: dict[Via, set[Right]] = {
     "slack": {*_OF_A_PERSON, Right.PASS_OWN_FREEZE},
-    # These two are the machine's owner. Cron jobs and agents share the terminal, so its own freeze stops it too.
+    # These two are the machine's owner. Cron jobs share the terminal, so its own freeze stops it too.
     "terminal": {*_OF_A_PERSON, Right.SKIP_LISTS},
     "schedule": _OF_A_SCHEDULE,
     "webhook": _OF_A_SCHEDULE,
+    # A coding agent outside onelane, by MCP or in its shell. Its questions are for people.
+    "agent": {Right.READ, Right.RUN, Right.SKIP_SLACK_LIST, Right.SHARE_LANE},
 }
-_NEVER_LENT = {Right.APPROVE, Right.OVERRULE}  # to a program that a job started
+_NEVER_LENT = {Right.APPROVE, Right.OVERRULE, Right.SHARE_LANE}  # to a program that a job started
+AGENTS = "agents"  # in a list of `users`, every agent outside onelane
 
 
 class Person(Struct, frozen=True):
-    """Whoever gives a command. The ID is a Slack user's, `terminal`, `schedule:NAME` or `webhook:NAME`."""
+    """Whoever gives a command. The ID is a Slack user's, `terminal`, `schedule:NAME`, `webhook:NAME` or `agent:ID`."""
 
     id: str
     name: str
@@ -62,7 +68,12 @@ class Person(Struct, frozen=True):
 
     def is_on(self, users: tuple[str, ...]) -> bool:
         """Whether a list of user and group IDs lets this person through."""
-        return self.may(Right.SKIP_LISTS) or not self.groups.union(self.slack_ids).isdisjoint(users)
+        names = (AGENTS,) if self.role == "agent" else self.slack_ids
+        return self.may(Right.SKIP_LISTS) or not self.groups.union(names).isdisjoint(users)
+
+    def is_obeyed(self, slack_users: tuple[str, ...]) -> bool:
+        """Whether onelane takes any command from this person."""
+        return self.may(Right.SKIP_SLACK_LIST) or self.is_on(slack_users)
 
 
 def is_group(slack_id: str) -> bool:

@@ -8,7 +8,7 @@ The hook loads this before every edit, so it imports little.
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +16,8 @@ from typing import NamedTuple
 from onelane.jobs import paths
 from onelane.locking.directory import holder, queue
 from onelane.locking.ticket import Ticket
+
+_CLAUDE, _CODEX = "CLAUDE_PID", "CODEX_SESSION_ID"  # what each sets for its shell commands
 
 
 class OutsideAgent(NamedTuple):
@@ -28,6 +30,10 @@ class OutsideAgent(NamedTuple):
     @property
     def id(self) -> str:
         return "".join(filter(str.isalnum, self.session)) or str(self.pid)
+
+    def has_set(self, variables: Mapping[str, str]) -> bool:
+        """Whether these are the variables of one of its shell commands."""
+        return variables.get(_CODEX) == self.session if self.session else variables.get(_CLAUDE) == str(self.pid)
 
 
 class Claim(NamedTuple):
@@ -60,7 +66,7 @@ def claims(home: Path) -> list[Claim]:
 
 def agent_above(home: Path) -> OutsideAgent | None:
     """Return the agent in whose shell this process runs. A sandbox hides its ancestors, and `env -i` its variables."""
-    pid, session = os.environ.get("CLAUDE_PID", ""), os.environ.get("CODEX_SESSION_ID", "")
+    pid, session = os.environ.get(_CLAUDE, ""), os.environ.get(_CODEX, "")
     if pid.isdecimal():
         return OutsideAgent("claude", int(pid))
     known = [claim.agent for claim in claims(home)]

@@ -9,7 +9,7 @@ from math import inf
 from pathlib import Path
 
 from onelane.jobs import paths
-from onelane.jobs.model import Blocker, Job, State
+from onelane.jobs.model import Blocker, Job, Right, State
 from onelane.jobs.run import host, recovery
 from onelane.jobs.run.ci_watch import CiWatch
 from onelane.jobs.run.holdings import awaited_by
@@ -61,7 +61,7 @@ class Waiter:
             self._take_in_order()
 
     def _keys_now(self) -> list[str]:
-        if self.job.plan.reentrant:
+        if self.job.requester.may(Right.SHARE_LANE):
             self._holdings.update(filter(None, (awaited_by(self._home, key, self.job.id) for key in self.job.locks)))
         places = {lock: held_above(self._directory, lock, self._holdings) for lock in self.job.locks}
         return [shared_key(place.key) if place else lock for lock, place in places.items()]
@@ -222,7 +222,7 @@ class JobQueue:
 
     def _add_waiter(self, job: Job) -> Waiter:
         waiter = Waiter(self._home, job)
-        if waiter.shared and not job.plan.reentrant:
+        if waiter.shared and not (job.plan.reentrant or job.requester.may(Right.SHARE_LANE)):
             reason = f"The program that started this one holds {waiter.shared[0]}, so it would wait for ever."
             raise Deadlock(waiter.shared[0], f"{reason} Add --reentrant to share that lock.")
         self._waiters[job.id] = waiter

@@ -13,7 +13,7 @@ from onelane.jobs.run import host
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.stopping import StepFailed
 from onelane.jobs.text import span
-from onelane.locking.ticket import Place
+from onelane.locking.ticket import Place, shared_key
 
 
 @perform.register
@@ -22,11 +22,16 @@ def evict(step: Evict, context: Context) -> None:
     if not holder:
         context.record(events.Evicted(step.key, None))
         return
-    if holder.job is not None:
-        cancel = Offer(f"Cancel #{holder.job}", Command("cancel", job=holder.job))
-        raise StepFailed(f"{step.key} is held by a job, {holder.label}.", cancel)
     owner = kill.process_of(holder, holder.pid)
-    if psutil.Process() in _work(holder, owner).find():
+    work = _work(holder, owner).find()
+    # An agent's job shares its holding, but does not descend from the process that holds it.
+    sharers = [
+        it for it in host.lock_queue(context.home, shared_key(step.key)) if kill.process_of(it, it.pid) not in work
+    ]
+    if job := next((place for place in (holder, *sharers) if place.job is not None), None):
+        cancel = Offer(f"Cancel #{job.job}", Command("cancel", job=job.job))
+        raise StepFailed(f"{step.key} is held by a job, {job.label}.", cancel)
+    if psutil.Process() in work:
         raise StepFailed(f"{holder} started this very command, so stopping it would stop this too.")
     held_for = span(time.time() - holder.since)
     question = f"Stop {holder}, which has held {step.key} for {held_for}? Its work is cut short."

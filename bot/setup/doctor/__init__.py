@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from onelane.bot.config import examine
-from onelane.bot.setup.doctor import forge, http, projects, slack
+from onelane.bot.setup.doctor import forge, http, outside, projects, slack
 from onelane.bot.setup.doctor.environment import Finding, ServiceEnvironment, fault
 from onelane.bot.terminal.output import Printer
 from onelane.jobs import paths
@@ -50,6 +50,8 @@ def _sections(home: Path) -> Iterator[tuple[str, Iterable[Finding], str]]:
         if project.forge and not folder_fault(project.path):
             findings = forge.check(config, name, project.forge.settings.token, env)
             yield f"Forge of {name}", findings, "The token can read CI, use pull requests and record deploys."
+        if integrated := list(outside.check(home, name, project.path)):
+            yield f"Agents outside onelane, in {name}", integrated, ""
     for name, task in config.tasks.items():
         its_project = config.projects.get(task.project or "")
         if not (its_project and folder_fault(its_project.path)):

@@ -62,6 +62,8 @@ def _responses(body, folder, calls):
         case (tool, given):
             item = {"type": "function_call", "name": tool, "call_id": f"call_{next(_ids)}"}
             item["arguments"] = json.dumps(given)
+            if tool.startswith("mcp__"):
+                item["namespace"], _, item["name"] = tool.rpartition("__")
         case None:
             item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": ANSWER}]}
     response = {"id": f"resp_{next(_ids)}"}
