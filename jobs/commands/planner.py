@@ -53,8 +53,8 @@ def plan(command: Command, config: Config, requester: Person, change: int = 0, *
     verb, may_insist = VERBS[command.verb], requester.may(Right.INSIST)
     if not requester.may(Right.OVERRULE):
         _refuse_overruling(command)
-    # The commit of a promotion, or of the button that overrides CI, is filled in, and nobody has typed it.
-    names_commit = bool(command.ref and not command.source and not command.despite_ci)
+    # The commit of a promotion, or of a button that overrules something, is filled in, and nobody has typed it.
+    names_commit = bool(command.ref and not (command.source or command.despite_ci or command.despite_freeze))
     planner = Planner(command, config, insists=may_insist and (command.yes or names_commit))
     steps, levels = _mark_beside_shell(planner.steps()), planner.levels()
     own = (f"change:{change}",) if change else ()

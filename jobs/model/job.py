@@ -219,6 +219,11 @@ class Job(Struct, frozen=True, kw_only=True):
         return self.state not in UNFINISHED
 
     @property
+    def position(self) -> int:
+        """The step at which its present turn starts, counted through all stages."""
+        return self.step + sum(len(stage.steps) for stage in self.plan.stages[: self.stage])
+
+    @property
     def locks(self) -> tuple[str, ...]:
         return self.plan.stages[self.stage].locks
 

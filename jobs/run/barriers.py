@@ -44,8 +44,7 @@ def before_plan(
 
 def before_job(store: Store, job: Job, now: float, steps: Sequence[Step] | None = None) -> list[Barrier]:
     """What keeps a job from the steps that it has left, or from these, unless it has made that barrier itself."""
-    left = job.plan.steps[job.step + sum(len(stage.steps) for stage in job.plan.stages[: job.stage]) :]
-    found = before_plan(store, job.plan, job.requester, _due(job, now), steps or left)
+    found = before_plan(store, job.plan, job.requester, _due(job, now), steps or job.plan.steps[job.position :])
     if job.postponing and not job.plan.despite_freeze:  # a freeze may yet be lifted before its time
         return [barrier for barrier in found if isinstance(barrier, Closed)]
     return [barrier for barrier in found if not _is_its_own(barrier, job)]

@@ -24,7 +24,6 @@ from onelane.jobs.model import (
     Pull,
     Push,
     Release,
-    Rollback,
     Shell,
     Shelve,
     describe_all,
@@ -95,7 +94,8 @@ def ask_to_release(step: Release, mirror: Mirror, commit: str, context: Context)
     project, where = step.clone.project, f"{step.clone.project} {step.target}"
     undone = context.store.deploys.rollback_of(project, step.target, commit) if isinstance(step, Deploy) else None
     passed = passed_by(step, context)
-    own = step.gate or (Gate(f"rollback {where}") if passed and isinstance(step, Rollback) else None)
+    unasked = passed if context.job.plan.passes_freeze else []  # any other job has had a question of its own for them
+    own = step.gate or (Gate(f"rollback {where}") if unasked else None)
     if undone and isinstance(step, Deploy) and not step.insists:
         own = own or Gate(f"deploy {where}")
     if newer := newer_deploy(step, mirror, commit, context) if isinstance(step, Deploy) else None:
@@ -113,7 +113,7 @@ def ask_to_release(step: Release, mirror: Mirror, commit: str, context: Context)
         conditions.append(current.commit)  # a yes from before another deploy went out is no yes to undoing that one
     if passed:
         text = f"{describe_all(passed, time.time())} {text} That passes the freeze."
-        conditions += [barrier.pin for barrier in passed if isinstance(step, Rollback)]  # a deploy has asked already
+        conditions += [barrier.pin for barrier in unasked]
     if undone:
         text = f"#{undone.job} rolled {short(commit)} back {span(time.time() - undone.at)} ago. {text}"
         conditions.append(str(undone.id))

@@ -4,12 +4,14 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from onelane.bot.config import load
 from onelane.bot.views.events import outcome
+from onelane.bot.views.freezes import ways_past
 from onelane.jobs.commands import parse, plan
 from onelane.jobs.errors import ConfigError
-from onelane.jobs.model import Freeze, Hours, Job, Person, Refusal
+from onelane.jobs.model import Command, Freeze, Hours, Job, Person, Refusal
 from onelane.jobs.run.barriers import barriers, before_plan, opening
 from tests.support.project import toml
 
@@ -155,17 +157,20 @@ def test_yes_does_not_answer_for_a_person_and_nothing_is_pushed_before_the_answe
     world.succeeds("ship site --despite-freeze")
 
 
-def test_a_freeze_that_comes_while_a_job_runs_stops_its_deploy(world, site):
-    site.configure(site.target(), check=world.gate("check"))
+def test_a_freeze_that_comes_while_a_job_runs_stops_its_deploy_and_the_offers_keep_to_its_commit(world, site):
+    configure(world, site, site.target(), check=world.gate("check"))
     site.write("index.html", "new")
     world.start("ship site")
     world.wait_at("check")
-    freeze(world, "site production")
+    freeze(world, "site production", until=moment("2037-01-05T17:29:10Z"))
     world.open("check")
 
     job = world.wait_for_job(1)
     assert (job.reason, world.host.deployed) == ("frozen", [])
     assert f"pushed {site.head[:7]}, but not deployed" in outcome(job)
+    later, anyway = (offer.command for offer in ways_past(job, load(world.home), world.store, time.time()))
+    rest = Command("deploy", "site", "production", ref=site.head)
+    assert (later, anyway) == (replace(rest, when="2037-01-05T17:30:00+00:00"), replace(rest, despite_freeze=True))
 
 
 def test_a_task_is_not_stopped_by_its_own_freeze_or_by_one_on_a_target_that_is_behind_it(world, site):
@@ -191,8 +196,15 @@ def test_outside_its_hours_a_target_offers_to_wait_or_to_go_on_and_still_rolls_b
     card = slack.message_with("#3", "site production is outside its hours until", f"{WITHIN_A_DAY:%H:%M} UTC")
     assert world.store.jobs[3].reason == "frozen"
 
-    slack.tap(card, "Deploy anyway")
-    slack.tap(world.wait_for_question(4), "Confirm")
-    assert world.wait_for_job(4).state == "succeeded"
+    slack.tap(card, "Deploy when it opens")
+    assert moment(world.wait_for_job(4, "deferred").plan.when) == WITHIN_A_DAY.timestamp()
+    slack.command("deploy site in 2 hours")
+    slack.tap(slack.message_with("#5", "At that time, site production is outside its hours"), "Deploy anyway")
+    slack.tap(world.wait_for_question(6), "Confirm")
+    world.wait_for_job(6, "deferred")
+
+    slack.command("deploy site --despite-freeze")
+    slack.tap(world.wait_for_question(7), "Confirm")
+    assert world.wait_for_job(7).state == "succeeded"
     world.succeeds("rollback site")
     assert world.host.deployed == [one, two, two, one]
