@@ -132,7 +132,7 @@ def _readings(words: str, now: datetime, *, ahead: bool) -> list[datetime]:
         moments = [moment for day in days for moment in _on_the_clock(datetime.combine(day, clock, local.tzinfo))]
     except (ValueError, OverflowError):
         raise Refusal(f'There is no such time as "{words}". Give one such as 17:00, 5pm or jan 31 9:00.') from None
-    return moments
+    return [moment.astimezone(now.tzinfo) for moment in moments]
 
 
 def _on_the_clock(moment: datetime) -> list[datetime]:

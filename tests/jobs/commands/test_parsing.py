@@ -31,6 +31,7 @@ MANY = Config(
     },
     schedules={"Nightly": Schedule("@daily", "sync site")},
 )
+PULL = "http://localhost:3000/team/site/pulls/12"
 TYPED = json.loads((Path(__file__).parent / "typed.json").read_text())["cases"]
 
 
@@ -85,6 +86,19 @@ def test_slack_markup_goes_back_to_what_was_typed(markup, typed):
         ("sync 'don't round' --yes", {"project": "site", "text": "don't round", "yes": True}),
         ("deploy STAGING at Fix/#12", {"project": "site", "target": "staging", "ref": "Fix/#12"}),
         ("deploy `api`, please!", {"project": "API", "target": "live"}),
+        ("deploy hotfix to staging", {"project": "site", "target": "staging", "ref": "hotfix"}),
+        ("deploy api feature/x to live", {"project": "API", "target": "live", "ref": "feature/x"}),
+        ("deploy pr12 to staging", {"project": "site", "target": "staging", "ref": "pr12"}),
+        ("deploy PR #12 to staging", {"project": "site", "target": "staging", "pr": 12}),
+        (f"deploy {PULL}/files?w=1 to staging", {"project": "site", "target": "staging", "pr": 12, "link": PULL}),
+        ("deploy to staging, and Production", {"project": "site", "target": "staging", "also": ("production",)}),
+        ("deploy api —if-changed", {"project": "API", "target": "live", "if_changed": True}),
+        ("merge pull request 12", {"project": "site", "pr": 12}),
+        ("promote from staging to production", {"project": "site", "source": "staging", "target": "production"}),
+        ("revert 3F2A9C1", {"project": "site", "ref": "3f2a9c1"}),
+        ("status live", {"project": "API", "target": "live"}),
+        ("unfreeze staging", {"project": "site", "target": "staging"}),
+        ("help Deploy", {"name": "deploy"}),
         ("ship api: document --yes", {"project": "API", "target": "live", "text": "document --yes"}),
         ("rollback site staging", {"project": "site", "target": "staging"}),
         ("rollback site staging from #7", {"project": "site", "target": "staging", "job": 7}),
@@ -119,6 +133,17 @@ def test_reads_each_command_in_a_channel_that_names_site(text, fields):
     assert parse(line(command), MANY, "notes") == command
 
 
+@pytest.mark.parametrize("text", ["promote", "promote staging", "promote to production", "promote staging production"])
+def test_a_target_names_its_project_and_after_names_the_other_end_of_a_promotion(text):
+    site = project("production", "staging")
+    site.targets["production"] = replace(site.targets["production"], after="staging")
+    config = replace(MANY, projects=MANY.projects | {"site": site})
+    here = "site" if text == "promote" else None
+    assert line(parse(text, config, here)) == "promote site staging to production"
+    assert offered("promote production", config) == ["promote site staging to production"]
+    assert line(parse("deploy live", config)) == "deploy API to live"
+
+
 @pytest.mark.parametrize(
     "text",
     ["```\npush site\n```", "_push site_", "*`push site`*.", "`/onelane push` site", "\u200bPlease, push\u2009site"],
@@ -148,6 +173,12 @@ def test_formatting_and_politeness_change_nothing(text):
         ("deploy site staging v1.2", None, ["deploy site to staging at v1.2"]),
         ("deploy staging site", None, ["deploy site to staging"]),
         ("deploy the site on staging now", None, ["deploy site to staging"]),
+        ("deploy staging to production at 17:00", None, ["promote site staging to production at 17:00"]),
+        ("deploy to staging and prod", None, ["deploy site to staging and production"]),
+        ("promote to production", None, ["promote site staging to production"]),
+        ("revert production", None, ["rollback site production"]),
+        ("merge 7 to live", None, ["land 7 to live"]),
+        ("freeze site demo", None, ["freeze site: demo"]),
         ("deploy api now", None, ["deploy API to live"]),
         ("status of api", None, ["status"]),
         ("run reindex scop=all", None, ["run reindex scope=all"]),
@@ -226,7 +257,14 @@ def test_text_without_a_verb_is_not_a_command(text, offer):
         ("revise make it blue", "not a job's number"),
         ("retry", "Which job?"),
         ("deploy api staging", 'There is no target "staging". The only one is live.'),
-        ("deploy hotfix staging", "goes after `at`"),
+        ("deploy site hotfix", "goes after `at`"),
+        ("deploy staging to production", "is a target"),
+        ("deploy to staging and Staging", "named twice"),
+        ("promote api", "a promotion needs two"),
+        ("promote staging to staging", "to itself"),
+        ("revert site main", "does not fit"),
+        ("revert", "Which commit?"),
+        ("merge site", "Which pull request?"),
         ("pull it", 'There is no project "it". Choose site, API or notes.'),
         ("reindex", "Did you mean `run reindex`?"),
         ("logs " + "9" * 5000, "not a job's number"),
@@ -386,8 +424,13 @@ def test_nothing_after_the_colon_is_an_option(head, colon, words):
 MEANINGS = {
     **dict.fromkeys(["site", "stie"], lambda command: command.project == "site"),
     "api": lambda command: command.project == "API",
-    **dict.fromkeys(["staging", "to staging", "on staging", "to stagin"], lambda command: command.target == "staging"),
-    **dict.fromkeys(["production", "to production"], lambda command: command.target == "production"),
+    **dict.fromkeys(["to staging", "on staging", "to stagin"], lambda command: command.target == "staging"),
+    "to production": lambda command: command.target == "production",
+    "staging": lambda command: "staging" in (command.target, command.source),
+    "production": lambda command: "production" in (command.target, command.source),
+    "and staging": lambda command: "staging" in command.also,
+    "pr 12": lambda command: command.pr == 12 or "pr 12" in (command.text or ""),
+    "on friday 9:00": lambda command: command.when == "friday 9:00" or (command.seconds and command.text),
     **dict.fromkeys(["feature/x", "at feature/x"], lambda command: command.ref == "feature/x"),
     **dict.fromkeys(["v1.2", "to v1.2"], lambda command: command.ref == "v1.2"),
     "--yes": lambda command: command.yes,
@@ -403,7 +446,7 @@ MEANINGS = {
 }
 OPENINGS = [
     *("deploy", "deplyo", "release", "ship", "rollback", "roll back", "sync", "commit", "push", "freeze", "lock"),
-    *("unfreeze", "land 7", "propose 7", "cancel 7", "run reindex", "reindex", "hey @onelane deploy"),
+    *("unfreeze", "land 7", "propose 7", "cancel 7", "run reindex", "reindex", "hey @onelane deploy", "promote"),
 ]
 
 
