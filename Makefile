@@ -29,6 +29,7 @@ chaos: $(VENV)/.has-check
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.locks
+	$(BIN)/python -m benchmarks.hook
 	$(BIN)/python -m benchmarks.jobs
 	$(BIN)/python -m benchmarks.deploys
 	$(BIN)/python -m benchmarks.pushes

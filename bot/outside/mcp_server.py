@@ -109,6 +109,8 @@ class _ToolCall:
         self._home, self._store, self._config = home, store, load(home)
         recover(home, store, store.jobs.unfinished())  # there may be no bot to notice that a job's owner has died
         self.agent, self._person = agent, identify(store, agent)
+        if self._person.borrowed:  # a server runs outside its agent's sandbox, and would lend it the requester's rights
+            raise ToolError("These tools are off, because a job of onelane's started you. Do your work without them.")
         self.here = project_for_path(Path(), self._config)
 
     def project(self, given: str | None) -> str:

@@ -108,3 +108,11 @@ def test_without_a_bot_a_job_outlives_the_server_and_keeps_the_lane(world, site,
     world.open("deploy")
     assert world.wait_for_job(1).state == "succeeded"
     wait_for(lambda: not lane())
+
+
+def test_an_agent_that_a_job_started_gets_nothing_from_the_server(world, site, agents):
+    world.succeeds("pull site")
+    world.env["ONELANE_JOB"] = "1"
+
+    with connected(world, site.path) as tools:
+        assert "a job of onelane's started you" in tools.refusal("run_command", line="deploy careful --yes")

@@ -35,7 +35,18 @@ def test_help_lists_every_command_and_needs_no_home(world, onelane):
         done = onelane(line)
         listed = set(re.findall(r"(?m)^  (\w+)  +[A-Z]", done.stdout))
         assert done.returncode == 0 and "Examples:" in done.stdout
-        assert listed == {*VERBS, "lock", "init", "doctor", "serve", "service", "integrate", "mcp", "demo", "completion"}
+        assert listed == {
+            *VERBS,
+            "lock",
+            "init",
+            "doctor",
+            "serve",
+            "service",
+            "integrate",
+            "mcp",
+            "demo",
+            "completion",
+        }
     assert onelane("--version").stdout == f"onelane {version('onelane')}\n"
     assert onelane("doctr").returncode == 2 and not world.home.exists()
 
