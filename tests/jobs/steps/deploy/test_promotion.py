@@ -173,3 +173,22 @@ def test_a_landed_change_is_offered_to_staging_and_from_there_to_each_target_tha
     slack.tap(card, "Promote to production")
     assert [world.wait_for_job(number).target for number in (3, 4)] == ["eu", "production"]
     assert world.host.deployed == [site.remote.head] * 2
+
+
+def test_a_timed_deploy_is_held_to_after_when_it_is_sent_and_again_at_its_time(world, site):
+    site.configure(staging(site), site.target(after="staging"))
+    stage(world, site, "one")
+    stage(world, site, "bad")
+    world.output("promote site to production in 1 hour")
+    world.succeeds("rollback site staging")
+    world.output("unfreeze site")
+    fixed = site.push("fixed")
+    world.fails("deploy site to production in 1 hour", saying=RULE)
+    world.output("deploy site to staging and production in 1 hour")
+    site.push("pushed since")
+
+    world.serve()
+    for number, state in ((3, "failed"), (6, "succeeded")):
+        world.edit_job(number, ready_at=time.time())
+        assert world.wait_for_job(number).state == state
+    assert world.host.deployed == [fixed]
