@@ -12,6 +12,7 @@ from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import Command, Offer, Revert, events
 from onelane.jobs.steps.commit import refuse_unfit, with_trailers, write_commit
 from onelane.jobs.steps.context import Context, open_repository, perform
+from onelane.jobs.steps.forge.pull_requests import open_or_update
 from onelane.jobs.steps.publish import latest, publish, update_folder
 from onelane.jobs.steps.shell import check
 from onelane.jobs.steps.stopping import StepFailed
@@ -32,19 +33,33 @@ def revert(step: Revert, context: Context) -> None:
     if commit == onto:
         context.record(events.Reverted(name, step.commit, None))
         return
-    branch = pull_request.new(project, commit).branch if step.clone.protected else None
-    if branch:
-        with context.activity("push"):
-            printed = push_commit(project, commit, branch)
-    context.record(events.Reverted(name, step.commit, commit))
-    if project.remote:
-        context.record(events.Pushed(name, commit, branch, branch and project.branch))
-    context.progress.commit, context.progress.changed, context.progress.shortfall = commit, True, None
-    if branch:
-        link_pull_request(project, branch, printed, context)
+    context.progress.commit = commit
+    if step.clone.protected:
+        _propose(step, project, commit, context)
+        return
+    _record(step, project, commit, context)
+    context.progress.offers += [Offer(f"Deploy to {each}", Command("deploy", name, each)) for each in step.targets]
+    update_folder(project, commit, context)
+
+
+def _propose(step: Revert, project: Repository, commit: str, context: Context) -> None:
+    branch = pull_request.new(project, commit).branch
+    with context.activity("push"):
+        printed = push_commit(project, commit, branch)
+    _record(step, project, commit, context, branch)
+    if step.clone.forge:
+        title, _, text = project.output("log", "-1", "--format=%s%n%b", commit, "--").partition("\n")
+        number = open_or_update(project, branch, commit, title, text, context)
+        context.progress.offers.append(Offer("Merge", Command("merge", step.clone.project, pr=number, ref=commit)))
     else:
-        context.progress.offers += [Offer(f"Deploy to {each}", Command("deploy", name, each)) for each in step.targets]
-        update_folder(project, commit, context)
+        link_pull_request(project, branch, printed, context)
+
+
+def _record(step: Revert, project: Repository, commit: str, context: Context, branch: str | None = None) -> None:
+    context.record(events.Reverted(step.clone.project, step.commit, commit))
+    if project.remote:
+        context.record(events.Pushed(step.clone.project, commit, branch, branch and project.branch))
+    context.progress.changed, context.progress.shortfall = True, None
 
 
 def _checked_revert(step: Revert, project: Repository, context: Context, onto: str) -> str:

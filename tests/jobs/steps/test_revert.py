@@ -136,3 +136,15 @@ def test_without_a_remote_it_commits_in_the_folder_unless_that_would_overwrite_a
     site.write("index.html", "bad")
     world.succeeds(f"revert site {bad}")
     assert site.read("index.html") == "first\n"
+
+
+def test_with_a_forge_it_opens_the_pull_request_and_offers_to_merge_it(world, site, forge):
+    site.configure(forge=forge.settings, dotenv=forge.dotenv, protected=True)
+    bad = site.push("bad")
+
+    job = world.succeeds(f"revert site {bad}")
+
+    assert (forge.pull(1).title, site.published()) == ('Revert "Say bad"', "bad")
+    forge.set_check(job.progress.commit, "test", "success", event="pull_request")
+    world.succeeds(*offers(job)[0].split(), "--yes")
+    assert site.published() == "first"
