@@ -4,6 +4,8 @@ Only a change with an open pull request costs a call. It is looked at every `pol
 ever more rarely while it waits for a reviewer.
 """
 
+from msgspec.structs import replace
+
 from onelane.bot.handlers import Request, handle
 from onelane.bot.reply import Reply
 from onelane.bot.topics import StaticReply, enqueue
@@ -66,9 +68,12 @@ class ReviewWatch:
         found = verdict.of_pull_request(pull, rule, clone, forge.address, config.home, since)
         if found.kind == "green":
             self._green.add(pull.head)
+        if found.kind == "unreachable" and not verdict.is_awaited(found):
+            raise forges.ForgeError(found.fault)
         if found.kind in ("green", "failed"):
             reply = pull_requests.ci_news(change, pull, found, config, known_for(change.project, config).masker.mask)
-            self._tell(change, f"{pull.head}:{found.kind}", reply, config)
+            asker = self._store.jobs[change.id].requester.slack_ids
+            self._tell(change, f"{pull.head}:{found.kind}", replace(reply, mention=asker), config)
 
     def _close(self, change: Change, pull: PullRequest, config: Config, now: float) -> None:
         """Closing is a job, so it takes its turn at the project. One that has failed is tried again daily."""

@@ -10,6 +10,7 @@ from onelane.bot.views.ci import ci_data
 from onelane.bot.views.events import outcome
 from onelane.jobs.config.schema import Project
 from onelane.jobs.model import Job, Person, State
+from onelane.jobs.model.events import Proposed, ReviewEnded
 from onelane.jobs.run import logs
 from onelane.jobs.text import shorten, span
 
@@ -72,8 +73,15 @@ def job_data(job: Job) -> dict[str, Any]:
         "commit": job.progress.commit,
         "url": job.progress.url,
         "ci": ci_data(job),
+        "pull_request": _pull_request(job),
         "created_at": iso(job.created_at),
         "due_at": job.plan.when,
         "started_at": iso(job.started_at),
         "ended_at": iso(job.ended_at),
     }
+
+
+def _pull_request(job: Job) -> int | None:
+    """The number of the pull request that a job has named, opened or updated."""
+    own = [event for event in job.progress.events if isinstance(event, Proposed | ReviewEnded)]
+    return next((each.number for each in own or job.progress.pull_requests.values()), None)

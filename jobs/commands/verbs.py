@@ -174,11 +174,13 @@ _ALL = (
     ),
     Verb(
         "deploy [project] [to target] [at REF]", "Deploy what is pushed.",
-        details="It takes the latest commit of the project's branch, or the branch, tag or commit that you name. It "
-        "asks if the target requires that, runs the check and the target's steps, and waits for its health. Work that "
-        "is not pushed is left out, and `ship` includes it. With a time, its commit is fixed and approved now.",
+        details="It takes the latest commit of the project's branch, or the branch, tag, commit or pull request that "
+        "you name. It asks if the target requires that, runs the check and the target's steps, and waits for its "
+        "health. Work that is not pushed is left out, and `ship` includes it. With a time, its commit is fixed and "
+        "approved now.",
         takes=("project", "target", "targets", "ref", "time", "pr"), options=("if-changed",),
-        examples=("site to staging", "site to production at v1.2 --yes", "site to production at 17:00",
+        examples=("site to staging", "site to production at v1.2 --yes",
+                  "site pr 123 to staging", "site to production at 17:00",
                   "site to staging and production --if-changed"),
         synonyms=("release", "publish", "roll out"),
         plan=lambda planner: planner.deploys(), in_tasks=True, change="ignores",

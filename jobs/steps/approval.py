@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from itertools import dropwhile
 from pathlib import Path
 from stat import S_ISDIR
@@ -32,6 +33,7 @@ from onelane.jobs.steps.comparison import against_last_deploy, commit_list, else
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.deploy.deferral import newer_deploy
 from onelane.jobs.steps.deploy.release import mirror_for, target_folder
+from onelane.jobs.steps.forge import links
 from onelane.jobs.steps.freezes import passed_by
 from onelane.jobs.steps.stopping import FAILURES
 from onelane.jobs.text import listed, short, span
@@ -44,7 +46,7 @@ def confirm(step: Confirm, context: Context) -> None:
     conditions: list[str] = []
     details: list[str] = []
     tips: list[tuple[Repository, str]] = []
-    for clone, steps in _clones(step, context).items():
+    for clone, steps in (clones := _clones(step, context)).items():
         context.learn_secrets(clone.path)
         deploys = [each for each in steps if isinstance(each, Deploy)]
         if len(deploys) == len(steps):  # the folder has no part in it
@@ -72,7 +74,12 @@ def confirm(step: Confirm, context: Context) -> None:
         stamps, sentences = _edits(repository, untracked=any(isinstance(each, Commit) for each in steps))
         conditions += stamps
         details += sentences
-    context.confirm(step.gate, _fingerprint(next(iter(conditions), "task"), conditions), f"{text}?", details)
+    with ExitStack() as linked:
+        for repository, tip in tips:
+            deploy = next((each for each in clones.get(repository.clone, ()) if isinstance(each, Deploy)), None)
+            if deploy and deploy.clone.forge and (mirror := mirror_for(deploy, context)).contains(mirror.fetch(), tip):
+                linked.enter_context(links.in_question(deploy, mirror, tip, context))
+        context.confirm(step.gate, _fingerprint(next(iter(conditions), "task"), conditions), f"{text}?", details)
     for repository, tip in tips:
         require_approved(repository, tip, step.task_gates, context)
         pin_commit(repository, tip, context)

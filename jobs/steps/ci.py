@@ -116,4 +116,5 @@ def _refusal(verdict: Verdict, anyway: Command | None, waited: float = 0) -> Ste
     elif verdict.kind == "missing":
         remedy = "correct the names in `ci`" if verdict.absent else "set `ci = false`"
         text += f" Have CI run on it, or {remedy} in onelane.toml."
-    return StepFailed(text, *([Offer("Deploy despite CI", anyway)] if anyway else []))
+    action = anyway.verb.title() if anyway and anyway.project else "Deploy"  # a task's is a retry
+    return StepFailed(text, *([Offer(f"{action} despite CI", anyway)] if anyway else []))

@@ -7,7 +7,7 @@ from onelane.jobs.checkouts.inherit import require_hooks
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.git.command import NO_HOOKS
 from onelane.jobs.git.pull_request import merge_commit
-from onelane.jobs.git.remote import Refused, push_commit
+from onelane.jobs.git.remote import Refused, push_commit, remote_commit
 from onelane.jobs.model import Command, Gate, Land, Offer, Propose, events
 from onelane.jobs.run import logs
 from onelane.jobs.steps.change import review
@@ -60,7 +60,8 @@ def propose(step: Propose, context: Context) -> None:
     if review.is_under_review(worktree):
         review.require_open(worktree)
     earlier = worktree.change.branch
-    head, onto = review.fetch_head(worktree) if earlier else None, latest(project)
+    head = review.fetch_head(worktree) if earlier and remote_commit(project, earlier) else None
+    onto = latest(project)
     if (commit := _checked_commit(worktree, work, onto, step, head)) == onto:
         raise StepFailed(f"{project.branch} already has all of this change.", Offer.to("discard", job=worktree.number))
     branch, printed = earlier or f"onelane/change-{worktree.number}-{short(commit)}", ""

@@ -79,12 +79,14 @@ def news(worktree: Worktree, rule: CiRule | None) -> str:
     """Bring the worktree up to the pull request and its base, and return what the agent must hear of them."""
     if not is_under_review(worktree):
         return ""
+    text = ""
     try:
         pull = require_open(worktree)
-        return _catch_up(worktree) + _failures(worktree, pull, rule or CiRule())
+        text += _catch_up(worktree)
+        text += _failures(worktree, pull, rule or CiRule())
     except (forges.ForgeError, Unreachable) as error:
         worktree.context.note("review unread", str(error))
-        return ""
+    return text
 
 
 def _shared(worktree: Worktree) -> Work:

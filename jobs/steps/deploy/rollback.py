@@ -12,6 +12,7 @@ from onelane.jobs.model import Command, Deploy, Deployment, Freeze, Offer, Rollb
 from onelane.jobs.steps import approval
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.deploy.release import Unhealthy, release, target_folder
+from onelane.jobs.steps.forge import links
 from onelane.jobs.steps.stopping import StepFailed, reworded
 from onelane.jobs.text import short
 
@@ -40,7 +41,8 @@ def roll_back(step: Rollback, context: Context) -> None:
     mirror = Mirror(open_repository(clone, context), context.home)
     copies = _prepare(step, mirror, good)
     approval.ask_about_folder(step, mirror, context)
-    approval.ask_to_release(step, mirror, good.commit, context)
+    with links.in_question(step, mirror, good.commit, context):
+        approval.ask_to_release(step, mirror, good.commit, context)
     context.progress.commit, context.progress.undoing = good.commit, None
     leaving = unfinished_from or latest.commit
     _freeze(step, context, leaving, good.commit)

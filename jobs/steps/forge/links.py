@@ -75,10 +75,12 @@ def in_question(
             rule = (step.ci if isinstance(step, Deploy) else None) or CiRule()
             lookup = _Lookup(mirror, address, CiRule(ignore=rule.ignore), context)  # a push may run other checks
             entries = [lookup.entry(pull)] if pull else []
-            entries += _merged(mirror, commit, replaced, lookup) if replaced else []
+            if replaced and isinstance(step, Deploy):  # a rollback must not wait for a forge
+                entries += _merged(mirror, commit, replaced, lookup)
             lookup.save()
             links = [_listed(entry, address, context) for entry in entries]
-            asking.question = replace(asking.question, links=(*links, *_commit_links(mirror, commit, replaced)))
+            links += _commit_links(mirror, commit, replaced)
+            asking.question = replace(asking.question, links=(*links, *asking.question.links))
         raise
 
 

@@ -14,7 +14,7 @@ from onelane.jobs import forges
 from onelane.jobs.checkouts.copies import Copies
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.git.pull_request import merge_commit, updates_since
-from onelane.jobs.git.rebase import Conflict
+from onelane.jobs.git.rebase import Conflict, merged_tree
 from onelane.jobs.git.remote import Moved, push_commit
 from onelane.jobs.model import Command, Deferral, Deploy, Merge, Offer, PullRequest, events
 from onelane.jobs.steps.ci import await_ci, heed_ci
@@ -48,12 +48,12 @@ def merge(step: Merge, context: Context) -> None:
         pull, base = pull_requests.fetch(pull, mirror, context)
         updates = _require_same_work(step, pull, base, mirror, context)
         _wait_for_earlier_merge(step, context)
-        if not mirror.is_ancestor(base, pull.head):
+        if not _is_up_to_date(pull, base, mirror):
             if updates >= _MOST_UPDATES:
                 break
             _update(pull, base, mirror, context)
         elif _is_ready(step, pull, base, deploys, mirror, context):
-            with suppress(forges.HeadMoved):
+            with suppress(forges.HeadMoved):  # the next look finds out what it has gained
                 _merge(pull, mirror, context)
                 return
     raise StepFailed(
@@ -94,6 +94,18 @@ def _wait_for_earlier_merge(step: Merge, context: Context) -> None:
                 raise StepFailed(f"It gave up waiting for {other.label}. Send it again when that has ended.")
             context.progress.ci = None
             context.defer(Deferral(until=time.time(), awaits="ci", behind=other.id, deadline=deadline))
+
+
+def _is_up_to_date(pull: PullRequest, base: str, mirror: Mirror) -> bool:
+    """Whether a merge would have the head's files. The project's own branch is never updated, as for a release."""
+    if mirror.is_ancestor(base, pull.head):
+        return True
+    if pull.branch != mirror.branch:
+        return False
+    tree, conflicts = merged_tree(mirror, pull.head, base)
+    if conflicts or mirror.changed(pull.head, tree):
+        raise StepFailed(f"{pull.base} has work that {pull.branch} lacks. Merge that into {pull.branch} first.")
+    return True
 
 
 def _update(pull: PullRequest, base: str, mirror: Mirror, context: Context) -> None:
@@ -174,4 +186,5 @@ def _command(step: Merge, context: Context, *, ref: str, despite_ci: bool = Fals
     """The job's own command, for exactly one head."""
     target, *also = [each.target for each in context.job.plan.steps if isinstance(each, Deploy)] or [""]
     number = step.pull_request.number
-    return Command("merge", step.clone.project, target or None, tuple(also), ref=ref, pr=number, despite_ci=despite_ci)
+    same = Command("merge", step.clone.project, target or None, tuple(also), ref=ref, pr=number)
+    return replace(same, despite_ci=despite_ci, despite_freeze=context.job.plan.despite_freeze)

@@ -4,11 +4,12 @@ import pytest
 
 from onelane.bot.views import events
 from tests.jobs.steps.forge.conftest import Team
+from tests.support.project import toml
 
 
-def listed(world):
-    """The links of the question that a deploy asks."""
-    world.output("deploy", code=75)
+def listed(world, command="deploy"):
+    """The links of the question that a command asks."""
+    world.output(command, code=75)
     return [link.label for link in world.store.jobs.history("site", 1)[0].question.links]
 
 
@@ -32,6 +33,20 @@ def test_a_question_lists_its_pull_requests_from_the_forge_or_else_from_their_co
     assert listed(world) == [*known, *ends]
     any_forge.fail(status=503)
     assert listed(world) == [unknown[0], known[1], *ends]
+
+
+def test_the_questions_of_a_task_and_a_rollback_have_links_too(world, site, team, forge):
+    task = toml(project="site", confirm=True, steps=[{"do": "pull"}, {"do": "deploy"}])
+    team.configure(site.target(confirm=True, ci=False), f"[tasks.release]\n{task}")
+    first = world.succeeds("deploy --yes").progress.commit
+    team.send("one", {"a": "1"})
+    merged = forge.merge(1)
+    comparison = f"Compare {first[:7]}…{merged[:7]}"
+
+    assert listed(world, "run release") == ['PR 1 "New prices" by bob · CI green', f"Commit {merged[:7]}", comparison]
+    world.succeeds("deploy --yes")
+    forge.calls.clear()
+    assert (listed(world, "rollback"), forge.calls) == ([f"Commit {first[:7]}", comparison], [])
 
 
 def test_a_question_about_many_commits_asks_the_forge_about_few(world, site, team, forge):

@@ -64,7 +64,8 @@ def test_what_cannot_be_merged_is_left_as_it_is_with_the_reason(world, site, tea
     assert not any(call.method == "PUT" for call in forge.calls)
     world.fails("merge pr 2", saying="is a draft")
     world.fails("merge pr 3", saying="comes from a fork")
-    world.fails("merge pr 4 --yes", saying="CI is red")
+    red = world.fails("merge pr 4 --yes", saying="CI is red")
+    assert [offer.label for offer in red.progress.offers] == ["Merge despite CI"]
     assert "anyway?" in world.output("merge pr 4 --despite-ci --yes", code=75)
     world.fails("merge pr 5", saying="The check failed")
     forge.refusal = "At least 1 approving review is required"
@@ -75,6 +76,28 @@ def test_what_cannot_be_merged_is_left_as_it_is_with_the_reason(world, site, tea
     forge.fail("GET .*/status", 503)
     world.fails("merge pr 6", saying="could not be read")
     assert forge.tip("main") == main
+
+
+def test_a_pull_request_from_the_projects_own_branch_never_pushes_to_that(world, site, team, forge):
+    team.configure()
+    site.git("push", "-q", "origin", "main:release")
+    for number in (1, 2):  # after the first, `release` has a merge commit that `main` lacks
+        team.send("main", {"a": str(number)}, base="release")
+        world.succeeds(f"merge pr {number}")
+    team.push("release", {"hotfix": "1"})
+    main = team.send("main", {"a": "3"}, base="release")
+
+    world.fails("merge pr 3", saying="release has work that main lacks")
+    assert forge.tip("main") == main
+
+
+def test_a_head_that_moves_in_the_moment_of_merging_is_not_merged(world, site, team, forge):
+    team.configure()
+    team.send("prices", {"a": "1"})
+    merge = forge.merge
+    forge.merge = lambda *arguments, **options: team.push("prices", {"a": "2"}) and merge(*arguments, **options)
+
+    world.fails("merge pr 1", saying="has other work")
 
 
 def test_work_that_is_pushed_while_a_merge_waits_is_not_merged(world, site, team, forge):
@@ -162,4 +185,4 @@ def test_a_lost_answer_merges_once_and_a_retry_only_deploys(world, site, team, f
 
     team.push("main", {"later": "1"})
     assert offers(world.fails("merge pr 1 to production", saying="has moved on")) == ["deploy site to production"]
-    assert f"deploy site to production at {merged}" not in world.output("merge pr 1")
+    assert world.job("merge pr 1")["pull_request"] == 1
