@@ -54,7 +54,7 @@ def ci_data(job: Job) -> dict[str, Any] | None:
 
 def _lines(verdict: Verdict) -> Iterator[str]:
     for check in verdict.checks[:_MOST_CHECKS]:
-        telling = check.detail and check.state in ("failed", "unknown", "blocked")
+        telling = check.state in ("failed", "unknown", "blocked") and check.detail not in ("", "failure", "failed")
         detail = f": {excerpt(check.detail, 60)}" if telling else ""
         yield f"{_SIGNS[check.state]} {_label(check, verdict)}{detail}"
     yield from and_more(verdict.total, _MOST_CHECKS)

@@ -190,7 +190,8 @@ def _despite_ci(step: Deploy, commit: str, context: Context) -> Command:
     if step.ci and step.ci.keeps_locks:  # a task runs from its start
         return Command("retry", job=context.job.id, despite_ci=True, despite_freeze=plan.despite_freeze)
     also = tuple(later.target for later in plan.steps[context.plan_step + 1 :] if isinstance(later, Deploy))
-    rest = Command("deploy", step.clone.project, step.target, also=also, ref=commit)
+    when = plan.when if context.job.postponing else None
+    rest = Command("deploy", step.clone.project, step.target, also=also, ref=commit, when=when)
     if step.pull_request:  # its own checks are the ones to ask about, and the question names the commit
         rest = replace(rest, ref=None, pr=step.pull_request.number)
     return replace(rest, despite_ci=True, despite_freeze=plan.despite_freeze)

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from onelane.bot.config import examine, load
-from onelane.jobs.commands import parse, plan
+from onelane.jobs.commands import line, parse, plan
 from onelane.jobs.model import DESPITE_CI, Person, Refusal
 from onelane.jobs.run import host
 from onelane.jobs.run.ci_watch import CiWatch
@@ -140,6 +140,29 @@ def test_a_deploy_that_waited_asks_before_it_undoes_a_newer_one(world, site, for
 
     assert "#2 deployed" in world.wait_for_question(1).text
     assert world.host.page == "newer"
+
+
+def test_the_button_keeps_the_targets_and_the_time_that_were_asked_for(world, site, forge, gated):
+    gated(site.target("staging"))
+    forge.set_check(site.head, "test", "failure")
+
+    job = world.fails("deploy site to staging and production in 2 hours", saying="CI is red")
+
+    (button,) = (offer.command for offer in job.progress.offers)
+    assert (button.targets, button.ref, button.when) == (("staging", "production"), site.head, job.plan.when)
+    assert parse(line(button), load(world.home)).despite_ci
+
+
+def test_a_timed_deploy_is_booked_while_ci_runs_and_waits_for_it_at_its_time(world, site, forge, gated):
+    forge.set_check(site.head, "test", "pending")
+    world.serve().command("deploy site in 2 hours")
+    assert world.wait_for_job(1, "deferred").postponed
+    world.edit_job(1, ready_at=time.time())
+    wait_for(lambda: world.store.jobs[1].awaits_ci)
+
+    forge.set_check(site.head, "test")
+
+    assert world.wait_for_job(1).state == "succeeded"
 
 
 def test_a_task_keeps_its_locks_while_it_waits(world, site, forge, gated):
