@@ -24,8 +24,10 @@ def explained(error: Exception) -> str:
     """An error as a sentence for people."""
     if not isinstance(error, EXPECTED):
         return f"This is a fault in onelane ({type(error).__name__})."
-    full = isinstance(error, OSError) and error.errno == errno.ENOSPC
-    return "The disk is full. Free some space, and try again." if full else str(error)
+    code = error.errno if isinstance(error, OSError) else None
+    if code == errno.EROFS:
+        return f"{error}. If this is an agent's sandbox, use onelane's MCP tools, which run outside it."
+    return "The disk is full. Free some space, and try again." if code == errno.ENOSPC else str(error)
 
 
 class LogOnce:
