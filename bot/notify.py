@@ -26,6 +26,12 @@ def card_address(project: str | None, origin: Address | None, config: Config, *,
     return replace(origin, private=False) if origin else None
 
 
+def timed_card_address(project: str | None, origin: Address | None, config: Config) -> Address | None:
+    """Where a timed job's card goes. Its terminal will be gone by its time, so it needs one even if no bot runs yet."""
+    anyone = next(iter(fallback_addresses(Address(channel=""), config)), None)
+    return card_address(project, origin, config, reports=True) or anyone
+
+
 def first_address(message: Message, job: Job, store: Store) -> Address | None:
     """Where a card that has not been posted goes now, or None while it is not worth posting.
 

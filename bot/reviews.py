@@ -82,6 +82,7 @@ class ReviewWatch:
             title=f"close change {change.id}",
             person=_ONELANE,
             key=f"review:{change.id}:{pull.number}:{pull.state}:{now // 86400}",
+            may_recur=True,
             address=self._thread(change, config),
             reports=self._reports,
         )

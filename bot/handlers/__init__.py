@@ -92,8 +92,8 @@ def handle(request: Request, config: Config, store: Store, reading: Reading | No
             answer = _answer(request, reading, config, store)
             address = _address(answer, request, config, store)
         topic = StaticReply(answer) if isinstance(answer, Reply) else answer
-        # Even with nobody to tell: a slot can come again when the clock is set, and so can a webhook's call.
-        if address or request.schedule or (request.run_by == "bot" and isinstance(answer, Card)):
+        # A slot can come again when the clock is set, even with nobody to tell.
+        if address or request.schedule or (request.may_recur and isinstance(answer, Card)):
             enqueue(store, request.key, topic, address)
         return topic
 
@@ -148,8 +148,9 @@ def _address(answer: Card | Query | Reply, request: Request, config: Config, sto
     """Where an answer goes: a card or news to the whole channel, and any other as privately as it was asked."""
     address = request.address
     if isinstance(answer, Card):
-        job = store.jobs[answer.job]  # a timed one is run by a bot, even if none is there yet
-        return notify.card_address(job.project, address, config, reports=request.reports or bool(job.plan.when))
+        if (job := store.jobs[answer.job]).plan.when:
+            return notify.timed_card_address(job.project, address, config)
+        return notify.card_address(job.project, address, config, reports=request.reports)
     if address and isinstance(answer, Reply) and answer.public:
         return replace(address, private=False)
     return address

@@ -30,6 +30,7 @@ class Request(Struct, frozen=True, kw_only=True):
     command: Command | None = None  # in place of text, from a sender that has a command already
     person: Person
     key: str  # the same for every redelivery
+    may_recur: bool = False  # so the key of a job that it starts is kept, even with nobody to tell
     here: str | None = None  # the project that the channel or the folder names
     address: Address | None = None  # where Slack is answered
     reports: bool = True  # whether a bot is running that can tell the project's channel

@@ -98,9 +98,8 @@ class Server:
         if not (secret := os.environ.get(variable) or salvage_env(config.home)[0].get(variable)):
             self._log_once.error(f"The webhook {name} refuses every call. Add {variable} to {paths.env(config.home)}.")
         scheme, _, token = authorization.partition(" ")
-        if not (
-            secret and scheme.lower() == "bearer" and hmac.compare_digest(*map(_as_bytes, (token.strip(), secret)))
-        ):
+        matches = secret and hmac.compare_digest(_as_bytes(token.strip()), _as_bytes(secret))
+        if scheme.lower() != "bearer" or not matches:
             remedy = "Send the webhook's secret as the header `Authorization: Bearer SECRET`."
             raise web.HTTPUnauthorized(text=f"The secret is missing or wrong. {remedy}", headers=_CHALLENGE)
 
@@ -110,6 +109,7 @@ class Server:
             command=parse(config.webhooks[name].command, config),
             person=Person(f"webhook:{name}", f"webhook {name}", "webhook"),
             key=f"webhook:{name}:{key}",
+            may_recur=True,
             reports=self._reports,
         )
         if not isinstance(answer := handle(request, config, self._store), Card):

@@ -251,3 +251,21 @@ def test_a_schedule_announces_its_timed_job_so_that_it_can_be_cancelled(world, s
     slack.tap(slack.message_with("schedule train", "starts on"), "Cancel")
 
     slack.message_with("#1 deploy site: cancelled")
+
+
+def test_with_no_channel_a_terminals_job_reports_to_the_first_listed_user(world, site):
+    site.configure(site.target(), '[slack]\nusers = ["U0BOB"]')
+
+    world.output("deploy site in 1 hour")
+
+    assert world.store.messages.card(1).address.channel == "U0BOB"
+
+
+def test_it_starts_by_the_clock_and_not_before(world, site):
+    site.configure(site.target())
+    slack = world.serve(rate_limits=False)
+
+    slack.command("deploy site in 3s")
+
+    job = world.wait_for_job(1)
+    assert (job.state, job.started_at >= datetime.fromisoformat(job.plan.when).timestamp()) == ("succeeded", True)

@@ -12,7 +12,10 @@ import pytest
 from onelane.jobs.run.host import lock_queue
 from tests.support.processes import alive, wait_for
 
-JOB_FIELDS = "id command project target state reason requester approved_by commit url created_at started_at ended_at"
+JOB_FIELDS = (
+    "id command project target state reason requester approved_by commit url ci pull_request "
+    "created_at due_at started_at ended_at"
+)
 
 
 @pytest.fixture

@@ -17,13 +17,13 @@ def queue(world):
 
 
 def deferred(store, until, run_by="bot"):
-    """A job with a settled card, whose second step awaits CI."""
+    """A job with a settled card, whose second step has deferred it."""
     plan = Plan(stages=(Stage(("site",), (Shell("a", "/", Script(("true",))),) * 2),), wait=5, time_limit=5)
     names = {"command": "run a", "title": "run a", "verb": "run", "project": "site", "lane": "site"}
     unset = dict.fromkeys(("target", "change", "schedule"))
     rest = {"requester": Person("U0ANN", "Ann", "slack"), "plan": plan, "created_at": 0, "ready_at": 0}
     job = store.jobs.start(store.jobs.add(Job(id=0, state=State.WAITING, run_by=run_by, **names, **unset, **rest)))
-    store.jobs.defer(job, 1, Deferral(until=until, awaits="ci"))
+    store.jobs.defer(job, 1, Deferral(until=until))
     store.messages.add(f"card {job.id}", "{}", Address(channel="C0"), job=job.id, settled=True)
     return store.jobs[job.id]
 
