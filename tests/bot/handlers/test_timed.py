@@ -7,10 +7,11 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from onelane.bot.config import load
-from onelane.bot.handlers import Request, handle, timed
+from onelane.bot.handlers import Request, handle, submit, timed
 from onelane.bot.scheduler import run_due
 from onelane.jobs.model import Person
 from onelane.jobs.text import full_time
+from tests.support.processes import wait_for
 from tests.support.project import toml
 
 ANN = Person("U0ANN", "Ann", "slack")
@@ -269,3 +270,27 @@ def test_it_starts_by_the_clock_and_not_before(world, site):
 
     job = world.wait_for_job(1)
     assert (job.state, job.started_at >= datetime.fromisoformat(job.plan.when).timestamp()) == ("succeeded", True)
+
+
+def test_at_its_time_it_waits_for_ci_if_that_is_still_running(world, site, forge):
+    site.configure(site.target(), forge=forge.settings, poll="0.1s", dotenv=forge.dotenv)
+    fixed = site.push("fixed")
+    forge.set_check(fixed, "test", "pending")
+    world.output("deploy site in 1 hour")
+    site.push("pushed since")
+    world.serve(rate_limits=False)
+
+    its_time_comes(world, 1)
+    wait_for(lambda: world.store.jobs[1].awaits_ci)
+    forge.set_check(fixed, "test")
+
+    assert (world.wait_for_job(1).state, world.host.deployed) == ("succeeded", [fixed])
+
+
+def test_past_the_limit_a_timed_job_is_refused(world, site, monkeypatch):
+    site.configure(site.target())
+    world.output("deploy site in 1 hour")
+    monkeypatch.setattr(submit, "MOST_TIMED", 1)
+
+    assert "which is the limit" in send(world, "deploy site in 2 hours").reply.headline
+    assert send(world, "deploy site").job == 2
