@@ -14,13 +14,12 @@ from onelane.jobs import forges
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import EXPECTED
 from onelane.jobs.forges import verdict
-from onelane.jobs.model import Address, Change, Command, Person, PullRequest
+from onelane.jobs.model import ONELANE, Address, Change, Command, PullRequest
 from onelane.jobs.secrets.known import known_for
 from onelane.jobs.store import Store
 
 _RAREST = 600
 _QUIET_SHARE = 0.1  # of the time for which nothing has happened, until the next look
-_ONELANE = Person("onelane", "onelane", "schedule")
 
 
 class ReviewWatch:
@@ -29,7 +28,7 @@ class ReviewWatch:
     def __init__(self, store: Store, *, reports: bool) -> None:
         self._store = store
         self._reports = reports
-        self._looked: dict[int, float] = {}
+        self._looked: dict[int, tuple[float, float]] = {}  # when, and the change's `touched_at` at the time
         self._heads: dict[int, tuple[str, float]] = {}  # each change's latest head, and when that was first seen
         self._green: set[str] = set()
 
@@ -37,21 +36,20 @@ class ReviewWatch:
         for change in self._store.changes.in_review():
             project = config.projects.get(change.project)
             if project and project.forge and self._is_due(change, project.poll, now):
-                self._looked[change.id] = now
+                self._looked[change.id] = (now, change.touched_at)
                 try:
                     self._follow(change, config, now)
                 except forges.Unavailable:
                     pass  # the next look will do
                 except EXPECTED as error:
-                    reply = pull_requests.not_followed(
-                        change, known_for(change.project, config).masker.mask(str(error))
-                    )
-                    self._tell(change, f"{change.commit}:unread", reply, config)
+                    fault = known_for(change.project, config).masker.mask(str(error))
+                    self._tell(change, f"{change.commit}:unread", pull_requests.not_followed(change, fault), config)
 
     def _is_due(self, change: Change, poll: float, now: float) -> bool:
-        looked, news = self._looked.get(change.id, 0), max(change.touched_at, self._heads.get(change.id, ("", 0))[1])
+        looked, touched = self._looked.get(change.id, (0, 0))
+        news = max(change.touched_at, self._heads.get(change.id, ("", 0))[1])
         pause = max(poll, min(_QUIET_SHARE * (now - news), _RAREST))
-        due = looked < change.touched_at or not looked <= now < looked + pause
+        due = touched != change.touched_at or not looked <= now < looked + pause
         return due and all(job.finished for job in self._store.jobs.of_change(change.id))
 
     def _follow(self, change: Change, config: Config, now: float) -> None:
@@ -80,7 +78,7 @@ class ReviewWatch:
         request = Request(
             command=Command("discard", job=change.id),
             title=f"close change {change.id}",
-            person=_ONELANE,
+            person=ONELANE,
             key=f"review:{change.id}:{pull.number}:{pull.state}:{now // 86400}",
             may_recur=True,
             address=self._thread(change, config),

@@ -27,7 +27,7 @@ from onelane.bot.views.schedules import when
 from onelane.jobs.commands import plan
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import LogOnce
-from onelane.jobs.model import Address, Command, Offer, Person, ScheduleState
+from onelane.jobs.model import ONELANE, Address, Command, Offer, Person, ScheduleState
 from onelane.jobs.run import logs
 from onelane.jobs.store import Store
 
@@ -38,7 +38,6 @@ _CLEAR_OUT_EVERY = timedelta(days=1)
 _ON_TIME = 59  # even with `wait = "0s"`, a slot runs if it is met within its own minute
 _CORRECTION = 3 * 3600  # as for cron, a clock that goes back further than this was wrong, and the new time holds
 _DAY = 86400
-_ONELANE = Person("onelane", "onelane", "schedule")
 
 
 def start(live: LiveConfig, store: Store, wake_runner: Callable[[], None], *, reports: bool) -> AsyncIOScheduler:
@@ -206,7 +205,7 @@ def expire_changes(config: Config, store: Store, now: float, *, reports: bool) -
                 card = store.messages.card(change.id) if notice else None
                 address = Address(channel=card.address.channel, user=card.address.user) if card else None
                 discard, key = Command("discard", job=change.id), f"idle:{jobs[-1].id}"
-                request = Request(command=discard, person=_ONELANE, key=key, address=address, reports=notice)
+                request = Request(command=discard, person=ONELANE, key=key, address=address, reports=notice)
                 handle(request, config, store)
 
 

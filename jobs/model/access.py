@@ -76,6 +76,9 @@ class Person(Struct, frozen=True):
         return self.may(Right.SKIP_SLACK_LIST) or self.is_on(slack_users)
 
 
+ONELANE = Person("onelane", "onelane", "schedule")  # who sends the jobs that tidy up
+
+
 def is_group(slack_id: str) -> bool:
     """Whether an ID in a list of people is a user group's, and not a user's."""
     return slack_id.startswith("S")

@@ -29,7 +29,7 @@ _CACHED = 500
 _CI: dict[VerdictKind, str] = {
     "green": "CI green",
     "failed": "CI red",
-    "pending": "CI running",
+    "pending": "CI pending",
     "blocked": "CI blocked",
     "skipped": "CI skipped",
     "missing": "no CI",
@@ -74,7 +74,7 @@ def in_question(
             replaced = current.commit if current and mirror.resolve(current.commit) else None
             rule = (step.ci if isinstance(step, Deploy) else None) or CiRule()
             lookup = _Lookup(mirror, address, CiRule(ignore=rule.ignore), context)  # a push may run other checks
-            entries = [lookup.entry(pull)] if pull else []
+            entries = [lookup.entry(pull, since=time.time())] if pull else []
             if replaced and isinstance(step, Deploy):  # a rollback must not wait for a forge
                 entries += _merged(mirror, commit, replaced, lookup)
             lookup.save()
@@ -172,8 +172,9 @@ class _Lookup:
             self._cache[key] = entry
         return entry
 
-    def entry(self, pull: PullRequest) -> _Entry:
-        ci = verdict.of_pull_request(pull, self._rule, self._mirror.clone, self._address, self._context.home).kind
+    def entry(self, pull: PullRequest, since: float = 0) -> _Entry:
+        clone, home = self._mirror.clone, self._context.home
+        ci = verdict.of_pull_request(pull, self._rule, clone, self._address, home, since).kind
         if ci == "unreachable":
             self._deadline = 0
         return _Entry(pull.number, self._context.mask(pull.title), pull.author, ci)
