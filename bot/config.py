@@ -16,7 +16,7 @@ from onelane.jobs.config.load import KeyPath, Loaded, load_settings
 from onelane.jobs.config.schema import Agent, Config, Do, Project, Target
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.model import Command, Person, Refusal
-from onelane.jobs.store import Store
+from onelane.jobs.store import Store, has_store
 
 _SAVING = 0.1  # an editor may have been caught halfway through the file
 _NOBODY = Person("", "", "schedule")
@@ -49,7 +49,7 @@ def has_work_without_slack(config: Config) -> bool:
     """Whether a bot with no tokens would have anything to do."""
     if config.schedules or config.on_push() or config.http.listen:
         return True
-    if not paths.store(config.home).exists():
+    if not has_store(config.home):
         return False
     with closing(Store(config.home)) as store:
         return bool(store.jobs.deferred(["bot"]))

@@ -5,7 +5,7 @@ import logging
 
 from onelane.locking.errors import OnelaneError
 
-__all__ = ["EXPECTED", "ConfigError", "LogOnce", "OnelaneError", "StoreError", "explained"]
+__all__ = ["EXPECTED", "ConfigError", "LogOnce", "OnelaneError", "StoreError", "UnheardCommit", "explained"]
 
 EXPECTED = (OnelaneError, OSError)  # any other is a fault in onelane
 
@@ -18,6 +18,10 @@ class ConfigError(OnelaneError):
 
 class StoreError(OnelaneError):
     """The store cannot be read or written."""
+
+
+class UnheardCommit(StoreError):
+    """The connection was lost as a write was being committed, so it may or may not have been made."""
 
 
 def explained(error: Exception) -> str:

@@ -17,6 +17,11 @@ def store(home: Path) -> Path:
     return home / STORE
 
 
+def joined(home: Path) -> Path:
+    """It exists once the home's store is in PostgreSQL, and holds the random ID by which that knows this home."""
+    return home / "joined"
+
+
 def locks(home: Path) -> Path:
     """The tickets of jobs and users. It is where `Lock` puts them by default."""
     return home / "locks"

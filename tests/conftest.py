@@ -4,13 +4,33 @@ import pytest
 
 from tests.support import real_gitea as gitea
 from tests.support.forge_stand_in import STAND_INS
+from tests.support.postgres import INITDB, MISSING, Server
+from tests.support.team import Team
 from tests.support.world import World
 
 
 @pytest.fixture
-def world(tmp_path):
+def world(tmp_path, request):
+    """One machine. With the mark `both_engines`, the test runs again on a host that has joined PostgreSQL."""
+    if getattr(request, "param", "sqlite") == "postgres":
+        yield request.getfixturevalue("team").host("mac", tmp_path)
+        return
     with World(tmp_path) as world:
         yield world
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not INITDB:
+        pytest.skip(MISSING)
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def team(tmp_path, postgres):
+    with Team(tmp_path, postgres) as team:
+        yield team
 
 
 @pytest.fixture
@@ -49,5 +69,11 @@ def each_forge(world, site, request):
     return request.getfixturevalue("real_gitea").host(site)
 
 
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_engines") and "world" in metafunc.fixturenames:
+        metafunc.parametrize("world", ["sqlite", "postgres"], indirect=True)
+
+
 def pytest_configure(config):
+    config.addinivalue_line("markers", "both_engines: run with the `world` on SQLite, and again on PostgreSQL")
     config.addinivalue_line("markers", "site_files(files): the files in the first commit of the `site` fixture")

@@ -1,11 +1,13 @@
 """Read the text of the home's files, and the values in `.env`. No error here ever shows a value."""
 
+import os
 import re
 from pathlib import Path
 
 from onelane.jobs import paths
 from onelane.jobs.errors import ConfigError
 
+DATABASE = "ONELANE_DATABASE"
 _LARGEST = 1024 * 1024
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -68,6 +70,11 @@ def salvage_env(home: Path) -> tuple[dict[str, str], ConfigError | None]:
         elif line["name"] and not problem:
             values[line["name"]] = _value(line)
     return values, fault
+
+
+def database_address(home: Path) -> str | None:
+    """The address of the PostgreSQL that several machines share, if one is set."""
+    return os.environ.get(DATABASE) or salvage_env(home)[0].get(DATABASE) or None
 
 
 def _problem(line: re.Match[str]) -> str | None:

@@ -13,9 +13,9 @@ from typing import NamedTuple, Protocol
 
 Listener = Callable[[bytes], object]
 
-# No program inherits these. Git hooks export the second kind, which would point git at the hook's repository.
+# No program inherits these. Git hooks export the GIT_ ones, which would point git at the hook's repository.
 NEVER_INHERITED = re.compile(
-    r"SLACK_.*|GIT_(DIR|(IMPLICIT_)?WORK_TREE|(INDEX|GRAFT|SHALLOW)_FILE|COMMON_DIR|PREFIX|NAMESPACE"
+    r"SLACK_.*|ONELANE_DATABASE|GIT_(DIR|(IMPLICIT_)?WORK_TREE|(INDEX|GRAFT|SHALLOW)_FILE|COMMON_DIR|PREFIX|NAMESPACE"
     r"|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES)"
 )
 

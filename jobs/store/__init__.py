@@ -1,4 +1,4 @@
-"""All SQL. One SQLite file is shared by the bot, the terminals and the supervisors."""
+"""All SQL. One database is shared by the bot, the terminals and the supervisors: a SQLite file, or PostgreSQL."""
 
 import time
 from collections.abc import Callable
@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from onelane.jobs import paths
-from onelane.jobs.errors import StoreError
-from onelane.jobs.store.database import Database
+from onelane.jobs.config.env import DATABASE, database_address
+from onelane.jobs.errors import StoreError, UnheardCommit
+from onelane.jobs.store.database import Database, keep_waiting
 from onelane.jobs.store.jobs import Jobs
 from onelane.jobs.store.outbox import Outbox
 from onelane.jobs.store.records import Changes, Deploys, Freezes, Schedules, Watches
-from onelane.jobs.store.schema import MIGRATIONS
+from onelane.jobs.store.sqlite import Sqlite
 
 Result = TypeVar("Result")
 
@@ -19,9 +20,9 @@ Result = TypeVar("Result")
 class Store:
     """The tables of a home's store, which is made or migrated if need be. A write waits `timeout` for others."""
 
-    def __init__(self, home: Path, *, timeout: float = 10) -> None:
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        database = Database(paths.store(home), timeout)
+    def __init__(self, home: Path, *, timeout: float = 10, database: Database | None = None) -> None:
+        self.database = database = database or _open(home, timeout)
+        self.listening = database.listening
         self.transaction = database.transaction
         self.check_in_place = database.check_in_place
         self.close = database.close
@@ -33,17 +34,28 @@ class Store:
         self.watches = Watches(database)
         self.changes = Changes(database)
 
-        # Logs are looked for first: another process may create the store, and a job's log, between the two looks.
-        had_jobs = any(paths.logs(home).glob("*.log"))
-        if not database.path.exists() or database.version == 0:
-            if had_jobs:
-                raise StoreError(
-                    f"The store {database.path} is missing or empty, but jobs have run here. Restore it from a backup, "
-                    "or move the logs folder aside to start afresh."
-                )
-            database.path.touch(mode=0o600)
-        if database.version < len(MIGRATIONS):
-            database.migrate()
+
+def has_store(home: Path) -> bool:
+    """Whether there is a store to read, so that a look need not make one."""
+    return paths.store(home).exists() or paths.joined(home).exists()
+
+
+def _open(home: Path, timeout: float) -> Database:
+    """Open the database that the home has joined, or else its file. Neither ever stands in for the other."""
+    address, joined = database_address(home), paths.joined(home).exists()
+    if address and joined:
+        from onelane.jobs.store.postgres import Postgres  # late, as one machine needs no driver
+
+        return Postgres.of_host(address, timeout)
+    if address:
+        raise StoreError(
+            f"{DATABASE} is set, but this machine has not joined that database, so it can only take locks. "
+            f"To run jobs here, set `host` in {paths.config(home)} and run `onelane join`."
+        )
+    if joined:
+        raise StoreError(f"This home's store is in PostgreSQL, but {DATABASE} is not set. Add it to {paths.env(home)}.")
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return Sqlite.of_home(home, timeout)
 
 
 def retry_write(
@@ -54,13 +66,25 @@ def retry_write(
     `tell` hears once that it must wait. After a failure `give_up` may raise, or return True to have the error raised.
     """
     told = False
-    while True:
-        try:
-            return write()
-        except StoreError as error:
-            if give_up():
-                raise
-            if not told:
-                tell(f"Waiting for the store. {error}")
-                told = True
+
+    def wait(error: StoreError) -> bool:
+        nonlocal told
+        if give_up():
+            return False
+        if not told:
+            tell(f"Waiting for the store. {error}")
+            told = True
         time.sleep(0.25)
+        return True
+
+    # A commit that got no answer must not be made again. The database waits instead, until it learns the outcome.
+    outside = keep_waiting.set(wait)
+    try:
+        while True:
+            try:
+                return write()
+            except StoreError as error:
+                if isinstance(error, UnheardCommit) or not wait(error):
+                    raise
+    finally:
+        keep_waiting.reset(outside)

@@ -1,39 +1,36 @@
-"""The SQLite file: connections, transactions, errors that name their cause, and tables whose rows are structs."""
+"""What the store asks of a database, and tables whose rows are structs. `sqlite.py` and `postgres.py` are the adapters.
 
-import sqlite3
+All SQL is written once, in a form that both engines take. Values are `?` or `?1`, and a boolean is 0 or 1.
+"""
+
 import threading
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
 from onelane.jobs.errors import StoreError
-from onelane.jobs.store.schema import MIGRATIONS
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 
+# Set by `retry_write`. Given a failure, it waits a moment and returns True, unless its caller has given up.
+keep_waiting = ContextVar[Callable[[StoreError], bool]]("keep_waiting")
 
-class Database:
-    """Gives each thread a connection of its own. A write waits up to `timeout` seconds for other writers."""
 
-    def __init__(self, path: Path, timeout: float) -> None:
-        self.path = path
+class Database(ABC):
+    """Gives each thread a connection of its own. One transaction writes at a time, and others wait up to `timeout`."""
+
+    def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._local = threading.local()
-        self._inode: int | None = None
         # SQLite waits for a busy file by sleeping. Threads of one process hand over faster through a mutex.
         self._writer = threading.Lock()
 
-    def query(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
-        try:
-            return self._connection().execute(sql, values).fetchall()
-        except sqlite3.ProgrammingError:
-            raise
-        except sqlite3.DatabaseError as error:
-            raise self.explain(_code_of(error), str(error)) from error
+    @abstractmethod
+    def query(self, sql: str, values: Sequence[object] = ()) -> list[Any]: ...
 
     def write(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
         """Run a statement in a transaction, and return the rows of its RETURNING clause."""
@@ -43,107 +40,50 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Make a block's writes all or nothing. Inside another transaction, an error undoes only this block."""
-        if getattr(self._local, "writing", False):
-            with self._atomic("SAVEPOINT part", "RELEASE part", "ROLLBACK TO part", "RELEASE part"):
+        if self._writing:
+            with self._inner():
                 yield
             return
         if not self._writer.acquire(timeout=self._timeout):
-            raise self.explain(sqlite3.SQLITE_BUSY, "")
+            raise self._busy()
         self._local.writing = True
         try:
-            # A deferred transaction that reads and then writes would fail at once, whatever the busy time-out.
-            with self._atomic("BEGIN IMMEDIATE", "COMMIT", "ROLLBACK"):
-                self.check_in_place()
+            with self._outer():
                 yield
         finally:
             self._local.writing = False
             self._writer.release()
 
-    @property
-    def version(self) -> int:
-        return int(self.query("PRAGMA user_version")[0][0])
+    def listening(self, channel: str, wake: Callable[[], object], about: str = "") -> AbstractContextManager[None]:
+        """During this block, call `wake` when another machine may have written. A file has no other machine."""
+        return nullcontext()
 
-    def migrate(self) -> None:
-        """Apply the migrations that the file lacks."""
-        self._use_wal()
-        with self.transaction():
-            for number in range(self.version, len(MIGRATIONS)):
-                for statement in MIGRATIONS[number]:
-                    self.query(statement)
-                self.query(f"PRAGMA user_version = {number + 1}")
+    def check_in_place(self) -> None:
+        """Raise if writes would be lost without an error."""
+        return
 
     def close(self) -> None:
         """Close this thread's connection."""
         if connection := vars(self._local).pop("connection", None):
             connection.close()
 
-    def check_in_place(self) -> None:
-        """Raise if the file has been deleted or replaced. SQLite would go on writing to it, and all would be lost."""
-        inode = None
-        with suppress(OSError):
-            inode = self.path.stat().st_ino
-        self._inode = self._inode or inode
-        if inode != self._inode:
-            raise StoreError(f"The store {self.path} was removed or replaced. Stop onelane, and restore a backup.")
+    @abstractmethod
+    def damaged(self, detail: str) -> StoreError: ...
 
-    def explain(self, code: int, detail: str) -> StoreError:
-        match code:
-            case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
-                cause = "is locked by another program. Close that program, then try again."
-            case sqlite3.SQLITE_FULL:
-                cause = "cannot grow: the disk is full. Free some space, then try again."
-            case sqlite3.SQLITE_IOERR:
-                cause = f"cannot be written ({detail}). The disk may be full or failing: check it, then try again."
-            case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
-                cause = (
-                    f"is damaged ({detail}), and has been left as it is. Restore it from a backup, or move it and the "
-                    "logs folder aside to start afresh."
-                )
-            case _:
-                cause = f"cannot be used ({detail}). Check that it belongs to this user and can be written."
-        return StoreError(f"The store {self.path} {cause}")
+    @property
+    def _writing(self) -> bool:
+        return getattr(self._local, "writing", False)
 
-    def _use_wal(self) -> None:
-        # Changing the journal mode ignores the busy time-out, and two first commands may start together.
-        deadline = time.monotonic() + self._timeout
-        while True:
-            try:
-                self.query("PRAGMA journal_mode = WAL")
-                return
-            except StoreError as error:
-                if _code_of(error.__cause__) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
+    @abstractmethod
+    def _busy(self) -> StoreError: ...
 
-    @contextmanager
-    def _atomic(self, begin: str, commit: str, *undo: str) -> Iterator[None]:
-        self.query(begin)
-        try:
-            yield
-            self.query(commit)
-        except BaseException:
-            if self._connection().in_transaction:  # on a full disk SQLite has rolled back already
-                for statement in undo:
-                    self.query(statement)
-            raise
+    @abstractmethod
+    def _outer(self) -> AbstractContextManager[None]:
+        """A transaction that has the database's one write lock from its start."""
 
-    def _connection(self) -> sqlite3.Connection:
-        connection: sqlite3.Connection | None = getattr(self._local, "connection", None)
-        if connection is None:
-            self.check_in_place()
-            existing = f"{self.path.absolute().as_uri()}?mode=rw"
-            connection = sqlite3.connect(existing, uri=True, timeout=self._timeout, isolation_level=None)
-            connection.execute("PRAGMA synchronous = FULL")
-            connection.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync leaves data in the drive's cache
-            # 128 KB. Every write by another thread empties this cache, and the system's cache stays warm.
-            connection.execute("PRAGMA cache_size = -128")
-            self._local.connection = connection
-        return connection
-
-
-def _code_of(error: BaseException | None) -> int:
-    """SQLite's primary code for an error. Python's own error for text that is not UTF-8 counts as damage."""
-    return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+    @abstractmethod
+    def _inner(self) -> AbstractContextManager[None]:
+        """A savepoint."""
 
 
 class SqlTable(Generic[Record]):
@@ -171,12 +111,14 @@ class SqlTable(Generic[Record]):
         return self._select(f"ORDER BY {self._key}")
 
     def put(self, record: Record) -> int:
-        """Store a record, replacing the one with its key, and return its row's ID. An `id` of 0 takes the next free."""
-        fields = msgspec.structs.asdict(record)
+        """Store a record, replacing the one with its key, and return its `id` if it has one. 0 takes the next free."""
+        fields = dict(zip(self._fields, msgspec.structs.astuple(record), strict=True))
         if fields.get("id") == 0:
-            fields["id"] = None
-        values = placeholders(self._fields)
-        sql = f"INSERT OR REPLACE INTO {self.name} ({self._columns}) VALUES ({values}) RETURNING rowid"
+            del fields["id"]
+        columns = [f'"{field}"' for field in fields]
+        replace = ", ".join(f"{column} = excluded.{column}" for column in columns if column != f'"{self._key}"')
+        sql = f"""INSERT INTO {self.name} ({", ".join(columns)}) VALUES ({placeholders(columns)})
+                  ON CONFLICT ({self._key}) DO UPDATE SET {replace} RETURNING {"id" if self._key == "id" else 0}"""
         return int(self._database.write(sql, self._encode(fields))[0][0])
 
     def _select(self, clause: str, *values: object) -> list[Record]:
@@ -184,8 +126,7 @@ class SqlTable(Generic[Record]):
         try:
             return [self._convert(self._decode(row)) for row in rows]
         except msgspec.DecodeError as error:
-            detail = f"a row of {self.name} cannot be read: {error}"
-            raise self._database.explain(sqlite3.SQLITE_CORRUPT, detail) from error
+            raise self._database.damaged(f"a row of {self.name} cannot be read: {error}") from error
 
     def _first(self, clause: str, *values: object) -> Record | None:
         return next(iter(self._select(f"{clause} LIMIT 1", *values)), None)
@@ -213,4 +154,5 @@ class SqlTable(Generic[Record]):
 
 
 def placeholders(values: Sequence[object]) -> str:
-    return ", ".join("?" * len(values))
+    """A list for IN or VALUES. PostgreSQL takes no empty list, and nothing is IN (NULL)."""
+    return ", ".join("?" * len(values)) or "NULL"

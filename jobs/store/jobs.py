@@ -28,6 +28,7 @@ from onelane.jobs.store.versions import read_job
 
 _UNFINISHED = "state IN ('waiting', 'running', 'asking', 'deferred')"
 _ACTIVE = "state IN ('waiting', 'running', 'asking')"
+_IN_LANE = "coalesce(lane, '') = coalesce(?, '')"
 
 _REDRAW = "UPDATE messages SET revision = revision + 1, settled = 0 WHERE job = ?"
 
@@ -119,7 +120,7 @@ class Jobs(SqlTable[Job]):
 
     def redraw(self, job: Job) -> None:
         """Have a deferred job's cards drawn again. One that went out by a response URL would be posted twice."""
-        self._database.write(f"{_REDRAW} AND ts NOT NULL", [job.id])
+        self._database.write(f"{_REDRAW} AND ts IS NOT NULL", [job.id])
 
     def cancelled_by(self, number: int) -> str | None:
         name: str | None = self._database.query("SELECT cancelled_by FROM jobs WHERE id = ?", [number])[0][0]
@@ -138,24 +139,26 @@ class Jobs(SqlTable[Job]):
 
     def statuses(self) -> dict[int, JobStatus]:
         """The status of every unfinished job but the deferred ones, by number."""
-        rows = self._database.query(f"SELECT id, state, turn, queued, blocker NOT NULL FROM jobs WHERE {_ACTIVE}")
+        rows = self._database.query(f"SELECT id, state, turn, queued, blocker IS NOT NULL FROM jobs WHERE {_ACTIVE}")
         return {number: JobStatus(*rest) for number, *rest in sorted(rows)}
 
     def count_waiting(self, lane: str | None) -> tuple[int, int]:
         """How many jobs wait with this first lock, and how many wait in all."""
-        sql = "SELECT total(lane IS ?), count(*) FROM jobs WHERE state = 'waiting'"
+        sql = f"SELECT count(*) FILTER (WHERE {_IN_LANE}), count(*) FROM jobs WHERE state = 'waiting'"
         in_lane, in_all = self._database.query(sql, [lane])[0]
-        return int(in_lane), in_all
+        return in_lane, in_all
 
     def count_by_lane(self) -> list[tuple[str | None, str, int]]:
         """How many jobs there have been with each first lock, in each state. It reads only an index."""
         return self._database.query("SELECT lane, state, count(*) FROM jobs GROUP BY state, lane")
 
     def last_waiting(self, lane: str | None) -> Job | None:
-        return self._first("WHERE state = 'waiting' AND lane IS ? ORDER BY arrival DESC, ready_at DESC, id DESC", lane)
+        last_first = "ORDER BY arrival DESC, ready_at DESC, id DESC"
+        return self._first(f"WHERE state = 'waiting' AND {_IN_LANE} {last_first}", lane)
 
     def waiting_rollbacks(self, project: str, target: str) -> list[Job]:
-        waiting = self._select("WHERE state = 'waiting' AND +project = ? AND target = ? ORDER BY id", project, target)
+        matching = "state = 'waiting' AND project = ? AND target = ?"
+        waiting = self._select(f"INDEXED BY jobs_by_state WHERE {matching} ORDER BY id", project, target)
         return [job for job in waiting if isinstance(job.plan.steps[0], Rollback)]
 
     def made_since(self, since: float) -> list[Job]:
@@ -180,9 +183,9 @@ class Jobs(SqlTable[Job]):
     def streak_start(self, job: Job) -> int:
         """The first of the unbroken run of a schedule's jobs that ended as this one did."""
         sql = """SELECT min(id) FROM jobs WHERE schedule = ?1 AND id > coalesce((
-                     SELECT id FROM jobs WHERE schedule = ?1 AND id < ?2 AND (state != ?3 OR reason IS NOT ?4)
+                     SELECT id FROM jobs WHERE schedule = ?1 AND id < ?2 AND (state != ?3 OR coalesce(reason, '') != ?4)
                      ORDER BY id DESC LIMIT 1), 0)"""
-        return int(self._database.query(sql, [job.schedule, job.id, job.state, job.reason])[0][0])
+        return int(self._database.query(sql, [job.schedule, job.id, job.state, job.reason or ""])[0][0])
 
     def of_change(self, change: int) -> list[Job]:
         return self._select("WHERE change = ? ORDER BY id", change)

@@ -46,4 +46,4 @@ class Outbox(SqlTable[Message]):
 
     def remove_old(self, before: float) -> None:
         """Delete old answers. Cards stay, since their threads can be used at any time."""
-        self._database.write("DELETE FROM messages WHERE settled AND job IS NULL AND created_at < ?", [before])
+        self._database.write("DELETE FROM messages WHERE settled = 1 AND job IS NULL AND created_at < ?", [before])

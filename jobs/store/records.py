@@ -32,7 +32,7 @@ class Deploys(SqlTable[Deployment]):
 
     def with_ref(self, project: str, commit: str) -> Deployment | None:
         """The commit's last deploy, to any target, that knew which branch or tag it came from."""
-        return self._first('WHERE project = ? AND "commit" = ? AND ref NOT NULL ORDER BY id DESC', project, commit)
+        return self._first('WHERE project = ? AND "commit" = ? AND ref IS NOT NULL ORDER BY id DESC', project, commit)
 
     def last_id(self) -> int:
         return int(self._database.query("SELECT coalesce(max(id), 0) FROM deploys")[0][0])
@@ -127,7 +127,7 @@ class Changes(SqlTable[Change]):
         return self._select(f"WHERE state IN ({placeholders(states)}) ORDER BY id", *states)
 
     def in_review(self) -> list[Change]:
-        return self._select("WHERE state IN ('empty', 'open') AND pull_request NOT NULL ORDER BY id")
+        return self._select("WHERE state IN ('empty', 'open') AND pull_request IS NOT NULL ORDER BY id")
 
     def in_thread(self, channel: str, thread: str, verbs: list[str]) -> Change | None:
         """The change of the last job in this thread that has one of these verbs."""
@@ -178,8 +178,8 @@ class Changes(SqlTable[Change]):
     def _supersede(self, number: int, **columns: object) -> None:
         """Update a change, and have the cards since its last diff drawn again without their buttons."""
         # A card that went out by a response URL cannot be updated, and would be posted a second time.
-        redraw = """UPDATE messages SET revision = revision + 1, settled = 0 WHERE (ts NOT NULL OR NOT settled)
-                    AND job IN (SELECT id FROM jobs WHERE change = ? AND id >= ? AND ended_at NOT NULL)"""
+        redraw = """UPDATE messages SET revision = revision + 1, settled = 0 WHERE (ts IS NOT NULL OR settled = 0)
+                    AND job IN (SELECT id FROM jobs WHERE change = ? AND id >= ? AND ended_at IS NOT NULL)"""
         with self._database.transaction():
             self._database.write(redraw, [number, self[number].shown_by or 0])
             self._touch(number, **columns)

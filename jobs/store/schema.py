@@ -1,4 +1,4 @@
-"""The store's tables, as a list of migrations. `PRAGMA user_version` counts those that have been applied.
+"""The store's tables, as a list of migrations. Each database counts those that it has applied.
 
 A supervisor that started before an upgrade goes on writing to the newer store. So a migration only adds, a new column
 has a default, and a released migration never changes. An older onelane does not see a new column, so whatever

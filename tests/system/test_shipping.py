@@ -1,6 +1,10 @@
 """The main job, end to end: the real bot, real repositories, and Slack on loopback."""
 
+import pytest
+
 from tests.support.processes import alive, wait_for
+
+pytestmark = pytest.mark.both_engines
 
 
 def test_a_ship_holds_the_lock_a_deploy_is_warned_and_follows_and_another_project_runs_alongside(world):

@@ -1,0 +1,21 @@
+"""What only PostgreSQL has, by the number of the migration in `schema.py` that it follows. The same rules hold."""
+
+POSTGRES_ONLY: dict[int, tuple[str, ...]] = {
+    1: (
+        "CREATE TABLE store_version (version INTEGER NOT NULL)",
+        "INSERT INTO store_version VALUES (0)",
+        # Each commit leaves one, by which a writer that heard no answer can learn whether it was made.
+        "CREATE TABLE receipts (id uuid PRIMARY KEY, at timestamptz NOT NULL DEFAULT now())",
+        "CREATE FUNCTION json_extract(text, text) RETURNS text IMMUTABLE RETURN $1::json ->> substr($2, 3)",
+    ),
+    2: (
+        # Its arguments are a channel and, if the wake-up is not for all who listen, the column that says for whom.
+        """CREATE FUNCTION wake() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            PERFORM pg_notify(TG_ARGV[0], CASE WHEN TG_NARGS > 1 THEN to_jsonb(NEW) ->> TG_ARGV[1] END);
+            RETURN NULL;
+        END $$""",
+        "CREATE TRIGGER wake AFTER INSERT OR UPDATE OF state ON jobs FOR EACH ROW EXECUTE FUNCTION wake('jobs')",
+        """CREATE TRIGGER wake AFTER INSERT OR UPDATE OF revision ON messages
+            FOR EACH ROW EXECUTE FUNCTION wake('messages')""",
+    ),
+}
