@@ -94,10 +94,14 @@ class Context:
             text, details = self.mask(text), tuple(map(self.mask, details))
             raise NeedsAnswer(Question(pin=pin, text=text, details=details, asked_at=time.time(), **asdict(gate)))
 
-    def defer(self, deferral: Deferral) -> NoReturn:
-        """Wait with no lock. What is deployed from now on is newer than this job, which must not undo it unasked."""
+    def note_last_deploy(self) -> None:
+        """Whatever is deployed from now on is newer than this job, which must not undo it unasked."""
         if self.progress.last_deploy is None:
             self.progress.last_deploy = self.store.deploys.last_id()
+
+    def defer(self, deferral: Deferral) -> NoReturn:
+        """Wait with no lock."""
+        self.note_last_deploy()
         raise Deferred(deferral)
 
 

@@ -59,6 +59,8 @@ def agree(step: Deploy, mirror: Mirror, context: Context) -> str | None:
         promotion.require_good(step, commit, context)
         if step.beside_shell:
             _refuse_local_work(step, mirror, commit)
+        if step.ref and not step.source:  # a question gives up the lock too, and this commit will not move on
+            context.note_last_deploy()
         _heed_ci(step, mirror, commit, context)
         ref, pull = _origin(step, mirror, commit, context), pull_requests.deployed_by(step, mirror, context)
         ask_about(step, mirror, commit, ref, context, pull)

@@ -142,6 +142,20 @@ def test_a_deploy_that_waited_asks_before_it_undoes_a_newer_one(world, site, for
     assert world.host.page == "newer"
 
 
+def test_a_late_yes_to_the_override_is_no_yes_to_undoing_a_newer_deploy(world, site, forge, gated):
+    forge.set_check(site.head, "test", "failure")
+    slack = world.serve()
+    slack.command(f"deploy site at {site.head} --despite-ci")
+    asked = world.wait_for_question(1)
+    forge.set_check(site.push("fixed"), "test")
+    world.succeeds("deploy site")
+
+    slack.tap(asked, "Confirm")
+
+    assert "#2 deployed" in world.wait_for_question(1, times=2).text
+    assert world.host.page == "fixed"
+
+
 def test_the_button_keeps_the_targets_and_the_time_that_were_asked_for(world, site, forge, gated):
     gated(site.target("staging"))
     forge.set_check(site.head, "test", "failure")
