@@ -164,14 +164,15 @@ def _footnote(job: Job, store: Store) -> Iterator[Footnote]:
     facts = [f"Requested by {job.requester.name}"] if job.finished else []
     for approval in job.approvals[-1:]:
         overridden = approval.question.approvers and approval.by.may(Right.SKIP_LISTS)
-        facts.append(f"{'approvers overridden' if overridden else 'approved'} by {approval.by.name}")
+        said = "approved" if approval.question.approvers or approval.by.id != job.requester.id else "confirmed"
+        facts.append(f"{'approvers overridden' if overridden else said} by {approval.by.name}")
     facts += [f"retried as #{job.retried_as}"] if job.retried_as else []
     if job.blocker:
         due = datetime.fromisoformat(job.plan.when).timestamp() if job.plan.when else job.created_at
         waited = (job.started_at or 0) - due
         facts.append(past_warning(job.blocker, store) + (f", so it waited {span(waited)}" if waited >= 1 else ""))
-    if facts:
-        yield Footnote(" · ".join(facts))
+    if text := " · ".join(facts):
+        yield Footnote(text[0].upper() + text[1:])
 
 
 def holder_of(place: Place | Blocker, store: Store, now: float) -> str:

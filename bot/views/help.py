@@ -35,7 +35,8 @@ def _overview(config: Config) -> Reply:
 
 
 def _explanation(verb: Verb) -> Reply:
-    options = {f"--{name} {OPTIONS[name].value}".strip(): OPTIONS[name].help for name in verb.all_options}
+    typed = [name for name in verb.all_options if name != "reentrant"]  # that one is for programs
+    options = {f"--{name} {OPTIONS[name].value}".strip(): OPTIONS[name].help for name in typed}
     examples = [f"{verb.name} {rest}".rstrip() for rest in verb.examples]
     parts: list[Part] = [Text(verb.details)] if verb.details else []
     parts += [Heading("Examples"), Output("\n".join(examples))]

@@ -6,13 +6,13 @@ from typing import Any
 from onelane.bot.reply import File, Footnote, Output, Part, Reply, Text
 from onelane.bot.topics import Query
 from onelane.bot.views.format import ICONS, age_and_outcome, approvers, iso, job_data, without_redraws
-from onelane.bot.views.targets import HEALTH, is_automatic, origin, subjects
+from onelane.bot.views.targets import HEALTH, describe, is_automatic, origin, subjects
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Deployment, Job, Person
 from onelane.jobs.run import logs
 from onelane.jobs.run.barriers import PASSING
 from onelane.jobs.store import Store
-from onelane.jobs.text import counted, full_time, listed, short, shorten, span
+from onelane.jobs.text import counted, full_time, listed, shorten, span
 
 _FITS_A_MESSAGE = 2000
 _USUAL = 10
@@ -77,7 +77,7 @@ def _deploys(
 
 
 def _what_went_out(deploy: Deployment, subject: str | None, job: Job) -> str:
-    what = ("back to " if deploy.rolled_back_from else "") + short(deploy.commit) + (f' "{subject}"' if subject else "")
+    what = ("back to " if deploy.rolled_back_from else "") + describe(deploy, subject)
     if deploy.state == "good":
         return f"{'↩️' if deploy.rolled_back_from else '✅'} {what}"
     if not job.finished and deploy.state != "unhealthy":

@@ -106,8 +106,6 @@ class _Snapshot:
             yield from on_push.parts(name, target, self._config, self._store)
             for barrier in self._barriers(name, target):
                 yield Text(f"{'🧊' if isinstance(barrier, Freeze) else '🌙'} {barrier.describe(self._now)}")
-        if upcoming := next_run(name, self._config, self._store, self._now):
-            yield Text(upcoming)
 
     def _lines(self, name: str) -> Iterator[str]:
         if name in self.queues:
@@ -123,6 +121,8 @@ class _Snapshot:
                 yield f"🕒 {job.label} ({job.requester.name}) starts on {its_time(job, self._config, self._person)}"
         if changes := self._changes.count(name):
             yield f"📝 {counted(changes, 'open change')}"
+        if upcoming := next_run(name, self._config, self._store, self._now):
+            yield upcoming
 
     def lock_lines(self, key: str, held: str) -> Iterator[str]:
         holder, *waiters = self.queues[key]
@@ -136,8 +136,9 @@ class _Snapshot:
     def offers(self, name: str, *, usual: bool) -> Iterator[Offer]:
         if usual:
             verbs = ["deploy", "ship"] if self._config.projects[name].targets else []
-            verbs += ["sync", "diff", "history", "unfreeze" if self._freezes[name] else "freeze"]
+            verbs += ["sync", "diff", "history", *([] if self._store.freezes.get(name) else ["freeze"])]
             yield from (Offer.to(verb, name) for verb in verbs)
+            yield from (freeze.offer_to_lift() for freeze in self._freezes[name])
         yield from filter(None, (targets.promotion(name, it, self._config, self._store) for it in self._targets(name)))
         if target := self._target:
             if not (live := self.live(name).get(target)) or not live.lag or live.lag.commits:

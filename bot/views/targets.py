@@ -107,19 +107,21 @@ def _lags(name: str, deploys: Mapping[str, Deployment], config: Config, ask_remo
                     yield target, Lag(behind, branch, current=heard or not reader.remote)
 
 
+def describe(deploy: Deployment, subject: str | None) -> str:
+    return f'{short(deploy.commit)} "{subject}"' if subject else short(deploy.commit)
+
+
 def parts(target: str, live: Live | None, now: float) -> Iterator[Part]:
     """A target in `status`, as a paragraph whose lines each fit a phone."""
     if not live:
         yield Text(f"\n🚀 {target}: not deployed by onelane yet")
         return
     deploy, job, lag = live.deploy, live.job, live.lag
-    state = [short(deploy.commit), *([HEALTH[deploy.state]] if deploy.state in HEALTH else [])]
+    state = [HEALTH[deploy.state]] if deploy.state in HEALTH else []
     if lag:
-        behind = f"{counted(lag.commits, 'commit')} behind" + ("" if lag.branch == live.branch else f" {lag.branch}")
-        state.append(behind if lag.commits else "up to date")
-    yield Text(f"\n{'⚠️' if deploy.state in HEALTH else '🚀'} {target}: {', '.join(state)}")
-    if live.subject:
-        yield Text(f'"{live.subject}"')
+        state.append(f"{counted(lag.commits, 'commit')} behind {lag.branch}" if lag.commits else "up to date")
+    yield Text(f"\n{'⚠️' if deploy.state in HEALTH else '🚀'} {target}: {', '.join(state)}".rstrip())
+    yield Text(describe(deploy, live.subject))
     who = f"{'rolled back by ' if deploy.rolled_back_from else ''}{job.requester.name}"
     how = f"{'rolled back automatically' if is_automatic(deploy, job) else who}, {span(now - deploy.at)} ago"
     yield Text(" · ".join(filter(None, (live.branch, how))))

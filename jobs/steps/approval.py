@@ -114,12 +114,12 @@ def ask_to_release(step: Release, mirror: Mirror, commit: str, context: Context)
     conditions = []
     current = context.store.deploys.current(project, step.target)
     details = against_last_deploy(step, mirror, commit, current)
-    details += elsewhere(step, commit, context.store) if isinstance(step, Deploy) else ()
+    details += elsewhere(step, mirror, commit, context.store) if isinstance(step, Deploy) else ()
     asked = context.progress.as_asked(commit)
     if current and mirror.resolve(current.commit) and not mirror.is_ancestor(current.commit, asked):
         conditions.append(current.commit)  # a yes from before another deploy went out is no yes to undoing that one
     if passed:
-        text = f"{describe_all(passed, time.time())} {text} That passes the freeze."
+        text = f"{text} That passes the freeze. {describe_all(passed, time.time())}"
         conditions += [barrier.pin for barrier in unasked]
     if undone:
         text = f"#{undone.job} rolled {short(commit)} back {span(time.time() - undone.at)} ago. {text}"

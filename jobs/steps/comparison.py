@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.git.patterns import commits_under
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import Deploy, Deployment, Release
@@ -40,9 +41,11 @@ def against_last_deploy(step: Release, mirror: Repository, commit: str, current:
     return [*lines, f"Only commits that change {listed(step.paths, joiner='or')} are listed."]
 
 
-def elsewhere(step: Deploy, commit: str, store: Store) -> Iterator[str]:
-    """Name the other targets on which a commit has not run, and those on which it ran badly."""
+def elsewhere(step: Deploy, mirror: Mirror, commit: str, store: Store) -> Iterator[str]:
+    """Say if a commit is not merged, and name the other targets on which it has not run, or has run badly."""
     project = step.clone.project
+    if mirror.tip and not mirror.is_ancestor(commit, mirror.tip):
+        yield f"It is not on {mirror.branch}."
     runs = {target: store.deploys.last_run(project, target, commit) for target in step.other_targets}
     if untried := [target for target, run in runs.items() if not run]:
         yield f"It has not run on {listed(untried, joiner='or')}."

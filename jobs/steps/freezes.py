@@ -20,7 +20,7 @@ def heed_barriers(context: Context, steps: Sequence[Step] | None = None) -> None
     if not job.plan.despite_freeze:
         raise JobStopped(State.SKIPPED, describe_all(found, now), reason="frozen")
     pin = "-".join(barrier.pin for barrier in found)
-    text = f"{describe_all(found, now)} Go on with {job.title} anyway?"
+    text = f"Go on with {job.title} anyway? {describe_all(found, now)}"
     context.confirm(Gate(PASSING, takes_yes=False), pin, text)
 
 

@@ -48,9 +48,9 @@ def test_status_and_diff_show_each_targets_commit_and_how_far_behind_it_is(world
     site.push("two")
 
     shown = words(ask(world, "status", ANN))
-    assert f'production: {live[:7]}, 1 commit behind\n"Say one"\nmain · ' in shown
+    assert f'production: 1 commit behind main\n{live[:7]} "Say one"\nmain · ' in shown
     assert "ago\nhttps://www.example.com" in shown
-    assert f'staging: {trial[:7]}, 1 commit behind main\n"Try <new> tiers"\ntiers · ' in shown
+    assert f'staging: 1 commit behind main\n{trial[:7]} "Try <new> tiers"\ntiers · ' in shown
     assert targets(world)["demo"]["commit"] is None
 
     site.colleague().commit({"index.html": "three"}, "Say three", push=True)
@@ -147,7 +147,7 @@ def test_help_explains_each_command(world, verb):
     reply = ask(world, f"help {verb}", ANN)
 
     assert VERBS[verb].summary in payload(reply)["text"]
-    assert all(f"--{option}" in words(reply) for option in VERBS[verb].all_options)
+    assert all(f"--{option}" in words(reply) for option in set(VERBS[verb].all_options) - {"reentrant"})
     assert all(f"{verb} {rest}".strip() in words(reply) for rest in VERBS[verb].examples)
 
 

@@ -367,7 +367,7 @@ def test_home_shows_each_project_afresh_and_its_buttons_work(world, site, tasks)
     slack.open_home("U0BOB")
 
     fresh = slack.wait_for(lambda: slack.home("U0BOB")).versions[0]
-    for fact in ("Held by #2 run slow", "#3 pull site", "demo at 3", f"production: {site.head[:7]}"):
+    for fact in ("Held by #2 run slow", "#3 pull site", "demo at 3", f"production: up to date\n{site.head[:7]}"):
         assert fact in fresh.content
     assert "Unfreeze" in fresh.buttons
 

@@ -227,6 +227,9 @@ def test_a_question_names_authors_and_the_targets_on_which_the_commit_has_not_ru
     ]
     world.store.deploys.put(replace(world.store.deploys.latest("site", "demo"), state="unhealthy"))
     assert question_of(world, "deploy production")[-1] == "It was unhealthy on demo."
+    site.git("switch", "-qc", "trial")
+    site.push("unmerged")
+    assert "It is not on main." in question_of(world, "deploy production at trial")
 
 
 def test_a_question_goes_by_the_targets_paths(world, site):
