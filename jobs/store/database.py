@@ -23,6 +23,8 @@ keep_waiting = ContextVar[Callable[[StoreError], bool]]("keep_waiting")
 class Database(ABC):
     """Gives each thread a connection of its own. One transaction writes at a time, and others wait up to `timeout`."""
 
+    remote = False  # a network lies between, so a call may take seconds to fail
+
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._local = threading.local()

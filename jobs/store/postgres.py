@@ -40,6 +40,8 @@ _TYPES = {
 
 
 class Postgres(Database):
+    remote = True
+
     def __init__(self, url: str, timeout: float = 10) -> None:
         super().__init__(max(timeout, _LOCK_WAIT))
         self.address = Address(url)
@@ -163,13 +165,13 @@ class Postgres(Database):
         while True:
             try:
                 self._begin()  # once the lock is had, the earlier transaction has ended one way or the other
-                found = self._send("SELECT FROM receipts WHERE id = %(id)s", receipt)
+                found = self._send("SELECT 1 FROM receipts WHERE id = %(id)s", receipt)
                 self._roll_back()
                 return bool(found)
             except StoreError as error:
                 self.close()
                 if not keep_waiting.get(wait_a_moment)(error):
-                    raise UnheardCommit(f"The last write may or may not have been recorded. {error}") from None
+                    raise UnheardCommit(f"A write got no answer, and may have been made. {error}") from None
 
     def _roll_back(self) -> None:
         if connection := getattr(self._local, "connection", None):

@@ -5,6 +5,7 @@ No error here ever shows the address, which holds a password.
 
 import re
 import select
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from ipaddress import ip_address
@@ -120,12 +121,18 @@ class Connection:
             cursor = self._raw.cursor()
             cursor.execute(sql, values)
             self._wait()
-            return cursor.fetchall() if cursor.description else []
+            return [] if cursor.description is None else cursor.fetchall()
+
+    def round_trip(self) -> float:
+        """Ask the server for nothing, and return how many seconds that took."""
+        started = time.perf_counter()
+        self.run("SELECT")
+        return time.perf_counter() - started
 
     def notifications(self, timeout: float) -> list[str]:
         """Wait for notifications, and return their payloads. After a quiet wait, check that the server is there."""
         if not self._raw.notifies and not self._ready(select.POLLIN, timeout):
-            self.run("SELECT")
+            self.round_trip()
         with self._explained():
             self._wait()
         heard, self._raw.notifies = self._raw.notifies, []
