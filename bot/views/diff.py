@@ -16,7 +16,7 @@ from onelane.jobs.model import Offer
 from onelane.jobs.secrets.known import known_for
 from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.store import Store
-from onelane.jobs.text import and_more, counted, listed, shorten, span
+from onelane.jobs.text import and_more, counted, listed, short, shorten, span
 
 _FITS_A_MESSAGE = 1500
 _LISTED = 10
@@ -97,6 +97,9 @@ def _of_target(name: str, target: str, config: Config, masker: Masker, store: St
             data=data,
         )
     (deployed, tip), branch = remote.targets[target], own_branch(name, target, config) or remote.branch
+    for revision, shown in ((deployed, short(deployed)), (tip, branch)):
+        if not reader.with_mirror.resolve(revision):
+            return Reply(f"{name} {target} cannot be compared, because {shown} is no longer there.", code=1)
     missing = _masked(reader.commits(tip, "--not", deployed, paths=patterns), masker)
     extra = _masked(reader.commits(deployed, "--not", tip, paths=patterns), masker)
     parts = _listed({"It lacks": missing, f"It has, and {branch} has not": extra})

@@ -72,6 +72,9 @@ def test_status_and_diff_show_each_targets_commit_and_how_far_behind_it_is(world
     assert diff.data["unmerged"] == [f"{trial[:7]} Try <new> tiers"]
     assert "has not deployed" in ask(world, "diff demo").headline
 
+    world.store.deploys.put(replace(world.store.deploys.latest("site", "staging"), commit="f" * 40))
+    assert (ask(world, "diff staging").code, targets(world)["staging"]["behind"]) == (1, None)
+
     shutil.rmtree(site.remote.path)
     assert "The remote did not answer" in words(ask(world, "status production"))
     shutil.rmtree(site.path)
