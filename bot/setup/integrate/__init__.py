@@ -54,7 +54,7 @@ def add(home: Path, tool: str, given: str | None, wait: float, idle: float) -> I
         f"  {tool} takes the lane of {project} at its first edit or shell command, and leaves it when its turn ends, "
         f"it dies, or it has been idle for {span(idle)}."
     )
-    server = {"command": hooks.PROGRAM[0], "args": [*hooks.PROGRAM[1:], "mcp", f"--idle={span(idle)}"]}
+    server = {"command": hooks.PROGRAM[0], "args": [*hooks.PROGRAM[1:], "mcp", f"--idle={span(max(idle, 1))}"]}
     if find_spec("mcp"):
         yield from _SET_SERVER[tool](folder, server | {"env": {"ONELANE_HOME": str(home)}})
     else:

@@ -19,17 +19,16 @@ Hooks = dict[str, list[Settings]]  # by event, groups of a matcher and its handl
 class Tool(NamedTuple):
     file: str  # in the project's folder
     changers: str  # matches its tools that can change files
-    turn_ends: dict[str, Settings]  # the events, each with its matcher
+    turn_ends: tuple[str, ...]  # the events that say so
 
 
 TOOLS = {
     "claude": Tool(
         ".claude/settings.local.json",
         "Bash|PowerShell|Monitor|Edit|MultiEdit|Write|NotebookEdit",
-        # No event follows Esc, until Claude has waited a while for the next prompt.
-        {"Stop": {}, "StopFailure": {}, "SessionEnd": {}, "Notification": {"matcher": "idle_prompt"}},
+        ("Stop", "StopFailure", "SessionEnd"),  # none follows Esc
     ),
-    "codex": Tool(".codex/hooks.json", "Bash|apply_patch", {"Stop": {}, "Interrupt": {}, "SessionEnd": {}}),
+    "codex": Tool(".codex/hooks.json", "Bash|apply_patch", ("Stop", "Interrupt", "SessionEnd")),
 }
 
 
@@ -37,7 +36,7 @@ def wanted(tool: str, home: Path, project: str, folder: Path, wait: float, idle:
     take = _handler(BLOCKS, "take", tool, str(home), project, str(folder), str(wait), str(idle))
     take |= {"timeout": round(wait) + GIVES_UP_AFTER + 10, "onFailure": "block", "statusMessage": "Taking the lane"}
     leave = _handler(1, "leave", tool, str(home)) | {"timeout": 3}  # Codex allows no more
-    ends = {event: [matcher | {"hooks": [leave]}] for event, matcher in TOOLS[tool].turn_ends.items()}
+    ends = {event: [{"hooks": [leave]}] for event in TOOLS[tool].turn_ends}
     return {"PreToolUse": [{"matcher": TOOLS[tool].changers, "hooks": [take]}], **ends}
 
 

@@ -54,6 +54,14 @@ def test_settings_that_cannot_be_read_are_left_alone(site, integrate, text):
     assert site.read(FILES["claude"]) == text
 
 
+def test_tab_completes_the_tool_and_the_project(world, integrate):
+    def offered(*words):
+        line = {"COMP_WORDS": " ".join(["onelane", "integrate", *words, ""]), "COMP_CWORD": str(2 + len(words))}
+        return world.onelane("--help", env={"_ONELANE_COMPLETE": "bash_complete"} | line).stdout.split()
+
+    assert (offered(), offered("codex")) == (["plain,claude", "plain,codex"], ["plain,site"])
+
+
 def test_a_tracked_file_never_gets_this_machines_paths(site, integrate):
     site.commit({".codex/config.toml": CODEX_CONFIG, FILES["claude"]: "{}"})
     site.git("add", "--force", FILES["claude"])
