@@ -24,6 +24,7 @@ from onelane.bot.reply import Reply, buttons
 from onelane.bot.reviews import ReviewWatch
 from onelane.bot.topics import StaticReply, announce
 from onelane.bot.views.schedules import when
+from onelane.jobs.agents import fetched
 from onelane.jobs.commands import plan
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import LogOnce
@@ -195,6 +196,12 @@ def expire_freezes(config: Config, store: Store, now: float, *, reports: bool) -
 
 def expire_changes(config: Config, store: Store, now: float, *, reports: bool) -> None:
     """Discard idle changes, and remove old discarded work. Each is a job, so it takes its turn at the project."""
+
+    def is_over(number: int) -> bool:
+        change = store.changes.get(number)
+        return (not change or change.ended) and all(job.finished for job in store.jobs.of_change(number))
+
+    fetched.remove(config.home, is_over)
     for change in store.changes.in_state("empty", "open", "discarded"):
         if not change.due(now) or change.project not in config.projects:
             continue

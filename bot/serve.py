@@ -17,6 +17,7 @@ from onelane.bot.reply import Reply, Text
 from onelane.bot.slack import api
 from onelane.bot.slack.api import SlackTokens
 from onelane.bot.slack.connection import Connection, bolt_app
+from onelane.bot.slack.fetcher import Fetcher
 from onelane.bot.slack.home_tab import HomeTab
 from onelane.bot.slack.listeners import Inbox, Listeners
 from onelane.bot.slack.publisher import Publisher
@@ -105,6 +106,7 @@ async def _serve_slack(
     def wake() -> None:
         wake_runner()
         publisher.wake()
+        fetcher.wake()
 
     api.use_network_settings(read_env(live.home))
     async with api.open_client(tokens) as client, asyncio.TaskGroup() as tasks:
@@ -113,11 +115,12 @@ async def _serve_slack(
         publisher = Publisher(store, sender, live)
         users, inbox = UserDirectory(client), Inbox(store, wake)
         home_tab = HomeTab(client, store, users, live)
+        fetcher = Fetcher(client, store, users, live)
         app = bolt_app(client)
         Listeners(live, inbox, users, home_tab, sender).register(app)
         connection = Connection(app, tokens.app_token, warn, lambda: host.shown_as_connected(live.home))
         # A fault in one part is no reason to stop taking commands, or running schedules.
-        for part in (publisher.run, inbox.run, home_tab.run, lambda: sender.watch_token(connection.lost)):
+        for part in (publisher.run, inbox.run, fetcher.run, home_tab.run, lambda: sender.watch_token(connection.lost)):
             tasks.create_task(api.keep_trying(part, Exception, "A part of the bot failed, and starts again."))
         tasks.create_task(connection.run())
 

@@ -50,6 +50,11 @@ def worktree(home: Path, change: int) -> Path:
     return home / "worktrees" / str(change)
 
 
+def fetched(home: Path) -> Path:
+    """The files and threads that were sent to agents, in a folder for each change."""
+    return home / "fetched"
+
+
 def checkouts(home: Path, project: str) -> Path:
     """Where a project's mirror is, its checkout for checks, and the checkouts of targets that have no `path`."""
     return home / "checkouts" / project

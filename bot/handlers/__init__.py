@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from onelane.bot import notify
 from onelane.bot.config import StaleConfig
-from onelane.bot.handlers import changes, freezes, jobs, submit
+from onelane.bot.handlers import changes, freezes, jobs, sources, submit
 from onelane.bot.handlers.access import UNREADABLE, Call, Request, Tap
 from onelane.bot.reply import BAD_COMMAND, Reply, buttons
 from onelane.bot.topics import Card, Query, StaticReply, Topic, decode, enqueue
@@ -52,6 +52,8 @@ def read(request: Request, config: Config, store: Store) -> Reading:
     if not request.person.is_obeyed(config.slack.users):  # a stranger must not be able to cause that work
         return Reading(Refusal("You are not listed."))
     change = changes.of_thread(request, store)
+    if request.files and not request.text.strip():
+        return Reading(sources.question(request, revising=bool(change and not change.ended)), change)
     result: Command | Refusal
     try:
         result = request.command or changes.parse_request(request, change, config, store)
@@ -89,7 +91,7 @@ def handle(request: Request, config: Config, store: Store, reading: Reading | No
                 _retire_copy(request.tap, address.channel, store)
             if reading.change != changes.of_thread(request, store):  # it has moved on since
                 reading = read(request, config, store)
-            answer = _answer(request, reading, config, store)
+            answer = sources.account_for(request, reading.result, _answer(request, reading, config, store), store)
             address = _address(answer, request, config, store)
         topic = StaticReply(answer) if isinstance(answer, Reply) else answer
         # A slot can come again when the clock is set, even with nobody to tell.

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from onelane.jobs.commands import VERBS, parse, plan
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model import Address, Command, Job, Offer, Person, Plan, Question, Refusal, Right
+from onelane.jobs.model import Address, Attachment, Command, Job, Offer, Person, Plan, Question, Refusal, Right
 from onelane.jobs.model.access import AGENTS
 from onelane.jobs.store import Store
 
@@ -37,6 +37,8 @@ class Request(Struct, frozen=True, kw_only=True):
     unreadable_groups: frozenset[str] = frozenset()  # those whose members could not be looked up
     sent_at: float = field(default_factory=time.time)
     tap: Tap | None = None
+    files: tuple[Attachment, ...] = ()
+    retries: Job | None = None
     run_by: Literal["bot", "terminal"] = "bot"  # which process is to run the job that it may start
     schedule: str | None = None
     title: str | None = None  # of the job that it may start, if its command would mislead

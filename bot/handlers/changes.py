@@ -18,7 +18,7 @@ from onelane.jobs.text import excerpt
 
 _MOST_AGENTS_OFFERED = 5
 _LIST = Offer.to("changes")
-_TURNS = [name for name, verb in VERBS.items() if verb.change in ("opens", "revises")]  # they set an agent to work
+_TURNS = [name for name, verb in VERBS.items() if verb.prompts]
 _NUMBER = re.compile(r"\s*#?\d")
 
 
@@ -48,11 +48,18 @@ def acted_on(call: Call, now: float) -> Change:
         raise Refusal(f"Change #{change.id} belongs to {change.project}, which is no longer in onelane.toml.")
     reopens = change.state == "discarded" and verb.change == "revises"
     expires = change.state == "discarded" and verb.change == "ends" and change.due(now)
-    deploys_again = call.command.target and (change.state, change.shown_by) == ("landed", job.id)
+    deploys_again = call.command.target and not verb.previews and (change.state, change.shown_by) == ("landed", job.id)
     if change.ended and not (reopens or expires or deploys_again):
         raise _ended(change, call.command, call.config)
     _require_diff(verb, job)
     return change
+
+
+def completed(command: Command, change: Change, config: Config) -> Command:
+    """Fill in a preview's target, which the parser cannot: its line names no project."""
+    able = config.projects[change.project].preview_targets
+    inferred = VERBS[command.verb].previews and not command.target and len(able) == 1
+    return replace(command, target=able[0]) if inferred else command
 
 
 def plan_on(call: Call, change: Change) -> Plan:
@@ -66,7 +73,8 @@ def begin(call: Call, job: Job) -> None:
     """Record the change that a stored `ask` begins. It has the job's number, which its plan could not know before."""
     title = excerpt((call.command.text or "").partition("\n")[0], 72)
     call.store.changes.put(Change(id=job.id, project=job.project or "", title=title, touched_at=job.created_at))
-    call.store.jobs.set_change(job.id, plan(call.command, call.config, job.requester, job.id))
+    planned = plan(call.command, call.config, job.requester, job.id)
+    call.store.jobs.set_change(job.id, replace(planned, sources=job.plan.sources))
 
 
 def _read_in_thread(text: str, change: Change, sent_at: float, config: Config, store: Store) -> Command:

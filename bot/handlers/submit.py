@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from onelane.bot import notify
-from onelane.bot.handlers import changes, timed
+from onelane.bot.handlers import changes, sources, timed
 from onelane.bot.handlers.access import Call
 from onelane.bot.reply import Reply, buttons
 from onelane.bot.topics import Card
@@ -56,7 +56,7 @@ def retry(call: Call) -> Card | Reply:
     same = replace(same, despite_freeze=call.command.despite_freeze and "despite-freeze" in VERBS[job.verb].all_options)
     same = replace(same, despite_ci=call.command.despite_ci and "despite-ci" in VERBS[job.verb].all_options)
     same = timed.command_to_retry(job, same, time.time())
-    answer = start(replace(call, command=same, request=replace(call.request, tap=None)))
+    answer = start(replace(call, command=same, request=replace(call.request, tap=None, retries=job)))
     if isinstance(answer, Card):
         store.jobs.set_retry(job.id, answer.job)
         if job.plan.when and not same.when:
@@ -69,7 +69,11 @@ def retry(call: Call) -> Card | Reply:
 def _draft(call: Call) -> Job:
     command, now = _with_promoted_commit(call.command, call.store), time.time()
     change = changes.acted_on(call, now) if VERBS[command.verb].on_a_change else None
-    planned = changes.plan_on(call, change) if change else plan(command, call.config, call.sender)
+    if change:
+        command = changes.completed(command, change, call.config)
+        planned = changes.plan_on(replace(call, command=command), change)
+    else:
+        planned = plan(command, call.config, call.sender)
     project = call.config.projects.get(command.project or "")
     goes_without_saying = project and len(project.targets) == 1 and not VERBS[command.verb].optional_target
     named = replace(command, ref=None) if command.source or command.pr else command  # so that they have a usual time
@@ -84,7 +88,7 @@ def _draft(call: Call) -> Job:
         requester=call.sender,
         run_by=call.request.run_by,
         schedule=call.request.schedule,
-        plan=planned,
+        plan=replace(planned, sources=sources.of(call)),
         lane=next((key for stage in planned.stages for key in stage.locks), None),
         state=State.WAITING,
         created_at=now,
@@ -115,7 +119,7 @@ def _repeated(job: Job, store: Store) -> Job | None:
 
     Only the last in the queue counts, since a job between the two could change the result.
     """
-    if job.finished or VERBS[job.verb].repeatable:
+    if job.finished or VERBS[job.verb].repeatable or job.plan.sources:
         return None
     last = store.jobs.last_waiting(job.lane)
     if last and last.command == job.command and last.requester.via == job.requester.via == "slack":

@@ -30,5 +30,5 @@ class Dialogue:
             return default
         return str(click.prompt(question, default, hide_input=hidden, show_default=bool(default))).strip()
 
-    def confirm(self, question: str, *, without_prompts: bool = False) -> bool:
-        return click.confirm(question, default=True) if self.prompts else without_prompts
+    def confirm(self, question: str, *, default: bool = True, without_prompts: bool = False) -> bool:
+        return click.confirm(question, default=default) if self.prompts else without_prompts

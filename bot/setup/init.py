@@ -20,8 +20,8 @@ from onelane.bot.setup.dialogue import Dialogue
 from onelane.bot.slack import api, blocks, pairing
 from onelane.bot.slack.api import Cause, SlackError, SlackTokens
 from onelane.bot.slack.connection import Connection, bolt_app
-from onelane.bot.slack.listeners import as_typed
-from onelane.bot.slack.manifest import TOKENS, creation_link, handle
+from onelane.bot.slack.incoming import as_typed
+from onelane.bot.slack.manifest import HISTORY_SCOPES, TOKENS, creation_link, handle
 from onelane.bot.terminal.identity import project_for_path
 from onelane.jobs import paths
 from onelane.jobs.config import values
@@ -283,8 +283,10 @@ def _offer_app(dialogue: Dialogue, name: str | None, command: str) -> bool:
         f"The Slack app will be {name}, with the command {command}. If another app in the workspace has that command, "
         "this one takes it over. In that case, stop here and run `onelane init --app-name NAME`.\n"
     )
-    dialogue.say("This link creates the app. Open it, choose your workspace, and press Create:\n")
-    dialogue.say(creation_link(name, command), "cyan")
+    dialogue.say(f"Agents can be given the thread, for `ask fix the bug above`. {slack_checks.HISTORY_ALLOWS}")
+    history = dialogue.confirm(f"Add {' and '.join(HISTORY_SCOPES)}?", default=False)
+    dialogue.say("\nThis link creates the app. Open it, choose your workspace, and press Create:\n")
+    dialogue.say(creation_link(name, command, history=history), "cyan")
     if not dialogue.prompts:
         dialogue.say(f"\nThen run `onelane init` again, with {' and '.join(TOKENS)} in the environment.")
     return dialogue.prompts

@@ -2,14 +2,14 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
 from onelane.bot.slack import api
 from onelane.bot.slack.api import Cause, SlackError, SlackTokens
-from onelane.bot.slack.manifest import SCOPES, TOKENS
+from onelane.bot.slack.manifest import FILE_SCOPES, HISTORY_SCOPES, SCOPES, TOKENS
 from onelane.jobs.errors import OnelaneError
 
 WHERE_TO_FIND = {
@@ -18,6 +18,11 @@ WHERE_TO_FIND = {
     "SLACK_APP_TOKEN": "In the app's settings, open Basic Information, App-Level Tokens, "
     "and generate one with the scope connections:write (xapp-…).",
 }
+HISTORY_ALLOWS = (
+    "The history scopes let the bot's token read every message in the channels that the bot is in. "
+    "onelane reads only the thread that `ask` is sent in, and passes that to the agent."
+)
+_ADD_SCOPE = "To add a scope, open OAuth & Permissions, Bot Token Scopes, and then reinstall the app."
 
 
 class SlackUnreachable(OnelaneError):
@@ -66,9 +71,19 @@ def invitation(tokens: SlackTokens) -> str:
 
 
 def missing_scopes(tokens: SlackTokens) -> str | None:
-    """Which of the manifest's scopes the bot lacks, with the remedy."""
+    """Which of the scopes that the bot needs it lacks, with the remedy."""
+    missing = _lacking(tokens, SCOPES)
+    return f"The bot lacks {missing}. {_ADD_SCOPE}" if missing else None
+
+
+def further_scopes(tokens: SlackTokens) -> Iterator[str]:
+    """What each scope that the bot can do without would add."""
+    if missing := _lacking(tokens, FILE_SCOPES):
+        yield f"The bot works without {missing}. {_ADD_SCOPE}"
+    if missing := _lacking(tokens, HISTORY_SCOPES):
+        yield f"The bot works without {missing}. {HISTORY_ALLOWS} {_ADD_SCOPE}"
+
+
+def _lacking(tokens: SlackTokens, scopes: Mapping[str, str]) -> str:
     granted = ask(tokens, lambda slack: slack.auth_test()).headers.get("x-oauth-scopes", "").replace(",", " ").split()
-    if missing := [f"{scope} (to {use})" for scope, use in SCOPES.items() if scope not in granted]:
-        remedy = "Add that under OAuth & Permissions, Bot Token Scopes, and reinstall the app."
-        return f"The bot lacks {', '.join(missing)}. {remedy}"
-    return None
+    return ", ".join(f"{scope} (to {use})" for scope, use in scopes.items() if scope not in granted)

@@ -18,6 +18,7 @@ from onelane.bot.handlers import Reading, Request, Tap, handle, read
 from onelane.bot.reply import Reply
 from onelane.bot.slack import blocks, pairing
 from onelane.bot.slack.home_tab import HomeTab
+from onelane.bot.slack.incoming import TYPED, Payload, as_typed, files_of
 from onelane.bot.slack.ordering import TokenBucket
 from onelane.bot.slack.sender import MessageSender
 from onelane.bot.slack.users import UserDirectory
@@ -31,11 +32,6 @@ from onelane.jobs.store import Store
 from onelane.jobs.text import shorten
 
 logger = logging.getLogger(__name__)
-
-Payload = dict[str, Any]
-
-_TYPED = (None, "thread_broadcast", "file_share")  # every other subtype is an edit, a preview or a notice
-_MARKUP = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 
 _Entry = tuple[Request, Config, asyncio.Future[Topic | Exception]]
 
@@ -126,7 +122,7 @@ class Listeners:
 
     async def _message(self, event: Payload) -> None:
         direct = event.get("channel_type") == "im"
-        ignored = event.get("subtype") not in _TYPED or event.get("bot_id") or event.get("edited")
+        ignored = event.get("subtype") not in TYPED or event.get("bot_id") or event.get("edited")
         if ignored or not event.get("user") or not (direct or event["type"] == "app_mention"):
             return
         mention = rf"<@{self._sender.bot_user}(?:\|[^>]*)?>"
@@ -136,7 +132,9 @@ class Listeners:
         if not address.thread and not direct:
             address = replace(address, thread=event["ts"], starts_thread=True)
         key = f"message:{event['channel']}:{event['ts']}"
-        if failure := await self._record(as_typed(text), key, address, sent_at=float(event["ts"])):
+        if failure := await self._record(
+            as_typed(text), key, address, sent_at=float(event["ts"]), files=files_of(event)
+        ):
             await self._sender.tell(address, failure)
 
     async def _tap(self, ack: AsyncAck, body: Payload, action: Payload) -> None:
@@ -199,26 +197,6 @@ def _address_for_tap(body: Payload, line: str) -> Address:
         return replace(address, thread=thread or ts, starts_thread=not thread)
     # A message that has replies gives its own ID as its thread.
     return replace(address, thread=thread if thread != ts else None, private=True)
-
-
-def as_typed(text: str) -> str:
-    """Turn Slack's markup back into what was typed: unwrap links and mentions, then decode its three entities."""
-    # `html.unescape` knows too many entities: it would corrupt `&copy=2` in an address.
-    return _MARKUP.sub(_unwrap, text).replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
-
-
-def _unwrap(markup: re.Match[str]) -> str:
-    address, label = markup.groups()
-    if address.startswith(("@", "#")):
-        return address[0] + (label or address).removeprefix(address[0])
-    if address.startswith("!"):
-        return label or "@" + address[1:].removeprefix("subteam^")
-    if not label or "…" in label:  # Slack shortens the label of a long pasted address
-        return address.removeprefix("mailto:").removeprefix("tel:")
-    if label.lower() in address.lower() or address.startswith("tel:"):
-        return label
-    # Someone put a link on these words, and an agent or a commit message needs where it leads.
-    return f"{label} ({address})"
 
 
 def _summary(answer: Topic) -> str:

@@ -16,6 +16,12 @@ SCOPES = {
     "channels:read": "check that it is in a public channel",
     "groups:read": "check that it is in a private channel",
 }
+# The bot works without these. A new app has the first, and the others only if its owner chooses.
+FILE_SCOPES = {"files:read": "give agents the screenshots and files that are sent with a request"}
+HISTORY_SCOPES = {
+    "channels:history": "give agents the thread of an `ask` in a public channel",
+    "groups:history": "do so in a private channel",
+}
 # With a channel's messages too, the bot would read everything there, and get each mention twice.
 EVENTS = ("app_mention", "message.im", "app_home_opened")
 
@@ -37,14 +43,14 @@ def handle(name: str) -> str:
     return name.lower().replace(" ", "-")
 
 
-def creation_link(name: str, command: str) -> str:
+def creation_link(name: str, command: str, *, history: bool = False) -> str:
     # With `should_escape`, Slack would rewrite links and names in the text, and it could not be had as typed.
     slash = {"command": command, "description": "Commit, deploy, status", "usage_hint": "help", "should_escape": False}
     home = {"home_tab_enabled": True, "messages_tab_enabled": True, "messages_tab_read_only_enabled": False}
     manifest = {
         "display_information": {"name": name, "description": "Commits and deploys take turns."},
         "features": {"app_home": home, "bot_user": {"display_name": handle(name)}, "slash_commands": [slash]},
-        "oauth_config": {"scopes": {"bot": list(SCOPES)}},
+        "oauth_config": {"scopes": {"bot": [*SCOPES, *FILE_SCOPES, *(HISTORY_SCOPES if history else ())]}},
         "settings": {
             "event_subscriptions": {"bot_events": EVENTS},
             "interactivity": {"is_enabled": True},

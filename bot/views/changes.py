@@ -11,7 +11,7 @@ from onelane.bot.views.format import first_targets
 from onelane.bot.views.pull_requests import merges
 from onelane.jobs import paths
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model import Change, Command, Job, Offer
+from onelane.jobs.model import Change, Command, Job, Offer, Preview, State
 from onelane.jobs.run import logs
 from onelane.jobs.store import Store
 from onelane.jobs.text import counted, short, span
@@ -30,19 +30,23 @@ def result(job: Job, config: Config, store: Store) -> Iterator[Part]:
         yield Text("\n".join(review.files))
         if review.patch and _fits(review.patch, _PATCH_ROOM):
             yield Patch(review.patch)
+        if review.subject:
+            yield Footnote(f"Subject: {review.subject}")
     if long := documents(job):
         yield Footnote(f"The whole {' and '.join(map(_noun, long))} {'follow' if long[1:] else 'follows'}.")
     if superseded(job, store):
         if review:
             yield Footnote(change.ending if change.ended else f"#{change.shown_by} shows this change as it is now.")
     elif change.base and not change.ended and (review or change.setback or job.plan.stages[-1].agent):
-        yield from buttons(*next_steps(change, config)) if review else ()
+        yield from _rows(change, config) if review else ()
         resume = f" && {change.resume}" if change.resume else ""
         yield Footnote(
             "To go on in Slack, reply in the thread. In a channel, the reply must mention the bot.\n"
             f"From a terminal: `onelane revise {change.id} TEXT`, "
             f"or `cd {shlex.quote(str(paths.worktree(config.home, change.id)))}{resume}`"
         )
+    elif job.state is State.SUCCEEDED and isinstance(step := job.plan.steps[0], Preview):
+        yield from buttons(*next_steps(change, config)) if step.shown_by == change.shown_by else ()
 
 
 def superseded(job: Job, store: Store) -> bool:
@@ -83,7 +87,7 @@ def open_changes(query: Query, config: Config, store: Store, now: float) -> Repl
         asker = store.jobs[change.id].requester.name
         parts += [Heading(f"#{change.id} {change.title}"), Text(f"{change.project} · {asker} · {state}")]
         if not busy and len(changes) <= _WITH_BUTTONS:
-            parts += buttons(*next_steps(change, config))
+            parts += _rows(change, config)
         facts = {"id": change.id, "project": change.project, "title": change.title, "shown_by": change.shown_by}
         facts["pull_request"] = change.pull_request
         data.append(facts | {"worktree": str(paths.worktree(config.home, change.id))})
@@ -102,7 +106,7 @@ def last_diff(job: Job, config: Config, store: Store) -> Reply:
     parts += [Footnote(whole.headline)] if whole else [Patch(review.patch)] if review.patch else []
     parts += [Footnote(change.ending)] if change.ended else []
     headline = f"Change #{change.id}, as #{job.id} showed it."
-    return Reply(headline, (*parts, *buttons(*next_steps(change, config))), file=whole.file if whole else None)
+    return Reply(headline, (*parts, *_rows(change, config)), file=whole.file if whole else None)
 
 
 def next_steps(change: Change, config: Config) -> Iterator[Offer]:
@@ -127,6 +131,15 @@ def next_steps(change: Change, config: Config) -> Iterator[Offer]:
             yield Offer(label, Command("land", job=number, target=target))
     yield Offer.to("propose", job=number)
     yield Offer.to("discard", job=number)
+
+
+def _rows(change: Change, config: Config) -> Iterator[Part]:
+    """A change's buttons. A tap uses up its row, so previews have their own."""
+    project = config.projects.get(change.project)
+    targets = project.preview_targets if project and change.state == "open" else []
+    labels = {target: f"Preview on {target}" if targets[1:] else "Preview" for target in targets}
+    yield from buttons(*(Offer(labels[name], Command("preview", job=change.latest, target=name)) for name in targets))
+    yield from buttons(*next_steps(change, config))
 
 
 def _noun(topic: Document) -> str:

@@ -39,7 +39,11 @@ _NOTES: dict[e.NoteKind, str] = {
     "updated": "It merged {names}, which was behind.",
     "left on forge": "{names} was left as it is on the forge.",
     "review unread": "The agent was not told how its pull request stands. {names}",
+    "title kept": "The pull request still has its earlier title. {names}",
     "unrecorded": "It was not recorded on the forge. {names}",
+    "files given": "The agent was given {names}.",
+    "thread unread": "⚠️ The thread was not read, because {names}.",
+    "preview": "This is a preview of change #{names}. Nothing was pushed.",
     "tools denied": "The agent was refused {names}.",
     "not in diff": (
         "⚠️ More would land than the diff shows, in {names}, so Land will ask. It leaves out "
@@ -159,7 +163,14 @@ def _result(event: e.Result, job: Job) -> str:
 def _note(event: e.Noteworthy, job: Job) -> str:
     match event:
         case e.Note(kind, names, folder, ref):
-            return _NOTES[kind].format(names=_names(names, 10 if kind == "not in diff" else 3), folder=folder, ref=ref)
+            return _NOTES[kind].format(
+                names=_names(names, 10 if kind in ("not in diff", "files given") else 3), folder=folder, ref=ref
+            )
+        case e.FileLeftOut(name, why):
+            return f"⚠️ The agent did not get {name}, because {why}."
+        case e.ThreadRead(messages, left_out):
+            rest = f": the first and the latest, but not the {left_out:,} between" if left_out else ""
+            return f"The agent was given {counted(messages, 'message')} of this thread{rest}."
         case e.Pushed(protected=branch):
             return f"{branch} is protected, so the work reaches it by a pull request." if branch else ""
         case e.Shelved(_, _, branch, commit):

@@ -72,12 +72,15 @@ def _deploys(
         own = {"project": name, "target": deploy.target, "commit": deploy.commit, "url": deploy.url}
         own |= {"subject": subject, "branch": origin(deploy, job), "result": deploy.state}
         own |= {"deployed_at": iso(deploy.at), "rolled_back_from": deploy.rolled_back_from}
-        data.append(job_data(job) | own | {"approved_by": [each.id for each in agreed]})
+        data.append(
+            job_data(job) | own | {"approved_by": [each.id for each in agreed], "preview_of": deploy.preview_of}
+        )
     return lines, data
 
 
 def _what_went_out(deploy: Deployment, subject: str | None, job: Job) -> str:
     what = ("back to " if deploy.rolled_back_from else "") + describe(deploy, subject)
+    what += f", a preview of change #{deploy.preview_of}" if deploy.preview_of else ""
     if deploy.state == "good":
         return f"{'↩️' if deploy.rolled_back_from else '✅'} {what}"
     if not job.finished and deploy.state != "unhealthy":

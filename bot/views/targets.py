@@ -56,7 +56,7 @@ def survey(
 def origin(deploy: Deployment, job: Job) -> str | None:
     """The branch or tag that a deploy came from. 0.1.0 stored none, but without `at` it took the project's branch."""
     steps = [step for step in job.plan.steps if isinstance(step, Deploy) and step.target == deploy.target]
-    plain = steps and not deploy.rolled_back_from and not any(step.ref for step in steps)
+    plain = steps and not deploy.rolled_back_from and not any(step.ref or step.preview for step in steps)
     return deploy.ref or (deploy.branch if plain else None)
 
 
@@ -118,7 +118,9 @@ def parts(target: str, live: Live | None, now: float) -> Iterator[Part]:
         return
     deploy, job, lag = live.deploy, live.job, live.lag
     state = [HEALTH[deploy.state]] if deploy.state in HEALTH else []
-    if lag:
+    if deploy.preview_of:
+        state.append(f"a preview of change #{deploy.preview_of}")
+    elif lag:
         state.append(f"{counted(lag.commits, 'commit')} behind {lag.branch}" if lag.commits else "up to date")
     yield Text(f"\n{'⚠️' if deploy.state in HEALTH else '🚀'} {target}: {', '.join(state)}".rstrip())
     yield Text(describe(deploy, live.subject))
@@ -138,6 +140,7 @@ def data(target: str, live: Live | None) -> dict[str, Any]:
         "commit": deploy and deploy.commit,
         "subject": live and live.subject,
         "branch": live and live.branch,
+        "preview_of": deploy and deploy.preview_of,
         "deployed_by": live and live.job.requester.id,
         "deployed_at": deploy and iso(deploy.at),
         "url": deploy and deploy.url,
@@ -157,7 +160,7 @@ def promotion(name: str, target: str, config: Config, store: Store) -> Offer | N
     """The offer to promote, if the target comes after one that has another commit, and that was good there."""
     source, own = config.projects[name].targets[target].after, store.deploys.current(name, target)
     ready = store.deploys.current(name, source) if source else None
-    if not ready or ready.state != "good" or (own and own.commit == ready.commit):
+    if not ready or ready.state != "good" or ready.preview_of or (own and own.commit == ready.commit):
         return None
     if store.deploys.rollback_of(name, target, ready.commit):
         return None

@@ -2,7 +2,11 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
+import re
+import tomllib
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +17,12 @@ from onelane.jobs.agents.access import Rules, by_grants
 _CLAUDE_TOOLS = "Bash,Read,Edit,Write,Glob,Grep,NotebookEdit,Agent"
 _CLAUDE_BRIEF = "Before you start, read CLAUDE.md or AGENTS.md if the working directory has one, and follow it."
 _CLAUDE_CONNECTION = ("model", "apiKeyHelper", "awsAuthRefresh", "awsCredentialExport")
+_IMAGES = {
+    "image/png": b"\x89PNG",
+    "image/jpeg": b"\xff\xd8\xff",
+    "image/gif": b"GIF8[79]a",
+    "image/webp": b"RIFF....WEBP",
+}
 
 
 class Report(Struct, kw_only=True):
@@ -22,6 +32,8 @@ class Report(Struct, kw_only=True):
     answer: str = ""
     error: str = ""
     cost: str = ""  # of the whole conversation
+    dollars: float = 0  # likewise, if it says
+    over_budget: bool = False
     denied: list[str] = []  # the tools that it was not allowed to use
     over: bool = False
 
@@ -33,10 +45,22 @@ class Sandbox(NamedTuple):
     folder: Path  # for its settings, out of the agent's reach
 
 
+class Options(NamedTuple):
+    """What one run of a preset is given, beside its prompt."""
+
+    conversation: str | None = None  # to take up
+    model: str | None = None
+    budget: float | None = None  # dollars, for this run alone
+    brief: str = ""  # standing instructions
+    readable: Path | None = None  # a folder of files, outside its worktree
+    files: Sequence[Path] = ()  # those that have come with this prompt
+
+
 class Preset(NamedTuple):
     """How to start one maker's agent, read its events, and help someone whose copy does not work."""
 
-    arguments: Callable[[str | None, Sandbox | None], list[str]]  # given the conversation to take up, if any
+    arguments: Callable[[Options, Sandbox | None], list[str]]
+    stdin: Callable[[str, Options], str]  # given the prompt
     read: Callable[[Any, Report], Iterator[str]]  # notes an event, and yields what the agent is doing
     keys: tuple[str, ...]  # what it gets from .env without being told to; the first is the usual one
     package: str
@@ -45,7 +69,17 @@ class Preset(NamedTuple):
     needs: tuple[str, ...] = ()  # the programs that its sandbox needs on Linux, beside bubblewrap
 
 
-def _claude_arguments(conversation: str | None, sandbox: Sandbox | None) -> list[str]:
+def _images(files: Sequence[Path]) -> dict[Path, str]:
+    """The files that a model can look at, with their types. A name can be wrong, and then the model refuses it all."""
+    return {file: kind for file in files for kind, start in _IMAGES.items() if re.match(start, _start(file), re.DOTALL)}
+
+
+def _start(file: Path) -> bytes:
+    with file.open("rb") as content:
+        return content.read(12)
+
+
+def _claude_arguments(options: Options, sandbox: Sandbox | None) -> list[str]:
     start = ["claude", "-p", "--output-format", "stream-json", "--verbose", "--permission-mode", "acceptEdits"]
     if sandbox:
         settings = sandbox.folder / "claude.json"  # it may hold a key, which arguments would show to every user
@@ -53,8 +87,29 @@ def _claude_arguments(conversation: str | None, sandbox: Sandbox | None) -> list
         # Settings files can name hooks, servers and commands that run outside the sandbox, so none is read.
         # `--restricted` passes over CLAUDE.md too, which the brief makes up for.
         start += ["--restricted", "--strict-mcp-config", f"--tools={_CLAUDE_TOOLS}"]
-        start += [f"--settings={settings}", f"--append-system-prompt={_CLAUDE_BRIEF}"]
-    return [*start, f"--resume={conversation}"] if conversation else start
+        start += [f"--settings={settings}"]
+    given = {
+        "append-system-prompt": f"{_CLAUDE_BRIEF} {options.brief}" if sandbox else options.brief,
+        "model": options.model,
+        "max-budget-usd": options.budget and f"{options.budget:.4f}",
+        "add-dir": options.readable,
+        "input-format": _images(options.files) and "stream-json",
+        "resume": options.conversation,
+    }
+    return start + [f"--{name}={value}" for name, value in given.items() if value]
+
+
+def _claude_stdin(prompt: str, options: Options) -> str:
+    """The prompt as it is or, with images, as a message in JSON."""
+    images = [
+        {
+            "type": "image",
+            "source": {"type": "base64", "media_type": kind, "data": b64encode(file.read_bytes()).decode()},
+        }
+        for file, kind in _images(options.files).items()
+    ]
+    message = {"role": "user", "content": [*images, {"type": "text", "text": prompt}]}
+    return json.dumps({"type": "user", "message": message}) + "\n" if images else prompt
 
 
 def _claude_settings(rules: Rules) -> dict[str, object]:
@@ -107,15 +162,31 @@ def _read_claude(event: Any, report: Report) -> Iterator[str]:
             # It reports a failed request with exit code 0 and the subtype "success".
             failed = event.get("is_error") or event.get("subtype", "success") != "success"
             report.answer, report.error = ("", text or str(event.get("subtype"))) if failed else (text, "")
-            report.cost = f"${cost:.2f}" if (cost := event.get("total_cost_usd")) else ""
+            report.dollars = float(event.get("total_cost_usd") or 0)
+            report.cost = f"${report.dollars:.2f}" if report.dollars else ""
+            report.over_budget = event.get("subtype") == "error_max_budget_usd"
             report.denied = sorted({denial["tool_name"] for denial in event.get("permission_denials") or ()})
             report.over = True
 
 
-def _codex_arguments(conversation: str | None, sandbox: Sandbox | None) -> list[str]:
-    resuming = ["resume", conversation] if conversation else []
+def _codex_arguments(options: Options, sandbox: Sandbox | None) -> list[str]:
+    resuming = ["resume", options.conversation] if options.conversation else []
     confining = _codex_profile(sandbox.rules) if sandbox else ["--sandbox", "danger-full-access"]
-    return ["codex", "exec", *confining, "--json", *resuming, "-"]
+    instructions = json.dumps(f"{_codex_instructions()}\n\n{options.brief}".strip(), ensure_ascii=False)
+    given = [
+        f"--config=developer_instructions={instructions}",
+        *([f"--model={options.model}"] if options.model else []),
+    ]
+    images = [f"--image={file}" for file in _images(options.files)]
+    return ["codex", "exec", *confining, *given, "--json", *resuming, *images, "-"]
+
+
+def _codex_instructions() -> str:
+    """The user's own standing instructions, which onelane's would otherwise replace."""
+    file = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex", "config.toml")
+    with suppress(OSError, ValueError):
+        return str(tomllib.loads(file.read_text()).get("developer_instructions", ""))
+    return ""
 
 
 def _codex_profile(rules: Rules) -> list[str]:
@@ -156,6 +227,7 @@ def _read_codex(event: Any, report: Report) -> Iterator[str]:
 PRESETS = {
     "claude": Preset(
         _claude_arguments,
+        _claude_stdin,
         _read_claude,
         keys=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "CLAUDE_CODE_OAUTH_TOKEN"),
         package="@anthropic-ai/claude-code",
@@ -165,6 +237,7 @@ PRESETS = {
     ),
     "codex": Preset(
         _codex_arguments,
+        lambda prompt, _: prompt,
         _read_codex,
         keys=("CODEX_API_KEY", "OPENAI_API_KEY"),
         package="@openai/codex",

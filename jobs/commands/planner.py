@@ -190,6 +190,8 @@ class Planner(Struct, frozen=True):
             sandbox=agent.sandbox,
             allow=tuple(map(str, agent.allow)),
             hidden=tuple(map(str, self.config.folders())),
+            model=agent.model,
+            budget=agent.budget,
             ci=self.ci(),
         )
 

@@ -4,8 +4,22 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
+from msgspec.structs import replace
+
 from onelane.jobs.model import Command, Offer, Refusal, Right
-from onelane.jobs.model.steps import AnyStep, Commit, Discard, Land, OpenChange, Propose, Pull, Push, Revert, Shelve
+from onelane.jobs.model.steps import (
+    AnyStep,
+    Commit,
+    Discard,
+    Land,
+    OpenChange,
+    Preview,
+    Propose,
+    Pull,
+    Push,
+    Revert,
+    Shelve,
+)
 
 if TYPE_CHECKING:
     from onelane.jobs.commands.planner import Planner
@@ -81,6 +95,7 @@ class Verb:
 
     # What it does with an agent's change. One that "ignores" it is refused in the change's thread, as it would mislead.
     change: Literal["opens", "revises", "publishes", "ends", "shows", "ignores"] | None = None
+    previews: bool = False  # its target is one with `preview = true`, and may be left out if there is only one
     style: Literal["primary", "danger"] | None = None  # of its button, when that is the first in a row
     answers_in_thread: bool = False  # of the card that its button is on
 
@@ -93,12 +108,17 @@ class Verb:
         if not self.plan:
             return self.options
         despite: tuple[Option, ...] = () if self.ignores_freeze or "lock" in self.takes else ("despite-freeze",)
-        gated = not {"target", "task"}.isdisjoint(self.takes) and not self.passes_freeze  # whatever may deploy
+        gated = not {"target", "task"}.isdisjoint(self.takes) and not (self.passes_freeze or self.previews)
         return ("yes", "reentrant", *despite, *(("despite-ci",) if gated else ()), *self.options)
 
     @property
     def reads(self) -> bool:
         return self.right is Right.READ
+
+    @property
+    def prompts(self) -> bool:
+        """Whether it sets an agent to work."""
+        return self.change in ("opens", "revises")
 
     @property
     def on_a_change(self) -> bool:
@@ -132,6 +152,19 @@ def _land(planner: "Planner") -> list[AnyStep]:
         raise Refusal(f"{clone.project} is protected, so a change goes in by pull request.", instead)
     land = Land(clone, command.job or 0, planner.check(), command.text, command.yes)
     return [land, planner.deploy()] if command.target else [land]
+
+
+def _preview(planner: "Planner") -> list[AnyStep]:
+    command = planner.command
+    able = planner.config.projects[command.project or ""].preview_targets
+    if not able:
+        raise Refusal(f"No target of {command.project} takes previews. Give one `preview = true` in onelane.toml.")
+    if command.target not in able:
+        fault = f"{command.target} does not have `preview = true`." if command.target else "Preview it where?"
+        others = (Offer(f"Preview on {name}", Command("preview", job=command.job, target=name)) for name in able)
+        raise Refusal(fault, *others)
+    deploy = replace(planner.deploy(), preview=True, same_commit=True, ci=None, followed_by=(), other_targets=())
+    return [Preview(planner.clone(), command.job or 0, command.yes), deploy]
 
 
 def _propose(planner: "Planner") -> list[AnyStep]:
@@ -245,6 +278,13 @@ _ALL = (
         "revise N TEXT", "Have the agent work on a change again.",
         takes=("job", "prompt"), examples=('42 "Only on wide screens"',),
         plan=_agent_turn, repeatable=True, ignores_freeze=True, change="revises", answers_in_thread=True,
+    ),
+    Verb(
+        "preview N [to target]", "Deploy a change without landing it.",
+        details="The target must have `preview = true`. Nothing is pushed, and CI is not asked. A preview is never "
+        "promoted, and no rollback goes back to it.",
+        takes=("job", "target"), examples=("42", "42 to staging"),
+        plan=_preview, change="publishes", previews=True, answers_in_thread=True,
     ),
     Verb(
         "land N [to target] [: message]", "Push a change, and deploy it if a target is named.",

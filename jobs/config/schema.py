@@ -94,8 +94,12 @@ class Target(RunSettings, frozen=True, kw_only=True):
     rollback: Annotated[tuple[str, ...] | bool, Value(values.rollback)] = True  # True: deploy the older commit again
     auto_rollback: Annotated[bool, Value(values.switch)] = False
     hours: Annotated[str | None, Value(values.hours)] = None
+    preview: Annotated[bool, Value(values.switch)] = False  # it takes agents' changes that have not landed
 
     def __post_init__(self) -> None:
+        if self.preview and (self.after or self.branch):
+            key = "after" if self.after else "branch"
+            raise ValueError(f"has both preview = true and {key}, which no preview could meet. Take one of them out.")
         if self.auto_rollback and not self.health:
             raise ValueError(
                 'auto_rollback needs to know what is unhealthy. Add health = "https://example.com/healthz".'
@@ -118,10 +122,16 @@ class Agent(Struct, frozen=True, kw_only=True):
     secrets: Annotated[tuple[str, ...], Value(several(values.secret))] = ()  # beside a preset's own
     sandbox: Annotated[bool, Value(values.switch)] = True
     allow: Annotated[tuple[Path, ...], Value(several(values.folder))] = ()  # open to it, beside its worktree
+    model: Annotated[str | None, Value(values.model)] = None
+    budget: Annotated[float | None, Value(values.dollars)] = None  # for each change
 
     def __post_init__(self) -> None:
         if bool(self.preset) == bool(self.command):
             raise ValueError('give either command = "…" or preset = "claude", and not both.')
+        if self.model and self.command:
+            raise ValueError("has a command, which chooses its own model. Name the model there, and remove model.")
+        if self.budget and self.preset != "claude":
+            raise ValueError("has a budget, which only claude can keep to. Remove it, and use time_limit instead.")
 
 
 class Forge(Struct, frozen=True, kw_only=True):
@@ -153,6 +163,10 @@ class Project(CommonSettings, frozen=True, kw_only=True):
     ci_ignore: Annotated[tuple[str, ...] | None, Value(several(values.text))] = None
     poll: Annotated[float, Value(values.poll)] = 30.0
     targets: Annotated[dict[str, Target], Named(values.name, Table(Target))] = {}
+
+    @property
+    def preview_targets(self) -> list[str]:
+        return [name for name, target in self.targets.items() if target.preview]
 
 
 class Schedule(Struct, frozen=True):

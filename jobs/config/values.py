@@ -268,6 +268,18 @@ def preset(value: object) -> str:
     )
 
 
+def model(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"\w\S*", value) or not value.isprintable():
+        raise ValueError('must be the name of a model, in quotes, such as "sonnet".')
+    return value
+
+
+def dollars(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0.01 <= value <= 1e6:
+        raise ValueError("must be a number of US dollars from 0.01 up, without quotes or a sign, such as 5.")
+    return float(value)
+
+
 def shell_line(value: object) -> str:
     if isinstance(value, dict):
         raise ValueError('takes only shell lines, in quotes. { do = "…" } belongs in the steps of a task.')

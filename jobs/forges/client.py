@@ -77,6 +77,9 @@ class Client(Forge):
     def _open(self, branch: str, base: str, title: str, description: str) -> PullRequest: ...
 
     @abstractmethod
+    def _set_title(self, number: int, title: str) -> None: ...
+
+    @abstractmethod
     def _merge(self, number: int, head: str) -> str: ...
 
     def _is_undecided(self, number: int, refusal: ForgeError) -> bool:
@@ -91,7 +94,7 @@ class Client(Forge):
             raise NotFound(f"{self.address.repository} has no PR {number} on {self.address.name}.") from None
 
     def open_pull_request(self, branch: str, base: str, title: str, text: str) -> PullRequest:
-        title = excerpt(re.sub(f"(?<=@)(?=\\w)|{_REFERENCE}", _JOINER, self.api.mask(title)), _LONGEST_TITLE) or branch
+        title = self._title(title) or branch
         try:
             return self._open(branch, base, title, _as_written(shorten(self.api.mask(text), _LONGEST_TEXT)))
         except (Refused, Unavailable):
@@ -99,6 +102,13 @@ class Client(Forge):
                 if (found := self.pull_request_from(branch, base)) and found.state == "open":
                     return found
             raise
+
+    def retitle(self, pull: PullRequest, old: str, new: str) -> None:
+        if pull.title == self._title(old) != self._title(new):
+            self._set_title(pull.number, self._title(new))
+
+    def _title(self, text: str) -> str:
+        return excerpt(re.sub(f"(?<=@)(?=\\w)|{_REFERENCE}", _JOINER, self.api.mask(text)), _LONGEST_TITLE)
 
     def merge(self, number: int, head: str) -> str:
         pauses = iter(_MERGE_PAUSES)

@@ -137,6 +137,9 @@ class Gitea(Client):
         fields = {"head": branch, "base": base, "title": title, "body": description}
         return self._pull_request(self.api.send("POST", f"{self.root}/pulls", fields, _Pull, _WRITE))
 
+    def _set_title(self, number: int, title: str) -> None:
+        self.api.send("PATCH", f"{self.root}/pulls/{number}", {"title": title}, _Pull, _WRITE)
+
     def _pull_request(self, pull: _Pull) -> PullRequest:
         return PullRequest(
             number=pull.number,

@@ -136,6 +136,9 @@ class GitLab(Client):
         fields = {"source_branch": branch, "target_branch": base, "title": title, "description": description}
         return self._pull_request(self.api.send("POST", f"{self.root}/merge_requests", fields, _MergeRequest, _WRITE))
 
+    def _set_title(self, number: int, title: str) -> None:
+        self.api.send("PUT", f"{self.root}/merge_requests/{number}", {"title": title}, _MergeRequest, _WRITE)
+
     def _pull_request(self, request: _MergeRequest) -> PullRequest:
         merged = request.state == "merged"
         return PullRequest(

@@ -72,6 +72,9 @@ class Forge(Protocol):
     def open_pull_request(self, branch: str, base: str, title: str, text: str) -> PullRequest:
         """Open a pull request for a branch that has been pushed. If one is open already, return that as it is."""
 
+    def retitle(self, pull: PullRequest, old: str, new: str) -> None:
+        """Give a pull request a new title, unless someone has edited the `old` one."""
+
     def merge(self, number: int, head: str) -> str:
         """Merge a pull request if its head is still this commit, and return the commit that it put on its base.
 

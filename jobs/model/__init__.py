@@ -8,4 +8,5 @@ from onelane.jobs.model.forge import *  # noqa: F403
 from onelane.jobs.model.job import *  # noqa: F403
 from onelane.jobs.model.on_push import *  # noqa: F403
 from onelane.jobs.model.records import *  # noqa: F403
+from onelane.jobs.model.sources import *  # noqa: F403
 from onelane.jobs.model.steps import *  # noqa: F403

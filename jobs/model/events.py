@@ -184,8 +184,12 @@ Shortfall = StepsLeft | PartlyReleased | Health | NoPullRequest
 SavedKind = Literal["files", "commits", "staged", "earlier save", "late edits", "tags"]
 # Why files stay where they are, although the step would have committed or removed them.
 LeftKind = Literal["submodule", "repository", "unshelved", "foreign", "stuck", "in use", "just saved", "folder behind"]
-ChangeKind = Literal["conversation lost", "tools denied", "not in diff", "already landed"]
-ForgeNoteKind = Literal["newer head", "behind base", "updated", "left on forge", "review unread", "unrecorded"]
+ChangeKind = Literal[
+    "conversation lost", "tools denied", "not in diff", "already landed", "files given", "thread unread", "preview"
+]
+ForgeNoteKind = Literal[
+    "newer head", "behind base", "updated", "left on forge", "review unread", "unrecorded", "title kept"
+]
 NoteKind = Literal[
     SavedKind, LeftKind, ChangeKind, ForgeNoteKind, "on shelf", "awaits merge", "target moved", "frozen", "no way back"
 ]
@@ -219,4 +223,16 @@ class Replaced(Event, frozen=True):
     job: int  # that had deployed it
 
 
-Noteworthy = Note | Replaced | LocalWorkLeftOut | Pushed | Shelved | Discarded | ReviewEnded
+class FileLeftOut(Event, frozen=True):
+    """A file was sent with a request, and the agent did not get it."""
+
+    name: str
+    why: str
+
+
+class ThreadRead(Event, frozen=True):
+    messages: int
+    left_out: int
+
+
+Noteworthy = Note | FileLeftOut | ThreadRead | Replaced | LocalWorkLeftOut | Pushed | Shelved | Discarded | ReviewEnded

@@ -14,6 +14,7 @@ from onelane.jobs.model.command import Offer
 from onelane.jobs.model.events import Noteworthy, Result, Shortfall
 from onelane.jobs.model.forge import PullRequest
 from onelane.jobs.model.records import Review
+from onelane.jobs.model.sources import Sources
 from onelane.jobs.model.steps import AnyStep, Gate, Merge, Unknown
 
 QUESTION_LASTS = 3600
@@ -59,6 +60,7 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     withheld: tuple[str, ...] = ()  # every secret that the configuration names: a step gets only those it lists
     reentrant: bool = False
     when: str | None = None  # the ISO time of a timed job, whose first stage only prepares for it
+    sources: Sources | None = None  # for its agent
 
     @property
     def steps(self) -> list[AnyStep]:
@@ -110,6 +112,7 @@ class Progress(Struct, kw_only=True):
     merged_from: dict[str, str] = {}  # by merged commit, the head that has the same files
     undoing: int | None = None  # the deploy that a rollback set out to undo, before it asked
     frozen: list[str] = []  # the pins of the freezes that its rollbacks have left, which do not stop it
+    spent: dict[str, float] = {}  # by conversation, the dollars that its agent says it has cost so far
     changed: bool = False  # a schedule that changes nothing stays silent
 
     def as_asked(self, commit: str) -> str:

@@ -28,6 +28,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
     state: Literal["unfinished", "unchecked", "unhealthy", "good"]  # unchecked: it went out, and `health` has not said
     url: str | None = None
     rolled_back_from: str | None = None
+    preview_of: int | None = None  # a change that has not landed. Such a deploy vouches for nothing.
     at: float
 
 
@@ -117,3 +118,4 @@ class Review(Struct, frozen=True, kw_only=True):
     tree: str
     files: tuple[str, ...]  # a line for each of the first few
     patch: str  # only its start: the whole is beside the job's log
+    subject: str = ""  # of its commit, unless a message is given

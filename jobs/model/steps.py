@@ -149,11 +149,12 @@ class Deploy(Release, frozen=True):
     same_commit: bool = False  # as the step before it, for `to web and api`
     if_changed: bool = False
     yes: bool = False  # a person typed `--yes`, so it replaces another's branch or a newer commit unasked
+    preview: bool = False  # its commit is the job's change, which the step before it has made
 
     @property
     def follows_branch(self) -> bool:
         """Whether it takes its commit from the project's branch, and not from somewhere that was named."""
-        return not (self.ref or self.source or self.pull_request)
+        return not (self.ref or self.source or self.pull_request or self.preview)
 
 
 class Rollback(Release, frozen=True):
@@ -188,12 +189,14 @@ class Prompt(InProject, frozen=True):
     allow: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()  # the folders of all projects and targets
     ci: CiRule | None = None  # whose failures on the change's pull request the agent is told of
+    model: str | None = None
+    budget: float | None = None  # dollars, for the whole change
 
 
 class Land(InProject, frozen=True):
     shown_by: int  # the job whose diff this is
     check: Script | None = None
-    message: str | None = None  # in place of the change's title
+    message: str | None = None  # in place of the subject that was shown
     yes: bool = False  # files that the diff did not show go in unasked
 
 
@@ -201,6 +204,13 @@ class Propose(InProject, frozen=True):
     shown_by: int  # the job whose diff this is
     check: Script | None = None
     message: str | None = None
+
+
+class Preview(InProject, frozen=True):
+    """Make the commit that a change would land as, for the deploy that follows. It is pushed nowhere."""
+
+    shown_by: int  # the job whose diff this is
+    yes: bool = False  # files that the diff did not show go out unasked
 
 
 class Discard(InProject, frozen=True):
@@ -222,5 +232,5 @@ class Unknown(Step, frozen=True):
 
 AnyStep = (
     Shell | Confirm | Postpone | Commit | Pull | Push | Shelve | Revert | Deploy | Rollback | Evict
-    | OpenChange | Prompt | Land | Propose | Discard | Merge | Unknown
+    | OpenChange | Prompt | Land | Propose | Preview | Discard | Merge | Unknown
 )  # fmt: skip

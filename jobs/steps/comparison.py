@@ -31,7 +31,8 @@ def against_last_deploy(step: Release, mirror: Repository, commit: str, current:
         return ["It is the same commit as the last deploy."]
     if not mirror.resolve(current.commit):
         return [f"It replaces {short(current.commit)}, which onelane no longer has.", _by(mirror, commit)]
-    last = f"the last deploy, {short(current.commit)}"
+    kind = f"the preview of change #{current.preview_of}" if current.preview_of else "the last deploy"
+    last = f"{kind}, {short(current.commit)}"
     lines = commit_list(mirror, current.commit, commit, "It adds", f"to {last}", step.paths)
     lines += commit_list(mirror, commit, current.commit, "It takes", f"off {last}", step.paths)
     if not step.paths:

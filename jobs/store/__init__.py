@@ -11,7 +11,7 @@ from onelane.jobs.errors import StoreError, UnheardCommit
 from onelane.jobs.store.database import Database, keep_waiting
 from onelane.jobs.store.jobs import Jobs
 from onelane.jobs.store.outbox import Outbox
-from onelane.jobs.store.records import Changes, Deploys, Freezes, Schedules, Watches
+from onelane.jobs.store.records import Changes, Deploys, Freezes, Held, Schedules, Watches
 from onelane.jobs.store.sqlite import Sqlite
 
 Result = TypeVar("Result")
@@ -33,6 +33,7 @@ class Store:
         self.schedules = Schedules(database)
         self.watches = Watches(database)
         self.changes = Changes(database)
+        self.held_files = Held(database)
 
 
 def has_store(home: Path) -> bool:

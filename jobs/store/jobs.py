@@ -190,6 +190,11 @@ class Jobs(SqlTable[Job]):
     def of_change(self, change: int) -> list[Job]:
         return self._select("WHERE change = ? ORDER BY id", change)
 
+    def with_sources(self) -> list[Job]:
+        """The jobs under way whose agent is to get files or a thread, oldest first."""
+        found = self._select(f"WHERE {_ACTIVE} AND json_extract(plan, '$.sources') IS NOT NULL")
+        return sorted(found, key=lambda job: job.id)
+
     def _requeue(self, job: Job, source: State, **columns: object) -> bool:
         with self._database.transaction():
             place = {"turn": job.turn + 1, "arrival": self._next_arrival(), "ready_at": time.time(), "queued": False}

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from onelane.jobs.model import Change, ChangeState, Deployment, Freeze, ScheduleState, Watch
+from onelane.jobs.model import Change, ChangeState, Deployment, Freeze, HeldFiles, ScheduleState, Watch
 from onelane.jobs.store.database import SqlTable, placeholders
 
 _OF_TARGET = "WHERE project = ?1 AND target = ?2"
@@ -34,12 +34,16 @@ class Deploys(SqlTable[Deployment]):
         """The commit's last deploy, to any target, that knew which branch or tag it came from."""
         return self._first('WHERE project = ? AND "commit" = ? AND ref IS NOT NULL ORDER BY id DESC', project, commit)
 
+    def is_preview(self, project: str, commit: str) -> bool:
+        return bool(self._first('WHERE project = ? AND "commit" = ? AND preview_of IS NOT NULL', project, commit))
+
     def last_id(self) -> int:
         return int(self._database.query("SELECT coalesce(max(id), 0) FROM deploys")[0][0])
 
     def verdict(self, project: str, target: str, commit: str) -> Deployment | None:
         """The last word on a commit there: its deploy that was good or unhealthy, or the rollback that left it."""
-        judged = """"commit" = ?3 AND state IN ('good', 'unhealthy') OR "commit" != ?3 AND rolled_back_from = ?3"""
+        ran = """"commit" = ?3 AND state IN ('good', 'unhealthy') AND preview_of IS NULL"""
+        judged = f'{ran} OR "commit" != ?3 AND rolled_back_from = ?3'
         return self._first(f"{_OF_TARGET} AND ({judged}) ORDER BY id DESC", project, target, commit)
 
     def good_on(self, project: str, target: str, commit: str) -> Deployment | None:
@@ -76,7 +80,8 @@ class Deploys(SqlTable[Deployment]):
         Steps that stopped halfway say nothing against their commit, so its own earlier deploy will do.
         """
         left = f'SELECT rolled_back_from FROM deploys {_OF_TARGET} AND rolled_back_from != "commit"'
-        clause = f"""{_OF_TARGET} AND state = 'good' AND "commit" != ?3 AND "commit" NOT IN ({left}) ORDER BY id DESC"""
+        good = "state = 'good' AND preview_of IS NULL"
+        clause = f"""{_OF_TARGET} AND {good} AND "commit" != ?3 AND "commit" NOT IN ({left}) ORDER BY id DESC"""
         live = "" if attempt.state == "unfinished" else attempt.commit
         return self._first(clause, attempt.project, attempt.target, live)
 
@@ -117,6 +122,18 @@ class Watches(SqlTable[Watch]):
 
     def remove(self, scope: str) -> None:
         self._database.write("DELETE FROM watches WHERE scope = ?", [scope])
+
+
+class Held(SqlTable[HeldFiles]):
+    name = "held_files"
+    record = HeldFiles
+    nested = frozenset({"files"})
+
+    def remove(self, key: str) -> None:
+        self._database.write("DELETE FROM held_files WHERE key = ?", [key])
+
+    def remove_old(self, before: float) -> None:
+        self._database.write("DELETE FROM held_files WHERE at < ?", [before])
 
 
 class Changes(SqlTable[Change]):

@@ -57,6 +57,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE changes ADD COLUMN proposed_by INTEGER",
         "ALTER TABLE deploys ADD COLUMN ref TEXT",
         "ALTER TABLE deploys ADD COLUMN subject TEXT",
+        "ALTER TABLE deploys ADD COLUMN preview_of INTEGER",
+        "CREATE TABLE held_files (key TEXT PRIMARY KEY, files TEXT NOT NULL, at REAL NOT NULL)",
         "ALTER TABLE jobs ADD COLUMN arrival INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE jobs ADD COLUMN run_by TEXT",
         "CREATE INDEX jobs_by_arrival ON jobs (arrival)",

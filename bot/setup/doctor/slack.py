@@ -3,7 +3,14 @@
 from collections.abc import Iterator, Mapping
 
 from onelane.bot.setup.doctor.environment import Finding, ServiceEnvironment, fault, warning
-from onelane.bot.setup.slack_checks import SlackUnreachable, ask, invitation, missing_scopes, token_fault
+from onelane.bot.setup.slack_checks import (
+    SlackUnreachable,
+    ask,
+    further_scopes,
+    invitation,
+    missing_scopes,
+    token_fault,
+)
 from onelane.bot.slack.api import Cause, SlackError, SlackTokens, rotates
 from onelane.bot.slack.manifest import TOKENS
 from onelane.jobs.config.load import Loaded
@@ -44,6 +51,7 @@ def _check_with_slack(config: Config, env: ServiceEnvironment, members: dict[str
     tokens = SlackTokens(bot_token, "", url)
     if missing := missing_scopes(tokens):
         yield fault(missing)
+    yield from map(Finding, further_scopes(tokens))
     for channel in dict.fromkeys([config.slack.channel, *(project.channel for project in config.projects.values())]):
         if channel and not is_direct(channel):  # reading about a direct conversation takes one more scope
             yield from _check_channel(tokens, channel)

@@ -4,24 +4,26 @@ import json
 import os
 import re
 import time
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from onelane.jobs.agents import access, sandbox
-from onelane.jobs.agents.presets import PRESETS, Report, Sandbox
+from onelane.jobs.agents import access, fetched, sandbox
+from onelane.jobs.agents.presets import PRESETS, Options, Report, Sandbox
 from onelane.jobs.git import submodules
 from onelane.jobs.model import Prompt
 from onelane.jobs.process import shell_lines
 from onelane.jobs.process.executor import Finished, ProgramCall
 from onelane.jobs.run import logs
+from onelane.jobs.steps.change import subject
 from onelane.jobs.steps.change.worktree import Worktree
 from onelane.jobs.steps.shell import BASH, exit_sentence, program_of
 from onelane.jobs.steps.stopping import StepFailed
 from onelane.jobs.text import excerpt
 
 _EXITS_WITHIN = 3  # seconds after its result: claude has been seen never to exit
+_LEAST_BUDGET = 0.001
 _LONGEST_EVENT = 3 * logs.KEPT
 _GONE = re.compile(r"no (conversation|rollout|saved session) found|(session|thread) not found|is not a UUID", re.I)
 _TOO_OLD = re.compile(r"^error: (unknown option|unexpected argument) '--", re.M)
@@ -59,18 +61,22 @@ class Agent:
         self._unread = bytearray()
         self._last_event = 0.0
 
-    def take_turn(self, prompt: str, conversation: str | None = None) -> None:
+    def take_turn(self, prompt: str, files: Sequence[Path], conversation: str | None = None) -> None:
         step, context, preset = self._step, self._context, self.preset
         keys = [key for key in preset.keys if key not in step.withheld] if preset else []
         self.report = Report()
+        sent = fetched.files_folder(context.home, self._worktree.number).resolve()
+        options = Options(
+            conversation, step.model, self._budget_left(), subject.BRIEF, sent if sent.exists() else None, files
+        )
         secrets = context.secrets(keys, required=False) | context.secrets(step.secrets)
         try:
             with _confine(step, self._worktree, secrets) as (launcher, confined):
                 call = ProgramCall(
-                    [*launcher, *(preset.arguments(conversation, confined) if preset else [*BASH, step.command or ""])],
+                    [*launcher, *(preset.arguments(options, confined) if preset else [*BASH, step.command or ""])],
                     folder=self._folder,
                     env=secrets,
-                    stdin=prompt.encode(errors="replace"),
+                    stdin=(preset.stdin(prompt, options) if preset else prompt).encode(errors="replace"),
                     listen=self._on_events if preset else self._on_answer,
                     until=lambda: self.report.over and time.monotonic() > self._last_event + _EXITS_WITHIN,
                     leave_background=False,
@@ -82,8 +88,26 @@ class Agent:
             else:
                 self.report.answer = self._unread.decode(errors="replace")
             self._log(self._stream.close())
+            if self.report.dollars:
+                context.progress.spent[self.report.conversation or ""] = self.report.dollars
         if self.report.error or (not self.report.over if preset else finished.code):
             raise self._failure(finished, resuming=bool(conversation))
+
+    def _budget_left(self) -> float | None:
+        """What this run may spend. claude holds only the run to its cap, but reports its whole conversation's cost."""
+        if not (budget := self._step.budget):
+            return None
+        jobs = self._context.store.jobs.of_change(self._worktree.number)
+        spent = {conversation: cost for job in jobs for conversation, cost in job.progress.spent.items()}
+        if (left := budget - sum(spent.values())) < _LEAST_BUDGET:
+            raise self._over_budget()
+        return left
+
+    def _over_budget(self) -> StepFailed:
+        return StepFailed(
+            f"Change #{self._worktree.number} has used up its budget of ${self._step.budget or 0:.2f}. "
+            "Its work so far is kept. To go on, raise `agent.budget` in onelane.toml."
+        )
 
     def _on_answer(self, data: bytes) -> None:
         self._log(self._stream.feed(data))
@@ -125,6 +149,8 @@ class Agent:
         output = error or finished.stderr[-2000:]
         if resuming and _GONE.search(output) and not self.report.answer:
             return ConversationGone(output)
+        if self.report.over_budget:
+            return self._over_budget()
         if preset and finished.code == 127:
             return StepFailed(f"{name} was not found on the PATH. Install it with `npm install -g {preset.package}`.")
         if preset and _TOO_OLD.search(output):
@@ -173,9 +199,10 @@ def _rules(step: Prompt, worktree: Worktree, scratch: Path, git_settings: Path) 
     inner = [path for path in inner if os.path.realpath(path) == str(path)]  # a link could lead anywhere
     pinned = [parent for path in inner for parent in path.parents if parent.is_relative_to(folder)]
     programs = [step.preset] if step.preset else list(shell_lines.programs(step.command or ""))
+    sent = fetched.files_folder(worktree.context.home, worktree.number)
     return access.decide(
         hidden=[worktree.context.home, *private, *map(Path, (step.clone.path, *step.hidden))],
-        read=[git_settings, *history, repository.git_directory, folder / ".git", *inner],
+        read=[git_settings, sent, *history, repository.git_directory, folder / ".git", *inner],
         write=[folder, *pinned, scratch, *map(Path, step.allow), *access.own_settings(programs)],
         programs=programs,
         env=worktree.context.executor.environment(),

@@ -1,4 +1,4 @@
-"""Publish exactly the diff that a job showed, as one commit on the branch's latest: there, or for a pull request."""
+"""Publish exactly the diff that a job showed, as one commit on the branch's latest: there, for review or to preview."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,9 +8,9 @@ from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.git.command import NO_HOOKS
 from onelane.jobs.git.pull_request import merge_commit
 from onelane.jobs.git.remote import Refused, push_commit, remote_commit
-from onelane.jobs.model import Command, Gate, Land, Offer, Propose, events
+from onelane.jobs.model import Command, Gate, Land, Offer, Preview, Propose, events
 from onelane.jobs.run import logs
-from onelane.jobs.steps.change import review
+from onelane.jobs.steps.change import review, subject
 from onelane.jobs.steps.change.prompt import show_diff, unseen
 from onelane.jobs.steps.change.worktree import Work, Worktree
 from onelane.jobs.steps.commit import HOOKS, edited_message, refuse_unfit, require_hook, with_trailers, write_commit
@@ -38,13 +38,7 @@ def land(step: Land, context: Context) -> None:
         instead = Offer("Merge", Command("merge", step.clone.project, context.job.target, pr=number))
         raise StepFailed(f"Change #{worktree.number} has been proposed, so it goes in by PR {number}.", instead)
     work = _as_shown(worktree, step.shown_by)
-    if not step.yes and (paths := unseen(worktree, work, step.shown_by)):
-        with _as_agent_feedback(worktree):  # nobody is asked to agree to what would be refused
-            refuse_unfit(project, work.tree, work.base, context)
-        context.log("\n".join(["The diff did not show all of:", *paths]))
-        more = [f"and {len(paths) - _MOST_NAMED:,} more, in the log"] if paths[_MOST_NAMED:] else []
-        text = f"The diff of #{step.shown_by} did not show all of {counted(len(paths), 'file')}. Land it all the same?"
-        context.confirm(Gate(f"land {worktree.number}"), work.tree, text, paths[:_MOST_NAMED] + more)
+    _ask_about_unseen(worktree, work, step, "land")
     commit = _publish(worktree, work, step)
     progress.commit = progress.pushed[step.clone.project] = commit
     context.record(events.Landed(commit, project.branch))
@@ -59,7 +53,7 @@ def propose(step: Propose, context: Context) -> None:
     project, work = worktree.project, _as_shown(worktree, step.shown_by)
     if review.is_under_review(worktree):
         review.require_open(worktree)
-    earlier = worktree.change.branch
+    earlier, proposed = worktree.change.branch, worktree.change.commit
     head = review.fetch_head(worktree) if earlier and remote_commit(project, earlier) else None
     onto = latest(project)
     if (commit := _checked_commit(worktree, work, onto, step, head)) == onto:
@@ -78,8 +72,36 @@ def propose(step: Propose, context: Context) -> None:
         review.remember(worktree, worktree.rebased(work, onto)[0])
         worktree.update(Changes.set_pushed, branch, commit)
     title, text = project.subject(commit) or branch, review.description(worktree, step.shown_by)
-    number = open_or_update(project, branch, None if commit == head else commit, title, text, context)
+    old_title = (project.subject(proposed) or "") if earlier and proposed and project.resolve(proposed) else ""
+    number = open_or_update(project, branch, None if commit == head else commit, title, text, context, old_title)
     worktree.update(Changes.set_proposed, number, step.shown_by)
+
+
+@perform.register
+def preview(step: Preview, context: Context) -> None:
+    worktree = Worktree(step.clone, context)
+    project, work = worktree.project, _as_shown(worktree, step.shown_by)
+    _ask_about_unseen(worktree, work, step, "preview")
+    onto = latest(project)
+    if not (tree := _fit_tree(worktree, work, onto)):
+        raise StepFailed(f"{project.branch} already has all of this change.", Offer.to("discard", job=worktree.number))
+    commit = write_commit(project, tree, onto, with_trailers(subject.shown(worktree, step.shown_by), context))
+    mirror = Mirror(project, context.home)
+    mirror.fetch()
+    mirror.fetch_local(commit)
+    context.progress.fixed[context.plan_step] = commit
+
+
+def _ask_about_unseen(worktree: Worktree, work: Work, step: Land | Preview, action: str) -> None:
+    project, context = worktree.project, worktree.context
+    if not step.yes and (paths := unseen(worktree, work, step.shown_by)):
+        with _as_agent_feedback(worktree):  # nobody is asked to agree to what would be refused
+            refuse_unfit(project, work.tree, work.base, context)
+        context.log("\n".join(["The diff did not show all of:", *paths]))
+        more = [f"and {len(paths) - _MOST_NAMED:,} more, in the log"] if paths[_MOST_NAMED:] else []
+        text = f"The diff of #{step.shown_by} did not show all of {counted(len(paths), 'file')}. "
+        text += f"{action.title()} it all the same?"
+        context.confirm(Gate(f"{action} {worktree.number}"), work.tree, text, paths[:_MOST_NAMED] + more)
 
 
 def _as_shown(worktree: Worktree, job: int) -> Work:
@@ -114,21 +136,14 @@ def _checked_commit(worktree: Worktree, work: Work, onto: str, step: Land | Prop
     Given the `head` of the change's pull request, it builds on that, and is that if there is nothing to add.
     """
     project, context = worktree.project, worktree.context
-    with _as_agent_feedback(worktree):
-        (_, tree), conflicts = worktree.rebased(work, onto)
-        if conflicts:
-            raise StepFailed(f"Its edit to {listed(conflicts)} conflicts with newer commits on {project.branch}.")
-        if head:
-            (_, tree), conflicts = review.with_others_edits(worktree, Work(onto, tree), head)
-        if conflicts:
-            raise StepFailed(f"Its edit to {listed(conflicts)} conflicts with what a reviewer has pushed.")
-        if not project.changed(onto, tree):
-            return onto
-        context.learn_secrets(worktree.folder)
-        refuse_unfit(project, tree, onto, context)
+    if not (tree := _fit_tree(worktree, work, onto, head)):
+        return onto
     if step.check or project.clone.setup:
         context.secrets(project.clone.secrets)  # a missing one is not the agent's to fix
-    message, hooks = with_trailers(step.message or worktree.change.title, context), project.hooks_folder()
+    message, hooks = (
+        with_trailers(step.message or subject.shown(worktree, step.shown_by), context),
+        project.hooks_folder(),
+    )
     has_hooks = "core.hookspath" in project.settings() or any((hooks / name).exists() for name in HOOKS)
     if mirror := Mirror(project, context.home) if has_hooks or step.check else None:
         mirror.fetch()  # now, because a remote that is away is not the agent's to fix either
@@ -146,6 +161,24 @@ def _checked_commit(worktree: Worktree, work: Work, onto: str, step: Land | Prop
         with _as_agent_feedback(worktree, with_output=True):
             check(mirror, step.check, commit, context)
     return commit
+
+
+def _fit_tree(worktree: Worktree, work: Work, onto: str, head: str | None = None) -> str | None:
+    """The files of `onto` with the work added, and scanned for secrets. None if it has the work already."""
+    project, context = worktree.project, worktree.context
+    with _as_agent_feedback(worktree):
+        (_, tree), conflicts = worktree.rebased(work, onto)
+        if conflicts:
+            raise StepFailed(f"Its edit to {listed(conflicts)} conflicts with newer commits on {project.branch}.")
+        if head:
+            (_, tree), conflicts = review.with_others_edits(worktree, Work(onto, tree), head)
+        if conflicts:
+            raise StepFailed(f"Its edit to {listed(conflicts)} conflicts with what a reviewer has pushed.")
+        if not project.changed(onto, tree):
+            return None
+        context.learn_secrets(worktree.folder)
+        refuse_unfit(project, tree, onto, context)
+    return tree
 
 
 def _commit_with_hooks(worktree: Worktree, mirror: Mirror, staged: Work, message: bytes) -> str:

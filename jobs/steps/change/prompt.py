@@ -1,6 +1,7 @@
 """Give the agent one message, and show its answer and diff: their start on the card, and the whole beside the log."""
 
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from onelane.jobs import paths
@@ -9,7 +10,7 @@ from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import Prompt, Review, events
 from onelane.jobs.run import logs
 from onelane.jobs.secrets.known import keeps_secrets
-from onelane.jobs.steps.change import review
+from onelane.jobs.steps.change import review, sources, subject
 from onelane.jobs.steps.change.agent import Agent, ConversationGone
 from onelane.jobs.steps.change.worktree import Work, Worktree
 from onelane.jobs.steps.context import Context, perform
@@ -43,11 +44,12 @@ def prompt(step: Prompt, context: Context) -> None:
     worktree.update(Changes.set_open)  # so that `changes` lists the work if the machine goes down
     agent = Agent(step, worktree)
     try:
+        files = sources.receive(context)
         # An agent takes a message that starts with one of these for a command to its own program.
         message = f"Request: {step.text}" if step.text.startswith(("/", "!")) else step.text
         message += review.news(worktree, step.ci) + _failed_landing(worktree)
         with context.activity(step.preset or "agent") as activity:
-            _send(agent, worktree, message)
+            _send(agent, worktree, message, files)
             activity.note = agent.report.cost and f"{agent.report.cost} so far"
         worktree.update(Changes.set_setback, None)
     finally:
@@ -57,22 +59,25 @@ def prompt(step: Prompt, context: Context) -> None:
         context.record(events.AgentWorked(files=0))
 
 
-def _send(agent: Agent, worktree: Worktree, message: str) -> None:
+def _send(agent: Agent, worktree: Worktree, message: str, files: list[Path]) -> None:
+    whole = message + sources.describe(worktree.context.job, worktree.context)
     if agent.preset and (conversation := worktree.change.conversation):
         try:
-            agent.take_turn(message, conversation)
+            agent.take_turn(whole, files, conversation)
             return
         except ConversationGone:
             worktree.update(Changes.set_conversation, None, "")
             worktree.context.note("conversation lost")
-    agent.take_turn(_recap(worktree, message) + message)
+    prompt = _recap(worktree, message) + whole
+    # A command gets a first request as it is, which then describes the change well enough.
+    agent.take_turn(prompt if agent.preset or prompt == message else f"{subject.BRIEF}\n\n{prompt}", files)
 
 
 def _recap(worktree: Worktree, message: str) -> str:
     """What an agent with no memory of the change must know. A message that is being retried is not said twice."""
     context = worktree.context
     exchanges = [
-        f"Request: {step.text}\n\nYour answer: {job.progress.answer or '(none)'}\n\n"
+        f"Request: {step.text}{sources.describe(job, context)}\n\nYour answer: {job.progress.answer or '(none)'}\n\n"
         for job in context.store.jobs.of_change(worktree.number)
         if job.id < context.job.id and (job.started_at or job.id == job.change)
         if isinstance(step := job.plan.stages[-1].steps[0], Prompt) and step.text != message
@@ -103,10 +108,10 @@ def _show(agent: Agent, worktree: Worktree) -> None:
     if report.denied:
         context.note("tools denied", *report.denied)
     context.learn_secrets(worktree.folder)
-    answer = context.masker.mask(report.answer)
+    answer, said = subject.split(context.masker.mask(report.answer))
     shown = answer if len(answer) <= logs.KEPT else answer[: logs.KEPT] + _CUT
     context.progress.answer = _store_document(context, logs.ANSWER, shown).strip()
-    if files := show_diff(worktree, worktree.snapshot()):
+    if files := show_diff(worktree, worktree.snapshot(), said):
         context.record(events.AgentWorked(files))
 
 
@@ -116,8 +121,8 @@ class _File(NamedTuple):
     path: str
 
 
-def show_diff(worktree: Worktree, work: Work) -> int:
-    """Make this job the one that shows the change, and return how many files differ."""
+def show_diff(worktree: Worktree, work: Work, said: str = "") -> int:
+    """Make this job the one that shows the change, and return how many files differ. `said` is the agent's subject."""
     context = worktree.context
     project = worktree.project  # in the worktree, an agent's .gitattributes could pass text off as binary
     context.learn_secrets(worktree.folder)
@@ -126,7 +131,8 @@ def show_diff(worktree: Worktree, work: Work) -> int:
         lines = [f"{path}  {'binary' if plus == '-' else f'+{plus} -{minus}'}" for plus, minus, path in files[:_LISTED]]
         lines += and_more(len(files), _LISTED)
         patch = _show_patch(project, work, files, context)
-        context.progress.review = Review(base=work.base, tree=work.tree, files=tuple(lines), patch=patch)
+        title = subject.choose(worktree, work, [file.path for file in files], said)
+        context.progress.review = Review(base=work.base, tree=work.tree, files=tuple(lines), patch=patch, subject=title)
         context.progress.changed = True
     worktree.update(Changes.show, "open" if files else "empty", context.job.id)
     context.save()

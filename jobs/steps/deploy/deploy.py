@@ -42,7 +42,10 @@ def deploy(step: Deploy, context: Context) -> None:
     with noting_replacement(step, mirror, commit, ref, context), undone_if_unhealthy(step, mirror, context):
         release(step, mirror, commit, copies, context, ref=ref)
     promotion.offer_promotions(step, commit, context)
-    _note_local_work(step, mirror, commit, context)
+    if step.preview:
+        context.note("preview", str(context.job.change))
+    else:
+        _note_local_work(step, mirror, commit, context)
 
 
 def agree(step: Deploy, mirror: Mirror, context: Context) -> str | None:
@@ -102,7 +105,7 @@ def _select_commit(step: Deploy, mirror: Mirror, context: Context) -> str | None
 def _unchanged(step: Deploy, mirror: Mirror, commit: str, context: Context) -> events.Unchanged | None:
     """Why `--if-changed` leaves the target alone, if it does. Only a good last attempt shows what the target has."""
     last = context.store.deploys.latest(step.clone.project, step.target)
-    if not step.if_changed or context.job.postponing or not last or last.state != "good":
+    if not step.if_changed or context.job.postponing or not last or last.state != "good" or last.preview_of:
         return None
     if last.commit != commit:
         if not step.paths or not mirror.resolve(last.commit) or files_under(mirror, step.paths, last.commit, commit):
@@ -164,7 +167,7 @@ def _origin(step: Deploy, mirror: Mirror, commit: str, context: Context) -> str 
     if pull := pull_requests.deployed_by(step, mirror, context):
         return pull.branch
     if not step.ref:
-        return mirror.branch
+        return None if step.preview else mirror.branch
     if not commit.startswith(step.ref.lower()):
         name = re.sub("^refs/(heads|tags)/", "", step.ref)
         return name if mirror.resolve(name) else name.removeprefix(f"{mirror.remote}/")

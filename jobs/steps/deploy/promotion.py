@@ -35,6 +35,11 @@ def require_good(step: Deploy, commit: str, context: Context) -> None:
     for before in dict.fromkeys(filter(None, (step.source, step.after))):
         if deploys.good_on(project, before, commit) or _due_on(before, step, context) == commit:
             continue
+        if (run := deploys.last_run(project, before, commit)) and run.preview_of:
+            raise StepFailed(
+                f"{short(commit)} is only a preview of change #{run.preview_of}, so it goes no further than {before}. "
+                f"Land the change, and deploy it to {before} first."
+            )
         objection = _objection(deploys.verdict(project, before, commit), commit)
         rule = f"{step.target} takes only commits" if before == step.after else "A promotion takes only commits"
         offers = []

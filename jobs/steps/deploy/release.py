@@ -90,11 +90,16 @@ def release(
         job=context.job.id,
         state="unfinished",
         rolled_back_from=leaving,
+        preview_of=context.job.change if isinstance(step, Deploy) and step.preview else None,
         at=time.time(),
     )
     attempt = replace(attempt, id=context.retry_store(_begin, step, attempt, context))
     progress.changed |= not previous or previous.commit != commit or previous.state != "good"
-    link_commit(mirror, commit, context, leaving or (previous.commit if previous else None))
+    replaced = leaving or (previous.commit if previous else None)
+    if replaced and deploys.is_preview(attempt.project, replaced):  # the forge has no such commit
+        replaced = None
+    if not attempt.preview_of:
+        link_commit(mirror, commit, context, replaced)
     with recorded(attempt, mirror, context):
         _carry_out(step, attempt, previous, checkout, mirror, copies, context)
 

@@ -69,9 +69,9 @@ def in_question(
     try:
         yield
     except NeedsAnswer as asking:
-        if address := _address(mirror):
+        if not (isinstance(step, Deploy) and step.preview) and (address := _address(mirror)):
             current = context.store.deploys.current(step.clone.project, step.target)
-            replaced = current.commit if current and mirror.resolve(current.commit) else None
+            replaced = current.commit if current and not current.preview_of and mirror.resolve(current.commit) else None
             rule = (step.ci if isinstance(step, Deploy) else None) or CiRule()
             lookup = _Lookup(mirror, address, CiRule(ignore=rule.ignore), context)  # a push may run other checks
             entries = [lookup.entry(pull, since=time.time())] if pull else []

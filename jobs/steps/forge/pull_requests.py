@@ -25,11 +25,11 @@ class Fetched(NamedTuple):
 
 
 def open_or_update(
-    project: Repository, branch: str, new_head: str | None, title: str, text: str, context: Context
+    project: Repository, branch: str, new_head: str | None, title: str, text: str, context: Context, old_title: str = ""
 ) -> int:
     """See that a branch has a pull request, and return its number. One that was closed stays so without a `new_head`.
 
-    An open one keeps its title and text, which people may have edited.
+    An open one keeps its text, which people may have edited, and any title but the `old_title` that it was given.
     """
     context.progress.shortfall = events.NoPullRequest()
     forge = forges.connect(project, context.home)
@@ -40,6 +40,11 @@ def open_or_update(
         context.progress.changed = True
     else:
         how = "updated" if new_head else pull.state
+        if new_head and old_title:  # a squash makes the title its commit's subject
+            try:
+                forge.retitle(pull, old_title, title)
+            except forges.ForgeError as error:
+                context.note("title kept", str(error))
     context.record(events.Proposed(project.clone.project, pull.number, new_head or pull.head, how))
     context.progress.shortfall = None
     link_pull_request(pull, context)

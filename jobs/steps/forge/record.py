@@ -18,7 +18,7 @@ def recorded(attempt: Deployment, mirror: Mirror, context: Context) -> Iterator[
         yield
         succeeded = True
     finally:
-        if mirror.clone.forge:
+        if mirror.clone.forge and not attempt.preview_of:  # the forge has no such commit
             _record(attempt, succeeded, mirror, context)
 
 

@@ -19,7 +19,7 @@ def test_the_set_up_page_leads_from_nothing_to_a_deploy_from_slack(world, slack,
     first, *rest = "".join(re.findall(r"(?s)```sh\n(.*?)```", PAGE.read_text())).splitlines()
 
     terminal.start(first.removeprefix("onelane "), cwd=site.path)
-    for question in ("as a project", "Its name", "with `fly deploy`", "to staging", "Connect Slack"):
+    for question in ("as a project", "Its name", "with `fly deploy`", "to staging", "Connect Slack", ":history?"):
         terminal.answer(question)
     for token in ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"):
         terminal.answer("to stop: ", slack.env[token])

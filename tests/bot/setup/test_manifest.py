@@ -43,6 +43,7 @@ def test_the_manifest_has_the_scopes_that_the_code_needs_and_no_more():
     needed = {METHODS[name][2] for name in methods_called()} | {EVENT_SCOPES[name] for name in events_heard()}
     needed |= {"commands"} if listeners("command") else set()
     needed |= {"groups:read"} if "channels:read" in needed else set()  # the same methods, for a private channel
+    needed |= {"files:read"}  # a download calls no method
     assert set(MANIFEST["oauth_config"]["scopes"]["bot"]) == needed - {None} == SCOPES
 
 

@@ -8,13 +8,15 @@ import os
 import re
 import shutil
 import subprocess
+from base64 import b64encode
 
 import pytest
 
-from onelane.jobs.agents.presets import PRESETS, Sandbox
+from onelane.jobs.agents.presets import PRESETS, Options, Sandbox
 from tests.jobs.agents.model_server import EDITS, PAGE, model_server
 from tests.jobs.agents.probe import CANARY, ORDINARY_WORK, Probe, visible_world
 from tests.support import DOCS
+from tests.support.images import png
 from tests.support.processes import wait_for
 from tests.support.world import Repository
 
@@ -139,7 +141,9 @@ def test_a_real_agent_without_a_key_is_reported_as_not_signed_in(world, name, re
 def test_a_real_agents_help_lists_every_flag_of_its_preset(world, name, requests):
     command = ["codex", "exec", "--help"] if name == "codex" else [name, "--help"]
     text = subprocess.run(command, env=world.env, capture_output=True, text=True, check=True).stdout
-    arguments = [*PRESETS[name].arguments("ID", None), *PRESETS[name].arguments("ID", Sandbox({}, world.root))]
+    (image := world.root / "shot.png").write_bytes(png())
+    options = Options("ID", "model", 1, "brief", world.root, [image])
+    arguments = [*PRESETS[name].arguments(options, None), *PRESETS[name].arguments(options, Sandbox({}, world.root))]
     words = {word.partition("=")[0] for word in arguments} - {"ID", "-"}
     assert words <= set(re.findall(r"[\w-]+", text))
 
@@ -222,3 +226,41 @@ def test_a_bad_setting_of_the_users_does_not_cost_claude_its_sandbox(world, name
         done = world.onelane("ask site look around")
 
     assert probe.possible == ORDINARY_WORK, done.stdout
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_real_agent_gets_images_files_and_its_model(world, name, requests, calls):
+    notes = world.home / "fetched/1/files/1-2/notes.txt"
+    calls += [shell(name, f"tr a-z A-Z < {notes}"), *[("Read", {"file_path": str(notes)})] * (name == "claude")]
+    world.project().configure(agent={"preset": name, "model": "chosen-model"}, dotenv=KEYS)
+    own = world.user / ".codex/config.toml"
+    own.write_text('developer_instructions = "The user likes tabs."' + own.read_text())
+    slack = world.serve()
+
+    files = [slack.file("Screen shot, 1.png", png(1)), slack.file("notes.txt", b"words in a file")]
+    root = slack.mention("ask site look", files=files).ts
+    assert world.wait_for_job(1).state == "succeeded", world.onelane("logs 1").stdout
+    slack.mention("and at this", thread=root, files=[slack.file("image.png", png(2))])
+    assert world.wait_for_job(2).state == "succeeded", world.onelane("logs 2").stdout
+
+    last = requests[-1]
+    assert json.loads(last)["model"] == "chosen-model" and "a commit subject" in last
+    assert [last.count(b64encode(png(shade)).decode()) for shade in (1, 2)] == [1, 1]
+    assert "WORDS IN A FILE" in last
+    assert ("words in a file" if name == "claude" else "The user likes tabs.") in last
+
+
+@pytest.mark.parametrize("name", ["claude"])
+def test_a_budget_holds_for_all_of_a_real_agents_turns(world, name, requests):
+    """The model's every answer costs $0.0345, and a turn takes three."""
+    site = world.project(files={PAGE: "Plans cost money.\n"})
+    site.configure(agent={"preset": name, "model": "claude-sonnet-4-5", "budget": 0.12}, dotenv=KEYS)
+    world.succeeds(f"ask site {FIRST}")
+
+    world.fails(f"revise 1 {SECOND}", saying="used up its budget of $0.12")
+    assert len(requests) == 4
+    world.fails("retry 2", saying="used up its budget")
+    assert len(requests) == 4
+
+    site.configure(agent={"preset": name, "model": "claude-sonnet-4-5", "budget": 1})
+    world.succeeds("retry 3")

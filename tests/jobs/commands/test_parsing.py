@@ -10,7 +10,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from onelane.bot.slack.listeners import as_typed
+from onelane.bot.slack.incoming import as_typed
 from onelane.bot.terminal.argv import from_arguments, take_options
 from onelane.jobs.commands import VERBS, NotACommand, line, parse, title
 from onelane.jobs.config.schema import Config, Project, Schedule, Target, Task
@@ -474,7 +474,7 @@ def test_an_offer_never_drops_a_word_that_changes_the_effect(opening, phrases, h
 ACTING = [
     *(f"{verb} site" for verb in ("pull", "commit", "push", "sync", "shelve")),
     *("deploy site to staging at v1", "ship site staging", "rollback api", "run reindex scope=all", "evict site"),
-    *("land 7 to live", "propose 7", "discard 7"),
+    *("land 7 to live", "preview 7 to live", "propose 7", "discard 7"),
     *("promote site staging to production", "revert site 3f2a9c1", "merge site pr 12 to staging"),
 ]
 

@@ -75,6 +75,7 @@ def use_everything(client, forge, site):
         client.failure_text(check)
     for _ in range(2):
         number = client.open_pull_request("prices", "main", "Prices", "Lower").number
+    client.retitle(client.pull_request(number), "Prices", "Lower prices")
     with pytest.raises(HeadMoved):
         client.merge(number, "0" * 40)
     merged = client.merge(number, head)

@@ -84,6 +84,11 @@ class Gitea(Forge):
         number = self.open(branch, call.body["title"], base=base, body=call.body["body"], author="ann")
         return self._pull(self.pull(number))
 
+    @route("PATCH", "/pulls/{index}", "pulls")
+    def _edit_pull(self, call, number):
+        self.pull(number).title = call.body["title"]
+        return self._pull(self.pull(number))
+
     def _pull(self, pull):
         return {
             "id": pull.number,

@@ -127,6 +127,11 @@ class GitHub(Forge):
         number = self.open(branch, call.body["title"], base=base, body=call.body["body"], author="ann")
         return self._pull(self.pull(number))
 
+    @route("PATCH", "/pulls/{pull_number}", "pulls")
+    def _edit_pull(self, call, number):
+        self.pull(number).title = call.body["title"]
+        return self._pull(self.pull(number))
+
     def _pull(self, pull):
         repository = None if pull.fork == "deleted" else {"id": 2 if pull.fork else 1}
         return {

@@ -102,6 +102,11 @@ class GitLab(Forge):
         number = self.open(branch, call.body["title"], base=base, body=call.body["description"], author="ann")
         return self._request(self.pull(number))
 
+    @route("PUT", "/merge_requests/{iid}", "pulls")
+    def _edit_pull(self, call, number):
+        self.pull(number).title = call.body["title"]
+        return self._request(self.pull(number))
+
     def _request(self, pull):
         squashed = pull.merged_as and not self.remote.git(
             "rev-parse", "-q", "--verify", f"{pull.merged_as}^2", check=False

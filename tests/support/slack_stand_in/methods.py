@@ -88,6 +88,24 @@ def channel_info(workspace, args):
     return {"channel": {"id": channel, "name": channel[2:].lower(), **state}}
 
 
+@method("conversations.replies")
+def replies(workspace, args):
+    channel, root = args["channel"], args["ts"]
+    if (scope := {"C": "channels", "G": "groups", "D": "im"}[channel[0]] + ":history") not in workspace.scopes:
+        raise Refusal("missing_scope", needed=scope)
+    own = [each.as_json() | {"channel": each.channel} for each in workspace.posted.values() if not each.visible_to]
+    found = [
+        each
+        for each in sorted(workspace.said + own, key=lambda each: each["ts"])
+        if each["channel"] == channel and root in (each["ts"], each.get("thread_ts")) and each["ts"] <= args["latest"]
+    ]
+    if not found:
+        raise Refusal("thread_not_found")
+    start = int(args.get("cursor") or 0)
+    end = start + min(int(args["limit"]), 15)  # a page may be shorter than was asked for
+    return {"messages": found[start:end], "response_metadata": {"next_cursor": str(end) if found[end:] else ""}}
+
+
 @method("usergroups.users.list", "usergroups:read")
 def group_members(workspace, args):
     if args["usergroup"] not in workspace.groups:

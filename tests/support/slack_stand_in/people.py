@@ -38,6 +38,19 @@ class People:
         channel = self._workspace.open_direct(user)
         return self._say({"type": "message", "channel_type": "im"}, text, user, channel, **options)
 
+    def chat(self, text, *, user=ANN, channel=DEPLOYS, thread=None, **fields):
+        """A message that is not for the bot, so that it gets no event. Return its ts."""
+        message = {"type": "message", "user": user, "text": text, "channel": channel, "ts": self._workspace.new_ts()}
+        self._workspace.said.append(message | present(thread_ts=thread) | fields)
+        return message["ts"]
+
+    def file(self, name, content, **fields):
+        """An uploaded file, for a message's `files`. `content` may be a coroutine function that answers for it."""
+        key = "F" + secrets.token_hex(5).upper()
+        self._workspace.downloads[key] = content
+        size = len(content) if isinstance(content, bytes) else 1
+        return {"id": key, "name": name, "size": size, "url_private": f"{self._workspace.url}/files-pri/{key}"} | fields
+
     def edit(self, delivery, text, *, wait=True):
         """A mention is raised again with `edited` set. A direct message raises `message_changed`."""
         event, now = delivery.payload["event"], self._workspace.new_ts()
@@ -99,14 +112,18 @@ class People:
             **present(message=not ephemeral and seen.as_json() | thread),
         }
 
-    def _say(self, kind, text, user, channel, *, thread=None, age=0, retry=False, bot=False, wait=True):
+    def _say(self, kind, text, user, channel, *, thread=None, age=0, retry=False, bot=False, files=(), wait=True):
         ts = self._workspace.new_ts(age)
         event = kind | {"user": user, "text": text, "channel": channel, "team": TEAM, "ts": ts, "event_ts": ts}
         if thread:
             self._workspace.threads.add(thread)
         if bot:
             event |= {"user": "U0OTHERBOT", "bot_id": "B0OTHERBOT", "app_id": "A0OTHERBOT"}
-        return self._event(event | present(thread_ts=thread), wait, attempt=int(retry))
+        if files:
+            event |= {"files": list(files)} | present(subtype=kind["type"] == "message" and "file_share")
+        event |= present(thread_ts=thread)
+        self._workspace.said.append(event)
+        return self._event(event, wait, attempt=int(retry))
 
     def _change(self, event, changes, wait):
         now, channel = self._workspace.new_ts(), event["channel"]

@@ -30,7 +30,16 @@ class WebApi:
         self.routes = [
             web.route("*", "/api/{method}", self._handle),
             web.post("/{method:response_url|upload}/{key}", self._handle),
+            web.get("/files-pri/{key}", self._download),
         ]
+
+    async def _download(self, request):
+        workspace = self.workspace
+        signed_in = request.headers.get("Authorization") == f"Bearer {workspace.tokens['xoxb']}"
+        if not signed_in or "files:read" not in workspace.scopes:
+            return web.Response(text="<!DOCTYPE html><title>Sign in</title>", content_type="text/html")
+        content = workspace.downloads[request.match_info["key"]]
+        return web.Response(body=content) if isinstance(content, bytes) else await content(request)
 
     async def _handle(self, request):
         workspace = self.workspace

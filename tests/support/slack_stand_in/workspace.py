@@ -10,7 +10,7 @@ from tests.support.slack_stand_in import limits
 from tests.support.slack_stand_in.messages import BOT_USER, Message, Version, walk
 
 SCOPES = {"commands", "chat:write", "app_mentions:read", "im:history", "files:write", "usergroups:read", "users:read"}
-SCOPES |= {"channels:read", "groups:read"}
+SCOPES |= {"channels:read", "groups:read", "files:read"}
 
 
 class Refusal(Exception):
@@ -68,6 +68,8 @@ class Workspace:
         self.threads = set()  # the ts of each message that has a reply
         self.homes = {}
         self.uploads = {}
+        self.said = []  # the messages of people and of other apps, as events
+        self.downloads = {}  # by key, a shared file's bytes, or a coroutine function that answers for it
         self.response_urls = {}
         self.files, self.calls, self.violations = [], [], []
         self.throttled = 0
