@@ -47,7 +47,7 @@ def examine(home: Path, text: str | None = None) -> Loaded:
 
 def has_work_without_slack(config: Config) -> bool:
     """Whether a bot with no tokens would have anything to do."""
-    if config.schedules or config.on_push() or config.http.listen:
+    if config.schedules or config.on_push() or config.http.listen or paths.joined(config.home).exists():
         return True
     if not has_store(config.home):
         return False
@@ -121,6 +121,7 @@ class LiveConfig:
 
     def __init__(self, home: Path, on_fault: Callable[[Config, ConfigError], None]) -> None:
         self.home = home
+        self.admit: Callable[[Config], None] = lambda _: None  # a further check of an edit, which raises ConfigError
         self._on_fault = on_fault
         self._mutex = threading.Lock()
         self._stamp = _stamp_of(home)
@@ -135,17 +136,22 @@ class LiveConfig:
         with self._mutex:
             if isinstance(self.config, StaleConfig):
                 with suppress(ConfigError):
-                    self.config = examine(self.home).whole()
+                    self.config = self._load()
             while (stamp := _stamp_of(self.home)) != self._stamp:
                 self._reload(stamp)
                 self._stamp = stamp  # last, so that nobody who finds no edit is given the old configuration
             return self.config
 
+    def _load(self) -> Config:
+        config = examine(self.home).whole()
+        self.admit(config)
+        return config
+
     def _reload(self, stamp: _Stamp) -> None:
         """Take up an edit. A bad `.env` does not hold back a good onelane.toml, which may be removing someone."""
         loaded = None
         try:
-            self.config = loaded = examine(self.home).whole()
+            self.config = loaded = self._load()
             read_env(self.home)
         except ConfigError as error:
             time.sleep(_SAVING)

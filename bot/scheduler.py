@@ -128,9 +128,9 @@ class _DueWhenSetBack(MemoryJobStore):  # type: ignore[misc]
 def run_due(config: Config, store: Store, now: float, *, reports: bool) -> None:
     """Run, skip or report every slot up to now that is still open. Calling it again changes nothing."""
     # A schedule that is put back makes up nothing. Its pause is kept, or a half-saved file could resume it.
-    for stored in store.schedules.all():
-        if stored.timing and stored.name not in config.schedules:
-            store.schedules.forget_timing(stored.name)
+    unknown = {stored.name for stored in store.schedules.all() if stored.timing} - config.schedules.keys()
+    for name in unknown - store.hosts.elsewhere("schedules"):
+        store.schedules.forget_timing(name)
     for name, schedule in config.schedules.items():
         timing = f"{schedule.cron} {config.timezone.key}"
         state = store.schedules.get(name)
@@ -177,7 +177,7 @@ def expire_freezes(config: Config, store: Store, now: float, *, reports: bool) -
     """Lift the freezes that have run out, and remind their channels of the others once a day."""
     for freeze in store.freezes.all():
         over = freeze.until is not None and freeze.until <= now
-        if not over and now < freeze.reminded_at + _DAY:
+        if not (over or now >= freeze.reminded_at + _DAY) or freeze.project in store.hosts.elsewhere("projects"):
             continue
         owner = freeze.by.slack_ids
         channel = (config.channel_for(freeze.project) or next(iter(owner), None)) if reports else None
@@ -218,5 +218,5 @@ def expire_changes(config: Config, store: Store, now: float, *, reports: bool) -
 
 def clear_out(home: Path, store: Store, now: float) -> None:
     """Delete the logs and the sent answers that are past their time."""
-    logs.remove_old(home, now, [job.id for job in store.jobs.unfinished()])
+    logs.remove_old(home, now, [job.id for job in store.jobs.unfinished(store.host)])
     store.messages.remove_old(now - logs.KEPT_FOR)

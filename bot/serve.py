@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from onelane.bot import scheduler
 from onelane.bot.config import LiveConfig, StaleConfig, has_work_without_slack
+from onelane.bot.hosts.presence import Presence
 from onelane.bot.reply import Reply, Text
 from onelane.bot.slack import api
 from onelane.bot.slack.api import SlackTokens
@@ -65,36 +66,43 @@ async def _serve(home: Path) -> int:
             reply = Reply("⚠️ The edited .env has a fault.", (Text(str(error)),))
         logger.error("%s %s", reply.headline, error)
         with suppress(StoreError):
-            announce(store, f"configuration:{time.time()}", reply, kept.slack.channel if tokens else None)
+            announce(store, f"configuration:{time.time()}", reply, kept.slack.channel if reports else None)
 
     def warn(text: str) -> None:
         logger.error("%s", text)
         with suppress(StoreError):
-            announce(store, f"warning:{time.time()}", Reply(f"⚠️ {text}"), live.config.slack.channel if tokens else None)
+            announce(
+                store, f"warning:{time.time()}", Reply(f"⚠️ {text}"), live.config.slack.channel if reports else None
+            )
 
     live = LiveConfig(home, report_fault)
     tokens = _take_tokens(home, live.config)
     store = Store(home, timeout=_STORE_TIMEOUT)
-    host.become_bot(home, reports=bool(tokens))
-    runner = Runner(home, store, lambda: live.config.workers)
+    reports = bool(tokens or store.host)  # another host may send them
+    host.become_bot(home, reports=reports)
+    presence = Presence(live, store, warn, slack=bool(tokens)) if store.host else None
+    runner = Runner(home, store, lambda: live.config.workers, presence.replan if presence else None)
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
 
     logger.info("Serving %s, with %s workers.", ", ".join(live.config.projects) or "no project", live.config.workers)
-    clock = scheduler.start(live, store, runner.wake, reports=bool(tokens))
+    clock = scheduler.start(live, store, runner.wake, reports=reports)
     running = asyncio.create_task(asyncio.to_thread(runner.run))
     others: list[asyncio.Task[object]] = [asyncio.create_task(stopping.wait())]
-    others.append(asyncio.create_task(_serve_http(live, store, runner.wake, warn, reports=bool(tokens))))
+    others.append(asyncio.create_task(_serve_http(live, store, runner.wake, warn, reports=reports)))
     if tokens:
         others.append(asyncio.create_task(_serve_slack(tokens, live, store, runner.wake, warn)))
-    ended, _ = await asyncio.wait([running, *others], return_when=asyncio.FIRST_COMPLETED)
+    beating = [asyncio.create_task(asyncio.to_thread(presence.run))] if presence else []
+    ended, _ = await asyncio.wait([running, *beating, *others], return_when=asyncio.FIRST_COMPLETED)
 
     clock.shutdown(wait=False)
     runner.stop()
+    if presence:
+        presence.stop()
     for task in others:
         task.cancel()
-    await asyncio.wait([running, *others], timeout=1)
+    await asyncio.wait([running, *beating, *others], timeout=1)
     return max(_exit_code(task.exception()) for task in ended)
 
 
@@ -161,7 +169,9 @@ def _take_tokens(home: Path, config: Config) -> SlackTokens | None:
             f"SLACK_BOT_TOKEN and SLACK_APP_TOKEN are not set, and there is no schedule to run without them. "
             f"Add them to {paths.env(home)}, or run `onelane init`."
         )
-    if not tokens:
+    if not tokens and paths.joined(home).exists():
+        logger.info("SLACK_BOT_TOKEN and SLACK_APP_TOKEN are not set, so Slack is left to the other hosts.")
+    elif not tokens:
         logger.warning(
             "SLACK_BOT_TOKEN and SLACK_APP_TOKEN are not set, so only schedules, timed jobs, deploys on push "
             "and webhooks run, and nothing is reported."

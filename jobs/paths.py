@@ -18,7 +18,7 @@ def store(home: Path) -> Path:
 
 
 def joined(home: Path) -> Path:
-    """It exists once the home's store is in PostgreSQL, and holds the random ID by which that knows this home."""
+    """It exists once the home's store is in PostgreSQL, and holds the host's name and the home's random ID."""
     return home / "joined"
 
 

@@ -103,7 +103,7 @@ def _claim(store: Store, job: Job) -> Job | None:
 def _folder_in_use(store: Store, job: Job) -> str | None:
     """Say which running job works in one of this job's folders. A renamed project's new lock does not keep it out."""
     ours = {folder: name for name, folder in job.folders.items()}
-    for other in store.jobs.running() if ours else ():
+    for other in store.jobs.running(job.host) if ours else ():
         for name, folder in other.folders.items():
             if ours.get(folder, name) != name:
                 return f"{other.label} is still working in {folder}, under the name {name}. Try again when it ends."
@@ -178,7 +178,7 @@ def main(home: Path) -> None:
     assignment, tickets = received
     store.check_in_place()
     with own_job(home, assignment.job):
-        job = store.jobs[assignment.job]
+        job = assignment.planned or store.jobs[assignment.job]
         if (job.state, job.turn) == (State.WAITING, assignment.turn):
             supervise(home, store, job, tickets, signals)
 

@@ -1,6 +1,7 @@
 """Which change a request is about, and when plain words are meant for an agent."""
 
 import re
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -64,9 +65,13 @@ def completed(command: Command, change: Change, config: Config) -> Command:
 
 def plan_on(call: Call, change: Change) -> Plan:
     """Plan a job on a change. A revision needs the project's lock only if it has to make the worktree again."""
-    exists = change.base and not change.ended and (paths.worktree(call.config.home, change.id) / ".git").is_file()
+    exists = has_worktree(change, call.config.home)
     opening = not exists and all(job.finished for job in call.store.jobs.of_change(change.id))
     return plan(replace(call.command, project=change.project), call.config, call.sender, change.id, opening=opening)
+
+
+def has_worktree(change: Change, home: Path) -> bool:
+    return bool(change.base) and not change.ended and (paths.worktree(home, change.id) / ".git").is_file()
 
 
 def begin(call: Call, job: Job) -> None:

@@ -26,6 +26,9 @@ _DOUBLE_TAP = 10
 def start(call: Call) -> Card | Reply:
     store = call.store
     job = _draft(call)
+    if job.host != store.host and call.sender.via != "slack":
+        remedy = f"Send it in Slack, or run it there: ssh {job.host} onelane {job.title}"
+        raise Refusal(f"{job.title} runs on the host {job.host}, and this is {store.host}. {remedy}")
     call.require_listed(job.plan.users, job.title)
     if explanation := kept_out(store, job, job.created_at):
         job = replace(job, state=State.SKIPPED, reason="frozen", explanation=explanation, ended_at=job.created_at)
@@ -87,6 +90,7 @@ def _draft(call: Call) -> Job:
         change=change.id if change else None,
         requester=call.sender,
         run_by=call.request.run_by,
+        host=_host_for(replace(command, project=change.project) if change else command, call),
         schedule=call.request.schedule,
         plan=replace(planned, sources=sources.of(call)),
         lane=next((key for stage in planned.stages for key in stage.locks), None),
@@ -94,6 +98,12 @@ def _draft(call: Call) -> Job:
         created_at=now,
         ready_at=now,
     )
+
+
+def _host_for(command: Command, call: Call) -> str:
+    """The host that has a command's project or task."""
+    task = command.name if "task" in VERBS[command.verb].takes else None
+    return call.config.owner("projects", command.project) or call.config.owner("tasks", task) or call.store.host
 
 
 def _with_promoted_commit(command: Command, store: Store) -> Command:
@@ -143,7 +153,7 @@ def _state(job: Job) -> str:
 
 def _require_runnable(job: Job, store: Store) -> None:
     """Refuse a job whose folder cannot be worked in, or whose queue is full."""
-    for project, folder in job.plan.folders.items():
+    for project, folder in job.plan.folders.items() if job.host == store.host else ():
         if fault := folder_fault(Path(folder)):
             raise Refusal(f"Nothing was done, because {project} cannot be worked on. {fault}")
     if job.plan.when and sum(other.postponed for other in store.jobs.deferred()) >= MOST_TIMED:

@@ -60,8 +60,9 @@ class Poller:
 def forget_others(config: Config, store: Store) -> None:
     """Forget the targets that no longer have `on_push`, so that turning it on again deploys no backlog."""
     wanted = {scope_of(*each) for each in config.on_push()}
-    for watch in store.watches.all():
-        if watch.scope not in wanted:
+    watches, elsewhere = store.watches.all(), store.hosts.elsewhere("projects")
+    for watch in watches:
+        if watch.scope not in wanted and watch.scope.partition(" ")[0] not in elsewhere:
             store.watches.remove(watch.scope)
 
 

@@ -107,7 +107,7 @@ class _ToolCall:
 
     def __init__(self, home: Path, agent: OutsideAgent, store: Store) -> None:
         self._home, self._store, self._config = home, store, load(home)
-        recover(home, store, store.jobs.unfinished())  # there may be no bot to notice that a job's owner has died
+        recover(home, store, store.jobs.unfinished(store.host))  # there may be no bot to notice a dead owner
         self.agent, self._person = agent, identify(store, agent)
         if self._person.borrowed:  # a server runs outside its agent's sandbox, and would lend it the requester's rights
             raise ToolError("These tools are off, because a job of onelane's started you. Do your work without them.")
@@ -127,7 +127,7 @@ class _ToolCall:
             person=self._person,
             key=f"agent:{os.urandom(12).hex()}",
             here=self.here,
-            reports=host.reporting(self._home),
+            reports=host.reaches_slack(self._home, store),
             run_by="bot" if host.serving(self._home) and not inherited_ids() else "terminal",
         )
         reading = read(request, config, store)

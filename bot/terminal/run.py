@@ -24,8 +24,8 @@ from onelane.bot.views import card, changes, show
 from onelane.jobs.errors import OnelaneError
 from onelane.jobs.model import Command, Job, Person, Question, Right, State
 from onelane.jobs.run.holdings import agent_above, awaiting
-from onelane.jobs.run.host import own_job, reporting
-from onelane.jobs.run.queue import JobQueue
+from onelane.jobs.run.host import own_job, reaches_slack
+from onelane.jobs.run.queue import JobQueue, Replan
 from onelane.jobs.run.recovery import recover
 from onelane.jobs.steps.stopping import stop_for_signal
 from onelane.jobs.store import Store
@@ -53,8 +53,13 @@ class Terminal:
     def __init__(self, printer: Printer) -> None:
         self._config = load(home())
         self._store = Store(home())
+        self._replan: Replan | None = None
+        if self._store.host:
+            from onelane.bot.hosts.replan import for_terminal  # late, as one machine needs none of it
+
+            self._replan = for_terminal(self._config, self._store)
         # Without `serve`, nobody else would notice that a job's owner has died.
-        recover(self._config.home, self._store, self._store.jobs.unfinished())
+        recover(self._config.home, self._store, self._store.jobs.unfinished(self._store.host))
         self._agent = agent_above(self._config.home)
         self._person = identify(self._store, self._agent)
         self._here = project_for_path(Path(), self._config)
@@ -80,7 +85,7 @@ class Terminal:
             person=self._person,
             key=f"terminal:{os.urandom(12).hex()}",
             here=self._here,
-            reports=reporting(self._config.home),
+            reports=reaches_slack(self._config.home, self._store),
             overrides=overrides,
             run_by="terminal",
         )
@@ -110,7 +115,7 @@ class Terminal:
 
     def run_job(self, number: int, signals: list[int]) -> None:
         """Wait for the job's turn, supervise it and put its questions, until it has ended or is the bot's."""
-        queue = JobQueue(self._config.home, self._store, mine=lambda job: job.id == number)
+        queue = JobQueue(self._config.home, self._store, lambda job: job.id == number, self._replan)
         echo = _Echo(self._printer)
         try:
             while not (job := self._store.jobs[number]).finished and job.run_by == "terminal":
@@ -155,7 +160,8 @@ class Terminal:
                 termios.tcflush(sys.stdin, termios.TCIFLUSH)
             self._stderr.show(card.card(job, self._config, self._store, time.time()), hints=False)
             # The bot may have started or stopped since the job was made.
-            in_slack = reporting(self._config.home) and notify.ask_in_slack(job, question, self._config, self._store)
+            reports = reaches_slack(self._config.home, self._store)
+            in_slack = reports and notify.ask_in_slack(job, question, self._config, self._store)
             if interactive:
                 waiting = "Waiting for an approver in Slack. " if in_slack and override else ""
                 self._stderr.write(waiting + prompt(override))

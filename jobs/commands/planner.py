@@ -59,7 +59,7 @@ def plan(command: Command, config: Config, requester: Person, change: int = 0, *
     steps, levels = _mark_beside_shell(planner.steps()), planner.levels()
     own = (f"change:{change}",) if change else ()
     # One order for all jobs, so that no two wait for each other: projects first, then the rest, each by name.
-    locks = tuple(sorted({*planner.projects, *planner.locks, *own}, key=lambda key: (key not in config.projects, key)))
+    locks = tuple(sorted({*planner.projects, *planner.locks, *own}, key=lambda key: (not config.is_project(key), key)))
     stages = [Stage(locks, steps)]
     if isinstance(steps[-1], Prompt):  # an agent is slow, so it holds only its change
         stages = [*([Stage(locks, steps[:-1])] if opening else []), Stage(own, steps[-1:], agent=True)]

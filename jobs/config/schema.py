@@ -189,6 +189,7 @@ class Slack(Struct, frozen=True, kw_only=True):
 
 
 class Config(Struct, frozen=True, kw_only=True):
+    host: Annotated[str | None, Value(values.name)] = None  # this machine's name among several
     workers: Annotated[int, Value(values.count)] = 4
     timezone: Annotated[ZoneInfo, Value(values.timezone, if_absent=values.local_timezone)] = _UTC
     slack: Annotated[Slack, Table(Slack)] = Slack()
@@ -199,6 +200,15 @@ class Config(Struct, frozen=True, kw_only=True):
     webhooks: Annotated[dict[str, Webhook], Named(values.name, Table(Webhook))] = {}
     home: Path = field(default_factory=default_home)  # no key: the home that it was read from
     scheduled: dict[str, Command] = {}  # no key: each schedule's command, which `bot/config.py` parses
+    owners: dict[str, dict[str, str]] = {}  # no key: by heading and name, the host that has it, if there are several
+
+    def owner(self, heading: str, name: str | None) -> str | None:
+        """The host that has a project, task or schedule. None on one machine."""
+        return self.owners.get(heading, {}).get(name or "")
+
+    def is_project(self, name: str) -> bool:
+        """Whether this host or another has a project of this name."""
+        return name in self.projects or self.owner("projects", name) is not None
 
     def clone(self, name: str) -> Clone:
         """A project's folder, as steps and git know it."""

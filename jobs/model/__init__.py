@@ -5,6 +5,7 @@ from onelane.jobs.model.barriers import *  # noqa: F403
 from onelane.jobs.model.ci import *  # noqa: F403
 from onelane.jobs.model.command import *  # noqa: F403
 from onelane.jobs.model.forge import *  # noqa: F403
+from onelane.jobs.model.host import *  # noqa: F403
 from onelane.jobs.model.job import *  # noqa: F403
 from onelane.jobs.model.on_push import *  # noqa: F403
 from onelane.jobs.model.records import *  # noqa: F403

@@ -193,11 +193,12 @@ class Job(Struct, frozen=True, kw_only=True):
     change: int | None
     requester: Person
     run_by: Literal["bot", "terminal"]  # which process queues and supervises it
+    host: str = ""  # and on which machine, if there are several
     schedule: str | None
     plan: Plan
     lane: str | None  # its first lock
     state: State
-    reason: str | None = None  # why it was skipped: busy, frozen, declined, expired or outdated
+    reason: str | None = None  # why it was skipped: busy, frozen, declined, expired, outdated or refused
     explanation: str = ""  # why it did not succeed, as a sentence
     stage: int = 0
     step: int = 0  # within the stage: where it starts again after a question or a deferral

@@ -27,6 +27,7 @@ class Assignment(msgspec.Struct, frozen=True):
     turn: int
     label: str
     tickets: list[str]  # packed
+    planned: Job | None = None  # as its host has planned it. The stored row is for every host to write.
 
 
 class SupervisorProcess:
@@ -53,7 +54,8 @@ class SupervisorProcess:
             for ticket in tickets:
                 ticket.note_program(self._process.pid)
                 socket.send_fds(self._socket, [b" "], ticket.descriptors())  # they cannot travel without a byte
-            assignment = Assignment(job.id, job.turn, job.label, [ticket.pack() for ticket in tickets])
+            packed = [ticket.pack() for ticket in tickets]
+            assignment = Assignment(job.id, job.turn, job.label, packed, job if job.host else None)
             self._socket.sendall(msgspec.json.encode(assignment))
             self._socket.shutdown(socket.SHUT_WR)
             return bool(self._socket.recv(1))

@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from onelane.jobs import paths
 from onelane.jobs.errors import EXPECTED, ConfigError
+from onelane.jobs.store import Store
 from onelane.locking.directory import queue, queues
 from onelane.locking.errors import LockTimeout
 from onelane.locking.syscalls import try_flock
@@ -89,6 +90,11 @@ def serving(home: Path) -> bool:
 def reporting(home: Path) -> bool:
     """Whether a running bot will send a message that is stored now."""
     return bool(queue(paths.run(home), _REPORTS))
+
+
+def reaches_slack(home: Path, store: Store) -> bool:
+    """The same question, asked of every host if there are several."""
+    return any(host.slack and not host.away for host in store.hosts.all()) if store.host else reporting(home)
 
 
 def connected(home: Path) -> bool:

@@ -9,7 +9,7 @@ from math import inf
 from pathlib import Path
 
 from onelane.jobs import paths
-from onelane.jobs.model import Blocker, Job, Right, State
+from onelane.jobs.model import Blocker, Job, Refusal, Right, State
 from onelane.jobs.run import host, recovery
 from onelane.jobs.run.ci_watch import CiWatch
 from onelane.jobs.run.holdings import awaited_by
@@ -26,6 +26,7 @@ POLL_EVERY = 0.25  # for what other processes have stored
 _JOINS_WITHIN = 10  # a live process has given a stored job its ticket by then
 
 Admits = Callable[[Job, Sequence[Job]], bool]  # whether a job may start beside those that are at work
+Replan = Callable[[Job], Job]  # on one of several hosts: the job by this host's own file, or a Refusal
 
 
 class Waiter:
@@ -88,13 +89,14 @@ class Waiter:
 
 
 class JobQueue:
-    """Queues the waiting jobs that are `mine`: a terminal's own job, or all the rest for `serve`."""
+    """Queues this host's waiting jobs that are `mine`: a terminal's own job, or all the rest for `serve`."""
 
-    def __init__(self, home: Path, store: Store, mine: Callable[[Job], bool]) -> None:
-        self.jobs: dict[int, Job] = {}  # the unfinished jobs that are not deferred, as of their last change of state
+    def __init__(self, home: Path, store: Store, mine: Callable[[Job], bool], replan: Replan | None = None) -> None:
+        self.jobs: dict[int, Job] = {}  # this host's unfinished jobs that are not deferred, as they last moved
         self._home = home
         self._store = store
         self._mine = mine
+        self._replan = replan
         self._ci = CiWatch(home, store)
         self._waiters: dict[int, Waiter] = {}
         self._dispatched: dict[int, int] = {}  # the turn for which a job's tickets were given away
@@ -102,12 +104,12 @@ class JobQueue:
 
     def tick(self, now: float, admits: Admits = lambda job, working: True) -> list[tuple[Job, list[Ticket]]]:
         """Return the jobs that may start, with their tickets, which are then the caller's. An error gives none away."""
-        for job in self._store.jobs.deferred(due_by=now):
+        for job in self._store.jobs.deferred(due_by=now, host=self._store.host):
             if self._mine(job) and job.awaits_ci:
                 self._ci.begin_look(job)
             elif self._mine(job) and not job.postponed:  # the scheduler starts those, by that day's configuration
                 self._store.jobs.resume(job)
-        statuses = self._store.jobs.statuses()
+        statuses = self._store.jobs.statuses(self._store.host)
         self._reload_moved(statuses)
         self._recover(now)
         working = [job for job in self.jobs.values() if job.state is State.RUNNING or job.id in self._dispatched]
@@ -214,6 +216,9 @@ class JobQueue:
         except LockError as error:
             self._end(job, State.FAILED, str(error))
             return None
+        except Refusal as refusal:
+            self._end(job, State.SKIPPED, str(refusal), "refused")
+            return None
         return waiter
 
     def _skip_if_overdue(self, job: Job, now: float, explanation: str) -> None:
@@ -221,7 +226,7 @@ class JobQueue:
             self._end(job, State.SKIPPED, explanation, "busy")
 
     def _add_waiter(self, job: Job) -> Waiter:
-        waiter = Waiter(self._home, job)
+        waiter = Waiter(self._home, self._replan(job) if self._replan else job)
         if waiter.shared and not (job.plan.reentrant or job.requester.may(Right.SHARE_LANE)):
             reason = f"The program that started this one holds {waiter.shared[0]}, so it would wait for ever."
             raise Deadlock(waiter.shared[0], f"{reason} Add --reentrant to share that lock.")

@@ -42,7 +42,7 @@ def close_abandoned(home: Path, store: Store, jobs: Iterable[Job], now: float) -
     for job in jobs:
         if job.state is State.ASKING and job.question and now > job.question.asked_at + QUESTION_LASTS:
             store.jobs.skip(job, "expired", "Nobody answered its question within an hour.")
-        elif _needs_owner(job):
+        elif job.host == store.host and _needs_owner(job):  # another host's flock cannot be seen from here
             with take_over_job(home, job.id) as ownerless:
                 pass
             if ownerless:

@@ -13,7 +13,7 @@ from pathlib import Path
 from onelane.jobs.errors import EXPECTED, LogOnce, StoreError, explained
 from onelane.jobs.model import Job, State
 from onelane.jobs.run.handover import SupervisorProcess
-from onelane.jobs.run.queue import POLL_EVERY, JobQueue
+from onelane.jobs.run.queue import POLL_EVERY, JobQueue, Replan
 from onelane.jobs.store import Store, retry_write
 from onelane.locking.ticket import Ticket
 
@@ -26,11 +26,11 @@ _HEAD_START = 0.05  # a job has begun its first step by then, so the next spare'
 class Runner:
     """Runs every job but those of terminals. Supervisors that have a job go on when it stops."""
 
-    def __init__(self, home: Path, store: Store, workers: Callable[[], int]) -> None:
+    def __init__(self, home: Path, store: Store, workers: Callable[[], int], replan: Replan | None = None) -> None:
         self._workers = workers
         self._home = home
         self._store = store
-        self._queue = JobQueue(home, store, mine=lambda job: job.run_by == "bot")
+        self._queue = JobQueue(home, store, mine=lambda job: job.run_by == "bot", replan=replan)
         self._pool = ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="worker")
         # A copy, since what the bot later takes from `.env` for itself would hide an edit of that file from jobs.
         self._env = dict(os.environ)
@@ -43,6 +43,13 @@ class Runner:
 
     def run(self) -> None:
         """Tick until `stop`. Workers are left waiting on their supervisors, so end the process with `os._exit`."""
+        with self._store.listening("jobs", self.wake, about=self._store.host):
+            self._tick_until_stopped()
+        self._queue.close()
+        if self._spare:
+            self._spare.dismiss()
+
+    def _tick_until_stopped(self) -> None:
         log_once = LogOnce()
         while not self._stopping.is_set():
             with suppress(BlockingIOError):
@@ -54,9 +61,6 @@ class Runner:
             except Exception as error:
                 log_once.exception("No job can start for now.", error)
                 self._stopping.wait(POLL_EVERY)
-        self._queue.close()
-        if self._spare:
-            self._spare.dismiss()
 
     def tick(self, now: float) -> None:
         """Move the queue on, give a worker to each job that may start, and replace the spare. It waits for no job."""

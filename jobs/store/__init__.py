@@ -9,6 +9,7 @@ from onelane.jobs import paths
 from onelane.jobs.config.env import DATABASE, database_address
 from onelane.jobs.errors import StoreError, UnheardCommit
 from onelane.jobs.store.database import Database, keep_waiting
+from onelane.jobs.store.hosts import Hosts
 from onelane.jobs.store.jobs import Jobs
 from onelane.jobs.store.outbox import Outbox
 from onelane.jobs.store.records import Changes, Deploys, Freezes, Held, Schedules, Watches
@@ -18,9 +19,15 @@ Result = TypeVar("Result")
 
 
 class Store:
-    """The tables of a home's store, which is made or migrated if need be. A write waits `timeout` for others."""
+    """The tables of a home's store, which is made or migrated if need be. A write waits `timeout` for others.
 
-    def __init__(self, home: Path, *, timeout: float = 10, database: Database | None = None) -> None:
+    `host` is the name under which the home has joined a shared database, and is empty on one machine.
+    """
+
+    def __init__(self, home: Path, *, timeout: float = 10, database: Database | None = None, joined: str = "") -> None:
+        if not joined and paths.joined(home).exists():
+            joined = paths.joined(home).read_text()
+        self.host, _, self.home_id = joined.strip().partition(" ")
         self.database = database = database or _open(home, timeout)
         self.listening = database.listening
         self.transaction = database.transaction
@@ -34,6 +41,7 @@ class Store:
         self.watches = Watches(database)
         self.changes = Changes(database)
         self.held_files = Held(database)
+        self.hosts = Hosts(database, self.host, self.home_id)
 
 
 def has_store(home: Path) -> bool:

@@ -28,6 +28,7 @@ from onelane.jobs.store.versions import read_job
 
 _UNFINISHED = "state IN ('waiting', 'running', 'asking', 'deferred')"
 _ACTIVE = "state IN ('waiting', 'running', 'asking')"
+_ON_HOST = "? IN ('', host)"  # without a name, on any
 _IN_LANE = "coalesce(lane, '') = coalesce(?, '')"
 
 _REDRAW = "UPDATE messages SET revision = revision + 1, settled = 0 WHERE job = ?"
@@ -56,7 +57,8 @@ class Jobs(SqlTable[Job]):
     def start(self, job: Job) -> Job | None:
         """Claim a waiting job, and return it as it now is. None if it has moved on meanwhile."""
         started_at = job.started_at or time.time()
-        claimed = self._move(job, [State.WAITING], State.RUNNING, started_at=started_at)
+        own_plan = {"plan": job.plan} if job.host else {}  # in place of another host's draft
+        claimed = self._move(job, [State.WAITING], State.RUNNING, started_at=started_at, **own_plan)
         return replace(job, state=State.RUNNING, started_at=started_at) if claimed else None
 
     def await_answer(self, job: Job, step: int, question: Question) -> bool:
@@ -110,6 +112,10 @@ class Jobs(SqlTable[Job]):
         """Make a job the first of a new change, which has the job's number."""
         self._update("id = ?", number, change=number, plan=plan)
 
+    def reword(self, job: Job) -> None:
+        """Replace the words that a job's sender gave."""
+        self._update("id = ?", job.id, command=job.command, title=job.title, plan=job.plan)
+
     def set_retry(self, number: int, retry: int) -> None:
         self._update("id = ?", number, retried_as=retry)
 
@@ -126,20 +132,21 @@ class Jobs(SqlTable[Job]):
         name: str | None = self._database.query("SELECT cancelled_by FROM jobs WHERE id = ?", [number])[0][0]
         return name
 
-    def unfinished(self) -> list[Job]:
-        return sorted(self._select(f"WHERE {_UNFINISHED}"), key=lambda job: job.id)
+    def unfinished(self, host: str = "") -> list[Job]:
+        return sorted(self._select(f"WHERE {_UNFINISHED} AND {_ON_HOST}", host), key=lambda job: job.id)
 
-    def running(self) -> list[Job]:
-        return self._select("WHERE state = 'running'")
+    def running(self, host: str = "") -> list[Job]:
+        return self._select(f"WHERE state = 'running' AND {_ON_HOST}", host)
 
-    def deferred(self, run_by: Sequence[str] = ("bot", "terminal"), due_by: float = inf) -> list[Job]:
+    def deferred(self, run_by: Sequence[str] = ("bot", "terminal"), due_by: float = inf, host: str = "") -> list[Job]:
         """The deferred jobs, in the order in which they are due. Those that do not match cost nothing."""
-        matching = f"state = 'deferred' AND run_by IN ({placeholders(run_by)}) AND ready_at <= ?"
-        return self._select(f"INDEXED BY jobs_deferred WHERE {matching} ORDER BY ready_at, id", *run_by, due_by)
+        matching = f"state = 'deferred' AND run_by IN ({placeholders(run_by)}) AND ready_at <= ? AND {_ON_HOST}"
+        return self._select(f"INDEXED BY jobs_deferred WHERE {matching} ORDER BY ready_at, id", *run_by, due_by, host)
 
-    def statuses(self) -> dict[int, JobStatus]:
+    def statuses(self, host: str = "") -> dict[int, JobStatus]:
         """The status of every unfinished job but the deferred ones, by number."""
-        rows = self._database.query(f"SELECT id, state, turn, queued, blocker IS NOT NULL FROM jobs WHERE {_ACTIVE}")
+        sql = f"SELECT id, state, turn, queued, blocker IS NOT NULL FROM jobs WHERE {_ACTIVE} AND {_ON_HOST}"
+        rows = self._database.query(sql, [host])
         return {number: JobStatus(*rest) for number, *rest in sorted(rows)}
 
     def count_waiting(self, lane: str | None) -> tuple[int, int]:

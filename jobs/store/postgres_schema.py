@@ -14,7 +14,13 @@ POSTGRES_ONLY: dict[int, tuple[str, ...]] = {
             PERFORM pg_notify(TG_ARGV[0], CASE WHEN TG_NARGS > 1 THEN to_jsonb(NEW) ->> TG_ARGV[1] END);
             RETURN NULL;
         END $$""",
-        "CREATE TRIGGER wake AFTER INSERT OR UPDATE OF state ON jobs FOR EACH ROW EXECUTE FUNCTION wake('jobs')",
+        """CREATE TRIGGER wake AFTER INSERT OR UPDATE OF state ON jobs
+            FOR EACH ROW EXECUTE FUNCTION wake('jobs', 'host')""",
+        """CREATE TABLE hosts (
+            name TEXT PRIMARY KEY, home TEXT NOT NULL, heard_at REAL NOT NULL, machine TEXT NOT NULL DEFAULT '',
+            version TEXT, format INTEGER, names TEXT, digest TEXT, config TEXT, fault TEXT,
+            queues TEXT NOT NULL DEFAULT '{}', slack INTEGER NOT NULL DEFAULT 0, serving INTEGER NOT NULL DEFAULT 0
+        )""",
         """CREATE TRIGGER wake AFTER INSERT OR UPDATE OF revision ON messages
             FOR EACH ROW EXECUTE FUNCTION wake('messages')""",
     ),

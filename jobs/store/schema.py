@@ -61,6 +61,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE TABLE held_files (key TEXT PRIMARY KEY, files TEXT NOT NULL, at REAL NOT NULL)",
         "ALTER TABLE jobs ADD COLUMN arrival INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE jobs ADD COLUMN run_by TEXT",
+        "ALTER TABLE jobs ADD COLUMN host TEXT NOT NULL DEFAULT ''",
         "CREATE INDEX jobs_by_arrival ON jobs (arrival)",
         "ALTER TABLE jobs ADD COLUMN deferral TEXT",
         "CREATE INDEX jobs_deferred ON jobs (run_by, ready_at) WHERE state = 'deferred'",

@@ -9,9 +9,13 @@ def test_something(team):
     team.guest("ci").onelane("lock site -- true")   # it has only the variable
 """
 
+import re
+import textwrap
 from contextlib import ExitStack, closing
 
 from onelane.jobs import paths
+from onelane.jobs.config.schema import Config
+from onelane.jobs.hosts.published import publish
 from onelane.jobs.store import Store
 from onelane.jobs.store.postgres import Postgres
 from tests.support.link import Link
@@ -40,7 +44,8 @@ class Team(ExitStack):
         world.use_database()
         with closing(Postgres(self.url)) as database:
             database.migrate()
-        paths.joined(world.home).write_text(name)
+        paths.joined(world.home).write_text(f"{name} id-of-{name}")
+        publish(world.store, Config(host=name, home=world.home))
         return world
 
     def guest(self, name, url=None):
@@ -74,6 +79,8 @@ class Machine(World):
         paths.env(self.home).chmod(0o600)
 
     def configure(self, text, secrets=None):
+        text = textwrap.dedent(text)
+        text = text if re.search("^host =", text, re.MULTILINE) else f'host = "{self.name}"\n{text}'
         super().configure(text, secrets and secrets | self._dotenv)
 
     def open_slack(self, **options):

@@ -1,0 +1,1 @@
+"""Several machines on one Slack app. One machine needs none of this."""

@@ -1,0 +1,59 @@
+"""The hosts table, which only PostgreSQL has. On one machine it reads as empty, without a query."""
+
+from typing import Any
+
+import msgspec
+
+from onelane.jobs.model import Heading, Host
+from onelane.jobs.store.database import Database
+
+_NOW = "extract(epoch FROM clock_timestamp())::float8"
+_NESTED = ("names", "queues")
+_COLUMNS = ", ".join(Host.__struct_fields__).replace("silent_for", f"{_NOW} - heard_at")
+
+
+class Hosts:
+    """The table as the host with this name and home sees it. It changes only its own row, but for `remove`."""
+
+    def __init__(self, database: Database, name: str, home: str) -> None:
+        self._database = database
+        self._name = name
+        self._home = home
+
+    def all(self) -> list[Host]:
+        rows = self._database.query(f"SELECT {_COLUMNS} FROM hosts ORDER BY name") if self._name else []
+        return [_convert(dict(zip(Host.__struct_fields__, row, strict=True))) for row in rows]
+
+    def elsewhere(self, heading: Heading) -> set[str]:
+        """The other hosts' projects, tasks or schedules. What is stored about those is theirs to tidy up."""
+        return {name for host in self.all() if host.name != self._name for name in host.names.get(heading, ())}
+
+    def config(self, name: str) -> str | None:
+        return next((text for (text,) in self._database.query("SELECT config FROM hosts WHERE name = ?", [name])), None)
+
+    def publish(self, config: str, **columns: object) -> None:
+        """Add this host's row, or update it. Call it in the transaction that has looked for clashes."""
+        new = f"INSERT INTO hosts (name, home, heard_at) VALUES (?, ?, {_NOW}) ON CONFLICT DO NOTHING"
+        self._database.write(new, [self._name, self._home])
+        self._update({"config": config, **columns})
+
+    def beat(self, **columns: object) -> bool:
+        """Record that this host was heard from. False if it has no row. It does not wait for the write lock."""
+        return self._update(columns, f"heard_at = {_NOW}")
+
+    def remove(self, name: str) -> None:
+        self._database.write("DELETE FROM hosts WHERE name = ?", [name])
+
+    def _update(self, columns: dict[str, object], *more: str) -> bool:
+        assignments = ", ".join([*(f"{name} = ?" for name in columns), *more])
+        values = [msgspec.json.encode(it).decode() if name in _NESTED else it for name, it in columns.items()]
+        sql = f"UPDATE hosts SET {assignments} WHERE name = ? AND home = ? RETURNING 1"
+        return bool(self._database.query(sql, [*values, self._name, self._home]))
+
+
+def _convert(fields: dict[str, Any]) -> Host:
+    fields |= {name: msgspec.json.decode(fields[name]) for name in _NESTED}
+    try:
+        return msgspec.convert(fields, Host, strict=False)
+    except msgspec.ValidationError:  # a newer host may say more about a place
+        return msgspec.convert(fields | {"queues": {}}, Host, strict=False)
