@@ -1,5 +1,7 @@
 """The fixtures that any test may use: the driver, a project in it, and its forge."""
 
+import os
+
 import pytest
 
 from tests.support import real_gitea as gitea
@@ -22,7 +24,7 @@ def world(tmp_path, request):
 @pytest.fixture(scope="session")
 def postgres():
     if not INITDB:
-        pytest.skip(MISSING)
+        (pytest.fail if os.environ.get("ONELANE_TEST_POSTGRES") else pytest.skip)(MISSING)
     with Server() as server:
         yield server
 

@@ -26,12 +26,15 @@ from onelane.bot.topics import Card, Query, StaticReply, Topic
 from onelane.bot.views.help import stranger
 from onelane.jobs.commands import VERBS
 from onelane.jobs.config.schema import Config
-from onelane.jobs.errors import EXPECTED, StoreError, explained
+from onelane.jobs.errors import EXPECTED, StoreError, UnheardCommit, explained
 from onelane.jobs.model import Address
 from onelane.jobs.store import Store
 from onelane.jobs.text import shorten
 
 logger = logging.getLogger(__name__)
+
+_IN_DOUBT = "That may or may not have been recorded, so look at `status` before you send it again."
+_ANSWER_WITHIN = 2.5  # of Slack's three seconds, when a database on the network is silent
 
 _Entry = tuple[Request, Config, asyncio.Future[Topic | Exception]]
 
@@ -43,18 +46,23 @@ class Inbox:
         self._store = store
         self._wake = wake
         self._entries: asyncio.Queue[_Entry] = asyncio.Queue()
+        self._batch: list[_Entry] = []
         # A thread of its own, so that no slow view can hold up an acknowledgement.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="inbox")
         self._strangers = defaultdict[str, TokenBucket](lambda: TokenBucket(per_minute=2, burst=50))
 
     async def record(self, request: Request, config: Config) -> None:
-        """Return once the request's effect and its answer are on the disk. If this raises, neither is."""
+        """Return once the request's effect and its answer are stored. Any error but `UnheardCommit` means neither."""
         unlisted = not request.person.is_on(config.slack.users) and not request.unreadable_groups
         if unlisted and not self._strangers[request.person.id].take(time.monotonic()):
             return  # an unlisted user has had the same answer often enough, and must not be able to fill the store
         handled = asyncio.Future[Topic | Exception]()
         self._entries.put_nowait((request, config, handled))
-        if isinstance(answer := await handled, Exception):
+        await asyncio.wait([handled], timeout=_ANSWER_WITHIN if self._store.database.remote else None)
+        if handled.cancel():  # it is not done, and now will not be begun
+            begun = any(handled is theirs for _, _, theirs in self._batch)
+            raise (UnheardCommit if begun else StoreError)("The database is slow, or cannot be reached.")
+        if isinstance(answer := handled.result(), Exception):
             raise answer
         logger.info("%s (%s): %s", request.person.name, request.person.id, _summary(answer))
 
@@ -63,6 +71,7 @@ class Inbox:
             batch = [await self._entries.get()]
             while not self._entries.empty():
                 batch.append(self._entries.get_nowait())
+            self._batch = batch = [entry for entry in batch if not entry[2].cancelled()]
             results = await asyncio.get_running_loop().run_in_executor(self._thread, self._handle_all, batch)
             for (_, _, handled), result in zip(batch, results, strict=True):
                 if not handled.done():
@@ -173,17 +182,22 @@ class Listeners:
         request = Request(
             text=text, person=person, key=key, here=here, address=address, unreadable_groups=unreadable, **more
         )
+        # Slack delivers a message again if it misses the acknowledgement, so another delivery of it may be recorded.
+        certain = not key.startswith("message:")
         try:
             await self._inbox.record(request, config)
         except EXPECTED as error:
-            logger.error("A command was not run. %s", error)
-            cause = explained(error)
+            unheard = isinstance(error, UnheardCommit)
+            logger.error("A command %s. %s", "may not have been recorded" if unheard else "was not run", error)
+            cause, certain = explained(error), certain and not unheard
         except Exception:
             logger.exception("A command was not run.")
             cause = "This is a fault in onelane. Its log has the details."
         else:
             return None
-        return Reply(f"❌ Nothing was done. {cause}") if person.is_on(config.slack.users) else stranger(user)
+        if not person.is_on(config.slack.users):
+            return stranger(user)
+        return Reply(f"❌ Nothing was done. {cause}" if certain else f"⚠️ {_IN_DOUBT} {cause}")
 
 
 def _address_for_tap(body: Payload, line: str) -> Address:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -56,6 +57,11 @@ class Publisher:
         self._woken.set()
 
     async def run(self) -> None:
+        wake = partial(asyncio.get_running_loop().call_soon_threadsafe, self.wake)
+        with self._store.listening("messages", wake):
+            await self._keep_sending()
+
+    async def _keep_sending(self) -> None:
         try:
             while True:
                 try:

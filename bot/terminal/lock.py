@@ -164,7 +164,7 @@ def _wait_for_turn(ticket: Ticket, label: str, timeout: float) -> None:
 
 
 def _warn_of_freeze(key: str) -> None:
-    if key in _config_text() and paths.store(home()).exists():
+    if key in _config_text() and (paths.store(home()).exists() or paths.joined(home()).exists()):
         from onelane.jobs.store import Store  # Not by way of `_projects`, which loads far more for every project's key.
 
         with suppress(OnelaneError):

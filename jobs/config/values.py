@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from tzlocal import get_localzone
 
 from onelane.jobs.config import cron
-from onelane.jobs.config.env import VARIABLE
+from onelane.jobs.config.env import DATABASE, VARIABLE
 from onelane.jobs.model import FORGE_NAMES, ForgeKind, MergeMethod
 from onelane.jobs.model.access import AGENTS
 from onelane.jobs.text import excerpt, find, nearest, one_of, seconds
@@ -112,6 +112,8 @@ def variable(value: object) -> str:
 def secret(value: object) -> str:
     if (written := variable(value)).upper().startswith("SLACK_"):
         raise ValueError(f"steps never get SLACK_ variables. If {written} is not the bot's own, rename it in .env.")
+    if written == DATABASE:
+        raise ValueError(f"steps never get {DATABASE}. An `onelane` that they start reads it from .env by itself.")
     return written
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from pathlib import Path
 
-from onelane.jobs.config.env import salvage_env
+from onelane.jobs.config.env import DATABASE, salvage_env
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.secrets.detect import Secret, is_words, secrets_in
@@ -132,6 +132,8 @@ def contains_value(text: bytes, value: bytes) -> bool:
 
 @lru_cache(maxsize=1024)
 def _secrets_of_variable(name: str, value: str, declared: bool) -> tuple[Secret, ...]:
+    if name == DATABASE and value:  # the whole address, however plain its password
+        return (Secret(value, sure=True), *secrets_in(name, value, declared=True))
     return tuple(secrets_in(name, value, declared=declared))
 
 

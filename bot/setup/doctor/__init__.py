@@ -11,10 +11,11 @@ from pathlib import Path
 import psutil
 
 from onelane.bot.config import examine
-from onelane.bot.setup.doctor import forge, http, outside, projects, slack
+from onelane.bot.setup.doctor import database, forge, http, outside, projects, slack
 from onelane.bot.setup.doctor.environment import Finding, ServiceEnvironment, fault
 from onelane.bot.terminal.output import Printer
 from onelane.jobs import paths
+from onelane.jobs.config.env import DATABASE
 from onelane.jobs.git.repository import folder_fault
 from onelane.jobs.text import counted
 
@@ -38,10 +39,15 @@ def main(home: Path) -> int:
 def _sections(home: Path) -> Iterator[tuple[str, Iterable[Finding], str]]:
     """Each heading of the report, its findings, and what to say if there are none."""
     loaded, env = examine(home), ServiceEnvironment(home)
+    if env.secret(DATABASE) and not paths.config(home).exists():
+        yield "Database, as a guest", database.check(env, guest=True), ""
+        return
     config, faults = loaded.config, [fault(message) for _, message in loaded.faults]
     yield "Configuration", [*faults, *env.check_file()], f"{paths.config(home)} is valid."
     if home.is_dir():
         yield "Home", _check_home(home), f"{home} is private, and on a local disk."
+    if env.secret(DATABASE) or paths.joined(home).exists():
+        yield "Database", database.check(env, guest=False), ""
     if env.has_tokens or not env.error:  # a `.env` that cannot be read may well have them
         yield "Slack", slack.check(loaded, env), "The tokens work, with every scope, and the bot is in its channels."
     for name, project in config.projects.items():
