@@ -108,6 +108,19 @@ def doctor() -> None:
     sys.exit(doctor.main(home()))
 
 
+@program.command(epilog=examples("join"))
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+def join(as_json: bool) -> None:
+    """Make this machine a host in a PostgreSQL that several share.
+
+    It needs ONELANE_DATABASE in .env or the environment, `host` in onelane.toml, the bot stopped and no job unfinished.
+    The first home's store is moved over whole. A later one brings its deploys, freezes and pauses, and keeps its file.
+    """
+    from onelane.bot.setup import join
+
+    join.main(home(), as_json)
+
+
 @program.command(epilog=examples("serve"))
 @click.option("--misconfigured-exit", default=2, hidden=True)  # for launchd, which restarts after any failure
 def serve(misconfigured_exit: int) -> None:

@@ -22,6 +22,11 @@ def joined(home: Path) -> Path:
     return home / "joined"
 
 
+def joining(home: Path) -> Path:
+    """What a `join` that has not finished was doing."""
+    return home / "joining"
+
+
 def locks(home: Path) -> Path:
     """The tickets of jobs and users. It is where `Lock` puts them by default."""
     return home / "locks"

@@ -42,6 +42,7 @@ def test_help_lists_every_command_and_needs_no_home(world, onelane):
             "doctor",
             "serve",
             "service",
+            "join",
             "integrate",
             "mcp",
             "demo",
