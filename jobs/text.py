@@ -15,6 +15,9 @@ _UNITS = {
 _PART = r"([0-9]{1,6}(?:\.[0-9]{1,6})?)\s*([a-z]+)\s*"
 _LONGEST = 366 * 86400
 _MOST_CHOICES = 10
+_REFERENCE = r"(?:(?<=[#!])|(?<=GH-)|(?<=issues/)|(?<=work_items/))(?=[0-9])"  # GitLab reads one even in a fence
+_MENTION = r"(?<=@)(?=\w)"
+_SKIP_CI = r"(?<=\[)(?=(?:skip|no)[ _-](?:ci|actions)\]|(?:ci|actions)[ _-]skip\])"
 
 
 def seconds(text: str) -> float:
@@ -78,6 +81,15 @@ def shorten(text: str, length: int) -> str:
 def excerpt(text: str, length: int = 40) -> str:
     """The start of someone's text, on one line, short enough to show back to them."""
     return shorten(" ".join(text.split()), length)
+
+
+def inert(text: str, *, fenced: bool = False) -> str:
+    """Text on which a forge does not act: "fixes #7" closes no issue, "@ann" tells nobody, "[skip ci]" skips nothing.
+
+    It reads the same, since the character that breaks each of these up cannot be seen.
+    """
+    acts = _REFERENCE if fenced else f"{_REFERENCE}|{_MENTION}|{_SKIP_CI}"
+    return re.sub(acts, "\N{WORD JOINER}", text, flags=re.IGNORECASE)
 
 
 def short(commit: str) -> str:

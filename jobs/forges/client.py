@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from onelane.jobs.forges.api import QUICK, Api
 from onelane.jobs.forges.interface import Denied, Forge, ForgeError, HeadMoved, Lack, NotFound, Refused, Unavailable
 from onelane.jobs.model import Check, CheckState, MergeMethod, PullRequest
-from onelane.jobs.text import excerpt, short, shorten
+from onelane.jobs.text import excerpt, inert, short, shorten
 
 OWN_STATUS = "onelane/"  # starts the name of each status that records a deploy
 PAGE = 100
@@ -23,9 +23,6 @@ _MOST_PAGES = 50
 _MERGE_PAUSES = (0.5, 1, 2, 4, 8)
 _LOG_READ, _LOG_KEPT = 256 << 10, 20_000
 _LONGEST_TITLE, _LONGEST_TEXT, _LONGEST_RECORD = 250, 30_000, 140
-# "Closes #12" would close an issue: from a title, which becomes a commit's message, and on GitLab even from a fence.
-_REFERENCE = r"(?i:(?<=[#!])|(?<=GH-)|(?<=issues/)|(?<=work_items/))(?=[0-9])"
-_JOINER = "\N{WORD JOINER}"  # cannot be seen, and keeps a forge from reading a reference or a mention
 _LOG_NOISE = re.compile(r"^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z |\x1b\[[0-9;]*[A-Za-z]|section_(start|end):\S*|\r", re.M)
 # By a run's state, what the states of its jobs come to.
 _MEANT_IN_RUN: dict[CheckState, dict[CheckState, CheckState]] = {
@@ -108,7 +105,7 @@ class Client(Forge):
             self._set_title(pull.number, self._title(new))
 
     def _title(self, text: str) -> str:
-        return excerpt(re.sub(f"(?<=@)(?=\\w)|{_REFERENCE}", _JOINER, self.api.mask(text)), _LONGEST_TITLE)
+        return excerpt(inert(self.api.mask(text)), _LONGEST_TITLE)
 
     def merge(self, number: int, head: str) -> str:
         pauses = iter(_MERGE_PAUSES)
@@ -214,7 +211,7 @@ def in_run(run: Check, jobs: Sequence[Check]) -> list[Check]:
 
 def _as_written(text: str) -> str:
     """Markdown that shows a text as it is. GitLab runs a line that starts with `/`, so none does, even in a fence."""
-    if not (lines := re.sub(_REFERENCE, _JOINER, text).strip().splitlines()):
+    if not (lines := inert(text, fenced=True).strip().splitlines()):
         return ""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return "\n".join([f"{fence}text", *(f" {line}" if line.startswith("/") else line for line in lines), fence])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from onelane.jobs.steps.change.worktree import Work, Worktree
-from onelane.jobs.text import counted, excerpt, listed
+from onelane.jobs.text import counted, excerpt, inert, listed
 
 BRIEF = (
     'Whenever the files differ from how you first found them, end your answer with a line "Subject: " and a commit '
@@ -24,17 +24,20 @@ def split(answer: str) -> tuple[str, str]:
 
 
 def choose(worktree: Worktree, work: Work, paths: Sequence[str], said: str) -> str:
-    """The agent's subject, if it gave one. An earlier one, or the first request, holds only until it works again."""
+    """The agent's subject, if it gave one. An earlier one, or the first request, holds only until it works again.
+
+    What the agent has worded, or named, must not act on a forge. A person's words may.
+    """
     job, change = worktree.context.job, worktree.change
     if said:
-        return said
+        return inert(said)
     if job.id == change.id:
         return change.title
     before = worktree.context.store.jobs[change.latest].progress.review
     if before and (before.tree == work.tree or not job.plan.stages[-1].agent):
         return before.subject or change.title
     named = f"Update {listed([PurePosixPath(path).name for path in paths])}"
-    return named if len(named) <= _LONGEST and named.isprintable() else f"Update {counted(len(paths), 'file')}"
+    return inert(named) if len(named) <= _LONGEST and named.isprintable() else f"Update {counted(len(paths), 'file')}"
 
 
 def shown(worktree: Worktree, job: int) -> str:

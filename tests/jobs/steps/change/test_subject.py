@@ -20,6 +20,18 @@ def test_the_subject_is_the_agents_latest(world, site, program):
     assert "a commit subject" in str(world.agent_calls[1])
 
 
+def test_an_agents_subject_reads_the_same_and_does_not_act_on_a_forge(world, site):
+    said = "Ping @team, fixes #7 and GH-8 [Skip CI]"
+    site.configure_agent({"": FREE | {"answer": f"Subject: {said}"}})
+    world.succeeds("ask site free")
+
+    world.succeeds("land 1")
+
+    landed = site.remote.git("log", "-1", "--format=%s")
+    assert landed.replace("\N{WORD JOINER}", "") == said
+    assert not any(word in landed for word in ("@team", "#7", "GH-8", "[Skip CI]"))
+
+
 def test_the_first_request_is_no_subject_for_work_that_has_changed_since(world, site):
     site.configure_agent({"free tier": FREE, "no, paid": {"write": {"index.html": "Paid.\n"}}})
     assert world.succeeds("ask site mention the free tier").progress.review.subject == "mention the free tier"
