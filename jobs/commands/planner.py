@@ -165,7 +165,8 @@ class Planner(Struct, frozen=True):
                 )
         ci = replace(self, command=replace(command, target=None)).ci()
         merged = replace(self, command=replace(command, pr=None, ref=None), insists=self.insists and command.yes)
-        return [Merge(self.clone(), self._pull_request(), command.ref, self.check(), ci), *merged.deploys()]
+        branches = tuple(target.branch for target in targets.values() if target.branch)
+        return [Merge(self.clone(), self._pull_request(), command.ref, self.check(), ci, branches), *merged.deploys()]
 
     def rollback(self) -> Rollback:
         if not (target := self._target()).rollback:

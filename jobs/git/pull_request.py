@@ -89,6 +89,8 @@ def updates_since(repository: Repository, named: str, head: str, base: str) -> i
     """How often the base has been merged into a pull request since its head was `named`. None if it has other news."""
     updates = 0
     while not head.startswith(named):
+        if not repository.resolve(head):  # it was squashed, and its branch is gone
+            return None
         tree, *parents = repository.output("log", "-1", "--format=%T %P", head, "--").split()
         if len(parents) != 2 or not repository.is_ancestor(parents[1], base):
             return None

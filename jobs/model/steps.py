@@ -114,6 +114,7 @@ class Merge(InProject, frozen=True):
     head: str | None = None  # the commit, or the start of its ID, that a button has named
     check: Script | None = None
     ci: CiRule | None = None
+    deployed_branches: tuple[str, ...] = ()  # those that targets name, beside the project's own
 
 
 class Release(Fetching, frozen=True):

@@ -41,14 +41,14 @@ def merge(step: Merge, context: Context) -> None:
         pull = pull_requests.read(step.pull_request, mirror, context)
         _require_deployable(pull, deploys, mirror, context)
         if pull.merged_as:
-            _already_merged(pull, pull.merged_as, deploys, mirror, context)
+            _already_merged(step, pull, pull.merged_as, deploys, mirror, context)
             return
         if pull.draft:
             raise StepFailed(f"PR {pull.number} is a draft. Mark it as ready for review first.")
         pull, base = pull_requests.fetch(pull, mirror, context)
         updates = _require_same_work(step, pull, base, mirror, context)
         _wait_for_earlier_merge(step, context)
-        if not _is_up_to_date(pull, base, mirror):
+        if not _is_up_to_date(step, pull, base, mirror):
             if updates >= _MOST_UPDATES:
                 break
             _update(pull, base, mirror, context)
@@ -96,15 +96,18 @@ def _wait_for_earlier_merge(step: Merge, context: Context) -> None:
             context.defer(Deferral(until=time.time(), awaits="ci", behind=other.id, deadline=deadline))
 
 
-def _is_up_to_date(pull: PullRequest, base: str, mirror: Mirror) -> bool:
-    """Whether a merge would have the head's files. The project's own branch is never updated, as for a release."""
+def _is_up_to_date(step: Merge, pull: PullRequest, base: str, mirror: Mirror) -> bool:
+    """Whether a merge would have the head's files. A branch that is deployed is never updated: that is a release."""
     if mirror.is_ancestor(base, pull.head):
         return True
-    if pull.branch != mirror.branch:
+    if pull.branch not in (mirror.branch, *step.deployed_branches):
         return False
     tree, conflicts = merged_tree(mirror, pull.head, base)
     if conflicts or mirror.changed(pull.head, tree):
-        raise StepFailed(f"{pull.base} has work that {pull.branch} lacks. Merge that into {pull.branch} first.")
+        raise StepFailed(
+            f"{pull.base} has work that {pull.branch} lacks, and onelane adds none to a branch that is deployed. "
+            f"Merge PR {pull.number} on the forge, or open one from a copy of {pull.branch}."
+        )
     return True
 
 
@@ -165,12 +168,21 @@ def _merge(pull: PullRequest, mirror: Mirror, context: Context) -> None:
             context.progress.merged_from[merged] = pull.head
 
 
-def _already_merged(pull: PullRequest, merged: str, deploys: list[Deploy], mirror: Mirror, context: Context) -> None:
-    """Go on to the deploy, as a retry must, unless the branch has moved on: that could undo newer work."""
+def _already_merged(
+    step: Merge, pull: PullRequest, merged: str, deploys: list[Deploy], mirror: Mirror, context: Context
+) -> None:
+    """Go on to the deploy, as a retry must, unless that could undo newer work, or bring work that nobody named."""
+    first = pull_requests.pinned(pull.number, mirror, context)
     _record(pull, merged, mirror, context, already=True)
-    if deploys and pull_requests.branch_tips(mirror).get(pull.base) != merged:
-        instead = Command("deploy", mirror.clone.project, deploys[0].target, tuple(each.target for each in deploys[1:]))
-        raise StepFailed(f"Since then {pull.base} has moved on.", Offer(f"Deploy {pull.base}", instead))
+    if not deploys:
+        return
+    target, *also = (each.target for each in deploys)
+    instead = Offer(f"Deploy {pull.base}", Command("deploy", mirror.clone.project, target, tuple(also)))
+    if pull_requests.branch_tips(mirror).get(pull.base) != merged:
+        raise StepFailed(f"Since then {pull.base} has moved on.", instead)
+    for named in filter(None, (step.head, first.head if first else None)):
+        if updates_since(mirror, named, pull.head, merged) is None:
+            raise StepFailed(f"By then it had other work than at {short(named)}. Look at that first.", instead)
 
 
 def _record(pull: PullRequest, merged: str, mirror: Mirror, context: Context, *, already: bool) -> None:

@@ -91,6 +91,34 @@ def test_a_pull_request_from_the_projects_own_branch_never_pushes_to_that(world,
     assert forge.tip("main") == main
 
 
+def test_merging_a_targets_branch_back_never_releases_its_base(world, site, team, forge):
+    team.configure(site.target(branch="release"))
+    hotfix = team.send("release", {"hotfix": "1"})
+    team.push("main", {"unreleased": "1"})
+
+    world.fails("merge pr 1", saying="main has work that release lacks")
+    assert forge.tip("release") == hotfix
+
+
+@pytest.mark.parametrize("waiting", [True, False], ids=["a waiting job", "an old button"])
+def test_work_that_someone_else_has_added_and_merged_is_not_deployed(world, site, team, forge, waiting):
+    team.configure(site.target(ci=False))
+    seen = team.send("prices", {"a": "1"}, ci="pending")
+    if waiting:
+        world.start("merge pr 1 to production")
+        world.wait_for_job(1, "deferred")
+    team.push("prices", {"a": "unseen"})
+    forge.merge(1, "squash")
+    forge.set_check(seen, event="pull_request")
+
+    if not waiting:
+        world.onelane(f"merge pr 1 to production at {seen}")
+
+    job = world.wait_for_job(1)
+    assert "had other work" in job.explanation and offers(job) == ["deploy site to production"]
+    assert world.host.deployed == []
+
+
 def test_a_head_that_moves_in_the_moment_of_merging_is_not_merged(world, site, team, forge):
     team.configure()
     team.send("prices", {"a": "1"})
