@@ -19,6 +19,7 @@ from onelane.jobs.steps.deploy.release import mirror_for, release, skip_for_roll
 from onelane.jobs.steps.deploy.replacing import ask_about_branch, noting_replacement
 from onelane.jobs.steps.deploy.rollback import undone_if_unhealthy
 from onelane.jobs.steps.forge import links, pull_requests
+from onelane.jobs.steps.forge.record import recorded
 from onelane.jobs.steps.shell import check
 from onelane.jobs.steps.stopping import StepFailed, offers
 from onelane.jobs.text import counted, listed, short
@@ -39,7 +40,11 @@ def deploy(step: Deploy, context: Context) -> None:
         context.progress.links.append(Link(url, url))
         context.progress.url = None
     ref = _origin(step, mirror, commit, context)
-    with noting_replacement(step, mirror, commit, ref, context), undone_if_unhealthy(step, mirror, context):
+    with (
+        recorded(step, mirror, context),
+        noting_replacement(step, mirror, commit, ref, context),
+        undone_if_unhealthy(step, mirror, context),
+    ):
         release(step, mirror, commit, copies, context, ref=ref)
     promotion.offer_promotions(step, commit, context)
     if step.preview:

@@ -17,7 +17,6 @@ from onelane.jobs.secrets.known import settings_files
 from onelane.jobs.steps.context import Context, open_repository
 from onelane.jobs.steps.deploy.url import printed_url
 from onelane.jobs.steps.forge.links import link_commit
-from onelane.jobs.steps.forge.record import recorded
 from onelane.jobs.steps.freezes import heed_barriers
 from onelane.jobs.steps.shell import run_script
 from onelane.jobs.steps.stopping import JobStopped, StepFailed
@@ -100,8 +99,7 @@ def release(
         replaced = None
     if not attempt.preview_of:
         link_commit(mirror, commit, context, replaced)
-    with recorded(attempt, mirror, context):
-        _carry_out(step, attempt, previous, checkout, mirror, copies, context)
+    _carry_out(step, attempt, previous, checkout, mirror, copies, context)
 
 
 def _carry_out(

@@ -13,6 +13,7 @@ from onelane.jobs.steps import approval
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.deploy.release import Unhealthy, release, target_folder
 from onelane.jobs.steps.forge import links
+from onelane.jobs.steps.forge.record import recorded
 from onelane.jobs.steps.stopping import StepFailed, reworded
 from onelane.jobs.text import short
 
@@ -46,7 +47,8 @@ def roll_back(step: Rollback, context: Context) -> None:
     context.progress.commit, context.progress.undoing = good.commit, None
     leaving = unfinished_from or latest.commit
     _freeze(step, context, leaving, good.commit)
-    release(step, mirror, good.commit, copies, context, ref=good.ref, leaving=leaving)
+    with recorded(step, mirror, context):
+        release(step, mirror, good.commit, copies, context, ref=good.ref, leaving=leaving)
 
 
 @contextmanager
