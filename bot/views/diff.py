@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from onelane.bot.reply import File, Footnote, Heading, Output, Part, Reply, Text, buttons
 from onelane.bot.views.format import iso
-from onelane.bot.views.targets import catch_up, open_reader, own_branch
+from onelane.bot.views.targets import catch_up, comparison, forge_address, open_reader, own_branch
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import EXPECTED
 from onelane.jobs.git.command import Unreachable
 from onelane.jobs.git.reader import Reader
 from onelane.jobs.git.repository import folder_fault
-from onelane.jobs.model import Offer
+from onelane.jobs.model import Deployment, Offer
 from onelane.jobs.secrets.known import known_for
 from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.store import Store
@@ -22,12 +22,20 @@ _FITS_A_MESSAGE = 1500
 _LISTED = 10
 
 
+class _Deployed(NamedTuple):
+    """What a target has, and the branch that it deploys from."""
+
+    deploy: Deployment
+    branch: str
+    tip: str
+
+
 class _Remote(NamedTuple):
     """Refs for what the remote has."""
 
     branch: str  # the project's
     tip: str
-    targets: dict[str, tuple[str, str]]  # for each that onelane has deployed to, its commit and its branch's tip
+    targets: dict[str, _Deployed]  # those that onelane has deployed to
     as_of: float | None  # when the remote was last heard of, if it did not answer now
 
     def caveat(self, now: float) -> str:
@@ -57,14 +65,17 @@ def _of_project(name: str, config: Config, masker: Masker, store: Store, now: fl
     unpushed = _masked(reader.commits("HEAD", "--not", "--remotes", remote.tip), masker) if reader.remote else []
     unpulled = _masked(reader.commits(remote.tip, "--not", f"refs/heads/{remote.branch}"), masker)
     undeployed = {
-        target: _masked(reader.commits(tip, "--not", deployed, paths=targets[target].paths), masker)
-        for target, (deployed, tip) in remote.targets.items()
+        target: _masked(reader.commits(tip, "--not", deploy.commit, paths=targets[target].paths), masker)
+        for target, (deploy, _, tip) in remote.targets.items()
     }
 
     lists = {counted(len(files), "uncommitted file"): files, counted(len(unpushed), "unpushed commit"): unpushed}
     lists[f"{counted(len(unpulled), 'commit')} to pull"] = unpulled
-    lists |= {f"{counted(len(log), 'commit')} not deployed to {target}": log for target, log in undeployed.items()}
-    parts = _listed(lists)
+    parts, forge = _listed(lists), forge_address(name, config)
+    for target, (deploy, branch, _) in remote.targets.items():
+        if log := undeployed[target]:
+            lists[heading := f"{counted(len(log), 'commit')} not deployed to {target}"] = log
+            parts += [*_listed({heading: log}), *comparison(deploy, branch, forge)]
     parts += [Text(f"onelane has not deployed to {target} yet.") for target in targets if target not in undeployed]
 
     long = len(text) > _FITS_A_MESSAGE
@@ -96,13 +107,16 @@ def _of_target(name: str, target: str, config: Config, masker: Masker, store: St
             buttons(catch_up(name, target, config, store)),
             data=data,
         )
-    (deployed, tip), branch = remote.targets[target], own_branch(name, target, config) or remote.branch
+    deploy, branch, tip = remote.targets[target]
+    deployed = deploy.commit
     for revision, shown in ((deployed, short(deployed)), (tip, branch)):
         if not reader.with_mirror.resolve(revision):
             return Reply(f"{name} {target} cannot be compared, because {shown} is no longer there.", code=1)
     missing = _masked(reader.commits(tip, "--not", deployed, paths=patterns), masker)
     extra = _masked(reader.commits(deployed, "--not", tip, paths=patterns), masker)
-    parts = _listed({"It lacks": missing, f"It has, and {branch} has not": extra})
+    parts = _listed({"It lacks": missing})
+    parts += comparison(deploy, branch, forge_address(name, config)) if missing else []
+    parts += _listed({f"It has, and {branch} has not": extra})
     parts += [Footnote(f"Only commits that change {listed(patterns)} count.")] if patterns else []
     parts += buttons(catch_up(name, target, config, store)) if missing else ()
     lag = f"is {counted(len(missing), 'commit')} behind {branch}" if missing else f"has all of {branch}"
@@ -118,8 +132,8 @@ def _ask_remote(reader: Reader, targets: Iterable[str], config: Config, store: S
     with suppress(Unreachable, TimeoutError):
         main = reader.named_branch() or main
     refs, as_of = reader.tips({main, *filter(None, own.values())})
-    tips = {target: (last.commit, refs[own[target] or main]) for target, last in deploys.items()}
-    return _Remote(main, refs[main], tips, as_of)
+    found = {it: _Deployed(last, own[it] or main, refs[own[it] or main]) for it, last in deploys.items()}
+    return _Remote(main, refs[main], found, as_of)
 
 
 def _masked(lines: list[str], masker: Masker) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 from onelane.bot.reply import File, Footnote, Output, Part, Reply, Text
 from onelane.bot.topics import Query
 from onelane.bot.views.format import ICONS, age_and_outcome, approvers, iso, job_data, without_redraws
-from onelane.bot.views.targets import HEALTH, describe, is_automatic, origin, subjects
+from onelane.bot.views.targets import HEALTH, describe, forge_address, is_automatic, linked, origin, subjects
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Deployment, Job, Person
 from onelane.jobs.run import logs
@@ -17,7 +17,7 @@ from onelane.jobs.text import counted, full_time, listed, shorten, span
 _FITS_A_MESSAGE = 2000
 _USUAL = 10
 _MOST_SINCE = 1000
-_WITH_SMALL_PRINT = 20  # deploys. Each then takes two of the 50 blocks in a Slack message.
+_IN_FULL = 20  # deploys. Small print takes two of the 50 blocks in a Slack message, and a link much of its text.
 
 
 def history(query: Query, config: Config, store: Store, now: float) -> Reply:
@@ -55,7 +55,7 @@ def _deploys(
     """Two lines for each deploy: what went out, and then when and on whose word. Also their JSON."""
     said, data = subjects(name, deploys, person, config), []
     lines: list[Part] = []
-    small = Footnote if len(deploys) <= _WITH_SMALL_PRINT else Text
+    small, forge = (Footnote, forge_address(name, config)) if len(deploys) <= _IN_FULL else (Text, None)
     for deploy in deploys:
         job, subject = store.jobs[deploy.job], said.get(deploy.commit)
         automatic = is_automatic(deploy, job)
@@ -68,7 +68,7 @@ def _deploys(
             if not automatic and any(it.question.subject == PASSING for it in job.approvals)
             else []
         )
-        lines += [Text(_what_went_out(deploy, subject, job)), small(" · ".join(facts))]
+        lines += [linked(_what_went_out(deploy, subject, job), deploy, forge), small(" · ".join(facts))]
         own = {"project": name, "target": deploy.target, "commit": deploy.commit, "url": deploy.url}
         own |= {"subject": subject, "branch": origin(deploy, job), "result": deploy.state}
         own |= {"deployed_at": iso(deploy.at), "rolled_back_from": deploy.rolled_back_from}

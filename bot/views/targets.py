@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from onelane.bot.reply import Hyperlink, Part, Text
 from onelane.bot.views.format import iso
-from onelane.jobs import paths
+from onelane.jobs import forges, paths
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import EXPECTED
 from onelane.jobs.git.command import GitError
 from onelane.jobs.git.reader import Reader
-from onelane.jobs.model import Clone, Command, Deploy, Deployment, Job, Offer, Person, Rollback
+from onelane.jobs.model import Command, Deploy, Deployment, ForgeAddress, Job, Offer, Person, Rollback
 from onelane.jobs.secrets.known import known_for
 from onelane.jobs.store import Store
 from onelane.jobs.text import counted, short, span
@@ -36,6 +36,7 @@ class Live(NamedTuple):
     job: Job
     lag: Lag | None  # None if git cannot tell
     broken_off: Deployment | None  # a later attempt whose steps stopped, and may have left some of its commit
+    forge: ForgeAddress | None
 
 
 def survey(
@@ -45,11 +46,12 @@ def survey(
     deploys = {target: last for target in targets if (last := store.deploys.current(name, target))}
     said = subjects(name, deploys.values(), person, config)
     lags = dict(_lags(name, deploys, config, ask_remote))
-    found = {}
+    found, forge = {}, forge_address(name, config) if deploys else None
     for target, deploy in deploys.items():
         job, latest = store.jobs[deploy.job], store.deploys.latest(name, target)
         broken_off = latest if latest and latest.state == "unfinished" and store.jobs[latest.job].finished else None
-        found[target] = Live(deploy, said.get(deploy.commit), origin(deploy, job), job, lags.get(target), broken_off)
+        subject, lag = said.get(deploy.commit), lags.get(target)
+        found[target] = Live(deploy, subject, origin(deploy, job), job, lag, broken_off, forge)
     return found
 
 
@@ -80,8 +82,27 @@ def subjects(name: str, deploys: Collection[Deployment], person: Person, config:
 
 def open_reader(name: str, config: Config, *, masked: bool = False) -> Reader:
     """A project's folder. To mask what it shows takes a search of the folder for secrets."""
-    project, mask = config.projects[name], known_for(name, config).masker.mask if masked else str
-    return Reader(Clone(name, str(project.path), project.branch), paths.mirror(config.home, name), mask)
+    mask = known_for(name, config).masker.mask if masked else str
+    return Reader(config.clone(name), paths.mirror(config.home, name), mask)
+
+
+def forge_address(name: str, config: Config) -> ForgeAddress | None:
+    """Where a project's links lead. A view does without them if its remote does not tell."""
+    with suppress(*EXPECTED):
+        return forges.locate(open_reader(name, config)) if config.projects[name].forge else None
+    return None
+
+
+def linked(text: str, deploy: Deployment, forge: ForgeAddress | None) -> Part:
+    """A line about a deploy, as a link to its commit. The forge does not have a preview's."""
+    return Hyperlink(text, forge.commit_url(deploy.commit)) if forge and not deploy.preview_of else Text(text)
+
+
+def comparison(deploy: Deployment, branch: str, forge: ForgeAddress | None) -> list[Part]:
+    """A link to what a branch has gained since a deploy."""
+    if not forge or deploy.preview_of:
+        return []
+    return [Hyperlink(f"Compare {short(deploy.commit)}…{branch}", forge.compare_url(deploy.commit, branch))]
 
 
 def own_branch(name: str, target: str, config: Config) -> str | None:
@@ -123,10 +144,12 @@ def parts(target: str, live: Live | None, now: float) -> Iterator[Part]:
     elif lag:
         state.append(f"{counted(lag.commits, 'commit')} behind {lag.branch}" if lag.commits else "up to date")
     yield Text(f"\n{'⚠️' if deploy.state in HEALTH else '🚀'} {target}: {', '.join(state)}".rstrip())
-    yield Text(describe(deploy, live.subject))
+    yield linked(describe(deploy, live.subject), deploy, live.forge)
     who = f"{'rolled back by ' if deploy.rolled_back_from else ''}{job.requester.name}"
     how = f"{'rolled back automatically' if is_automatic(deploy, job) else who}, {span(now - deploy.at)} ago"
     yield Text(" · ".join(filter(None, (live.branch, how))))
+    if lag and lag.commits:
+        yield from comparison(deploy, lag.branch, live.forge)
     if deploy.url:
         yield Hyperlink(deploy.url, deploy.url)
     if broken := live.broken_off:

@@ -79,6 +79,35 @@ def test_every_way_that_a_release_ends_is_recorded_and_linked(world, site, team,
     assert outcomes == [(good, "success"), (bad, "failure"), (good, "success")]
 
 
+def test_an_automatic_rollback_does_not_wait_for_the_record_of_its_deploy(world, site, team, forge, monkeypatch):
+    team.configure(site.target(ci=False, health=f"{world.host.url}/healthz", health_wait="0s", auto_rollback=True))
+    good, live, respond = site.release("good"), [], forge.respond
+    bad = site.push("broken")
+    monkeypatch.setattr(forge, "respond", lambda call: live.append(world.host.page) or respond(call))
+
+    world.fails("deploy", saying="")
+
+    assert set(live) == {"good"}
+    assert [(commit, outcome) for commit, _, outcome in forge.deploys[1:]] == [(bad, "failure"), (good, "success")]
+
+
+def test_status_diff_and_history_link_to_the_forge_without_asking_it(world, site, team, forge):
+    team.configure(site.target(ci=False))
+    live = site.release("good")
+    site.push("newer")
+    forge.calls.clear()
+    commit, comparison = f"{forge.page}/commit/{live}", f"{forge.page}/compare/{live}...main"
+
+    status = world.output("status site production")
+    assert commit in status and comparison in status
+    assert comparison in world.output("diff site") and comparison in world.output("diff site production")
+    assert commit in world.output("history site production")
+    assert forge.calls == []
+
+    site.configure(site.target(), forge="github")  # the remote is a folder, which says nothing of a forge
+    assert live[:7] in world.output("status site")
+
+
 @pytest.mark.parametrize("status", [403, 500, 0])
 def test_a_record_that_fails_is_only_noted(world, site, team, forge, status):
     team.configure(site.target())
