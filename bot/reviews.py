@@ -66,12 +66,13 @@ class ReviewWatch:
         found = verdict.of_pull_request(pull, rule, clone, forge.address, config.home, since)
         if found.kind == "green":
             self._green.add(pull.head)
-        if found.kind == "unreachable" and not verdict.is_awaited(found):
+        if verdict.is_awaited(found):
+            return
+        if found.kind == "unreachable":
             raise forges.ForgeError(found.fault)
-        if found.kind in ("green", "failed"):
-            reply = pull_requests.ci_news(change, pull, found, config, known_for(change.project, config).masker.mask)
-            asker = self._store.jobs[change.id].requester.slack_ids
-            self._tell(change, f"{pull.head}:{found.kind}", replace(reply, mention=asker), config)
+        reply = pull_requests.ci_news(change, pull, found.masked(known_for(change.project, config).masker.mask), config)
+        asker = self._store.jobs[change.id].requester.slack_ids
+        self._tell(change, f"{pull.head}:{found.kind}", replace(reply, mention=asker), config)
 
     def _close(self, change: Change, pull: PullRequest, config: Config, now: float) -> None:
         """Closing is a job, so it takes its turn at the project. One that has failed is tried again daily."""

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from onelane.bot.reply import Footnote, Hyperlink, Part, Text
-from onelane.jobs.model import DESPITE_CI, Check, CheckState, Job, State, Verdict
-from onelane.jobs.text import and_more, counted, excerpt
+from onelane.jobs.model import DESPITE_CI, Approval, Check, CheckState, Job, State, Verdict
+from onelane.jobs.text import and_more, counted, excerpt, short
 
 _SIGNS: dict[CheckState, str] = {
     "passed": "✓",
@@ -21,35 +21,44 @@ _MOST_LINKS = 3
 
 def ci_parts(job: Job) -> Iterator[Part]:
     """What a job's CI has said: small print if it is green, and otherwise each check, with links to those at fault."""
-    if not (verdict := job.progress.ci):
+    verdict, override = job.progress.ci, _override(job)
+    is_overridden = bool(override and verdict and override.question.pin == verdict.pin)
+    if override and not is_overridden:  # for an earlier step
+        yield Text(f"⚠️ {override.by.name} overrode CI on {short(override.question.pin)}.")
+    if not verdict:
         return
     if verdict.kind == "green":
         passed = [_label(check, verdict) for check in verdict.checks if check.state == "passed"]
         yield Footnote(f"CI is green: {', '.join(passed) if verdict.total <= 3 else counted(verdict.total, 'check')}")
         return
     said = job.explanation + (job.question.text if job.question and job.state is State.ASKING else "")
-    if by := overridden_by(job):
-        yield Text(f"⚠️ {by} overrode CI. {verdict.describe()}")
+    if override and is_overridden:
+        yield Text(f"⚠️ {override.by.name} overrode CI. {verdict.describe()}")
     elif verdict.describe() not in said:
         yield Text(verdict.describe())
     if lines := [*_lines(verdict)]:
         yield Text("\n".join(lines))
-    for check in [check for check in verdict.culprits if check.url][:_MOST_LINKS]:
-        yield Hyperlink(f"See {_label(check, verdict)}", check.url or "")
+    yield from culprit_links(verdict)
 
 
-def overridden_by(job: Job) -> str | None:
-    """Who agreed that the job goes on with its CI as it is."""
-    pin = job.progress.ci and job.progress.ci.pin
-    agreed = (each for each in job.approvals if (each.question.subject, each.question.pin) == (DESPITE_CI, pin))
-    return next((approval.by.name for approval in agreed), None)
+def culprit_links(verdict: Verdict) -> list[Hyperlink]:
+    links = [Hyperlink(f"See {_label(check, verdict)}", check.url) for check in verdict.culprits if check.url]
+    return links[:_MOST_LINKS]
 
 
 def ci_data(job: Job) -> dict[str, Any] | None:
-    if not (verdict := job.progress.ci):
+    verdict, override = job.progress.ci, _override(job)
+    if not (verdict or override):
         return None
-    checks = [{"name": check.name, "state": check.state, "url": check.url} for check in verdict.checks]
-    return {"state": verdict.kind, "checks": checks, "overridden_by": overridden_by(job)}
+    checks = [{"name": each.name, "state": each.state, "url": each.url} for each in verdict.checks] if verdict else []
+    return {"state": verdict and verdict.kind, "checks": checks, "overridden_by": override and override.by.name}
+
+
+def _override(job: Job) -> Approval | None:
+    """The last yes to going on despite CI. If the job has done nothing, one that CI has since outdated is left out."""
+    pin = job.progress.ci and job.progress.ci.pin
+    given = (each for each in reversed(job.approvals) if each.question.subject == DESPITE_CI)
+    return next((each for each in given if job.progress.changed or each.question.pin == pin), None)
 
 
 def _lines(verdict: Verdict) -> Iterator[str]:

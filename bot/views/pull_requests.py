@@ -1,15 +1,13 @@
 """What can be done next with a pull request, and the news of one that a change has opened."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from onelane.bot.reply import Hyperlink, Reply, Text, buttons
+from onelane.bot.views.ci import culprit_links
 from onelane.bot.views.format import first_targets
 from onelane.jobs.config.schema import Config, Project
 from onelane.jobs.model import Change, Command, Job, Offer, PullRequest, State, Verdict, events
 from onelane.jobs.store import Store
-from onelane.jobs.text import excerpt
-
-_MOST_LINKS = 3
 
 
 def after_job(job: Job, config: Config, store: Store) -> Iterator[Offer]:
@@ -37,19 +35,16 @@ def merges(name: str, number: int, head: str | None, config: Config) -> Iterator
         yield Offer(_label("Merge and deploy", target, project), Command("merge", name, target, pr=number, ref=head))
 
 
-def ci_news(change: Change, pull: PullRequest, verdict: Verdict, config: Config, mask: Callable[[str], str]) -> Reply:
-    """CI's last word on a change's pull request, which is green or red."""
-    headline = f"PR {pull.number}, of change #{change.id}: {mask(verdict.describe())}"
-    page = Hyperlink(f"PR {pull.number}", pull.url)
+def ci_news(change: Change, pull: PullRequest, verdict: Verdict, config: Config) -> Reply:
+    """CI's last word on a change's pull request."""
+    headline = f"PR {pull.number}, of change #{change.id}: {verdict.describe()}"
+    links = (Hyperlink(f"PR {pull.number}", pull.url), *culprit_links(verdict))
     if verdict.kind == "green":
-        return Reply(f"✅ {headline}", (page, *buttons(*merges(change.project, pull.number, pull.head, config))))
-    links = [
-        Hyperlink(f"See {excerpt(mask(check.name), 60)}", mask(check.url))
-        for check in verdict.culprits[:_MOST_LINKS]
-        if check.url
-    ]
+        return Reply(f"✅ {headline}", (*links, *buttons(*merges(change.project, pull.number, pull.head, config))))
+    if verdict.kind != "failed":
+        return Reply(f"⚠️ {headline}", (Text("Until CI is green, merging it takes `--despite-ci`."), *links))
     fix = Offer("Hand it to the agent", Command("revise", job=change.id, text="Fix what made CI fail."))
-    return Reply(f"❌ {headline}", (page, *links, *buttons(fix)))
+    return Reply(f"❌ {headline}", (*links, *buttons(fix)))
 
 
 def not_followed(change: Change, fault: str) -> Reply:

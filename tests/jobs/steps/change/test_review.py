@@ -1,5 +1,7 @@
 """With a forge, a change stays open after `propose`, until its pull request is merged or closed."""
 
+import time
+
 import pytest
 
 from onelane.bot.config import load
@@ -151,6 +153,20 @@ def test_a_forge_that_is_away_loses_no_work_and_opens_no_second_pull_request(wor
 
     assert world.job("propose 4")["pull_request"] == 1
     assert branches(site.remote) == ["main", forge.pull(1).branch]
+
+
+def test_the_thread_hears_of_ci_that_never_begins_and_no_part_of_a_secret(world, site, forge):
+    configure(site, forge, {"": FREE})
+    world.succeeds("ask site free")
+    world.succeeds("propose 1")
+    config, watch, now = load(world.home), ReviewWatch(world.store, reports=True), time.time()
+    watch.look(config, now - 200)
+    forge.set_status(forge.pull(1).head, "x" * 50 + SECRET, "failure")
+    watch.look(config, now)
+
+    slack = world.serve()
+    slack.message_with("PR 1", "No CI has run")
+    assert SECRET[:8] not in str(slack.message_with("PR 1", "CI is red").blocks)
 
 
 def test_only_an_open_pull_request_costs_calls_and_a_quiet_one_few(world, site, forge):

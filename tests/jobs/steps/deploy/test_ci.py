@@ -83,6 +83,16 @@ def test_red_is_refused_with_a_link_and_a_person_overrides_it_before_the_approve
     slack.message_with("deployed", "Ann overrode CI")
 
 
+def test_an_override_stays_on_the_card_when_a_later_step_needs_none(world, site, forge, gated):
+    gated(site.target("staging"), ci=False)
+    forge.set_check(site.head, "test", "failure")
+    slack = world.serve()
+    slack.command("deploy site to staging and production --despite-ci")
+    slack.tap(world.wait_for_question(1), "Confirm")
+
+    slack.message_with("✅ #1", f"Ann overrode CI on {site.head[:7]}")
+
+
 def test_yes_never_answers_the_override_and_a_yes_while_ci_ran_does_not_cover_a_failure(world, site, forge, gated):
     forge.set_check(site.head, "test", "pending")
     assert world.job("deploy site --despite-ci --yes")["reason"] == "declined"
