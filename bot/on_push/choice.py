@@ -82,7 +82,7 @@ class Chooser(NamedTuple):
         """The branch's commit that a job has deployed, or that was stopped for a cause which will not pass."""
         step = next((step for step in _releases(job, self.project, self.target) if isinstance(step, Deploy)), None)
         own, verdict = job.requester == PUSHER, job.progress.ci
-        if not step or not job.finished or (step.ref and not own):
+        if not step or not job.finished or not (own or step.follows_branch):
             return None
         unanswered = job.question and all(approval.question != job.question for approval in job.approvals)
         if job.state is State.SKIPPED and not unanswered:  # by a freeze, a busy lock or an outage

@@ -220,6 +220,19 @@ def test_a_branch_that_was_tried_out_and_replaced_goes_out_when_it_is_merged(pus
     assert pushes.look() == [commit]
 
 
+def test_a_pull_request_that_was_tried_out_and_replaced_goes_out_when_it_is_merged(pushes, gated, world, forge):
+    gated(ci=False)
+    pushes.colleague.git("switch", "-q", "-c", "feature")
+    commit = pushes.push("feature")
+    forge.open("feature", "Feature")
+    world.succeeds("deploy site pr 1")
+    world.succeeds("deploy site --yes")
+
+    pushes.colleague.git("push", "-q", "origin", "HEAD:main")
+
+    assert pushes.look() == [commit]
+
+
 def test_it_does_not_undo_a_deploy_that_goes_out_while_it_looks(pushes, world, site, monkeypatch):
     pushes.set_up()
     site.push("two")
