@@ -55,6 +55,13 @@ def test_the_manifest_turns_on_every_way_in():
     assert not features["slash_commands"][0]["should_escape"]  # the listener takes its text as typed
 
 
+def test_the_history_scopes_are_asked_for_only_by_choice():
+    link = creation_link("onelane", "/onelane", history=True)
+    chosen = json.loads(parse_qs(urlsplit(link).query)["manifest_json"][0])
+    assert set(chosen["oauth_config"]["scopes"]["bot"]) - SCOPES == {"channels:history", "groups:history"}
+    assert chosen["settings"] == MANIFEST["settings"]
+
+
 def test_the_set_up_page_explains_every_scope():
     page = (ROOT / "docs/setup.md").read_text()
     assert [scope for scope in MANIFEST["oauth_config"]["scopes"]["bot"] if f"`{scope}`" not in page] == []

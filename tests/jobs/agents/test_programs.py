@@ -1,11 +1,13 @@
 """What an agent's program is given, and the ways in which it goes wrong."""
 
+import json
 import os
 import shutil
 import sys
 
 import pytest
 
+from onelane.jobs.steps.change import subject
 from tests.support.processes import alive
 from tests.support.project import FREE
 
@@ -25,7 +27,8 @@ def test_an_agent_gets_the_prompt_on_stdin_and_its_own_key_and_no_other_secret(w
 
     (call,) = world.agent_calls
     assert "1,234 tokens" in done.stdout
-    assert call["arguments"] == ["exec", "--sandbox", "danger-full-access", "--json", "-"]
+    brief = f"--config=developer_instructions={json.dumps(subject.BRIEF)}"
+    assert call["arguments"] == ["exec", "--sandbox", "danger-full-access", brief, "--json", "-"]
     assert call["prompt"] == "Request: /init --help $(touch x)"
     assert call["env"].keys() & secrets.keys() == {"CODEX_API_KEY"}
     assert "NPM_TOKEN" not in (world.user / "spied").read_text()

@@ -57,7 +57,7 @@ def test_the_documented_example_loads(load, account):
     site = config.projects["site"]
     assert (config.timezone, config.slack.channel) == (ZoneInfo("Europe/Berlin"), "C0DEPLOYS")
     assert (site.path, site.check, site.time_limit) == (account / "code/site", ("npm test",), 1800)
-    assert site.agent == Agent(preset="claude", secrets=("NPM_TOKEN",))
+    assert site.agent == Agent(preset="claude", secrets=("NPM_TOKEN",), model="sonnet", budget=5)
     assert site.targets["staging"] == Target(
         ci=("test", "build"),
         ci_ignore=(),
@@ -329,3 +329,18 @@ def test_no_env_file_is_no_values(tmp_path):
 def test_the_env_example_reads(tmp_path):
     (tmp_path / ".env").write_text((ROOT / ".env.example").read_text())
     assert read_env(tmp_path) == {"SLACK_BOT_TOKEN": "", "SLACK_APP_TOKEN": ""}
+
+
+@pytest.mark.parametrize(
+    ("line", "saying"),
+    [
+        ('agent = { preset = "codex", budget = 5 }', "only claude can keep to"),
+        ('agent = { command = "x", model = "m" }', "chooses its own model"),
+        ('agent = { preset = "claude", model = "--help" }', "the name of a model"),
+        *((f'agent = {{ preset = "claude", budget = {bad} }}', "US dollars") for bad in ("0", '"$5"', "nan", "true")),
+        ('targets.live = { steps = "x", preview = true, branch = "main" }', "no preview could meet"),
+    ],
+)
+def test_a_control_that_would_not_hold_is_refused(load, line, saying):
+    with pytest.raises(ConfigError, match=saying):
+        load(SITE + line)
