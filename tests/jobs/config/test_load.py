@@ -62,6 +62,7 @@ def test_the_documented_example_loads(load, account):
         ci=("test", "build"),
         ci_ignore=(),
         on_push=True,
+        preview=True,
         steps=("vercel --yes",),
         secrets=("VERCEL_TOKEN",),
         env={"STAGE": "staging"},

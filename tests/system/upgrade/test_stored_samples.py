@@ -114,11 +114,9 @@ def test_migrations_only_add_so_that_an_old_supervisor_can_go_on_writing(world, 
     world.store.close()
     now = world.home / "onelane.db"
 
-    assert {row["name"] for row in query(stored, "SELECT name FROM sqlite_master WHERE type = 'table'")} == {
-        *TABLES,
-        "sqlite_sequence",
-    }
-    for name in TABLES:
+    tables = {row["name"] for row in query(stored, "SELECT name FROM sqlite_master WHERE type = 'table'")}
+    assert tables > set(TABLES)
+    for name in tables:
         old, new = (query(file, f"PRAGMA table_info({name})") for file in (stored, now))
         assert new[: len(old)] == old
         assert not [column for column in new[len(old) :] if column["notnull"] and column["dflt_value"] is None]

@@ -167,7 +167,7 @@ def test_a_secret_is_masked_in_the_diff_and_neither_it_nor_a_frozen_project_land
     assert "config.js holds a secret" in world.output("land 1", code=1)
     world.output("freeze site")
     assert "frozen" in world.output("land 1", code=75)
-    assert "worktrees" not in world.output("ask site more", code=75)
+    world.succeeds("ask site more")  # it touches neither the branch nor a target
     assert site.remote.head == site.head
 
 
