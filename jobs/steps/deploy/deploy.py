@@ -25,6 +25,7 @@ from onelane.jobs.steps.stopping import StepFailed, offers
 from onelane.jobs.text import counted, listed, short
 
 _COMMIT_ID = re.compile(r"[0-9a-fA-F]{4,64}")
+_LIKE_A_TIME = re.compile(r"([01]?[0-9]|2[0-4])([.h]?[0-5][0-9]|h)?|tomorrow|tonight|[a-z]+day", re.IGNORECASE)
 
 
 @perform.register
@@ -146,6 +147,11 @@ def _latest(step: Deploy, mirror: Mirror, tip: str | None, context: Context) -> 
 
 def _named(ref: str, mirror: Mirror) -> str:
     """What a branch, tag or commit ID stands for on the remote. A local branch or tag of that name may be stale."""
+    holder = mirror if mirror.remote else mirror.project
+    if _LIKE_A_TIME.fullmatch(ref) and not any(holder.resolve(f"refs/{kind}/{ref}") for kind in ("heads", "tags")):
+        # In a long history, some commit's ID begins with 1700.
+        forms = "`at 17:00` or `on friday 9:00`, and a commit with seven characters of its ID"
+        raise StepFailed(f"{mirror.clone.project} has no branch or tag {ref}. Write a time as {forms}.")
     if not (remote := mirror.remote):
         if commit := mirror.project.resolve(ref):
             mirror.fetch_local(commit)

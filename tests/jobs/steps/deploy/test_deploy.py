@@ -1,6 +1,8 @@
 """Which commit a deploy takes, and what it reports."""
 
 import signal
+from hashlib import sha1
+from itertools import count
 
 from onelane.bot.views import events
 from tests.support.host import COPY
@@ -124,6 +126,22 @@ def test_a_ref_that_is_only_here_or_is_ambiguous_is_refused(world, site):
     assert "origin has no branch, tag or commit" in world.output("deploy site at mine", code=1)
     assert "both a branch and a tag" in world.output("deploy site at twice", code=1)
     assert world.host.deployed == []
+
+
+def test_a_time_without_its_colon_is_not_taken_for_the_start_of_a_commit_id(world, site):
+    site.configure(site.target())
+    who = "Ann <ann@example.com> 1700000000 +0000"
+    start = f"tree {site.git('rev-parse', 'HEAD^{tree}')}\nparent {site.head}\nauthor {who}\ncommitter {who}\n\n"
+    bodies = (f"{start}{number}\n".encode() for number in count())
+    body = next(it for it in bodies if sha1(b"commit %d\0%b" % (len(it), it)).hexdigest().startswith("1700"))
+    (file := world.user / "commit").write_bytes(body)
+    commit = site.git("hash-object", "-w", "-t", "commit", str(file))
+    site.git("push", "-q", "origin", f"{commit}:refs/heads/old")
+
+    assert "Write a time as `at 17:00`" in world.output("deploy site at 1700", code=1)
+    site.git("push", "-q", "origin", "HEAD:refs/tags/1700")
+    world.succeeds("deploy site at 1700"), world.succeeds(f"deploy site at {commit[:7]}")
+    assert world.host.deployed == [site.head, commit]
 
 
 def test_the_id_of_a_tag_object_is_no_commit_id(world, site):
