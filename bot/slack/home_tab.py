@@ -15,6 +15,7 @@ from onelane.bot.slack.users import UserDirectory
 from onelane.bot.topics import Query
 from onelane.bot.views.help import stranger
 from onelane.bot.views.status import status
+from onelane.bot.views.targets import Lags
 from onelane.jobs.errors import EXPECTED, explained
 from onelane.jobs.model import Command
 from onelane.jobs.store import Store
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 _WATCHED_FOR = 120
 _REDRAW_EVERY = 4
+_FETCH_EVERY = 30  # and when a tab is opened, or a target gets a deploy
 
 
 class HomeTab:
@@ -33,6 +35,8 @@ class HomeTab:
         self._live = live
         self._until: dict[str, float] = {}
         self._shown: dict[str, Reply] = {}
+        self._lags: Lags = {}
+        self._lags_expire = 0.0
         self._bucket = TokenBucket(per_minute=80, burst=15)
         self._woken = asyncio.Event()
 
@@ -40,6 +44,7 @@ class HomeTab:
         self._until = {user: 0} | self._until  # drawn first
         self._until[user] = time.monotonic() + _WATCHED_FOR
         self._shown.pop(user, None)
+        self._lags_expire = 0
         self._woken.set()
 
     async def run(self) -> None:
@@ -47,6 +52,8 @@ class HomeTab:
             await wait_and_clear(self._woken, _REDRAW_EVERY if self._until else None)
             self._until = {user: until for user, until in self._until.items() if until > time.monotonic()}
             self._shown = {user: reply for user, reply in self._shown.items() if user in self._until}
+            if time.monotonic() > self._lags_expire:
+                self._lags, self._lags_expire = {}, time.monotonic() + _FETCH_EVERY
             for user in list(self._until):
                 try:
                     await self._publish(user)
@@ -62,8 +69,8 @@ class HomeTab:
         reply = stranger(user)
         if person.is_on(config.slack.users):
             try:
-                query = Query(Command("status"), person)
-                reply = await asyncio.to_thread(status, query, config, self._store, time.time(), home_tab=True)
+                query, now = Query(Command("status"), person), time.time()
+                reply = await asyncio.to_thread(status, query, config, self._store, now, home_tab=True, lags=self._lags)
             except EXPECTED as error:
                 reply = Reply(explained(error))
         reserve = 5 if user in self._shown else 0  # for tabs that have just been opened

@@ -1,7 +1,6 @@
 """`status` and the Home tab: each project's lock, queue, freeze, targets and next schedule."""
 
 from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
 from onelane.bot.config import StaleConfig
@@ -26,14 +25,21 @@ _IN_FULL = 8
 _IN_FULL_ON_HOME_TAB = 30
 
 
-def status(query: Query, config: Config, store: Store, now: float, *, home_tab: bool = False) -> Reply:
-    """Show one project, or all: first those that need attention, and past a screenful only a line for each."""
+def status(
+    query: Query, config: Config, store: Store, now: float, *, home_tab: bool = False, lags: targets.Lags | None = None
+) -> Reply:
+    """Show one project, or all: first those that need attention, and past a screenful only a line for each.
+
+    Whoever draws it again and again keeps `lags`, to spare the remotes.
+    """
     if home_tab and isinstance(config, StaleConfig):
         return out_of_order(config.fault)
-    project, target, snapshot = query.command.project, query.command.target, _Snapshot(query, config, store, now)
+    project, snapshot = query.command.project, _Snapshot(query, config, store, now)
     names = [project] if project else sorted(config.projects, key=lambda name: not snapshot.needs_attention(name))
     others = [] if project else sorted(snapshot.queues.keys() - {*config.projects, *map(shared_key, snapshot.queues)})
     in_full = _IN_FULL_ON_HOME_TAB if home_tab else _IN_FULL
+    has_data = query.person.via != "slack"  # Slack shows none of it, and each further project takes git some time
+    snapshot.survey(names if has_data else names[:in_full], {} if lags is None else lags)
     parts: list[Part] = []
     for name in names[:in_full]:
         parts += [Heading(name), *snapshot.parts(name), *buttons(*snapshot.offers(name, usual=home_tab))]
@@ -47,12 +53,9 @@ def status(query: Query, config: Config, store: Store, now: float, *, home_tab: 
     if rest := names[in_full:]:
         parts += [Heading("Other projects"), *(Text(f"{name}: {snapshot.brief(name)}") for name in rest)]
         parts.append(Footnote("`status NAME` shows one in full."))
-    if any(live.lag and not live.lag.current for name in names[:in_full] for live in snapshot.live(name).values()):
-        remedy = "The remote did not answer." if target else "`status TARGET` asks the remote."
-        parts.append(Footnote(f"Commits behind are as of the last fetch. {remedy}"))
     keys = [key for key in (*names, *others) if key in snapshot.queues]
     data = None
-    if query.person.via != "slack":  # Slack shows none of it, and each further project takes git some time
+    if has_data:
         data = {"locks": [*map(snapshot.lock_data, keys)], "projects": [*map(snapshot.project_data, names)]}
     return Reply(snapshot.headline(names, keys), tuple(parts), data=data)
 
@@ -62,7 +65,7 @@ class _Snapshot:
 
     def __init__(self, query: Query, config: Config, store: Store, now: float) -> None:
         self.queues = host.lock_queues(config.home)
-        self.live = cache(self._survey)
+        self._live: dict[str, dict[str, targets.Live]] = {}
         self._target, self._person = query.command.target, query.person
         self._config = config
         self._store = store
@@ -73,6 +76,11 @@ class _Snapshot:
         self._active = [store.jobs[number] for number, status in statuses.items() if status.state != State.WAITING]
         self._active += store.jobs.deferred()
         self._changes = [change.project for change in store.changes.in_state("open")]
+
+    def survey(self, names: list[str], lags: targets.Lags) -> None:
+        """Find out what these projects' targets have, before any of them is shown."""
+        wanted = {name: self._targets(name) for name in names}
+        self._live = targets.survey(wanted, self._person, self._config, self._store, lags)
 
     def needs_attention(self, name: str) -> bool:
         return name in self.queues or bool(self._freezes[name]) or any(job.project == name for job in self._active)
@@ -102,10 +110,12 @@ class _Snapshot:
     def parts(self, name: str) -> Iterator[Part]:
         yield from map(Text, self._lines(name))
         for target in self._targets(name):
-            yield from targets.parts(target, self.live(name).get(target), self._now)
+            yield from targets.parts(target, self._live[name].get(target), self._now)
             yield from on_push.parts(name, target, self._config, self._store)
             for barrier in self._barriers(name, target):
                 yield Text(f"{'🧊' if isinstance(barrier, Freeze) else '🌙'} {barrier.describe(self._now)}")
+        if any(live.lag and live.lag.commits is None for live in self._live[name].values()):
+            yield Footnote("The remote did not answer, so the commits behind are not counted.")
 
     def _lines(self, name: str) -> Iterator[str]:
         if name in self.queues:
@@ -141,7 +151,7 @@ class _Snapshot:
             yield from (freeze.offer_to_lift() for freeze in self._freezes[name])
         yield from filter(None, (targets.promotion(name, it, self._config, self._store) for it in self._targets(name)))
         if target := self._target:
-            if not (live := self.live(name).get(target)) or not live.lag or live.lag.commits:
+            if not (live := self._live[name].get(target)) or not live.lag or live.lag.commits != 0:
                 yield targets.catch_up(name, target, self._config, self._store)
             yield from (Offer(verb.title(), Command(verb, name, target)) for verb in ("diff", "history"))
         if name in self._changes:
@@ -170,14 +180,10 @@ class _Snapshot:
         closed = next((each for each in self._barriers(name, target) if isinstance(each, Closed)), None)
         facts = {"freeze": _freeze_data(self._store.freezes.get(scope_of(name, target)))}
         facts["on_push"] = on_push.data(name, target, self._config, self._store)
-        return targets.data(target, self.live(name).get(target)) | facts | {"opens_at": closed and iso(closed.until)}
+        return targets.data(target, self._live[name].get(target)) | facts | {"opens_at": closed and iso(closed.until)}
 
     def _targets(self, name: str) -> list[str]:
         return [self._target] if self._target else list(self._config.projects[name].targets)
-
-    def _survey(self, name: str) -> dict[str, targets.Live]:
-        which, ask = self._targets(name), bool(self._target)
-        return targets.survey(name, which, self._person, self._config, self._store, ask_remote=ask)
 
 
 def _freeze_data(freeze: Freeze | None) -> dict[str, Any] | None:

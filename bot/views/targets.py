@@ -1,6 +1,7 @@
 """What is on a project's targets: each one's commit, who put it there, and how far its branch has moved on."""
 
 from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -17,14 +18,18 @@ from onelane.jobs.store import Store
 from onelane.jobs.text import counted, short, span
 
 HEALTH = {"unhealthy": "unhealthy", "unchecked": "health not known"}
+_REMOTES_AT_ONCE = 16
 
 
 class Lag(NamedTuple):
     """How many commits a target is behind the branch that it deploys from."""
 
-    commits: int
+    commits: int | None  # None if the remote did not answer. What the folder last heard could call it up to date.
     branch: str
-    current: bool  # the remote has just been asked, or there is none
+
+
+Deployed = tuple[str, tuple[Deployment, ...]]  # a project's name, and its targets' current deploys
+Lags = dict[Deployed, dict[str, Lag]]
 
 
 class Live(NamedTuple):
@@ -40,14 +45,30 @@ class Live(NamedTuple):
 
 
 def survey(
-    name: str, targets: Collection[str], person: Person, config: Config, store: Store, *, ask_remote: bool = False
+    wanted: Mapping[str, Collection[str]], person: Person, config: Config, store: Store, lags: Lags
+) -> dict[str, dict[str, Live]]:
+    """By project, what those of its wanted targets have that onelane has deployed to.
+
+    It asks the remotes for what `lags` lacks, and adds that to it. So call it outside a transaction.
+    """
+    projects = [
+        (name, tuple(last for target in targets if (last := store.deploys.current(name, target))))
+        for name, targets in wanted.items()
+    ]
+    unknown = [project for project in projects if project not in lags]
+    with ThreadPoolExecutor(_REMOTES_AT_ONCE) as threads:
+        asked = {(name, deploys): threads.submit(_lags, name, deploys, config) for name, deploys in unknown}
+    lags.update({project: answer.result() for project, answer in asked.items()})
+    return {name: _live(name, deploys, lags[name, deploys], person, config, store) for name, deploys in projects}
+
+
+def _live(
+    name: str, deploys: Collection[Deployment], lags: Mapping[str, Lag], person: Person, config: Config, store: Store
 ) -> dict[str, Live]:
-    """What those of the targets have that onelane has deployed to. It runs git, so call it outside a transaction."""
-    deploys = {target: last for target in targets if (last := store.deploys.current(name, target))}
-    said = subjects(name, deploys.values(), person, config)
-    lags = dict(_lags(name, deploys, config, ask_remote))
-    found, forge = {}, forge_address(name, config) if deploys else None
-    for target, deploy in deploys.items():
+    said, found = subjects(name, deploys, person, config), {}
+    forge = forge_address(name, config) if deploys else None
+    for deploy in deploys:
+        target = deploy.target
         job, latest = store.jobs[deploy.job], store.deploys.latest(name, target)
         broken_off = latest if latest and latest.state == "unfinished" and store.jobs[latest.job].finished else None
         subject, lag = said.get(deploy.commit), lags.get(target)
@@ -111,21 +132,21 @@ def own_branch(name: str, target: str, config: Config) -> str | None:
     return settings.branch if settings.path else None
 
 
-def _lags(name: str, deploys: Mapping[str, Deployment], config: Config, ask_remote: bool) -> Iterator[tuple[str, Lag]]:
+def _lags(name: str, deploys: Collection[Deployment], config: Config) -> dict[str, Lag]:
     """How far behind each target is. A missing folder or commit only leaves that out, since `status` must answer."""
+    lags: dict[str, Lag] = {}
     if not deploys:
-        return
-    project = config.projects[name]
+        return lags
     with suppress(*EXPECTED):
-        reader = open_reader(name, config)
-        for target, deploy in deploys.items():
-            branch = own_branch(name, target, config) or reader.recorded_branch() or deploy.branch
-            refs, as_of = reader.tips([branch]) if ask_remote else ({}, None)
-            heard = bool(refs) and as_of is None
+        reader, settings = open_reader(name, config), config.projects[name].targets
+        recorded = reader.recorded_branch()
+        branches = [own_branch(name, deploy.target, config) or recorded or deploy.branch for deploy in deploys]
+        tips, as_of = reader.tips(set(branches))
+        for deploy, branch in zip(deploys, branches, strict=True):
             with suppress(GitError):
-                if tips := [refs[branch]] if heard else reader.known_tips(branch):
-                    behind = reader.behind(deploy.commit, tips, project.targets[target].paths)
-                    yield target, Lag(behind, branch, current=heard or not reader.remote)
+                behind = None if as_of else reader.behind(deploy.commit, tips[branch], settings[deploy.target].paths)
+                lags[deploy.target] = Lag(behind, branch)
+    return lags
 
 
 def describe(deploy: Deployment, subject: str | None) -> str:
@@ -141,7 +162,7 @@ def parts(target: str, live: Live | None, now: float) -> Iterator[Part]:
     state = [HEALTH[deploy.state]] if deploy.state in HEALTH else []
     if deploy.preview_of:
         state.append(f"a preview of change #{deploy.preview_of}")
-    elif lag:
+    elif lag and lag.commits is not None:
         state.append(f"{counted(lag.commits, 'commit')} behind {lag.branch}" if lag.commits else "up to date")
     yield Text(f"\n{'⚠️' if deploy.state in HEALTH else '🚀'} {target}: {', '.join(state)}".rstrip())
     yield linked(describe(deploy, live.subject), deploy, live.forge)

@@ -175,7 +175,7 @@ def _propose(planner: "Planner") -> list[AnyStep]:
 _ALL = (
     Verb(
         "status [project] [target]", "Show the lock, the queue, the freezes and what each target has.",
-        details="It counts the commits behind as of the last fetch. With a target, it asks the remote first.",
+        details="To count the commits that a target is behind, it asks the remote, for up to five seconds.",
         takes=("project", "target"), examples=("", "site production"), synonyms=("queue", "locks"),
         optional=True, optional_target=True, right=Right.READ, users_of="nothing",
     ),

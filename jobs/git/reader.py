@@ -61,22 +61,9 @@ class Reader(Repository):
         refs = {branch: f"refs/remotes/{self.remote}/{branch}" for branch in branches}
         return refs, min(map(self._last_moved, refs.values()))
 
-    def known_tips(self, branch: str) -> list[str]:
-        """The commits at which the folder, a reader and the mirror have last seen a branch. The remote is not asked."""
-        ref = f"refs/heads/{branch}"
-        if not self.remote:
-            return [tip] if (tip := self.resolve(ref)) else []
-        names = (f"refs/remotes/{self.remote}/{branch}", f"{_SEEN}/{branch}")
-        tips = {tip for name, tip in self.refs(*names).items() if name in names}
-        mirrored = self.capture("--git-dir", str(self._mirror), "rev-parse", "--quiet", "--verify", ref)
-        return sorted(tips.union(mirrored.stdout.split()))
-
-    def behind(self, commit: str, tips: Sequence[str], paths: Sequence[str] = ()) -> int:
-        """How many commits under `paths` the latest of these tips has, and this commit lacks."""
-        both = self.with_mirror
-        if tips[1:]:  # not all of them together, since the branch may have been rewritten
-            tips = both.output("rev-list", "-1", "--date-order", *tips, "--not", commit, "--").split() or [commit]
-        return len(commits_under(both, paths, *tips, "--not", commit))
+    def behind(self, commit: str, tip: str, paths: Sequence[str] = ()) -> int:
+        """How many commits under `paths` a tip has, and this commit lacks."""
+        return len(commits_under(self.with_mirror, paths, tip, "--not", commit))
 
     def commits(self, *revisions: str, paths: Sequence[str] = ()) -> list[str]:
         """A line for each commit that `git rev-list REVISIONS` names, and that changes a file under `paths`.

@@ -9,9 +9,11 @@ from msgspec.structs import replace
 from onelane.bot.config import load
 from onelane.bot.handlers import Request, handle
 from onelane.bot.slack.blocks import payload
+from onelane.bot.topics import Query
 from onelane.bot.views import show
+from onelane.bot.views.status import status
 from onelane.jobs.commands import VERBS, line
-from onelane.jobs.model import Person
+from onelane.jobs.model import Command, Person
 
 ANN = Person("U0ANN", "Ann", "slack", timezone="Asia/Tokyo")
 OWNER = Person("terminal", "owner", "terminal")
@@ -54,13 +56,9 @@ def test_status_and_diff_show_each_targets_commit_and_how_far_behind_it_is(world
     assert targets(world)["demo"]["commit"] is None
 
     site.colleague().commit({"index.html": "three"}, "Say three", push=True)
-    assert (targets(world)["production"]["behind"], "as of the last fetch" in shown) == (1, True)
+    assert "production: 2 commits behind" in words(ask(world, "status", ANN))
     one = ask(world, "status production")
-    assert ("2 commits behind" in words(one), "last fetch" in words(one), "staging" in words(one)) == (
-        True,
-        False,
-        False,
-    )
+    assert ("2 commits behind" in words(one), "staging" in words(one)) == (True, False)
     assert offered(one)[0] == "deploy site to production"
     expected = {"subject": "Say one", "branch": "main", "deployed_by": "terminal", "result": "good", "behind": 2}
     assert targets(world)["production"].items() >= expected.items()
@@ -76,9 +74,25 @@ def test_status_and_diff_show_each_targets_commit_and_how_far_behind_it_is(world
     assert (ask(world, "diff staging").code, targets(world)["staging"]["behind"]) == (1, None)
 
     shutil.rmtree(site.remote.path)
-    assert "The remote did not answer" in words(ask(world, "status production"))
+    shown = words(ask(world, "status"))
+    assert ("The remote did not answer" in shown, "up to date" in shown, "behind main" in shown) == (True, False, False)
     shutil.rmtree(site.path)
     assert targets(world)["production"].items() >= (expected | {"behind": None}).items()
+
+
+def test_a_status_that_is_drawn_again_asks_the_remote_again_only_after_a_deploy(world, site):
+    site.configure(site.target(), site.target("staging"))
+    world.succeeds("deploy production")
+    config, lags = load(world.home), {}
+
+    def drawn():
+        return words(status(Query(Command("status"), ANN), config, world.store, time.time(), home_tab=True, lags=lags))
+
+    assert "production: up to date" in drawn()
+    site.push("two")
+    assert "production: up to date" in drawn()
+    world.succeeds("deploy staging")
+    assert "production: 1 commit behind" in drawn()
 
 
 def test_only_commits_under_a_targets_paths_count(world, site):
@@ -103,7 +117,6 @@ def test_commits_that_a_rewritten_branch_has_lost_do_not_count(world, site):
     colleague.git("push", "-qf")
     world.succeeds("deploy site")
     colleague.commit({"index.html": "further"}, push=True)
-    ask(world, "diff")
 
     assert targets(world)["production"]["behind"] == 1
 
