@@ -108,7 +108,7 @@ def _next_words(takes: Sequence[str], words: Sequence[str], config: Config) -> I
             open_params = config.tasks[task].params.keys() - {word.partition("=")[0] for word in given}
             return [f"{key}={it}" for key in sorted(open_params) for it in config.tasks[task].params[key] or [""]]
         case ["project", "target", *_], []:
-            return [*config.projects, *_targets(project_for_path(Path(), config), config)]
+            return [*config.projects, *(_targets(project_for_path(Path(), config), config) or config.target_names())]
         case ["project", *_], []:
             return config.projects
         case ["project", "target", *_], [name] if find(name, config.projects):
@@ -116,6 +116,8 @@ def _next_words(takes: Sequence[str], words: Sequence[str], config: Config) -> I
         case ["project", "target", *_], [*before, "to" | "and"]:
             project = find("".join(before[:1]), config.projects) or project_for_path(Path(), config)
             return _targets(project, config) or config.target_names()
+        case _, [*_, source] if "source" in takes and "to" not in words and find(source, config.target_names()):
+            return ["to"]
         case ["job", "target", *_], [_, "to"]:
             return config.target_names()
     return ()

@@ -37,7 +37,7 @@ def take_arguments(verb: Verb, words: deque[Word], config: Config) -> tuple[Comm
         fields |= _take_pull_request(words)
     if "job" in takes and (words or not verb.optional):
         fields["job"] = job_number(verb.name, words.popleft().text if words else "")
-    if "verb" in takes and words and words[0].text.lower() in VERBS:
+    if "verb" in takes and words and _could_be_name(words[0].text):
         fields["name"] = words.popleft().text.lower()
     if (
         "commit" in takes
@@ -50,9 +50,10 @@ def take_arguments(verb: Verb, words: deque[Word], config: Config) -> tuple[Comm
         fields["project"] = words.popleft().text
     if {"task", "schedule", "lock"} & set(takes) and words and ("lock" in takes or "=" not in words[0].text):
         fields["name"] = words.popleft().text
-    fields |= _take_source(verb, words, config)
     if "target" in takes:
+        fields |= _take_from(verb, words, config) or _take_source(verb, words, config, "project" in fields)
         fields |= _take_targets(verb, words, config)
+        fields |= {} if "source" in fields else _take_from(verb, words, config)
     if "from job" in takes and _skip_keyword("from", words, before=lambda word: word.removeprefix("#").isdecimal()):
         fields["job"] = job_number(verb.name, words.popleft().text)
     takes_ref = {"ref", "pin"} & set(takes) and "ref" not in fields and ("pin" in takes or "pr" not in fields)
@@ -72,7 +73,7 @@ def _take_time(verb: Verb, words: deque[Word]) -> tuple[Fields, str]:
     """Take a time, wherever it stands. Return its field, and its words again if they lacked the keyword."""
     keywords = dict.fromkeys(("at", "in", "on") if "time" in verb.takes else (), "when")
     keywords |= dict.fromkeys(("until", "till") if "duration" in verb.takes else (), "until")
-    keywords |= dict.fromkeys(("since",) if "since" in verb.options else (), "since")
+    keywords |= dict.fromkeys(("since", "--since") if "since" in verb.options else (), "since")
     searched = list(islice(words, _MOST_SEARCHED if keywords else 0))
     texts = [word.text.lower() for word in searched]
     for index, keyword in enumerate(texts):
@@ -84,12 +85,15 @@ def _take_time(verb: Verb, words: deque[Word]) -> tuple[Fields, str]:
             continue
         for end in range(min(start + times.MOST_WORDS, len(texts)), start, -1):
             written = " ".join(texts[start:end])
-            if times.fits(keyword if marked else "on", written) and (marked or ":" in written):
+            is_sure = marked or (times.has_hour(written) and any(map(str.isdigit, written)))  # `noon` may be a name
+            if is_sure and times.fits(keyword.removeprefix("--") if marked else "on", written):
                 field = keywords[keyword] if marked else "when"
                 if field != "since" and not times.has_hour(written):
                     raise Refusal(f"A day needs an hour, so nothing was done. Write `{keyword} {written} 9:00`.")
                 _remove(words, index, end)
                 return {field: written.upper() if times.is_iso(written) else written}, "" if marked else written
+        if marked and keyword == "--since":
+            raise Refusal("--since takes a time that has passed, such as tuesday, 3d, 9:00 or jan 31.")
     return {}, ""
 
 
@@ -116,7 +120,7 @@ def _names_project(verb: Verb, words: deque[Word], config: Config) -> bool:
     kind = _kind_of_next(words, config)
     if kind and "duration" in verb.takes and _leading_time(words) and not find(words[0].text, config.projects):
         return False
-    if kind == "name" and _branch_comes_next(verb, words):
+    if kind and _branch_comes_next(verb, words) and not find(words[0].text, config.projects):
         return False
     return bool(kind) and (kind != "target" or "target" not in verb.takes)
 
@@ -130,20 +134,25 @@ def _before_to(words: deque[Word]) -> bool:
     return len(words) > 2 and words[1].text.lower() == "to" and _could_be_name(words[2].text)
 
 
-def _take_source(verb: Verb, words: deque[Word], config: Config) -> Fields:
-    """Take what stands before `to`. A target there is the source, even for a verb that has none and is refused."""
+def _take_from(verb: Verb, words: deque[Word], config: Config) -> Fields:
+    """Take `from staging`. That is the source, even for a verb that has only a ref and is refused."""
+    fits = _could_be_name if "source" in verb.takes else lambda word: bool(find(word, config.target_names()))
+    return {"source": words.popleft().text} if "ref" in verb.takes and _skip_keyword("from", words, before=fits) else {}
+
+
+def _take_source(verb: Verb, words: deque[Word], config: Config, has_project: bool) -> Fields:
+    """Take what stands before `to`. A verb with no source takes it as its ref, unless it looks like a name."""
+    kind = _kind_of_next(words, config)
     if "source" in verb.takes:
-        marked = _skip_keyword("from", words, before=_could_be_name)
-        return {"source": words.popleft().text} if marked or _kind_of_next(words, config) else {}
-    if not _branch_comes_next(verb, words):
+        return {"source": words.popleft().text} if kind else {}
+    if not _branch_comes_next(verb, words) or find(words[0].text, config.projects):
         return {}
-    if find(words[0].text, config.target_names()):
-        return {"source": words.popleft().text}
-    return {"ref": words.popleft().text} if _kind_of_next(words, config) in (None, "name") else {}
+    in_doubt = kind == "target" or (kind == "project" and not has_project)
+    return {"source" if in_doubt else "ref": words.popleft().text}
 
 
 def _take_targets(verb: Verb, words: deque[Word], config: Config) -> Fields:
-    kinds = ("target",) if verb.optional_target else ("target", "project", "name")
+    kinds = ("target",) if verb.optional_target and not verb.reads else ("target", "project", "name")
     if not (_skip_keyword("to", words, before=_could_be_name) or _kind_of_next(words, config) in kinds):
         return {}
     target, names = words.popleft().text, config.target_names()

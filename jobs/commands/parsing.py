@@ -3,18 +3,19 @@
 import re
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
 from onelane.jobs.commands.arguments import job_number, take_arguments, with_options
 from onelane.jobs.commands.format import line, offer
 from onelane.jobs.commands.resolve import resolve
-from onelane.jobs.commands.suggest import is_greeting, rearranged, with_message
+from onelane.jobs.commands.suggest import is_greeting, mentions_time, rearranged, verb_meant, with_message
 from onelane.jobs.commands.tokenize import DASHES, Scanner, split_parts, split_verb
 from onelane.jobs.commands.verbs import SYNONYMS, TERMINAL_ONLY, VERBS
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Command, Offer, Refusal, unique
-from onelane.jobs.text import excerpt, find, nearest
+from onelane.jobs.text import excerpt, find, listed, nearest
 
 _LONGEST = 40_000
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -62,16 +63,15 @@ def _read(verb: str, text: str, config: Config, here: str | None) -> Command:
     if "prompt" in VERBS[verb].takes:
         return resolve(_with_prompt(verb, text, config, here), config, here)
     parts = split_parts(verb, text)
+    if not parts.options.keys().isdisjoint(("help", "h")):
+        return Command("help", name=verb)
     words = deque(parts.words)
     command, guess = take_arguments(VERBS[verb], words, config)
     command, others = with_options(command, parts, config)
     if command.source and "source" not in VERBS[verb].takes:
-        promotion = replace(command, verb="promote")
-        raise Refusal(
-            f"{command.source} is a target, so nothing was done. To deploy what it has, promote it. "
-            f"For a branch of that name, write `at {command.source}`.",
-            *(() if words or others or command.pr else _offers(lambda: resolve(promotion, config, here))),
-        )
+        fault, readings = _not_a_branch(command, command.source, config)
+        kept = [] if words or others else readings
+        raise Refusal(fault, *(each for meant in kept for each in _offers(partial(resolve, meant, config, here))))
     if words or others or guess:
         stray = text[words[0].start :].strip() if words else others[0] if others else guess
         whole = None if others else rearranged(command, [word.text for word in words], config)
@@ -79,13 +79,37 @@ def _read(verb: str, text: str, config: Config, here: str | None) -> Command:
             whole = with_message(command, stray, config)
         meant = whole or (command if VERBS[verb].reads else None)  # only one that changes nothing may lose some words
         raise Refusal(
-            f'"{excerpt(stray)}" does not fit, so nothing was done. Write `{VERBS[verb].usage}`.',
+            f'"{excerpt(stray)}" does not fit, so nothing was done. Write `{VERBS[verb].usage}`.'
+            + (_about_times(verb) if command.when or mentions_time(excerpt(stray)) else ""),
             *(_offers(lambda: resolve(meant, config, here)) if meant else ()),
         )
     command = resolve(command, config, here)
     if parts.question and not VERBS[verb].reads:
         raise Refusal("That reads as a question, so nothing was done. Did you mean to do it?", offer(command))
     return command
+
+
+def _not_a_branch(command: Command, word: str, config: Config) -> tuple[str, list[Command]]:
+    """Why a word in a branch's place runs nothing, and its readings. It names a target, or looks like some name."""
+    targets, plain = config.target_names(), replace(command, source=None)
+    meant = find(word, targets) or nearest(word, [*config.projects, *targets]) or word
+    if meant in targets:
+        kind, readings = "target", [] if command.pr else [replace(command, verb="promote", source=meant)]
+    else:
+        kind, readings = "project", [replace(plain, project=meant)]
+    if find(word, targets):
+        remedy = f"To deploy what it has, promote it. For a branch of that name, write `at {word}`."
+        return f"{word} is a target, so nothing was done. {remedy}", readings
+    readings += [] if command.ref or command.pr else [replace(plain, ref=word)]
+    return f'"{excerpt(word)}" could be a branch or the {kind} {meant}, so nothing was done.', readings
+
+
+def _about_times(name: str) -> str:
+    verb = VERBS[name]
+    if "time" in verb.takes:
+        return " A time goes like `at 17:00`, `in 2 hours` or `on friday 9:00`, in your own zone or with UTC after it."
+    timed = [f"`{other.name}`" for other in VERBS.values() if "time" in other.takes]
+    return f" Only {listed(timed)} can wait for a time." if verb.plan else ""
 
 
 def _not_a_command(word: str, rest: str, config: Config, here: str | None) -> NotACommand:
@@ -101,16 +125,10 @@ def _not_a_command(word: str, rest: str, config: Config, here: str | None) -> No
     else:
         if (phrase := f"{word} {second[0]}") in SYNONYMS:
             word, rest = phrase, second[1]
-        verb = _verb_meant(word)
+        verb = verb_meant(word)
         remedy = f"Did you mean `{verb}`?" if verb else "Say `help` to see what I can do."
     offers = _offers(lambda: _read(verb, rest, config, here)) if verb else ()
     return NotACommand(f'"{excerpt(word or rest)}" is not a command. {remedy}', *(offers or [offer(_HELP)]))
-
-
-def _verb_meant(word: str) -> str:
-    """Empty if there is none. `undeploy` is spelled much like `deploy`, and means its opposite."""
-    verb = SYNONYMS.get(word) or nearest(word, VERBS) or ""
-    return "" if word.startswith("un") and word not in SYNONYMS and not verb.startswith("un") else verb
 
 
 def _offers(attempt: Callable[[], Command]) -> tuple[Offer, ...]:

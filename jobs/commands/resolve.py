@@ -6,8 +6,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from onelane.jobs.commands.format import line, offer
-from onelane.jobs.commands.suggest import FILLER
-from onelane.jobs.commands.verbs import VERBS
+from onelane.jobs.commands.suggest import FILLER, verb_meant
+from onelane.jobs.commands.verbs import TERMINAL_ONLY, VERBS
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Command, Refusal
 from onelane.jobs.text import excerpt, find, nearest, one_of
@@ -21,6 +21,8 @@ def resolve(command: Command, config: Config, here: str | None) -> Command:
         raise Refusal(f"Which commit? Write `{verb.usage}`, with at least seven characters of its ID.")
     if "pr" in takes and "ref" not in takes and not command.pr:
         raise Refusal(f"Which pull request? Write `{verb.usage}`, or paste its link.")
+    if "verb" in takes and command.name and command.name not in VERBS:
+        raise _no_such_verb(command, command.name)
     if "project" in takes and (command.project is not None or command.target or not verb.optional):
         command = replace(command, project=_project(command, config, here))
     if "source" in takes:
@@ -41,15 +43,30 @@ def resolve(command: Command, config: Config, here: str | None) -> Command:
     return command
 
 
+def _no_such_verb(command: Command, word: str) -> Refusal:
+    overview = offer(replace(command, name=None))
+    if word in TERMINAL_ONLY:
+        return Refusal(f"`{word}` works only in a terminal, where `onelane {word} --help` explains it.", overview)
+    fault = f'There is no command "{excerpt(word)}".'
+    if meant := verb_meant(word):
+        return Refusal(f"{fault} Did you mean `{meant}`?", offer(replace(command, name=meant)))
+    return Refusal(f"{fault} `{command.verb}` lists them all.", overview)
+
+
 def _project(command: Command, config: Config, here: str | None) -> str:
     """The project that the line names, or else the one that its target, its channel or its folder does."""
 
     def choose(name: str) -> Command:
-        return replace(command, project=name)
+        return (
+            replace(command, project=name) if name in config.projects else replace(command, project=None, target=name)
+        )
 
-    if command.project is not None:
-        return _pick("project", command.project, config.projects, choose)
     verb, named = VERBS[command.verb], command.target or command.source or ""
+    if command.project is not None:
+        if verb.optional_target and not named and not find(command.project, config.target_names()):
+            names = dict.fromkeys([*config.projects, *config.target_names()])
+            return _pick("project or target" if names else "project", command.project, names, choose)
+        return _pick("project", command.project, config.projects, choose)
     owners = [name for name, project in config.projects.items() if find(named, project.targets)]
     if here and owners and here not in owners and not verb.reads:
         fault = f"This is the place of {here}, which has no target {named}. Did you mean {one_of(owners)}?"

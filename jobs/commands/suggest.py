@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from onelane.jobs.commands.times import MONTH
 from onelane.jobs.commands.tokenize import DASHES
-from onelane.jobs.commands.verbs import VERBS
+from onelane.jobs.commands.verbs import SYNONYMS, VERBS
 from onelane.jobs.config.schema import Config
 from onelane.jobs.config.values import is_name, is_ref
 from onelane.jobs.model import Command
@@ -48,6 +48,16 @@ _SMALL_TALK = re.compile(
     "|really|right|s|seems|so|sounds|that|thats|the|then|this|to|us|very|we|well|with|work|you"
     r"|am|enough|into|just|m|main|master|on|one|show|stuff|wanted|what|\d+"
 )
+
+
+def verb_meant(word: str) -> str:
+    """Empty if there is none. `undeploy` is spelled much like `deploy`, and means its opposite."""
+    verb = SYNONYMS.get(word) or nearest(word, VERBS) or ""
+    return "" if word.startswith("un") and word not in SYNONYMS and not verb.startswith("un") else verb
+
+
+def mentions_time(text: str) -> bool:
+    return bool(_TIME.search(text))
 
 
 def looks_like_ref(word: str) -> bool:

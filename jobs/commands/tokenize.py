@@ -149,7 +149,7 @@ def split_parts(verb: str, text: str) -> Parts:
         elif (option := scanner.option()) == "message":
             _add_prose(parts, scanner.word().text if scanner.more() and scanner.at_quote() else scanner.rest())
         elif option == "since":  # its time may be several words, like any other
-            parts.words.append(Word(option, start))
+            parts.words.append(Word("--since", start))
         elif option:
             parts.options[option] = scanner.word().text if option in _OPTIONS_WITH_VALUES or scanner.after("=") else ""
         elif colon_starts_prose and scanner.colon():

@@ -77,6 +77,8 @@ def test_help_at_the_end_of_a_line_runs_nothing(onelane):
         ("ship site to p", "production"),
         ("deploy site --y", "--yes"),
         ("land 4 to s", "staging"),
+        ("status pr", "production"),
+        ("promote site staging ", "to"),
         ("run ", "reindex"),
         ("run reindex why=x ", "scope=changed scope=all"),
         ("pause ", "nightly"),

@@ -95,6 +95,8 @@ def test_slack_markup_goes_back_to_what_was_typed(markup, typed):
         ("deploy api —if-changed", {"project": "API", "target": "live", "if_changed": True}),
         ("merge pull request 12", {"project": "site", "pr": 12}),
         ("promote from staging to production", {"project": "site", "source": "staging", "target": "production"}),
+        ("promote to production from staging", {"project": "site", "source": "staging", "target": "production"}),
+        ("deploy site site-v2 to staging", {"project": "site", "target": "staging", "ref": "site-v2"}),
         ("revert 3F2A9C1", {"project": "site", "ref": "3f2a9c1"}),
         ("status live", {"project": "API", "target": "live"}),
         ("unfreeze staging", {"project": "site", "target": "staging"}),
@@ -152,6 +154,10 @@ def test_formatting_and_politeness_change_nothing(text):
     assert parse(text, MANY) == Command(verb="push", project="site")
 
 
+def test_the_help_option_explains_a_command_in_slack_too():
+    assert parse("deploy site to staging —help", MANY) == Command("help", name="deploy")
+
+
 @pytest.mark.parametrize(
     ("text", "here", "offers"),
     [
@@ -174,6 +180,16 @@ def test_formatting_and_politeness_change_nothing(text):
         ("deploy staging site", None, ["deploy site to staging"]),
         ("deploy the site on staging now", None, ["deploy site to staging"]),
         ("deploy staging to production at 17:00", None, ["promote site staging to production at 17:00"]),
+        ("deploy from staging to production", None, ["promote site staging to production"]),
+        (
+            "deploy stagin to production",
+            None,
+            ["promote site staging to production", "deploy site to production at stagin"],
+        ),
+        ("deploy site-v2 to staging", None, ["deploy site to staging", "deploy site to staging at site-v2"]),
+        ("deploy staging tomorrow at 9am", None, ["deploy site to staging on tomorrow at 9am"]),
+        ("status nope", None, [f"status {name}" for name in ["site", "API", "notes", "production", "staging", "live"]]),
+        ("help deplyo", None, ["help deploy"]),
         ("deploy to staging and prod", None, ["deploy site to staging and production"]),
         ("promote to production", None, ["promote site staging to production"]),
         ("revert production", None, ["rollback site production"]),
@@ -264,6 +280,13 @@ def test_text_without_a_verb_is_not_a_command(text, offer):
         ("promote staging to staging", "to itself"),
         ("revert site main", "does not fit"),
         ("revert", "Which commit?"),
+        ("freeze nope", 'There is no project or target "nope".'),
+        ("status site nope", 'There is no target "nope". Choose production or staging.'),
+        ("help nope", 'There is no command "nope".'),
+        ("help init", "`onelane init --help`"),
+        *((f"history {rest}", "--since takes a time") for rest in ("--since", "live --since last week")),
+        *((f"deploy live {odd}", "A time goes like") for odd in ("in an hour", "at 17:00 EST")),
+        ("ship live at 17:00", "Only `deploy`, `promote` and `run` can wait"),
         ("merge site", "Which pull request?"),
         ("pull it", 'There is no project "it". Choose site, API or notes.'),
         ("reindex", "Did you mean `run reindex`?"),
