@@ -35,7 +35,7 @@ def command_to_retry(job: Job, command: Command, now: float) -> Command:
     """A job's command, for its time if that is still to come. Otherwise it is for now, with the commit that it had."""
     if not job.plan.when or datetime.fromisoformat(job.plan.when).timestamp() > now:
         return replace(command, when=job.plan.when)
-    names_a_commit = "ref" in VERBS[command.verb].takes and not command.pr
+    names_a_commit = "ref" in VERBS[command.verb].takes
     commit = next(iter(job.progress.fixed.values()), None) if names_a_commit else None
     return replace(command, when=None, ref=commit or command.ref)
 

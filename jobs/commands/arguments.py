@@ -56,8 +56,8 @@ def take_arguments(verb: Verb, words: deque[Word], config: Config) -> tuple[Comm
         fields |= {} if "source" in fields else _take_from(verb, words, config)
     if "from job" in takes and _skip_keyword("from", words, before=lambda word: word.removeprefix("#").isdecimal()):
         fields["job"] = job_number(verb.name, words.popleft().text)
-    takes_ref = {"ref", "pin"} & set(takes) and "ref" not in fields and ("pin" in takes or "pr" not in fields)
-    if takes_ref and _skip_keyword("at", words, before=_is_pin if "pin" in takes else bool):
+    takes_ref = {"ref", "pin"} & set(takes) and "ref" not in fields
+    if takes_ref and _skip_keyword("at", words, before=_is_pin if "pin" in takes or "pr" in fields else bool):
         fields["ref"] = _ref(words.popleft().text)
     takes_length = "duration" in takes and "until" not in fields
     if takes_length and ((marked := _skip_keyword("for", words)) or _leading_time(words)):
@@ -213,7 +213,7 @@ def _could_be_name(word: str) -> bool:
 
 
 def _is_pin(word: str) -> bool:
-    """Whether a word can name the freeze or question that a button is for. In `unfreeze at 5pm` it is a time."""
+    """Whether a word can name the freeze, question or head that a button is for. `unfreeze at 5pm` has a time."""
     return bool(re.fullmatch(r"[0-9a-f]{7,}|.*-[0-9a-f]{8}", word))
 
 

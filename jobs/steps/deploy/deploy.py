@@ -191,13 +191,15 @@ def _origin(step: Deploy, mirror: Mirror, commit: str, context: Context) -> str 
 
 
 def _heed_ci(step: Deploy, mirror: Mirror, commit: str, context: Context) -> None:
+    """Judge a commit by its runs on the branch that it is deployed from, or as the head of a pull request."""
+    pull, branch = pull_requests.deployed_by(step, mirror, context), None
+    if step.clone.forge and not pull:
+        named = [step.ref.removeprefix("refs/heads/").removeprefix(f"{mirror.remote}/")] if step.ref else []
+        branch = ci.branch_of(commit, [*named, step.only_branch or mirror.branch], mirror)
+        pull = None if branch else pull_requests.deployed_before(commit, mirror, context)
+    branch, number = (pull.branch, pull.number) if pull else (branch, None)
     anyway = _despite_ci(step, commit, context)
-    if pull := pull_requests.deployed_by(step, mirror, context):
-        ci.heed_ci(step.ci, mirror, commit, context, branch=pull.branch, pull_request=pull.number, anyway=anyway)
-        return
-    named = [step.ref.removeprefix("refs/heads/").removeprefix(f"{mirror.remote}/")] if step.ref else []
-    branch = ci.branch_of(commit, [*named, step.only_branch or mirror.branch], mirror) if step.ci else None
-    ci.heed_ci(step.ci, mirror, commit, context, branch=branch, anyway=anyway)
+    ci.heed_ci(step.ci, mirror, commit, context, branch=branch, pull_request=number, anyway=anyway)
 
 
 def _despite_ci(step: Deploy, commit: str, context: Context) -> Command:
@@ -207,9 +209,8 @@ def _despite_ci(step: Deploy, commit: str, context: Context) -> Command:
         return Command("retry", job=context.job.id, despite_ci=True, despite_freeze=plan.despite_freeze)
     also = tuple(later.target for later in plan.steps[context.plan_step + 1 :] if isinstance(later, Deploy))
     when = plan.when if context.job.postponing else None
-    rest = Command("deploy", step.clone.project, step.target, also=also, ref=commit, when=when)
-    if step.pull_request:  # its own checks are the ones to ask about, and the question names the commit
-        rest = replace(rest, ref=None, pr=step.pull_request.number)
+    number = step.pull_request.number if step.pull_request else None
+    rest = Command("deploy", step.clone.project, step.target, also=also, ref=commit, pr=number, when=when)
     return replace(rest, despite_ci=True, despite_freeze=plan.despite_freeze)
 
 

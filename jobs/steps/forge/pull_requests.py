@@ -115,6 +115,10 @@ def head_to_deploy(step: Deploy, name: PullRequestName, mirror: Mirror, context:
         raise StepFailed(f"PR {pull.number} has been merged into {pull.base}, as {short(pull.merged_as)}.", *offers)
     pull, base = fetch(pull, mirror, context)
     head = (pinned(pull.number, mirror, context) or pin(pull, mirror, context)).head
+    if step.ref and not head.startswith(step.ref):
+        instead = Command("deploy", step.clone.project, step.target, ref=head, pr=pull.number)
+        news = f"is no longer at {short(step.ref)}, but at {mirror.describe(head)}"
+        raise StepFailed(f"PR {pull.number} {news}. Look at that first.", Offer(f"Deploy {short(head)}", instead))
     if not mirror.contains(pull.head, head):
         raise StepFailed(f"PR {pull.number} has been rewritten since this job began, and no longer has {short(head)}.")
     if head != pull.head:
@@ -126,6 +130,13 @@ def head_to_deploy(step: Deploy, name: PullRequestName, mirror: Mirror, context:
 
 def deployed_by(step: Deploy, mirror: Mirror, context: Context) -> PullRequest | None:
     return pinned(step.pull_request.number, mirror, context) if step.pull_request else None
+
+
+def deployed_before(commit: str, mirror: Mirror, context: Context) -> PullRequest | None:
+    """The pull request as whose head a commit was last deployed. This job then has it too, for a further promotion."""
+    earlier = context.store.deploys.with_ref(mirror.clone.project, commit)
+    pulls = context.store.jobs[earlier.job].progress.pull_requests.values() if earlier else ()
+    return next((pin(pull, mirror, context) for pull in pulls if pull.head == commit), None)
 
 
 def ask_about_base(step: Deploy, mirror: Mirror, context: Context) -> None:

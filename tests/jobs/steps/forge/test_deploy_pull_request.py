@@ -19,6 +19,29 @@ def test_a_pull_request_is_deployed_by_its_number_or_link_and_recorded(world, si
     assert world.host.deployed == [head, newer]
 
 
+def test_a_promoted_head_is_still_judged_by_the_runs_of_its_pull_request(world, site, team, forge):
+    team.configure(site.target("staging"), site.target("canary", ci=False), site.target())
+    head = team.send("prices", {"index.html": "new prices"})
+    forge.set_check(head, "lint", branch="prices")
+    world.succeeds("deploy pr 1 to staging")
+    world.succeeds("promote site staging to canary")
+    forge.set_check(head, "test", "failure", event="pull_request")
+
+    world.fails("promote site canary to production", saying="test failed")
+
+
+def test_a_late_tap_on_the_override_deploys_no_other_head(world, site, team):
+    team.configure(site.target())
+    team.send("prices", {"index.html": "red"}, ci="failure")
+    [anyway] = offers(world.fails("deploy pr 1", saying="CI is red"))
+    newer = team.push("prices", {"index.html": "unseen"})
+
+    [instead] = offers(world.fails(anyway, saying="is no longer at"))
+
+    assert world.host.deployed == []
+    assert world.succeeds(instead).progress.commit == newer
+
+
 def test_what_is_not_an_open_green_pull_request_of_this_repository_deploys_nothing(world, site, team, forge):
     team.configure(site.target("staging"), site.target(branch="main"))
     forked = team.send("theirs", {"index.html": "fork"}, fork=True)
