@@ -32,7 +32,7 @@ from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ConfigError, StoreError
 from onelane.jobs.run import host
 from onelane.jobs.run.runner import Runner
-from onelane.jobs.store import Store
+from onelane.jobs.store import Store, require_joined
 
 logger = logging.getLogger(__name__)
 
@@ -77,6 +77,7 @@ async def _serve(home: Path) -> int:
 
     live = LiveConfig(home, report_fault)
     tokens = _take_tokens(home, live.config)
+    require_joined(home)
     store = Store(home, timeout=_STORE_TIMEOUT)
     reports = bool(tokens or store.host)  # another host may send them
     host.become_bot(home, reports=reports)

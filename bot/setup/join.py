@@ -104,6 +104,7 @@ def _report(outcome: Outcome) -> Iterator[str]:
 
 def _hold_file(home: Path, stack: ExitStack) -> Store | None:
     """Open the home's own store, if it has one, and keep all other writers out of it."""
+    paths.joining(home).unlink(missing_ok=True)  # of a `join` that had moved nothing
     if not (paths.store(home).exists() or any(paths.logs(home).glob("*.log"))):
         return None
     file = stack.enter_context(closing(Store(home, database=Sqlite.of_home(home, _TIMEOUT))))

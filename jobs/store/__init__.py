@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from onelane.jobs import paths
 from onelane.jobs.config.env import DATABASE, database_address
-from onelane.jobs.errors import StoreError, UnheardCommit
+from onelane.jobs.errors import ConfigError, StoreError, UnheardCommit
 from onelane.jobs.store.database import Database, keep_waiting
 from onelane.jobs.store.hosts import Hosts
 from onelane.jobs.store.jobs import Jobs
@@ -49,20 +49,29 @@ def has_store(home: Path) -> bool:
     return paths.store(home).exists() or paths.joined(home).exists()
 
 
+def require_joined(home: Path) -> None:
+    """Raise if a shared database is named that this home has not joined."""
+    if database_address(home) and not paths.joined(home).exists():
+        raise ConfigError(
+            f"{DATABASE} is set, but this machine has not joined that database, where it can only take locks. "
+            f"Set `host` in {paths.config(home)} and run `onelane join`, or unset the variable."
+        )
+
+
 def _open(home: Path, timeout: float) -> Database:
     """Open the database that the home has joined, or else its file. Neither ever stands in for the other."""
-    address, joined = database_address(home), paths.joined(home).exists()
-    if address and joined:
+    address = database_address(home)
+    if paths.joined(home).exists():
+        if not address:
+            remedy = f"Add it to {paths.env(home)}."
+            raise StoreError(f"This home's store is in PostgreSQL, but {DATABASE} is not set. {remedy}")
         from onelane.jobs.store.postgres import Postgres  # late, as one machine needs no driver
 
         return Postgres.of_host(address, timeout)
-    if address:
-        raise StoreError(
-            f"{DATABASE} is set, but this machine has not joined that database, so it can only take locks. "
-            f"To run jobs here, set `host` in {paths.config(home)} and run `onelane join`."
-        )
-    if joined:
-        raise StoreError(f"This home's store is in PostgreSQL, but {DATABASE} is not set. Add it to {paths.env(home)}.")
+    if paths.joining(home).exists():
+        raise StoreError("This home's store is being moved to PostgreSQL. If `onelane join` was cut off, run it again.")
+    if not paths.store(home).exists():  # one that does is used until it is moved, so that its jobs can end first
+        require_joined(home)
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     return Sqlite.of_home(home, timeout)
 

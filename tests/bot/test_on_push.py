@@ -69,6 +69,7 @@ def gated(pushes, forge):
     return lambda **target: pushes.set_up(target=target, forge=forge.settings, dotenv=forge.dotenv)
 
 
+@pytest.mark.both_engines
 def test_a_week_of_pushes_through_the_real_bot(world, site):
     steps = [f"! grep -q slow index.html || {{ {world.gate('slow')}; }}", "! grep -q bad index.html"]
     steps.append(f"echo $(cat index.html) >> {world.root}/deployed")

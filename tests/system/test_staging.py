@@ -27,6 +27,7 @@ def site(world):
     return site
 
 
+@pytest.mark.both_engines
 def test_a_bad_promotion_is_rolled_back_its_fix_passes_the_freeze_and_the_history_tells_it_all(world, site):
     slack = world.serve(rate_limits=False)
     lines = iter("".join(examples(GUIDE, "onelane")).splitlines())

@@ -46,8 +46,10 @@ def _sections(home: Path) -> Iterator[tuple[str, Iterable[Finding], str]]:
     yield "Configuration", [*faults, *env.check_file()], f"{paths.config(home)} is valid."
     if home.is_dir():
         yield "Home", _check_home(home), f"{home} is private, and on a local disk."
-    if env.secret(DATABASE) or paths.joined(home).exists():
-        yield "Database", database.check(env, guest=False), ""
+    if config.host or paths.joined(home).exists():
+        yield "Database", database.check(env, guest=False), f"There is none: `host` counts only with {DATABASE}."
+    elif env.secret(DATABASE):
+        yield "Database, as a guest", database.check(env, guest=True), ""
     if env.has_tokens or not env.error:  # a `.env` that cannot be read may well have them
         yield "Slack", slack.check(loaded, env), "The tokens work, with every scope, and the bot is in its channels."
     for name, project in config.projects.items():

@@ -7,8 +7,8 @@ from statistics import median
 from onelane.bot.setup.doctor.environment import Finding, ServiceEnvironment, fault, warning
 from onelane.jobs import paths
 from onelane.jobs.config.env import DATABASE, salvage_env
-from onelane.jobs.errors import StoreError
-from onelane.jobs.store import Store
+from onelane.jobs.errors import OnelaneError
+from onelane.jobs.store import Store, require_joined
 
 # Round trips, in milliseconds. Every host's writes wait while one host makes several under the write lock.
 _FARTHEST_FOR_SLACK, _FARTHEST = 5, 50
@@ -20,8 +20,10 @@ def check(env: ServiceEnvironment, *, guest: bool) -> Iterator[Finding]:
         if address := env.secret(DATABASE):
             yield from _check_server(address, None if guest else _FARTHEST_FOR_SLACK if env.has_tokens else _FARTHEST)
         if not guest:
+            require_joined(env.home)
+        if paths.joined(env.home).exists():
             Store(env.home).close()
-    except StoreError as error:
+    except OnelaneError as error:
         yield fault(str(error))
     if address and not guest and salvage_env(env.home)[0].get(DATABASE) != address:
         yield fault(

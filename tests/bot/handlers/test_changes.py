@@ -2,6 +2,7 @@
 
 import time
 
+import pytest
 from msgspec.structs import replace
 
 from onelane.bot import scheduler
@@ -12,6 +13,7 @@ from tests.support.project import FREE
 TOKEN = "tok-9f8e7d6c5b4a"
 
 
+@pytest.mark.both_engines
 def test_a_sentence_becomes_a_reviewed_and_deployed_change_across_a_restart(world, site):
     turns = {
         "free tier": FREE | {"shell": world.gate("agent"), "answer": "I added **one line**."},

@@ -25,6 +25,7 @@ def send(world, line, person=ANN):
     return handle(Request(text=line, person=person, key=str(time.monotonic())), load(world.home), world.store)
 
 
+@pytest.mark.both_engines
 def test_a_deploy_is_fixed_and_approved_now_and_goes_out_at_its_time_after_a_restart(world, site):
     site.configure(site.target(approvers=["U0BOB"]))
     file = world.home / "onelane.toml"

@@ -13,6 +13,7 @@ from tests.support.processes import alive, wait_for
 
 
 @pytest.mark.parametrize("kill", [False, True], ids=["SIGTERM", "SIGKILL"])
+@pytest.mark.both_engines
 def test_a_deploy_finishes_under_its_lock_and_the_next_bot_reports_it_and_keeps_the_order(world, kill, record_property):
     site, record = world.project(), world.root / "record"
     world.configure(f"""

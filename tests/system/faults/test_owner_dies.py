@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 from onelane import Lock
 from tests.support.harm import cut_the_power, processes_named, stubborn, supervisor_of
@@ -21,6 +22,7 @@ def configure(world, first):
     """)
 
 
+@pytest.mark.both_engines
 def test_a_killed_supervisors_job_is_stopped_announced_and_not_run_again(world):
     configure(world, f"{stubborn(world)} & wait")
     slack = world.serve()

@@ -65,22 +65,24 @@ def test_a_later_home_brings_what_is_in_force_and_says_what_stays_behind(team):
     web.output("freeze site next")
     web.output("pause nightly")
     web.store.changes.put(Change(id=1, project="site", title="open", state="open", touched_at=0))
-    file = web.store
     web.use_database()
     mac.output("join")
 
     assert "onelane discard 1" in web.output("join", code=1)
     assert [host.name for host in mac.store.hosts.all()] == ["mac"]
-    file.changes.end(1, "discarded")
+    web.store.changes.end(1, "discarded")
+    web.succeeds("pull site")  # its file is in use until it is moved
     said = web.output("join")
 
     assert "only this came along: 2 jobs, 2 deploys, 1 freeze, 1 schedule" in said
-    assert f"stays behind in {web.home}/onelane-before-join.db and {web.home}/logs-before-join: 1 job, 1 change" in said
+    assert (
+        f"stays behind in {web.home}/onelane-before-join.db and {web.home}/logs-before-join: 2 jobs, 1 change" in said
+    )
     assert (web.home / "logs-before-join/3.log").exists() and not (web.home / "logs").exists()
     assert mac.store.jobs[1].title == "run on-mac"
     assert web.store.schedules["nightly"].paused and web.store.freezes.get("site next")
     assert first[:7] in web.output("history site live")
-    assert web.succeeds("rollback site live").id > 3
+    assert web.succeeds("rollback site live").id > 4
     assert web.store.deploys.current("site", "live").commit == first
 
 
@@ -110,6 +112,8 @@ def test_join_says_what_it_lacks(team, world):
     assert "run `onelane join`" in mac.onelane("run x", env=given).stderr
     mac.serve()
     assert "Stop that one first" in mac.onelane("join", env=given).stderr
+    mac.stop_bot()
+    assert "run `onelane join`" in mac.onelane("serve", env=given).stderr
 
 
 @pytest.mark.parametrize("delivered", [True, False], ids=["after its commit", "before it"])
@@ -118,6 +122,7 @@ def test_a_join_that_is_killed_is_finished_by_the_next_and_copies_nothing_twice(
     killed = mac.link.break_at("INSERT INTO jobs", "COMMIT", delivered=delivered, then=lambda: joining.kill())
     joining = mac.start("join")
     assert killed.wait(60) and joining.wait(60) == -9
+    assert "run it again" in mac.output("run on-mac", code=1)
 
     assert "moved there whole: 1 job" in mac.output("join")
 
