@@ -54,6 +54,7 @@ class Request(Struct, frozen=True, kw_only=True):
     run_by: Literal["bot", "terminal"] = "bot"  # which process is to run the job that it may start
     schedule: str | None = None
     title: str | None = None  # of the job that it may start, if its command would mislead
+    unattended: bool = False  # it comes from a terminal with nobody at the keyboard, as a script's does
     overrides: str | None = None  # the target or task whose name a person has typed at the keyboard
 
 

@@ -9,8 +9,8 @@ from onelane.bot.handlers.access import Call
 from onelane.bot.reply import NOT_NOW, Part, Reply, Text, buttons
 from onelane.bot.topics import announce
 from onelane.bot.views.freezes import passing_notice
-from onelane.jobs.model import Freeze, Job, Offer, Question, ScheduleState, describe_all, scope_of
-from onelane.jobs.run.barriers import PASSING, before_job
+from onelane.jobs.model import DESPITE_FREEZE, Freeze, Job, Offer, Question, ScheduleState, describe_all, scope_of
+from onelane.jobs.run.barriers import before_job
 from onelane.jobs.text import full_time, listed, span
 
 
@@ -29,6 +29,7 @@ def freeze(call: Call) -> Reply:
         until, lasting = end.timestamp(), f" until {full_time(end)}"
     frozen = Freeze(scope=scope, reason=reason, by=call.sender, since=now, until=until, reminded_at=now)
     call.store.freezes.put(frozen)
+    _redraw_timed_jobs(call)
     headline = f"🧊 {call.sender.name} froze {scope}{lasting}{f': {reason}' if reason else '.'}"
     return _public_answer(call, Reply(headline, buttons(frozen.offer_to_lift())), frozen.project)
 
@@ -53,6 +54,7 @@ def unfreeze(call: Call) -> Reply:
         return Reply(f"{lift}? {describe_all(lifted, now)}", buttons(yes), asks=True, code=NOT_NOW)
     for each in lifted:
         call.store.freezes.lift(each)
+    _redraw_timed_jobs(call)
     named = [f"{each.by.name}'s" if each in theirs else "the" for each in lifted]
     named = [f"{whose} freeze on {each.scope}" for whose, each in zip(named, lifted, strict=True)]
     reply = Reply(f"{sender.name} lifted {listed(named, len(named))}.", stays)
@@ -68,7 +70,7 @@ def tell_owners(call: Call, job: Job, question: Question) -> None:
     It is enqueued even while no bot is running, or stopping the bot would be a way to pass unseen.
     """
     now = time.time()
-    for each in before_job(call.store, job, now) if question.subject == PASSING else ():
+    for each in before_job(call.store, job, now) if question.subject == DESPITE_FREEZE else ():
         if isinstance(each, Freeze) and each.pin in question.pin and each.by.id != call.sender.id:
             channel = next(iter(each.by.slack_ids), None) or call.config.channel_for(each.project)
             announce(call.store, f"passing:{job.id}:{each.pin}", passing_notice(job, each, call.sender, now), channel)
@@ -83,6 +85,13 @@ def set_paused(call: Call, paused: bool) -> Reply:
     undo = buttons(Offer.to("resume", name=name)) if paused else ()
     reply = Reply(f"{call.sender.name} {'paused' if paused else 'resumed'} the schedule {name}.", undo)
     return _public_answer(call, reply, call.config.scheduled[name].project)
+
+
+def _redraw_timed_jobs(call: Call) -> None:
+    """Have the project's timed jobs drawn again, since their cards warn of the freezes in their way."""
+    for job in call.store.jobs.deferred():
+        if job.postponed and call.command.project in job.plan.projects:
+            call.store.jobs.redraw(job)
 
 
 def _public_answer(call: Call, reply: Reply, project: str | None) -> Reply:

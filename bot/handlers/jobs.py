@@ -7,7 +7,19 @@ from onelane.bot.handlers import freezes
 from onelane.bot.handlers.access import Call, approvers_of, current_plan
 from onelane.bot.reply import NOT_NOW, Output, Reply, Text, buttons
 from onelane.bot.views.events import outcome
-from onelane.jobs.model import QUESTION_LASTS, Approval, Command, Job, Offer, Question, Refusal, Right, State
+from onelane.jobs.model import (
+    DESPITE_CI,
+    DESPITE_FREEZE,
+    QUESTION_LASTS,
+    Approval,
+    Command,
+    Job,
+    Offer,
+    Question,
+    Refusal,
+    Right,
+    State,
+)
 
 
 def cancel(call: Call) -> Reply:
@@ -24,6 +36,8 @@ def approve(call: Call) -> Reply:
     job = call.job()
     if job.state is not State.ASKING or not (question := job.question):
         return _too_late(job)
+    if question.subject in (DESPITE_FREEZE, DESPITE_CI) and call.request.unattended:
+        raise Refusal(f"Only a person can let {job.label} {question.subject}. Answer in Slack, or at a keyboard.")
     approvers = approvers_of(plan := current_plan(job, call.config), question)
     if approvers and job.requester.id in call.sender.slack_ids:  # only Slack tells one person from another
         raise Refusal(f"You asked for {job.label}, so one of its other approvers must approve it.")

@@ -86,6 +86,7 @@ class Terminal:
             key=f"terminal:{os.urandom(12).hex()}",
             here=self._here,
             reports=reaches_slack(self._config.home, self._store),
+            unattended=not at_keyboard(self._person),
             overrides=overrides,
             run_by="terminal",
         )

@@ -6,7 +6,7 @@ from typing import assert_never
 
 from onelane.jobs.model import IDLE_DAYS, KEPT_DAYS, Activity, Job, State
 from onelane.jobs.model import events as e
-from onelane.jobs.model.steps import AnyStep, Discard, Land, Merge, Propose, Push, Release, Revert, Rollback
+from onelane.jobs.model.steps import AnyStep, Deploy, Discard, Land, Merge, Propose, Push, Release, Revert, Rollback
 from onelane.jobs.run import logs
 from onelane.jobs.text import counted, listed, short
 
@@ -86,8 +86,11 @@ def shortfall(job: Job) -> str:
         case None | str():
             return event or ""
         case e.StepsLeft(step):
-            aims = dict.fromkeys(filter(None, (_aim(each, job) for each in job.plan.steps[step:])))
-            return f"not {' or '.join(aims)}" if aims else ""
+            aims = list(dict.fromkeys(filter(None, (_aim(each, job) for each in job.plan.steps[step:]))))
+            for index in range(len(aims) - 1, 0, -1):
+                if aims[index - 1].startswith("deployed to "):
+                    aims[index] = aims[index].removeprefix("deployed to ")
+            return f"not {listed(aims, len(aims), joiner='or')}" if aims else ""
         case e.PartlyReleased(step, done):
             aim = _aim(release := job.plan.steps[step], job)
             if done and isinstance(release, Release):
@@ -102,7 +105,7 @@ def shortfall(job: Job) -> str:
 def notes(job: Job) -> list[str]:
     """What else people should know, in sentences. What was recorded several times is said once."""
     sentences = (_note(event, job) for event in job.progress.events if isinstance(event, e.Noteworthy))
-    return list(dict.fromkeys([*job.progress.notes, *filter(None, sentences)]))
+    return list(dict.fromkeys([*job.progress.notes, *filter(None, [*sentences, _not_reached(job)])]))
 
 
 def detail(activity: Activity, job: Job) -> str:
@@ -186,6 +189,17 @@ def _note(event: e.Noteworthy, job: Job) -> str:
             kept = f"The work is kept for {KEPT_DAYS} days. `revise {job.change} TEXT` brings it back"
             return f"{kept}, and in the project's folder it is `{ref}`." if ref else ""
     assert_never(event)
+
+
+def _not_reached(job: Job) -> str:
+    """Name the targets that come after one whose steps or health have stopped the job."""
+    stop, steps = job.progress.shortfall, job.plan.steps
+    if not job.finished or job.state is State.SUCCEEDED or isinstance(stop, e.StepsLeft):  # the outcome names them
+        return ""
+    done = {event.target for event in job.progress.events if isinstance(event, e.Deployed | e.Unchanged)}
+    after = steps[stop.step + 1 :] if isinstance(stop, e.PartlyReleased) else steps if done else []
+    left = [step.target for step in after if isinstance(step, Deploy) and step.target not in done]
+    return f"It did not go on to {listed(left, joiner='or')}." if left else ""
 
 
 def _rolled_back(commit: str, ran: bool, left: e.Shortfall | str | None) -> str:

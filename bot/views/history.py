@@ -8,9 +8,8 @@ from onelane.bot.topics import Query
 from onelane.bot.views.format import ICONS, age_and_outcome, approvers, iso, job_data, without_redraws
 from onelane.bot.views.targets import HEALTH, describe, forge_address, is_automatic, linked, origin, subjects
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model import Deployment, Job, Person
+from onelane.jobs.model import DESPITE_FREEZE, Deployment, Job, Person
 from onelane.jobs.run import logs
-from onelane.jobs.run.barriers import PASSING
 from onelane.jobs.store import Store
 from onelane.jobs.text import counted, full_time, listed, shorten, span
 
@@ -65,7 +64,7 @@ def _deploys(
         facts += [f"approved by {listed([each.name for each in agreed], 10)}"] if agreed else []
         facts += (
             ["despite a freeze"]
-            if not automatic and any(it.question.subject == PASSING for it in job.approvals)
+            if not automatic and any(it.question.subject == DESPITE_FREEZE for it in job.approvals)
             else []
         )
         lines += [linked(_what_went_out(deploy, subject, job), deploy, forge), small(" · ".join(facts))]

@@ -8,7 +8,7 @@ from onelane.bot.reply import Text
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Deploy, Job, Person, describe_all
 from onelane.jobs.run import host
-from onelane.jobs.run.barriers import before_plan, unanswered
+from onelane.jobs.run.barriers import before_job_at, unanswered
 from onelane.jobs.store import Store
 from onelane.jobs.text import full_time, short
 
@@ -37,7 +37,7 @@ def commits(job: Job) -> Iterator[Text]:
 
 def obstacles(job: Job, store: Store, now: float) -> Iterator[Text]:
     """What would keep a timed job out, as things stand."""
-    if found := unanswered(before_plan(store, job.plan, job.requester, job.ready_at), job):
+    if found := unanswered(before_job_at(store, job, job.ready_at), job):
         yield Text(f"⚠️ {describe_all(found, now)} Unless that is lifted in time, it will not go out.")
 
 

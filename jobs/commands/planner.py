@@ -53,8 +53,9 @@ def plan(command: Command, config: Config, requester: Person, change: int = 0, *
     verb, may_insist = VERBS[command.verb], requester.may(Right.INSIST)
     if not requester.may(Right.OVERRULE):
         _refuse_overruling(command)
-    # The commit of a promotion, or of a button that overrules something, is filled in, and nobody has typed it.
-    names_commit = bool(command.ref and not (command.source or command.despite_ci or command.despite_freeze))
+    # A promotion fills in its commit, and so do the buttons that overrule something or wait for a target to open.
+    filled_in = command.source or command.despite_ci or command.despite_freeze or command.when
+    names_commit = bool(command.ref and not filled_in)
     planner = Planner(command, config, insists=may_insist and (command.yes or names_commit))
     steps, levels = _mark_beside_shell(planner.steps()), planner.levels()
     own = (f"change:{change}",) if change else ()
@@ -152,17 +153,27 @@ class Planner(Struct, frozen=True):
             auto_rollback=replace(self.rollback(), gate=None) if target.auto_rollback else None,
         )
 
-    def merge(self) -> list[AnyStep]:
-        """A merge, and then a deploy of its commit to each target. That commit is new, and has been nowhere else."""
-        command = self.command
+    def require_open_to_new_commit(self) -> None:
+        """Refuse, before anything is pushed, a target whose `after` would refuse the commit that the command makes."""
+        command, takes = self.command, VERBS[self.command.verb].takes
         targets, named = self.config.projects[command.project or ""].targets, command.targets
+
+        def way_to(name: str | None) -> tuple[str, ...]:
+            return (*way_to(targets[name].after), name) if name in targets and name else ()
+
         for number, name in enumerate(named):
-            if (before := targets[name].after) and before not in named[:number]:
-                first, *rest = dict.fromkeys((*named[:number], before, *named[number:]))
-                raise Refusal(
-                    f"{name} takes only commits that were good on {before}, and a merge makes a new one.",
-                    offer(replace(command, target=first, also=tuple(rest))),
-                )
+            if name in targets and (before := targets[name].after) and before not in named[:number]:
+                first, *rest = dict.fromkeys(each for target in named for each in way_to(target))
+                one = replace(command, project=command.project if "project" in takes else None, target=first, also=())
+                instead = [one, replace(one, also=tuple(rest))] if "targets" in takes else [one]
+                rule = f"{name} takes only commits that were good on {before}, and `{command.verb}` makes a new one."
+                promote = Command("promote", command.project, name, source=before)
+                raise Refusal(f"{rule} Send it to {before} first, and promote it.", *map(offer, [*instead, promote]))
+
+    def merge(self) -> list[AnyStep]:
+        """A merge, and then a deploy of its commit to each target."""
+        command, targets = self.command, self.config.projects[self.command.project or ""].targets
+        self.require_open_to_new_commit()
         ci = replace(self, command=replace(command, target=None)).ci()
         merged = replace(self, command=replace(command, pr=None, ref=None), insists=self.insists and command.yes)
         branches = tuple(target.branch for target in targets.values() if target.branch)

@@ -135,6 +135,11 @@ def _sync(planner: "Planner") -> list[AnyStep]:
     return [Commit(planner.clone(), planner.command.text), Push(planner.clone(), planner.check(), rebase=True)]
 
 
+def _ship(planner: "Planner") -> list[AnyStep]:
+    planner.require_open_to_new_commit()
+    return [*_sync(planner), *planner.deploys()]
+
+
 def _revert(planner: "Planner") -> list[AnyStep]:
     command, targets = planner.command, planner.config.projects[planner.command.project or ""].targets
     first = tuple(name for name, target in targets.items() if not target.after)
@@ -150,6 +155,7 @@ def _land(planner: "Planner") -> list[AnyStep]:
     if (clone := planner.clone()).protected:
         instead = Offer("Propose", Command("propose", job=command.job, text=command.text))
         raise Refusal(f"{clone.project} is protected, so a change goes in by pull request.", instead)
+    planner.require_open_to_new_commit()
     land = Land(clone, command.job or 0, planner.check(), command.text, command.yes)
     return [land, planner.deploy()] if command.target else [land]
 
@@ -224,7 +230,7 @@ _ALL = (
         "commit. No other job comes between.",
         takes=("project", "target", "targets", "message"), options=("if-changed",),
         examples=("site to staging: fix the footer",),
-        plan=lambda planner: [*_sync(planner), *planner.deploys()], in_tasks=True, change="ignores",
+        plan=_ship, in_tasks=True, change="ignores",
     ),
     Verb(
         "promote [project] [source] to target", "Deploy the commit that another target has.",

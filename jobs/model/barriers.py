@@ -10,6 +10,8 @@ from onelane.jobs.model.access import Person, Right
 from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.text import full_time, span
 
+DESPITE_FREEZE = "pass the freeze"  # the subject of the question that `--despite-freeze` asks
+
 
 class Freeze(Struct, frozen=True, kw_only=True):
     """A person's "do not touch" on a project, or on one of its targets. Jobs that it binds are skipped."""

@@ -3,10 +3,13 @@
 An unknown field in a stored plan may be a newer version's safeguard, so every class in a plan forbids them.
 """
 
+from collections.abc import Sequence
+
 from msgspec import Struct, field
 
 from onelane.jobs.model.barriers import Hours
 from onelane.jobs.model.ci import CiRule
+from onelane.jobs.model.command import Command
 from onelane.jobs.model.forge import ForgeSettings
 
 
@@ -156,6 +159,14 @@ class Deploy(Release, frozen=True):
     def follows_branch(self) -> bool:
         """Whether it takes its commit from the project's branch, and not from somewhere that was named."""
         return not (self.ref or self.source or self.pull_request or self.preview)
+
+
+def deploy_command(deploys: Sequence[Deploy], commit: str | None = None) -> Command:
+    """The command that does only these deploys of a job, with the commit that the job chose."""
+    first, also = deploys[0], tuple(each.target for each in deploys[1:])
+    verb, pr = "promote" if first.source else "deploy", first.pull_request.number if first.pull_request else None
+    project = first.clone.project
+    return Command(verb, project, first.target, also, first.source, ref=commit, pr=pr, if_changed=first.if_changed)
 
 
 class Rollback(Release, frozen=True):

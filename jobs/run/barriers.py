@@ -1,14 +1,23 @@
 """What keeps work out: a freeze of its project or its target, or the target's hours."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from onelane.jobs.config import cron, values
-from onelane.jobs.model import Barrier, Closed, Deploy, Hours, Job, Person, Plan, Release, Step, describe_all, scope_of
+from onelane.jobs.model import (
+    DESPITE_FREEZE,
+    Barrier,
+    Closed,
+    Deploy,
+    Hours,
+    Job,
+    Release,
+    Step,
+    describe_all,
+    scope_of,
+)
 from onelane.jobs.store import Store
-
-PASSING = "pass the freeze"  # the subject of the question that `--despite-freeze` asks
 
 _MOST_HOPS = 50
 
@@ -26,28 +35,22 @@ def barriers(
     return found
 
 
-def before_plan(
-    store: Store, plan: Plan, person: Person, at: float, steps: Sequence[Step] | None = None
-) -> list[Barrier]:
-    """What keeps this person's plan, or some of its steps, out. One frozen target stops it all before it begins."""
-
-    def each() -> Iterator[Barrier]:
-        for project in plan.projects:
-            yield from barriers(store, project, at=at)
-        for step in plan.steps if steps is None else steps:
-            if isinstance(step, Release):
-                hours = step.hours if isinstance(step, Deploy) else None
-                yield from barriers(store, step.clone.project, step.target, hours, at=at)
-
-    return [] if plan.passes_freeze else [barrier for barrier in dict.fromkeys(each()) if barrier.binds(person)]
+def before_job_at(store: Store, job: Job, at: float, steps: Sequence[Step] | None = None) -> list[Barrier]:
+    """What keeps a job, or some of its steps, out at some time. One frozen target stops it all before it begins."""
+    found = [barrier for project in job.plan.projects for barrier in barriers(store, project, at=at)]
+    for step in steps or job.plan.steps[job.position :]:
+        if isinstance(step, Release):
+            hours = step.hours if isinstance(step, Deploy) else None
+            found += barriers(store, step.clone.project, step.target, hours, at=at)
+    return [] if job.plan.passes_freeze else [barrier for barrier in dict.fromkeys(found) if _binds(barrier, job)]
 
 
 def before_job(store: Store, job: Job, now: float, steps: Sequence[Step] | None = None) -> list[Barrier]:
-    """What keeps a job from the steps that it has left, or from these, unless it has made that barrier itself."""
-    found = before_plan(store, job.plan, job.requester, _due(job, now), steps or job.plan.steps[job.position :])
+    """What keeps a job from going on now or, if it is only being prepared, from waiting for its time."""
+    found = before_job_at(store, job, _due(job, now), steps)
     if job.postponing and not job.plan.despite_freeze:  # a freeze may yet be lifted before its time
         return [barrier for barrier in found if isinstance(barrier, Closed)]
-    return [barrier for barrier in found if not _is_its_own(barrier, job)]
+    return found
 
 
 def kept_out(store: Store, job: Job, now: float) -> str:
@@ -59,7 +62,7 @@ def kept_out(store: Store, job: Job, now: float) -> str:
 
 def unanswered(found: Sequence[Barrier], job: Job) -> list[Barrier]:
     """The barriers that nobody has yet agreed to pass with this job."""
-    agreed = [approval.question.pin for approval in job.approvals if approval.question.subject == PASSING]
+    agreed = [approval.question.pin for approval in job.approvals if approval.question.subject == DESPITE_FREEZE]
     return [barrier for barrier in found if not any(barrier.pin in pin.split("-") for pin in agreed)]
 
 
@@ -67,7 +70,7 @@ def opening(store: Store, job: Job, now: float) -> float | None:
     """The first time at which nothing keeps a job's plan out. None if that takes an `unfreeze`, or never comes."""
     at = _due(job, now)
     for _ in range(_MOST_HOPS):  # the hours of two targets may never meet
-        if not (found := before_plan(store, job.plan, job.requester, at)):
+        if not (found := before_job_at(store, job, at, job.plan.steps)):
             return at
         if not all(ends := [barrier.until or 0 for barrier in found]):
             break
@@ -80,8 +83,12 @@ def _due(job: Job, now: float) -> float:
     return max(now, datetime.fromisoformat(job.plan.when).timestamp()) if job.plan.when else now
 
 
-def _is_its_own(barrier: Barrier, job: Job) -> bool:
-    """Whether one of a job's steps has set this freeze: a rollback, or a shell line that runs `onelane freeze`."""
+def _binds(barrier: Barrier, job: Job) -> bool:
     if isinstance(barrier, Closed):
+        return True
+    # Its own rollback has set it, or a shell line of its own that ran `onelane freeze`.
+    if barrier.pin in job.progress.frozen or barrier.by == job.requester.lent_to(job.id):
         return False
-    return barrier.pin in job.progress.frozen or barrier.by == job.requester.lent_to(job.id)
+    # Whoever freezes means also their own earlier job that would start by itself, at its time or after CI.
+    starts_by_itself = bool(job.plan.when or job.deferral) and job.created_at < barrier.since
+    return starts_by_itself or barrier.binds(job.requester)

@@ -31,12 +31,12 @@ from onelane.jobs.model import (
 )
 from onelane.jobs.steps.comparison import against_last_deploy, commit_list, elsewhere
 from onelane.jobs.steps.context import Context, open_repository, perform
-from onelane.jobs.steps.deploy.deferral import newer_deploy
 from onelane.jobs.steps.deploy.release import mirror_for, target_folder
+from onelane.jobs.steps.deploy.replacing import newer_commit, newer_deploy
 from onelane.jobs.steps.forge import links
 from onelane.jobs.steps.freezes import passed_by
 from onelane.jobs.steps.stopping import FAILURES
-from onelane.jobs.text import listed, short, span
+from onelane.jobs.text import counted, listed, short, span
 
 
 @perform.register
@@ -103,7 +103,8 @@ def ask_to_release(step: Release, mirror: Mirror, commit: str, context: Context)
     passed = passed_by(step, context)
     unasked = passed if context.job.plan.passes_freeze else []  # any other job has had a question of its own for them
     own = step.gate or (Gate(f"rollback {where}") if unasked else None)
-    if undone and isinstance(step, Deploy) and not step.insists:
+    later = newer_commit(step, mirror, commit, context) if isinstance(step, Deploy) else None
+    if later or (undone and isinstance(step, Deploy) and not step.insists):
         own = own or Gate(f"deploy {where}")
     if newer := newer_deploy(step, mirror, commit, context) if isinstance(step, Deploy) else None:
         own = replace(own or Gate(f"deploy {where}"), takes_yes=False)
@@ -111,6 +112,9 @@ def ask_to_release(step: Release, mirror: Mirror, commit: str, context: Context)
         return
     what = mirror.describe(commit)
     text = f"Deploy {what} to {where}?" if isinstance(step, Deploy) else f"Roll {where} back to {what}?"
+    if later and not newer:
+        lost = counted(mirror.count(f"{commit}..{later}"), "commit")
+        text = f"{where} has {short(later)}, which is {lost} newer. Go back to {what}?"
     conditions = []
     current = context.store.deploys.current(project, step.target)
     details = against_last_deploy(step, mirror, commit, current)

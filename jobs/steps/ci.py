@@ -8,7 +8,6 @@ from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.forges.verdict import is_awaited, next_look, read
 from onelane.jobs.model import DESPITE_CI, CiQuery, CiRule, Command, Deferral, Gate, Offer, Verdict
 from onelane.jobs.steps.context import Context
-from onelane.jobs.steps.deploy.deferral import defer_deploy
 from onelane.jobs.steps.stopping import StepFailed
 from onelane.jobs.text import span
 
@@ -69,7 +68,7 @@ def await_ci(context: Context, anyway: Command | None = None) -> None:
                 raise _refusal(verdict, anyway, limit)
     elif time.time() < deadline:
         until = min(next_look(verdict, query, time.time()), deadline)
-        defer_deploy(query.commit, Deferral(until=until, awaits="ci", commit=query.commit, deadline=deadline), context)
+        context.defer(Deferral(until=until, awaits="ci", commit=query.commit, deadline=deadline))
     else:
         raise _refusal(verdict, anyway, limit)
 

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Sequence
 
-from onelane.jobs.model import Barrier, Gate, Release, Rollback, State, Step, describe_all
-from onelane.jobs.run.barriers import PASSING, barriers, before_job, unanswered
+from onelane.jobs.model import DESPITE_FREEZE, Barrier, Gate, Release, Rollback, State, Step, describe_all
+from onelane.jobs.run.barriers import barriers, before_job, unanswered
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.stopping import JobStopped
 
@@ -21,7 +21,7 @@ def heed_barriers(context: Context, steps: Sequence[Step] | None = None) -> None
         raise JobStopped(State.SKIPPED, describe_all(found, now), reason="frozen")
     pin = "-".join(barrier.pin for barrier in found)
     text = f"Go on with {job.title} anyway? {describe_all(found, now)}"
-    context.confirm(Gate(PASSING, takes_yes=False), pin, text)
+    context.confirm(Gate(DESPITE_FREEZE, takes_yes=False), pin, text)
 
 
 def passed_by(step: Release, context: Context) -> list[Barrier]:

@@ -2,12 +2,13 @@
 
 import re
 from functools import partial
-from itertools import takewhile
+from itertools import count, takewhile
 
+from onelane.jobs import forges
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.git import pull_request
 from onelane.jobs.git.rebase import applied
-from onelane.jobs.git.remote import push_commit
+from onelane.jobs.git.remote import push_commit, remote_commit
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import Command, Offer, Revert, events
 from onelane.jobs.steps.commit import refuse_unfit, with_trailers, write_commit
@@ -35,31 +36,48 @@ def revert(step: Revert, context: Context) -> None:
         return
     context.progress.commit = commit
     if step.clone.protected:
-        _propose(step, project, commit, context)
+        _propose(step, project, commit, onto, context)
         return
-    _record(step, project, commit, context)
+    context.record(events.Reverted(name, step.commit, commit))
+    if project.remote:
+        context.record(events.Pushed(name, commit))
+    context.progress.changed, context.progress.shortfall = True, None
     context.progress.offers += [Offer(f"Deploy to {each}", Command("deploy", name, each)) for each in step.targets]
     update_folder(project, commit, context)
 
 
-def _propose(step: Revert, project: Repository, commit: str, context: Context) -> None:
-    branch = pull_request.new(project, commit).branch
-    with context.activity("push"):
-        printed = push_commit(project, commit, branch)
-    _record(step, project, commit, context, branch)
-    if step.clone.forge:
-        title, _, text = project.output("log", "-1", "--format=%s%n%b", commit, "--").partition("\n")
-        number = open_or_update(project, branch, commit, title, text, context)
-        context.progress.offers.append(Offer("Merge", Command("merge", step.clone.project, pr=number, ref=commit)))
-    else:
+def _propose(step: Revert, project: Repository, commit: str, onto: str, context: Context) -> None:
+    """Put the revert on a branch for a pull request, unless an earlier job's is waiting there."""
+    name, progress, printed = step.clone.project, context.progress, ""
+    branch, earlier = _branch_for(project.resolve(step.commit) or step.commit, project, onto)
+    if not earlier:
+        with context.activity("push"):
+            printed = push_commit(project, commit, branch)
+    progress.commit = head = earlier or commit
+    context.record(events.Reverted(name, step.commit, head))
+    context.record(events.Pushed(name, None if earlier else commit, branch, project.branch))
+    progress.changed, progress.shortfall = not earlier, None
+    if not step.clone.forge:
         link_pull_request(project, branch, printed, context)
+        return
+    title, _, text = project.output("log", "-1", "--format=%s%n%b", commit, "--").partition("\n")
+    pull = forges.connect(project, context.home).pull_request_from(branch, project.branch) if earlier else None
+    number = open_or_update(project, branch, None if pull and pull.state == "open" else head, title, text, context)
+    progress.offers.append(Offer("Merge", Command("merge", name, pr=number, ref=head)))
 
 
-def _record(step: Revert, project: Repository, commit: str, context: Context, branch: str | None = None) -> None:
-    context.record(events.Reverted(step.clone.project, step.commit, commit))
-    if project.remote:
-        context.record(events.Pushed(step.clone.project, commit, branch, branch and project.branch))
-    context.progress.changed, context.progress.shortfall = True, None
+def _branch_for(reverted: str, project: Repository, onto: str) -> tuple[str, str | None]:
+    """The branch for a commit's revert, and its head if it has one. It is named after that commit, so a retry finds it.
+
+    One that has been merged is passed over: the commit's work has come back since.
+    """
+    branch, numbers = (first := f"onelane/revert-{short(reverted)}"), count(2)
+    while remote_commit(project, branch):
+        head = pull_request.fetch_branch(project, branch, "refs/onelane/reviewed")
+        if not pull_request.is_merged(project, pull_request.Proposal(branch, head), onto):
+            return branch, head
+        branch = f"{first}-{next(numbers)}"
+    return branch, None
 
 
 def _checked_revert(step: Revert, project: Repository, context: Context, onto: str) -> str:

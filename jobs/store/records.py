@@ -40,15 +40,15 @@ class Deploys(SqlTable[Deployment]):
     def last_id(self) -> int:
         return int(self._database.query("SELECT coalesce(max(id), 0) FROM deploys")[0][0])
 
-    def verdict(self, project: str, target: str, commit: str) -> Deployment | None:
-        """The last word on a commit there: its deploy that was good or unhealthy, or the rollback that left it."""
+    def last_result(self, project: str, target: str, commit: str) -> Deployment | None:
+        """How a commit last fared there: its deploy that was good or unhealthy, or the rollback that left it."""
         ran = """"commit" = ?3 AND state IN ('good', 'unhealthy') AND preview_of IS NULL"""
         judged = f'{ran} OR "commit" != ?3 AND rolled_back_from = ?3'
         return self._first(f"{_OF_TARGET} AND ({judged}) ORDER BY id DESC", project, target, commit)
 
     def good_on(self, project: str, target: str, commit: str) -> Deployment | None:
         """The commit's last good deploy there, unless it has been unhealthy or rolled back there since."""
-        last = self.verdict(project, target, commit)
+        last = self.last_result(project, target, commit)
         return last if last and (last.commit, last.state) == (commit, "good") else None
 
     def original(self, deployed: Deployment) -> Deployment:

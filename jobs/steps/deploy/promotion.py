@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from onelane.jobs.checkouts.mirror import Mirror
-from onelane.jobs.model import Command, Deploy, Deployment, Gate, Offer
+from onelane.jobs.model import Command, Deploy, Deployment, Offer
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.stopping import StepFailed
-from onelane.jobs.text import counted, short
+from onelane.jobs.text import short
 
 
 def promoted_commit(step: Deploy, mirror: Mirror, context: Context) -> str | None:
@@ -40,7 +40,7 @@ def require_good(step: Deploy, commit: str, context: Context) -> None:
                 f"{short(commit)} is only a preview of change #{run.preview_of}, so it goes no further than {before}. "
                 f"Land the change, and deploy it to {before} first."
             )
-        objection = _objection(deploys.verdict(project, before, commit), commit)
+        objection = _objection(deploys.last_result(project, before, commit), commit)
         rule = f"{step.target} takes only commits" if before == step.after else "A promotion takes only commits"
         offers = []
         if (current := deploys.current(project, before)) and deploys.good_on(project, before, current.commit):
@@ -49,19 +49,6 @@ def require_good(step: Deploy, commit: str, context: Context) -> None:
             offers.append(Offer(f"Deploy to {before}", Command("deploy", project, before, ref=commit)))
         fault = f"{short(commit)} {objection or 'has not been'}"
         raise StepFailed(f"{rule} that were good on {before}, and {fault}.", *offers)
-
-
-def ask_about_going_back(step: Deploy, mirror: Mirror, commit: str, context: Context) -> None:
-    """Ask before an old card's Promote button undoes newer work, unless another question is going to say so."""
-    if not step.source or step.yes or step.gate or context.progress.last_deploy is not None:
-        return
-    current = context.store.deploys.current(step.clone.project, step.target)
-    if current and current.commit != commit and mirror.contains(current.commit, commit):
-        lost = counted(mirror.count(f"{commit}..{current.commit}"), "commit")
-        text = (
-            f"{step.target} has {short(current.commit)}, which is {lost} newer. Go back to {mirror.describe(commit)}?"
-        )
-        context.confirm(Gate(f"go back on {step.clone.project} {step.target}"), f"{commit}-{current.commit}", text)
 
 
 def offer_promotions(step: Deploy, commit: str, context: Context) -> None:
@@ -80,11 +67,11 @@ def _offer(label: str, project: str, source: str, target: str, commit: str, cont
     return [Offer(label, Command("promote", project, target, source=source, ref=commit))]
 
 
-def _objection(verdict: Deployment | None, commit: str) -> str:
+def _objection(result: Deployment | None, commit: str) -> str:
     """What went wrong with a commit that was not good on a target, if it has been judged there."""
-    if not verdict:
+    if not result:
         return ""
-    return f"was {'unhealthy' if verdict.commit == commit else 'rolled back'} there in #{verdict.job}"
+    return f"was {'unhealthy' if result.commit == commit else 'rolled back'} there in #{result.job}"
 
 
 def _due_on(target: str, step: Deploy, context: Context) -> str | None:

@@ -1,4 +1,4 @@
-"""Ask before a deploy replaces a branch that someone else is trying out on the target, and record that it did."""
+"""Notice what a deploy would take off its target: newer work, or a branch that someone else is trying out."""
 
 import time
 from collections.abc import Iterator
@@ -9,6 +9,29 @@ from onelane.jobs.git import pull_request
 from onelane.jobs.model import Deploy, Deployment, Gate, events
 from onelane.jobs.steps.context import Context
 from onelane.jobs.text import span
+
+
+def newer_deploy(step: Deploy, mirror: Mirror, commit: str, context: Context) -> Deployment | None:
+    """Another job's deploy or rollback that went out while this one waited, if `commit` would undo it."""
+    current, before = context.store.deploys.current(step.clone.project, step.target), context.progress.last_deploy
+    if before is None or not current or current.id <= before or current.job == context.job.id:
+        return None
+
+    def has(other: str | None) -> bool:
+        return bool(other and mirror.resolve(other) and mirror.is_ancestor(other, commit))
+
+    if current.commit != commit and (has(current.rolled_back_from) or not has(current.commit)):
+        return current
+    return None
+
+
+def newer_commit(step: Deploy, mirror: Mirror, commit: str, context: Context) -> str | None:
+    """The target's commit, if it is later than one that a promotion or a button has filled in, perhaps long ago."""
+    plan, current = context.job.plan, context.store.deploys.current(step.clone.project, step.target)
+    filled_in = step.source or (step.ref and (plan.when or plan.despite_freeze or (step.ci and step.ci.despite)))
+    if not filled_in or step.yes or not current or current.commit == commit:
+        return None
+    return current.commit if mirror.contains(current.commit, commit) else None
 
 
 def ask_about_branch(step: Deploy, mirror: Mirror, commit: str, ref: str | None, context: Context) -> None:
@@ -31,7 +54,9 @@ def noting_replacement(step: Deploy, mirror: Mirror, commit: str, ref: str | Non
     try:
         yield
     finally:
-        if theirs and deploys.latest(project, step.target) != before:
+        after = deploys.latest(project, step.target)
+        restored = theirs and after and (after.commit, after.state) == (theirs.commit, "good")  # by `auto_rollback`
+        if theirs and after != before and not restored:
             owner = context.store.jobs[theirs.job].requester
             context.record(events.Replaced(project, step.target, theirs.ref or "", owner.name, theirs.job))
 

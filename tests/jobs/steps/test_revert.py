@@ -145,6 +145,12 @@ def test_with_a_forge_it_opens_the_pull_request_and_offers_to_merge_it(world, si
     job = world.succeeds(f"revert site {bad}")
 
     assert (forge.pull(1).title, site.published()) == ('Revert "Say bad"', "bad")
+    again = world.succeeds(f"revert site {bad[:8]}")
+    assert ("PR 1 is open" in outcome(again), offers(again)) == (True, offers(job))
     forge.set_check(job.progress.commit, "test", "success", event="pull_request")
     world.succeeds(*offers(job)[0].split(), "--yes")
     assert site.published() == "first"
+
+    site.git("pull", "-q")
+    site.push("bad")
+    assert "opened PR 2" in outcome(world.succeeds(f"revert site {bad}"))

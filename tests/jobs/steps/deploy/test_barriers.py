@@ -11,9 +11,10 @@ from onelane.bot.views.events import outcome
 from onelane.bot.views.freezes import ways_past
 from onelane.jobs.commands import parse, plan
 from onelane.jobs.errors import ConfigError
-from onelane.jobs.model import Command, Freeze, Hours, Job, Person, Refusal
-from onelane.jobs.run.barriers import barriers, before_plan, opening
-from tests.support.project import toml
+from onelane.jobs.model import Command, Freeze, Hours, Job, Person, Progress, Refusal
+from onelane.jobs.run.barriers import barriers, before_job_at, opening
+from tests.support.project import FREE, toml
+from tests.support.terminal import Terminal
 
 ANN, BOB = Person("U0ANN", "Ann", "slack"), Person("U0BOB", "Bob", "slack")
 OFFICE = "* 9-16 * * 1-4"
@@ -36,6 +37,13 @@ def planned(world, line, person=ANN):
     return plan(parse(line, config), config, person)
 
 
+def job_of(world, line, person=ANN):
+    config = load(world.home)
+    made = plan(replace(parse(line, config), project="site"), config, person)
+    facts = {"plan": made, "requester": person, "stage": 0, "step": 0, "progress": Progress(), "id": 1}
+    return Job(**dict.fromkeys(Job.__struct_fields__) | facts)
+
+
 def moment(text):
     return datetime.fromisoformat(text).timestamp()
 
@@ -46,9 +54,10 @@ def test_a_targets_freeze_keeps_out_exactly_what_would_deploy_there(world, site)
     freeze(world, "site production")
 
     def kept_out(line, person=ANN):
-        return [each.scope for each in before_plan(world.store, planned(world, line, person), person, time.time())]
+        return [each.scope for each in before_job_at(world.store, job_of(world, line, person), time.time())]
 
-    for line in ("deploy site production", "ship site production", "run both"):
+    others = "deploy site to staging and production", "promote site staging to production", "land 1 to production"
+    for line in ("deploy site production", "ship site production", "run both", *others):
         assert (kept_out(line), kept_out(line, BOB)) == (["site production"], [])
     assert not any(map(kept_out, ["ship site staging", "sync site", "rollback site production"]))
     assert kept_out("rollback site production", Person("schedule:x", "x", "schedule")) == ["site production"]
@@ -80,7 +89,7 @@ def test_a_job_opens_when_all_of_its_targets_do_and_no_freeze_is_left(world, sit
     both = toml(project="site", steps=[{"do": "deploy staging"}, {"do": "deploy production"}])
     tables = site.target(hours=OFFICE), site.target("staging", hours="* 15-20 * * *"), f"[tasks.both]\n{both}"
     configure(world, site, *tables)
-    job = Job(**dict.fromkeys(Job.__struct_fields__) | {"plan": planned(world, "run both"), "requester": ANN})
+    job = job_of(world, "run both")
     friday = moment("2037-01-02T12:00Z")
 
     assert opening(world.store, job, friday) == moment("2037-01-05T15:00Z")
@@ -208,3 +217,63 @@ def test_outside_its_hours_a_target_offers_to_wait_or_to_go_on_and_still_rolls_b
     assert world.wait_for_job(7).state == "succeeded"
     world.succeeds("rollback site")
     assert world.host.deployed == [one, two, two, one]
+
+
+def test_a_frozen_target_stops_a_land_and_several_targets_whole_until_a_person_says_yes(world, site):
+    site.configure_agent({"": FREE}, site.target("staging"))
+    world.succeeds("ask site: add a free tier")
+    before = site.remote.head
+    freeze(world, "site production")
+    for line in ("land 1 to production", "deploy site to staging and production"):
+        assert world.run_job(line).reason == "frozen"
+    assert (site.remote.head, world.host.deployed) == (before, [])
+
+    world.serve(rate_limits=False).command("retry 2 --despite-freeze")
+    world.wait_for_question(4)
+    assert "Only a person" in world.output("approve 4", 2)
+    with Terminal(world) as terminal:
+        terminal.start("approve 4")
+        assert terminal.finish() == 0
+    assert world.wait_for_job(4).state == "succeeded"
+    assert world.host.deployed == [site.remote.head] != [before]
+
+
+def test_a_timed_job_asks_about_a_freeze_now_and_at_its_time_only_about_a_new_one(world, site):
+    site.configure(site.target())
+    freeze(world, "site production")
+    slack = world.serve(rate_limits=False)
+    for number in (1, 2):
+        slack.command(f"deploy site in {number} hours --despite-freeze")
+        slack.tap(world.wait_for_question(number), "Confirm")
+        world.wait_for_job(number, "deferred")
+    slack.message_with("Ann let #1", channel="D0BOB")
+    assert world.host.deployed == []
+
+    world.edit_job(1, ready_at=time.time())
+    assert world.wait_for_job(1, "succeeded", "asking", "skipped").state == "succeeded"
+    slack.command("freeze site: the move", user="U0BOB")
+    slack.message_with("#2", "starts on", "the move")
+    world.edit_job(2, ready_at=time.time())
+    assert ("the move" in world.wait_for_question(2, times=2).content, len(world.host.deployed)) == (True, 1)
+
+
+def test_a_freeze_stops_its_owners_earlier_timed_job_whose_button_does_not_undo_the_fix_unasked(world, site):
+    site.configure(site.target())
+    old = site.head
+    slack = world.serve(rate_limits=False)
+    slack.command("deploy site in 1 hour")
+    world.wait_for_job(1, "deferred")
+    slack.command("freeze site production: an incident")
+    slack.message_with("#1", "starts on", "an incident")
+    fix = site.push("fix")
+    slack.command("deploy site in 2 hours")
+    world.wait_for_job(2, "deferred")
+    world.edit_job(2, ready_at=time.time())
+    assert world.wait_for_job(2).state == "succeeded"
+    world.edit_job(1, ready_at=time.time())
+    assert world.wait_for_job(1).reason == "frozen"
+
+    slack.tap(slack.message_with("#1", "Deploy anyway"), "Deploy anyway")
+
+    assert f"has {fix[:7]}, which is 1 commit newer. Go back to {old[:7]}" in world.wait_for_question(3).content
+    assert world.host.deployed == [fix]

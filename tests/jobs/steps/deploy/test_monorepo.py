@@ -2,7 +2,7 @@
 
 import pytest
 
-from onelane.bot.views.events import outcome
+from onelane.bot.views.events import notes, outcome
 from tests.support.world import offers
 from tests.system.test_docs import examples
 
@@ -84,7 +84,21 @@ def test_several_targets_stop_at_the_first_failure(world, mono):
     mono.configure(part(world, mono, "web"), part(world, mono, "api", steps="false"), part(world, mono, "db"))
     job = world.fails("deploy site to web and api and db", saying="false exited with 1")
     assert outcome(job).startswith(f"deployed {mono.head[:7]} to web, but not deployed to api")
-    assert world.lines("ran") == [f"web {mono.head}"]
+    assert (world.lines("ran"), notes(job)) == ([f"web {mono.head}"], ["It did not go on to db."])
+    unknown = world.fails("deploy site to web and api and db at nothing", saying="no branch")
+    assert (outcome(unknown).partition(".")[0], notes(unknown)) == ("not deployed to web, api or db", [])
+
+
+def test_the_way_past_ci_keeps_all_that_was_asked_for(world, mono):
+    forge = world.forge(mono)
+    tables = part(world, mono, "staging", ci=False), part(world, mono, "web"), part(world, mono, "api")
+    mono.configure(*tables, forge=forge.settings, dotenv=forge.dotenv)
+    forge.set_check(mono.head, "test", "failure")
+    world.succeeds("deploy site to staging")
+
+    job = world.fails("promote site staging to web and api --if-changed", saying="test")
+
+    assert offers(job) == [f"promote site staging to web and api at {mono.head} --despite-ci --if-changed"]
 
 
 def test_each_of_several_targets_keeps_its_own_users_and_locks(world, mono):

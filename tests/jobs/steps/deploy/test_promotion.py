@@ -40,7 +40,7 @@ def stage(world, site, page):
         ("b:good a:good b<a:good a:unchecked", False),
     ],
 )
-def test_a_commit_was_good_on_a_target_if_that_is_the_last_word_on_it_there(world, history, good):
+def test_a_commit_was_good_on_a_target_if_that_is_how_it_last_fared_there(world, history, good):
     """`b<a` is a rollback to b from a."""
     deploys, facts = world.store.deploys, {"project": "site", "job": 1, "id": 0, "at": 0}
     for commits, state in (entry.split(":") for entry in history.split()):
@@ -88,8 +88,11 @@ def test_after_holds_by_every_route_but_a_rollback(world, site):
     assert offers(refused) == [f"promote site staging to production at {two}", f"deploy site to staging at {new}"]
     site.write("more.html", "more")
     change = world.succeeds("ask site: add a free tier").id
-    for line in (f"deploy production at {new}", "run out", "ship production", f"land {change} to production"):
+    for line in (f"deploy production at {new}", "run out"):
         world.fails(line, saying=RULE)
+    for line in ("ship site to", f"land {change} to"):
+        said = world.output(f"{line} production", 2)
+        assert (RULE in said, f"{line} staging" in said, site.remote.head) == (True, True, new)
     world.fails(f"promote site to production at {new}", saying=RULE)
     assert world.host.deployed == [one]
 

@@ -69,3 +69,11 @@ def test_it_does_not_ask_once_nothing_of_theirs_is_at_stake(world, site, anns_br
         ann.git("commit", "-q", "--amend", "-m", "Reworded")
         ann.git("push", "-q", "--force", "origin", ref := "feature/x")
     assert notes(world.succeeds(f"deploy staging at {ref}")) == []
+
+
+def test_a_branch_that_an_automatic_rollback_has_restored_is_not_said_to_be_replaced(world, site, anns_branch):
+    world.stop_bot()
+    site.configure(site.target("staging", health=f"{world.host.url}/healthz", health_wait="1s", auto_rollback=True))
+    site.push("broken")
+    job = world.fails("deploy staging --yes", saying="answered 503")
+    assert (world.host.page, [note for note in notes(job) if "Ann" in note]) == ("Ann's", [])
