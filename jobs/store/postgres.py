@@ -27,6 +27,7 @@ WRITE_LOCK = int.from_bytes(b"onelane")
 _IDLE, _LOCK_WAIT = 1.5, 2
 _BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '{_IDLE}s';
     SET LOCAL lock_timeout = '{_LOCK_WAIT}s'; SELECT pg_advisory_xact_lock({WRITE_LOCK})"""
+_SAVEPOINTS = count()
 _LOCK_NOT_AVAILABLE = "55P03"
 _RECEIPT = "INSERT INTO receipts SELECT %(id)s::uuid WHERE pg_current_xact_id_if_assigned() IS NOT NULL"
 _DROP_OLD_RECEIPTS = "DELETE FROM receipts WHERE at < now() - interval '30 days'"
@@ -121,14 +122,15 @@ class Postgres(Database):
     @contextmanager
     def _inner(self) -> Iterator[None]:
         # These travel with the next statement, since each round trip is spent under the lock.
-        self._local.unsent.append("SAVEPOINT part")
+        part = f"part_{next(_SAVEPOINTS)}"
+        self._local.unsent.append(f"SAVEPOINT {part}")
         try:
             yield
         except BaseException:
-            with suppress(Lost):  # then all is undone, and the next statement says so
-                self._send("ROLLBACK TO part; RELEASE part")
+            with suppress(StoreError):  # then the whole transaction has failed, and its next statement says so
+                self._send(f"ROLLBACK TO {part}; RELEASE {part}")
             raise
-        self._local.unsent.append("RELEASE part")
+        self._local.unsent.append(f"RELEASE {part}")
 
     def _begin(self) -> None:
         self._local.unsent = []
