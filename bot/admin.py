@@ -12,7 +12,7 @@ from click.shell_completion import BashComplete, FishComplete, ZshComplete
 from onelane.bot.outside import lane
 from onelane.bot.setup import service
 from onelane.bot.slack import manifest
-from onelane.bot.terminal import demo, help
+from onelane.bot.terminal import demo, help, hosts
 from onelane.bot.terminal.help import examples
 from onelane.jobs.config import values
 from onelane.jobs.errors import ConfigError
@@ -23,7 +23,7 @@ _SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
 
 @click.group(
     cls=help.Program,
-    commands=help.commands(),
+    commands=[*help.commands(), hosts.hosts],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog=examples(
         "demo                       # see it work, with no set-up",

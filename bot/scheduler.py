@@ -28,6 +28,7 @@ from onelane.jobs.agents import fetched
 from onelane.jobs.commands import plan
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import LogOnce
+from onelane.jobs.hosts import parcels
 from onelane.jobs.model import ONELANE, Address, Command, Offer, Person, ScheduleState
 from onelane.jobs.run import logs
 from onelane.jobs.store import Store
@@ -220,3 +221,5 @@ def clear_out(home: Path, store: Store, now: float) -> None:
     """Delete the logs and the sent answers that are past their time."""
     logs.remove_old(home, now, [job.id for job in store.jobs.unfinished(store.host)])
     store.messages.remove_old(now - logs.KEPT_FOR)
+    if store.host:
+        parcels.remove_uncollected(store)

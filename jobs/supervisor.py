@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from importlib import import_module
+from math import inf
 from pathlib import Path
 from pkgutil import walk_packages
 from typing import TypeVar
@@ -23,16 +24,17 @@ import onelane.jobs.steps
 from onelane.jobs.errors import EXPECTED, explained
 from onelane.jobs.git.folder import WouldOverwrite
 from onelane.jobs.git.repository import LocalWorkError
+from onelane.jobs.hosts.lookout import Lookout
 from onelane.jobs.model import Job, State
 from onelane.jobs.model.events import StepsLeft
 from onelane.jobs.run import handover
 from onelane.jobs.run.barriers import kept_out
-from onelane.jobs.run.host import own_job
+from onelane.jobs.run.host import mark_turn, own_job, ran_before
 from onelane.jobs.run.logs import Log
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.freezes import heed_barriers
 from onelane.jobs.steps.stopping import Deferred, JobStopped, NeedsAnswer, StepFailed, Turn, offers
-from onelane.jobs.store import Store, retry_write
+from onelane.jobs.store import Store, retry_write, waiting_for_store
 from onelane.locking.ticket import Ticket
 
 Result = TypeVar("Result")
@@ -78,19 +80,25 @@ def supervise(
                 change, lambda line: write(f"{line}\n"), lambda: time.monotonic() > deadline or len(signals) > caught
             )
 
-        if running := retry(lambda: _claim(store, job), job.ready_at + job.plan.wait - time.time()):
+        if running := retry(lambda: _claim(home, store, job), job.ready_at + job.plan.wait - time.time()):
             turn.job = running
             turn.start_clock()
             context = Context(turn, write)
-            transition = _run_stage(context)
-            retry(lambda: _record(context, transition), _KEEP_TRYING_TO_RECORD)
+            if job.host:
+                turn.lookout = stack.enter_context(closing(Lookout(store, running)))
+            with waiting_for_store(context.log, turn.raise_if_stopped):
+                transition = _run_stage(context)
+            # A partition ends however long it lasts, and a store file that was removed never comes back.
+            retry(lambda: _record(context, transition), inf if job.host else _KEEP_TRYING_TO_RECORD)
 
 
-def _claim(store: Store, job: Job) -> Job | None:
+def _claim(home: Path, store: Store, job: Job) -> Job | None:
     """Start a job, or end it if it may no longer start."""
     with store.transaction():
         if job.unknown:  # onelane has been downgraded under the bot
             store.jobs.end(job, State.FAILED, job.unknown.explanation)
+        elif again := ran_before(home, job):
+            store.jobs.end(job, State.INTERRUPTED, again)
         elif fault := kept_out(store, job, time.time()):
             store.jobs.skip(job, "frozen", fault)
         elif busy := _folder_in_use(store, job):
@@ -117,6 +125,8 @@ def _run_stage(context: Context) -> Transition:
     for index in range(job.step, len(steps)):
         try:
             _prepare(context, index)
+            if index == job.step and job.host:
+                mark_turn(context.home, job)
             if index == job.step and job.plan.despite_freeze:
                 heed_barriers(context)
             perform(steps[index], context)

@@ -20,6 +20,7 @@ from onelane.bot.slack.api import Cause, SlackError, translate_errors, wait_and_
 from onelane.bot.slack.incoming import TYPED, Payload, as_typed, files_of, words_in
 from onelane.bot.slack.users import UserDirectory
 from onelane.jobs.agents import fetched
+from onelane.jobs.hosts import parcels
 from onelane.jobs.model import (
     LARGEST_FILE,
     LONGEST_POST,
@@ -90,6 +91,8 @@ class Fetcher:
                 found.files.append(str(path))
             except Unavailable as why:
                 found.left_out.append((path.name, str(why)))
+        if job.host != self._store.host:
+            await asyncio.to_thread(parcels.send, self._live.home, self._store, job, found)
         await asyncio.to_thread(fetched.write, self._live.home, job, found)
 
     async def _download(self, file: Attachment) -> bytes:

@@ -12,6 +12,7 @@ from onelane.jobs.config.load import common_directory
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Job, Person, Right
 from onelane.jobs.run.holdings import OutsideAgent
+from onelane.jobs.run.host import session_of
 from onelane.jobs.store import Store
 from onelane.locking.directory import home
 
@@ -37,7 +38,7 @@ def _job_above(store: Store) -> Job | None:
     number = os.environ.get("ONELANE_JOB", "")
     if number.isdecimal() and (job := store.jobs.get(int(number[:15]))):
         return job
-    steps = {job.session.id: job for job in store.jobs.unfinished(store.host) if job.session}
+    steps = {session.id: job for job in store.jobs.unfinished(store.host) if (session := session_of(home(), job))}
     ancestors = [os.getsid(0), *(parent.pid for parent in psutil.Process().parents())] if steps else []
     return next((steps[pid] for pid in ancestors if pid in steps), None)
 

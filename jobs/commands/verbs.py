@@ -382,4 +382,4 @@ _ALL = (
 # fmt: on
 VERBS = {verb.name: verb for verb in _ALL}
 SYNONYMS = {word: verb.name for verb in _ALL for word in verb.synonyms}
-TERMINAL_ONLY = ("init", "doctor", "serve", "service", "join", "integrate", "mcp", "demo", "completion")
+TERMINAL_ONLY = ("init", "doctor", "serve", "service", "join", "hosts", "integrate", "mcp", "demo", "completion")

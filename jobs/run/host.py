@@ -10,8 +10,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+import msgspec
+
 from onelane.jobs import paths
 from onelane.jobs.errors import EXPECTED, ConfigError
+from onelane.jobs.model import Job, Session, State
+from onelane.jobs.run.logs import SESSION, TURNS
 from onelane.jobs.store import Store
 from onelane.locking.directory import queue, queues
 from onelane.locking.errors import LockTimeout
@@ -50,6 +54,44 @@ def take_over_job(home: Path, job: int) -> Iterator[bool]:
 def _open_log(home: Path, job: int) -> BinaryIO:
     paths.logs(home).mkdir(mode=0o700, exist_ok=True)
     return os.fdopen(os.open(paths.log(home, job), os.O_RDONLY | os.O_CREAT, 0o600), "rb")
+
+
+def note_session(home: Path, job: int, session: Session | None) -> None:
+    """Keep a running step's session on the disk, for a host whose store may be out of reach."""
+    paths.log(home, job).with_suffix(SESSION).write_bytes(msgspec.json.encode(session))
+
+
+def session_of(home: Path, job: Job) -> Session | None:
+    """The session of a job's running step."""
+    if job.host and job.state is State.RUNNING:
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(paths.log(home, job.id).with_suffix(SESSION).read_bytes(), type=Session)
+    return job.session
+
+
+def mark_turn(home: Path, job: Job) -> None:
+    """Record for good that a turn begins here. A database on another machine can lose the claim, as in a failover."""
+    with paths.log(home, job.id).with_suffix(TURNS).open("a") as file:
+        file.write(_mark_of(job))
+        file.flush()
+        os.fsync(file.fileno())
+    folder = os.open(paths.logs(home), os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def ran_before(home: Path, job: Job) -> str | None:
+    """Say so, if a job's turn has been marked."""
+    with suppress(FileNotFoundError):
+        if job.host and _mark_of(job) in paths.log(home, job.id).with_suffix(TURNS).read_text():
+            return "It had begun before, and the database has lost that. It was not run again: look at its log."
+    return None
+
+
+def _mark_of(job: Job) -> str:
+    return f"{job.created_at!r} {job.turn}\n"
 
 
 def become_bot(home: Path, *, reports: bool) -> None:

@@ -12,6 +12,7 @@ PART = 1_000_000  # bytes
 KEPT = 10 * PART
 KEPT_FOR = 30 * 86400  # seconds
 ANSWER, DIFF = ".md", ".diff"  # what an agent's job keeps beside its log
+SESSION, TURNS = ".session", ".turns"  # and what one of several hosts does
 
 
 class Log:
@@ -80,7 +81,7 @@ def remove_old(home: Path, now: float, unfinished: Iterable[int]) -> None:
         with suppress(FileNotFoundError):
             if first.stat().st_mtime < now - KEPT_FOR:
                 shutil.rmtree(_parts_folder(first), ignore_errors=True)
-                for suffix in (ANSWER, DIFF):
+                for suffix in (ANSWER, DIFF, SESSION, TURNS):
                     first.with_suffix(suffix).unlink(missing_ok=True)
                 first.unlink()
 

@@ -5,6 +5,7 @@ import resource
 import select
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from math import inf
 from pathlib import Path
 
@@ -159,8 +160,9 @@ class JobQueue:
             if not known or (known.state, known.turn) != (status.state, status.turn):
                 self.jobs[number] = self._reload(number)
         for number in sorted(self.jobs.keys() - statuses.keys()):
-            self._reload(number)
             del self.jobs[number]
+            with suppress(ValueError):  # a database that has lost writes may not have it
+                self._reload(number)
         turns = {number: job.turn for number, job in self.jobs.items() if job.state is State.WAITING}
         self._dispatched = dict(self._dispatched.items() & turns.items())
         for number, waiter in list(self._waiters.items()):

@@ -13,7 +13,7 @@ from onelane.jobs import paths
 from onelane.jobs.errors import EXPECTED
 from onelane.jobs.model import QUESTION_LASTS, Job, State
 from onelane.jobs.process import kill, tags
-from onelane.jobs.run.host import bot_pid, lock_queues, take_over_job
+from onelane.jobs.run.host import bot_pid, lock_queues, session_of, take_over_job
 from onelane.jobs.store import Store
 from onelane.locking.directory import remove
 
@@ -70,7 +70,7 @@ def _interrupt(home: Path, store: Store, number: int) -> None:
 
 def _stop_remains(home: Path, job: Job) -> None:
     """Stop the step of a job whose owner has died, in case its guard was killed too, and free the job's locks."""
-    if session := job.session:
+    if session := session_of(home, job):
         kill.stop_session(session.id if kill.belongs_to(session, job.id) else None, session.tag)
         tags.in_home(home, session.tag).remove()
     # What was left running still has the tickets if they could not be taken back, as on a full disk.

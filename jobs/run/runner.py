@@ -13,6 +13,7 @@ from pathlib import Path
 from onelane.jobs.errors import EXPECTED, LogOnce, StoreError, explained
 from onelane.jobs.model import Job, State
 from onelane.jobs.run.handover import SupervisorProcess
+from onelane.jobs.run.host import ran_before
 from onelane.jobs.run.queue import POLL_EVERY, JobQueue, Replan
 from onelane.jobs.store import Store, retry_write
 from onelane.locking.ticket import Ticket
@@ -122,7 +123,7 @@ class Runner:
 
         def close() -> None:
             if self._store.jobs[job.id].state is State.WAITING:  # so that a job that has run costs no write
-                self._store.jobs.end(job, State.INTERRUPTED, explanation)
+                self._store.jobs.end(job, State.INTERRUPTED, ran_before(self._home, job) or explanation)
 
         with suppress(StoreError):
             retry_write(close, logger.error, self._stopping.is_set)

@@ -82,8 +82,12 @@ class Context:
 
     def save(self) -> None:
         """Let the card catch up. A store that cannot be written is no reason to stop a deploy halfway."""
+        progress = self.progress.masked(self.mask)
+        if self.turn.lookout:
+            self.turn.lookout.save(progress)
+            return
         with suppress(StoreError):
-            self.store.jobs.set_progress(self.job.id, self.progress.masked(self.mask))
+            self.store.jobs.set_progress(self.job.id, progress)
 
     def confirm(self, gate: Gate | None, pin: str, text: str, details: Sequence[str] = ()) -> None:
         """Return if there is no gate, or it was answered for this very pin. Otherwise ask."""

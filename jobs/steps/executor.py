@@ -6,14 +6,15 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import TypeVar, TypeVarTuple
 
 from onelane.jobs.config import network
-from onelane.jobs.errors import StoreError
+from onelane.jobs.errors import EXPECTED
 from onelane.jobs.process import tags
 from onelane.jobs.process.executor import NEVER_INHERITED, Finished, Listener, ProgramCall
 from onelane.jobs.process.program import Program
-from onelane.jobs.run.host import own_job
+from onelane.jobs.run.host import note_session, own_job
 from onelane.jobs.secrets.known import KnownSecrets
 from onelane.jobs.secrets.mask import Masker
 from onelane.jobs.steps.stopping import StepFailed, Turn
@@ -69,12 +70,13 @@ class JobExecutor:
         stdout, stderr = _Output(self._known.masker, self._write), _Output(self._known.masker, self._write)
         relay = _Relay(self._known.learn_again)
         listeners = relay.to(call.listen or stdout.feed), relay.to(lambda data: stderr.feed(call.filter_stderr(data)))
-        jobs, number = self._turn.store.jobs, self._turn.job.id
+        job, number = self._turn.job, self._turn.job.id
+        set_session = partial(note_session, self._turn.home) if job.host else self._turn.store.jobs.set_session
         self._turn.refresh()
         with closing(self._start(call)) as program:
             with own_job(self._turn.home, number) as ownership:
                 program.guard(ownership)
-            self.retry_store(jobs.set_session, number, program.session)
+            self.retry_store(set_session, number, program.session)
             try:
                 program.begin(*listeners)
                 code = self._wait(program, call, relay.batching)
@@ -86,8 +88,8 @@ class JobExecutor:
                 relay.flush()
                 stdout.close()
                 stderr.close()
-        with suppress(StoreError):  # what it left running must not be stopped if the supervisor dies later
-            jobs.set_session(number, None)
+        with suppress(*EXPECTED):  # what it left running must not be stopped if the supervisor dies later
+            set_session(number, None)
         return Finished(code, stdout.tail, stderr.tail)
 
     def capture(self, call: ProgramCall) -> Finished:

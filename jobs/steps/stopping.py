@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from onelane.jobs.errors import StoreError
 from onelane.jobs.git.command import GitError
+from onelane.jobs.hosts.lookout import Lookout
 from onelane.jobs.model import Command, Deferral, Job, Offer, Question, State
 from onelane.jobs.store import Store
 from onelane.jobs.text import span
@@ -79,6 +80,7 @@ class Turn(Struct):
     job: Job
     tickets: Sequence[Ticket]
     signals: Sequence[int]  # grows as they are caught
+    lookout: Lookout | None = None  # stands between it and a store on another machine
     _reason: JobStopped | None = None
     _cleanup_deadline: float | None = None
     _deadline: float = inf
@@ -123,8 +125,10 @@ class Turn(Struct):
             return None
         self._next_look = now + _LOOK_EVERY
         with suppress(StoreError):
-            if name := self.store.jobs.cancelled_by(self.job.id):
+            if name := self.lookout.cancelled_by if self.lookout else self.store.jobs.cancelled_by(self.job.id):
                 return JobStopped(State.CANCELLED, f"{name} cancelled it.")
+        if self.lookout and self.lookout.ended:
+            return JobStopped(State.INTERRUPTED, "Its host was declared gone.")
         for ticket in self.tickets:
             if not ticket.intact():
                 return StepFailed(f"Its lock on {ticket.key} was removed from the locks folder, so it was stopped.")

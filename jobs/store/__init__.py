@@ -1,7 +1,8 @@
 """All SQL. One database is shared by the bot, the terminals and the supervisors: a SQLite file, or PostgreSQL."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -83,6 +84,20 @@ def retry_write(
 
     `tell` hears once that it must wait. After a failure `give_up` may raise, or return True to have the error raised.
     """
+    with waiting_for_store(tell, give_up) as wait:
+        while True:
+            try:
+                return write()
+            except StoreError as error:
+                if isinstance(error, UnheardCommit) or not wait(error):
+                    raise
+
+
+@contextmanager
+def waiting_for_store(
+    tell: Callable[[str], object], give_up: Callable[[], object]
+) -> Iterator[Callable[[StoreError], bool]]:
+    """In this block a read waits for a lost connection, and so does a commit whose answer is still to be learnt."""
     told = False
 
     def wait(error: StoreError) -> bool:
@@ -95,14 +110,8 @@ def retry_write(
         time.sleep(0.25)
         return True
 
-    # A commit that got no answer must not be made again. The database waits instead, until it learns the outcome.
     outside = keep_waiting.set(wait)
     try:
-        while True:
-            try:
-                return write()
-            except StoreError as error:
-                if isinstance(error, UnheardCommit) or not wait(error):
-                    raise
+        yield wait
     finally:
         keep_waiting.reset(outside)

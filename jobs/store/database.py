@@ -16,7 +16,7 @@ from onelane.jobs.errors import StoreError
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 
-# Set by `retry_write`. Given a failure, it waits a moment and returns True, unless its caller has given up.
+# Set by `waiting_for_store`. Given a failure, it waits a moment and returns True, unless its caller has given up.
 keep_waiting = ContextVar[Callable[[StoreError], bool]]("keep_waiting")
 
 

@@ -210,9 +210,10 @@ class Jobs(SqlTable[Job]):
     def _move(self, job: Job, sources: Sequence[State], state: State, **columns: object) -> bool:
         """Change a job's state, unless its row has left the state or the turn in which `job` was read."""
         assert job.state in sources, f"{job.label} cannot go from {job.state} to {state}"
-        unchanged = "id = ? AND turn = ? AND state = ?"
+        unchanged = "id = ? AND turn = ? AND state = ? AND (host = '' OR created_at = ?)"  # a failover may reuse an ID
         with self._database.transaction():
-            moved = self._update(unchanged, job.id, job.turn, job.state, state=state, session=None, **columns)
+            seen = (job.id, job.turn, job.state, job.created_at)
+            moved = self._update(unchanged, *seen, state=state, session=None, **columns)
             if moved and job.state is State.DEFERRED:  # its cards were settled, so that nothing watches them
                 self._database.write(_REDRAW, [job.id])
             return moved

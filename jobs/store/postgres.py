@@ -63,7 +63,14 @@ class Postgres(Database):
     def query(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
         """Outside a transaction a statement may be sent twice, so it must only read, or be safe to repeat."""
         named = {str(number): _plain(value) for number, value in enumerate(values, 1)}
-        return self._send(_translate(sql), named) if self._writing else self._run(_translate(sql), named)
+        if self._writing:
+            return self._send(_translate(sql), named)
+        while True:
+            try:
+                return self._run(_translate(sql), named)
+            except Lost as lost:
+                if not keep_waiting.get(lambda _: False)(lost):
+                    raise
 
     @property
     def version(self) -> int:

@@ -1,17 +1,19 @@
 """Drive the hosts of a `team` without Slack."""
 
+from msgspec.structs import replace
+
 from onelane.bot.config import load
 from onelane.bot.handlers import Request, handle
 from onelane.jobs.hosts.published import config_of, publish, with_owners
 from onelane.jobs.model import Person
 from tests.support.processes import wait_for
+from tests.support.project import toml
 
 ANN = Person("U0ANN", "Ann", "slack")
 
 
 def task(name, *steps, **keys):
-    lines = "".join(f"{key} = {value!r}\n" for key, value in keys.items())
-    return f"[tasks.{name}]\nsteps = {list(steps)!r}\n{lines}"
+    return f"[tasks.{name}]\n{toml(steps=list(steps), **keys)}"
 
 
 def published(world):
@@ -23,7 +25,7 @@ def published(world):
 def send(text, *, taken_by, owner):
     """Take a command from Slack on one host, knowing only what another has published. Return its job."""
     store = taken_by.store
-    config = with_owners(config_of(store, owner.name), store.hosts.all())
+    config = with_owners(replace(config_of(store, owner.name), home=taken_by.home), store.hosts.all())
     answer = handle(Request(text=text, person=ANN, key=f"test:{len(store.jobs.all())}"), config, store)
     return store.jobs[answer.job]
 

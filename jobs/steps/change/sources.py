@@ -6,6 +6,7 @@ from pathlib import Path
 from textwrap import indent
 
 from onelane.jobs.agents import fetched
+from onelane.jobs.hosts import parcels
 from onelane.jobs.model import Fetched, Job, Post, Sources, events
 from onelane.jobs.run import host
 from onelane.jobs.steps.context import Context
@@ -64,7 +65,9 @@ def describe(job: Job, context: Context) -> str:
 def _await_bot(sources: Sources, context: Context) -> Fetched:
     """A job that the bot has started waits through its restart. A terminal's `retry` may have no bot to wait for."""
     while not (found := fetched.read(context.home, context.job)):
-        if context.job.run_by == "terminal" and not host.reporting(context.home):
+        if context.job.host and (found := parcels.collect(context.home, context.store, context.job)):
+            break
+        if context.job.run_by == "terminal" and not host.reaches_slack(context.home, context.store):
             left_out = [(fetched.file_name(file.name), _NO_BOT) for file in sources.files]
             return Fetched(left_out=left_out, thread_fault=_NO_BOT if sources.thread else "")
         context.turn.raise_if_stopped()

@@ -1,0 +1,61 @@
+"""A host that is away, and one that is gone for good."""
+
+import time
+
+from onelane.jobs.hosts.absent import skip_overdue
+from onelane.jobs.model import Deferral
+from tests.support.hosts import published, send, serve_without_slack, task
+from tests.support.processes import wait_for
+
+
+def test_a_serving_host_skips_an_absent_ones_job_when_its_wait_is_over(mac, web):
+    web.configure(task("hasty", "true", wait="1s") + task("patient", "true"))
+    published(web)
+    serve_without_slack(mac)
+    patient, hasty = (send(f"run {name}", taken_by=mac, owner=web) for name in ("patient", "hasty"))
+
+    assert mac.wait_for_job(hasty.id).explanation == "Its host, web, was away until its wait was over."
+    serve_without_slack(web)
+    assert mac.wait_for_job(patient.id).state == "succeeded"
+
+
+def test_age_ends_an_absent_hosts_deferred_job_and_never_its_running_one(mac, web):
+    web.configure(task("one", "true") + task("two", "true"))
+    published(web)
+    jobs, now = mac.store.jobs, time.time()
+    _, deferred = (jobs.start(send(f"run {name}", taken_by=mac, owner=web)) for name in ("one", "two"))
+    jobs.defer(deferred, 0, Deferral(until=now + 86400))
+
+    skip_overdue(mac.store, mac.store.hosts.all(), now + 86400)
+    assert [job.state for job in jobs.all()] == ["running", "deferred"]
+    skip_overdue(mac.store, mac.store.hosts.all(), now + 365 * 86400)
+    assert [job.state for job in jobs.all()] == ["running", "skipped"]
+
+
+def test_forgetting_a_host_ends_its_jobs_and_frees_its_names(mac, web):
+    web.configure(task("build", web.gate("first")))
+    serve_without_slack(web)
+    send("run build", taken_by=mac, owner=web)
+    web.wait_at("first")
+    send("run build", taken_by=mac, owner=web)
+    assert "Stop `serve` there first" in mac.output("hosts forget web --yes", 2)
+    web.stop_bot()
+
+    assert "away, last heard" in mac.output("hosts").splitlines()[1]
+    assert 'no host "wbe"' in mac.output("hosts forget wbe", 2)
+    assert "This machine is mac" in mac.output("hosts forget mac", 2)
+    assert "#1 run build is running" in mac.output("hosts forget web", 2)
+    assert "Only a person" in mac.onelane("hosts forget web --yes", env={"ONELANE_JOB": "1"}).stderr
+    assert "#1 run build was interrupted. #2 run build was skipped." in mac.output("hosts forget web --yes")
+
+    assert [host["name"] for host in mac.json("hosts")] == ["mac"]
+    assert "gone for good" in mac.store.messages.all()[-1].topic
+    mac.configure(task("build", "true"))
+    mac.succeeds("run build")
+    assert "has the name of a task on mac" in web.output("serve", 2)
+    wait_for(lambda: not web.processes())  # its step is stopped as soon as its supervisor hears
+
+
+def test_one_machine_is_told_how_to_have_hosts(world):
+    assert "run `onelane join`" in world.output("hosts", 2)
+    assert not list(world.home.iterdir())
