@@ -168,7 +168,8 @@ class Planner(Struct, frozen=True):
                 instead = [one, replace(one, also=tuple(rest))] if "targets" in takes else [one]
                 rule = f"{name} takes only commits that were good on {before}, and `{command.verb}` makes a new one."
                 promote = Command("promote", command.project, name, source=before)
-                raise Refusal(f"{rule} Send it to {before} first, and promote it.", *map(offer, [*instead, promote]))
+                remedy = f"Send it to {way_to(name)[0]} first, and promote it."
+                raise Refusal(f"{rule} {remedy}", *map(offer, [*instead, promote]))
 
     def merge(self) -> list[AnyStep]:
         """A merge, and then a deploy of its commit to each target."""
