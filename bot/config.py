@@ -16,7 +16,7 @@ from onelane.jobs.config.load import KeyPath, Loaded, load_settings
 from onelane.jobs.config.schema import Agent, Config, Do, Project, Target
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.model import Command, Person, Refusal
-from onelane.jobs.store import Store, has_store
+from onelane.jobs.store import Store, has_store, require_joined
 
 _SAVING = 0.1  # an editor may have been caught halfway through the file
 _NOBODY = Person("", "", "schedule")
@@ -26,6 +26,8 @@ _Stamp = dict[str, tuple[int, int, int]]
 
 def load(home: Path) -> Config:
     """The home's configuration, or a ConfigError with the first fault in it or in `.env`."""
+    if not paths.config(home).exists():  # a guest needs none, and should hear what it is
+        require_joined(home)
     config = examine(home).whole()
     read_env(home)
     return config

@@ -11,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from msgspec.structs import replace
+
 from onelane.bot import scheduler
 from onelane.bot.config import LiveConfig, StaleConfig, has_work_without_slack
 from onelane.bot.hosts.presence import Presence
@@ -64,6 +66,8 @@ async def _serve(home: Path) -> int:
             reply = out_of_order(kept.fault)
         else:
             reply = Reply("⚠️ The edited .env has a fault.", (Text(str(error)),))
+        if store.host:
+            reply = replace(reply, headline=f"{reply.headline} That is on the host {store.host}.")
         logger.error("%s %s", reply.headline, error)
         with suppress(StoreError):
             announce(store, f"configuration:{time.time()}", reply, kept.slack.channel if reports else None)

@@ -54,6 +54,8 @@ def retry(call: Call) -> Card | Reply:
         again = store.jobs[job.retried_as]
         offers = [Offer(f"Retry #{again.id}", Command("retry", job=again.id))] if again.finished else []
         return Reply(f"{job.label} was already retried as #{again.id}: {_state(again)}", buttons(*offers), code=1)
+    if job.reason == "secret":
+        raise Refusal(f"{job.label} held a secret, so its words were not kept. Send it again without.")
     # An answer that was given to the first job does not carry over.
     same = replace(parse(job.command, call.config), yes=call.command.yes, reentrant=call.command.reentrant)
     same = replace(same, despite_freeze=call.command.despite_freeze and "despite-freeze" in VERBS[job.verb].all_options)

@@ -55,9 +55,10 @@ def _refuse_secrets(job: Job, config: Config, store: Store) -> None:
     plan = msgspec.convert(_masked(msgspec.to_builtins(job.plan), mask), Plan)
     refusal = Refusal(f"It holds {secret}. Send it again without, and delete the message that has it.")
     with store.transaction():  # with the outcome, or the job could go on with the masked words
-        title = job.title if len(job.title.split()) < 3 else f"{job.verb} {job.project or command.name}"
+        # A longer title has a ref or parameters, and may have cut the secret short.
+        title = job.title if len(job.title.split()) < 3 else f"{job.verb} {command.name or job.project}"
         store.jobs.reword(replace(job, command=mask(job.command), title=title, plan=plan))
-        store.jobs.skip(job, "refused", f"Its host, {job.host}, has refused it. {refusal}")
+        store.jobs.skip(job, "secret", f"Its host, {job.host}, has refused it. {refusal}")
         if job.change == job.id:
             store.changes.put(replace(store.changes[job.id], title=title))
     raise refusal

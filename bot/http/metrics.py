@@ -38,7 +38,7 @@ class _Figures:
 
     def _jobs(self) -> Iterator[Metric]:
         counts = Counter[tuple[str, str]]()
-        for lane, state, count in self.store.jobs.count_by_lane():
+        for lane, state, count in self.store.jobs.count_by_lane(self.store.host):
             counts[lane if lane in self.config.projects else "", state] += count
         unfinished = GaugeMetricFamily("onelane_jobs", "Jobs that have not ended.", labels=["project", "state"])
         ended = CounterMetricFamily("onelane_jobs_ended", "Jobs that have ended.", labels=["project", "state"])

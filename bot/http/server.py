@@ -73,7 +73,8 @@ class Server:
             self._store.check_in_place()
             self._store.jobs.statuses()
             parts["store"] = True
-        return parts | ({"slack": host.connected(self._live.home)} if self._reports else {})
+        needs_slack = self._reports and not self._store.host  # of several hosts, all but one are off it
+        return parts | ({"slack": host.connected(self._live.home)} if needs_slack else {})
 
     async def _metrics(self, call: web.Request) -> web.Response:
         encode, content_type = choose_encoder(call.headers.get("Accept", ""))
@@ -108,7 +109,7 @@ class Server:
         request = Request(
             command=parse(config.webhooks[name].command, config),
             person=Person(f"webhook:{name}", f"webhook {name}", "webhook"),
-            key=f"webhook:{name}:{key}",
+            key=f"webhook:{name}:{key}{self._store.host}",  # one caller may give two hosts the same
             may_recur=True,
             reports=self._reports,
         )

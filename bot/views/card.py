@@ -125,7 +125,7 @@ def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:
     if job.state is not State.SUCCEEDED:
         parts += _output(job, config, 8)
         outdated = progress.review and not job.plan.stages[-1].agent  # it met a newer diff, and would again
-        offers += [] if job.retried_as or outdated else [Offer.to("retry", job=job.id)]
+        offers += [] if job.retried_as or outdated or job.reason == "secret" else [Offer.to("retry", job=job.id)]
     if job.change:
         parts += changes.result(job, config, store)
         offers = [] if changes.superseded(job, store) else offers

@@ -198,7 +198,7 @@ class Job(Struct, frozen=True, kw_only=True):
     plan: Plan
     lane: str | None  # its first lock
     state: State
-    reason: str | None = None  # why it was skipped: busy, frozen, declined, expired, outdated or refused
+    reason: str | None = None  # why it was skipped: busy, frozen, declined, expired, outdated, refused or secret
     explanation: str = ""  # why it did not succeed, as a sentence
     stage: int = 0
     step: int = 0  # within the stage: where it starts again after a question or a deferral

@@ -155,9 +155,10 @@ class Jobs(SqlTable[Job]):
         in_lane, in_all = self._database.query(sql, [lane])[0]
         return in_lane, in_all
 
-    def count_by_lane(self) -> list[tuple[str | None, str, int]]:
-        """How many jobs there have been with each first lock, in each state. It reads only an index."""
-        return self._database.query("SELECT lane, state, count(*) FROM jobs GROUP BY state, lane")
+    def count_by_lane(self, host: str = "") -> list[tuple[str | None, str, int]]:
+        """How many jobs there have been, by first lock and state. Without a host it reads only an index."""
+        where, values = ("WHERE host = ?", [host]) if host else ("", [])
+        return self._database.query(f"SELECT lane, state, count(*) FROM jobs {where} GROUP BY state, lane", values)
 
     def last_waiting(self, lane: str | None) -> Job | None:
         last_first = "ORDER BY arrival DESC, ready_at DESC, id DESC"

@@ -1,10 +1,17 @@
 """Each host runs, recovers and tidies up only what is its own."""
 
 import time
+from contextlib import closing
+
+import pytest
 
 from onelane.bot import scheduler
+from onelane.bot.config import LiveConfig
+from onelane.bot.handlers import timed
+from onelane.bot.http.server import Server
 from onelane.bot.on_push.poller import forget_others
-from onelane.jobs.model import Freeze, Watch
+from onelane.jobs.model import Deferral, Freeze, Watch
+from onelane.jobs.run.queue import JobQueue
 from tests.support.hosts import ANN, published, send, serve_without_slack, task
 
 
@@ -52,3 +59,44 @@ def test_freezes_and_watches_are_tidied_up_by_their_own_host(mac, web):
 
     scheduler.expire_freezes(theirs, web.store, now, reports=True)
     assert store.freezes.get("site").reminded_at == now
+
+
+def test_a_deferred_job_is_taken_up_only_by_its_own_host(mac, web):
+    web.configure(task("later", "true") + task("deferred", "true"))
+    theirs, ours, jobs, now = published(web), published(mac), mac.store.jobs, time.time()
+    for text in ("run later in 2 hours", "run deferred"):
+        jobs.defer(jobs.start(send(text, taken_by=mac, owner=web)), 0, Deferral(until=now))
+
+    timed.start_due(ours, mac.store, now)
+    JobQueue(mac.home, mac.store, lambda _: True).tick(now)
+    assert [job.state for job in jobs.all()] == ["deferred", "deferred"]
+
+    timed.start_due(theirs, web.store, now)
+    with closing(JobQueue(web.home, web.store, lambda _: True)) as queue:
+        queue.tick(now, admits=lambda *_: False)
+    assert [job.state for job in jobs.all()] == ["waiting", "waiting"]
+
+
+def test_one_key_starts_a_job_on_each_host_that_has_the_webhook_and_each_counts_its_own(mac, web):
+    for world in (mac, web):
+        hook = f"[webhooks.ci]\ncommand = 'run on-{world.name}'\nsecret = 'HOOK'"
+        world.configure(task(f"on-{world.name}", "true") + hook)
+        live = LiveConfig(world.home, print)
+        Server(live, world.store, lambda: None, reports=True)._start("ci", "run-7", live.config)
+
+    assert [job.host for job in mac.store.jobs.all()] == ["mac", "web"]
+    assert mac.store.jobs.count_by_lane("mac") == [("on-mac", "waiting", 1)]
+
+
+def test_a_terminal_runs_its_own_hosts_jobs_and_says_where_anothers_run(mac, web):
+    web.project("site").configure()
+    published(web)
+
+    assert web.succeeds("sync site").host == "web"
+    assert "runs on the host web, and this is mac" in mac.output("sync site", 2)
+    assert len(mac.store.jobs.all()) == 1
+
+
+@pytest.mark.parametrize("command", ["status", "serve", "hosts"])
+def test_a_guest_is_told_that_it_can_only_lock(team, command):
+    assert "can only take locks" in team.guest("ci").output(command, 2)

@@ -90,6 +90,7 @@ def test_a_secret_that_only_the_jobs_host_knows_refuses_it_and_leaves_the_store(
         on(web, job)
 
     assert mac.store.jobs[job.id].state == "skipped"
+    assert "held a secret" in web.output("retry 1", 2)
     assert SECRET not in str([team.query(f"SELECT * FROM {table}") for table in ("jobs", "changes", "messages")])
 
 
