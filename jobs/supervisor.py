@@ -99,6 +99,8 @@ def _claim(home: Path, store: Store, job: Job) -> Job | None:
             store.jobs.end(job, State.FAILED, job.unknown.explanation)
         elif again := ran_before(home, job):
             store.jobs.end(job, State.INTERRUPTED, again)
+        elif store.hosts.forgotten():
+            store.jobs.skip(job, "refused", f"Its host, {job.host}, has been declared gone.")
         elif fault := kept_out(store, job, time.time()):
             store.jobs.skip(job, "frozen", fault)
         elif busy := _folder_in_use(store, job):

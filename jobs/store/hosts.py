@@ -28,6 +28,11 @@ class Hosts:
         """The other hosts' projects, tasks or schedules. What is stored about those is theirs to tidy up."""
         return {name for host in self.all() if host.name != self._name for name in host.names.get(heading, ())}
 
+    def forgotten(self) -> bool:
+        """Whether this host has been declared gone, so that others may have its projects by now."""
+        sql = "SELECT 1 FROM hosts WHERE name = ? AND home = ?"
+        return bool(self._name) and not self._database.query(sql, [self._name, self._home])
+
     def config(self, name: str) -> str | None:
         return next((text for (text,) in self._database.query("SELECT config FROM hosts WHERE name = ?", [name])), None)
 

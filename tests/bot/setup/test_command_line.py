@@ -43,6 +43,7 @@ def test_help_lists_every_command_and_needs_no_home(world, onelane):
             "serve",
             "service",
             "join",
+            "hosts",
             "integrate",
             "mcp",
             "demo",

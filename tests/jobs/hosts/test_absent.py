@@ -2,8 +2,10 @@
 
 import time
 
+from onelane.bot.handlers import Request, handle
 from onelane.jobs.hosts.absent import skip_overdue
-from onelane.jobs.model import Deferral
+from onelane.jobs.model import ONELANE, Deferral
+from onelane.jobs.supervisor import supervise
 from tests.support.hosts import published, send, serve_without_slack, task
 from tests.support.processes import wait_for
 
@@ -54,6 +56,17 @@ def test_forgetting_a_host_ends_its_jobs_and_frees_its_names(mac, web):
     mac.succeeds("run build")
     assert "has the name of a task on mac" in web.output("serve", 2)
     wait_for(lambda: not web.processes())  # its step is stopped as soon as its supervisor hears
+
+
+def test_a_forgotten_host_that_returns_starts_nothing_before_it_has_its_names_again(mac, web):
+    web.configure(task("build", f"echo ran >> {web.root}/ran"))
+    config = published(web)
+    mac.output("hosts forget web --yes")
+    handle(Request(text="run build", person=ONELANE, key="slot"), config, web.store)
+
+    supervise(web.home, web.store, web.store.jobs[1], [], [])
+
+    assert (web.store.jobs[1].state, web.lines("ran")) == ("skipped", [])
 
 
 def test_one_machine_is_told_how_to_have_hosts(world):
