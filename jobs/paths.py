@@ -37,9 +37,9 @@ def run(home: Path) -> Path:
     return home / "run"
 
 
-def claims(home: Path) -> Path:
+def reservations(home: Path) -> Path:
     """Where it is noted which agents outside onelane are in which lanes."""
-    return run(home) / "claims"
+    return run(home) / "reservations"
 
 
 def logs(home: Path) -> Path:

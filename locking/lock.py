@@ -12,6 +12,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from onelane.locking.agent import VARIABLES, SharingTicket
 from onelane.locking.directory import holder, home, queue
 from onelane.locking.errors import Deadlock, InvalidOption, LockTimeout, ReleaseFailed
 from onelane.locking.held import Held, SharedHolding, TimeLimitTimer, active_entries, log
@@ -21,6 +22,9 @@ from onelane.locking.ticket import Ticket, held_above
 from onelane.locking.waiting import wait, wait_async
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Only a program that a coding agent may have started pays for a look at whom it waits for.
+_TICKET = SharingTicket if any(name in os.environ for name in VARIABLES) else Ticket
 
 # Every open `with` block, and those around the caller. One Lock may have many at once, and each must close its own.
 _open_blocks: dict[Held, TimeLimitTimer | None] = {}
@@ -212,7 +216,7 @@ class Lock:
         return ticket
 
     def _new_holding(self) -> SharedHolding:
-        ticket = Ticket(self.directory, self.key, label=self.label)
+        ticket = _TICKET(self.directory, self.key, label=self.label)
         return SharedHolding(self.directory, self.key, ticket, self.label, self._history)
 
     def _require_reentrant(self, holder: str) -> None:

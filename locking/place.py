@@ -30,6 +30,8 @@ class Place(NamedTuple):
     """The pid of the program that `onelane lock` runs, or of a job's supervisor."""
     alive_at: float = 0.0
     """Epoch seconds at which `pid` and `program` both existed. A process that started later only reuses the number."""
+    agent: str = ""
+    """The coding agent for which it is held, whose shell may share it."""
 
     def __str__(self) -> str:
         return f"{self.label} (pid {self.pid})"
@@ -47,6 +49,10 @@ def since_line(*, holding: bool) -> bytes:
 
 def program_line(pid: int) -> bytes:
     return f'{{"program":{pid},"alive_at":{_now()}}}\n'.encode()
+
+
+def agent_line(mark: str) -> bytes:
+    return f'{{"agent":{json.dumps(mark)}}}\n'.encode()
 
 
 def _now() -> str:

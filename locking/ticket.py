@@ -33,7 +33,7 @@ from onelane.locking.directory import (
     ticket_path,
 )
 from onelane.locking.errors import LockError, ReleaseFailed, from_os_error
-from onelane.locking.place import Place, owner_line, program_line, since_line
+from onelane.locking.place import Place, agent_line, owner_line, program_line, since_line
 from onelane.locking.predecessor import FIRST_PAUSE, PredecessorWatcher
 
 __all__ = ["HELD", "Place", "Ticket", "held_above", "held_variable", "inherited_ids", "shared_key"]
@@ -58,6 +58,7 @@ class Ticket:
         """After a false `holds()`: the `time.monotonic()` by which to call it again, even if nothing wakes it."""
         self.failures = 0
         """Transient I/O errors in a row."""
+        self._label, self._job = label, job
         self._owner = owner_line(key, label, job)
         self.directory, self._stem = directory, stem_of(directory, key)
         self._number = 0  # It only rises, or a slow probe of an earlier attempt could remove a later one.
@@ -109,6 +110,12 @@ class Ticket:
         """Leave the queue while waiting. The next `holds()` joins again, at the back."""
         self._attempt(self._remove)
 
+    def move_to(self, key: str) -> None:
+        """Leave this key, held or not. The next `holds()` joins the other's queue."""
+        self.step_aside()
+        self.key, self._stem, self._holding = key, stem_of(self.directory, key), False
+        self._owner = owner_line(key, self._label, self._job)
+
     def descriptors(self) -> tuple[int, ...]:
         """Return what to pass in `pass_fds`. A child that has them keeps the lock if this process is killed."""
         with _mutex:
@@ -146,6 +153,11 @@ class Ticket:
     def note_program(self, pid: int) -> None:
         """Tell readers of the queue which program runs under this ticket."""
         self._append(program_line(pid))
+
+    def note_agent(self, mark: str) -> None:
+        """Tell readers of the queue for which coding agent this ticket is, also after it has joined again."""
+        self._owner += agent_line(mark)
+        self._append(agent_line(mark))
 
     def pack(self) -> str:
         """Serialise a holding ticket for `adopt`, in a process that also gets copies of `descriptors()`."""

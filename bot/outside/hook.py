@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from onelane.bot.outside import lane
-from onelane.jobs.run.holdings import OutsideAgent
+from onelane.locking.agent import OutsideAgent
 from onelane.locking.errors import OnelaneError
 
 BLOCKS = 2  # any other exit code lets the edit through, and at the end of a turn this one would prolong it
@@ -42,8 +42,9 @@ def _run(arguments: list[str]) -> None:
             signal.signal(signal.SIGALRM, _give_up)
             signal.setitimer(signal.ITIMER_REAL, float(wait) + GIVES_UP_AFTER)
             event = json.load(sys.stdin.buffer)
+            lane.begin_turn(Path(home), agent := _agent(tool, pid, event))
             if not _in_another_worktree(event, folder):
-                lane.take(Path(home), _agent(tool, pid, event), project, wait=float(wait), idle=float(idle))
+                lane.take(Path(home), agent, project, wait=float(wait), idle=float(idle))
         case ["leave", tool, home, pid]:
             lane.leave(Path(home), _agent(tool, pid, json.load(sys.stdin.buffer)))
         case _:

@@ -29,10 +29,10 @@ from onelane.bot.views.format import job_data
 from onelane.jobs.errors import EXPECTED, explained
 from onelane.jobs.model import Job, State
 from onelane.jobs.run import holdings, host
-from onelane.jobs.run.holdings import OutsideAgent
 from onelane.jobs.run.recovery import recover
 from onelane.jobs.store import Store
 from onelane.jobs.text import find, span
+from onelane.locking.agent import OutsideAgent
 from onelane.locking.ticket import inherited_ids, shared_key
 
 _INSTRUCTIONS = """\
@@ -169,10 +169,13 @@ class _ToolCall:
         return _text(replies) + ("\nA person must answer this in Slack." if job.state is State.ASKING else "")
 
     def leave(self, project: str) -> str:
-        if not (claim := holdings.read_claim(holdings.claim_file(self._home, self.agent, project))):
+        reservation = holdings.read_reservation(holdings.reservation_file(self._home, self.agent, project))
+        if not reservation:
             return f"You had not taken the lane of {project}."
         lane.leave(self._home, self.agent, project)
-        if _wait_until(lambda: all(place.id != claim.ticket for place in host.lock_queue(self._home, project)), 1):
+        if _wait_until(
+            lambda: all(place.id != reservation.ticket for place in host.lock_queue(self._home, project)), 1
+        ):
             return f"You have left the lane of {project}."
         jobs = ", ".join(place.label for place in host.lock_queue(self._home, shared_key(project)) if place.job)
         return f"You leave the lane of {project} {f'after {jobs}' if jobs else 'in a moment'}."

@@ -11,9 +11,9 @@ from onelane.jobs import paths
 from onelane.jobs.config.load import common_directory
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Job, Person, Right
-from onelane.jobs.run.holdings import OutsideAgent
 from onelane.jobs.run.host import session_of
 from onelane.jobs.store import Store
+from onelane.locking.agent import OutsideAgent
 from onelane.locking.directory import home
 
 

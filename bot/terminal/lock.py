@@ -16,11 +16,11 @@ from typing import TYPE_CHECKING, NoReturn
 
 from onelane.jobs import paths
 from onelane.jobs.process import tags
-from onelane.jobs.run.holdings import agent_above, tickets_of
 from onelane.jobs.text import seconds, span
+from onelane.locking.agent import SharingTicket
 from onelane.locking.directory import home
 from onelane.locking.errors import LockError, LockTimeout, OnelaneError
-from onelane.locking.ticket import HELD, Place, Ticket, held_above, held_variable, shared_key
+from onelane.locking.ticket import HELD, Place, Ticket, held_above, held_variable
 from onelane.locking.waiting import wait
 
 if TYPE_CHECKING:
@@ -120,12 +120,9 @@ def _run_locked(key: str, options: argparse.Namespace) -> int:
         if signal.getsignal(ending) == signal.SIG_DFL:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))  # Exiting, unlike dying, leaves no ticket.
     label = options.label or os.path.basename(options.command[0])
-    ticket = Ticket.join(paths.locks(home()), _key_to_join(key), label=label)
+    ticket = SharingTicket.join(paths.locks(home()), key, label=label)
     try:
         _wait_for_turn(ticket, label, inf if options.wait is None else options.wait)
-        if ticket.key not in (key, _key_to_join(key)):  # the agent has left meanwhile
-            ticket.release()
-            return _run_locked(key, options)
         _warn_of_freeze(key)
         code = _run(options.command, ticket, options.time_limit)
         if not ticket.intact():
@@ -133,13 +130,6 @@ def _run_locked(key: str, options: argparse.Namespace) -> int:
         return code
     finally:
         ticket.release()
-
-
-def _key_to_join(key: str) -> str:
-    """In the shell of an agent that holds the lock, take turns with the agent's jobs, or it would wait for itself."""
-    agent = agent_above(home())
-    own = agent and held_above(paths.locks(home()), key, tickets_of(home(), agent))
-    return shared_key(own.key) if own else key
 
 
 def _wait_for_turn(ticket: Ticket, label: str, timeout: float) -> None:

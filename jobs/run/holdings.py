@@ -1,94 +1,80 @@
 """Which agents outside onelane are in a lane, and which of their jobs may share that holding.
 
-An agent's *keeper* is the process that has its ticket. The keeper's *claim* is a file that says whose ticket that is.
-The file's time is the agent's last use of the lane, and removing the file has the keeper leave.
+An agent's *delegate* is the process that has its ticket. Its *reservation* is a file that says which ticket that is.
+The file's time is the agent's last use of the lane, and removing the file has the delegate leave. A reservation of no
+project only says that the agent is in the middle of a turn, in which it may need no lane.
 
 The hook loads this before every edit, so it imports little.
 """
 
 import json
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from onelane.jobs import paths
+from onelane.locking.agent import OutsideAgent, ancestors
 from onelane.locking.directory import holder, queue
 from onelane.locking.ticket import Ticket
 
-_CLAUDE, _CODEX = "CLAUDE_PID", "CODEX_SESSION_ID"  # what each sets for its shell commands
+_START_TOLERANCE = 2  # the system reports a process's start only to about a second
 
 
-class OutsideAgent(NamedTuple):
-    """One conversation of a coding agent that onelane did not start."""
-
-    name: str
-    pid: int  # 0 if it is not known
-    session: str = ""  # for Codex, one process of which may hold many conversations
-
-    @property
-    def id(self) -> str:
-        return "".join(filter(str.isalnum, self.session)) or str(self.pid)
-
-    def has_set(self, variables: Mapping[str, str]) -> bool:
-        """Whether these are the variables of one of its shell commands."""
-        return variables.get(_CODEX) == self.session if self.session else variables.get(_CLAUDE) == str(self.pid)
-
-
-class Claim(NamedTuple):
+class Reservation(NamedTuple):
     agent: OutsideAgent
-    project: str
-    ticket: str  # its ID
+    project: str = ""
+    ticket: str = ""  # its ID
 
     def encode(self) -> bytes:
         return json.dumps(self).encode()
 
 
-def claim_file(home: Path, agent: OutsideAgent, project: str) -> Path:
-    return paths.claims(home) / f"{agent.id}@{project}"
+def reservation_file(home: Path, agent: OutsideAgent, project: str) -> Path:
+    return paths.reservations(home) / f"{agent.id}@{project}"
 
 
-def read_claim(file: Path) -> Claim | None:
-    """Return what a file claims. None if it is gone, or its keeper has yet to write it."""
+def read_reservation(file: Path) -> Reservation | None:
+    """Return what a file says. None if it is gone, or its delegate has yet to write it."""
     try:
         agent, project, ticket = json.loads(file.read_bytes())
     except (FileNotFoundError, ValueError):
         return None
-    return Claim(OutsideAgent(*agent), project, ticket)
+    return Reservation(OutsideAgent(*agent), project, ticket)
 
 
-def claims(home: Path) -> list[Claim]:
-    """Return the claims whose keepers hold a lane, or wait for one."""
-    found = filter(None, map(read_claim, paths.claims(home).glob("*")))
+def reservations(home: Path) -> list[Reservation]:
+    """Return the reservations whose delegates hold a lane, or wait for one."""
+    found = filter(None, map(read_reservation, paths.reservations(home).glob("*@?*")))
     return [it for it in found if any(place.id == it.ticket for place in queue(paths.locks(home), it.project))]
 
 
+def agent_in_turn(file: Path) -> OutsideAgent | None:
+    """Return the agent of a reservation of no project, unless it has died. A younger process only reuses its pid."""
+    import psutil
+
+    with suppress(psutil.Error, FileNotFoundError):
+        found = read_reservation(file)
+        if found and psutil.Process(found.agent.pid).create_time() <= file.stat().st_mtime + _START_TOLERANCE:
+            return found.agent
+    return None
+
+
 def agent_above(home: Path) -> OutsideAgent | None:
-    """Return the agent in whose shell this process runs. A sandbox hides its ancestors, and `env -i` its variables."""
-    pid, session = os.environ.get(_CLAUDE, ""), os.environ.get(_CODEX, "")
-    if pid.isdecimal():
-        return OutsideAgent("claude", int(pid))
-    known = [claim.agent for claim in claims(home)]
-    named = [agent for agent in known if session and agent.session == session]
-    above = (agent for pid in (_ancestors() if known else ()) for agent in named or known if agent.pid == pid)
-    return next(above, OutsideAgent("codex", 0, session) if session else None)
+    """Return the nearest agent in whose shell this process runs, of those in a turn that their hooks or tools began.
+
+    So nothing changes for a tool that nobody has integrated, nor for what a person runs in it between turns.
+    """
+    known = [it.agent for it in reservations(home)]  # a sandbox hides an agent's process, but not its ticket
+    known += filter(None, map(agent_in_turn, paths.reservations(home).glob("*@")))
+    above = [agent for agent in known if agent.runs_this_process()]
+    return next((agent for pid in ancestors() for agent in above if agent.pid == pid), above[0]) if above else None
 
 
 def tickets_of(home: Path, agent: OutsideAgent) -> list[str]:
     """Return the IDs of an agent's tickets, and of those of any agent that started it, which is waiting for it."""
-    found = claims(home)
-    others = {claim.agent.pid for claim in found} - {agent.pid}
-    starters = others.intersection(_ancestors()) if others and agent.pid else set()
-    return [claim.ticket for claim in found if claim.agent.id == agent.id or claim.agent.pid in starters]
-
-
-def _ancestors() -> list[int]:
-    import psutil
-
-    with suppress(psutil.Error):
-        return [parent.pid for parent in psutil.Process().parents()]
-    return []
+    starters = set(ancestors()) - {agent.pid}
+    return [it.ticket for it in reservations(home) if it.agent.id == agent.id or it.agent.pid in starters]
 
 
 @contextmanager

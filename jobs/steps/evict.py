@@ -3,6 +3,7 @@
 import signal
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -23,7 +24,7 @@ def evict(step: Evict, context: Context) -> None:
         context.record(events.Evicted(step.key, None))
         return
     owner = kill.process_of(holder, holder.pid)
-    work = _work(holder, owner).find()
+    work = _work(holder, owner, context.home).find()
     # An agent's job shares its holding, but does not descend from the process that holds it.
     sharers = [
         it for it in host.lock_queue(context.home, shared_key(step.key)) if kill.process_of(it, it.pid) not in work
@@ -47,7 +48,7 @@ def evict(step: Evict, context: Context) -> None:
 
 def _stop(holder: Place, owner: psutil.Process | None, context: Context) -> None:
     owners = [owner] if owner else []
-    for process in filter(kill.running, (*owners, *_work(holder, owner).find())):
+    for process in filter(kill.running, (*owners, *_work(holder, owner, context.home).find())):
         if not kill.send(process, 0):
             raise StepFailed(f"Nothing was stopped: process {process.pid} is another user's, so only they can stop it.")
     # An earlier cancellation would let the owner release beside work that ignores SIGTERM.
@@ -62,7 +63,7 @@ def _stop(holder: Place, owner: psutil.Process | None, context: Context) -> None
         # Paused, the owner cannot release the lock while something that it started is still working.
         if owner:
             kill.send(owner, signal.SIGSTOP)
-        work = _work(holder, owner)
+        work = _work(holder, owner, context.home)
         kill.stop(work.find(), work.find, pause, context.log)
         cancellable_at = 0  # the work has stopped
         kill.stop(owners, pause=pause, report=context.log)
@@ -71,9 +72,12 @@ def _stop(holder: Place, owner: psutil.Process | None, context: Context) -> None
             kill.send(owner, signal.SIGCONT)
 
 
-def _work(holder: Place, owner: psutil.Process | None) -> kill.Family:
+def _work(holder: Place, owner: psutil.Process | None, home: Path) -> kill.Family:
     """All that the holder has started. A killed `onelane lock` leaves its program holding the lock."""
     started = [kill.process_of(holder, holder.program)]
+    for sharer in host.lock_queue(home, shared_key(holder.key))[:1]:  # a program in an agent's shell
+        if sharer.job is None and sharer.pid != holder.pid:
+            started += [kill.process_of(sharer, pid) for pid in (sharer.pid, sharer.program)]
     with suppress(psutil.Error):
         started += owner.children() if owner else []
     return kill.Family(holder.id, members=filter(None, started))

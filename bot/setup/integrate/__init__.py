@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import stat
 import subprocess
@@ -29,6 +30,10 @@ from onelane.jobs.text import find, span
 _SERVER = "onelane"
 _CODEX_CONFIG = ".codex/config.toml"
 _PASSED_TO_SERVER = ["ONELANE_HELD", "ONELANE_JOB", "SSH_AUTH_SOCK"]  # Codex withholds what is not named
+_SHARED_SETTINGS = {
+    "claude": ".claude/settings.json",
+    "codex": f"{_CODEX_CONFIG}, as `[[hooks.EVENT]]` and `[[hooks.EVENT.hooks]]` tables",
+}
 _NEXT = {
     "claude": "Start claude again in {folder}.",
     "codex": "Codex skips a hook until you trust it: start codex in {folder}, trust the folder, and review `/hooks`.",
@@ -46,7 +51,7 @@ def add(home: Path, tool: str, given: str | None, wait: float, idle: float) -> I
     if _is_tracked(folder, name):
         raise ConfigError(
             f"Nothing was changed: git tracks {folder / name}, and the hooks hold paths of this machine. "
-            f"Move its settings to {'.claude/settings.json' if tool == 'claude' else _CODEX_CONFIG}, and `git rm` it."
+            f"Move what it holds to {_SHARED_SETTINGS[tool]}. Then `git rm` it, commit, and run this again."
         )
     _set_hooks(folder, name, hooks.wanted(tool, home, project, folder, wait, idle))
     yield f"✓ Added the hooks to {folder / name}, which git ignores."
@@ -124,7 +129,9 @@ def _set_codexs_server(folder: Path, server: Server | None) -> Iterator[str]:
     if current and not _is_own(current):
         yield f"{file} has a server named {_SERVER} that you set up. It stays as it is."
     elif server and _is_tracked(folder, _CODEX_CONFIG):
-        yield f"Git tracks {file}, so it was left alone. Add the MCP server with: codex mcp add onelane -- onelane mcp"
+        variables = [f"--env={name}={value}" for name, value in server["env"].items()]
+        line = shlex.join(["codex", "mcp", "add", _SERVER, *variables, "--", server["command"], *server["args"]])
+        yield f"Git tracks {file}, so it was left alone. Add the MCP server to your own settings with: {line}"
     elif current or server:
         if server:
             servers[_SERVER] = server | {"env_vars": _PASSED_TO_SERVER}
@@ -147,13 +154,21 @@ def _is_own(server: Server) -> bool:
 
 
 def _is_tracked(folder: Path, name: str) -> bool:
-    return bool(Git(DirectExecutor(), str(folder)).output("ls-files", "--", name))
+    """Whether a commit would take a file in spite of `exclude`, as it would until the file's removal is committed."""
+    git, known_as = Git(DirectExecutor(), str(folder)), _name_in_git(folder, name)
+    return git.tracks(folder / known_as) or git.capture("cat-file", "-e", f"HEAD:{known_as}").code == 0
+
+
+def _name_in_git(folder: Path, name: str) -> str:
+    """Follow a link that stays in the project, as from `.claude` to `.agents`, since git knows the file by its end."""
+    file, top = (folder / name).resolve(), folder.resolve()
+    return str(file.relative_to(top)) if file.is_relative_to(top) else name
 
 
 def _save(folder: Path, name: str, text: str | None, *, ours: bool) -> None:
-    """Write a file of settings, or remove an empty one. While it holds `ours`, git ignores it, or `ship` would not."""
+    """Write a file of settings, or remove an empty one. While it holds `ours`, git ignores it, lest `ship` take it."""
     file, exclude = folder / name, common_directory(folder) / "info" / "exclude"
-    rule = f"# Added by `onelane integrate`.\n/{name}\n"
+    rule = f"# Added by `onelane integrate`.\n/{_name_in_git(folder, name)}\n"
     rules = read_text(exclude) or ""
     if ours and rule not in rules:
         _write(exclude, (rules and rules.removesuffix("\n") + "\n") + rule)

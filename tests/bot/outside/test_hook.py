@@ -1,12 +1,18 @@
 """The hook takes the lane for an agent, blocks its edits while that is someone else's, and leaves it again."""
 
 import json
+import os
 import shlex
+import signal
+import subprocess
 import sys
 
 import pytest
 
 from onelane.jobs import paths
+from onelane.jobs.run.host import lock_queue
+from onelane.locking.agent import VARIABLES
+from onelane.locking.ticket import shared_key
 from tests.support.processes import alive, wait_for
 
 ALLOWED, BLOCKED = (0, ""), 2
@@ -26,7 +32,7 @@ def test_agents_take_turns_in_order_of_arrival_and_are_told_who_holds_the_lane(w
     assert second.edit() == ALLOWED
     second.end_turn()
     third.end_turn()
-    wait_for(lambda: not lane() and not list(paths.claims(world.home).iterdir()))
+    wait_for(lambda: not lane() and not list(paths.reservations(world.home).iterdir()))
 
 
 def test_two_conversations_in_one_codex_are_two_agents(agents):
@@ -46,19 +52,22 @@ def test_parallel_calls_take_one_place(agents, lane):
     assert len(lane()) == 1
 
 
-def test_the_death_of_an_agent_stops_its_command_before_the_lane_passes_on(world, agents, lane):
+@pytest.mark.parametrize("killed", ["agent", "delegate"])
+def test_a_kill_stops_the_agents_command_before_the_lane_passes_on(world, agents, lane, killed):
     agent = agents(idle=1)
     agent.edit()
     agent.start(world.gate("command"))
     command = world.wait_at("command")
-    claim = next(paths.claims(world.home).iterdir())
-    wait_for(lambda: claim.stat().st_mtime > lane()[0].since + 2)  # a running command is not idleness
+    reservation = next(paths.reservations(world.home).glob("*@site"))
+    wait_for(lambda: reservation.stat().st_mtime > lane()[0].since + 2)  # a running command is not idleness
     waiter = world.start("lock", "site", "--", "sh", "-c", f"ps -o stat= -p {command} | grep -v Z")
+    wait_for(lambda: len(lane()) == 2)
 
-    agent.process.kill()
+    os.kill(agent.process.pid if killed == "agent" else lane()[0].pid, signal.SIGKILL)
 
     assert waiter.communicate(timeout=60)[0] == ""
     assert not alive(command)
+    assert killed == "agent" or (agent.result()[0] and agent.edit() == ALLOWED)
 
 
 def test_an_idle_agent_leaves_and_comes_back(agents, lane):
@@ -72,12 +81,15 @@ def test_an_idle_agent_leaves_and_comes_back(agents, lane):
 def test_an_evicted_agent_lives_on_and_must_queue_again(world, agents, lane):
     agent = agents()
     agent.edit()
+    agent.start(shlex.join(["onelane", "lock", "--", "sh", "-c", world.gate("command")]))
+    command = world.wait_at("command")
     world.start("lock", "site", "--", "sh", "-c", world.gate("next"))
     wait_for(lambda: len(lane()) == 2)
 
     world.succeeds("evict site --yes")
 
     world.wait_at("next")
+    assert not alive(command) and agent.result()[0]
     assert agent.edit()[0] == BLOCKED
 
 
@@ -173,10 +185,56 @@ def test_an_agent_that_only_waits_for_an_answer_is_idle(world, agents, lane):
     assert agent.result()[0] == 0
 
 
-@pytest.mark.parametrize("variable", ["CLAUDE_PID", "CODEX_SESSION_ID"])
-def test_a_command_in_an_agents_shell_is_the_agents_without_any_hook(world, agents, variable):
-    refused = world.onelane("deploy site careful --yes", env={variable: "4000000"})
-    unanswered = world.run_job("deploy site careful", env={variable: "4000000"})
+@pytest.mark.parametrize("variable", VARIABLES)
+def test_the_shell_of_a_tool_that_nobody_integrated_is_the_terminal(world, agents, variable):
+    job = world.run_job("deploy site careful --yes", env={variable: str(os.getpid())})
 
-    assert refused.returncode == 2 and "An agent cannot give --yes" in refused.stderr
-    assert (unanswered.state, unanswered.requester.id) == ("skipped", "agent:4000000")
+    assert (job.state, job.requester.id) == ("succeeded", "terminal")
+
+
+def test_a_shell_is_the_agents_during_its_turn_even_where_it_needs_no_lane(world, site, agents, lane):
+    site.git("worktree", "add", "-q", other := str(world.root / "other"))
+    agent = agents()
+    assert agent.edit(cwd=other) == agents().edit() == ALLOWED
+
+    assert "An agent cannot give --yes" in agent.run("onelane deploy careful --yes")[1]
+    agent.end_turn()
+    assert agent.run("onelane freeze site")[0] == 0
+
+
+def test_a_persons_terminal_or_a_job_that_inherited_the_variables_is_not_the_agent(world, agents):
+    agent = agents()
+    agent.edit()
+    inherited = {"CLAUDE_PID": str(agent.process.pid)}
+    lock = ["onelane", "lock", "site", "--wait=0s", "--", "true"]
+    in_terminal = f"import os, pty; exit(os.waitstatus_to_exitcode(pty.spawn({lock})))"
+
+    def run(command, **variables):
+        env = world.env | inherited | variables
+        return subprocess.run(command, env=env, stdin=subprocess.DEVNULL, start_new_session=True).returncode
+
+    assert (run(lock), run([sys.executable, "-c", in_terminal]), run(lock, ONELANE_JOB="1")) == (0, 75, 75)
+
+
+def test_locks_in_the_agents_programs_take_turns_in_its_holding_and_queue_again_when_it_ends(world, agents, lane):
+    agent = agents()
+    agent.edit()
+
+    def start(gate):
+        program = f"import os, onelane\nwith onelane.Lock('site'): os.system({world.gate(gate)!r})"
+        agent.run(f"CLAUDE_PID={agent.process.pid} {shlex.join([sys.executable, '-c', program])} >/dev/null 2>&1 &")
+
+    start("first")
+    world.wait_at("first")
+    assert agent.edit()[0] == BLOCKED
+    world.start("lock", "site", "--label=next", "--", "sh", "-c", world.gate("next"))
+    agent.end_turn()
+    wait_for(lambda: len(lane()) == len(lock_queue(world.home, shared_key("site"))) == 2)
+    start("late")
+    wait_for(lambda: len(lock_queue(world.home, shared_key("site"))) == 3)
+    world.open("first")
+
+    wait_for(lambda: [place.label for place in lane()] == ["next", "python"])
+    world.open("next")
+    world.wait_at("late")
+    world.open("late")

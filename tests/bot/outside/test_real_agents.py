@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from onelane.bot.setup.doctor.outside import codexs_hooks
-from onelane.jobs.run.holdings import claims
+from onelane.jobs.run.holdings import reservations
 from tests.bot.setup.service_manager import ServiceManager
 from tests.jobs.agents.model_server import model_server
 from tests.jobs.agents.test_real_programs import CODEX_SETTINGS, KEYS, shell
@@ -46,7 +46,9 @@ class RealAgents:
         return address
 
     def integrate(self, name, *options):
-        assert self._world.onelane("integrate", name, *options, cwd=self._site.path).returncode == 0
+        done = self._world.onelane("integrate", name, *options, cwd=self._site.path)
+        assert done.returncode == 0
+        return done.stdout
 
     def trust_codexs_hooks(self):
         """Store what a user's review in `/hooks` does."""
@@ -57,10 +59,12 @@ class RealAgents:
 
     def start(self, name, *calls):
         self._calls[name] += calls
-        approve = 'mcp_servers.onelane.default_tools_approval_mode="approve"'
+        # `required` has it wait for the server, which the scripted model would call too soon.
+        settings = ("default_tools_approval_mode=approve", "required=true")
+        server = [f"--config=mcp_servers.onelane.{setting}" for setting in settings]
         arguments = {
             "claude": ["-p", "--allowedTools=Bash,Write,mcp__onelane"],
-            "codex": ["exec", "--sandbox=danger-full-access", "--config=allow_login_shell=false", "-c", approve],
+            "codex": ["exec", "--sandbox=danger-full-access", "--config=allow_login_shell=false", *server],
         }
         options = {"cwd": self._site.path, "env": self._world.env, "stdin": subprocess.DEVNULL}
         self._world._started.append(process := subprocess.Popen([name, *arguments[name], "work"], **options))
@@ -118,9 +122,11 @@ def test_claude_codex_and_a_ship_from_slack_take_turns_in_one_checkout(world, si
 def test_the_hook_the_server_and_the_shell_share_a_holding_that_kill_9_frees(world, site, real, lane, name):
     real.integrate(name)
     real.trust_codexs_hooks()
+    locks = 'import onelane; onelane.Lock("site", timeout=0).acquire()'
     real.start(
         name,
         real.write(name, "page"),
+        shell(name, f"{sys.executable} -c '{locks}' && touch ~/locked"),
         shell(name, f"{world.gate('edited')}; onelane commit: in the shell; onelane deploy --yes 2> ~/refused"),
         ("mcp__onelane__run_command", {"line": "ship: by the server"}),
         shell(name, f"echo {name} >> {world.root}/turns; {world.gate('command')}"),
@@ -132,13 +138,14 @@ def test_the_hook_the_server_and_the_shell_share_a_holding_that_kill_9_frees(wor
     command = world.wait_at("command")
 
     jobs = world.store.jobs.history(None, 9)
-    (claim,) = claims(world.home)
-    assert [(job.state, job.requester.id) for job in jobs] == [("succeeded", f"agent:{claim.agent.id}")] * 2
+    (reservation,) = reservations(world.home)
+    assert [(job.state, job.requester.id) for job in jobs] == [("succeeded", f"agent:{reservation.agent.id}")] * 2
     assert "An agent cannot" in (world.user / "refused").read_text()
     assert world.lines("turns") == ["ship", name] and waiter.poll() is None
+    assert (world.user / "locked").exists()
     holding = lane()[0]
 
-    psutil.Process(claim.agent.pid).kill()
+    psutil.Process(reservation.agent.pid).kill()
 
     wait_for(lambda: holding not in lane(), timeout=2)
     assert not alive(command) and waiter.wait(60) == 0
@@ -160,6 +167,21 @@ def test_a_busy_lane_or_a_broken_hook_blocks_the_edit_and_tells_the_model(world,
 
     assert site.git("status", "--porcelain") == ""
     assert {"busy": "site is held by the backup", "broken": "/gone/python"}[cause] in real.requests[name][-1]
+
+
+def test_the_remedies_for_codexs_tracked_files_work(world, site, real, lane):
+    theirs = f'type = "command"\ncommand = "touch {world.root}/theirs"\n'
+    site.commit({".codex/config.toml": f"[[hooks.PreToolUse]]\n[[hooks.PreToolUse.hooks]]\n{theirs}"})
+    remedy = real.integrate("codex").partition("your own settings with: ")[2].splitlines()[0]
+    subprocess.run(remedy, shell=True, env=world.env, check=True)
+    real.trust_codexs_hooks()
+
+    real.start("codex", shell("codex", world.gate("command")), ("mcp__onelane__run_command", {"line": "pull"}))
+
+    world.wait_at("command")
+    assert lane() and (world.root / "theirs").exists()
+    world.open("command")
+    assert world.wait_for_job(1).state == "succeeded"
 
 
 def test_claudes_server_is_added_once_and_removed(world, site, real):

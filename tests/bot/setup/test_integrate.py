@@ -69,6 +69,18 @@ def test_a_tracked_file_never_gets_this_machines_paths(site, integrate):
     assert "git tracks" in integrate("claude").stderr
     assert "codex mcp add" in integrate("codex").stdout
     assert site.git("status", "--porcelain") == ""
+    site.git("rm", "-q", FILES["claude"])
+    assert "git tracks" in integrate("claude").stderr
+    site.git("commit", "-qm", "Untrack")
+    assert integrate("claude").returncode == 0
+
+
+def test_settings_behind_a_link_stay_out_of_git_too(site, integrate):
+    (site.path / ".claude").symlink_to(".agents")
+    site.commit({".agents/notes": ""})
+
+    assert integrate("claude").returncode == 0
+    assert ".agents" not in site.git("status", "--porcelain")
 
 
 def test_doctor_finds_hooks_that_would_not_work_and_they_can_be_removed_without_their_project(world, site, integrate):
