@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -116,6 +117,19 @@ class StaleConfig(Config, frozen=True, kw_only=True):
     """The last configuration that loaded, while the file does not. Being one value, the two are never out of step."""
 
     fault: str
+
+
+class ConfigSource(Protocol):
+    """What Slack's side reads its configuration from: a `LiveConfig`, or that of several hosts as one."""
+
+    home: Path
+
+    @property
+    def config(self) -> Config: ...
+
+    def edited(self) -> bool: ...
+
+    def refresh(self) -> Config: ...
 
 
 class LiveConfig:

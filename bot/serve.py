@@ -8,13 +8,15 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 from msgspec.structs import replace
 
 from onelane.bot import scheduler
-from onelane.bot.config import LiveConfig, StaleConfig, has_work_without_slack
+from onelane.bot.config import ConfigSource, LiveConfig, StaleConfig, has_work_without_slack
+from onelane.bot.hosts.leader import Leader, Term
 from onelane.bot.hosts.presence import Presence
 from onelane.bot.reply import Reply, Text
 from onelane.bot.slack import api
@@ -97,7 +99,8 @@ async def _serve(home: Path) -> int:
     others: list[asyncio.Task[object]] = [asyncio.create_task(stopping.wait())]
     others.append(asyncio.create_task(_serve_http(live, store, runner.wake, warn, reports=reports)))
     if tokens:
-        others.append(asyncio.create_task(_serve_slack(tokens, live, store, runner.wake, warn)))
+        talk = partial(_serve_slack, tokens, live, store, runner.wake, warn)
+        others.append(asyncio.create_task(Leader(live, store, presence, warn).run(talk) if presence else talk()))
     beating = [asyncio.create_task(asyncio.to_thread(presence.run))] if presence else []
     ended, _ = await asyncio.wait([running, *beating, *others], return_when=asyncio.FIRST_COMPLETED)
 
@@ -107,14 +110,23 @@ async def _serve(home: Path) -> int:
         presence.stop()
     for task in others:
         task.cancel()
-    await asyncio.wait([running, *beating, *others], timeout=1)
+    await asyncio.wait([running, *beating, *others], timeout=1.5 if presence else 1)  # a leader also gives up its lease
     return max(_exit_code(task.exception()) for task in ended)
 
 
 async def _serve_slack(
-    tokens: SlackTokens, live: LiveConfig, store: Store, wake_runner: Callable[[], None], warn: Callable[[str], None]
+    tokens: SlackTokens,
+    live: ConfigSource,
+    store: Store,
+    wake_runner: Callable[[], None],
+    warn: Callable[[str], None],
+    term: Term | None = None,
 ) -> None:
-    """Take commands and send messages until cancelled. A token that is wrong from the start is a ConfigError."""
+    """Take commands and send messages until cancelled. A token that is wrong from the start is a ConfigError.
+
+    One of several hosts does so for them all, during a `term` as their leader.
+    """
+    live, leads, drops = (term.config, term.lasts, term.lapses) if term else (live, lambda: True, [])
 
     def wake() -> None:
         wake_runner()
@@ -125,13 +137,13 @@ async def _serve_slack(
     async with api.open_client(tokens) as client, asyncio.TaskGroup() as tasks:
         sender = MessageSender(client, live)
         await sender.identify_bot()
-        publisher = Publisher(store, sender, live)
+        publisher = Publisher(store, sender, live, leads)
         users, inbox = UserDirectory(client), Inbox(store, wake)
         home_tab = HomeTab(client, store, users, live)
         fetcher = Fetcher(client, store, users, live)
-        app = bolt_app(client)
+        app = bolt_app(client, leads)
         Listeners(live, inbox, users, home_tab, sender).register(app)
-        connection = Connection(app, tokens.app_token, warn, lambda: host.shown_as_connected(live.home))
+        connection = Connection(app, tokens.app_token, warn, lambda: host.shown_as_connected(live.home), drops)
         # A fault in one part is no reason to stop taking commands, or running schedules.
         for part in (publisher.run, inbox.run, fetcher.run, home_tab.run, lambda: sender.watch_token(connection.lost)):
             tasks.create_task(api.keep_trying(part, Exception, "A part of the bot failed, and starts again."))

@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from onelane.bot.config import StaleConfig
 from onelane.jobs.commands import VERBS, parse, plan
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import (
@@ -91,6 +92,8 @@ class Call(Struct, frozen=True):
             raise self.only_for_people(verb.name)
         if command.yes and not self.sender.may(Right.CONFIRM):
             raise self.only_for_people("give --yes", Offer("Ask in Slack", replace(command, yes=False)))
+        if config.other_hosts:
+            self._require_obeyed_by_owner()
         match verb.users_of:
             case "project":
                 self.require_listed([config.projects[command.project or ""].users], f"{action} {command.project}")
@@ -102,6 +105,21 @@ class Call(Struct, frozen=True):
                 self.require_listed(plan(scheduled, config, self.sender).users, f"{action} {command.name}")
             case "plan" | "question" | "nothing":  # the handler checks a plan or a question, once it has one
                 pass
+
+    def _require_obeyed_by_owner(self) -> None:
+        """Refuse a command about another host's job, project, task or schedule, unless that host would obey it."""
+        command, config, verb = self.command, self.config, VERBS[self.command.verb]
+        heading = "schedules" if verb.users_of == "schedule" else "tasks" if "task" in verb.takes else ""
+        job = self.store.jobs.get(command.job) if command.job else None
+        host = job.host if job else config.owner("projects", command.project) or config.owner(heading, command.name)
+        if not (owner := config.other_hosts.get(host or "")) or self.sender.may(Right.SKIP_LISTS):
+            return
+        if not self.sender.may(Right.SKIP_SLACK_LIST):
+            self.require_listed([owner.slack.users], f"give commands to the host {host}")
+        if isinstance(owner, StaleConfig):
+            raise Refusal(
+                f"Nothing was done, because the configuration of the host {host} does not load. {owner.fault}"
+            )
 
     def only_for_people(self, action: str, *offers: Offer) -> Refusal:
         """The refusal of something that the sender's kind has no right to."""

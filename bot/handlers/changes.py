@@ -65,7 +65,10 @@ def completed(command: Command, change: Change, config: Config) -> Command:
 
 def plan_on(call: Call, change: Change) -> Plan:
     """Plan a job on a change. A revision needs the project's lock only if it has to make the worktree again."""
-    exists = has_worktree(change, call.config.home)
+    if call.config.owner("projects", change.project) in call.config.other_hosts:  # which looks when it plans again
+        exists = bool(change.base) and not change.ended
+    else:
+        exists = has_worktree(change, call.config.home)
     opening = not exists and all(job.finished for job in call.store.jobs.of_change(change.id))
     return plan(replace(call.command, project=change.project), call.config, call.sender, change.id, opening=opening)
 

@@ -60,6 +60,10 @@ class Presence:
         with suppress(StoreError):
             self._store.hosts.beat(serving=False, queues={})
 
+    def leave_slack(self) -> None:
+        """Tell the others not to count on this host's tokens."""
+        self._about["slack"] = False
+
     def stop(self) -> None:
         self._stopping.set()
 

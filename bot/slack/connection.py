@@ -9,7 +9,7 @@ import asyncio
 import json
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +18,7 @@ import aiohttp
 from slack_bolt.async_app import AsyncApp
 from slack_bolt.authorization import AuthorizeResult
 from slack_bolt.request.async_request import AsyncBoltRequest
+from slack_bolt.response import BoltResponse
 from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot.slack.api import SlackError, token_refused, translate_errors, unreachable
@@ -50,14 +51,25 @@ _REFUSALS = {
 _LOST = "lost"
 
 
-def bolt_app(client: AsyncWebClient) -> AsyncApp:
+def bolt_app(client: AsyncWebClient, leads: Callable[[], bool] = lambda: True) -> AsyncApp:
+    """An app with no listeners yet. While `leads` says no, it takes and acknowledges nothing."""
+
+    async def only_while_leading(next_: Callable[[], Awaitable[None]]) -> BoltResponse | None:
+        # What waited in a frozen leader's socket has been reported as failed, or sent to another host.
+        if not leads():
+            return BoltResponse(status=503)
+        await next_()
+        return None
+
     async def authorize() -> AuthorizeResult:  # Bolt's own would call Slack before the first acknowledgement
         return AuthorizeResult(enterprise_id=None, team_id=None)
 
     bolt = logging.getLogger("slack_bolt")  # or it makes loggers of its own, which ignore this one's level
     # Listeners run before Slack is acknowledged, so a command that was acknowledged has been recorded.
     # Bolt resets the level of the logger that has the app's name, so that name must not be "onelane".
-    return AsyncApp(name=bolt.name, client=client, authorize=authorize, process_before_response=True, logger=bolt)
+    app = AsyncApp(name=bolt.name, client=client, authorize=authorize, process_before_response=True, logger=bolt)
+    app.use(only_while_leading)
+    return app
 
 
 @dataclass(repr=False)  # it holds a token
@@ -68,10 +80,10 @@ class Connection:
     _app_token: str
     _warn: Callable[[str], None]
     _while_up: Callable[[], AbstractContextManager[object]] = nullcontext
+    _drops: list[float] = field(default_factory=list)  # when each socket was lost, here or by an earlier leader
     lost: asyncio.Event = field(default_factory=asyncio.Event)
     _token_worked: bool = False
     _failures: int = 0  # attempts since the last socket that worked
-    _drops: list[float] = field(default_factory=list)  # when each socket was lost
     _warned: dict[str, float] = field(default_factory=dict)
     _sockets: set["_Socket"] = field(default_factory=set)  # the one in use, and those that are being closed
 

@@ -15,7 +15,7 @@ import aiohttp
 from slack_sdk.web.async_client import AsyncWebClient
 from yarl import URL
 
-from onelane.bot.config import LiveConfig
+from onelane.bot.config import ConfigSource
 from onelane.bot.slack.api import Cause, SlackError, translate_errors, wait_and_clear
 from onelane.bot.slack.incoming import TYPED, Payload, as_typed, files_of, words_in
 from onelane.bot.slack.users import UserDirectory
@@ -51,7 +51,7 @@ class Unavailable(Exception):
 
 
 class Fetcher:
-    def __init__(self, client: AsyncWebClient, store: Store, users: UserDirectory, live: LiveConfig) -> None:
+    def __init__(self, client: AsyncWebClient, store: Store, users: UserDirectory, live: ConfigSource) -> None:
         self._client = client
         self._store = store
         self._users = users

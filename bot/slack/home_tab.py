@@ -6,7 +6,7 @@ import time
 
 from slack_sdk.web.async_client import AsyncWebClient
 
-from onelane.bot.config import LiveConfig
+from onelane.bot.config import ConfigSource
 from onelane.bot.reply import Reply
 from onelane.bot.slack import blocks
 from onelane.bot.slack.api import Cause, SlackError, translate_errors, wait_and_clear
@@ -28,7 +28,7 @@ _FETCH_EVERY = 30  # and when a tab is opened, or a target gets a deploy
 
 
 class HomeTab:
-    def __init__(self, client: AsyncWebClient, store: Store, users: UserDirectory, live: LiveConfig) -> None:
+    def __init__(self, client: AsyncWebClient, store: Store, users: UserDirectory, live: ConfigSource) -> None:
         self._client = client
         self._store = store
         self._users = users

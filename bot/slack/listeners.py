@@ -13,7 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 from slack_bolt.async_app import AsyncAck, AsyncApp
 
-from onelane.bot.config import LiveConfig
+from onelane.bot.config import ConfigSource
 from onelane.bot.handlers import Reading, Request, Tap, handle, read
 from onelane.bot.reply import Reply
 from onelane.bot.slack import blocks, pairing
@@ -40,7 +40,7 @@ _Entry = tuple[Request, Config, asyncio.Future[Topic | Exception]]
 
 
 class Inbox:
-    """Handles requests in the order of their arrival. Those that come together share one transaction."""
+    """Handles requests in the order of their arrival. On one machine, a burst shares one transaction."""
 
     def __init__(self, store: Store, wake: Callable[[], None]) -> None:
         self._store = store
@@ -69,7 +69,8 @@ class Inbox:
     async def run(self) -> None:
         while True:
             batch = [await self._entries.get()]
-            while not self._entries.empty():
+            # Over a network each takes many round trips, and the first of a batch would be answered with the last.
+            while not self._entries.empty() and not self._store.database.remote:
                 batch.append(self._entries.get_nowait())
             self._batch = batch = [entry for entry in batch if not entry[2].cancelled()]
             results = await asyncio.get_running_loop().run_in_executor(self._thread, self._handle_all, batch)
@@ -105,7 +106,7 @@ class Inbox:
 
 @dataclass
 class Listeners:
-    _live: LiveConfig
+    _live: ConfigSource
     _inbox: Inbox
     _users: UserDirectory
     _home_tab: HomeTab

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from onelane.bot import notify
-from onelane.bot.config import LiveConfig
+from onelane.bot.config import ConfigSource
 from onelane.bot.reply import Reply
 from onelane.bot.slack.api import Cause, SlackError, keep_trying, unreachable, wait_and_clear
 from onelane.bot.slack.ordering import PendingMessage, SendQueue, SendQueues, back_off, choose
@@ -41,10 +41,11 @@ class _Drawing(NamedTuple):
 
 
 class Publisher:
-    def __init__(self, store: Store, sender: MessageSender, live: LiveConfig) -> None:
+    def __init__(self, store: Store, sender: MessageSender, live: ConfigSource, leads: Callable[[], bool]) -> None:
         self._store = store
         self._sender = sender
         self._live = live
+        self._leads = leads
         self._outbox: dict[int, PendingMessage] = {}
         self._sending: dict[int, asyncio.Task[None]] = {}
         self._queues = SendQueues()
@@ -97,6 +98,8 @@ class Publisher:
         try:
             try:
                 drawing = await self._in_thread(lambda: self._draw(pending.message))
+                if not self._leads():  # another host may have sent it meanwhile
+                    return
                 await self._send(pending, drawing, queue)
             finally:
                 queue.leave()

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from slack_sdk.web.async_client import AsyncWebClient
 
 from onelane.bot import notify
-from onelane.bot.config import LiveConfig
+from onelane.bot.config import ConfigSource
 from onelane.bot.reply import File, Footnote, Reply
 from onelane.bot.slack import blocks
 from onelane.bot.slack.api import Cause, SlackError, token_refused, translate_errors, unreachable, wait_and_clear
@@ -28,7 +28,7 @@ _CHECK_TOKEN_EVERY = 300
 
 
 class MessageSender:
-    def __init__(self, client: AsyncWebClient, live: LiveConfig) -> None:
+    def __init__(self, client: AsyncWebClient, live: ConfigSource) -> None:
         self.bot_user, self.bot_name = "", "onelane"  # until Slack has told them
         self._client = client
         self._live = live

@@ -201,6 +201,11 @@ class Config(Struct, frozen=True, kw_only=True):
     home: Path = field(default_factory=default_home)  # no key: the home that it was read from
     scheduled: dict[str, Command] = {}  # no key: each schedule's command, which `bot/config.py` parses
     owners: dict[str, dict[str, str]] = {}  # no key: by heading and name, the host that has it, if there are several
+    other_hosts: dict[str, "Config"] = {}  # no key: what each has published, if that has been merged into this one
+
+    def of_host(self, host: str | None) -> "Config":
+        """The configuration that has a host's own `timezone`, `slack` and `home`."""
+        return self.other_hosts.get(host or "", self)
 
     def owner(self, heading: str, name: str | None) -> str | None:
         """The host that has a project, task or schedule. None on one machine."""
@@ -229,7 +234,11 @@ class Config(Struct, frozen=True, kw_only=True):
     def channel_for(self, project: str | None) -> str | None:
         """Where a project's schedules and terminal jobs report."""
         found = self.projects.get(project or "")
-        return (found and found.channel) or self.slack.channel
+        return (
+            (found and found.channel)
+            or self.of_host(self.owner("projects", project)).slack.channel
+            or self.slack.channel
+        )
 
     def project_of_channel(self, channel: str) -> str | None:
         """The project that has this channel to itself."""
@@ -245,7 +254,7 @@ class Config(Struct, frozen=True, kw_only=True):
     def hours(self, project: str, target: str) -> Hours | None:
         """When a target accepts deploys, unless it always does."""
         expression = self.projects[project].targets[target].hours
-        return Hours(expression, str(self.timezone)) if expression else None
+        return Hours(expression, str(self.of_host(self.owner("projects", project)).timezone)) if expression else None
 
     def on_push(self) -> list[tuple[str, str]]:
         """Each target that is deployed on push, with its project."""
@@ -257,7 +266,8 @@ class Config(Struct, frozen=True, kw_only=True):
 
     def slots_after(self, schedule: str, moment: float) -> Iterator[datetime]:
         """The times at which a schedule fires."""
-        return cron.times_after(self.schedules[schedule].cron, datetime.fromtimestamp(moment, self.timezone))
+        zone = self.of_host(self.owner("schedules", schedule)).timezone
+        return cron.times_after(self.schedules[schedule].cron, datetime.fromtimestamp(moment, zone))
 
     def folders(self) -> list[Path]:
         """Every project's folder, and every target's own."""
@@ -266,6 +276,7 @@ class Config(Struct, frozen=True, kw_only=True):
     def user_lists(self) -> list[tuple[str, ...]]:
         """Every list of user and group IDs."""
         lists = [self.slack.users, *(tuple(it for it in each.users or () if it != AGENTS) for each in self._settings())]
+        lists += [other.slack.users for other in self.other_hosts.values()]
         return lists + [each.approvers for each in self._settings() if isinstance(each, RunSettings)]
 
     def secret_names(self) -> tuple[str, ...]:

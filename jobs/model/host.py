@@ -26,6 +26,7 @@ class Host(Struct, frozen=True, kw_only=True):
     slack: bool  # it has Slack's tokens
     serving: bool  # `serve` has started there, and has not said that it stops
     silent_for: float  # by the database's clock
+    leads: bool = False  # it has the lease, and so is the one that talks to Slack
 
     @property
     def away(self) -> bool:

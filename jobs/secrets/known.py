@@ -117,7 +117,8 @@ class KnownSecrets:
 def known_for(project: str | None, config: Config) -> KnownSecrets:
     """Return the secrets of the home, the environment and a project's folder, for use outside a job."""
     known = KnownSecrets(config.home, config.secret_names())
-    known.learn([found.path] if (found := config.projects.get(project or "")) else [])
+    found = config.projects.get(project or "")
+    known.learn([found.path] if found and config.owner("projects", project) not in config.other_hosts else [])
     return known
 
 

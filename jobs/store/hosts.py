@@ -7,9 +7,10 @@ import msgspec
 from onelane.jobs.model import Heading, Host
 from onelane.jobs.store.database import Database
 
-_NOW = "extract(epoch FROM clock_timestamp())::float8"
+NOW = "extract(epoch FROM clock_timestamp())::float8"
 _NESTED = ("names", "queues")
-_COLUMNS = ", ".join(Host.__struct_fields__).replace("silent_for", f"{_NOW} - heard_at")
+_DERIVED = {"silent_for": f"{NOW} - heard_at", "leads": f"name IN (SELECT host FROM leader WHERE until > {NOW})"}
+_COLUMNS = ", ".join(_DERIVED.get(field, field) for field in Host.__struct_fields__)
 
 
 class Hosts:
@@ -38,13 +39,13 @@ class Hosts:
 
     def publish(self, config: str, **columns: object) -> None:
         """Add this host's row, or update it. Call it in the transaction that has looked for clashes."""
-        new = f"INSERT INTO hosts (name, home, heard_at) VALUES (?, ?, {_NOW}) ON CONFLICT DO NOTHING"
+        new = f"INSERT INTO hosts (name, home, heard_at) VALUES (?, ?, {NOW}) ON CONFLICT DO NOTHING"
         self._database.write(new, [self._name, self._home])
         self._update({"config": config, **columns})
 
     def beat(self, **columns: object) -> bool:
         """Record that this host was heard from. False if it has no row. It does not wait for the write lock."""
-        return self._update(columns, f"heard_at = {_NOW}")
+        return self._update(columns, f"heard_at = {NOW}")
 
     def remove(self, name: str) -> None:
         self._database.write("DELETE FROM hosts WHERE name = ?", [name])

@@ -24,5 +24,13 @@ POSTGRES_ONLY: dict[int, tuple[str, ...]] = {
         )""",
         """CREATE TRIGGER wake AFTER INSERT OR UPDATE OF revision ON messages
             FOR EACH ROW EXECUTE FUNCTION wake('messages')""",
+        "CREATE TRIGGER wake AFTER INSERT OR UPDATE OF digest ON hosts FOR EACH ROW EXECUTE FUNCTION wake('hosts')",
+        "CREATE TABLE leader (host TEXT NOT NULL, holder TEXT NOT NULL, until REAL NOT NULL, lapses REAL[] NOT NULL)",
+        "INSERT INTO leader VALUES ('', '', 0, '{}')",
+        # An answer can be a whole log, which belongs in no backup.
+        """CREATE UNLOGGED TABLE reads (
+            id TEXT PRIMARY KEY, host TEXT NOT NULL, question TEXT NOT NULL, asked_at REAL NOT NULL, answer TEXT
+        )""",
+        "CREATE TRIGGER wake AFTER INSERT ON reads FOR EACH ROW EXECUTE FUNCTION wake('reads', 'host')",
     ),
 }
