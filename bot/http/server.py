@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import hmac
+import logging
 import os
 import time
 from collections.abc import AsyncIterator, Callable
@@ -34,6 +35,8 @@ Result = TypeVar("Result")
 _LARGEST_BODY = 1024 * 1024
 _BODY_WITHIN = 10
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
+# aiohttp logs each malformed call with the line at fault, which may be the secret with a stray carriage return.
+_SILENT = logging.Logger("port", logging.CRITICAL)
 
 
 class Server:
@@ -55,7 +58,9 @@ class Server:
         app.router.add_get("/healthz", self._health)
         app.router.add_get("/metrics", self._metrics)
         app.router.add_post("/webhooks/{name}", self._webhook)
-        runner = web.AppRunner(app, access_log=None, auto_decompress=False, keepalive_timeout=75, shutdown_timeout=0.5)
+        runner = web.AppRunner(
+            app, logger=_SILENT, access_log=None, auto_decompress=False, keepalive_timeout=75, shutdown_timeout=0.5
+        )
         await runner.setup()
         try:
             await web.TCPSite(runner, *address).start()
@@ -141,6 +146,8 @@ class Server:
 async def _read_body(call: web.Request) -> None:
     """Take in the body, which means nothing, so that a call that is too large or is cut off starts no job."""
     try:
+        if (call.content_length or 0) > _LARGEST_BODY:
+            raise web.HTTPRequestEntityTooLarge(_LARGEST_BODY, call.content_length or 0)
         async with asyncio.timeout(_BODY_WITHIN):
             await call.read()
     except web.HTTPRequestEntityTooLarge as error:

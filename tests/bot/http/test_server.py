@@ -115,6 +115,21 @@ def test_bad_calls_start_nothing(world, site, port):
     assert port.post(body=b"x" * 2**20, Authorization="bearer a-new-value-8c1d2e3f4a5b")[0] == 202
 
 
+def test_a_malformed_call_leaves_no_secret_in_the_log_and_a_large_body_is_not_waited_for(world, site, port):
+    site.configure(port.table, webhook("pull site"), dotenv={"HOOK": SECRET})
+    bot = world.start("serve")
+    wait_for(port.is_open)
+
+    with socket.create_connection(("127.0.0.1", port.number)) as caller:  # the secret came from a file with CRLF
+        caller.sendall(f"POST /webhooks/go HTTP/1.1\r\nAuthorization: Bearer {SECRET}\r\r\n\r\n".encode())
+        assert b" 400 " in caller.recv(100)
+    assert port.post(Content_Length=str(2**30))[0] == 413
+
+    bot.terminate()
+    log = "".join(bot.communicate())
+    assert "Listening" in log and SECRET not in log and "Traceback" not in log
+
+
 def test_a_key_is_kept_without_slack_too_and_a_refusal_does_not_use_it_up(world, site, port):
     site.configure(port.table, webhook("pull site"), dotenv={"HOOK": SECRET})
     world.start("serve")
