@@ -31,10 +31,11 @@ def resolve(project: str, settings: ForgeSettings, remote: str) -> ForgeAddress:
     """A project's address on its forge. It raises rather than guess at a host, since the token goes there."""
     kind, web = settings.kind, web_address(remote)
     over_http = remote.startswith(("http://", "https://"))
-    remedy = f"Set `forge.api` and `forge.repository` for {project} in onelane.toml."
+    example = f'forge = {{ kind = "{kind}", api = "https://{kind}.com", repository = "acme/site" }}'
+    remedy = f"Set `forge.api` and `forge.repository` for {project} in onelane.toml, as in: {example}"
     if settings.api:
         site = _site_of(settings.api, kind)
-    elif not web or (not over_http and "." not in _host(web.site)):  # a name from ~/.ssh/config
+    elif not web or web.guessed:
         raise ConfigError(f"The remote of {project} does not tell where its {FORGE_NAMES[kind]} is. {remedy}")
     elif _PUBLIC.get(_host(web.site), kind) != kind:
         raise ConfigError(

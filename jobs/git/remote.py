@@ -18,6 +18,7 @@ _ADDRESS = re.compile(
 class WebAddress(NamedTuple):
     site: str  # https://github.com
     path: str  # acme/site
+    guessed: bool = False  # its host looks like a name from ~/.ssh/config, which could stand for any other
 
 
 class Moved(GitError):
@@ -32,10 +33,14 @@ def web_address(address: str) -> WebAddress | None:
     """Where a browser would find a remote, without any credentials. None for one that is on no host."""
     if not (found := _ADDRESS.fullmatch(address)):
         return None
-    host = found["site"] or re.sub(r"^(alt)?ssh\.", "", found["host"] or found["alias"])
-    # `github-work` and `github.com-work` are names from ~/.ssh/config, which no browser knows.
-    host = re.sub(r"^(?:www\.)?(github|gitlab)(\.com)?([-_]\w+)?$", r"\1.com", host.lower())
-    return WebAddress(f"{found['web'] or 'https'}://{host}", found["path"])
+    if found["web"]:
+        host = re.sub(r"^www\.(?=(github|gitlab)\.com$)", "", found["site"].lower())
+        return WebAddress(f"{found['web']}://{host}", found["path"])
+    name = re.sub(r"^(alt)?ssh\.", "", (found["host"] or found["alias"]).lower())
+    # `github-work`, `github.work` and `github.com-work` are names from ~/.ssh/config. Only the last says where it is.
+    host = re.sub(r"^(?:www\.)?(github|gitlab)(\.com)?([-_]\w+)?$", r"\1.com", name)
+    guessed = re.fullmatch(r"[\w-]+|(github|gitlab)\.(?!com([-_]\w+)?$)[\w-]+", name)
+    return WebAddress(f"https://{host}", found["path"], bool(guessed))
 
 
 def fetch(repository: Repository, *, accept_rewrite: bool = False) -> str | None:
