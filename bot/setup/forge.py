@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,12 +16,13 @@ from onelane.jobs.forges.address import guess_kind
 from onelane.jobs.forges.interface import Lack
 from onelane.jobs.git.command import GitError
 from onelane.jobs.git.repository import Caller, Repository
-from onelane.jobs.model import FORGE_NAMES, Clone, ForgeAddress, ForgeKind, ForgeSettings
+from onelane.jobs.model import FORGE_NAMES, OTHER_APPS, OTHER_APPS_HIDDEN, Clone, ForgeAddress, ForgeKind, ForgeSettings
 from onelane.jobs.process.executor import DirectExecutor
 
 _TOKEN_PAGES = {
-    "github": "{site}/settings/personal-access-tokens/new, for {repository}. Let it read Actions and Commit statuses, "
-    "and write Contents, Deployments and Pull requests",
+    "github": "{site}/settings/tokens/new, with the scope repo. A fine-grained one for {repository} does too, if no "
+    "app but Actions has checks there. Let that read Actions and Commit statuses, and write Contents, Deployments and "
+    "Pull requests",
     "gitea": "{site}/user/settings/applications, and let it read and write repositories",
     "gitlab": "{site}/-/user_settings/personal_access_tokens, with the scope api",
 }
@@ -52,7 +54,7 @@ def obtain_token(config: Config, project: str, dialogue: Dialogue) -> None:
     except (ConfigError, GitError) as error:
         dialogue.problem(f"{error} Then run `onelane init` again.")
         return
-    if not (token := _accepted_token(config.home, address, settings, dialogue)):
+    if not (token := _accepted_token(config, project, address, settings, dialogue)):
         dialogue.problem(
             f"{project} cannot deploy until {settings.token} is in {paths.env(config.home)}. "
             "Run `onelane init` again when you have it, or take `forge` out."
@@ -62,7 +64,9 @@ def obtain_token(config: Config, project: str, dialogue: Dialogue) -> None:
     dialogue.done(f"{address.name} takes {settings.token}. It is saved in {paths.env(config.home)}.")
 
 
-def _accepted_token(home: Path, address: ForgeAddress, settings: ForgeSettings, dialogue: Dialogue) -> str:
+def _accepted_token(
+    config: Config, project: str, address: ForgeAddress, settings: ForgeSettings, dialogue: Dialogue
+) -> str:
     """The environment's token or, while it cannot read CI, the next one typed. Empty if the user gives up."""
     token = os.environ.get(settings.token, "").strip()
     page = _TOKEN_PAGES[address.kind].format(
@@ -70,13 +74,14 @@ def _accepted_token(home: Path, address: ForgeAddress, settings: ForgeSettings, 
     )
     while True:
         try:
-            lacks = forges.connect_to(address, settings, home, token=token).missing_rights() if token else []
+            lacks = forges.connect_to(address, settings, config.home, token=token).missing_rights() if token else []
         except forges.ForgeError as error:
             dialogue.say(str(error))
         else:
-            for lack in lacks:
-                dialogue.say(describe(lack, settings.token))
-            if token and not any(lack.essential for lack in lacks):
+            accepted = not any(lack.essential for lack in lacks)
+            for text, stops_deploys in consequences(lacks, config, project):
+                (dialogue.problem if stops_deploys and accepted else dialogue.say)(text)
+            if token and accepted:
                 return token
         dialogue.say(f"\nMake a token at {page}.")
         if not (token := dialogue.ask("Paste it (it stays hidden), or Enter to stop", hidden=True)):
@@ -84,5 +89,17 @@ def _accepted_token(home: Path, address: ForgeAddress, settings: ForgeSettings, 
         token = re.sub(rf"\A.*{settings.token}=|[\"'`]", "", token)  # as when it is copied from another .env
 
 
-def describe(lack: Lack, variable: str) -> str:
-    return f"With the token in {variable}, {lack.without}. It needs {lack.right}."
+def consequences(lacks: list[Lack], config: Config, project: str) -> Iterator[tuple[str, bool]]:
+    """What follows from each missing right that the project needs, and whether that stops its deploys."""
+    settings = config.clone(project).forge
+    assert settings
+    rules = filter(None, (config.ci_rule(project, target) for target in (None, *config.projects[project].targets)))
+    counts_all = any(not rule.names and OTHER_APPS not in map(str.casefold, rule.ignore) for rule in rules)
+    for lack in lacks:
+        if lack.without != OTHER_APPS_HIDDEN:
+            yield f"With the token in {settings.token}, {lack.without}. It needs {lack.right}.", lack.essential
+        elif counts_all:
+            yield (
+                f"With the token in {settings.token}, CI cannot be green. {OTHER_APPS_HIDDEN}",
+                True,
+            )

@@ -20,7 +20,7 @@ from onelane.jobs.forges.client import (
     preferred,
 )
 from onelane.jobs.forges.interface import Denied, Lack, NotFound
-from onelane.jobs.model import Check, CheckState, PullRequest
+from onelane.jobs.model import OTHER_APPS, OTHER_APPS_HIDDEN, Check, CheckState, PullRequest
 
 _STATUSES, _ACTIONS, _CHECKS = "Commit statuses: read", "Actions: read", "a classic token's scope repo"
 _PULLS, _CONTENTS, _DEPLOYMENTS = "Pull requests: write", "Contents: write", "Deployments: write"
@@ -131,12 +131,14 @@ class _Repository(Struct):
 
 class GitHub(Client):
     def checks(self, commit: str, *, branch: str | None = None, pull_request: int | None = None) -> list[Check]:
-        checks, of_apps = self._statuses(commit), list[_CheckRun]()
-        with suppress(Denied):  # no fine-grained token may read these. `doctor` says so.
+        checks = self._statuses(commit)
+        try:
             of_apps = self._check_runs(commit)
+        except Denied:  # Actions has an API of its own, but any other app's check may be red
+            hidden = Check(OTHER_APPS, "unknown", detail="hidden from the token")
+            return [*checks, *self._actions(commit, branch, pull_request), hidden]
         with suppress(NotFound):  # an Enterprise Server without Actions
-            for run in self._runs(commit, None if pull_request else branch):
-                checks += self._jobs(run) if run.event in events_for(pull_request) else []
+            checks += self._actions(commit, branch, pull_request)
             of_apps = [run for run in of_apps if not (run.app and run.app.slug == "github-actions")]
         return checks + [
             self._check(run, run.name, "", run.started_at, f"/check-runs/{run.id}", run.output.title)
@@ -162,11 +164,12 @@ class GitHub(Client):
         path = f"{self.root}/commits/{commit}/check-runs"
         return self._all(lambda page: self.api.get(path, _CheckRuns, _CHECKS, per_page=PAGE, page=page).check_runs)
 
-    def _runs(self, commit: str, branch: str | None) -> list[_Run]:
+    def _actions(self, commit: str, branch: str | None, pull_request: int | None) -> list[Check]:
         path = f"{self.root}/actions/runs"
-        query: dict[str, str | int | None] = {"head_sha": commit, "branch": branch, "per_page": PAGE}
+        query = {"head_sha": commit, "branch": None if pull_request else branch, "per_page": str(PAGE)}
         found = self._all(lambda page: self.api.get(path, _Runs, _ACTIONS, page=page, **query).workflow_runs)
-        return newest(found, lambda run: (run.workflow_id, run.event))
+        runs = newest(found, lambda run: (run.workflow_id, run.event))
+        return [check for run in runs if run.event in events_for(pull_request) for check in self._jobs(run)]
 
     def _jobs(self, run: _Run) -> list[Check]:
         path, name, jobs = f"{self.root}/actions/runs/{run.id}/jobs", run.name or run.path, list[_Job]()
@@ -246,7 +249,7 @@ class GitHub(Client):
         return self._try(
             Probe("GET", f"{tip}/status", _STATUSES, "CI cannot be read", essential=True),
             Probe("GET", "/actions/runs", _ACTIONS, "GitHub Actions cannot be read", essential=True),
-            Probe("GET", f"{tip}/check-runs", _CHECKS, "the checks of apps other than Actions are not seen"),
+            Probe("GET", f"{tip}/check-runs", _CHECKS, OTHER_APPS_HIDDEN),
             Probe("POST", "/pulls", _PULLS, "no pull request can be opened"),
             Probe("POST", "/merges", _CONTENTS, "no pull request can be merged"),
             Probe("POST", "/deployments", _DEPLOYMENTS, "deploys are not recorded"),

@@ -1,5 +1,6 @@
 """GitLab, where a pull request is called a merge request."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from urllib.parse import quote
 
@@ -42,6 +43,19 @@ class _Status(Listed):
     target_url: str | None
     allow_failure: bool = False
     pipeline_id: int | None = None
+
+
+class _Downstream(Listed):
+    sha: str
+    status: str
+    web_url: str
+
+
+class _Trigger(Listed):
+    name: str
+    status: str
+    downstream_pipeline: _Downstream | None
+    allow_failure: bool = False
 
 
 class _Commit(Struct):
@@ -107,13 +121,25 @@ class GitLab(Client):
         found = self._all(lambda page: self.api.get(path, list[_Status], _READ, page=page, **query))
         own = (job for job in found if job.pipeline_id in (pipeline.id, None))  # before 17.8, GitLab does not filter
         jobs = [self._check(job, start) for job in newest(own, lambda job: job.name)]
-        state = _STATES.get(pipeline.status, "unknown")
-        return in_run(Check(_PIPELINE, state, self._link(pipeline.web_url), _PIPELINE, pipeline.status, start), jobs)
+        state = _state(pipeline.status)
+        checks = in_run(Check(_PIPELINE, state, self._link(pipeline.web_url), _PIPELINE, pipeline.status, start), jobs)
+        children = [*self._children(pipeline, start)]
+        triggers = {(child.name, "passed") for child in children}
+        return [check for check in checks if (check.name, check.state) not in triggers] + children
+
+    def _children(self, parent: _Pipeline | _Downstream, start: float | None) -> Iterator[Check]:
+        """Each child pipeline, by the name of its trigger job. By default that job passes once the child has begun."""
+        path = f"{self.root}/pipelines/{parent.id}/bridges"
+        found = self._all(lambda page: self.api.get(path, list[_Trigger], _READ, per_page=PAGE, page=page))
+        for job in newest(found, lambda job: job.name):
+            if job.status == "success" and (child := job.downstream_pipeline) and child.sha == parent.sha:
+                state = _state(child.status, job.allow_failure)
+                yield Check(job.name, state, self._link(child.web_url), _PIPELINE, child.status, start)
+                if not job.allow_failure:
+                    yield from self._children(child, start)
 
     def _check(self, job: _Status, start: float | None) -> Check:
-        state = _STATES.get(job.status, "unknown")
-        if job.allow_failure and state in ("failed", "blocked"):
-            state = "skipped"
+        state = _state(job.status, job.allow_failure)
         url = self._link(job.target_url) or f"{self.address.page}/-/jobs/{job.id}"
         return Check(job.name, state, url, _PIPELINE, job.description or job.status, start, f"/jobs/{job.id}/trace")
 
@@ -192,3 +218,8 @@ class GitLab(Client):
 
     def _project(self) -> _Project:
         return self.api.get(self.root, _Project, _READ)
+
+
+def _state(status: str, may_fail: bool = False) -> CheckState:
+    state = _STATES.get(status, "unknown")
+    return "skipped" if may_fail and state in ("failed", "blocked") else state

@@ -7,7 +7,7 @@ from zlib import crc32
 from msgspec import Struct
 from msgspec.structs import replace
 
-from onelane.jobs.model.forge import Check, ForgeAddress, ForgeSettings
+from onelane.jobs.model.forge import OTHER_APPS, OTHER_APPS_HIDDEN, Check, ForgeAddress, ForgeSettings
 from onelane.jobs.text import excerpt, listed, short
 
 VerdictKind = Literal["green", "pending", "failed", "unknown", "blocked", "missing", "skipped", "unreachable"]
@@ -81,6 +81,9 @@ class Verdict(Struct, frozen=True):
                 return f"CI is still running on {commit}." if self.checks else f"CI has not begun on {commit}."
             case "failed":
                 return f"CI is red on {commit}: {blamed} failed."
+            case "unknown" | "missing" if OTHER_APPS in (*self.others, *(check.name for check in self.culprits)):
+                unseen = listed(self.absent) if self.kind == "missing" else "all of its CI"
+                return f"{commit} is not known to have passed {unseen}. {OTHER_APPS_HIDDEN}"
             case "unknown":
                 return f"CI is not green on {commit}: {blamed} has neither passed nor failed."
             case "blocked":

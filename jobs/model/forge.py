@@ -12,6 +12,12 @@ MergeMethod = Literal["merge", "squash", "rebase"]
 CheckState = Literal["passed", "skipped", "running", "blocked", "failed", "unknown"]
 
 FORGE_NAMES: dict[ForgeKind, str] = {"github": "GitHub", "gitea": "Gitea", "gitlab": "GitLab"}
+# GitHub hides a private repository's check runs from a fine-grained token. An unknown check then stands for them all.
+OTHER_APPS = "other apps"
+OTHER_APPS_HIDDEN = (
+    "GitHub hides the checks of apps other than Actions from this token. Use a classic token with the scope repo or, "
+    f'if no such app matters, add ci_ignore = ["{OTHER_APPS}"] to the project in onelane.toml.'
+)
 _PULL_REQUEST_PAGES = {"github": "pull", "gitea": "pulls", "gitlab": "-/merge_requests"}
 
 

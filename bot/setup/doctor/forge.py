@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from onelane.bot.setup.doctor.environment import Finding, ServiceEnvironment, fault, warning
-from onelane.bot.setup.forge import describe
+from onelane.bot.setup.forge import consequences
 from onelane.jobs import forges
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import OnelaneError
@@ -18,4 +18,4 @@ def check(config: Config, project: str, variable: str, env: ServiceEnvironment) 
     except OnelaneError as error:
         yield fault(str(error))
     else:
-        yield from ((fault if lack.essential else warning)(describe(lack, variable)) for lack in lacks)
+        yield from ((fault if stops else warning)(text) for text, stops in consequences(lacks, config, project))

@@ -64,8 +64,8 @@ def test_without_prompts_the_token_comes_from_the_environment(world, onelane, cl
 def doctor(world, onelane, site):
     """Run `doctor`, and return its faults and warnings about the forge."""
 
-    def run(forge, dotenv=None):
-        site.configure(forge=forge.settings, dotenv=dotenv or forge.dotenv)
+    def run(forge, dotenv=None, **keys):
+        site.configure(forge=forge.settings, dotenv=dotenv or forge.dotenv, **keys)
         done = onelane("doctor")
         assert forge.token not in done.stdout
         done.stdout = done.stdout.partition("Forge of site\n")[2].partition("\nBot\n")[0]
@@ -95,8 +95,25 @@ def test_doctor_names_each_right_that_a_fine_grained_token_lacks(doctor, forge):
 
     faults, warnings, _ = doctor(forge)
 
-    assert_exactly(faults, "Actions: read")
-    assert_exactly(warnings, "apps other than Actions are not seen", "Contents: write", "Deployments: write")
+    assert_exactly(faults, "Actions: read", "hides the checks of apps other than Actions")
+    assert_exactly(warnings, "Contents: write", "Deployments: write")
+
+
+def test_doctor_passes_a_fine_grained_token_where_other_apps_do_not_count(doctor, forge):
+    forge.lacking = {"checks"}
+
+    assert doctor(forge, ci_ignore=["Other apps"])[:2] == doctor(forge, ci=["test"])[:2] == ([], [])
+
+
+def test_init_keeps_a_fine_grained_token_and_says_what_it_takes_to_deploy(world, onelane, clone):
+    forge = world.forge(clone, "github")
+    forge.lacking = {"checks"}
+    clone.git("remote", "set-url", "origin", f"{forge.page}.git")
+
+    done = onelane("init --no-slack --forge github", cwd=clone, env=forge.dotenv)
+
+    assert (done.returncode, read_env(world.home)) == (1, forge.dotenv)
+    assert 'ci_ignore = ["other apps"]' in " ".join((done.stdout + done.stderr).split())
 
 
 @pytest.mark.parametrize("kind", ["gitea", "gitlab"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from onelane.jobs.forges import Denied
+from onelane.jobs.forges import Denied, NotFound
 from onelane.jobs.model import Check
 from tests.jobs.forges.conftest import client_of, push_branch, states
 
@@ -153,7 +153,7 @@ def test_what_forgejo_reports_as_a_success_although_it_was_skipped_does_not_pass
 
 
 @on("github")
-def test_other_apps_count_by_their_latest_run_unless_the_token_may_not_see_them(any_forge, site, seen):
+def test_other_apps_count_by_their_latest_run_and_as_unknown_if_the_token_may_not_see_them(any_forge, site, seen):
     any_forge.set_check(site.head, "test")
     any_forge.add_check_run(site.head, "scan", "failure", app="one")
     any_forge.add_check_run(site.head, "scan", "success", app="one")
@@ -161,11 +161,43 @@ def test_other_apps_count_by_their_latest_run_unless_the_token_may_not_see_them(
     assert seen() == [("scan", "passed"), ("scan", "running"), ("test", "passed")]
 
     any_forge.lacking = {"checks"}
-    assert seen() == [("test", "passed")]
+    assert seen() == [("other apps", "unknown"), ("test", "passed")]
 
     any_forge.lacking = {"checks", "actions"}
     with pytest.raises(Denied, match="Actions: read"):
         seen()
+    any_forge.fail("/actions/", 404)
+    with pytest.raises(NotFound, match="Actions: read"):
+        seen()
+
+
+@on("github")
+def test_checks_that_the_token_cannot_see_are_not_green_unless_they_do_not_count(any_forge, world, site):
+    any_forge.set_check(site.head, "test")
+    any_forge.add_check_run(site.head, "scan", "failure")
+    any_forge.lacking = {"checks"}
+    targets = site.target("all"), site.target("named", ci=["test"]), site.target("rest", ci_ignore=["other apps"])
+    site.configure(*targets, forge=any_forge.settings, dotenv=any_forge.dotenv)
+
+    said = " ".join(world.output("deploy site to all --yes", code=1).split())
+
+    assert "classic token" in said and 'ci_ignore = ["other apps"]' in said and world.host.deployed == []
+    world.succeeds("deploy site to named --yes")
+    world.succeeds("deploy site to rest --yes")
+
+
+@on("gitlab")
+def test_a_child_pipeline_counts_although_its_trigger_job_passes_at_once(any_forge, site, seen):
+    child = any_forge.trigger(any_forge.set_check(site.head, "backend"))
+    for word, state in (("pending", "running"), ("failure", "failed"), ("success", "passed")):
+        child.set_state = word
+        assert seen() == [("backend", state)]
+
+    any_forge.trigger(any_forge.set_check(site.head, "deeper", event="parent_pipeline")).set_state = "failure"
+    child.set_state = "success"
+    any_forge.trigger(any_forge.set_check(site.head, "nightly", allowed_to_fail=True)).set_state = "failure"
+    any_forge.trigger(any_forge.set_check(site.head, "another project"), "f" * 40).set_state = "failure"
+    assert dict(seen()) == {"backend": "passed", "deeper": "failed", "nightly": "skipped", "another project": "passed"}
 
 
 @on("github")

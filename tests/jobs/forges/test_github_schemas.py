@@ -104,7 +104,9 @@ def test_every_request_and_answer_is_as_github_describes_it(forge, world, site, 
         operation = github.operation(call)
         assert call.headers["X-GitHub-Api-Version"] == "2022-11-28"
         assert set(call.query) <= {github.follow(each)["name"] for each in operation["parameters"]}
-        if call.body:  # a request that only tries a right has no fields
+        if call.body == {}:  # it only tries a right, so GitHub must refuse it
+            assert github.follow(github.body(operation["requestBody"]))["required"]
+        elif call.body:
             github.check(call.body, github.body(operation["requestBody"]), whole=True)
         if schema := github.body(operation["responses"][str(call.answer.status)]):
             github.check(call.answer.body, schema, whole=False)

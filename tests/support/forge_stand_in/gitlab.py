@@ -20,6 +20,15 @@ class GitLab(Forge):
     denial = "insufficient_scope"
     _checking = False
 
+    def __init__(self, remote):
+        super().__init__(remote)
+        self._downstream = {}  # by the ID of the trigger job
+
+    def trigger(self, job, commit=None):
+        """Have a job start a child pipeline, or another project's on its `commit`, and not wait for it."""
+        self._downstream[job.id] = self.start_run(commit or job.commit, event="parent_pipeline")
+        return self._downstream[job.id]
+
     def merge_message(self, pull, method):
         merge = f"Merge branch '{pull.branch}' into '{pull.base}'\n\n{pull.title}\n\n"
         return f"{merge}See merge request acme/site!{pull.number}" if method == "merge" else pull.title
@@ -47,6 +56,16 @@ class GitLab(Forge):
         commit, branch = call.query.get("sha"), call.query.get("ref")
         runs = [run for run in self._pipelines() if commit in (None, run.commit)]
         return call.page([self._pipeline(run) for run in runs if not branch or run.branch in (None, branch)], usual=20)
+
+    @route("GET", "/pipelines/{id}/bridges", "statuses")
+    def _list_triggers(self, call, number):
+        found = [
+            {"id": job.id, "name": job.name, "status": _WORDS.get(job.state, job.state)}
+            | {"allow_failure": job.allowed_to_fail, "downstream_pipeline": self._pipeline(self._downstream[job.id])}
+            for job in {run.id: run for run in self._pipelines()}[int(number)].jobs.values()
+            if job.id in self._downstream
+        ]
+        return call.page(found, usual=20)
 
     @route("GET", "/merge_requests/{iid}/pipelines", "statuses")
     def _pipelines_of_request(self, call, number):
