@@ -42,6 +42,19 @@ def test_a_late_tap_on_the_override_deploys_no_other_head(world, site, team):
     assert world.succeeds(instead).progress.commit == newer
 
 
+def test_deploy_anyway_keeps_to_the_head_that_a_freeze_stopped(world, site, team):
+    team.configure(site.target(), check=world.gate("check"))
+    head = team.send("prices", {"index.html": "new prices"})
+    slack = world.serve()
+    slack.command("deploy pr 1")
+    world.wait_at("check")
+    world.output("freeze site production")
+    world.open("check")
+
+    card = slack.message_with("#1", "skipped")
+    assert f"deploy site pr 1 to production at {head} --despite-freeze" in str(card.blocks)
+
+
 def test_what_is_not_an_open_green_pull_request_of_this_repository_deploys_nothing(world, site, team, forge):
     team.configure(site.target("staging"), site.target(branch="main"))
     forked = team.send("theirs", {"index.html": "fork"}, fork=True)
