@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from onelane.bot import scheduler
 from onelane.bot.config import ConfigSource, LiveConfig, StaleConfig, has_work_without_slack
+from onelane.bot.hosts.keeper import Keeper
 from onelane.bot.hosts.leader import Leader, Term
 from onelane.bot.hosts.presence import Presence
 from onelane.bot.reply import Reply, Text
@@ -34,6 +35,7 @@ from onelane.jobs import paths
 from onelane.jobs.config.env import read_env
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ConfigError, StoreError
+from onelane.jobs.hosts.asker import joiner
 from onelane.jobs.run import host
 from onelane.jobs.run.runner import Runner
 from onelane.jobs.store import Store, require_joined
@@ -88,7 +90,9 @@ async def _serve(home: Path) -> int:
     reports = bool(tokens or store.host)  # another host may send them
     host.become_bot(home, reports=reports)
     presence = Presence(live, store, warn, slack=bool(tokens)) if store.host else None
-    runner = Runner(home, store, lambda: live.config.workers, presence.replan if presence else None)
+    keeper = Keeper(store, lambda: live.config, lambda: presence.hosts) if presence else None
+    for_hosts = (presence.replan, joiner(home, store)) if presence else (None, None)
+    runner = Runner(home, store, lambda: live.config.workers, *for_hosts)
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
@@ -101,13 +105,14 @@ async def _serve(home: Path) -> int:
     if tokens:
         talk = partial(_serve_slack, tokens, live, store, runner.wake, warn)
         others.append(asyncio.create_task(Leader(live, store, presence, warn).run(talk) if presence else talk()))
-    beating = [asyncio.create_task(asyncio.to_thread(presence.run))] if presence else []
+    beating = [asyncio.create_task(asyncio.to_thread(part.run)) for part in (presence, keeper) if part]
     ended, _ = await asyncio.wait([running, *beating, *others], return_when=asyncio.FIRST_COMPLETED)
 
     clock.shutdown(wait=False)
     runner.stop()
-    if presence:
+    if presence and keeper:
         presence.stop()
+        keeper.stop()
     for task in others:
         task.cancel()
     await asyncio.wait([running, *beating, *others], timeout=1.5 if presence else 1)  # a leader also gives up its lease

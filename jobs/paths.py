@@ -42,6 +42,16 @@ def reservations(home: Path) -> Path:
     return run(home) / "reservations"
 
 
+def stubs(home: Path) -> Path:
+    """Where it is noted which places this machine has in other hosts' queues."""
+    return run(home) / "places"
+
+
+def frozen(home: Path) -> Path:
+    """Where a host's `serve` notes the freezes in force, so that `onelane lock` needs no database to warn of them."""
+    return run(home) / "frozen.json"
+
+
 def logs(home: Path) -> Path:
     return home / "logs"
 

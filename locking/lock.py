@@ -17,6 +17,7 @@ from onelane.locking.directory import holder, home, queue
 from onelane.locking.errors import Deadlock, InvalidOption, LockTimeout, ReleaseFailed
 from onelane.locking.held import Held, SharedHolding, TimeLimitTimer, active_entries, log
 from onelane.locking.history import Record, read_history
+from onelane.locking.keepers import require_kept_here
 from onelane.locking.place import Place
 from onelane.locking.ticket import Ticket, held_above
 from onelane.locking.waiting import wait, wait_async
@@ -201,6 +202,7 @@ class Lock:
         if above := held_above(self.directory, self.key):
             self._require_reentrant(f"{above}, which started this process,")
             return Held(SharedHolding(self.directory, self.key, None, self.label, 0), self)
+        require_kept_here(self.directory, self.key)
         return Held(self._new_holding(), self)
 
     def _join(self, held: Held) -> Ticket | None:

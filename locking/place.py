@@ -10,6 +10,7 @@ import time
 from typing import NamedTuple
 
 FORMAT = 1
+PINNED_LINE = b'{"pinned":true}\n'  # A description that starts with it is a pin's: see `pin.py`.
 
 
 class Place(NamedTuple):
@@ -19,7 +20,7 @@ class Place(NamedTuple):
     id: str
     """Unique, and the same for the ticket's whole life."""
     pid: int = 0
-    """0 when the description cannot be read. Never signal that."""
+    """0 for another machine's, and when the description cannot be read. Never signal that."""
     label: str = "an unknown process"
     job: int | None = None
     since: float = 0.0
@@ -32,9 +33,11 @@ class Place(NamedTuple):
     """Epoch seconds at which `pid` and `program` both existed. A process that started later only reuses the number."""
     agent: str = ""
     """The coding agent for which it is held, whose shell may share it."""
+    pinned: bool = False
+    """Whether it stands here for another machine."""
 
     def __str__(self) -> str:
-        return f"{self.label} (pid {self.pid})"
+        return f"{self.label} (pid {self.pid})" if self.pid else self.label
 
 
 # The lines are formatted by hand, because `json.dumps` of a dictionary would be a tenth of an acquisition.
@@ -52,7 +55,11 @@ def program_line(pid: int) -> bytes:
 
 
 def agent_line(mark: str) -> bytes:
-    return f'{{"agent":{json.dumps(mark)}}}\n'.encode()
+    return amendment(agent=mark)
+
+
+def amendment(**fields: object) -> bytes:
+    return f"{json.dumps(fields)}\n".encode()
 
 
 def _now() -> str:

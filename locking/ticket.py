@@ -90,6 +90,10 @@ class Ticket:
         """After a false `holds()`: a descriptor to poll for reading, valid until the next call."""
         return self._watcher.wake_pipe if self._watcher and not self.failures else None
 
+    def holder(self) -> Place | None:
+        """Return who is first in this ticket's queue, if anyone is known to be."""
+        return holder(self.directory, self.key)
+
     def intact(self) -> bool:
         """Whether the ticket is still on disk: not removed, replaced or given up."""
         try:

@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Iterator
 
-from onelane.locking.directory import holder
 from onelane.locking.errors import LockTimeout
 from onelane.locking.ticket import Ticket
 
@@ -56,7 +55,7 @@ def _pauses(ticket: Ticket, timeout: float | None) -> Iterator[float]:
         if now < deadline or ticket.failures:
             yield max(0.0, (ticket.probe_at if ticket.failures else min(ticket.probe_at, deadline)) - now)
             continue
-        first = holder(ticket.directory, ticket.key)
+        first = ticket.holder()
         if first and first.id != ticket.id and (first.holding or now >= deadline + _GRACE):
             since = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(first.since))
             reason = f'Gave up on "{ticket.key}" after {timeout:g}s: {first} has held it since {since}.'

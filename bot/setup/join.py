@@ -24,6 +24,7 @@ from onelane.jobs.commands import VERBS, line
 from onelane.jobs.config.env import DATABASE, database_address, read_env
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ConfigError, OnelaneError
+from onelane.jobs.hosts.keeps import note_keepers
 from onelane.jobs.hosts.published import publish
 from onelane.jobs.model import Command, Deployment, Job
 from onelane.jobs.run.host import become_bot
@@ -80,6 +81,7 @@ def _join(home: Path) -> Outcome:
         with ExitStack() as stack:
             note = _committed_note(home, database) or _enter(config, address, _hold_file(home, stack), database)
             _leave_file(home, note)
+            note_keepers(home, config.host, Store(home, database=database).hosts.all())
             return note.outcome
 
 
@@ -99,6 +101,10 @@ def _report(outcome: Outcome) -> Iterator[str]:
     if outcome.saved_address:
         yield f"{DATABASE} is saved in .env, where a service and the `onelane` in a job's steps find it."
     if not outcome.already:
+        yield (
+            "Upgrade onelane in every program here that uses `Lock`. That of 0.1.0 does not know which locks other "
+            "hosts keep, and while `serve` is stopped it takes a holder on another machine for dead."
+        )
         yield "Next: `onelane doctor`, and then `onelane service install` or `onelane serve`."
 
 

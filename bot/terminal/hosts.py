@@ -1,4 +1,4 @@
-"""`onelane hosts`: list the machines that share a database, and forget one that is gone."""
+"""`onelane hosts`: list the machines that share a database, make a guest's login, and forget a host that is gone."""
 
 import json
 import time
@@ -15,7 +15,7 @@ from onelane.bot.topics import announce
 from onelane.jobs import paths
 from onelane.jobs.config.env import DATABASE, database_address
 from onelane.jobs.errors import EXPECTED, ConfigError
-from onelane.jobs.hosts import absent
+from onelane.jobs.hosts import absent, guests
 from onelane.jobs.hosts.published import too_old
 from onelane.jobs.model import Host, Right
 from onelane.jobs.run.holdings import agent_above
@@ -26,7 +26,7 @@ from onelane.locking.directory import home
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
 
 
-@click.group(invoke_without_command=True, epilog=examples("hosts", "hosts forget old-mac"))
+@click.group(invoke_without_command=True, epilog=examples("hosts", "hosts guest ci", "hosts forget old-mac"))
 @_JSON
 @click.pass_context
 def hosts(context: click.Context, as_json: bool) -> None:
@@ -59,7 +59,7 @@ def _complete(_context: click.Context, _argument: object, start: str) -> list[Co
 def forget(name: str, yes: bool, as_json: bool) -> None:
     """Declare a host gone for good.
 
-    Its running jobs are recorded as interrupted and the rest are skipped. Other hosts may then take its names.
+    Its running jobs are recorded as interrupted and the rest are skipped. Its locks and names are then free.
     """
     store, config = _open(), load(home())
     person, host = identify(store, agent_above(home())), absent.to_forget(store, name)
@@ -78,6 +78,32 @@ def forget(name: str, yes: bool, as_json: bool) -> None:
         news += "".join(f" {job.label} was {job.state}." for job in ended[:10])
         announce(store, f"forgotten:{host.name}:{time.time()}", Reply(news), config.slack.channel)
     print(json.dumps({"message": news, "jobs": [job.id for job in ended]}) if as_json else news)
+
+
+@hosts.command(epilog=examples("hosts guest ci", "hosts guest ci --remove"))
+@click.argument("name")
+@click.option("--remove", is_flag=True, help="Delete the login.")
+@_JSON
+def guest(name: str, remove: bool, as_json: bool) -> None:
+    """Make a login for a machine that only takes locks.
+
+    It prints the guest's ONELANE_DATABASE, once. Run it again to replace the password.
+    """
+    store = _open()
+    if not identify(store, agent_above(home())).may(Right.OVERRULE):
+        raise ConfigError("Only a person can make or remove a guest's login.")
+    if remove:
+        guests.remove(store.database, name)
+        news = f"The guest {name} has no login now. A lock that it holds stays held until it is evicted."
+        print(json.dumps({"message": news}) if as_json else news)
+        return
+    address = guests.address(database_address(home()) or "", *guests.add(store.database, name))
+    advice = [f"Set {DATABASE} to this on {name}, and run `onelane lock KEY -- COMMAND` there. It is shown only now."]
+    advice += ["Unless the server is on that machine, add `sslrootcert=FILE` for the authority of its certificate."]
+    if statement := guests.statement_to_close(store.database):
+        advice += [f"A guest can still hold up every host's writes, until a superuser runs this here: {statement}"]
+    click.echo("\n".join(advice), err=True)
+    print(json.dumps({"name": name, "address": address}) if as_json else address)
 
 
 def _open() -> Store:

@@ -5,21 +5,24 @@ The command must start within 7 times a bare Python. Each import inside a functi
 """
 
 import argparse
+import json
 import os
 import re
 import signal
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from math import inf
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from onelane.jobs import paths
 from onelane.jobs.process import tags
 from onelane.jobs.text import seconds, span
 from onelane.locking.agent import SharingTicket
-from onelane.locking.directory import home
-from onelane.locking.errors import LockError, LockTimeout, OnelaneError
+from onelane.locking.directory import home, queue
+from onelane.locking.errors import LockTimeout, OnelaneError
+from onelane.locking.keepers import HERE, keeper_of
 from onelane.locking.ticket import HELD, Place, Ticket, held_above, held_variable
 from onelane.locking.waiting import wait
 
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from onelane.bot.terminal.lock_project import Projects
 
 FAILED, MISUSED, BUSY, TIMED_OUT, CANNOT_RUN, NOT_FOUND = 1, 2, 75, 124, 126, 127
+_DATABASE = "ONELANE_DATABASE"
 _RECOVER_EVERY = 2
 _FROM_KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
 _FORWARDED = {*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
@@ -60,12 +64,13 @@ def main(argv: list[str]) -> int:
     except ValueError as error:
         return _fail(str(error), MISUSED)
     try:
-        return _run_locked(key, options)
+        key, elsewhere = _locate(key)
+        return _run_locked(key, options, elsewhere)
     except LockTimeout as error:
         waited = f"Gave up after {span(options.wait)}, so" if options.wait else "So"
         return _fail(f"{_held_by(error.holder)} {waited} {options.command[0]} was not run.", BUSY)
-    except LockError as error:
-        return _fail(error.reason, FAILED)
+    except OnelaneError as error:
+        return _fail(str(error), MISUSED if getattr(error, "code", None) == "unknown_key" else FAILED)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
 
@@ -110,7 +115,29 @@ def _key_for(word: str | None) -> str:
     return word if spellings <= {word} else _projects().spelling_of(word, text)
 
 
-def _run_locked(key: str, options: argparse.Namespace) -> int:
+def _locate(key: str) -> tuple[str, bool]:
+    """Return the key as its keeper spells it, and whether that is another machine."""
+    if not paths.joined(home()).exists():
+        if _DATABASE not in os.environ and _DATABASE not in _text(paths.env(home())):
+            return key, False
+        from onelane.jobs.config.env import database_address
+
+        text = _config_text()  # A host that has yet to join still runs its own jobs.
+        return key, bool(database_address(home())) and not (key in text and re.search(r"(?m)^host\s*=", text))
+    if not (keeper_of(paths.locks(home()), key) or _serving()):
+        from onelane.bot.terminal.lock_elsewhere import learn_keepers
+
+        learn_keepers(home())
+    key, keeper = keeper_of(paths.locks(home()), key) or (key, HERE)
+    return key, keeper != HERE
+
+
+def _serving() -> bool:
+    """Whether `serve` runs here. On a host, it keeps notes of all that this command would ask the database."""
+    return bool(queue(paths.run(home()), "serve"))
+
+
+def _run_locked(key: str, options: argparse.Namespace, elsewhere: bool) -> int:
     if above := held_above(paths.locks(home()), key):
         if options.reentrant:
             return _run(options.command, None, options.time_limit)
@@ -120,16 +147,20 @@ def _run_locked(key: str, options: argparse.Namespace) -> int:
         if signal.getsignal(ending) == signal.SIG_DFL:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))  # Exiting, unlike dying, leaves no ticket.
     label = options.label or os.path.basename(options.command[0])
-    ticket = SharingTicket.join(paths.locks(home()), key, label=label)
-    try:
+    with ExitStack() as stack:
+        if elsewhere:
+            from onelane.bot.terminal.lock_elsewhere import queued
+
+            ticket = stack.enter_context(queued(home(), key, label, _say))
+        else:
+            ticket = SharingTicket.join(paths.locks(home()), key, label=label)
+            stack.callback(ticket.release)
         _wait_for_turn(ticket, label, inf if options.wait is None else options.wait)
         _warn_of_freeze(key)
         code = _run(options.command, ticket, options.time_limit)
         if not ticket.intact():
             _say(f"The ticket for {key} was removed while {label} ran, so others may have run at the same time.")
         return code
-    finally:
-        ticket.release()
 
 
 def _wait_for_turn(ticket: Ticket, label: str, timeout: float) -> None:
@@ -147,14 +178,17 @@ def _wait_for_turn(ticket: Ticket, label: str, timeout: float) -> None:
         try:
             return wait(ticket, min(left, _RECOVER_EVERY))
         except LockTimeout as busy:
-            if busy.holder and busy.holder.job:
+            if busy.holder and busy.holder.job and busy.holder.pid:
                 _projects().recover_job(busy.holder.job)
             if left <= _RECOVER_EVERY:
                 return wait(ticket, 0)
 
 
 def _warn_of_freeze(key: str) -> None:
-    if key in _config_text() and (paths.store(home()).exists() or paths.joined(home()).exists()):
+    if paths.joined(home()).exists() and _serving():
+        for sentence in json.loads(_text(paths.frozen(home())) or "{}").get(key, ()):
+            _say(sentence)
+    elif key in _config_text() and (paths.store(home()).exists() or paths.joined(home()).exists()):
         from onelane.jobs.store import Store  # Not by way of `_projects`, which loads far more for every project's key.
 
         with suppress(OnelaneError):
@@ -170,8 +204,12 @@ def _projects() -> "Projects":
 
 def _config_text() -> str:
     """Read the configuration without parsing it. A key that is not in the text is no project's."""
+    return _text(paths.config(home()))
+
+
+def _text(file: Path) -> str:
     try:
-        return paths.config(home()).read_text(encoding="utf-8-sig", errors="replace")
+        return file.read_text(encoding="utf-8-sig", errors="replace")
     except OSError:
         return ""
 
@@ -252,7 +290,8 @@ def _in_foreground() -> bool:
 
 def _held_by(holder: Place | None) -> str:
     assert holder
-    return f"{holder.key} is held by {holder.label} (pid {holder.pid}, {span(time.time() - holder.since)})."
+    pid = f"pid {holder.pid}, " if holder.pid else ""
+    return f"{holder.key} is held by {holder.label} ({pid}{span(time.time() - holder.since)})."
 
 
 def _say(message: str) -> None:

@@ -25,7 +25,7 @@ from onelane.jobs.errors import OnelaneError
 from onelane.jobs.model import Command, Job, Person, Question, Right, State
 from onelane.jobs.run.holdings import agent_above, awaiting
 from onelane.jobs.run.host import own_job, reaches_slack
-from onelane.jobs.run.queue import JobQueue, Replan
+from onelane.jobs.run.queue import JobQueue, JoinElsewhere, Replan
 from onelane.jobs.run.recovery import recover
 from onelane.jobs.steps.stopping import stop_for_signal
 from onelane.jobs.store import Store
@@ -54,10 +54,13 @@ class Terminal:
         self._config = load(home())
         self._store = Store(home())
         self._replan: Replan | None = None
+        self._elsewhere: JoinElsewhere | None = None
         if self._store.host:
             from onelane.bot.hosts.replan import for_terminal  # late, as one machine needs none of it
+            from onelane.jobs.hosts.asker import joiner
 
             self._replan = for_terminal(self._config, self._store)
+            self._elsewhere = joiner(self._config.home, self._store)
         # Without `serve`, nobody else would notice that a job's owner has died.
         recover(self._config.home, self._store, self._store.jobs.unfinished(self._store.host))
         self._agent = agent_above(self._config.home)
@@ -116,7 +119,7 @@ class Terminal:
 
     def run_job(self, number: int, signals: list[int]) -> None:
         """Wait for the job's turn, supervise it and put its questions, until it has ended or is the bot's."""
-        queue = JobQueue(self._config.home, self._store, lambda job: job.id == number, self._replan)
+        queue = JobQueue(self._config.home, self._store, lambda job: job.id == number, self._replan, self._elsewhere)
         echo = _Echo(self._printer)
         try:
             while not (job := self._store.jobs[number]).finished and job.run_by == "terminal":

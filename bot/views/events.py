@@ -141,6 +141,8 @@ def _result(event: e.Result, job: Job) -> str:
             return f"nothing for {target} has changed since {short(commit)}"
         case e.RolledBack(_, target, commit, by_job):
             return f"{f'#{by_job} has already ' if by_job else ''}rolled {target} back to {short(commit)}"
+        case e.Evicted(key, holder, vouched=True):
+            return f"freed {key} from {holder}"
         case e.Evicted(key, holder):
             return f"stopped {holder}" if holder else f"nobody holds {key}"
         case e.AgentWorked(0):

@@ -39,7 +39,8 @@ def resolve(command: Command, config: Config, here: str | None) -> Command:
     if "lock" in takes:
         if not command.name:
             raise Refusal("Which lock? Write `evict LOCK`, with a key from `status`.", offer(Command("status")))
-        return replace(command, name=find(command.name, [*config.projects, *config.tasks]) or command.name)
+        known = [*config.projects, *config.tasks, *config.keeps, *config.owners.get("locks", ())]
+        return replace(command, name=find(command.name, known) or command.name)
     return command
 
 

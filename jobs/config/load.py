@@ -281,6 +281,7 @@ def _confusable_locks(config: Config) -> _Problems:
     locks: list[tuple[KeyPath, str]] = [(("tasks", name), name) for name in config.tasks]
     locks += [((*key, "locks"), lock) for key, target in _targets(config) for lock in target.locks]
     locks += [(("tasks", name, "locks"), lock) for name, task in config.tasks.items() for lock in task.locks]
+    locks += [(("keeps",), lock) for lock in config.keeps]
     spellings = {name.casefold(): name for name in config.projects}
     for key, lock in locks:
         if (first := spellings.setdefault(lock.casefold(), lock)) != lock:

@@ -190,6 +190,7 @@ class Slack(Struct, frozen=True, kw_only=True):
 
 class Config(Struct, frozen=True, kw_only=True):
     host: Annotated[str | None, Value(values.name)] = None  # this machine's name among several
+    keeps: Annotated[tuple[str, ...], Value(several(values.name))] = ()  # further locks whose queues are here
     workers: Annotated[int, Value(values.count)] = 4
     timezone: Annotated[ZoneInfo, Value(values.timezone, if_absent=values.local_timezone)] = _UTC
     slack: Annotated[Slack, Table(Slack)] = Slack()

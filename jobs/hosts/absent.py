@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.model import QUESTION_LASTS, Host, Job, State
 from onelane.jobs.store import Store
+from onelane.jobs.store.places import Places
 from onelane.jobs.text import find, one_of, span
 
 _TO_RESTART = 300  # a deferred job may be late by so much
@@ -41,7 +42,7 @@ def to_forget(store: Store, name: str) -> Host:
 
 
 def forget(store: Store, name: str, by: str) -> list[Job]:
-    """Remove a host that is gone for good, which frees its names. End its unfinished jobs, and return them."""
+    """Remove a host that is gone for good, which frees its names and places. End its jobs, and return them."""
     with store.transaction():
         host = to_forget(store, name)
         gone = f"{by} declared its host, {host.name}, gone for good."
@@ -51,5 +52,6 @@ def forget(store: Store, name: str, by: str) -> list[Job]:
                 store.jobs.end(job, State.INTERRUPTED, f"{gone} How far it came is not known.")
             else:
                 store.jobs.skip(job, "expired", gone)
+        Places(store.database).leave_all_of(host.name, by)
         store.hosts.remove(host.name)
         return [store.jobs[job.id] for job in jobs]

@@ -20,6 +20,7 @@ from onelane.jobs.commands import line, parse
 from onelane.jobs.config import values
 from onelane.jobs.config.schema import Config, Do, Http, Project, Target, Task
 from onelane.jobs.errors import ConfigError
+from onelane.jobs.hosts import keeps
 from onelane.jobs.model import FORMAT, Host
 from onelane.jobs.store import Store
 from onelane.jobs.text import find
@@ -93,6 +94,7 @@ def _names(config: Config) -> dict[str, list[str]]:
         "tasks": [*config.tasks],
         "schedules": [*config.schedules],
         "targets": config.target_names(),
+        **keeps.names(config),
     }
 
 
@@ -113,7 +115,7 @@ def _refuse_clashes(store: Store, config: Config, hosts: Sequence[Host]) -> None
             )
     for other in (host for host in hosts if host.name != store.host):
         for heading, names in _names(config).items():
-            for theirs in _CLASHING[heading]:
+            for theirs in _CLASHING.get(heading, ()):
                 if name := next((name for name in names if find(name, other.names.get(theirs, ()))), None):
                     raise ConfigError(
                         f'{file}: the {heading[:-1]} "{name}" has the name of a {theirs[:-1]} on {other.name}. '
@@ -126,6 +128,8 @@ def _refuse_clashes(store: Store, config: Config, hosts: Sequence[Host]) -> None
                 f'{file}: the project "{name}" still has {job.label} on the host {job.host}. '
                 "Wait until that has ended, or cancel it."
             )
+    if fault := keeps.clash(store, config, hosts):
+        raise ConfigError(f"{file}: {fault}")
 
 
 def _public(config: Config) -> Config:

@@ -100,6 +100,7 @@ class AutoRollback(Event, frozen=True):
 class Evicted(Event, frozen=True):
     key: str
     holder: str | None  # None if the lock was free
+    vouched: bool = False  # it was on a silent machine, and a person said that it had stopped
 
 
 class AgentWorked(Event, frozen=True):

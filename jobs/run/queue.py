@@ -17,7 +17,6 @@ from onelane.jobs.run.holdings import awaited_by
 from onelane.jobs.store import Store
 from onelane.jobs.store.jobs import JobStatus
 from onelane.jobs.text import span
-from onelane.locking.directory import holder
 from onelane.locking.errors import Deadlock, LockError
 from onelane.locking.ticket import Ticket, held_above, inherited_ids, shared_key
 
@@ -28,6 +27,7 @@ _JOINS_WITHIN = 10  # a live process has given a stored job its ticket by then
 
 Admits = Callable[[Job, Sequence[Job]], bool]  # whether a job may start beside those that are at work
 Replan = Callable[[Job], Job]  # on one of several hosts: the job by this host's own file, or a Refusal
+JoinElsewhere = Callable[[str, Job], Ticket | None]  # and there: join a lock's queue, if another host keeps it
 
 
 class Waiter:
@@ -36,13 +36,14 @@ class Waiter:
     Where it shares a holding, it takes turns with the holding's other jobs, on the lock's shared key.
     """
 
-    def __init__(self, home: Path, job: Job) -> None:
+    def __init__(self, home: Path, job: Job, elsewhere: JoinElsewhere | None = None) -> None:
         self.job = job
         self.tickets: list[Ticket] = []
         self.blocker: Blocker | None = None
         self.ready = False  # it holds every lock
         self.woken = True
         self._home = home
+        self._elsewhere = elsewhere
         self._directory = paths.locks(home)
         self._holdings = set(inherited_ids() if job.run_by == "terminal" else ())  # the tickets that it may share
         self._keys = self._keys_now()
@@ -72,15 +73,17 @@ class Waiter:
         """Join the next lock's queue whenever the one before is held."""
         if self.ready or not (self.woken or time.monotonic() >= self.tickets[-1].probe_at):
             return
-        self.woken = False
+        self.woken = True  # until the end, so that it is tried again after an error
         while not self.tickets or self.tickets[-1].holds():
             if len(self.tickets) == len(self._keys):
                 self.ready = True
                 return
             key = self._keys[len(self.tickets)]
-            self.tickets.append(Ticket.join(self._directory, key, label=self.job.label, job=self.job.id))
+            remote = self._elsewhere and self._elsewhere(key, self.job)
+            self.tickets.append(remote or Ticket.join(self._directory, key, label=self.job.label, job=self.job.id))
+        self.woken = False
         if not self.blocker:
-            first = holder(self._directory, self.tickets[-1].key)
+            first = self.tickets[-1].holder()
             if first and first.job != self.job.id:
                 self.blocker = Blocker(first.key, first.label, first.since, first.job)
 
@@ -92,12 +95,20 @@ class Waiter:
 class JobQueue:
     """Queues this host's waiting jobs that are `mine`: a terminal's own job, or all the rest for `serve`."""
 
-    def __init__(self, home: Path, store: Store, mine: Callable[[Job], bool], replan: Replan | None = None) -> None:
+    def __init__(
+        self,
+        home: Path,
+        store: Store,
+        mine: Callable[[Job], bool],
+        replan: Replan | None = None,
+        elsewhere: JoinElsewhere | None = None,
+    ) -> None:
         self.jobs: dict[int, Job] = {}  # this host's unfinished jobs that are not deferred, as they last moved
         self._home = home
         self._store = store
         self._mine = mine
         self._replan = replan
+        self._elsewhere = elsewhere
         self._ci = CiWatch(home, store)
         self._waiters: dict[int, Waiter] = {}
         self._dispatched: dict[int, int] = {}  # the turn for which a job's tickets were given away
@@ -120,7 +131,7 @@ class JobQueue:
             if free and admits(waiter.job, working):
                 starting.append(waiter)
                 working.append(waiter.job)
-            elif now >= waiter.job.ready_at + waiter.job.plan.wait:
+            elif now >= waiter.job.ready_at + waiter.job.plan.wait and (waiter.ready or waiter.tickets[-1].holder()):
                 self._give_up(waiter, "Every worker" if free else waiter.tickets[-1].key)
         self._save_queue_state(statuses, starting)
         for waiter in starting:
@@ -228,7 +239,7 @@ class JobQueue:
             self._end(job, State.SKIPPED, explanation, "busy")
 
     def _add_waiter(self, job: Job) -> Waiter:
-        waiter = Waiter(self._home, self._replan(job) if self._replan else job)
+        waiter = Waiter(self._home, self._replan(job) if self._replan else job, self._elsewhere)
         if waiter.shared and not (job.plan.reentrant or job.requester.may(Right.SHARE_LANE)):
             reason = f"The program that started this one holds {waiter.shared[0]}, so it would wait for ever."
             raise Deadlock(waiter.shared[0], f"{reason} Add --reentrant to share that lock.")

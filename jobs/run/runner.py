@@ -14,7 +14,7 @@ from onelane.jobs.errors import EXPECTED, LogOnce, StoreError, explained
 from onelane.jobs.model import Job, State
 from onelane.jobs.run.handover import SupervisorProcess
 from onelane.jobs.run.host import ran_before
-from onelane.jobs.run.queue import POLL_EVERY, JobQueue, Replan
+from onelane.jobs.run.queue import POLL_EVERY, JobQueue, JoinElsewhere, Replan
 from onelane.jobs.store import Store, retry_write
 from onelane.locking.ticket import Ticket
 
@@ -27,11 +27,18 @@ _HEAD_START = 0.05  # a job has begun its first step by then, so the next spare'
 class Runner:
     """Runs every job but those of terminals. Supervisors that have a job go on when it stops."""
 
-    def __init__(self, home: Path, store: Store, workers: Callable[[], int], replan: Replan | None = None) -> None:
+    def __init__(
+        self,
+        home: Path,
+        store: Store,
+        workers: Callable[[], int],
+        replan: Replan | None = None,
+        elsewhere: JoinElsewhere | None = None,
+    ) -> None:
         self._workers = workers
         self._home = home
         self._store = store
-        self._queue = JobQueue(home, store, mine=lambda job: job.run_by == "bot", replan=replan)
+        self._queue = JobQueue(home, store, mine=lambda job: job.run_by == "bot", replan=replan, elsewhere=elsewhere)
         self._pool = ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="worker")
         # A copy, since what the bot later takes from `.env` for itself would hide an edit of that file from jobs.
         self._env = dict(os.environ)

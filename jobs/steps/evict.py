@@ -12,6 +12,7 @@ from onelane.jobs.model import Command, Evict, Offer, events
 from onelane.jobs.process import kill
 from onelane.jobs.run import host
 from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.evict_elsewhere import evict_elsewhere
 from onelane.jobs.steps.stopping import StepFailed
 from onelane.jobs.text import span
 from onelane.locking.ticket import Place, shared_key
@@ -20,6 +21,8 @@ from onelane.locking.ticket import Place, shared_key
 @perform.register
 def evict(step: Evict, context: Context) -> None:
     holder = next(iter(host.lock_queue(context.home, step.key)), None)
+    if context.store.host and evict_elsewhere(step, holder, context):
+        return
     if not holder:
         context.record(events.Evicted(step.key, None))
         return

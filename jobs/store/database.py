@@ -57,7 +57,11 @@ class Database(ABC):
             self._writer.release()
 
     def listening(self, channel: str, wake: Callable[[], object], about: str = "") -> AbstractContextManager[None]:
-        """During this block, call `wake` when another machine may have written. A file has no other machine."""
+        """During this block, call `wake` when another machine may have written. Some writes are only `about` one."""
+        return self.hearing(channel, lambda payload: (not about or payload in ("", about)) and wake())
+
+    def hearing(self, channel: str, hear: Callable[[str], object]) -> AbstractContextManager[None]:
+        """Call `hear` with what each such write is about, or "" if that is not known. A file has no other machine."""
         return nullcontext()
 
     def check_in_place(self) -> None:

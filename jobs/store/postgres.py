@@ -1,7 +1,7 @@
 """The store of several machines: PostgreSQL, made to behave as the SQLite file does.
 
 One transaction writes at a time, under an advisory lock that ends with it, so every read-then-write stays right.
-Nothing but `listening` depends on a session's state, so a pooler may stand in between.
+Nothing but `hearing` depends on a session's state, so a pooler may stand in between.
 """
 
 import os
@@ -86,8 +86,8 @@ class Postgres(Database):
                 self.query("UPDATE store_version SET version = ?", [number])
 
     @contextmanager
-    def listening(self, channel: str, wake: Callable[[], object], about: str = "") -> Iterator[None]:
-        """Call `wake`, on a thread of its own, for a channel's notifications: all, or those that may be `about` one.
+    def hearing(self, channel: str, hear: Callable[[str], object]) -> Iterator[None]:
+        """Call `hear`, on a thread of its own, with the payload of each of a channel's notifications.
 
         They are lost while there is no connection, and through a pooler. So whoever listens must also poll.
         """
@@ -99,8 +99,8 @@ class Postgres(Database):
                     connection.run(f"LISTEN {channel}")
                     heard = [""]  # whatever was missed
                     while not done.is_set():
-                        if any(not about or payload in ("", about) for payload in heard):
-                            wake()
+                        for payload in dict.fromkeys(heard):
+                            hear(payload)
                         heard = connection.notifications(DEADLINE)
                 done.wait(0.5)
 

@@ -1,5 +1,7 @@
 """What only PostgreSQL has, by the number of the migration in `schema.py` that it follows. The same rules hold."""
 
+from onelane.jobs.store import places
+
 POSTGRES_ONLY: dict[int, tuple[str, ...]] = {
     1: (
         "CREATE TABLE store_version (version INTEGER NOT NULL)",
@@ -32,5 +34,6 @@ POSTGRES_ONLY: dict[int, tuple[str, ...]] = {
             id TEXT PRIMARY KEY, host TEXT NOT NULL, question TEXT NOT NULL, asked_at REAL NOT NULL, answer TEXT
         )""",
         "CREATE TRIGGER wake AFTER INSERT ON reads FOR EACH ROW EXECUTE FUNCTION wake('reads', 'host')",
+        *places.SCHEMA,
     ),
 }
