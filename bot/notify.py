@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from onelane.bot.reply import Reply
 from onelane.bot.topics import ENDED, Card, Phase, StaticReply, announce, enqueue
 from onelane.bot.views import card, changes
 from onelane.jobs.config.schema import Config
@@ -55,13 +56,26 @@ def fallback_addresses(address: Address, config: Config) -> list[Address]:
     return [Address(channel=other, user=address.user) for other in others if other and other != address.channel]
 
 
-def follow_up(shown: Message, previous: Phase | None, job: Job, config: Config, store: Store, now: float) -> None:
+def warning_due(previous: Phase | None, job: Job, config: Config, store: Store, now: float) -> Reply | None:
+    """The lock-held warning that a card has not given yet. It may ask another host: open no transaction."""
+    if not job.blocker or (previous and (previous.blocked or previous == ENDED)):
+        return None
+    return card.warning(job, config, store, now) or card.late_warning(job, job.blocker, store)
+
+
+def follow_up(
+    shown: Message,
+    previous: Phase | None,
+    job: Job,
+    config: Config,
+    store: Store,
+    now: float,
+    warning: Reply | None = None,
+) -> None:
     """Enqueue what must be noticed now that a card shows a new phase, since an update of a card notifies nobody."""
     address, key = shown.address, f"card:{shown.id}"
     thread = Address(channel=address.channel, thread=address.thread or shown.ts, user=address.user)
-    warned = previous and (previous.blocked or previous == ENDED)
-    if job.blocker and not warned:
-        warning = card.warning(job, config, store, now) or card.late_warning(job, job.blocker, store)
+    if warning:
         if previous and shown.ts:  # its card was posted before it met the lock
             enqueue(store, f"{key}:warning:{job.turn}", StaticReply(warning), replace(address, broadcast=True))
         if is_direct(address.channel):

@@ -5,7 +5,17 @@ import logging
 
 from onelane.locking.errors import OnelaneError
 
-__all__ = ["EXPECTED", "ConfigError", "LogOnce", "OnelaneError", "StoreError", "UnheardCommit", "explained"]
+__all__ = [
+    "EXPECTED",
+    "ConfigError",
+    "HostAway",
+    "LogOnce",
+    "OnelaneError",
+    "ReadFailed",
+    "StoreError",
+    "UnheardCommit",
+    "explained",
+]
 
 EXPECTED = (OnelaneError, OSError)  # any other is a fault in onelane
 
@@ -22,6 +32,14 @@ class StoreError(OnelaneError):
 
 class UnheardCommit(StoreError):
     """The connection was lost as a write was being committed, so it may or may not have been made."""
+
+
+class ReadFailed(OnelaneError):
+    """Something on another host's disk cannot be read."""
+
+
+class HostAway(ReadFailed):
+    """The host that has it does not answer now."""
 
 
 def explained(error: Exception) -> str:

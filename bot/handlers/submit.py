@@ -105,7 +105,7 @@ def _draft(call: Call) -> Job:
 def _host_for(command: Command, call: Call) -> str:
     """The host that has a command's project or task, or keeps its lock. A terminal evicts from where it is."""
     if "lock" in VERBS[command.verb].takes and call.sender.via == "slack":
-        return call.config.owner("locks", command.name) or call.store.host
+        return call.config.keeper(command.name) or call.store.host
     task = command.name if "task" in VERBS[command.verb].takes else None
     return call.config.owner("projects", command.project) or call.config.owner("tasks", task) or call.store.host
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import asdict, replace
 
 from onelane.bot.config import LiveConfig, StaleConfig
-from onelane.jobs.config.schema import Config
+from onelane.jobs.config.schema import MERGED, Config
 from onelane.jobs.hosts.published import config_of, with_owners
 from onelane.jobs.model import Host
 from onelane.jobs.store import Store
@@ -74,7 +74,6 @@ def _merge(own: Config, published: _Published) -> Config:
     """Publishing has made sure that no two hosts share a name. The order is the same whichever host merges."""
     every = [config for _, config in sorted((published.configs | {own.host or "": own}).items())]
     tables = {
-        table: {name: entry for config in every for name, entry in getattr(config, table).items()}
-        for table in ("projects", "tasks", "schedules", "scheduled")
+        table: {name: entry for config in every for name, entry in getattr(config, table).items()} for table in MERGED
     }
     return with_owners(replace(own, other_hosts=published.configs, **tables), published.hosts)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from onelane.bot.config import LiveConfig, StaleConfig
+from onelane.bot.hosts.answering import keep_answering
 from onelane.bot.hosts.replan import replan
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ConfigError, LogOnce, StoreError
@@ -44,6 +45,7 @@ class Presence:
         return replan(job, self._live.refresh(), self.hosts, self._store)
 
     def run(self) -> None:
+        threading.Thread(target=keep_answering, args=(self._live, self._store, self._stopping), daemon=True).start()
         log_once, connected_since = LogOnce(), time.monotonic()
         while not self._stopping.wait(_BEAT_EVERY):
             try:

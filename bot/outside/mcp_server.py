@@ -19,6 +19,7 @@ from pydantic import Field
 
 from onelane.bot.config import load
 from onelane.bot.handlers import Request, handle, read
+from onelane.bot.hosts.merged import merged
 from onelane.bot.outside import lane
 from onelane.bot.reply import Reply
 from onelane.bot.terminal.identity import identify, project_for_path
@@ -112,6 +113,8 @@ class _ToolCall:
         if self._person.borrowed:  # a server runs outside its agent's sandbox, and would lend it the requester's rights
             raise ToolError("These tools are off, because a job of onelane's started you. Do your work without them.")
         self.here = project_for_path(Path(), self._config)
+        if store.host:
+            self._config = merged(self._config, store)
 
     def project(self, given: str | None) -> str:
         if name := find(given, self._config.projects) if given else self.here:

@@ -147,8 +147,9 @@ class Fetcher:
         if message.get("bot_id") or not message.get("user") or message.get("subtype") not in TYPED:
             return message.get("username") or (message.get("bot_profile") or {}).get("name") or "An app", False
         config = self._live.config
+        owner = config.of_host(job.host)
         person, _ = await self._users.identify(message["user"], config)
-        return person.name, all(map(person.is_on, (config.slack.users, *job.plan.users)))
+        return person.name, all(map(person.is_on, (config.slack.users, owner.slack.users, *job.plan.users)))
 
 
 def is_slacks(url: str, api: str) -> bool:

@@ -69,7 +69,7 @@ class HomeTab:
         reply = stranger(user)
         if person.is_on(config.slack.users):
             try:
-                query, now = Query(Command("status"), person), time.time()
+                query, config, now = Query(Command("status"), person), config.seen_by(person), time.time()
                 reply = await asyncio.to_thread(status, query, config, self._store, now, home_tab=True, lags=self._lags)
             except EXPECTED as error:
                 reply = Reply(explained(error))

@@ -20,7 +20,7 @@ from onelane.bot.slack.sender import MessageSender
 from onelane.bot.topics import ENDED, LIVE, Phase, decode
 from onelane.bot.views import show
 from onelane.bot.views.card import card
-from onelane.jobs.errors import LogOnce, StoreError
+from onelane.jobs.errors import HostAway, LogOnce, ReadFailed, StoreError
 from onelane.jobs.model import Address, Job, Message, State
 from onelane.jobs.store import Store
 from onelane.jobs.store.jobs import JobStatus
@@ -153,10 +153,13 @@ class Publisher:
         """Record what was sent, however long that takes, so that a full disk cannot make a message repeat."""
 
         def save() -> None:
+            moved, previous = job if message.phase != before.phase else None, Phase.shown_by(before)
+            config, now = self._live.config, time.time()
+            warning = notify.warning_due(previous, moved, config, self._store, now) if moved else None
             with self._store.transaction():
                 self._store.messages.save_sent(message)
-                if job and message.phase != before.phase:
-                    notify.follow_up(message, Phase.shown_by(before), job, self._live.config, self._store, time.time())
+                if moved:
+                    notify.follow_up(message, previous, moved, config, self._store, now, warning)
 
         async with self._saving:
             await keep_trying(lambda: self._in_thread(save), StoreError, "What was sent cannot be recorded for now.")
@@ -175,8 +178,10 @@ def _render_or_error(name: str, view: Callable[[], Reply]) -> Reply:
     """Return a view's reply, or one that says that it failed. It would fail again, and somebody is waiting for it."""
     try:
         return view()
-    except StoreError:
+    except (StoreError, HostAway):  # it is sent when that has passed
         raise
+    except ReadFailed as error:
+        return Reply(f"⚠️ {name} cannot be shown. {error}")
     except Exception as error:
         logger.exception("%s could not be drawn.", name)
         return Reply(f"⚠️ {name} cannot be shown ({type(error).__name__}). The bot's log has the details.")

@@ -115,7 +115,8 @@ def _open() -> Store:
 
 def _state(host: Host, store: Store) -> str:
     here = " (this one)" if host.name == store.host else ""
-    return (f"away, last heard {span(host.silent_for)} ago" if host.away else "serving") + here
+    serving = "serving, and answers in Slack" if host.leads else "serving"
+    return (f"away, last heard {span(host.silent_for)} ago" if host.away else serving) + here
 
 
 def _work(host: Host) -> str:
@@ -135,6 +136,7 @@ def _data(host: Host, every: list[Host], store: Store) -> dict[str, object]:
         "silent_for": host.silent_for,
         "version": host.version,
         "slack": host.slack,
+        "leads": host.leads,
         "faults": _faults(host, every),
         **{heading: host.names.get(heading, ()) for heading in ("projects", "tasks", "schedules")},
     }

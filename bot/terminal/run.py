@@ -51,21 +51,25 @@ class Terminal:
     """This process as the sender of one command, and as the runner of its job."""
 
     def __init__(self, printer: Printer) -> None:
-        self._config = load(home())
+        self._config = own = load(home())
         self._store = Store(home())
         self._replan: Replan | None = None
         self._elsewhere: JoinElsewhere | None = None
         if self._store.host:
-            from onelane.bot.hosts.replan import for_terminal  # late, as one machine needs none of it
+            from onelane.bot.hosts.merged import merged  # late, as one machine needs none of it
+            from onelane.bot.hosts.replan import for_terminal
             from onelane.jobs.hosts.asker import joiner
 
-            self._replan = for_terminal(self._config, self._store)
-            self._elsewhere = joiner(self._config.home, self._store)
+            self._replan = for_terminal(own, self._store)
+            self._elsewhere = joiner(own.home, self._store)
+            self._config = merged(own, self._store)
         # Without `serve`, nobody else would notice that a job's owner has died.
         recover(self._config.home, self._store, self._store.jobs.unfinished(self._store.host))
         self._agent = agent_above(self._config.home)
         self._person = identify(self._store, self._agent)
-        self._here = project_for_path(Path(), self._config)
+        self._here = project_for_path(Path(), own)
+        if not self._here and self._config.other_hosts and len(own.projects) == 1:  # as before there were other hosts
+            (self._here,) = own.projects
         self._printer = printer
         self._stderr = Printer(sys.stderr)
         self._shown: tuple[State, int] | None = None
@@ -114,7 +118,7 @@ class Terminal:
         printer = self._stderr if reply.code == BAD_COMMAND else self._printer
         printer.show(reply, output=not isinstance(answer, Card))
         for document in changes.documents(store.jobs[answer.job]) if isinstance(answer, Card) else ():
-            self._printer.show(changes.document(document, config))
+            self._printer.show(changes.document(document, config, store))
         return reply
 
     def run_job(self, number: int, signals: list[int]) -> None:

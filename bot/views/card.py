@@ -7,13 +7,15 @@ from onelane.bot.reply import EXIT_CODES, Footnote, Hyperlink, Output, Part, Rep
 from onelane.bot.topics import LockWait
 from onelane.bot.views import changes, pull_requests, timed
 from onelane.bot.views.ci import ci_parts
+from onelane.bot.views.disks import absent, lock_queue, reads_disk
 from onelane.bot.views.events import detail, notes, outcome, results
 from onelane.bot.views.format import ICONS, job_data, last_lines
 from onelane.bot.views.freezes import ways_past
+from onelane.bot.views.hosts import last_heard
 from onelane.jobs.config.schema import Config
+from onelane.jobs.errors import ReadFailed
 from onelane.jobs.model import Blocker, Command, Job, Offer, Person, Question, Right, State
 from onelane.jobs.model.events import Replaced
-from onelane.jobs.run import host
 from onelane.jobs.store import Store
 from onelane.jobs.text import span
 from onelane.locking.ticket import Place, shared_key
@@ -36,6 +38,10 @@ def card(job: Job, config: Config, store: Store, now: float) -> Reply:
         return _postponed(job, config, store, now)
     if job.state is State.DEFERRED:
         return _deferred(job, store)
+    if job.run_by == "bot" and (host := absent(job.host, store)):
+        headline = f"⏳ {job.label} · {job.requester.name} · waiting for its host, {host.name}"
+        limit = f"The job is skipped if it has not started within {span(job.plan.wait)}."
+        return Reply(headline, (Text(f"{host.name} is {last_heard(host)}. {limit}"), *cancel))
     if held := warning(job, config, store, now):
         return Reply(held.headline, (*held.parts, *cancel))
     if job.queued and not job.blocker:
@@ -76,7 +82,7 @@ def _running(job: Job, config: Config, store: Store, now: float) -> Reply:
     activities = [Text("\n".join(_activities(job, now)))] if job.progress.activities else []
     return Reply(
         f"⏳ {job.label} · {job.requester.name} · {'stopping' if job.cancelled_by else timing}",
-        (*activities, *ci_parts(job), *_output(job, config, 4), *_footnote(job, store), *buttons(*offers)),
+        (*activities, *ci_parts(job), *_output(job, config, store, 4), *_footnote(job, store), *buttons(*offers)),
     )
 
 
@@ -94,7 +100,7 @@ def _asking(job: Job, question: Question, config: Config) -> Reply:
 
 def _postponed(job: Job, config: Config, store: Store, now: float) -> Reply:
     headline = f"🕒 {job.label} · {job.requester.name} · starts on {timed.its_time(job, config)}"
-    parts: list[Part] = [*timed.commits(job), *timed.obstacles(job, store, now), *timed.no_bot(config)]
+    parts: list[Part] = [*timed.commits(job), *timed.obstacles(job, store, now), *timed.no_bot(job.host, config, store)]
     parts += [*_footnote(job, store), *buttons(Offer.to("cancel", job=job.id))]
     return Reply(headline, tuple(parts), data=job_data(job))
 
@@ -123,7 +129,7 @@ def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:
     parts += [*ci_parts(job), *map(Text, notes(job))]
     offers = [*ways_past(job, config, store, now), *pull_requests.after_job(job, config, store), *progress.offers]
     if job.state is not State.SUCCEEDED:
-        parts += _output(job, config, 8)
+        parts += _output(job, config, store, 8)
         outdated = progress.review and not job.plan.stages[-1].agent  # it met a newer diff, and would again
         offers += [] if job.retried_as or outdated or job.reason == "secret" else [Offer.to("retry", job=job.id)]
     if job.change:
@@ -153,11 +159,19 @@ def _activities(job: Job, now: float) -> Iterator[str]:
         yield " ".join(filter(None, [sign, activity.name, detail(activity, job), span(took) if took >= 1 else ""]))
 
 
-def _output(job: Job, config: Config, lines: int) -> Iterator[Output]:
+def _output(job: Job, config: Config, store: Store, lines: int) -> Iterator[Part]:
     """The last lines of the activity that is going on, or in which the job stopped."""
     stopped_in_a_step = job.progress.activities and not job.progress.activities[-1].ended_at
-    if (stopped_in_a_step or not job.finished) and (text := last_lines(config.home, job.id, lines)):
-        yield Output(text)
+    try:
+        if (stopped_in_a_step or not job.finished) and (text := _last_lines(job.host, config, store, job.id, lines)):
+            yield Output(text)
+    except ReadFailed:
+        yield Footnote(f"Its host, {job.host}, does not answer, so its output is not shown.")
+
+
+@reads_disk
+def _last_lines(config: Config, store: Store, job: int, count: int) -> str:
+    return last_lines(config.home, job, count)
 
 
 def _footnote(job: Job, store: Store) -> Iterator[Footnote]:
@@ -190,7 +204,7 @@ def warning(job: Job, config: Config, store: Store, now: float) -> Reply | None:
     if job.change and (earlier := [*filter(job.waits_for, store.jobs.of_change(job.change))]):
         return Reply(f"⏳ {job.label} · {job.requester.name} · starts when {earlier[-1].label} has ended")
     for key in (*job.locks, *map(shared_key, job.locks)):
-        places = host.lock_queue(config.home, key)
+        places = lock_queue(key, job.host, config, store) or []
         position = next((number for number, place in enumerate(places) if place.job == job.id), 0)
         if position:
             return _warning(places[0], f"{job.label} ({job.requester.name})", position, store, now)
@@ -209,7 +223,8 @@ def past_warning(blocker: Blocker, store: Store) -> str:
 
 def program_waits(topic: LockWait, config: Config, store: Store, now: float) -> Reply:
     """The warning for an `onelane lock`, which is live while that is in the queue."""
-    places = host.lock_queue(config.home, topic.blocker.key)
+    if (places := lock_queue(topic.blocker.key, None, config, store)) is None:
+        return Reply(past_warning(topic.blocker, store), (Text(f"{topic.label}, from a terminal, found it busy."),))
     position = next((number for number, place in enumerate(places) if place.id == topic.ticket), None)
     if position:
         reply = _warning(places[0], f"{topic.label}, from a terminal,", position, store, now)

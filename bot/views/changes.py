@@ -6,6 +6,7 @@ from itertools import accumulate
 
 from onelane.bot.reply import File, Footnote, Heading, Part, Patch, Prose, Reply, Text, buttons
 from onelane.bot.topics import Document, Query
+from onelane.bot.views.disks import reads_disk
 from onelane.bot.views.events import notes
 from onelane.bot.views.format import first_targets
 from onelane.bot.views.pull_requests import merges
@@ -42,8 +43,8 @@ def result(job: Job, config: Config, store: Store) -> Iterator[Part]:
         resume = f" && {change.resume}" if change.resume else ""
         yield Footnote(
             "To go on in Slack, reply in the thread. In a channel, the reply must mention the bot.\n"
-            f"From a terminal: `onelane revise {change.id} TEXT`, "
-            f"or `cd {shlex.quote(str(paths.worktree(config.home, change.id)))}{resume}`"
+            f"From a terminal{job.host and f' on {job.host}'}: `onelane revise {change.id} TEXT`, "
+            f"or `cd {shlex.quote(_worktree(change, config))}{resume}`"
         )
     elif job.state is State.SUCCEEDED and isinstance(step := job.plan.steps[0], Preview):
         yield from buttons(*next_steps(change, config)) if step.shown_by == change.shown_by else ()
@@ -67,16 +68,22 @@ def documents(job: Job) -> list[Document]:
     return [Document(job.id, suffix) for suffix, text, room in texts if not _fits(text, room)]
 
 
-def document(topic: Document, config: Config) -> Reply:
+def document(topic: Document, config: Config, store: Store) -> Reply:
     name = f"{_noun(topic)} of #{topic.job}"
-    if not (content := logs.document(config.home, topic.job, topic.suffix)):
+    if not (content := _document(store.jobs[topic.job].host, config, store, topic)):
         return Reply(f"The {name} is no longer kept.")
     return Reply(f"The whole {name}:", file=File(f"{topic.job}{topic.suffix}", content))
+
+
+@reads_disk
+def _document(config: Config, store: Store, topic: Document) -> str:
+    return logs.document(config.home, topic.job, topic.suffix)
 
 
 def open_changes(query: Query, config: Config, store: Store, now: float) -> Reply:
     project = query.command.project
     changes = [change for change in store.changes.in_state("open") if project in (None, change.project)]
+    changes = [change for change in changes if config.obeys(query.person, config.owner("projects", change.project))]
     parts: list[Part] = []
     data = []
     for change in changes:
@@ -90,7 +97,7 @@ def open_changes(query: Query, config: Config, store: Store, now: float) -> Repl
             parts += _rows(change, config)
         facts = {"id": change.id, "project": change.project, "title": change.title, "shown_by": change.shown_by}
         facts["pull_request"] = change.pull_request
-        data.append(facts | {"worktree": str(paths.worktree(config.home, change.id))})
+        data.append(facts | {"worktree": _worktree(change, config)})
     where = f" on {project}" if project else ""
     headline = f"{counted(len(changes), 'open change')}{where}." if changes else f"No change is open{where}."
     return Reply(headline, tuple(parts), data=data)
@@ -102,7 +109,7 @@ def last_diff(job: Job, config: Config, store: Store) -> Reply:
     if not review:
         return Reply(f"Change #{change.id} has shown no diff.")
     parts: list[Part] = [Text("\n".join(review.files)), *map(Text, notes(job))]
-    whole = None if _fits(review.patch, _PATCH_ROOM) else document(Document(job.id, logs.DIFF), config)
+    whole = None if _fits(review.patch, _PATCH_ROOM) else document(Document(job.id, logs.DIFF), config, store)
     parts += [Footnote(whole.headline)] if whole else [Patch(review.patch)] if review.patch else []
     parts += [Footnote(change.ending)] if change.ended else []
     headline = f"Change #{change.id}, as #{job.id} showed it."
@@ -140,6 +147,10 @@ def _rows(change: Change, config: Config) -> Iterator[Part]:
     labels = {target: f"Preview on {target}" if targets[1:] else "Preview" for target in targets}
     yield from buttons(*(Offer(labels[name], Command("preview", job=change.latest, target=name)) for name in targets))
     yield from buttons(*next_steps(change, config))
+
+
+def _worktree(change: Change, config: Config) -> str:
+    return str(paths.worktree(config.of_host(config.owner("projects", change.project)).home, change.id))
 
 
 def _noun(topic: Document) -> str:

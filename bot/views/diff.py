@@ -1,10 +1,12 @@
 """`diff`: uncommitted, unpushed, unpulled and undeployed work. It changes no file or branch, so it takes no lock."""
 
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
 from onelane.bot.reply import File, Footnote, Heading, Output, Part, Reply, Text, buttons
+from onelane.bot.views.disks import reads_disk
 from onelane.bot.views.format import iso
 from onelane.bot.views.targets import catch_up, comparison, forge_address, open_reader, own_branch
 from onelane.jobs.config.schema import Config
@@ -44,9 +46,10 @@ class _Remote(NamedTuple):
         return f" The remote did not answer, so what was pushed in the last {span(now - self.as_of)} may be missing."
 
 
-def diff(name: str, target: str | None, config: Config, store: Store, now: float) -> Reply:
+@reads_disk
+def diff(config: Config, store: Store, name: str, target: str | None) -> Reply:
     """Show the project's work, and what its targets lack. With a target, show only what that one lacks."""
-    masker = known_for(name, config).masker
+    masker, now = known_for(name, config).masker, time.time()
     try:
         if target:
             return _of_target(name, target, config, masker, store, now)
@@ -71,7 +74,7 @@ def _of_project(name: str, config: Config, masker: Masker, store: Store, now: fl
 
     lists = {counted(len(files), "uncommitted file"): files, counted(len(unpushed), "unpushed commit"): unpushed}
     lists[f"{counted(len(unpulled), 'commit')} to pull"] = unpulled
-    parts, forge = _listed(lists), forge_address(name, config)
+    parts, forge = _listed(lists), forge_address(name, config, store)
     for target, (deploy, branch, _) in remote.targets.items():
         if log := undeployed[target]:
             lists[heading := f"{counted(len(log), 'commit')} not deployed to {target}"] = log
@@ -115,7 +118,7 @@ def _of_target(name: str, target: str, config: Config, masker: Masker, store: St
     missing = _masked(reader.commits(tip, "--not", deployed, paths=patterns), masker)
     extra = _masked(reader.commits(deployed, "--not", tip, paths=patterns), masker)
     parts = _listed({"It lacks": missing})
-    parts += comparison(deploy, branch, forge_address(name, config)) if missing else []
+    parts += comparison(deploy, branch, forge_address(name, config, store)) if missing else []
     parts += _listed({f"It has, and {branch} has not": extra})
     parts += [Footnote(f"Only commits that change {listed(patterns)} count.")] if patterns else []
     parts += buttons(catch_up(name, target, config, store)) if missing else ()

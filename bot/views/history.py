@@ -5,6 +5,7 @@ from typing import Any
 
 from onelane.bot.reply import File, Footnote, Output, Part, Reply, Text
 from onelane.bot.topics import Query
+from onelane.bot.views.disks import reads_disk
 from onelane.bot.views.format import ICONS, age_and_outcome, approvers, iso, job_data, without_redraws
 from onelane.bot.views.targets import HEALTH, describe, forge_address, is_automatic, linked, origin, subjects
 from onelane.jobs.config.schema import Config
@@ -32,7 +33,7 @@ def history(query: Query, config: Config, store: Store, now: float) -> Reply:
     else:
         noun, where = "job", f" on {command.project}" if command.project else ""
         jobs = store.jobs.history(command.project, limit + 1, since)
-        more, jobs = bool(jobs[limit:]), jobs[:limit]
+        more, jobs = bool(jobs[limit:]), [job for job in jobs[:limit] if config.obeys(query.person, job.host)]
         lines = [
             Text(f"{ICONS[job.state]} {job.label} · {job.requester.name} · {age_and_outcome(job, now)}") for job in jobs
         ]
@@ -52,9 +53,9 @@ def _deploys(
     name: str, deploys: list[Deployment], person: Person, config: Config, store: Store
 ) -> tuple[list[Part], list[dict[str, Any]]]:
     """Two lines for each deploy: what went out, and then when and on whose word. Also their JSON."""
-    said, data = subjects(name, deploys, person, config), []
+    said, data = subjects(name, deploys, person, config, store), []
     lines: list[Part] = []
-    small, forge = (Footnote, forge_address(name, config)) if len(deploys) <= _IN_FULL else (Text, None)
+    small, forge = (Footnote, forge_address(name, config, store)) if len(deploys) <= _IN_FULL else (Text, None)
     for deploy in deploys:
         job, subject = store.jobs[deploy.job], said.get(deploy.commit)
         automatic = is_automatic(deploy, job)
@@ -87,10 +88,15 @@ def _what_went_out(deploy: Deployment, subject: str | None, job: Job) -> str:
     return f"{'⚠️' if deploy.state == 'unchecked' else '❌'} {what}, {HEALTH.get(deploy.state, 'did not finish')}"
 
 
+@reads_disk
+def _log(config: Config, store: Store, job: int) -> str:
+    return without_redraws(logs.read(config.home, job))
+
+
 def log(query: Query, config: Config, store: Store, now: float) -> Reply:
     """Show a short log whole. A long one arrives as a file, after its last lines."""
     job = store.jobs[query.command.job or 0]
-    text = without_redraws(logs.read(config.home, job.id))
+    text = _log(job.host, config, store, job.id)
     data = {"id": job.id, "log": text}
     if not text.strip():
         if now - (job.ended_at or now) > logs.KEPT_FOR:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, assert_never
 
 from onelane.bot.reply import Hyperlink, Part, Text
+from onelane.bot.views.disks import serving
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Hold, Job, State, Watch, scope_of
-from onelane.jobs.run import host
 from onelane.jobs.run.barriers import barriers
 from onelane.jobs.store import Store
 from onelane.jobs.text import short
@@ -35,7 +35,7 @@ def data(project: str, target: str, config: Config, store: Store) -> dict[str, A
 def _standing(project: str, target: str, config: Config, store: Store) -> _Standing | None:
     if not config.projects[project].targets[target].on_push:
         return None
-    if not host.serving(config.home):
+    if not serving(config.owner("projects", project), config, store):
         return _Standing("stopped", "the bot is not running, so no push goes out. Start it with `onelane serve`.")
     watch = store.watches.get(scope_of(project, target))
     if not watch:

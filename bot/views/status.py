@@ -10,11 +10,11 @@ from onelane.bot.views import on_push, targets
 from onelane.bot.views.card import holder_of
 from onelane.bot.views.format import iso
 from onelane.bot.views.help import out_of_order
+from onelane.bot.views.hosts import Hosts
 from onelane.bot.views.schedules import next_run
 from onelane.bot.views.timed import its_time
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Barrier, Closed, Command, Freeze, Offer, State, scope_of
-from onelane.jobs.run import host
 from onelane.jobs.run.barriers import barriers
 from onelane.jobs.store import Store
 from onelane.jobs.text import and_more, counted, listed, span
@@ -42,7 +42,11 @@ def status(
     snapshot.survey(names if has_data else names[:in_full], {} if lags is None else lags)
     parts: list[Part] = []
     for name in names[:in_full]:
-        parts += [Heading(name), *snapshot.parts(name), *buttons(*snapshot.offers(name, usual=home_tab))]
+        parts += [
+            Heading(snapshot.title(name)),
+            *snapshot.parts(name),
+            *buttons(*snapshot.offers(name, usual=home_tab)),
+        ]
     if others:
         parts.append(Heading("Other locks"))
         parts += [Text(line) for key in others[:in_full] for line in snapshot.lock_lines(key, f"{key} is held")]
@@ -51,12 +55,17 @@ def status(
     if not project and (upcoming := next_run(None, config, store, now)):
         parts += [Heading("Other schedules"), Text(upcoming)]
     if rest := names[in_full:]:
-        parts += [Heading("Other projects"), *(Text(f"{name}: {snapshot.brief(name)}") for name in rest)]
+        parts += [
+            Heading("Other projects"),
+            *(Text(f"{snapshot.title(name)}: {snapshot.brief(name)}") for name in rest),
+        ]
         parts.append(Footnote("`status NAME` shows one in full."))
+    parts += () if project else snapshot.hosts.parts()
     keys = [key for key in (*names, *others) if key in snapshot.queues]
     data = None
     if has_data:
         data = {"locks": [*map(snapshot.lock_data, keys)], "projects": [*map(snapshot.project_data, names)]}
+        data |= snapshot.hosts.data()
     return Reply(snapshot.headline(names, keys), tuple(parts), data=data)
 
 
@@ -64,13 +73,15 @@ class _Snapshot:
     """The locks and the store as they are at one moment."""
 
     def __init__(self, query: Query, config: Config, store: Store, now: float) -> None:
-        self.queues = host.lock_queues(config.home)
+        self.hosts = Hosts(query.command.project, query.person, config, store)
+        self.queues = self.hosts.queues
         self._live: dict[str, dict[str, targets.Live]] = {}
         self._target, self._person = query.command.target, query.person
         self._config = config
         self._store = store
         self._now = now
-        self._freezes = {name: store.freezes.of(name) for name in config.projects}
+        freezes = store.freezes.in_force()
+        self._freezes = {name: [each for each in freezes if each.project == name] for name in config.projects}
         # These may be in no project's queue: a job that asks, or that works under other locks.
         statuses = store.jobs.statuses()
         self._active = [store.jobs[number] for number, status in statuses.items() if status.state != State.WAITING]
@@ -83,11 +94,16 @@ class _Snapshot:
         self._live = targets.survey(wanted, self._person, self._config, self._store, lags)
 
     def needs_attention(self, name: str) -> bool:
-        return name in self.queues or bool(self._freezes[name]) or any(job.project == name for job in self._active)
+        busy = name in self.queues or any(job.project == name for job in self._active)
+        return busy or bool(self._freezes[name] or self.hosts.absence(name))
+
+    def title(self, name: str) -> str:
+        return f"{name}, on {host}" if (host := self.hosts.of(name)) else name
 
     def brief(self, name: str) -> str:
         places = self.queues.get(name, [])
         facts = [f"held by {places[0].label}"] if places else []
+        facts += ["on a host that is away"] if self.hosts.absence(name) else []
         facts += [f"{len(places) - 1} waiting"] if places[1:] else []
         frozen = [freeze.target or "" for freeze in self._freezes[name]]
         if "" in frozen:
@@ -95,16 +111,18 @@ class _Snapshot:
         return ", ".join(facts or ["free"]) + (f", with {listed(frozen)} frozen" if frozen else "")
 
     def headline(self, names: list[str], held: list[str]) -> str:
-        if len(names) == 1 and set(held) <= set(names):
+        away = self.hosts.away
+        if len(names) == 1 and set(held) <= set(names) and set(away) <= {self.hosts.of(names[0])}:
             return f"{names[0]} is {self.brief(names[0])}."
         waiting = sum(len(self.queues[key]) - 1 for key in held)
         whole = [not freeze.target for name in names for freeze in self._freezes[name]]
         frozen = [
             counted(whole.count(flag), noun) for flag, noun in ((True, "project"), (False, "target")) if flag in whole
         ]
-        facts = [f"{counted(len(held), 'lock')} held" if held else "Every lock is free"]
+        facts = [f"{counted(len(held), 'lock')} held"] if held else [] if away else ["Every lock is free"]
         facts += [f"{waiting} waiting"] if waiting else []
         facts += [f"{listed(frozen)} frozen"] if frozen else []
+        facts += [f"{listed(away)} {'are' if away[1:] else 'is'} away"] if away else []
         return ", ".join(facts) + "."
 
     def parts(self, name: str) -> Iterator[Part]:
@@ -118,11 +136,16 @@ class _Snapshot:
             yield Footnote("The remote did not answer, so the commits behind are not counted.")
 
     def _lines(self, name: str) -> Iterator[str]:
+        if absence := self.hosts.absence(name):
+            yield f"⚠️ {absence}"
+            left = [job for job in self._store.jobs.unfinished() if job.project == name]
+            left = [job for job in left if job.state in (State.RUNNING, State.WAITING)]
+            yield from (f"    {job.label} ({job.requester.name}) is {job.state}" for job in left[:_WAITERS_NAMED])
         if name in self.queues:
             yield from self.lock_lines(name, "Held")
         if freeze := self._store.freezes.get(name):
             yield f"🧊 {freeze.describe(self._now)}"
-        elif name not in self.queues:
+        elif name not in self.queues and not absence:
             yield "🟢 Free"
         for job in [job for job in self._active if job.project == name][:_WAITERS_NAMED]:
             if job.state is State.ASKING:
@@ -160,7 +183,7 @@ class _Snapshot:
 
     def evictions(self, key: str) -> Iterator[Offer]:
         places = self.queues.get(key, [])
-        if places[1:] and places[0].job is None:
+        if places[1:] and places[0].job is None and key not in self.hosts.out_of_reach:
             yield Offer(f"Evict from {key}", Command("evict", name=key))
 
     def lock_data(self, key: str) -> dict[str, Any]:
@@ -169,7 +192,8 @@ class _Snapshot:
 
     def project_data(self, name: str) -> dict[str, Any]:
         each = [self._target_data(name, target) for target in self._targets(name)]
-        return {"name": name, "freeze": _freeze_data(self._store.freezes.get(name)), "targets": each}
+        where = {"host": host} if (host := self.hosts.of(name)) else {}
+        return {"name": name, **where, "freeze": _freeze_data(self._store.freezes.get(name)), "targets": each}
 
     def _barriers(self, name: str, target: str) -> list[Barrier]:
         """What keeps deploys off this target alone."""

@@ -1,15 +1,16 @@
 """What is on a project's targets: each one's commit, who put it there, and how far its branch has moved on."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from onelane.bot.reply import Hyperlink, Part, Text
+from onelane.bot.views.disks import reads_disk
 from onelane.bot.views.format import iso
 from onelane.jobs import forges, paths
 from onelane.jobs.config.schema import Config
-from onelane.jobs.errors import EXPECTED
+from onelane.jobs.errors import EXPECTED, ReadFailed
 from onelane.jobs.git.command import GitError
 from onelane.jobs.git.reader import Reader
 from onelane.jobs.model import Command, Deploy, Deployment, ForgeAddress, Job, Offer, Person, Rollback
@@ -55,18 +56,26 @@ def survey(
         (name, tuple(last for target in targets if (last := store.deploys.current(name, target))))
         for name, targets in wanted.items()
     ]
-    unknown = [project for project in projects if project not in lags]
+    unknown = [project for project in projects if project[1] and project not in lags]
     with ThreadPoolExecutor(_REMOTES_AT_ONCE) as threads:
-        asked = {(name, deploys): threads.submit(_lags, name, deploys, config) for name, deploys in unknown}
-    lags.update({project: answer.result() for project, answer in asked.items()})
-    return {name: _live(name, deploys, lags[name, deploys], person, config, store) for name, deploys in projects}
+        asked: dict[Deployed, Callable[[], dict[str, Lag]]] = {}
+        for name, deploys in unknown:
+            host = config.owner("projects", name)
+            read = _lags.start(host, config, store, name, deploys)
+            asked[name, deploys] = read if host in config.other_hosts else threads.submit(read).result
+    for project, result in asked.items():
+        with suppress(ReadFailed):
+            lags[project] = result()
+    return {
+        name: _live(name, deploys, lags.get((name, deploys), {}), person, config, store) for name, deploys in projects
+    }
 
 
 def _live(
     name: str, deploys: Collection[Deployment], lags: Mapping[str, Lag], person: Person, config: Config, store: Store
 ) -> dict[str, Live]:
-    said, found = subjects(name, deploys, person, config), {}
-    forge = forge_address(name, config) if deploys else None
+    said, found = subjects(name, deploys, person, config, store), {}
+    forge = forge_address(name, config, store) if deploys else None
     for deploy in deploys:
         target = deploy.target
         job, latest = store.jobs[deploy.job], store.deploys.latest(name, target)
@@ -89,16 +98,23 @@ def is_automatic(deploy: Deployment, job: Job) -> bool:
     return bool(deploy.rolled_back_from) and not asked
 
 
-def subjects(name: str, deploys: Collection[Deployment], person: Person, config: Config) -> dict[str, str]:
+def subjects(
+    name: str, deploys: Collection[Deployment], person: Person, config: Config, store: Store
+) -> dict[str, str]:
     """By commit, the subjects of deploys, for those who may read the project's work. 0.1.0 stored none."""
     if (users := config.projects[name].users) is not None and not person.is_on(users):
         return {}
     known = {deploy.commit: deploy.subject for deploy in deploys if deploy.subject is not None}
     if unknown := {deploy.commit for deploy in deploys} - known.keys():
         with suppress(*EXPECTED):
-            found = open_reader(name, config, masked=True).with_mirror.summaries(unknown)
-            known |= {commit: summary.subject for commit, summary in found.items()}
+            known |= _subjects(config.owner("projects", name), config, store, name, unknown)
     return known
+
+
+@reads_disk
+def _subjects(config: Config, store: Store, name: str, commits: set[str]) -> dict[str, str]:
+    found = open_reader(name, config, masked=True).with_mirror.summaries(commits)
+    return {commit: summary.subject for commit, summary in found.items()}
 
 
 def open_reader(name: str, config: Config, *, masked: bool = False) -> Reader:
@@ -107,11 +123,16 @@ def open_reader(name: str, config: Config, *, masked: bool = False) -> Reader:
     return Reader(config.clone(name), paths.mirror(config.home, name), mask)
 
 
-def forge_address(name: str, config: Config) -> ForgeAddress | None:
+def forge_address(name: str, config: Config, store: Store) -> ForgeAddress | None:
     """Where a project's links lead. A view does without them if its remote does not tell."""
     with suppress(*EXPECTED):
-        return forges.locate(open_reader(name, config)) if config.projects[name].forge else None
+        return _locate(config.owner("projects", name), config, store, name) if config.projects[name].forge else None
     return None
+
+
+@reads_disk
+def _locate(config: Config, store: Store, name: str) -> ForgeAddress | None:
+    return forges.locate(open_reader(name, config))
 
 
 def linked(text: str, deploy: Deployment, forge: ForgeAddress | None) -> Part:
@@ -132,11 +153,10 @@ def own_branch(name: str, target: str, config: Config) -> str | None:
     return settings.branch if settings.path else None
 
 
-def _lags(name: str, deploys: Collection[Deployment], config: Config) -> dict[str, Lag]:
+@reads_disk
+def _lags(config: Config, store: Store, name: str, deploys: tuple[Deployment, ...]) -> dict[str, Lag]:
     """How far behind each target is. A missing folder or commit only leaves that out, since `status` must answer."""
     lags: dict[str, Lag] = {}
-    if not deploys:
-        return lags
     with suppress(*EXPECTED):
         reader, settings = open_reader(name, config), config.projects[name].targets
         recorded = reader.recorded_branch()

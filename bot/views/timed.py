@@ -5,9 +5,9 @@ from datetime import datetime
 from typing import Any
 
 from onelane.bot.reply import Text
+from onelane.bot.views.disks import serving
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Deploy, Job, Person, describe_all
-from onelane.jobs.run import host
 from onelane.jobs.run.barriers import before_job_at, unanswered
 from onelane.jobs.store import Store
 from onelane.jobs.text import full_time, short
@@ -41,9 +41,10 @@ def obstacles(job: Job, store: Store, now: float) -> Iterator[Text]:
         yield Text(f"⚠️ {describe_all(found, now)} Unless that is lifted in time, it will not go out.")
 
 
-def no_bot(config: Config) -> Iterator[Text]:
-    if not host.serving(config.home):
-        yield Text("⚠️ No bot is running, and only a bot starts timed jobs. Start one: `onelane service install`.")
+def no_bot(host: str, config: Config, store: Store) -> Iterator[Text]:
+    if not serving(host, config, store):
+        where, remedy = host and f" on {host}", "Start one: `onelane service install`."
+        yield Text(f"⚠️ No bot is running{where}, and only a bot starts timed jobs. {remedy}")
 
 
 def schedule_data(job: Job) -> dict[str, Any]:

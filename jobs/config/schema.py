@@ -11,6 +11,7 @@ from typing import Annotated, NamedTuple, cast
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from onelane.jobs.config import cron, values
 from onelane.jobs.config.values import one_or_more, several
@@ -20,6 +21,7 @@ from onelane.locking.directory import home as default_home
 
 DEFAULT_WAIT = 3600.0
 DEFAULT_TIME_LIMIT = 3600.0
+MERGED = ("projects", "tasks", "schedules", "scheduled")  # the tables that a host takes from the others
 _UTC = cast(ZoneInfo, UTC)  # stands in while `timezone` has a fault. A machine without tzdata has no ZoneInfo("UTC").
 
 
@@ -208,9 +210,27 @@ class Config(Struct, frozen=True, kw_only=True):
         """The configuration that has a host's own `timezone`, `slack` and `home`."""
         return self.other_hosts.get(host or "", self)
 
+    def obeys(self, person: Person, host: str | None) -> bool:
+        """Whether someone whom this host obeys is obeyed by that one too, and so may learn of its work."""
+        return host not in self.other_hosts or person.is_obeyed(self.of_host(host).slack.users)
+
+    def seen_by(self, person: Person) -> "Config":
+        """The configuration without the projects, tasks and schedules of hosts that do not obey someone."""
+        if not (hidden := [other for host, other in self.other_hosts.items() if not self.obeys(person, host)]):
+            return self
+        tables = {}
+        for table in MERGED:
+            theirs = {name for other in hidden for name in getattr(other, table)}
+            tables[table] = {name: entry for name, entry in getattr(self, table).items() if name not in theirs}
+        return replace(self, **tables)
+
     def owner(self, heading: str, name: str | None) -> str | None:
         """The host that has a project, task or schedule. None on one machine."""
         return self.owners.get(heading, {}).get(name or "")
+
+    def keeper(self, lock: str | None) -> str | None:
+        """The host that has a lock's queue: the one that keeps it, or else the only one that names it."""
+        return self.owner("locks", lock) or self.owner("uses", lock)
 
     def is_project(self, name: str) -> bool:
         """Whether this host or another has a project of this name."""

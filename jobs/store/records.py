@@ -99,8 +99,10 @@ class Freezes(SqlTable[Freeze]):
 
     def of(self, project: str, at: float | None = None) -> list[Freeze]:
         """The freezes on a project and on its targets, the project's first, that are in force now or will be then."""
-        in_force = self._select("WHERE until IS NULL OR until > ? ORDER BY project", at or time.time())
-        return [freeze for freeze in in_force if freeze.project == project]
+        return [freeze for freeze in self.in_force(at) if freeze.project == project]
+
+    def in_force(self, at: float | None = None) -> list[Freeze]:
+        return self._select("WHERE until IS NULL OR until > ? ORDER BY project", at or time.time())
 
     def lift(self, freeze: Freeze) -> None:
         self._database.write("DELETE FROM freezes WHERE project = ?", [freeze.scope])

@@ -3,6 +3,7 @@
 import os
 import platform
 from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -13,7 +14,9 @@ from onelane.bot.slack.manifest import TOKENS
 from onelane.jobs import paths
 from onelane.jobs.config import network
 from onelane.jobs.config.env import salvage_env
+from onelane.jobs.errors import StoreError
 from onelane.jobs.run.host import connected, reporting, serving
+from onelane.jobs.store import Store
 
 _FROM_A_SESSION = ("HOME", "USER", "LOGNAME", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
 _TIME_TO_CONNECT = 10  # for a bot that has just been started
@@ -71,6 +74,20 @@ class ServiceEnvironment:
             if (path := stored.get(name)) and not (os.path.isabs(path) and os.path.isfile(path)):
                 yield fault(f"{name} in {file} is {path}, which is not the full path of a file. Correct it.")
 
+    def _check_leader(self, log: object) -> Finding:
+        """Of several hosts, only one is connected to Slack."""
+        with suppress(StoreError), closing(Store(self.home)) as store:
+
+            def other_leader() -> str | None:
+                return next((host.name for host in store.hosts.all() if host.leads and host.name != store.host), None)
+
+            if not (self.has_tokens or any(host.slack for host in store.hosts.all())):
+                return Finding("It is running, and no host has Slack's tokens.")
+            if wait_until(lambda: connected(self.home) or bool(other_leader()), _TIME_TO_CONNECT):
+                name = other_leader()
+                return Finding(f"It is running, and {f'{name} answers in' if name else 'connected to'} Slack.")
+        return fault(f"It is running, but no host is known to answer in Slack. See `onelane hosts`, and {log}.")
+
     def check_bot(self, folders: Iterable[Path]) -> Iterator[Finding]:
         """Check that the bot runs, is connected, and can reach the folders that its jobs work in."""
         yield from map(warning, self._service.obstacles([self.home, *folders]))
@@ -79,6 +96,8 @@ class ServiceEnvironment:
         if not serving(self.home):
             stopped = "It is not running, so nothing comes from Slack or a schedule. Start it: onelane service install"
             yield fault(f"{stopped}, or see why it stopped: {log}") if self.installed else warning(stopped)
+        elif paths.joined(self.home).exists():
+            yield self._check_leader(log)
         elif not self.has_tokens and not reporting(self.home):
             yield Finding("It is running, without Slack.")
         elif wait_until(lambda: connected(self.home), _TIME_TO_CONNECT):

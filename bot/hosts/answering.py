@@ -1,0 +1,50 @@
+"""Answer what other hosts ask about this one's disk."""
+
+import logging
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import msgspec
+
+from onelane.bot.config import LiveConfig
+from onelane.bot.views.disks import READS, Answer, Question
+from onelane.jobs.errors import EXPECTED, LogOnce, StoreError, explained
+from onelane.jobs.hosts import reads
+from onelane.jobs.store import Store
+
+logger = logging.getLogger(__name__)
+
+_LOOK_EVERY = 1  # in case a wake-up is lost
+_AT_ONCE = 8  # so that a slow remote does not hold up a card's last lines
+
+
+def keep_answering(live: LiveConfig, store: Store, stopping: threading.Event) -> None:
+    threads, woken, log_once = ThreadPoolExecutor(_AT_ONCE, thread_name_prefix="read"), threading.Event(), LogOnce()
+    begun: dict[str, Future[None]] = {}
+
+    def answer(key: str, question: str) -> None:
+        reads.answer(store, key, _answer(question, live, store).decode())
+
+    with store.listening("reads", woken.set, about=store.host):
+        while not stopping.is_set():
+            woken.clear()
+            begun = {key: work for key, work in begun.items() if not work.done()}  # one that failed is begun again
+            try:
+                for key, question in reads.unanswered(store).items():
+                    begun[key] = begun.get(key) or threads.submit(answer, key, question)
+                log_once.reset()
+            except StoreError as error:
+                log_once.exception("The other hosts cannot read this one's logs and diffs.", error)
+            woken.wait(_LOOK_EVERY)
+
+
+def _answer(text: str, live: LiveConfig, store: Store) -> bytes:
+    try:
+        question = msgspec.json.decode(text, type=Question)
+        if not (read := READS.get(question.function)):
+            return msgspec.json.encode(Answer(error="Its onelane is too old. Upgrade it, and restart `serve` there."))
+        return msgspec.json.encode(Answer(read.answer(question, live.refresh(), store)))
+    except Exception as error:
+        if not isinstance(error, EXPECTED):
+            logger.exception("Another host's question could not be answered.")
+        return msgspec.json.encode(Answer(error=explained(error)))
