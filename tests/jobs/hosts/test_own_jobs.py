@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +15,7 @@ from onelane.jobs.hosts.published import with_owners
 from onelane.jobs.model import Deferral, Freeze, Person, Watch
 from onelane.jobs.run.queue import JobQueue
 from tests.support.hosts import ANN, published, send, serve_without_slack, task
+from tests.support.project import FREE
 
 
 def test_a_job_runs_on_its_own_host_and_no_other_takes_it_for_dead_or_counts_it_as_a_worker(mac, web):
@@ -102,3 +104,15 @@ def test_a_terminal_runs_its_own_hosts_jobs_and_says_where_anothers_run(mac, web
 @pytest.mark.parametrize("command", ["status", "serve", "hosts"])
 def test_a_guest_is_told_that_it_can_only_lock(team, command):
     assert "can only take locks" in team.guest("ci").output(command, 2)
+
+
+def test_a_file_sent_in_slack_reaches_the_agent_of_a_host_that_has_no_token(mac, web):
+    web.project("site").configure_agent({"free tier": FREE})
+    serve_without_slack(web)
+    slack = mac.serve(rate_limits=False)
+
+    slack.mention("ask site: add a free tier", files=[slack.file("prices.csv", b"free,0")])
+
+    assert web.wait_for_job(1).state == "succeeded"
+    (file,) = (Path(line) for line in web.agent_calls[0]["prompt"].splitlines() if line.startswith("/"))
+    assert (file.is_relative_to(web.home), file.read_bytes()) == (True, b"free,0")
