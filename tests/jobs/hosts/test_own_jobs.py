@@ -8,11 +8,10 @@ import pytest
 
 from onelane.bot import scheduler
 from onelane.bot.config import LiveConfig
-from onelane.bot.handlers import Request, handle, timed
+from onelane.bot.handlers import timed
 from onelane.bot.http.server import Server
 from onelane.bot.on_push.poller import forget_others
-from onelane.jobs.hosts.published import with_owners
-from onelane.jobs.model import Deferral, Freeze, Person, Watch
+from onelane.jobs.model import Deferral, Freeze, Watch
 from onelane.jobs.run.queue import JobQueue
 from tests.support.hosts import ANN, published, send, serve_without_slack, task
 from tests.support.project import FREE
@@ -93,11 +92,10 @@ def test_one_key_starts_a_job_on_each_host_that_has_the_webhook_and_each_counts_
 
 def test_a_terminal_runs_its_own_hosts_jobs_and_says_where_anothers_run(mac, web):
     web.project("site").configure()
-    config = with_owners(published(web), mac.store.hosts.all())
-    request = Request(text="sync site", person=Person("terminal", "ann", "terminal"), key="1", run_by="terminal")
+    published(web)
 
     assert web.succeeds("sync site").host == "web"
-    assert "runs on the host web, and this is mac" in handle(request, config, mac.store).reply.headline
+    assert "runs on the host web, and this is mac" in mac.output("sync site", 2)
     assert len(mac.store.jobs.all()) == 1
 
 
