@@ -21,6 +21,11 @@ class Deploys(SqlTable[Deployment]):
         """The last deploy whose steps ran to their end, healthy or not."""
         return self._first(f"{_OF_TARGET} AND state != 'unfinished' ORDER BY id DESC", project, target)
 
+    def behind_previews(self, project: str, target: str) -> Deployment | None:
+        """The last such deploy that was no preview."""
+        clause = f"{_OF_TARGET} AND state != 'unfinished' AND preview_of IS NULL ORDER BY id DESC"
+        return self._first(clause, project, target)
+
     def history(self, project: str, target: str, since: float, limit: int) -> list[Deployment]:
         """The latest attempts, however they ended, newest first."""
         return self._select(f"{_OF_TARGET} AND at >= ?3 ORDER BY id DESC LIMIT ?4", project, target, since, limit)

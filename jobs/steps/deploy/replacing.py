@@ -1,4 +1,7 @@
-"""Notice what a deploy would take off its target: newer work, or a branch that someone else is trying out."""
+"""Notice what a deploy would take off its target: newer work, or a branch that someone else is trying out.
+
+A preview is neither, since it is there only until the next deploy.
+"""
 
 import time
 from collections.abc import Iterator
@@ -13,7 +16,8 @@ from onelane.jobs.text import span
 
 def newer_deploy(step: Deploy, mirror: Mirror, commit: str, context: Context) -> Deployment | None:
     """Another job's deploy or rollback that went out while this one waited, if `commit` would undo it."""
-    current, before = context.store.deploys.current(step.clone.project, step.target), context.progress.last_deploy
+    current = context.store.deploys.behind_previews(step.clone.project, step.target)
+    before = context.progress.last_deploy
     if before is None or not current or current.id <= before or current.job == context.job.id:
         return None
 
@@ -27,7 +31,7 @@ def newer_deploy(step: Deploy, mirror: Mirror, commit: str, context: Context) ->
 
 def newer_commit(step: Deploy, mirror: Mirror, commit: str, context: Context) -> str | None:
     """The target's commit, if it is later than one that a promotion or a button has filled in, perhaps long ago."""
-    plan, current = context.job.plan, context.store.deploys.current(step.clone.project, step.target)
+    plan, current = context.job.plan, context.store.deploys.behind_previews(step.clone.project, step.target)
     filled_in = step.source or (step.ref and (plan.when or plan.despite_freeze or (step.ci and step.ci.despite)))
     if not filled_in or step.yes or not current or current.commit == commit:
         return None

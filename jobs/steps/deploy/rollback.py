@@ -100,6 +100,8 @@ def _sent_to_undo(step: Rollback, context: Context, latest: Deployment) -> tuple
 
 def _freeze(step: Rollback, context: Context, leaving: str, commit: str) -> None:
     """Keep the next job from sending the bad commit out again, even if this one dies halfway."""
+    if context.store.deploys.is_preview(step.clone.project, leaving):  # it is on no branch, so no job would
+        return
     scope, person, now = scope_of(step.clone.project, step.target), context.job.requester, time.time()
     reason = f"#{context.job.id} rolls {step.target} back from {short(leaving)} to {short(commit)}"
     with context.store.transaction():

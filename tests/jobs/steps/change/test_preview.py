@@ -43,6 +43,19 @@ def test_no_rollback_goes_back_to_a_preview_and_if_changed_replaces_one(world, s
     assert world.succeeds("rollback site staging").progress.commit == first
 
 
+def test_a_preview_is_no_newer_work_and_its_rollback_freezes_nothing(world, site):
+    configure(site, production={"preview": True})
+    first = world.succeeds("deploy site staging").progress.commit
+    world.succeeds("ask site draft")
+    world.succeeds("preview 2 to production")
+
+    world.succeeds("promote site staging to production")
+
+    world.succeeds("preview 2 to staging")
+    assert world.succeeds("rollback site staging").progress.commit == first
+    world.succeeds("preview 2 to staging")
+
+
 def test_a_preview_skips_ci_and_the_forge_but_no_freeze_or_approver(world, site, forge):
     configure(site, staging={"approvers": ["U0BOB"]}, forge=forge.settings, dotenv=forge.dotenv)
     slack = world.serve(rate_limits=False)
