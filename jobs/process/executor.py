@@ -30,6 +30,7 @@ class ProgramCall(NamedTuple):
     until: Callable[[], bool] | None = None  # the program is stopped once this is true
     filter_stderr: Callable[[bytes], bytes] = bytes
     leave_background: bool = True  # whether what it has started may outlive it
+    interrupt_first: bool = False  # it is stopped as by Ctrl-C, since it has last words that SIGTERM would lose
 
 
 class Finished(NamedTuple):

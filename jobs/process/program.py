@@ -2,8 +2,10 @@
 
 import os
 import selectors
+import signal
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -14,6 +16,7 @@ from onelane.locking.ticket import HELD, Ticket, held_variable
 
 _CHUNK = 1 << 16
 _LARGEST_PIPE = 1 << 20
+_AFTER_INTERRUPT = 3  # seconds
 # A shell that sleeps until its input closes, and only then pays for Python.
 _GUARD = ("/bin/sh", "-c", 'read -r _; exec "$@"', "onelane-guard", sys.executable, "-P", "-m", "onelane.jobs.guard")
 
@@ -86,6 +89,14 @@ class Program:
                 if not self._pump(0):
                     break
         return self._child.returncode
+
+    def interrupt(self) -> None:
+        """Send SIGINT, and give it a moment to end."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._child.pid, signal.SIGINT)
+        deadline = time.monotonic() + _AFTER_INTERRUPT
+        while self.poll(0.05) is None and time.monotonic() < deadline:
+            pass
 
     def stop(self, *, spare_daemons: bool = False) -> None:
         """End all that it started, or all but the daemons that have left its session. Its last words are passed on."""

@@ -124,7 +124,11 @@ class JobExecutor:
                 if call.until and call.until():
                     program.stop()
         except BaseException:
-            program.stop()
+            try:
+                if call.interrupt_first:
+                    program.interrupt()
+            finally:
+                program.stop()
             raise
 
 

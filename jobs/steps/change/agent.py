@@ -80,6 +80,7 @@ class Agent:
                     listen=self._on_events if preset else self._on_answer,
                     until=lambda: self.report.over and time.monotonic() > self._last_event + _EXITS_WITHIN,
                     leave_background=False,
+                    interrupt_first=bool(step.budget),  # only so does claude say what a stopped turn has cost
                 )
                 finished = context.executor.run(call)
         finally:

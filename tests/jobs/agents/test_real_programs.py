@@ -251,6 +251,21 @@ def test_a_real_agent_gets_images_files_and_its_model(world, name, requests, cal
 
 
 @pytest.mark.parametrize("name", ["claude"])
+def test_a_cancelled_turn_counts_against_the_budget(world, name, requests, calls):
+    calls.append(shell(name, "echo half > half; sleep 600"))
+    site = world.project(files={PAGE: "Plans cost money.\n"})
+    site.configure(agent={"preset": name, "model": "claude-sonnet-4-5", "budget": 0.05}, dotenv=KEYS)
+    asking = world.start("ask site work")
+    wait_for((world.home / "worktrees/1/half").exists)
+
+    world.onelane("cancel 1")
+
+    asking.wait(60)
+    assert (world.store.jobs[1].state, world.processes()) == ("cancelled", [])
+    world.fails("revise 1 go on", saying="used up its budget")
+
+
+@pytest.mark.parametrize("name", ["claude"])
 def test_a_budget_holds_for_all_of_a_real_agents_turns(world, name, requests):
     """The model's every answer costs $0.0345, and a turn takes three."""
     site = world.project(files={PAGE: "Plans cost money.\n"})
