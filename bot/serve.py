@@ -145,7 +145,7 @@ async def _serve_slack(
         publisher = Publisher(store, sender, live, leads)
         users, inbox = UserDirectory(client), Inbox(store, wake)
         home_tab = HomeTab(client, store, users, live)
-        fetcher = Fetcher(client, store, users, live)
+        fetcher = Fetcher(client, store, users, live, sender.bot_user)
         app = bolt_app(client, leads)
         Listeners(live, inbox, users, home_tab, sender).register(app)
         connection = Connection(app, tokens.app_token, warn, lambda: host.shown_as_connected(live.home), drops)

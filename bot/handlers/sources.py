@@ -9,14 +9,14 @@ from onelane.bot.reply import Reply, Text
 from onelane.bot.topics import Card, Query, StaticReply, enqueue
 from onelane.jobs.agents.fetched import file_name
 from onelane.jobs.commands import VERBS
-from onelane.jobs.model import MOST_FILES, Attachment, Command, HeldFiles, Refusal, Sources, Thread
+from onelane.jobs.model import MOST_FILES, Attachment, Change, Command, HeldFiles, Refusal, Sources, Thread
 from onelane.jobs.store import Store
 from onelane.jobs.text import listed
 
 _HELD_FOR = 3600
 
 
-def of(call: Call) -> Sources | None:
+def of(call: Call, change: Change | None) -> Sources | None:
     """What the agent is to get, if the command is for one. It takes the files that were held for its sender."""
     request, store, verb = call.request, call.store, VERBS[call.command.verb]
     if request.retries:
@@ -25,7 +25,7 @@ def of(call: Call) -> Sources | None:
         return None
     files = (*_held(request, store), *request.files)
     store.held_files.remove(_key(request))
-    thread = _thread(request, store) if verb.change == "opens" else None
+    thread = _thread_again(request, change, store) if change else _thread(request, store)
     return Sources(files, thread) if files or thread else None
 
 
@@ -62,6 +62,17 @@ def _thread(request: Request, store: Store) -> Thread | None:
     if not address or not address.thread or address.starts_thread or (tapped and tapped.address.starts_thread):
         return None
     return Thread(address.channel, address.thread, f"{request.sent_at:.6f}")
+
+
+def _thread_again(request: Request, change: Change, store: Store) -> Thread | None:
+    """The thread of a revision, from where the change's earlier turns have stopped reading it."""
+    address = request.address
+    if not address or not address.thread or address.starts_thread:
+        return None
+    turns = [job for job in store.jobs.of_change(change.id) if job.started_at or not job.finished]
+    threads = [job.plan.sources.thread for job in turns if job.plan.sources and job.plan.sources.thread]
+    read = [thread.until for thread in threads if (thread.channel, thread.root) == (address.channel, address.thread)]
+    return Thread(address.channel, address.thread, f"{request.sent_at:.6f}", since=max(read, key=float, default="0"))
 
 
 def _held(request: Request, store: Store) -> tuple[Attachment, ...]:

@@ -94,7 +94,7 @@ def _draft(call: Call) -> Job:
         run_by=call.request.run_by,
         host=_host_for(replace(command, project=change.project) if change else command, call),
         schedule=call.request.schedule,
-        plan=replace(planned, sources=sources.of(call)),
+        plan=replace(planned, sources=sources.of(call, change)),
         lane=next((key for stage in planned.stages for key in stage.locks), None),
         state=State.WAITING,
         created_at=now,

@@ -17,13 +17,12 @@ from yarl import URL
 
 from onelane.bot.config import ConfigSource
 from onelane.bot.slack.api import Cause, SlackError, translate_errors, wait_and_clear
-from onelane.bot.slack.incoming import TYPED, Payload, as_typed, files_of, words_in
+from onelane.bot.slack.incoming import TYPED, Payload, as_typed, attachment, files_of, words_in
 from onelane.bot.slack.users import UserDirectory
 from onelane.jobs.agents import fetched
 from onelane.jobs.hosts import parcels
 from onelane.jobs.model import (
     LARGEST_FILE,
-    LONGEST_POST,
     MOST_FILES,
     MOST_POSTS,
     Attachment,
@@ -41,6 +40,7 @@ _AT_ONCE = 4
 _ATTEMPTS = 4
 _MOST_REDIRECTS = 5
 _PAGE, _MOST_PAGES = 200, 10
+_DOMAINS = (".slack.com", ".slack-files.com", ".slack-edge.com")  # a download can be redirected to the last two
 _TOO_LARGE = f"it is over the limit of {LARGEST_FILE // 10**6} MB"
 _NO_ACCESS = "Slack would not hand it over, as when the app lacks the scope files:read. `onelane doctor` checks that"
 _NO_HISTORY = "the app lacks the scope to read this conversation. `onelane doctor` says how to add it"
@@ -51,11 +51,14 @@ class Unavailable(Exception):
 
 
 class Fetcher:
-    def __init__(self, client: AsyncWebClient, store: Store, users: UserDirectory, live: ConfigSource) -> None:
+    def __init__(
+        self, client: AsyncWebClient, store: Store, users: UserDirectory, live: ConfigSource, bot_user: str
+    ) -> None:
         self._client = client
         self._store = store
         self._users = users
         self._live = live
+        self._bot_user = bot_user
         self._woken = asyncio.Event()
         self.wake = self._woken.set
 
@@ -79,18 +82,23 @@ class Fetcher:
             try:
                 files += await self._read_thread(thread, job, found)
             except Unavailable as why:
-                found.thread_fault = str(why)
-        for number, file in enumerate(dict.fromkeys(files), 1):
-            # Each has a folder of its own, since every pasted screenshot is image.png.
-            path = Path(f"{job.id}-{number}", fetched.file_name(file.name))
+                if thread.since is None or str(why) != _NO_HISTORY:  # or every revision would repeat it
+                    found.thread_fault = str(why)
+        for number, sent in enumerate({file.id or file.url: file for file in files}.values(), 1):
+            file = sent
             try:
                 if len(found.files) == MOST_FILES:
                     raise Unavailable(f"a request takes at most {MOST_FILES} files")
-                content = await _patiently(partial(self._download, file))
+                if not file.url:  # in a channel that is shared with another workspace, a message has only its ID
+                    info = await _patiently(partial(self._client.files_info, file=file.id), _NO_ACCESS)
+                    file = attachment(info["file"])
+                content = await _patiently(partial(self._download, file), _NO_ACCESS)
+                # Each has a folder of its own, since every pasted screenshot is image.png.
+                path = Path(f"{job.id}-{number}", fetched.file_name(file.name))
                 await asyncio.to_thread(_save, fetched.files_folder(self._live.home, job.change) / path, content)
                 found.files.append(str(path))
             except Unavailable as why:
-                found.left_out.append((path.name, str(why)))
+                found.left_out.append((fetched.file_name(file.name), str(why)))
         if job.host != self._store.host:
             await asyncio.to_thread(parcels.send, self._live.home, self._store, job, found)
         await asyncio.to_thread(fetched.write, self._live.home, job, found)
@@ -114,7 +122,7 @@ class Fetcher:
     async def _read_thread(self, thread: Thread, job: Job, found: Fetched) -> list[Attachment]:
         """Add a thread's first and latest messages, and return the files of listed users, newest first."""
         messages = await self._messages(thread)
-        earlier = [message for message in messages if float(message["ts"]) < float(thread.until)]
+        earlier = [message for message in messages if self._is_news(message, thread)]
         found.posts_left_out = max(0, len(earlier) - MOST_POSTS)
         del earlier[1 : 1 + found.posts_left_out]
         files: list[Attachment] = []
@@ -124,19 +132,26 @@ class Fetcher:
             sent = [f"(sent the file {fetched.file_name(file.name)})" for file in files_of(message)]
             if is_listed:  # what they forward, and a link's preview, are still someone else's words
                 files[:0] = files_of(message)
-                post = Post(author, _cut([text, *sent]), _cut(rest))
+                post = Post(author, _joined([text, *sent]), _joined(rest))
             else:
-                post = Post(author, data=_cut([text, *words_in(message.get("blocks")), *rest, *sent]))
+                post = Post(author, data=_joined([text, *words_in(message.get("blocks")), *rest, *sent]))
             found.posts.append(post)
         # A mention has been seen to arrive without its files.
         return [*(file for message in messages if message["ts"] == thread.until for file in files_of(message)), *files]
+
+    def _is_news(self, message: Payload, thread: Thread) -> bool:
+        """Whether a message is for the agent to read. In a revision, it knows what the bot has said and been told."""
+        if not float(thread.since or 0) < float(message["ts"]) < float(thread.until):
+            return False
+        with_bot = message.get("user") == self._bot_user or f"<@{self._bot_user}" in (message.get("text") or "")
+        return thread.since is None or not (with_bot or thread.channel.startswith("D"))
 
     async def _messages(self, thread: Thread) -> list[Payload]:
         messages: dict[str, Payload] = {}  # each page may repeat the first
         replies = partial(self._client.conversations_replies, channel=thread.channel, ts=thread.root, limit=_PAGE)
         cursor = None
         for _ in range(_MOST_PAGES):
-            page = await _patiently(partial(replies, latest=thread.until, inclusive=True, cursor=cursor))
+            page = await _patiently(partial(replies, latest=thread.until, inclusive=True, cursor=cursor), _NO_HISTORY)
             messages |= {message["ts"]: message for message in page["messages"]}
             if not (cursor := (page.get("response_metadata") or {}).get("next_cursor")):
                 return sorted(messages.values(), key=lambda message: float(message["ts"]))
@@ -160,7 +175,7 @@ def is_slacks(url: str, api: str) -> bool:
             return False
         if (address.scheme, address.host, address.port) == (own.scheme, own.host, own.port):
             return True
-        return (address.scheme, address.port) == ("https", 443) and f".{address.host}".endswith(".slack.com")
+        return (address.scheme, address.port) == ("https", 443) and f".{address.host}".endswith(_DOMAINS)
     except ValueError:
         return False
 
@@ -180,7 +195,7 @@ async def _content(response: aiohttp.ClientResponse, file: Attachment) -> bytes:
     return bytes(content)
 
 
-async def _patiently(call: Callable[[], Awaitable[Result]]) -> Result:
+async def _patiently(call: Callable[[], Awaitable[Result]], without_scope: str) -> Result:
     """Call Slack, and again if its failure may pass."""
     failures = count(1)
     while True:
@@ -191,7 +206,7 @@ async def _patiently(call: Callable[[], Awaitable[Result]]) -> Result:
             raise Unavailable("Slack's answer could not be read") from None
         except SlackError as error:
             if str(error) == "missing_scope":
-                raise Unavailable(_NO_HISTORY) from None
+                raise Unavailable(without_scope) from None
             if (failed := next(failures)) == _ATTEMPTS or error.permanent or error.cause is Cause.TOKEN:
                 raise Unavailable(f"the call to Slack failed ({error})") from None
             await asyncio.sleep(error.pause(failed))
@@ -205,7 +220,6 @@ def _save(path: Path, content: bytes) -> None:
         raise Unavailable(f"it could not be saved ({error.strerror})") from None
 
 
-def _cut(lines: list[str]) -> str:
-    """A message's distinct lines, cut between words, since half a secret would not be recognised."""
-    text = "\n".join(dict.fromkeys(filter(None, lines)))
-    return text if len(text) <= LONGEST_POST else f"{text[:LONGEST_POST].rpartition(' ')[0]} [cut]"
+def _joined(lines: list[str]) -> str:
+    """A message's text is often in its blocks as well."""
+    return "\n".join(dict.fromkeys(filter(None, lines)))

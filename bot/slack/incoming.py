@@ -14,10 +14,13 @@ _WORDS = ("pretext", "title", "title_link", "text", "value", "url")
 
 
 def files_of(message: Payload) -> tuple[Attachment, ...]:
-    return tuple(
-        Attachment(file.get("name") or file.get("title") or "", file.get("url_private") or "", file.get("size") or 0)
-        for file in message.get("files") or ()
-    )
+    return tuple(map(attachment, message.get("files") or ()))
+
+
+def attachment(file: Payload) -> Attachment:
+    """Whoever adds an external file chooses its address, which could be a method of the Web API."""
+    url = "" if file.get("is_external") else file.get("url_private") or ""
+    return Attachment(file.get("name") or file.get("title") or "", url, file.get("size") or 0, file.get("id") or "")
 
 
 def words_in(part: object) -> Iterator[str]:

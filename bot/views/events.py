@@ -42,6 +42,7 @@ _NOTES: dict[e.NoteKind, str] = {
     "title kept": "The pull request still has its earlier title. {names}",
     "unrecorded": "It was not recorded on the forge. {names}",
     "files given": "The agent was given {names}.",
+    "files masked": "Secrets were masked in {names}.",
     "thread unread": "⚠️ The thread was not read, because {names}.",
     "preview": "This is a preview of change #{names}. Nothing was pushed.",
     "tools denied": "The agent was refused {names}.",

@@ -186,7 +186,14 @@ SavedKind = Literal["files", "commits", "staged", "earlier save", "late edits", 
 # Why files stay where they are, although the step would have committed or removed them.
 LeftKind = Literal["submodule", "repository", "unshelved", "foreign", "stuck", "in use", "just saved", "folder behind"]
 ChangeKind = Literal[
-    "conversation lost", "tools denied", "not in diff", "already landed", "files given", "thread unread", "preview"
+    "conversation lost",
+    "tools denied",
+    "not in diff",
+    "already landed",
+    "files given",
+    "files masked",
+    "thread unread",
+    "preview",
 ]
 ForgeNoteKind = Literal[
     "newer head", "behind base", "updated", "left on forge", "review unread", "unrecorded", "title kept"

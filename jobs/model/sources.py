@@ -12,14 +12,16 @@ class Attachment(Struct, frozen=True, forbid_unknown_fields=True):
     """A file that is still where it was sent."""
 
     name: str
-    url: str = ""  # empty if there is none to be had
+    url: str = ""  # empty if Slack has yet to be asked for it, or has none
     size: int = 0
+    id: str = ""
 
 
 class Thread(Struct, frozen=True, forbid_unknown_fields=True):
     channel: str
     root: str
     until: str  # the request's own message, or the time of its tap
+    since: str | None = None  # for a revision, how far its agent has read already
 
 
 class Sources(Struct, frozen=True, forbid_unknown_fields=True):

@@ -7,10 +7,10 @@ from textwrap import indent
 
 from onelane.jobs.agents import fetched
 from onelane.jobs.hosts import parcels
-from onelane.jobs.model import Fetched, Job, Post, Sources, events
+from onelane.jobs.model import LONGEST_POST, Fetched, Job, Post, Sources, events
 from onelane.jobs.run import host
 from onelane.jobs.steps.context import Context
-from onelane.jobs.text import counted, excerpt
+from onelane.jobs.text import counted, excerpt, shorten
 
 _LOOK_EVERY = 0.05
 _NO_BOT = "no bot is connected to Slack"
@@ -31,6 +31,8 @@ def receive(context: Context) -> list[Path]:
     files = _files(found, context.job, context)
     if files:
         context.note("files given", *(file.name for file in files))
+    if masked := [file.name for file in files if _mask_file(file, context)]:
+        context.note("files masked", *masked)
     for name, why in found.left_out:
         context.record(events.FileLeftOut(name, why))
     if found.thread_fault:
@@ -79,9 +81,21 @@ def _files(found: Fetched, job: Job, context: Context) -> list[Path]:
     return [fetched.files_folder(context.home, job.change or 0).resolve() / path for path in found.files]
 
 
+def _mask_file(file: Path, context: Context) -> bool:
+    """Mask the secrets in a file of text, such as a log or a long paste, and return whether it had any."""
+    if b"\0" in (content := file.read_bytes()):
+        return False
+    if not context.masker.holds_secret(text := content.decode(errors="surrogateescape")):
+        return False
+    file.write_bytes(context.masker.mask(text).encode(errors="surrogateescape"))
+    return True
+
+
 def _post(post: Post, context: Context) -> str:
     """Anyone can choose their name, so only that of a listed user stands outside the quotation."""
-    author, data = excerpt(post.author), context.mask(post.data)
-    if not post.request:
+    author = excerpt(post.author)
+    # Masked before it is cut, since half a secret would not be recognised.
+    request, data = (shorten(context.mask(text), LONGEST_POST) for text in (post.request, post.data))
+    if not request:
         return quoted(f"{author}: {data}")
-    return "\n".join(filter(None, (f"{author}:", indent(context.mask(post.request), "    "), quoted(data))))
+    return "\n".join(filter(None, (f"{author}:", indent(request, "    "), quoted(data))))

@@ -68,7 +68,9 @@ def test_a_file_that_cannot_be_had_is_named_and_the_token_stays_with_slack(world
             slack.file("away.txt", redirect(elsewhere)),
             slack.file("film.mov", b"", size=LARGEST_FILE + 1),
             slack.file("lied.bin", huge),
-            {"id": "F0HIDDEN", "file_access": "check_file_info"},
+            slack.file("remote", b"", is_external=True, url_private=slack.env["SLACK_API_URL"] + "auth.test"),
+            {"id": slack.file("connect.txt", b"shared")["id"], "file_access": "check_file_info"},
+            {"id": "F0DELETED", "mode": "tombstone"},
             *(slack.file(f"{number}.txt", b"n") for number in range(9)),
         ]
         slack.direct("ask site look", files=files)
@@ -76,8 +78,9 @@ def test_a_file_that_cannot_be_had_is_named_and_the_token_stays_with_slack(world
         assert other.calls == []
 
     given = files_in(world.agent_calls[0])
-    assert (len(given), given[0].read_bytes(), given[1].read_bytes()) == (10, b"<p>", b"at last")
-    for name in ("drive.doc", "away.txt", "file"):
+    assert (len(given), [file.read_bytes() for file in given[:3]]) == (10, [b"<p>", b"at last", b"shared"])
+    assert given[2].name == "connect.txt" and "file_not_found" in card
+    for name in ("drive.doc", "away.txt", "remote"):
         assert f"did not get {name}, because Slack does not keep it" in card
     assert "film.mov, because it is over the limit of 20 MB" in card and "lied.bin, because it is over" in card
     assert "8.txt, because a request takes at most 10 files" in card
@@ -185,9 +188,36 @@ def test_only_listed_users_words_in_a_thread_are_requests(world, site):
         assert [file.name for file in files_in(call)] == ["bob.png"]
 
 
+def test_a_revision_brings_what_was_written_since_with_no_secret_in_text_or_file(world, site):
+    phrase = "correct horse battery staple"
+    site.configure_agent({"": FREE}, dotenv={"API_TOKEN": SECRET, "DB_PASSWORD": phrase})
+    slack = world.serve(rate_limits=False)
+    root = slack.mention("ask site mention the free tier").ts
+    slack.message_with("✅ #1")
+    slack.mention("shorter", thread=root)
+    assert "thread was not read" not in slack.message_with("✅ #2").content
+
+    slack.scopes.add("channels:history")
+    log = slack.file("server.log", b"caf\xe9 " + SECRET.encode())
+    slack.chat("The link is dead", user="U0BOB", thread=root, files=[log])
+    slack.chat("字" * 5000, user="U0EVE", thread=root)
+    slack.chat(f"{'x' * 3980} {phrase} and more", user="U0EVE", thread=root)
+    slack.mention("diff", thread=root)
+    slack.mention("fix what Bob found", thread=root)
+    slack.message_with("✅ #3", "3 messages of this thread", "Secrets were masked in server.log")
+    slack.mention("once more", thread=root)
+    slack.message_with("✅ #4")
+
+    *_, third, fourth = world.agent_calls
+    assert "Bob:\n    The link is dead" in third["prompt"] and "字" * 3900 in third["prompt"]
+    assert "horse" not in third["prompt"] and fourth["prompt"] == "once more"
+    (content,) = (file.read_bytes() for file in files_in(third))
+    assert content.startswith(b"caf\xe9 ") and SECRET.encode() not in content
+
+
 def test_the_token_is_only_for_slacks_hosts_and_the_web_apis():
     api = "http://127.0.0.1:8000/api/"
-    ours = ["https://files.slack.com/a", "https://slack.com/a", "http://127.0.0.1:8000/f"]
+    ours = ["https://files.slack.com/a", "https://slack.com/a", "https://slack-files.com/a", "http://127.0.0.1:8000/f"]
     others = ["http://files.slack.com/a", "https://notslack.com/", "https://slack.com.example.com/", "", "http://["]
     others += ["https://files.slack.com@example.com/", "https://files.slack.com:8443/", "http://127.0.0.1:8001/f"]
     assert [url for url in ours + others if is_slacks(url, api)] == ours

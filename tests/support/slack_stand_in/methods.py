@@ -106,6 +106,13 @@ def replies(workspace, args):
     return {"messages": found[start:end], "response_metadata": {"next_cursor": str(end) if found[end:] else ""}}
 
 
+@method("files.info", "files:read")
+def file_info(workspace, args):
+    if args["file"] not in workspace.shared:
+        raise Refusal("file_not_found")
+    return {"file": workspace.shared[args["file"]]}
+
+
 @method("usergroups.users.list", "usergroups:read")
 def group_members(workspace, args):
     if args["usergroup"] not in workspace.groups:

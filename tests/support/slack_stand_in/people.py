@@ -49,7 +49,9 @@ class People:
         key = "F" + secrets.token_hex(5).upper()
         self._workspace.downloads[key] = content
         size = len(content) if isinstance(content, bytes) else 1
-        return {"id": key, "name": name, "size": size, "url_private": f"{self._workspace.url}/files-pri/{key}"} | fields
+        file = {"id": key, "name": name, "size": size, "url_private": f"{self._workspace.url}/files-pri/{key}"} | fields
+        self._workspace.shared[key] = file
+        return file
 
     def edit(self, delivery, text, *, wait=True):
         """A mention is raised again with `edited` set. A direct message raises `message_changed`."""

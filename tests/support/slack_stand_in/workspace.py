@@ -69,6 +69,7 @@ class Workspace:
         self.homes = {}
         self.uploads = {}
         self.said = []  # the messages of people and of other apps, as events
+        self.shared = {}  # by key, what Slack says of a shared file
         self.downloads = {}  # by key, a shared file's bytes, or a coroutine function that answers for it
         self.response_urls = {}
         self.files, self.calls, self.violations = [], [], []
