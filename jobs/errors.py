@@ -65,6 +65,8 @@ class LogOnce:
         return text != last
 
     def exception(self, consequence: str, error: Exception) -> bool:
+        while isinstance(error, ExceptionGroup) and not error.split(EXPECTED)[1]:  # a task group wraps what it meets
+            error = error.exceptions[0]
         return self.error(f"{consequence} {explained(error)}", None if isinstance(error, EXPECTED) else error)
 
     def reset(self) -> None:
