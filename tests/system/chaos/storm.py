@@ -76,13 +76,13 @@ class Storm:
 
     def _configure(self, *, schedules):
         def task(name, project, locks=(), extra=""):
-            step = self._step("$ONELANE_PARAM_KIND", "$ONELANE_JOB", project, *locks)
+            work = step(self.records, "$ONELANE_PARAM_KIND", "$ONELANE_JOB", project, *locks)
             return f"""
                 [tasks.{name}]
                 project = "{project}"
                 locks = {list(locks)}
                 params = {{ kind = "text", token = "text" }}
-                steps = "{step}"
+                steps = "{work}"
                 {extra}
             """
 
@@ -94,29 +94,22 @@ class Storm:
             text += f"""
                 [projects.{project}]
                 path = "{self.world.root / project}"
-                targets.production.steps = "{self._step("quick", "$ONELANE_JOB", project)}"
+                targets.production.steps = "{step(self.records, "quick", "$ONELANE_JOB", project)}"
             """
         for name in SCHEDULES if schedules else ():
             text += f'\n[schedules.{name}]\ncron = "* * * * *"\ncommand = "deploy {name}"\n'
         self.world.configure(text)
 
-    def _step(self, kind, who, *locks):
-        return " ".join(["bash", str(HERE / "step.sh"), kind, who, *(str(self.records / lock) for lock in locks)])
-
     def _plan(self, commands, kills):
         """Draw the events. The last tenth is commands alone, so that the last bot lives long enough to leak."""
         calm = commands // 10
         stormy = [
-            *((self._command, way) for way in self._deal(COMMANDS, commands - calm)),
-            *((self._kill, victim) for victim in self._deal(KILLS, kills)),
-            *((self._fault, fault) for fault in self._deal(FAULTS, kills)),
+            *((self._command, way) for way in deal(self._random, COMMANDS, commands - calm)),
+            *((self._kill, victim) for victim in deal(self._random, KILLS, kills)),
+            *((self._fault, fault) for fault in deal(self._random, FAULTS, kills)),
         ]
         self._random.shuffle(stormy)
-        return stormy + [(self._command, way) for way in self._deal(COMMANDS, calm)]
-
-    def _deal(self, weights, count):
-        """Draw one of each kind, and the rest by weight."""
-        return [*weights, *self._random.choices(list(weights), list(weights.values()), k=count)][:count]
+        return stormy + [(self._command, way) for way in deal(self._random, COMMANDS, calm)]
 
     # Commands
 
@@ -144,7 +137,7 @@ class Storm:
             case "terminal":
                 self._open(token, *line.split())
             case "lock":
-                self._open(token, "lock", project, "--", *self._step("chatty", token, project).split())
+                self._open(token, "lock", project, "--", *step(self.records, "chatty", token, project).split())
 
     def _open(self, token, *words):
         with (self.world.root / "terminals.log").open("a") as log:
@@ -247,6 +240,16 @@ class Storm:
             if attempts[0].kind == "events_api" and not any(attempt.acknowledged for attempt in attempts):
                 attempts.append(slack.redeliver(attempts[0]))
         self._wait_until(lambda: not (self._live_terminals() or store.jobs.statuses() or store.messages.pending()))
+
+
+def deal(dice, weights, count):
+    """Draw one of each kind, and the rest by weight."""
+    return [*weights, *dice.choices(list(weights), list(weights.values()), k=count)][:count]
+
+
+def step(records, kind, who, *locks):
+    """A shell line that writes in the record of each lock while it works."""
+    return " ".join(["bash", str(HERE / "step.sh"), kind, who, *(str(records / lock) for lock in locks)])
 
 
 def own_descriptors(world):

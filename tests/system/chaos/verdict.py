@@ -12,13 +12,35 @@ from tests.support.processes import wait_for
 from tests.system.chaos.storm import DOOMED, own_descriptors
 
 
+def read_records(folder):
+    """By lock: who wrote each line, and whether that was on the way `in`, `at` work or on the way `out`."""
+    return {file.name: [line.split() for line in file.read_text().splitlines()] for file in folder.iterdir()}
+
+
+def overlaps(records):
+    """Find work that shared a lock. Each writes all the while, so its lines then lie around another's."""
+    for lock, record in records.items():
+        visits = Counter(who for who, _ in groupby(who for who, _ in record))
+        yield from (f"{who} overlapped with another on {lock}" for who, count in visits.items() if count > 1)
+
+
+def runs(jobs, records):
+    words = Counter((lock, *line) for lock, record in records.items() for line in record)
+    for job in jobs:
+        began, ended = (words[job.lane, str(job.id), word] for word in ("in", "out"))
+        if began > 1:
+            yield f"{job.label} ran {began} times"
+        if began and not job.started_at:
+            yield f"{job.label} ran, and is on record as {job.state} before its start"
+        if job.state == "succeeded" and not ended:
+            yield f"{job.label} is on record as a success, and did not run to its end"
+
+
 class Verdict:
     def __init__(self, storm):
         self._storm, self._world, self._slack = storm, storm.world, storm.slack
         self._jobs = {job.id: job for job in reversed(self._world.store.jobs.history(None, 10**9))}
-        self._records = {
-            file.name: [line.split() for line in file.read_text().splitlines()] for file in storm.records.iterdir()
-        }
+        self._records = read_records(storm.records)
         self._by_token = defaultdict(list)
         for job in self._jobs.values():
             for token in re.findall(r"token=(\w+)", job.command):
@@ -35,8 +57,8 @@ class Verdict:
         self._slack.violations = [breach for breach in self._slack.violations if breach not in self._late]
 
     def problems(self):
-        checks = [self._overlaps, self._order, self._runs, self._outcomes, self._exit_codes, self._cards, self._left]
-        return [problem for check in checks for problem in check()]
+        checks = [overlaps(self._records), self._order(), runs(self._jobs.values(), self._records), self._outcomes()]
+        return [problem for check in (*checks, self._exit_codes(), self._cards(), self._left()) for problem in check]
 
     def figures(self):
         storm, jobs = self._storm, self._jobs.values()
@@ -56,29 +78,12 @@ class Verdict:
             "stale copies of a card": len(self._stale),
         }
 
-    def _overlaps(self):
-        """Find work that shared a lock. Each writes all the while, so its lines then lie around another's."""
-        for lock, record in self._records.items():
-            visits = Counter(who for who, _ in groupby(who for who, _ in record))
-            yield from (f"{who} overlapped with another on {lock}" for who, count in visits.items() if count > 1)
-
     def _order(self):
         for lock, record in self._records.items():
             began = [self._jobs[int(who)] for who, word in record if word == "in" and who.isdecimal()]
             numbers = [job.id for job in began if job.lane == lock and job.requester.via != "terminal"]
             if numbers != sorted(numbers):
                 yield f"the bot's jobs on {lock} ran out of order"
-
-    def _runs(self):
-        words = Counter((lock, *line) for lock, record in self._records.items() for line in record)
-        for job in self._jobs.values():
-            began, ended = (words[job.lane, str(job.id), word] for word in ("in", "out"))
-            if began > 1:
-                yield f"{job.label} ran {began} times"
-            if began and not job.started_at:
-                yield f"{job.label} ran, and is on record as {job.state} before its start"
-            if job.state == "succeeded" and not ended:
-                yield f"{job.label} is on record as a success, and did not run to its end"
 
     def _outcomes(self):
         yield from (f"{job.label} is still {job.state}" for job in self._jobs.values() if not job.finished)
