@@ -7,10 +7,14 @@ GITEA := $(VENV)/gitea/bin/gitea
 # Every job starts a Python process, which is slow without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check check-gitea chaos bench
+.PHONY: demo demo-hosts check check-gitea chaos bench
 
 demo: $(VENV)/.has-onelane
 	@$(BIN)/onelane demo
+
+# Two hosts and a guest take turns, on a PostgreSQL of its own on loopback. It needs the server's programs.
+demo-hosts: $(VENV)/.has-postgres
+	@$(BIN)/python -m tests.system.hosts.demo
 
 check: $(VENV)/.has-check
 	$(BIN)/ruff check .
@@ -23,7 +27,8 @@ check: $(VENV)/.has-check
 check-gitea: $(VENV)/.has-check $(GITEA)
 	ONELANE_TEST_GITEA=$(abspath $(GITEA)) $(BIN)/pytest -k real_gitea
 
-# `make check` has a short storm. For another size: make chaos STORM="--seed 2 --commands 500 --kills 30"
+# `make check` has a short storm. For another size: make chaos STORM="--seed 2 --commands 500 --faults 30"
+# For three hosts and two guests: make chaos STORM=--hosts
 chaos: $(VENV)/.has-check
 	$(BIN)/python -m tests.system.chaos $(STORM)
 
@@ -34,6 +39,7 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.deploys
 	$(BIN)/python -m benchmarks.pushes
 	$(BIN)/python -m benchmarks.secrets
+	$(BIN)/python -m benchmarks.hosts
 
 # On Linux this takes the x86-64 build, whatever the machine. The tests emulate it on Arm.
 $(GITEA):
