@@ -204,9 +204,11 @@ def warning(job: Job, config: Config, store: Store, now: float) -> Reply | None:
     if job.change and (earlier := [*filter(job.waits_for, store.jobs.of_change(job.change))]):
         return Reply(f"⏳ {job.label} · {job.requester.name} · starts when {earlier[-1].label} has ended")
     for key in (*job.locks, *map(shared_key, job.locks)):
-        places = lock_queue(key, job.host, config, store) or []
-        position = next((number for number, place in enumerate(places) if place.job == job.id), 0)
-        if position:
+        places = lock_queue(key, job.host, config, store)
+        if places is None and (keeper := config.keeper(key)) not in (None, job.host):
+            waits = Text(f"{job.label} ({job.requester.name}) cannot start until {keeper} is back.")
+            return Reply(f"⚠️ {key} is kept by the host {keeper}, which is away", (waits,))
+        if places and (position := next((number for number, it in enumerate(places) if it.job == job.id), 0)):
             return _warning(places[0], f"{job.label} ({job.requester.name})", position, store, now)
     return None
 

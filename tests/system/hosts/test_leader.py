@@ -4,8 +4,12 @@ import os
 import signal
 
 import pytest
+from yarl import URL
 
-from tests.support.hosts import serve_without_slack, task
+from onelane.bot.config import LiveConfig
+from onelane.bot.hosts.merged import MergedConfig
+from tests.support.hosts import published, serve_without_slack, task
+from tests.support.link import Link
 from tests.support.processes import wait_for
 
 
@@ -130,3 +134,37 @@ def test_a_burst_at_a_distant_leader_is_answered_truly_and_its_first_commands_ar
     assert {"run task0", "run task1"} <= taken <= made
     assert refused and not refused & made
     assert len(taken | refused) >= 19  # only the one that had been begun is in doubt
+
+
+def test_a_leader_that_cannot_reach_slack_makes_way(team):
+    mac, web = team.host("mac"), team.host("web")
+    mac.configure("")
+    web.configure("")
+    url = URL(team.open_slack().env["SLACK_API_URL"])
+    with Link(url.port) as link:
+        link.cut()
+        mac.serve(wait=False, env={"SLACK_API_URL": str(url.with_port(link.port))})
+        wait_for(lambda: leader(mac) == "mac")
+        stand_by(web)
+        wait_to_lead(web)
+    assert "It cannot reach Slack." in mac.bot_log
+
+
+def test_the_configurations_are_merged_again_only_when_one_changes(team):
+    mac, web = team.host("mac"), team.host("web")
+    mac.configure(task("backup", "true"))
+    web.configure(task("migrate", "true"))
+    published(web)
+    merged = MergedConfig(LiveConfig(mac.home, print), mac.store)
+    merged.look()
+    first = merged.refresh()
+    merged.look()
+    assert merged.refresh() is first
+    assert list(first.tasks) == ["backup", "migrate"]
+
+    mac.configure(task("restore", "true"))
+    assert merged.refresh().other_hosts["web"] is first.other_hosts["web"]
+    web.configure(task("seed", "true"))
+    published(web)
+    merged.look()
+    assert list(merged.config.tasks) == ["restore", "seed"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.hosts import serve_without_slack, task
+from tests.support.hosts import published, serve_without_slack, task
 from tests.support.images import png
 from tests.support.processes import wait_for
 
@@ -143,3 +143,21 @@ def test_the_owners_list_channel_and_time_zone_count_and_its_edits_reach_the_lea
     configure("U0ANN", "U0BOB")
     wait_for(lambda: {host.digest for host in web.store.hosts.all()} != digests)
     wait_for(lambda: slack.command("pause nightly", user="U0BOB") and web.store.schedules["nightly"].paused)
+
+
+def test_a_lock_that_another_host_keeps_is_shown_from_its_queue_there(mac, web):
+    web.configure('keeps = ["db"]\n' + task("migrate", web.gate("migrate"), locks=["db"]))
+    published(web)
+    mac.configure(task("backup", "true", locks=["db"]))
+    slack = serve(mac, web)
+    slack.command("run migrate")
+    web.wait_at("migrate")
+    waiting = mac.start("run backup")
+    assert "db is held by #1 run migrate" in waiting.stderr.readline()
+    assert "1. mac: #2 run backup, waiting" in mac.output("status")
+    web.open("migrate")
+    assert waiting.wait(60) == 0
+
+    web.stop_bot()
+    slack.command("run backup")
+    slack.message_with("db is kept by the host web, which is away", "#3 run backup")
