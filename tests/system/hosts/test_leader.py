@@ -1,13 +1,17 @@
 """One host at a time talks to Slack, for all of them."""
 
+import asyncio
 import os
 import signal
 
 import pytest
+from slack_bolt.request.async_request import AsyncBoltRequest
+from slack_sdk.web.async_client import AsyncWebClient
 from yarl import URL
 
 from onelane.bot.config import LiveConfig
 from onelane.bot.hosts.merged import MergedConfig
+from onelane.bot.slack.connection import bolt_app
 from tests.support.hosts import published, serve_without_slack, task
 from tests.support.link import Link
 from tests.support.processes import wait_for
@@ -168,3 +172,17 @@ def test_the_configurations_are_merged_again_only_when_one_changes(team):
     published(web)
     merged.look()
     assert list(merged.config.tasks) == ["restore", "seed"]
+
+
+@pytest.mark.parametrize("leads", [True, False])
+def test_a_payload_that_is_read_before_a_woken_leader_has_left_slack_is_not_taken(world, leads):
+    taken = []
+
+    async def take(ack):
+        taken.append(True)
+        await ack()
+
+    app = bolt_app(AsyncWebClient(base_url=world.open_slack().env["SLACK_API_URL"]), lambda: leads)
+    app.command("/onelane")(take)
+    response = asyncio.run(app.async_dispatch(AsyncBoltRequest(mode="socket_mode", body={"command": "/onelane"})))
+    assert (bool(taken), response.status == 200) == (leads, leads)
