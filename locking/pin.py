@@ -59,6 +59,11 @@ class Pin(Ticket):
                     pins.append(pin)
         return pins
 
+    def is_next_after(self, other: "Pin") -> bool:
+        """Whether the turn comes when `other` is released. Once true it stays so, since nobody overtakes."""
+        waits = other.holds() and self.intact() and not self.holds()
+        return waits and self._watcher is not None and self._watcher.nearest == other._path
+
     def note_taken(self) -> None:
         if not self.taken:
             self.taken = True

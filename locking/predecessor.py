@@ -49,6 +49,11 @@ class PredecessorWatcher:
             self._watch_nearest()
         return False
 
+    @property
+    def nearest(self) -> str | None:
+        """After a true `blocked()`: the live ticket that is just ahead."""
+        return self._ahead
+
     def next_pause(self) -> float:
         """Return how long to sleep on the pipe before probing again. It doubles each time."""
         pause, self._pause = self._pause, min(2 * self._pause, _LONGEST_PAUSE)

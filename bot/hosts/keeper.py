@@ -16,7 +16,7 @@ from onelane.bot.topics import LockWait, announce, enqueue
 from onelane.jobs import paths
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import LogOnce
-from onelane.jobs.hosts.keeps import note_keepers, write_note
+from onelane.jobs.hosts.keeps import note_keepers, warnings, write_note
 from onelane.jobs.model import Address, Blocker, Command, Host, Offer
 from onelane.jobs.store import Store
 from onelane.jobs.store.places import Places, Row
@@ -96,14 +96,21 @@ class Keeper:
         self._pins.pop(pin.id).release()
 
     def _offer(self, rows: dict[str, Row]) -> list[Pin]:
+        """Offer each lock whose first pin holds, and say who is next. Return the first pins that do not hold."""
+        queues: dict[str, list[Pin]] = {}
+        for pin in self._pins.values():
+            queues.setdefault(pin.key, []).append(pin)
         blocked = []
-        for pin in {pin.key: pin for pin in reversed(self._pins.values())}.values():  # the first of each key
-            if (row := rows.get(pin.id)) and row.state == "waiting":
-                if pin.intact() and pin.holds():
-                    self._places.offer(pin.id)
-                    rows[pin.id] = row._replace(state="offered")
-                elif pin.intact():
-                    blocked.append(pin)
+        for first, *behind in (pins for pins in queues.values() if pins[0].intact()):
+            if not first.holds():
+                blocked.append(first)
+                continue
+            if (row := rows.get(first.id)) and row.state == "waiting":
+                self._places.offer(row.id)
+                rows[row.id] = row._replace(state="offered")
+            if behind and (row := rows.get(behind[0].id)) and not row.next_after and behind[0].is_next_after(first):
+                self._places.offer_after(row.id, first.id)
+                rows[row.id] = row._replace(next_after=first.id)
         return blocked
 
     def _note_blocker(self, row: Row) -> Place | None:
@@ -150,7 +157,7 @@ class Keeper:
             self._clear_at = now + 3600
 
     def _report_silence(self, pin: Pin, label: str, what: str, job: int | None = None) -> None:
-        if (identity := f"silent:{pin.id}") in self._told or not (first := pin.holder()) or first.id != pin.id:
+        if (identity := f"silent:{pin.id}") in self._told or not (pin.taken or pin.holds()):
             return
         headline = f"⚠️ {label} holds {pin.key}, and has gone silent: it {what}."
         kept = "It may still be working, so it keeps the lock."
@@ -172,8 +179,7 @@ class Keeper:
         note_keepers(self._home, self._store.host, self._hosts())
         frozen: dict[str, list[str]] = {}
         for freeze in self._store.freezes.all():
-            if not freeze.until or freeze.until > time.time():
-                frozen.setdefault(freeze.project, []).append(freeze.describe(time.time()))
+            frozen.setdefault(freeze.project, []).extend(warnings([freeze], time.time()))
         write_note(paths.frozen(self._home), frozen)
 
     def _sleep(self, blocked: list[Pin]) -> None:

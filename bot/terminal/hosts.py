@@ -42,6 +42,8 @@ def hosts(context: click.Context, as_json: bool) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+    if names := guests.names(store.database):
+        print(f"\nGuests: {', '.join(names)}")
     for fault in (fault for host in every for fault in _faults(host, every)):
         print(f"\n{fault}")
 

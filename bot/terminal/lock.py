@@ -12,6 +12,7 @@ import signal
 import sys
 import time
 from contextlib import ExitStack, suppress
+from functools import partial
 from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -147,16 +148,17 @@ def _run_locked(key: str, options: argparse.Namespace, elsewhere: bool) -> int:
         if signal.getsignal(ending) == signal.SIG_DFL:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))  # Exiting, unlike dying, leaves no ticket.
     label = options.label or os.path.basename(options.command[0])
+    wait_for_turn = partial(_wait_for_turn, label=label, timeout=inf if options.wait is None else options.wait)
     with ExitStack() as stack:
         if elsewhere:
-            from onelane.bot.terminal.lock_elsewhere import queued
+            from onelane.bot.terminal.lock_elsewhere import holding
 
-            ticket = stack.enter_context(queued(home(), key, label, _say))
+            ticket = stack.enter_context(holding(home(), key, label, wait_for_turn, _say))
         else:
             ticket = SharingTicket.join(paths.locks(home()), key, label=label)
             stack.callback(ticket.release)
-        _wait_for_turn(ticket, label, inf if options.wait is None else options.wait)
-        _warn_of_freeze(key)
+            wait_for_turn(ticket)
+            _warn_of_freeze(key)
         code = _run(options.command, ticket, options.time_limit)
         if not ticket.intact():
             _say(f"The ticket for {key} was removed while {label} ran, so others may have run at the same time.")

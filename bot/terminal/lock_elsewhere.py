@@ -11,7 +11,7 @@ from onelane.jobs import paths
 from onelane.jobs.config.env import database_address
 from onelane.jobs.errors import EXPECTED, StoreError
 from onelane.jobs.hosts.asker import Asker, RemoteTicket
-from onelane.jobs.hosts.keeps import note_keepers
+from onelane.jobs.hosts.keeps import note_keepers, warnings
 from onelane.jobs.store import Store, retry_write
 from onelane.locking.ticket import Ticket
 
@@ -25,8 +25,10 @@ def learn_keepers(home: Path) -> None:
 
 
 @contextmanager
-def queued(home: Path, key: str, label: str, say: Callable[[str], None]) -> Iterator[Ticket]:
-    """Have a place in the keeper's queue during this block. All work under it must have ended when the block does."""
+def holding(
+    home: Path, key: str, label: str, wait: Callable[[Ticket], None], say: Callable[[str], None]
+) -> Iterator[Ticket]:
+    """Join the keeper's queue, `wait`, and hold the lock during this block. Its work must have ended when that does."""
     stopping = threading.Lock()  # the place is not left while an eviction is still stopping the program's children
 
     def stop_work(ticket: RemoteTicket) -> None:
@@ -45,6 +47,9 @@ def queued(home: Path, key: str, label: str, say: Callable[[str], None]) -> Iter
         ticket = asker.join(key, label)
         stack.callback(_leave, ticket, asker, say)
         stack.callback(stopping.acquire)
+        wait(ticket)
+        for sentence in warnings(ticket.freezes, time.time()):
+            say(sentence)
         yield ticket
 
 

@@ -18,7 +18,7 @@ from onelane.jobs import paths
 from onelane.jobs.config.values import is_name
 from onelane.jobs.errors import EXPECTED, StoreError
 from onelane.jobs.hosts import keeps
-from onelane.jobs.model import Job, Refusal
+from onelane.jobs.model import Freeze, Job, Refusal
 from onelane.jobs.store import Store
 from onelane.jobs.store.database import Database
 from onelane.jobs.store.places import Places
@@ -102,6 +102,7 @@ class RemoteTicket(Ticket):
         super().__init__(asker.directory, key, label=label, job=job)
         self.taken = False  # the database has it as the holder
         self.left = False  # and has heard that it is no longer
+        self.freezes: list[Freeze] = []  # as they were when it was taken
         self._asker = asker
         self._label, self._job = label, job
         self._stub: int | None = None
@@ -179,7 +180,7 @@ class RemoteTicket(Ticket):
         place = Place(self.key, self.id, label=self._label, job=self._job)
         answer = asker.places.ask(place, "take" if take else "wait", asker.machine, asker.host)
         self._keeper, self._blocker = answer.keeper or self._keeper, answer.blocker
-        self.taken = answer.state == "held" and take
+        self.taken, self.freezes = answer.state == "held" and take, answer.freezes
         match answer.state:
             case "unkept":
                 self.release()

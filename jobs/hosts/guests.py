@@ -48,7 +48,7 @@ def add(database: Database, name: str) -> tuple[str, str]:
 def statement_to_close(database: Database) -> str | None:
     """The SQL that takes from guests what every login has, if they still have any of it."""
     found = database.query(f"{_OPEN_TO_ALL} AND has_function_privilege('public', oid, 'execute') ORDER BY 1")
-    ((owner,),) = database.query("SELECT quote_ident(current_user)")
+    ((owner,),) = database.query("SELECT proowner::regrole::text FROM pg_proc WHERE oid = 'leave'::regproc")
     functions = ", ".join(name for (name,) in found)
     grant = f"GRANT EXECUTE ON FUNCTION {functions} TO {owner}"
     return f"{grant}; REVOKE EXECUTE ON FUNCTION {functions} FROM PUBLIC;" if found else None

@@ -2,17 +2,18 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from onelane.jobs import paths
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model import Host
+from onelane.jobs.model import Freeze, Host
 from onelane.jobs.store import Store
 from onelane.jobs.store.places import Places
 from onelane.jobs.text import find
 from onelane.locking import keepers
+from onelane.locking.directory import holder
 
 
 def names(config: Config) -> dict[str, list[str]]:
@@ -54,6 +55,8 @@ def clash(store: Store, config: Config, hosts: Sequence[Host]) -> str | None:
         users = using(key, others) + [store.host] * (key in own["uses"])
         if users[1:] and not keeping(key, others):
             return f'{" and ".join(users)} both name the lock "{key}", and no host keeps it. {remedy(key)}'
+        if key in before and using(key, others) and (first := holder(paths.locks(config.home), key)):
+            return f'the lock "{key}" cannot be given up while {first.label} has it. Wait for that to end, or stop it.'
     return None
 
 
@@ -75,6 +78,11 @@ def note_keepers(home: Path, own: str, hosts: Sequence[Host]) -> None:
     for host in hosts:
         noted |= dict.fromkeys(host.names.get("locks", ()), keepers.HERE if host.name == own else host.name)
     write_note(paths.locks(home) / keepers.NOTE, noted)
+
+
+def warnings(freezes: Iterable[Freeze], now: float) -> list[str]:
+    """What `onelane lock` says of these freezes."""
+    return [freeze.describe(now) for freeze in freezes if not freeze.until or freeze.until > now]
 
 
 def write_note(file: Path, content: Mapping[str, object]) -> None:

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from onelane.jobs.model import Freeze
 from onelane.jobs.store.database import Database, placeholders
 from onelane.locking.place import Place
 
@@ -23,17 +24,25 @@ SCHEMA = (
         id TEXT PRIMARY KEY, number bigint GENERATED ALWAYS AS IDENTITY, state TEXT NOT NULL,
         key TEXT NOT NULL DEFAULT '', keeper TEXT NOT NULL DEFAULT '', label TEXT NOT NULL DEFAULT '',
         login name NOT NULL DEFAULT session_user, host TEXT, job INTEGER, heard_at REAL NOT NULL DEFAULT {_NOW},
-        blocker TEXT, must_stop boolean NOT NULL DEFAULT false, evicted_by TEXT
+        blocker TEXT, next_after TEXT, must_stop boolean NOT NULL DEFAULT false, evicted_by TEXT
     )""",
     "CREATE UNIQUE INDEX places_held ON places (key) WHERE state = 'held'",
     "CREATE INDEX places_by_keeper ON places (keeper) WHERE state <> 'left'",
     "CREATE INDEX places_by_job ON places (job) WHERE state <> 'left'",
-    """CREATE FUNCTION wake_for_place() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-        IF NEW.state <> 'offered' THEN PERFORM pg_notify('places', NEW.keeper); END IF;
-        IF NEW.state = 'offered' THEN PERFORM pg_notify('offers', NEW.id); END IF;
+    "CREATE INDEX places_next ON places (next_after) WHERE state = 'waiting'",
+    # A place that is left passes the lock on by itself if the keeper has said who is next, which halves a hand-off.
+    """CREATE FUNCTION pass_on() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        IF NEW.state = 'left' THEN
+            UPDATE places SET state = 'offered' WHERE next_after = NEW.id AND state = 'waiting';
+        END IF;
+        IF NEW.state = 'offered' THEN
+            PERFORM pg_notify('offers', NEW.id);
+        ELSIF NEW.state <> 'left' OR NOT FOUND THEN
+            PERFORM pg_notify('places', NEW.keeper);
+        END IF;
         RETURN NULL;
     END $$""",
-    "CREATE TRIGGER wake AFTER INSERT OR UPDATE OF state ON places FOR EACH ROW EXECUTE FUNCTION wake_for_place()",
+    "CREATE TRIGGER pass_on AFTER INSERT OR UPDATE OF state ON places FOR EACH ROW EXECUTE FUNCTION pass_on()",
     # Whoever ends a job's turn leaves its places in the same transaction: its supervisor, recovery or a person.
     """CREATE FUNCTION leave_with_turn() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
         UPDATE places SET state = 'left' WHERE job = NEW.id AND state <> 'left';
@@ -44,7 +53,7 @@ SCHEMA = (
     # `ask` and `leave` run with the owner's rights, so a guest's temporary table must never stand in for a real one.
     "SELECT set_config('search_path', quote_ident(current_schema()) || ', pg_temp', true)",
     f"""CREATE FUNCTION ask(_id text, _wish text, _key text, _label text, _machine text, _host text, _job bigint)
-    RETURNS TABLE (answer text, kept_by text, held_by text)
+    RETURNS TABLE (answer text, kept_by text, detail text)
     LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
     DECLARE
         guest boolean := NOT pg_has_role(session_user, current_user, 'member');
@@ -71,7 +80,10 @@ SCHEMA = (
                 WHEN place.state = 'offered' AND _wish = 'take'
                     AND NOT EXISTS (SELECT FROM places WHERE key = place.key AND state = 'held') THEN 'held'
                 ELSE place.state END;
-            held_by := place.blocker;
+            detail := place.blocker;
+            IF answer = 'held' THEN
+                SELECT json_agg(freezes) INTO detail FROM freezes WHERE split_part(project, ' ', 1) = place.key;
+            END IF;
             UPDATE places SET heard_at = {_NOW} WHERE id = _id;
             UPDATE places SET state = answer WHERE id = _id AND state <> answer;
         ELSIF kept_by IS NOT NULL THEN
@@ -85,18 +97,19 @@ SCHEMA = (
             VALUES (_id, answer, _key, kept_by, left(_machine || ': ' || _label, 200), _host, _job);
         ELSE
             answer := 'unkept';
-            SELECT string_agg(name_kept, ', ' ORDER BY name_kept) INTO held_by
+            SELECT string_agg(name_kept, ', ' ORDER BY name_kept) INTO detail
             FROM hosts, jsonb_array_elements_text(names::jsonb -> 'locks') AS name_kept;
         END IF;
         RETURN NEXT;
     END $$""",
     # It adds the row if a restore has lost it, since the keeper frees a lock only for a row that says so.
-    """CREATE FUNCTION leave(_id text) RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path FROM CURRENT AS $$
+    """CREATE FUNCTION leave(_id text) RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$ BEGIN
         INSERT INTO places (id, state) VALUES (left(_id, 16), 'left') ON CONFLICT (id) DO UPDATE SET state = 'left'
         WHERE places.state <> 'left'
             AND (places.login = session_user OR pg_has_role(session_user, current_user, 'member'))
-            AND NOT EXISTS (SELECT FROM jobs WHERE jobs.id = places.job AND jobs.state = 'running')
-    $$""",
+            AND NOT EXISTS (SELECT FROM jobs WHERE jobs.id = places.job AND jobs.state = 'running');
+    END $$""",
     "REVOKE ALL ON FUNCTION ask, leave FROM PUBLIC",
 )
 
@@ -107,16 +120,17 @@ class Row(NamedTuple):
     key: str
     label: str
     job: int | None
+    next_after: str | None
     evicted_by: str | None
     silent_for: float  # by the database's clock
 
 
 class Answer(NamedTuple):
-    """What an asker learns. If no host keeps the lock, `detail` lists those that are kept. Else it is the blocker."""
+    """What an asker learns."""
 
     state: State | Literal["evicted", "unkept"] | None  # None for a holder whose row is missing
     keeper: str | None
-    detail: str | None
+    detail: str | None  # by the state: who is in the way, the project's freezes, or the locks that are kept
 
     @property
     def blocker(self) -> Place | None:
@@ -124,6 +138,12 @@ class Answer(NamedTuple):
             return None
         fields = msgspec.json.decode(self.detail)
         return Place(**{name: fields[name] for name in Place._fields if name in fields})
+
+    @property
+    def freezes(self) -> list[Freeze]:
+        """When a project's lock has just been taken: its freezes, with those that have run out."""
+        rows = msgspec.json.decode(self.detail) if self.state == "held" and self.detail else []
+        return [msgspec.convert(row | {"by": msgspec.json.decode(row["by"])}, Freeze, strict=False) for row in rows]
 
 
 _COLUMNS = ", ".join(Row._fields).replace("silent_for", f"{_NOW} - heard_at")
@@ -157,6 +177,10 @@ class Places:
 
     def offer(self, place: str) -> None:
         self._query(f"{_UNSYNCED}; UPDATE places SET state = 'offered' WHERE id = ? AND state = 'waiting'", [place])
+
+    def offer_after(self, place: str, holder: str) -> None:
+        """Have a place offered as soon as this holder leaves."""
+        self._query(f"{_UNSYNCED}; UPDATE places SET next_after = ? WHERE id = ?", [holder, place])
 
     def set_blocker(self, key: str, blocker: Place) -> None:
         sql = "UPDATE places SET blocker = ?1 WHERE key = ?2 AND state = 'waiting' AND blocker IS DISTINCT FROM ?1"

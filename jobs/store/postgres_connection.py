@@ -41,6 +41,7 @@ _REFUSALS = {
     "25006": f"Point {DATABASE} at the primary server, and not at a replica.",
     "42501": "A host needs the login that owns the database. A guest's can only take locks.",
     "42P01": f"Check the name in {DATABASE}, or run `onelane join` if the database is new.",
+    "42883": f"Check the name in {DATABASE}. If it is right, run `onelane join` on a host first.",
     "42P07": "Give onelane an empty database of its own.",
     "53100": "Free some space on the server's disk, then try again.",
 }

@@ -201,6 +201,40 @@ def test_what_cannot_be_locked_from_here_is_refused(team, web, monkeypatch):
         Lock("db").acquire()
 
 
+def test_a_projects_lock_warns_a_guest_of_its_freeze_and_the_channel_of_the_wait(team, web):
+    web.project().configure()
+    slack = web.serve()
+    web.output("freeze site: launch day")
+    wait_for(lambda: "launch day" in web.output("lock site -- true"))
+    with Lock("site", directory=paths.locks(web.home), label="editor"):
+        guest = team.guest("ci").start("lock site -- true")
+        slack.message_with("site", "editor", ": true")
+    assert guest.wait(60) == 0
+    assert "launch day" in guest.stderr.read()
+
+
+def test_an_owner_that_is_no_superuser_is_told_what_guests_need(team):
+    owner = f"{team.database}_owner"
+    team.query(f"CREATE ROLE {owner} LOGIN PASSWORD '{team.server.password}'")
+    team.query(f"ALTER DATABASE {team.database} OWNER TO {owner}")
+    web = team.machine("web")
+    web.address = web.address.replace("onelane:", f"{owner}:")
+    web.use_database()
+    web.configure('keeps = ["db"]')
+    ci = team.guest("early")
+    assert "run `onelane join` on a host" in ci.output("lock db -- true", 1)
+    assert "uses `Lock`" in web.output("join")
+
+    team.query(web.output("hosts guest ci", 1).rpartition("run: ")[2])
+    team.query(web.onelane("hosts guest ci").stderr.rpartition("here: ")[2])
+    made = web.onelane("hosts guest ci")
+    assert "superuser" not in made.stderr
+    assert "Guests: ci" in web.output("hosts")
+    serve_without_slack(web)
+    ci.env["ONELANE_DATABASE"] = made.stdout.strip()
+    ci.output("lock db -- true")
+
+
 def test_a_guests_login_takes_locks_and_does_nothing_else(team, web):
     def login(name):
         address = web.onelane(f"hosts guest {name}").stdout.strip()
