@@ -125,20 +125,25 @@ def test_a_killed_guests_program_keeps_the_lock_and_its_next_command_frees_it(te
 
 
 def test_a_vanished_holder_keeps_the_lock_until_a_person_confirms_evict(team, web):
-    slack = web.serve()
+    mac = user_of_db(team, "true")
+    serve_without_slack(web)
+    slack = mac.serve()
     first, _ = hold(web, team.guest("ci"))
-    second = line_up(web, team.guest("laptop"), "second")
+    slack.mention("run migrate")
+    slack.message_with("db", ": first", "#1 run migrate")
     os.killpg(first.pid, signal.SIGKILL)
     first.wait()
     team.query("UPDATE places SET heard_at = heard_at - 86400 WHERE state = 'held'")
+    slack.mention("status")
+    slack.message_with("db is held by", ": first", "1. mac: #1 run migrate")
+
     slack.mention("evict DB", user="U0BOB")
-    question = web.wait_for_question(1)
+    question = mac.wait_for_question(2)
     assert "Have you made sure that its work has stopped?" in question.content
-    assert web.lines("order") == []
+    assert (mac.store.jobs[1].state, mac.store.jobs[2].host) == ("waiting", "web")
     slack.tap(question, "Confirm", user="U0BOB")
-    assert second.wait(60) == 0
+    assert mac.wait_for_job(1).state == "succeeded"
     slack.message_with("Bob confirmed that", "first has stopped, and freed db")
-    assert web.bot.poll() is None
 
 
 def test_evict_has_a_holder_that_is_heard_from_stop_its_own_work(team, web):
