@@ -172,6 +172,7 @@ def _as_stop(error: Exception, context: Context) -> JobStopped:
 def _record(context: Context, transition: Transition) -> None:
     """Store where a stage has left its job. One that was cancelled at the last moment does not go on."""
     jobs, number = context.store.jobs, context.job.id
+    context.require_stored()
     progress = context.progress.masked(context.mask)
     with context.store.transaction():
         if transition():

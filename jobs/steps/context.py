@@ -89,6 +89,18 @@ class Context:
         with suppress(StoreError):
             self.store.jobs.set_progress(self.job.id, progress)
 
+    def store_soon(self, write: Callable[[], object]) -> None:
+        """Make a write that must not be lost. A host that is cut off goes on, and makes such writes later, in order."""
+        if self.turn.lookout:
+            self.turn.lookout.write(write)
+        else:
+            self.retry_store(write)
+
+    def require_stored(self) -> None:
+        """Raise a StoreError while one of those is still to be made."""
+        if self.turn.lookout:
+            self.turn.lookout.require_written()
+
     def confirm(self, gate: Gate | None, pin: str, text: str, details: Sequence[str] = ()) -> None:
         """Return if there is no gate, or it was answered for this very pin. Otherwise ask."""
         agreed = {(approval.question.subject, approval.question.pin) for approval in self.job.approvals}

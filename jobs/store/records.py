@@ -79,16 +79,26 @@ class Deploys(SqlTable[Deployment]):
         clause = f"""{_OF_TARGET} AND id < ?3 AND "commit" = ?4 ORDER BY id DESC"""
         return self._first(clause, rollback.project, rollback.target, rollback.id, rollback.rolled_back_from)
 
-    def last_good_before(self, attempt: Deployment) -> Deployment | None:
-        """Where a rollback goes after this attempt: the last good deploy of a commit that no rollback has left.
-
-        Steps that stopped halfway say nothing against their commit, so its own earlier deploy will do.
-        """
+    def last_good(self, project: str, target: str) -> list[Deployment]:
+        """The last good deploy of each of three commits that no rollback has left. `way_back` passes over two."""
         left = f'SELECT rolled_back_from FROM deploys {_OF_TARGET} AND rolled_back_from != "commit"'
-        good = "state = 'good' AND preview_of IS NULL"
-        clause = f"""{_OF_TARGET} AND {good} AND "commit" != ?3 AND "commit" NOT IN ({left}) ORDER BY id DESC"""
-        live = "" if attempt.state == "unfinished" else attempt.commit
-        return self._first(clause, attempt.project, attempt.target, live)
+        good = f"""{_OF_TARGET} AND state = 'good' AND preview_of IS NULL AND "commit" NOT IN ({left})"""
+        last = f'SELECT max(id) FROM deploys {good} GROUP BY "commit"'
+        return self._select(f"WHERE id IN ({last}) ORDER BY id DESC LIMIT 3", project, target)
+
+    def last_good_before(self, attempt: Deployment) -> Deployment | None:
+        return way_back(attempt, self.last_good(attempt.project, attempt.target))
+
+
+def way_back(attempt: Deployment, good: Sequence[Deployment]) -> Deployment | None:
+    """Where a rollback goes after this attempt: to the last good deploy of a commit that it neither is nor leaves.
+
+    Steps that stopped halfway say nothing against their commit, so its own earlier deploy will do.
+    """
+    passed_over = {attempt.commit, attempt.rolled_back_from}
+    if attempt.state == "unfinished":
+        passed_over.remove(attempt.commit)
+    return next((deploy for deploy in good if deploy.commit not in passed_over), None)
 
 
 class Freezes(SqlTable[Freeze]):

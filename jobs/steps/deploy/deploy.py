@@ -12,6 +12,7 @@ from onelane.jobs.model import Command, Deploy, Link, PullRequest, deploy_comman
 from onelane.jobs.steps import approval, ci
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.deploy import choice, promotion
+from onelane.jobs.steps.deploy.ledger import Ledger
 from onelane.jobs.steps.deploy.local_work import note_local_work, refuse_local_work
 from onelane.jobs.steps.deploy.release import mirror_for, release, skip_for_rollback
 from onelane.jobs.steps.deploy.replacing import ask_about_branch, noting_replacement
@@ -37,9 +38,10 @@ def deploy(step: Deploy, context: Context) -> None:
     with (
         recorded(step, mirror, context),
         noting_replacement(step, mirror, commit, ref, context),
-        undone_if_unhealthy(step, mirror, context),
+        Ledger(step, context) as ledger,
+        undone_if_unhealthy(step, mirror, ledger, context),
     ):
-        release(step, mirror, commit, copies, context, ref=ref)
+        release(step, mirror, commit, copies, ledger, context, ref=ref)
     promotion.offer_promotions(step, commit, context)
     if step.preview:
         context.note("preview", str(context.job.change))

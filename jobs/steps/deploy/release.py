@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from onelane.jobs.model import Command, Deploy, Deployment, Offer, Release, Stat
 from onelane.jobs.process.executor import Finished, ProgramCall
 from onelane.jobs.secrets.known import settings_files
 from onelane.jobs.steps.context import Context, open_repository
+from onelane.jobs.steps.deploy.ledger import Ledger
 from onelane.jobs.steps.deploy.url import printed_url
 from onelane.jobs.steps.forge.links import link_commit
 from onelane.jobs.steps.freezes import heed_barriers
@@ -66,14 +68,14 @@ def release(
     mirror: Mirror,
     commit: str,
     copies: Copies,
+    ledger: Ledger,
     context: Context,
     *,
     ref: str | None,
     leaving: str | None = None,
 ) -> None:
     """Put a commit that came from `ref` on the target. A rollback gives the commit that it is `leaving`."""
-    progress, deploys = context.progress, context.store.deploys
-    previous = deploys.current(step.clone.project, step.target)
+    progress, previous = context.progress, ledger.live
     checkout = Checkout(mirror.project, target_folder(step, mirror), user_owned=bool(step.path))
     mirror.keep_deployed(commit)
     context.turn.raise_if_stopped()
@@ -92,30 +94,29 @@ def release(
         preview_of=context.job.change if isinstance(step, Deploy) and step.preview else None,
         at=time.time(),
     )
-    attempt = replace(attempt, id=context.retry_store(_begin, step, attempt, context))
+    ledger.begin(attempt, partial(_admit, step, context))
     progress.changed |= not previous or previous.commit != commit or previous.state != "good"
     replaced = leaving or (previous.commit if previous else None)
-    if replaced and deploys.is_preview(attempt.project, replaced):  # the forge has no such commit
+    if replaced and ledger.is_preview(replaced):  # the forge has no such commit
         replaced = None
     if not attempt.preview_of:
         link_commit(mirror, commit, context, replaced)
-    _carry_out(step, attempt, previous, checkout, mirror, copies, context)
+    _carry_out(step, attempt, checkout, mirror, copies, ledger, context)
 
 
 def _carry_out(
     step: Release,
     attempt: Deployment,
-    previous: Deployment | None,
     checkout: Checkout,
     mirror: Mirror,
     copies: Copies,
+    ledger: Ledger,
     context: Context,
 ) -> None:
-    progress, deploys = context.progress, context.store.deploys
+    progress, previous = context.progress, ledger.live
     commit, leaving = attempt.commit, attempt.rolled_back_from
-    offers = [offer for offer in progress.offers if offer != _undo(attempt)]  # an automatic rollback finds it there
 
-    progress.offers = _rollback_offer(step, attempt, context) + offers
+    _offer_rollback(step, attempt, ledger, context)
     progress.shortfall = events.PartlyReleased(context.plan_step)  # already, since a service may run from the checkout
     with context.activity(f"{'rollback' if leaving else 'deploy'} {step.target}"):
         checkout.move_to(mirror, commit, copies)
@@ -127,27 +128,26 @@ def _carry_out(
     attempt = replace(attempt, state="unchecked", url=url, at=time.time())
 
     if step.health:
-        context.retry_store(deploys.put, attempt)
-        progress.offers = _rollback_offer(step, attempt, context) + offers
+        ledger.update(attempt)
+        _offer_rollback(step, attempt, ledger, context)
         progress.shortfall = events.Health(known_bad=False)
         try:
-            _await_health(step, attempt, previous, context)
+            _await_health(step, attempt, previous, ledger.way_back(attempt), context)
         except StepFailed:
             progress.shortfall = events.Health(known_bad=True)
-            context.retry_store(deploys.put, replace(attempt, state="unhealthy"))
+            ledger.update(replace(attempt, state="unhealthy"))
             raise
-    context.retry_store(deploys.put, replace(attempt, state="good"))
-    progress.shortfall, progress.offers = None, offers
+    ledger.update(attempt := replace(attempt, state="good"))
+    progress.shortfall = None
+    _offer_rollback(step, attempt, ledger, context)
     context.save()
 
 
-def _begin(step: Release, attempt: Deployment, context: Context) -> int:
-    """Record the attempt. A rollback or a freeze that came before this keeps it out, and a later rollback undoes it."""
-    with context.store.transaction():
-        if isinstance(step, Deploy):
-            skip_for_rollback(step, context)
-            heed_barriers(context, [step])  # a check can take long
-        return context.store.deploys.put(attempt)
+def _admit(step: Release, context: Context) -> None:
+    """A rollback or a freeze that came before an attempt's record keeps it out, and a later rollback undoes it."""
+    if isinstance(step, Deploy):
+        skip_for_rollback(step, context)
+        heed_barriers(context, [step])  # a check can take long
 
 
 def _run_steps(
@@ -178,24 +178,24 @@ def _links_above_settings(folder: Path) -> list[str]:
     return vercel.link_files(folder, {f"{above}/" for file in settings_files(folder) for above in Path(file).parents})
 
 
-def _rollback_offer(step: Release, attempt: Deployment, context: Context) -> list[Offer]:
-    """What to offer if the job ends now, however it does. A rollback that stopped halfway is tried again by Retry."""
+def _offer_rollback(step: Release, attempt: Deployment, ledger: Ledger, context: Context) -> None:
+    """Offer what is right if the job ends now. A rollback that stopped halfway is tried again by Retry."""
+    offers = context.progress.offers
+    undo = Offer("Rollback", Command("rollback", attempt.project, attempt.target, job=attempt.job))
+    if undo in offers:
+        offers.remove(undo)
     own_step = step is context.job.plan.steps[context.plan_step]  # after an automatic one, Retry would deploy again
     retry_does_it = own_step and attempt.rolled_back_from and attempt.state == "unfinished"
-    if retry_does_it or not step.can_roll_back or not context.store.deploys.last_good_before(attempt):
-        return []
-    return [_undo(attempt)]
+    if attempt.state != "good" and step.can_roll_back and not retry_does_it and ledger.way_back(attempt):
+        offers.insert(0, undo)
 
 
-def _undo(attempt: Deployment) -> Offer:
-    return Offer("Rollback", Command("rollback", attempt.project, attempt.target, job=attempt.job))
-
-
-def _await_health(step: Release, attempt: Deployment, previous: Deployment | None, context: Context) -> None:
+def _await_health(
+    step: Release, attempt: Deployment, previous: Deployment | None, last_good: Deployment | None, context: Context
+) -> None:
     """Fail unless the target becomes healthy. The probe gets its steps' folder and variables, for proxy and CA."""
     assert step.health and attempt.folder
     # If the previous deploy did not take effect either, what is live is the last good one.
-    last_good = context.store.deploys.last_good_before(attempt)
     replaced = {each.commit for each in (previous, last_good) if each} - {attempt.commit}
     probe = {"url": step.health, "wait": step.health_wait, "commit": attempt.commit, "replaced": sorted(replaced)}
     shown = step.health.partition("?")[0]  # a query may hold a key

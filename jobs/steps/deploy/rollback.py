@@ -11,6 +11,7 @@ from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.model import Command, Deploy, Deployment, Freeze, Offer, Rollback, events, scope_of
 from onelane.jobs.steps import approval
 from onelane.jobs.steps.context import Context, open_repository, perform
+from onelane.jobs.steps.deploy.ledger import Ledger
 from onelane.jobs.steps.deploy.release import Unhealthy, release, target_folder
 from onelane.jobs.steps.forge import links
 from onelane.jobs.steps.forge.record import recorded
@@ -46,13 +47,13 @@ def roll_back(step: Rollback, context: Context) -> None:
         approval.ask_to_release(step, mirror, good.commit, context)
     context.progress.commit, context.progress.undoing = good.commit, None
     leaving = unfinished_from or latest.commit
-    _freeze(step, context, leaving, good.commit)
-    with recorded(step, mirror, context):
-        release(step, mirror, good.commit, copies, context, ref=good.ref, leaving=leaving)
+    with recorded(step, mirror, context), Ledger(step, context) as ledger:
+        _freeze(step, ledger, context, leaving, good.commit)
+        release(step, mirror, good.commit, copies, ledger, context, ref=good.ref, leaving=leaving)
 
 
 @contextmanager
-def undone_if_unhealthy(step: Deploy, mirror: Mirror, context: Context) -> Iterator[None]:
+def undone_if_unhealthy(step: Deploy, mirror: Mirror, ledger: Ledger, context: Context) -> Iterator[None]:
     """Roll back the deploy in this block if it is unhealthy and its target has `auto_rollback`. It fails either way.
 
     The job keeps its locks and asks nobody: the yes to the deploy covers the way back.
@@ -62,16 +63,15 @@ def undone_if_unhealthy(step: Deploy, mirror: Mirror, context: Context) -> Itera
     except Unhealthy as unhealthy:
         if not (back := step.auto_rollback):
             raise
-        bad = context.store.deploys.latest(step.clone.project, step.target)
-        if not bad or not (good := context.store.deploys.last_good_before(bad)):
+        if not (bad := ledger.live) or not (good := ledger.way_back(bad)):
             context.note("no way back", step.target)
             raise
         context.record(events.AutoRollback(good.commit))
         context.turn.start_clock()  # a slow deploy must not leave its rollback too little time
         with reworded(f"{unhealthy} In the rollback:"):
             copies = _prepare(back, mirror, good)
-            _freeze(back, context, bad.commit, good.commit)
-            release(back, mirror, good.commit, copies, context, ref=good.ref, leaving=bad.commit)
+            _freeze(back, ledger, context, bad.commit, good.commit)
+            release(back, mirror, good.commit, copies, ledger, context, ref=good.ref, leaving=bad.commit)
         raise
 
 
@@ -98,17 +98,21 @@ def _sent_to_undo(step: Rollback, context: Context, latest: Deployment) -> tuple
     return progress.undoing, overlapped is not None
 
 
-def _freeze(step: Rollback, context: Context, leaving: str, commit: str) -> None:
+def _freeze(step: Rollback, ledger: Ledger, context: Context, leaving: str, commit: str) -> None:
     """Keep the next job from sending the bad commit out again, even if this one dies halfway."""
-    if context.store.deploys.is_preview(step.clone.project, leaving):  # it is on no branch, so no job would
-        return
     scope, person, now = scope_of(step.clone.project, step.target), context.job.requester, time.time()
     reason = f"#{context.job.id} rolls {step.target} back from {short(leaving)} to {short(commit)}"
-    with context.store.transaction():
-        # Someone's own freeze stays theirs, so that lifting it still asks first and tells them.
-        kept = context.store.freezes.get(scope) or Freeze(scope=scope, reason="", by=person, since=now, reminded_at=now)
-        freeze = replace(kept, reason="; ".join(filter(None, (kept.reason, reason))), binds_owner=True, until=None)
-        context.store.freezes.put(freeze)
-    context.note("frozen", scope)
-    context.progress.frozen.append(freeze.pin)
-    context.progress.offers.append(freeze.offer_to_lift())
+    new = Freeze(scope=scope, reason="", by=person, since=now, reminded_at=now)
+
+    def write() -> None:
+        with context.store.transaction():
+            # Someone's own freeze stays theirs, so that lifting it still asks first and tells them.
+            kept = context.store.freezes.get(scope) or new
+            freeze = replace(kept, reason="; ".join(filter(None, (kept.reason, reason))), binds_owner=True, until=None)
+            context.store.freezes.put(freeze)
+        context.note("frozen", scope)
+        context.progress.frozen.append(freeze.pin)
+        context.progress.offers.append(freeze.offer_to_lift())
+
+    if not ledger.is_preview(leaving):  # that is on no branch, so no job would
+        context.store_soon(write)

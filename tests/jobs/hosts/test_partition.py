@@ -8,8 +8,10 @@ import psutil
 import pytest
 
 from onelane.jobs.run import logs
+from tests.support.host import COPY
 from tests.support.hosts import send, serve_without_slack, task
 from tests.support.processes import wait_for
+from tests.support.world import offers
 
 CHATTER = "seq 100000"  # more than a pipe holds
 
@@ -66,6 +68,27 @@ def test_a_deploy_that_must_read_the_store_waits_for_it_and_does_not_fail(web):
     web.link.repair()
 
     assert (terminal.wait(60), web.host.page) == (0, "first\n")
+
+
+def test_an_unhealthy_deploy_is_rolled_back_in_a_partition_and_all_is_recorded_after_it(web):
+    site = web.project("site")
+    health = {"health": f"{web.host.url}/healthz", "health_wait": "0s", "auto_rollback": True}
+    site.configure(site.target(**health))
+    good, bad = site.release("good"), site.push("broken")
+    site.configure(site.target(**health, steps=[COPY, web.gate("out")]))
+    terminal = web.start("deploy site")
+    web.wait_at("out")
+
+    web.link.cut()
+    web.open("out")
+    wait_for(lambda: "Waiting for the store" in logs.read(web.home, 2))
+    assert (web.host.deployed, web.store.jobs[2].state) == ([good, bad, good], "running")
+    web.link.repair()
+
+    assert (terminal.wait(60), offers(web.store.jobs[2])) == (1, ["unfreeze site production"])
+    recorded = [(deploy.commit, deploy.state) for deploy in web.store.deploys.all()]
+    assert recorded == [(good, "good"), (bad, "unhealthy"), (good, "good")]
+    assert web.store.freezes.get("site production").reason.count("rolls production back") == 1
 
 
 def test_a_cancellation_from_another_host_stops_the_step(mac, web):
