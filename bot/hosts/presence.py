@@ -37,6 +37,7 @@ class Presence:
         self._too_old: str | None = None
         self._stopping = threading.Event()
         self._refuse_copy()
+        self._beaten_at = time.time()
         self._publish(live.config)
         self._beat()
         live.admit = self._admit
@@ -70,10 +71,12 @@ class Presence:
         self._stopping.set()
 
     def _beat(self) -> None:
-        config, hosts = self._live.config, self._store.hosts
+        config, hosts, now = self._live.config, self._store.hosts, time.time()
+        if now > self._beaten_at + AWAY_AFTER / 2:  # a copy can start while this one is cut off, or asleep
+            self._refuse_copy()
         fault = config.fault if isinstance(config, StaleConfig) else None
         hosts.beat(serving=True, fault=fault, queues=lock_queues(config.home), **self._about)
-        self.hosts = hosts.all()
+        self._beaten_at, self.hosts = now, hosts.all()
         if not (own := self._own(self.hosts)) or own.digest != self._digest:  # forgotten, or restored from a backup
             self._publish(self._live.refresh())
         told, self._too_old = self._too_old, published.too_old(self._store.host, self.hosts)
@@ -95,7 +98,7 @@ class Presence:
         """Two machines under one name would each take the other's running jobs for dead."""
         if (own := self._own(self._store.hosts.all())) and not own.away and own.machine != self._machine:
             raise ConfigError(
-                f"The host {own.name} is already serving, at {own.machine}, and this home is a copy of that one. "
+                f"The host {own.name} is already serving, at {own.machine}, and one home is a copy of the other. "
                 "Stop that one first, or join from a new home under another name."
             )
 

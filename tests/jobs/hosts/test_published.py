@@ -64,7 +64,14 @@ def test_a_second_home_cannot_have_a_hosts_name_and_neither_can_a_copy_of_its_ho
     paths.joined(other.home).write_text("web another-id")
     assert 'another machine has joined as "web"' in other.output("serve", 2)
     shutil.copy(paths.joined(web.home), other.home)
-    assert "this home is a copy of that one" in other.output("serve", 2)
+    assert "one home is a copy of the other" in other.output("serve", 2)
+
+    web.link.cut()
+    wait_for(lambda: all(host.away for host in other.store.hosts.all()))
+    serve_without_slack(other)
+    web.link.repair()
+    assert web.bot.wait(60) == 2 and "one home is a copy of the other" in web.bot_log
+    assert other.bot.poll() is None
 
 
 def test_a_host_without_its_name_is_told_to_put_it_back(mac):
