@@ -223,3 +223,5 @@ def clear_out(home: Path, store: Store, now: float) -> None:
     store.messages.remove_old(now - logs.KEPT_FOR)
     if store.host:
         parcels.remove_uncollected(store)
+        if not any(host.slack for host in store.hosts.all()):  # or the first with tokens would post months of news
+            store.messages.drop_news(now - _DAY)

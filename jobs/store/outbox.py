@@ -44,6 +44,11 @@ class Outbox(SqlTable[Message]):
             self._update("id = ?", message.id, spent=(*message.spent, row), address=address)
             self.redraw(message)
 
+    def drop_news(self, before: float) -> None:
+        """Give up old messages that were never sent, and answer nobody."""
+        unasked = "json_extract(address, '$.user') IS NULL"
+        self._update(f"settled = 0 AND phase IS NULL AND {unasked} AND created_at < ?", before, settled=True)
+
     def remove_old(self, before: float) -> None:
         """Delete old answers. Cards stay, since their threads can be used at any time."""
         self._database.write("DELETE FROM messages WHERE settled = 1 AND job IS NULL AND created_at < ?", [before])

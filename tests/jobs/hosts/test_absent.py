@@ -3,8 +3,11 @@
 import time
 
 from onelane.bot.handlers import Request, handle
+from onelane.bot.reply import Reply
+from onelane.bot.scheduler import clear_out
+from onelane.bot.topics import StaticReply, announce, enqueue
 from onelane.jobs.hosts.absent import skip_overdue
-from onelane.jobs.model import ONELANE, Deferral
+from onelane.jobs.model import ONELANE, Address, Deferral
 from onelane.jobs.supervisor import supervise
 from tests.support.hosts import published, send, serve_without_slack, task
 from tests.support.processes import wait_for
@@ -72,3 +75,18 @@ def test_a_forgotten_host_that_returns_starts_nothing_before_it_has_its_names_ag
 def test_one_machine_is_told_how_to_have_hosts(world):
     assert "run `onelane join`" in world.output("hosts", 2)
     assert not list(world.home.iterdir())
+
+
+def test_news_does_not_pile_up_while_no_host_has_slacks_tokens(mac, web):
+    store, later = mac.store, time.time() + 2 * 86400
+    announce(store, "news", Reply("It has failed."), "C0OPS")
+    enqueue(store, "answer", StaticReply(Reply("Done.")), Address(channel="C0OPS", user="U0ANN"))
+
+    web.store.hosts.beat(slack=True, serving=False)
+    clear_out(mac.home, store, later)
+    web.store.hosts.beat(slack=False)
+    clear_out(mac.home, store, time.time())
+    assert len(store.messages.pending()) == 2
+
+    clear_out(mac.home, store, later)
+    assert [*store.messages.pending()] == [store.messages.find("answer").id]
