@@ -14,7 +14,8 @@ from onelane.bot.on_push.poller import forget_others
 from onelane.jobs.model import Deferral, Freeze, Watch
 from onelane.jobs.run.queue import JobQueue
 from tests.support.hosts import ANN, published, send, serve_without_slack, task
-from tests.support.project import FREE
+from tests.support.processes import wait_for
+from tests.support.project import FREE, TWO_PAGES
 
 
 def test_a_job_runs_on_its_own_host_and_no_other_takes_it_for_dead_or_counts_it_as_a_worker(mac, web):
@@ -114,3 +115,23 @@ def test_a_file_sent_in_slack_reaches_the_agent_of_a_host_that_has_no_token(mac,
     assert web.wait_for_job(1).state == "succeeded"
     (file,) = (Path(line) for line in web.agent_calls[0]["prompt"].splitlines() if line.startswith("/"))
     assert (file.is_relative_to(web.home), file.read_bytes()) == (True, b"free,0")
+
+
+def test_a_pull_request_and_ci_are_watched_by_their_own_host_and_told_of_by_another(mac, web):
+    site = web.project("site", TWO_PAGES)
+    forge = web.forge(site)
+    site.configure_agent({"": FREE}, forge=forge.settings, dotenv=forge.dotenv, poll="0.1s", protected=True)
+    serve_without_slack(web)
+    slack = mac.serve(rate_limits=False)
+    slack.mention("ask site mention the free tier")
+    slack.tap(slack.message_with("✅ #1"), "Propose")
+    slack.message_with("✅ #2", "opened PR 1")
+
+    forge.set_check(forge.pull(1).head, event="pull_request")
+    slack.tap(slack.message_with("PR 1", "CI is green on"), "Merge and deploy")
+    slack.message_with("#3", "waiting for CI")
+    forge.set_check(wait_for(lambda: mac.store.jobs[3].progress.commit))
+
+    assert (mac.wait_for_job(3).state, web.host.page) == ("succeeded", site.published() + "\n")
+    slack.message_with("close change 1", "PR 1 was merged")
+    assert {job.host for job in mac.store.jobs.all()} == {"web"}
