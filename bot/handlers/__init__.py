@@ -86,6 +86,8 @@ def handle(request: Request, config: Config, store: Store, reading: Reading | No
             address = address and replace(address, private=True)
         elif isinstance(config, StaleConfig) and not person.may(Right.SKIP_LISTS):
             answer = out_of_order(config.fault)
+        elif request.tap and _left_behind(request.tap, store):
+            answer = Reply("Nothing was done, as that button is from before `onelane join`. Type the command instead.")
         else:
             if request.tap and address:
                 _retire_copy(request.tap, address.channel, store)
@@ -136,6 +138,14 @@ def _spend(tap: Tap, address: Address | None, store: Store) -> None:
         # A message that only one person sees can be replaced only through the response URL of a tap on it.
         reach = message.address if message.ts else replace(message.address, response_url=address.response_url)
         store.messages.spend(message, tap.row, reach)
+
+
+def _left_behind(tap: Tap, store: Store) -> bool:
+    """Whether a button is on a card that a home sent before it joined. Its numbers are another host's jobs here."""
+    if not (tap.ts and tap.message and store.hosts.renumbered_since(float(tap.ts))):
+        return False
+    message = store.messages.get(tap.message)
+    return not message or message.ts != tap.ts
 
 
 def _retire_copy(tap: Tap, channel: str, store: Store) -> None:

@@ -80,8 +80,8 @@ def _join(home: Path) -> Outcome:
         become_bot(home, reports=False)  # so that none runs, or starts
         with ExitStack() as stack:
             note = _committed_note(home, database) or _enter(config, address, _hold_file(home, stack), database)
+            note_keepers(home, config.host, Store(home, database=database, joined=note.joined).hosts.all())
             _leave_file(home, note)
-            note_keepers(home, config.host, Store(home, database=database).hosts.all())
             return note.outcome
 
 
@@ -97,7 +97,7 @@ def _report(outcome: Outcome) -> Iterator[str]:
     elif outcome.kept:
         yield f"The database has job numbers of its own, so only this came along: {in_words(outcome.moved)}."
         yield f"This stays behind in {' and '.join(outcome.kept)}: {in_words(outcome.left)}, and every log."
-        yield "Jobs that deployed have new numbers. Do not use the buttons or threads of this machine's earlier cards."
+        yield "Jobs that deployed have new numbers. This machine's earlier cards and threads no longer work."
     if outcome.saved_address:
         yield f"{DATABASE} is saved in .env, where a service and the `onelane` in a job's steps find it."
     if not outcome.already:
@@ -143,15 +143,16 @@ def _enter(config: Config, address: str, file: Store | None, database: "Postgres
         database.migrate()
         publish(shared, config)
         outcome.whole = bool(file) and moving.is_unused(database)
+        if file:
+            moving.skip_used_numbers(file.database, database)
+            outcome.kept = [str(_free_name(paths.store(home)))]
         if file and outcome.whole:
             moving.copy_whole(file.database, database, shared.host)
             outcome.moved = moving.counts(file.database)
         elif file:
+            shared.hosts.note_renumbering()
             outcome.moved = _bring_what_is_in_force(file, shared, config)
             outcome.left = dict(Counter(moving.counts(file.database)) - Counter(outcome.moved))
-        if file:
-            moving.skip_used_numbers(file.database, database)
-            outcome.kept = [str(_free_name(paths.store(home)))]
         if file and not outcome.whole and paths.logs(home).exists():
             outcome.kept.append(str(_free_name(paths.logs(home))))
         replace_file(paths.joining(home), msgspec.json.encode(note).decode(), 0o600)

@@ -61,9 +61,8 @@ def require_joined(home: Path) -> None:
 
 def _open(home: Path, timeout: float) -> Database:
     """Open the database that the home has joined, or else its file. Neither ever stands in for the other."""
-    address = database_address(home)
     if paths.joined(home).exists():
-        if not address:
+        if not (address := database_address(home)):
             remedy = f"Add it to {paths.env(home)}."
             raise StoreError(f"This home's store is in PostgreSQL, but {DATABASE} is not set. {remedy}")
         from onelane.jobs.store.postgres import Postgres  # late, as one machine needs no driver

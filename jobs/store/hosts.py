@@ -47,6 +47,13 @@ class Hosts:
         """Record that this host was heard from. False if it has no row. It does not wait for the write lock."""
         return self._update(columns, f"heard_at = {NOW}")
 
+    def note_renumbering(self) -> None:
+        """Record that a home has joined whose job numbers were in use here."""
+        self._database.write(f"INSERT INTO renumberings VALUES ({NOW})")
+
+    def renumbered_since(self, moment: float) -> bool:
+        return bool(self._name and self._database.query("SELECT 1 FROM renumberings WHERE at > ?", [moment]))
+
     def remove(self, name: str) -> None:
         self._database.write("DELETE FROM hosts WHERE name = ?", [name])
 

@@ -18,6 +18,7 @@ POSTGRES_ONLY: dict[int, tuple[str, ...]] = {
         END $$""",
         """CREATE TRIGGER wake AFTER INSERT OR UPDATE OF state ON jobs
             FOR EACH ROW EXECUTE FUNCTION wake('jobs', 'host')""",
+        "CREATE TABLE renumberings (at REAL NOT NULL)",
         "CREATE TABLE parcels (job INTEGER, path TEXT, content bytea NOT NULL, PRIMARY KEY (job, path))",
         """CREATE TABLE hosts (
             name TEXT PRIMARY KEY, home TEXT NOT NULL, heard_at REAL NOT NULL, machine TEXT NOT NULL DEFAULT '',

@@ -11,6 +11,7 @@ import pytest
 from onelane.jobs.model import Change
 from onelane.jobs.store.database import SqlTable
 from tests.support import stored
+from tests.support.processes import wait_for
 
 TASK = '[tasks.{}]\nsteps = "true"\n'
 
@@ -82,8 +83,30 @@ def test_a_later_home_brings_what_is_in_force_and_says_what_stays_behind(team):
     assert mac.store.jobs[1].title == "run on-mac"
     assert web.store.schedules["nightly"].paused and web.store.freezes.get("site next")
     assert first[:7] in web.output("history site live")
-    assert web.succeeds("rollback site live").id > 4
+    assert [deploy.job for deploy in web.store.deploys.all()] == [5, 6]  # which none of its old buttons has
+    assert web.succeeds("rollback site live").id == 7
     assert web.store.deploys.current("site", "live").commit == first
+
+
+def test_a_later_homes_old_button_does_not_act_on_the_first_homes_job_of_that_number(team):
+    mac, web = team.machine("mac"), team.machine("web")
+    cards = {}
+    for machine in (mac, web):
+        machine.configure(f'[tasks.on-{machine.name}]\nsteps = "false"\n')
+        slack = machine.serve(rate_limits=False)
+        slack.command(f"run on-{machine.name}")
+        cards[machine] = slack.message_with("❌ #1", f"on-{machine.name}")
+        wait_for(lambda machine=machine: not machine.store.messages.pending())
+        machine.stop_bot()
+        machine.use_database()
+        machine.output("join")
+    mac.serve()
+
+    slack.tap(cards[web], "Retry")
+    slack.message_with("that button is from before `onelane join`")
+    assert len(mac.store.jobs.all()) == 1
+    slack.tap(cards[mac], "Retry")
+    slack.message_with("❌ #2", "on-mac")
 
 
 def test_a_name_that_another_host_has_is_refused_and_nothing_moves(team):
