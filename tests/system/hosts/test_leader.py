@@ -58,11 +58,12 @@ def test_one_host_answers_for_all_and_another_takes_over_after_a_stop_and_a_kill
     stand_by(mac)
     team.slack.message_with("✅ #2")
 
+    wait_for(lambda: not web.store.messages.pending())  # a post that it has not recorded would be made again
     web.stop_bot(kill=True)
     wait_to_lead(mac, times=2)
     team.slack.command("run on-mac")
     team.slack.message_with("✅ #3")
-    assert (mac.lines("runs"), len(team.slack.messages())) == (["ran"] * 2, 3)
+    assert (mac.lines("runs"), len(team.slack.messages())) == (["ran"] * 2, 3), team.slack.transcript()
 
 
 def test_a_frozen_leader_is_no_second_copy_and_runs_nothing_that_waited_in_its_socket(team, pair):
