@@ -52,7 +52,7 @@ class HostsStorm:
         self._unacknowledged = deque()
         self._open = []
         self._starts = {}  # by host: how often its log said "Serving" before its latest start
-        self._unfinished, self._looked_at = [], 0
+        self._unfinished, self._looked_at, self._sent_at = [], 0, 0
 
     def run(self, commands, faults):
         self._set_up()
@@ -143,7 +143,10 @@ steps = "{work("$ONELANE_PARAM_KIND", SHARED)}"
         mention = self._random.random() < 0.4 if mention is None else mention
         delivery = (self.slack.mention if mention else self.slack.command)(line, channel=channel, wait=False)
         self.deliveries[channel] = [delivery]
-        self._unacknowledged.append(delivery)
+        if mention and self._random.random() < 0.1:  # as if Slack had missed the acknowledgement
+            self.deliveries[channel].append(self.slack.redeliver(delivery, wait=False))
+        self._unacknowledged += self.deliveries[channel]
+        self._sent_at = time.monotonic()
         return channel
 
     def _push(self, project, page):
@@ -159,10 +162,12 @@ steps = "{work("$ONELANE_PARAM_KIND", SHARED)}"
         return process
 
     def _there_is_room(self, way):
-        """Whether to send more. A leader that has gone deaf is sent only two commands a second."""
+        """Whether to send more. Only two a second go to a leader that is deaf, or has no database."""
         if way in ("guest", "lock", "terminal"):
             return len(self._open) < 14
         now = time.monotonic()
+        if ("down", "database") in self._lasting and now < self._sent_at + 0.5:
+            return False
         in_flight = sum(not each.acknowledged and (each.sent_at or now) > now - 1 for each in self._unacknowledged)
         return in_flight < 2 and len(self._unfinished) < BACKLOG
 
