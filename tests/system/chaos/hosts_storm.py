@@ -296,4 +296,5 @@ steps = "{work("$ONELANE_PARAM_KIND", SHARED)}"
         jobs = [f"{job.label} is {job.state} on {job.host}: {job.blocker}" for job in self.store.jobs.unfinished()]
         places = self.team.query("SELECT key, state, label FROM places WHERE state <> 'left' ORDER BY number")
         logs = [f"{host.name}:\n{host.bot_log[-1500:]}" for host in self.hosts.values()]
-        return "\n".join(map(str, [self._coming, self._lasting, self._open, *jobs, *places, *logs]))
+        own = [self._coming, self._lasting, self._open, self._unacknowledged, f"{self.slack.connections} on Slack"]
+        return "\n".join(map(str, [*logs, *own, *jobs, *places, *self.store.messages.pending()]))
