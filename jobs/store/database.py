@@ -21,7 +21,7 @@ keep_waiting = ContextVar[Callable[[StoreError], bool]]("keep_waiting")
 
 
 class Database(ABC):
-    """Gives each thread a connection of its own. One transaction writes at a time, and others wait up to `timeout`."""
+    """Any thread may use it. One transaction writes at a time, and others wait up to `timeout`."""
 
     remote = False  # a network lies between, so a call may take seconds to fail
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
 from itertools import count
+from queue import Empty, Full, LifoQueue
 from typing import Any
 
 from onelane.jobs.config.env import DATABASE
@@ -27,6 +28,7 @@ WRITE_LOCK = int.from_bytes(b"onelane")
 _IDLE, _LOCK_WAIT = 1.5, 2
 _BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '{_IDLE}s';
     SET LOCAL lock_timeout = '{_LOCK_WAIT}s'; SELECT pg_advisory_xact_lock({WRITE_LOCK})"""
+_POOL, _POOL_WAIT = 3, 0.05  # connections that stay open, and the seconds that a thread waits for one of them
 _SAVEPOINTS = count()
 _LOCK_NOT_AVAILABLE = "55P03"
 _RECEIPT = "INSERT INTO receipts SELECT %(id)s::uuid WHERE pg_current_xact_id_if_assigned() IS NOT NULL"
@@ -46,6 +48,9 @@ class Postgres(Database):
     def __init__(self, url: str, timeout: float = 10) -> None:
         super().__init__(max(timeout, _LOCK_WAIT))
         self.address = Address(url)
+        self._pool = LifoQueue[Connection | None](_POOL)  # None is one that has yet to be made
+        for _ in range(_POOL):
+            self._pool.put(None)
 
     @classmethod
     def of_host(cls, url: str, timeout: float) -> "Postgres":
@@ -67,7 +72,8 @@ class Postgres(Database):
             return self._send(_translate(sql), named)
         while True:
             try:
-                return self._run(_translate(sql), named)
+                with self._borrowed():
+                    return self._run(_translate(sql), named)
             except Lost as lost:
                 if not keep_waiting.get(lambda _: False)(lost):
                     raise
@@ -110,6 +116,13 @@ class Postgres(Database):
         finally:
             done.set()
 
+    def close(self) -> None:
+        """Close every connection that no other thread is using."""
+        super().close()
+        with self._pool.mutex:
+            for connection in filter(None, self._pool.queue):
+                connection.close()
+
     def damaged(self, detail: str) -> StoreError:
         return StoreError(f"The database {self.address.name} is damaged ({detail}). Restore it from a backup.")
 
@@ -118,13 +131,31 @@ class Postgres(Database):
 
     @contextmanager
     def _outer(self) -> Iterator[None]:
-        self._begin()
+        with self._borrowed():
+            self._begin()
+            try:
+                yield
+                self._commit()
+            except BaseException:
+                self._roll_back()
+                raise
+
+    @contextmanager
+    def _borrowed(self) -> Iterator[None]:
+        """Give this thread a connection during the block. With one for each thread, six hosts would fill a server.
+
+        If none comes free at once, it makes another, so a slow call cannot hold up a lease or an acknowledgement.
+        """
+        with suppress(Empty):
+            self._local.connection = self._pool.get(timeout=_POOL_WAIT)
         try:
             yield
-            self._commit()
-        except BaseException:
-            self._roll_back()
-            raise
+        finally:
+            try:
+                self._pool.put_nowait(getattr(self._local, "connection", None))
+                self._local.connection = None
+            except Full:
+                super().close()
 
     @contextmanager
     def _inner(self) -> Iterator[None]:
@@ -201,6 +232,7 @@ class Postgres(Database):
             try:
                 return connection.run(sql, values)
             except Lost as lost:
+                self.close()  # the others are likely to be dead too
                 if lost.silent:
                     raise
         connection = self._local.connection = Connection(self.address)

@@ -223,3 +223,19 @@ def test_one_machine_loads_no_driver_and_a_host_without_one_is_told_what_to_inst
 
     assert without_driver(world).returncode == 0
     assert "onelane[postgres]" in without_driver(mac).stderr
+
+
+def test_many_threads_share_a_few_connections_and_slow_calls_hold_up_no_other(team, mac):
+    def connections(state="%"):
+        sql = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pool' AND wait_event LIKE ?"
+        return team.query(sql, state)[0][0]
+
+    with closing(Postgres(f"{team.url}?application_name=pool")) as database, ThreadPoolExecutor(10) as threads:
+        with closing(Postgres(team.url)) as other, other.transaction():
+            other.query("SET LOCAL idle_in_transaction_session_timeout = 0; SELECT pg_advisory_xact_lock(1)")
+            slow = [threads.submit(database.query, "SELECT pg_advisory_xact_lock_shared(1)") for _ in range(10)]
+            wait_for(lambda: connections("advisory") == 10)
+            assert database.query("SELECT 1") == [(1,)]
+        assert all(call.result() for call in slow)
+        wait_for(lambda: connections() == 3)
+    wait_for(lambda: not connections())
