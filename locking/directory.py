@@ -18,7 +18,7 @@ from pathlib import Path
 
 from onelane.locking import syscalls
 from onelane.locking.errors import from_os_error
-from onelane.locking.place import PINNED_LINE, Place, read_place
+from onelane.locking.place import PROXY_LINE, Place, read_place
 
 PIPE_SUFFIX = ".bell"
 # An owner may keep these beside its ticket, and they go when a dead ticket does.
@@ -77,7 +77,7 @@ def list_tickets(stem: str) -> set[str]:
 
 
 def is_alive(path: str) -> bool:
-    """Whether this ticket is locked or pinned. A dead one is removed. An error never means dead, so it is raised."""
+    """Whether this ticket is locked or a proxy. A dead one is removed. An error never means dead, so it is raised."""
     try:
         return _probe(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -92,7 +92,7 @@ def is_alive(path: str) -> bool:
 def _probe(path: str) -> bool:
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     try:
-        if not syscalls.try_flock(descriptor, shared=True) or os.read(descriptor, len(PINNED_LINE)) == PINNED_LINE:
+        if not syscalls.try_flock(descriptor, shared=True) or os.read(descriptor, len(PROXY_LINE)) == PROXY_LINE:
             return True
         # Still under the flock: an owner that has made the file and not locked it yet is then sure to notice.
         _remove_files(path)

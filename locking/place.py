@@ -10,7 +10,7 @@ import time
 from typing import NamedTuple
 
 FORMAT = 1
-PINNED_LINE = b'{"pinned":true}\n'  # A description that starts with it is a pin's: see `pin.py`.
+PROXY_LINE = b'{"proxy":true}\n'  # A description that starts with it is a proxy's: see `proxy.py`.
 
 
 class Place(NamedTuple):
@@ -33,7 +33,7 @@ class Place(NamedTuple):
     """Epoch seconds at which `pid` and `program` both existed. A process that started later only reuses the number."""
     agent: str = ""
     """The coding agent for which it is held, whose shell may share it."""
-    pinned: bool = False
+    proxy: bool = False
     """Whether it stands here for another machine."""
 
     def __str__(self) -> str:

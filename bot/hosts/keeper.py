@@ -1,6 +1,6 @@
 """`serve` as the keeper of its locks: stand in their queues for other machines, and offer each its turn.
 
-The file queue stays the truth. A pin goes only when its row says `left`: never for its age, or for a missing row.
+The file queue stays the truth. A proxy goes only when its row says `left`: never for its age, or for a missing row.
 """
 
 import logging
@@ -22,7 +22,7 @@ from onelane.jobs.store import Store
 from onelane.jobs.store.places import Places, Row
 from onelane.jobs.text import span
 from onelane.locking.directory import holder
-from onelane.locking.pin import Pin
+from onelane.locking.proxy import ProxyTicket
 from onelane.locking.ticket import Place
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,8 @@ class Keeper:
         self._store, self._places = store, Places(store.database)
         self._config, self._hosts = config, hosts
         self._home = config().home
-        self._pins = {pin.id: pin for pin in Pin.left_in(paths.locks(self._home))}  # each key's are in its order
+        # Each key's are in the order of its queue.
+        self._proxies = {proxy.id: proxy for proxy in ProxyTicket.left_in(paths.locks(self._home))}
         self._review_at = self._clear_at = 0.0
         self._told: set[str] = set()
         self._woken, self._waker = os.pipe()
@@ -50,7 +51,7 @@ class Keeper:
         self._write_notes()
 
     def run(self) -> None:
-        """Tick until `stop`. The pins stay for the next start."""
+        """Tick until `stop`. The proxies stay for the next start."""
         log_once = LogOnce()
         with self._store.listening("places", self._wake, about=self._store.host):
             while not self._stopping.is_set():
@@ -68,19 +69,19 @@ class Keeper:
         self._stopping.set()
         self._wake()
 
-    def tick(self) -> list[Pin]:
-        """Bring pins and rows into line. Return the pins that are next, behind a ticket of this machine."""
-        rows = {row.id: row for row in self._places.kept_by(self._store.host, [*self._pins])}
+    def tick(self) -> list[ProxyTicket]:
+        """Bring proxies and rows into line. Return the proxies that are next, behind a ticket of this machine."""
+        rows = {row.id: row for row in self._places.kept_by(self._store.host, [*self._proxies])}
         for row in rows.values():
-            if (pin := self._pins.get(row.id)) and row.state == "left":
-                self._unpin(pin, row)
-            elif pin and row.state == "held":
-                pin.note_taken()
-        blocked = self._offer(rows)  # before a new pin has this thread wait for the disk
-        if new := [row for row in rows.values() if row.state != "left" and row.id not in self._pins]:
+            if (proxy := self._proxies.get(row.id)) and row.state == "left":
+                self._free(proxy, row)
+            elif proxy and row.state == "held":
+                proxy.note_taken()
+        blocked = self._offer(rows)  # before a new proxy has this thread wait for the disk
+        if new := [row for row in rows.values() if row.state != "left" and row.id not in self._proxies]:
             for row in new:
                 place = Place(row.key, row.id, label=row.label, job=row.job)
-                self._pins[row.id] = Pin.create(paths.locks(self._home), place)
+                self._proxies[row.id] = ProxyTicket.create(paths.locks(self._home), place)
             blocked = self._offer(rows)
             for row in new:
                 self._report_wait(row)
@@ -88,20 +89,20 @@ class Keeper:
             self._review(rows)
         return blocked
 
-    def _unpin(self, pin: Pin, row: Row) -> None:
+    def _free(self, proxy: ProxyTicket, row: Row) -> None:
         if row.evicted_by:
-            news = f"{row.evicted_by} confirmed that {row.label or pin.label} has stopped, and freed {pin.key}."
-            self._tell(f"evicted:{pin.id}", pin.key, Reply(news))
-        self._told.discard(f"silent:{pin.id}")
-        self._pins.pop(pin.id).release()
+            news = f"{row.evicted_by} confirmed that {row.label or proxy.label} has stopped, and freed {proxy.key}."
+            self._tell(f"evicted:{proxy.id}", proxy.key, Reply(news))
+        self._told.discard(f"silent:{proxy.id}")
+        self._proxies.pop(proxy.id).release()
 
-    def _offer(self, rows: dict[str, Row]) -> list[Pin]:
-        """Offer each lock whose first pin holds, and say who is next. Return the first pins that do not hold."""
-        queues: dict[str, list[Pin]] = {}
-        for pin in self._pins.values():
-            queues.setdefault(pin.key, []).append(pin)
+    def _offer(self, rows: dict[str, Row]) -> list[ProxyTicket]:
+        """Offer each lock whose first proxy holds, and say who is next. Return the first proxies that do not hold."""
+        queues: dict[str, list[ProxyTicket]] = {}
+        for proxy in self._proxies.values():
+            queues.setdefault(proxy.key, []).append(proxy)
         blocked = []
-        for first, *behind in (pins for pins in queues.values() if pins[0].intact()):
+        for first, *behind in (proxies for proxies in queues.values() if proxies[0].intact()):
             if not first.holds():
                 blocked.append(first)
                 continue
@@ -134,21 +135,21 @@ class Keeper:
             self.connected_since = now
         self._review_at = now + _REVIEW_EVERY
         connected_for = now - self.connected_since
-        for pin in [*self._pins.values()]:
-            if not pin.intact():  # somebody has emptied the folder, so the next tick makes another
-                self._pins.pop(pin.id).release()
-            elif not (row := rows.get(pin.id)):
+        for proxy in [*self._proxies.values()]:
+            if not proxy.intact():  # somebody has emptied the folder, so the next tick makes another
+                self._proxies.pop(proxy.id).release()
+            elif not (row := rows.get(proxy.id)):
                 if connected_for > SILENT_AFTER:
-                    self._report_silence(pin, pin.label, "is no longer in the database")
-            elif row.state != "held" and not pin.taken:
+                    self._report_silence(proxy, proxy.label, "is no longer in the database")
+            elif row.state != "held" and not proxy.taken:
                 if min(row.silent_for, connected_for) > DROP_AFTER:
                     self._places.drop(row.id, DROP_AFTER)
             elif row.silent_for < SILENT_AFTER:
-                pin.relabel(row.label)
+                proxy.relabel(row.label)
             elif connected_for > DROP_AFTER:
                 silence = span(row.silent_for // 60 * 60)
-                pin.relabel(f"{row.label}, not heard from for {silence}")
-                self._report_silence(pin, row.label, f"has not been heard from for {silence}", row.job)
+                proxy.relabel(f"{row.label}, not heard from for {silence}")
+                self._report_silence(proxy, row.label, f"has not been heard from for {silence}", row.job)
         for row in {row.key: row for row in rows.values() if row.state == "waiting"}.values():
             self._note_blocker(row)
         self._write_notes()
@@ -156,18 +157,18 @@ class Keeper:
             self._places.remove_old(_ROWS_LAST)
             self._clear_at = now + 3600
 
-    def _report_silence(self, pin: Pin, label: str, what: str, job: int | None = None) -> None:
-        if (identity := f"silent:{pin.id}") in self._told or not (pin.taken or pin.holds()):
+    def _report_silence(self, proxy: ProxyTicket, label: str, what: str, job: int | None = None) -> None:
+        if (identity := f"silent:{proxy.id}") in self._told or not (proxy.taken or proxy.holds()):
             return
-        headline = f"⚠️ {label} holds {pin.key}, and has gone silent: it {what}."
+        headline = f"⚠️ {label} holds {proxy.key}, and has gone silent: it {what}."
         kept = "It may still be working, so it keeps the lock."
         if job:
             advice = Text(f"{kept} Bring its host back or, if that is gone for good, run `onelane hosts forget`.")
             reply = Reply(headline, (advice,))
         else:
-            evict = buttons(Offer(f"Evict from {pin.key}", Command("evict", name=pin.key)))
+            evict = buttons(Offer(f"Evict from {proxy.key}", Command("evict", name=proxy.key)))
             reply = Reply(headline, (Text(f"{kept} Evict it once you have made sure that it has stopped."), *evict))
-        self._tell(identity, pin.key, reply)
+        self._tell(identity, proxy.key, reply)
         self._told.add(identity)
 
     def _tell(self, identity: str, key: str, reply: Reply) -> None:
@@ -182,13 +183,13 @@ class Keeper:
             frozen.setdefault(freeze.project, []).extend(warnings([freeze], time.time()))
         write_note(paths.frozen(self._home), frozen)
 
-    def _sleep(self, blocked: list[Pin]) -> None:
+    def _sleep(self, blocked: list[ProxyTicket]) -> None:
         poller = select.poll()
-        for descriptor in (self._woken, *(pin.wake_pipe for pin in blocked)):
+        for descriptor in (self._woken, *(proxy.wake_pipe for proxy in blocked)):
             if descriptor is not None:
                 poller.register(descriptor, select.POLLIN)
-        longest = _POLL_EVERY if self._pins else _REVIEW_EVERY
-        poller.poll(1000 * max(0, min([longest, *(pin.probe_at - time.monotonic() for pin in blocked)])))
+        longest = _POLL_EVERY if self._proxies else _REVIEW_EVERY
+        poller.poll(1000 * max(0, min([longest, *(proxy.probe_at - time.monotonic() for proxy in blocked)])))
 
     def _wake(self) -> None:
         with suppress(BlockingIOError):

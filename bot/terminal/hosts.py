@@ -103,7 +103,7 @@ def guest(name: str, remove: bool, as_json: bool) -> None:
     advice = [f"Set {DATABASE} to this on {name}, and run `onelane lock KEY -- COMMAND` there. It is shown only now."]
     advice += ["Unless the server is on that machine, add `sslrootcert=FILE` for the authority of its certificate."]
     if statement := guests.statement_to_close(store.database):
-        advice += [f"A guest can still hold up every host's writes, until a superuser runs this here: {statement}"]
+        advice += [f"Like every login, a guest can store large objects, until a superuser runs this here: {statement}"]
     click.echo("\n".join(advice), err=True)
     print(json.dumps({"name": name, "address": address}) if as_json else address)
 

@@ -14,7 +14,6 @@ import time
 from contextlib import ExitStack, suppress
 from functools import partial
 from math import inf
-from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from onelane.jobs import paths
@@ -23,7 +22,7 @@ from onelane.jobs.text import seconds, span
 from onelane.locking.agent import SharingTicket
 from onelane.locking.directory import home, queue
 from onelane.locking.errors import LockTimeout, OnelaneError
-from onelane.locking.keepers import HERE, keeper_of
+from onelane.locking.keepers import HERE, asks_as_guest, keeper_of, text_of
 from onelane.locking.ticket import HELD, Place, Ticket, held_above, held_variable
 from onelane.locking.waiting import wait
 
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
     from onelane.bot.terminal.lock_project import Projects
 
 FAILED, MISUSED, BUSY, TIMED_OUT, CANNOT_RUN, NOT_FOUND = 1, 2, 75, 124, 126, 127
-_DATABASE = "ONELANE_DATABASE"
 _RECOVER_EVERY = 2
 _FROM_KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
 _FORWARDED = {*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
@@ -119,13 +117,8 @@ def _key_for(word: str | None) -> str:
 def _locate(key: str) -> tuple[str, bool]:
     """Return the key as its keeper spells it, and whether that is another machine."""
     if not paths.joined(home()).exists():
-        if _DATABASE not in os.environ and _DATABASE not in _text(paths.env(home())):
-            return key, False
-        from onelane.jobs.config.env import database_address
-
-        text = _config_text()  # A host that has yet to join still runs its own jobs.
-        return key, bool(database_address(home())) and not (key in text and re.search(r"(?m)^host\s*=", text))
-    if not (keeper_of(paths.locks(home()), key) or _serving()):
+        return key, asks_as_guest(paths.locks(home()), key)
+    if not _serving():  # then the note may be old, and another host may have begun to keep the lock
         from onelane.bot.terminal.lock_elsewhere import learn_keepers
 
         learn_keepers(home())
@@ -188,7 +181,7 @@ def _wait_for_turn(ticket: Ticket, label: str, timeout: float) -> None:
 
 def _warn_of_freeze(key: str) -> None:
     if paths.joined(home()).exists() and _serving():
-        for sentence in json.loads(_text(paths.frozen(home())) or "{}").get(key, ()):
+        for sentence in json.loads(text_of(paths.frozen(home())) or "{}").get(key, ()):
             _say(sentence)
     elif key in _config_text() and (paths.store(home()).exists() or paths.joined(home()).exists()):
         from onelane.jobs.store import Store  # Not by way of `_projects`, which loads far more for every project's key.
@@ -206,14 +199,7 @@ def _projects() -> "Projects":
 
 def _config_text() -> str:
     """Read the configuration without parsing it. A key that is not in the text is no project's."""
-    return _text(paths.config(home()))
-
-
-def _text(file: Path) -> str:
-    try:
-        return file.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError:
-        return ""
+    return text_of(paths.config(home()))
 
 
 def _run(command: list[str], ticket: Ticket | None, time_limit: float | None) -> int:

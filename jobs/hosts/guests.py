@@ -9,12 +9,11 @@ from onelane.jobs.errors import ConfigError, StoreError
 from onelane.jobs.store.database import Database
 from onelane.jobs.text import excerpt
 
-_MOST_CONNECTIONS = 40  # a waiting `onelane lock` has two, so a guest cannot use up the server's
+_MOST_CONNECTIONS = 40  # so that a guest cannot use up the server's
 _LONGEST_LOGIN = 63
 
-# PostgreSQL lets every login call these. With the first kind it could take the store's write lock, and with the second
-# fill the disk. Only a superuser can change that: for anyone else, REVOKE does nothing.
-_OPEN_TO_ALL = "SELECT oid::regprocedure::text FROM pg_proc WHERE proname ~ '^(pg_(try_)?advisory|lo_(creat|from))'"
+# PostgreSQL lets every login store large objects. Only a superuser can change that: for others, REVOKE does nothing.
+_OPEN_TO_ALL = "SELECT oid::regprocedure::text FROM pg_proc WHERE proname ~ '^lo_(creat|from)'"
 
 
 def add(database: Database, name: str) -> tuple[str, str]:

@@ -16,7 +16,7 @@ _STOPS_WITHIN = AWAY_AFTER + kill.GRACE
 
 def evict_elsewhere(step: Evict, first: Place | None, context: Context) -> bool:
     """Evict the lock's holder, unless that is a process here. `first` has this machine's first ticket for the key."""
-    if first and not first.pinned:
+    if first and not first.proxy:
         return False
     places, key = Places(context.store.database), step.key
     row = places.holder(key) or (first and places.get(first.id))

@@ -16,7 +16,7 @@ from onelane.locking.place import Place
 State = Literal["waiting", "offered", "held", "left"]
 
 _NOW = "extract(epoch FROM clock_timestamp())::float8"
-# What the keeper writes can be worked out again from its pins, so it does not wait for the server's disk.
+# What the keeper writes can be worked out again from its proxies, so it does not wait for the server's disk.
 _UNSYNCED = "SET LOCAL synchronous_commit = off"
 
 SCHEMA = (
@@ -43,13 +43,14 @@ SCHEMA = (
         RETURN NULL;
     END $$""",
     "CREATE TRIGGER pass_on AFTER INSERT OR UPDATE OF state ON places FOR EACH ROW EXECUTE FUNCTION pass_on()",
-    # Whoever ends a job's turn leaves its places in the same transaction: its supervisor, recovery or a person.
+    # Whoever ends a running job's turn leaves its places in the same transaction: its supervisor, recovery or a person.
+    # A waiting job's are left by its own host alone. Its wait ends by the clock, and after a restore it may be at work.
     """CREATE FUNCTION leave_with_turn() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
         UPDATE places SET state = 'left' WHERE job = NEW.id AND state <> 'left';
         RETURN NULL;
     END $$""",
     """CREATE TRIGGER leave_places AFTER UPDATE OF state ON jobs
-        FOR EACH ROW WHEN (NEW.state <> 'running') EXECUTE FUNCTION leave_with_turn()""",
+        FOR EACH ROW WHEN (OLD.state = 'running' AND NEW.state <> 'running') EXECUTE FUNCTION leave_with_turn()""",
     # `ask` and `leave` run with the owner's rights, so a guest's temporary table must never stand in for a real one.
     "SELECT set_config('search_path', quote_ident(current_schema()) || ', pg_temp', true)",
     f"""CREATE FUNCTION ask(_id text, _wish text, _key text, _label text, _machine text, _host text, _job bigint)
@@ -64,9 +65,7 @@ SCHEMA = (
             RAISE 'That place belongs to another login';
         END IF;
         IF _wish <> 'take' THEN {_UNSYNCED}; END IF;
-        IF place.state = 'held' THEN
-            UPDATE places SET heard_at = {_NOW} WHERE id = _id;
-        END IF;
+        UPDATE places SET heard_at = {_NOW} WHERE id = _id AND state <> 'left';
         IF _wish = 'hold' OR place.state IN ('held', 'left') THEN
             answer := CASE WHEN place.must_stop OR place.evicted_by IS NOT NULL THEN 'evicted' ELSE place.state END;
             RETURN NEXT;
@@ -84,7 +83,6 @@ SCHEMA = (
             IF answer = 'held' THEN
                 SELECT json_agg(freezes) INTO detail FROM freezes WHERE split_part(project, ' ', 1) = place.key;
             END IF;
-            UPDATE places SET heard_at = {_NOW} WHERE id = _id;
             UPDATE places SET state = answer WHERE id = _id AND state <> answer;
         ELSIF kept_by IS NOT NULL THEN
             answer := 'waiting';
@@ -164,10 +162,10 @@ class Places:
         """Leave a place whose work has stopped. That of a running job stays until its turn is ended."""
         self._query("SELECT leave(?)", [place])
 
-    def kept_by(self, keeper: str, pinned: Sequence[str]) -> list[Row]:
-        """A keeper's places that are not left, and those that it has pins for, in order of arrival."""
-        matching = f"(keeper = ? AND state <> 'left') OR id IN ({placeholders(pinned)})"
-        return self._select(matching, keeper, *pinned)
+    def kept_by(self, keeper: str, proxied: Sequence[str]) -> list[Row]:
+        """A keeper's places that are not left, and those that it has proxies for, in order of arrival."""
+        matching = f"(keeper = ? AND state <> 'left') OR id IN ({placeholders(proxied)})"
+        return self._select(matching, keeper, *proxied)
 
     def holder(self, key: str) -> Row | None:
         return next(iter(self._select("key = ? AND state = 'held'", key)), None)

@@ -1,6 +1,6 @@
 """The store of several machines: PostgreSQL, made to behave as the SQLite file does.
 
-One transaction writes at a time, under an advisory lock that ends with it, so every read-then-write stays right.
+One transaction writes at a time, under a lock that ends with it, so every read-then-write stays right.
 Nothing but `hearing` depends on a session's state, so a pooler may stand in between.
 """
 
@@ -22,15 +22,17 @@ from onelane.jobs.store.postgres_connection import DEADLINE, Address, Connection
 from onelane.jobs.store.postgres_schema import POSTGRES_ONLY
 from onelane.jobs.store.schema import MIGRATIONS
 
-WRITE_LOCK = int.from_bytes(b"onelane")
-
 # The server ends the transaction of a host that is cut off, and a wait for the lock outlasts that.
 _IDLE, _LOCK_WAIT = 1.5, 2
 _BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '{_IDLE}s';
-    SET LOCAL lock_timeout = '{_LOCK_WAIT}s'; SELECT pg_advisory_xact_lock({WRITE_LOCK})"""
+    SET LOCAL lock_timeout = '{_LOCK_WAIT}s'"""
+# Any login can take an advisory lock, and can lock a table that it may name. A guest has no right to this schema.
+_LOCK = "LOCK TABLE hosts_only.write_lock IN EXCLUSIVE MODE"
+_MAKE_LOCK = "CREATE SCHEMA hosts_only CREATE TABLE write_lock ()"  # which keeps other writers out just as well
 _POOL, _POOL_WAIT = 3, 0.05  # connections that stay open, and the seconds that a thread waits for one of them
 _SAVEPOINTS = count()
-_LOCK_NOT_AVAILABLE = "55P03"
+_NO_SCHEMA = "3F000"
+_ANOTHER_WRITER = ("55P03", "23505", "42P06")  # has the lock, or has just made it
 _RECEIPT = "INSERT INTO receipts SELECT %(id)s::uuid WHERE pg_current_xact_id_if_assigned() IS NOT NULL"
 _DROP_OLD_RECEIPTS = "DELETE FROM receipts WHERE at < now() - interval '30 days'"
 
@@ -172,15 +174,16 @@ class Postgres(Database):
 
     def _begin(self) -> None:
         self._local.unsent = []
-        deadline = time.monotonic() + self._timeout
+        deadline, lock = time.monotonic() + self._timeout, _LOCK
         while True:
             try:
-                self._run(_BEGIN)
+                self._run(f"{_BEGIN}; {lock}")
                 return
             except Refused as refused:
                 self._roll_back()
-                if refused.code != _LOCK_NOT_AVAILABLE:
+                if refused.code not in (_NO_SCHEMA, *_ANOTHER_WRITER):
                     raise
+                lock = _MAKE_LOCK if refused.code == _NO_SCHEMA else _LOCK
                 if time.monotonic() >= deadline:
                     raise self._busy() from None
 

@@ -239,3 +239,17 @@ def test_many_threads_share_a_few_connections_and_slow_calls_hold_up_no_other(te
         assert all(call.result() for call in slow)
         wait_for(lambda: connections() == 3)
     wait_for(lambda: not connections())
+
+
+def test_several_may_set_up_an_empty_database_at_once(team):
+    together = threading.Barrier(4)
+
+    def set_up(_):
+        with closing(Postgres(team.url, timeout=60)) as database:
+            together.wait()
+            database.migrate()
+            return database.version
+
+    assert team.query("SELECT to_regnamespace('hosts_only')") == [(None,)]
+    with ThreadPoolExecutor(4) as threads:
+        assert len(set(threads.map(set_up, range(4)))) == 1

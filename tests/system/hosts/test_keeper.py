@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from contextlib import ExitStack, closing
 
 import pytest
@@ -11,7 +12,7 @@ from onelane import Lock
 from onelane.bot.hosts.keeper import Keeper
 from onelane.jobs import paths
 from onelane.jobs.errors import ConfigError
-from onelane.jobs.hosts.absent import forget
+from onelane.jobs.hosts.absent import forget, skip_overdue
 from onelane.jobs.hosts.asker import Asker, joiner
 from onelane.jobs.model import Refusal
 from onelane.locking.directory import queue
@@ -37,8 +38,8 @@ class Scene(ExitStack):
         self.keeper.connected_since -= 3600
 
     def kill_keeper(self):
-        for pin in self.keeper._pins.values():
-            pin.hand_over()
+        for proxy in self.keeper._proxies.values():
+            proxy.hand_over()
 
     def tick(self):
         self.keeper._review_at = 0
@@ -151,7 +152,34 @@ def test_lost_writes_let_no_second_holder_in(scene, restore):
     assert scene.holds(other)
 
 
-def test_a_pin_names_no_process_and_is_alive_to_the_first_release_while_its_keeper_runs(scene, released_source):  # noqa: F811
+def test_a_holder_that_is_heard_from_outlasts_a_restore_that_its_keeper_slept_through(scene):
+    holder = scene.join("ci")
+    scene.kill_keeper()
+    holder.ask()
+    assert holder.taken
+    scene.team.query("UPDATE places SET state = 'waiting', heard_at = heard_at - 600")
+    holder._asker.tend()
+    scene.start_keeper()
+    scene.pass_time(0)
+    assert scene.lock.try_acquire() is None
+
+
+def test_the_end_of_a_jobs_wait_frees_no_lock_since_a_restore_may_have_made_it_waiting(scene):
+    mac = scene.team.host("mac")
+    mac.configure(task("migrate", "true", locks=["db"]))
+    published(mac)
+    job = send("run migrate", taken_by=mac, owner=mac)
+    holder = scene.hold("mac", host="mac")
+    scene.team.query("UPDATE places SET job = ?", job.id)
+    skip_overdue(scene.web.store, scene.web.store.hosts.all(), time.time() + 86400)
+    assert mac.store.jobs[job.id].state == "skipped"
+    scene.tick()
+    assert scene.lock.try_acquire() is None
+    holder.release()
+    assert scene.holds(scene.join("ci"))
+
+
+def test_a_proxy_names_no_process_and_is_alive_to_the_first_release_while_its_keeper_runs(scene, released_source):  # noqa: F811
     scene.hold("ci")
     script = f"import onelane; print(onelane.Lock('db', directory={str(scene.lock.directory)!r}).try_acquire())"
     old = subprocess.run(
@@ -161,7 +189,7 @@ def test_a_pin_names_no_process_and_is_alive_to_the_first_release_while_its_keep
     assert (scene.lock.holder().pid, scene.lock.holder().program) == (0, None)
 
 
-def test_a_pin_that_is_removed_is_made_again(scene):
+def test_a_proxy_that_is_removed_is_made_again(scene):
     scene.hold("ci")
     for file in scene.lock.directory.glob("db-*"):
         os.unlink(file)

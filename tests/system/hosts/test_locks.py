@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import closing, nullcontext
 
 import pytest
 
@@ -154,7 +155,7 @@ def test_evict_has_a_holder_that_is_heard_from_stop_its_own_work(team, web):
     assert not alive(shell)
     assert (first.wait(60), second.wait(60)) == (128 + signal.SIGTERM, 0)
     assert "first was evicted from db" in first.stderr.read()
-    assert web.bot.poll() is None  # a pin names no process
+    assert web.bot.poll() is None  # a proxy names no process
 
 
 def test_a_job_holds_its_place_until_recovery_or_a_person_ends_it(team, web):
@@ -185,7 +186,7 @@ def test_a_job_holds_its_place_until_recovery_or_a_person_ends_it(team, web):
     assert web.onelane("lock db -- true").returncode == 0
 
 
-def test_what_cannot_be_locked_from_here_is_refused(team, web, monkeypatch):
+def test_what_cannot_be_locked_from_here_is_refused(team, web):
     mac, ci = user_of_db(team, "true"), team.guest("ci")
     done = ci.onelane("lock bd -- echo ran")
     assert (done.returncode, done.stdout) == (2, "")
@@ -200,10 +201,36 @@ def test_what_cannot_be_locked_from_here_is_refused(team, web, monkeypatch):
     for key in ("migrate", "anything else"):
         Lock(key, directory=paths.locks(mac.home)).acquire().release()
 
-    monkeypatch.setenv("ONELANE_HOME", str(ci.home))
-    monkeypatch.setenv("ONELANE_DATABASE", team.url)
-    with pytest.raises(LockError, match="guest"):
-        Lock("db").acquire()
+
+def test_a_host_that_is_not_serving_learns_that_another_now_keeps_its_lock(team):
+    mac, web = user_of_db(team, "true"), team.host("web")
+    mac.output("lock db -- true")
+    web.configure('keeps = ["db"]')
+    published(web)
+    with Lock("db", directory=paths.locks(web.home)):
+        assert mac.onelane("lock db --wait 0s -- true").returncode == 75
+
+
+@pytest.mark.parametrize(
+    ("variable", "env", "config", "guest"),
+    [
+        (True, "", "", True),
+        (False, "export ONELANE_DATABASE='postgresql://127.0.0.1:1/x'", "", True),
+        (False, "# ONELANE_DATABASE=postgresql://127.0.0.1:1/x\nONELANE_DATABASE=\nOTHER=1", "", False),
+        (True, "", task("other", "true"), True),
+        (True, "", 'host = "mac"\n' + task("feedback", "true"), True),
+        (True, "", 'host = "mac"\n' + task("db", "true"), False),
+    ],
+)
+def test_the_library_takes_no_local_lock_for_a_guest(tmp_path, monkeypatch, variable, env, config, guest):
+    monkeypatch.setenv("ONELANE_HOME", str(tmp_path))
+    monkeypatch.setenv("ONELANE_DATABASE", "postgresql://127.0.0.1:1/x" * variable)
+    paths.env(tmp_path).write_text(env)
+    if config:
+        paths.config(tmp_path).write_text(config)
+    with pytest.raises(LockError, match="guest") if guest else nullcontext():
+        Lock("db").acquire().release()
+    Lock("db", directory=tmp_path / "own").acquire().release()
 
 
 def test_a_projects_lock_warns_a_guest_of_its_freeze_and_the_channel_of_the_wait(team, web):
@@ -231,7 +258,11 @@ def test_an_owner_that_is_no_superuser_is_told_what_guests_need(team):
     assert "uses `Lock`" in web.output("join")
 
     team.query(web.output("hosts guest ci", 1).rpartition("run: ")[2])
-    team.query(web.onelane("hosts guest ci").stderr.rpartition("here: ")[2])
+    made = web.onelane("hosts guest ci")
+    with closing(Postgres(made.stdout.strip())) as guest, web.store.transaction():
+        held = guest.query("SELECT locktype, relation FROM pg_locks WHERE mode = 'ExclusiveLock' AND database <> 0")
+    assert [kind for kind, _ in held] == ["relation"]  # and no advisory lock, which this guest could take
+    team.query(made.stderr.rpartition("here: ")[2])
     made = web.onelane("hosts guest ci")
     assert "superuser" not in made.stderr
     assert "Guests: ci" in web.output("hosts")
@@ -254,7 +285,8 @@ def test_a_guests_login_takes_locks_and_does_nothing_else(team, web):
 
     tables = [name for (name,) in team.query("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")]
     forbidden = [f"{verb} FROM {table}" for table in tables for verb in ("SELECT *", "DELETE")]
-    forbidden += ["CREATE TABLE mine ()", "CREATE TEMP TABLE places ()", "SELECT pg_advisory_lock(1)"]
+    forbidden += ["CREATE TABLE mine ()", "CREATE TEMP TABLE places ()"]
+    forbidden += ["SELECT 1; LOCK hosts_only.write_lock", "PREPARE locking AS DELETE FROM hosts_only.write_lock"]
     for statement in [*forbidden, "SELECT lo_create(0)", "CREATE ROLE mine"]:
         with pytest.raises(Refused, match="permission denied"):
             other.query(statement)

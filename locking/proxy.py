@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Self
 
 from onelane.locking.directory import PIPE_SUFFIX, id_of, list_tickets
-from onelane.locking.place import PINNED_LINE, Place, amendment, read_place
+from onelane.locking.place import PROXY_LINE, Place, amendment, read_place
 from onelane.locking.predecessor import PredecessorWatcher
 from onelane.locking.ticket import Ticket
 
 _TAKEN_LINE = amendment(taken=True)
 
 
-class Pin(Ticket):
+class ProxyTicket(Ticket):
     """Only `release` frees it. Its description has pid 0, so that nobody signals the process that looks after it."""
 
     def __init__(self, directory: Path, key: str, *, label: str, job: int | None = None) -> None:
@@ -26,40 +26,40 @@ class Pin(Ticket):
         self.label = label
         self.taken = False
         """Whether the other machine is known to have begun its work."""
-        self._owner = PINNED_LINE + self._owner + amendment(pid=0)
+        self._owner = PROXY_LINE + self._owner + amendment(pid=0)
 
     @classmethod
     def create(cls, directory: Path, place: Place) -> Self:
         """Go to the back of the queue, and be on the disk before returning."""
-        pin = cls(directory, place.key, label=place.label, job=place.job)
-        pin.id = place.id
-        pin._attempt(pin._enqueue)
+        proxy = cls(directory, place.key, label=place.label, job=place.job)
+        proxy.id = place.id
+        proxy._attempt(proxy._enqueue)
         folder = os.open(directory, os.O_RDONLY)
         try:
-            for descriptor in (*pin._descriptors[:1], folder):
+            for descriptor in (*proxy._descriptors[:1], folder):
                 os.fsync(descriptor)
         except BaseException:
-            pin.release()
+            proxy.release()
             raise
         finally:
             os.close(folder)
-        return pin
+        return proxy
 
     @classmethod
     def left_in(cls, directory: Path) -> list[Self]:
-        """Take over the pins that an earlier process has left, each in its place, and return them in order."""
-        pins = []
+        """Take over the proxies that an earlier process has left, each in its place, and return them in order."""
+        proxies = []
         for path in sorted(list_tickets(f"{directory}/")):
             with suppress(FileNotFoundError, PermissionError):
-                if os.path.isfile(path) and (description := Path(path).read_bytes()).startswith(PINNED_LINE):
+                if os.path.isfile(path) and (description := Path(path).read_bytes()).startswith(PROXY_LINE):
                     place = read_place(description, Place("", id_of(path)))
-                    pin = cls(directory, place.key, label=place.label, job=place.job)
-                    pin.id, pin._path, pin.taken = place.id, path, _TAKEN_LINE in description
-                    pin._attempt(pin._reopen)
-                    pins.append(pin)
-        return pins
+                    proxy = cls(directory, place.key, label=place.label, job=place.job)
+                    proxy.id, proxy._path, proxy.taken = place.id, path, _TAKEN_LINE in description
+                    proxy._attempt(proxy._reopen)
+                    proxies.append(proxy)
+        return proxies
 
-    def is_next_after(self, other: "Pin") -> bool:
+    def is_next_after(self, other: "ProxyTicket") -> bool:
         """Whether the turn comes when `other` is released. Once true it stays so, since nobody overtakes."""
         waits = other.holds() and self.intact() and not self.holds()
         return waits and self._watcher is not None and self._watcher.nearest == other._path
