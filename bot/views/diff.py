@@ -68,7 +68,7 @@ def _of_project(name: str, config: Config, masker: Masker, store: Store, now: fl
     unpushed = _masked(reader.commits("HEAD", "--not", "--remotes", remote.tip), masker) if reader.remote else []
     unpulled = _masked(reader.commits(remote.tip, "--not", f"refs/heads/{remote.branch}"), masker)
     undeployed = {
-        target: _masked(reader.commits(tip, "--not", deploy.commit, paths=targets[target].paths), masker)
+        target: _masked(reader.commits(tip, f"^{deploy.commit}", paths=targets[target].paths), masker)
         for target, (deploy, _, tip) in remote.targets.items()
     }
 

@@ -2,7 +2,8 @@
 
 A function marked `@reads_disk` is called with a host's name before its own arguments. For this host, and so always on
 one machine, that is a plain call. Otherwise that host's `serve` calls it, with its own configuration and secrets. Its
-name, arguments and result then travel as JSON, so a change to any of them raises `FORMAT`.
+name, arguments and result then travel as JSON, so a change to any of them raises `FORMAT`. Another machine chooses
+those arguments, so none may become a path, or an option of git's.
 """
 
 from collections.abc import Callable

@@ -63,7 +63,7 @@ class Reader(Repository):
 
     def behind(self, commit: str, tip: str, paths: Sequence[str] = ()) -> int:
         """How many commits under `paths` a tip has, and this commit lacks."""
-        return len(commits_under(self.with_mirror, paths, tip, "--not", commit))
+        return len(commits_under(self.with_mirror, paths, tip, f"^{commit}"))
 
     def commits(self, *revisions: str, paths: Sequence[str] = ()) -> list[str]:
         """A line for each commit that `git rev-list REVISIONS` names, and that changes a file under `paths`.

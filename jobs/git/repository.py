@@ -208,7 +208,7 @@ class Repository(Git):
         if not commits:  # git would show HEAD
             return {}
         options = ("--no-walk=unsorted", "--ignore-missing", "--encoding=UTF-8", "-z", "--format=%H%n%aN%n%s")
-        rows = (row.split("\n", 2) for row in self.output_list("log", *options, *commits, "--"))
+        rows = (row.split("\n", 2) for row in self.output_list("log", *options, "--end-of-options", *commits, "--"))
         mask = self.caller.mask
         return {commit: Summary(shorten(mask(subject), 72), mask(author)) for commit, author, subject in rows}
 
