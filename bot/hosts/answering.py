@@ -2,7 +2,9 @@
 
 import logging
 import threading
+from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 
 import msgspec
 
@@ -15,14 +17,15 @@ from onelane.jobs.store import Store
 logger = logging.getLogger(__name__)
 
 _LOOK_EVERY = 1  # in case a wake-up is lost
-_AT_ONCE = 8  # so that a slow remote does not hold up a card's last lines
+_AT_ONCE = 16  # for each function, so that those which wait for a slow remote do not hold up a card's last lines
 
 
 def keep_answering(live: LiveConfig, store: Store, stopping: threading.Event) -> None:
-    threads, woken, log_once = ThreadPoolExecutor(_AT_ONCE, thread_name_prefix="read"), threading.Event(), LogOnce()
+    threads = defaultdict[str, ThreadPoolExecutor](lambda: ThreadPoolExecutor(_AT_ONCE, thread_name_prefix="read"))
+    woken, log_once = threading.Event(), LogOnce()
     begun: dict[str, Future[None]] = {}
 
-    def answer(key: str, question: str) -> None:
+    def answer(key: str, question: Question) -> None:
         reads.answer(store, key, _answer(question, live, store).decode())
 
     with store.listening("reads", woken.set, about=store.host):
@@ -30,17 +33,25 @@ def keep_answering(live: LiveConfig, store: Store, stopping: threading.Event) ->
             woken.clear()
             begun = {key: work for key, work in begun.items() if not work.done()}  # one that failed is begun again
             try:
-                for key, question in reads.unanswered(store).items():
-                    begun[key] = begun.get(key) or threads.submit(answer, key, question)
+                for key, text in reads.unanswered(store).items():
+                    question = _decode(text)
+                    begun[key] = begun.get(key) or threads[question.function].submit(answer, key, question)
                 log_once.reset()
             except StoreError as error:
                 log_once.exception("The other hosts cannot read this one's logs and diffs.", error)
             woken.wait(_LOOK_EVERY)
 
 
-def _answer(text: str, live: LiveConfig, store: Store) -> bytes:
+def _decode(text: str) -> Question:
+    """A question that this version cannot read is one for no function."""
+    with suppress(msgspec.DecodeError):
+        if (question := msgspec.json.decode(text, type=Question)).function in READS:
+            return question
+    return Question("", [])
+
+
+def _answer(question: Question, live: LiveConfig, store: Store) -> bytes:
     try:
-        question = msgspec.json.decode(text, type=Question)
         if not (read := READS.get(question.function)):
             return msgspec.json.encode(Answer(error="Its onelane is too old. Upgrade it, and restart `serve` there."))
         return msgspec.json.encode(Answer(read.answer(question, live.refresh(), store)))
