@@ -71,14 +71,14 @@ def serve(home: Path, idle: float) -> None:
         Call it again after a pause, too, and after `run_command`: it returns only when your own jobs have ended.
         """
         with _tool_call(home, context) as call:
-            lane.take(home, call.agent, name := call.project(project), wait=wait, idle=idle)
+            lane.take(home, call.agent, name := call.own_project(project), wait=wait, idle=idle)
             return f"You are in the lane of {name}, until you leave it or have been idle for {span(idle)}."
 
     @server.tool(structured_output=False)
     def leave_lane(context: Context, project: ProjectName = None) -> str:
         """Leave a project's lane, or its queue, so that others can go on."""
         with _tool_call(home, context) as call:
-            return call.leave(call.project(project))
+            return call.leave(call.own_project(project))
 
     @server.tool()
     def run_command(context: Context, line: str) -> dict[str, Any]:
@@ -121,6 +121,13 @@ class _ToolCall:
             return name
         cause = "There is no such project" if given else "The server's folder belongs to no project"
         raise ToolError(f"{cause}. Name one of: {', '.join(self._config.projects) or 'none yet'}.")
+
+    def own_project(self, given: str | None) -> str:
+        """A project whose lane is on this machine."""
+        name = self.project(given)
+        if (owner := self._config.owner("projects", name)) in self._config.other_hosts:
+            raise ToolError(f"{name} is on the host {owner}, so only an agent that runs there can be in its lane.")
+        return name
 
     def send(self, text: str) -> tuple[int | None, str]:
         """Carry out a line. Return its job's number, if it has one, and its answer."""
