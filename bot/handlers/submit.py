@@ -16,6 +16,7 @@ from onelane.jobs.git.repository import folder_fault
 from onelane.jobs.model import Command, Job, Offer, Refusal, State
 from onelane.jobs.run.barriers import kept_out
 from onelane.jobs.store import Store
+from onelane.jobs.text import listed
 
 MOST_IN_A_LANE = 200
 MOST_IN_ALL = 2000
@@ -103,11 +104,20 @@ def _draft(call: Call) -> Job:
 
 
 def _host_for(command: Command, call: Call) -> str:
-    """The host that has a command's project or task, or keeps its lock. A terminal evicts from where it is."""
+    """The host that has a command's project or task, or its lock's queue. A terminal evicts from where it is."""
     if "lock" in VERBS[command.verb].takes and call.sender.via == "slack":
-        return call.config.keeper(command.name) or call.store.host
+        return call.config.keeper(command.name) or _holding_host(command.name or "", call.store)
     task = command.name if "task" in VERBS[command.verb].takes else None
     return call.config.owner("projects", command.project) or call.config.owner("tasks", task) or call.store.host
+
+
+def _holding_host(key: str, store: Store) -> str:
+    """The host on which a lock that no configuration names is held. Each host may have one of that name."""
+    found = [host.name for host in store.hosts.all() if not host.away and host.queues.get(key)]
+    if found[1:]:
+        remedy = f"Run `onelane evict {key}` on the one that you mean."
+        raise Refusal(f"The hosts {listed(found)} each have a lock named {key}, so nothing was done. {remedy}")
+    return found[0] if found else store.host
 
 
 def _with_promoted_commit(command: Command, store: Store) -> Command:

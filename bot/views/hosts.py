@@ -23,7 +23,6 @@ class Hosts:
         self._hosts = {it.name: it for it in store.hosts.all() if it.name in wanted and config.obeys(person, it.name)}
         self.away: list[str] = []  # those whose queues are not known
         self.queues: dict[str, list[Place]] = {}
-        self.out_of_reach: set[str] = set()  # the keys that only a terminal on their host can name
         asked = {name: lock_queues.start(name, config, store) for name in self._hosts or [store.host]}
         for name, queues in asked.items():
             try:
@@ -38,8 +37,7 @@ class Hosts:
             if keeper == host or (not keeper and host == self._own):
                 self.queues[key] = places
             elif not (keeper or shared):  # each host may have a lock of this name
-                self.queues[label := f"{key} on {host}"] = places
-                self.out_of_reach.add(label)
+                self.queues[f"{key} on {host}"] = places
 
     def of(self, project: str) -> str | None:
         return self._config.owner("projects", project)

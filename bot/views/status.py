@@ -183,8 +183,8 @@ class _Snapshot:
 
     def evictions(self, key: str) -> Iterator[Offer]:
         places = self.queues.get(key, [])
-        if places[1:] and places[0].job is None and key not in self.hosts.out_of_reach:
-            yield Offer(f"Evict from {key}", Command("evict", name=key))
+        if places[1:] and places[0].job is None:
+            yield Offer(f"Evict from {key}", Command("evict", name=places[0].key))
 
     def lock_data(self, key: str) -> dict[str, Any]:
         holder, *waiters = map(_place_data, self.queues[key])

@@ -1,10 +1,20 @@
 """Commands, cards, diffs, logs and agents' threads for a project on a host that does not lead."""
 
-import pytest
+import threading
 
+import pytest
+from msgspec.structs import replace
+
+from onelane.bot.config import LiveConfig
+from onelane.bot.hosts.answering import keep_answering
+from onelane.bot.views.disks import READS, DiskRead, lock_queues
+from onelane.jobs.config.schema import Config
+from onelane.jobs.store import Store
+from tests.bot.outside.test_mcp_server import connected
 from tests.support.hosts import published, serve_without_slack, task
 from tests.support.images import png
 from tests.support.processes import wait_for
+from tests.support.project import FREE
 
 SECRET = "only-web-knows-this-4711"
 
@@ -161,3 +171,90 @@ def test_a_lock_that_another_host_keeps_is_shown_from_its_queue_there(mac, web):
     web.stop_bot()
     slack.command("run backup")
     slack.message_with("db is kept by the host web, which is away", "#3 run backup")
+
+
+def test_a_lock_that_no_configuration_names_is_evicted_on_the_host_where_it_is_held(mac, web):
+    def hold(world, name):
+        return world.start("lock", "scratch", "--label", name, "--", "sh", "-c", world.gate(name))
+
+    def queues():
+        return [len(host.queues.get("scratch", ())) for host in web.store.hosts.all()]
+
+    web.configure("")
+    slack = serve(mac, web)
+    first, namesake = hold(web, "first"), hold(mac, "namesake")
+    wait_for(lambda: queues() == [1, 1])
+    slack.command("evict scratch --yes")
+    slack.message_with("The hosts mac and web each have a lock named scratch")
+
+    mac.open("namesake")
+    assert namesake.wait(60) == 0
+    hold(web, "second")
+    wait_for(lambda: queues() == [0, 2])
+    slack.command("status")
+    slack.tap(slack.message_with("scratch on web is held by first"), "Evict from scratch on web")
+    slack.tap(slack.message_with("❓ #1", "first"), "Confirm")
+    slack.message_with("✅ #1")
+    assert first.wait(60) != 0
+    web.wait_at("second")
+
+
+def test_an_agent_outside_reads_another_hosts_project_but_cannot_be_in_its_lane(mac, web, site):
+    site.configure(site.target())
+    serve_without_slack(web)
+    site.write("index.html", "a new footer\n")
+    with connected(mac, mac.root) as tools:
+        assert "site, on web" in tools("status")
+        assert "+a new footer" in tools("diff", project="site")
+        assert "runs on the host web" in tools.refusal("run_command", line="deploy site")
+        assert "site is on the host web" in tools.refusal("take_lane", project="site")
+
+
+def test_links_to_the_forge_and_a_revision_with_a_file(mac, web, site):
+    forge = web.forge(site)
+    site.configure_agent({"": FREE}, forge=forge.settings, ci=False, dotenv=forge.dotenv | {"KEY": SECRET})
+    slack = serve(mac, web)
+    slack.scopes.add("channels:history")
+    root = slack.mention("ask site mention the free tier").ts
+    slack.message_with("✅ #1")
+    slack.chat("The link is dead", user="U0BOB", thread=root, files=[slack.file("server.log", SECRET.encode())])
+    slack.mention("fix what Bob found", thread=root)
+    slack.tap(slack.message_with("✅ #2", "Secrets were masked in server.log"), "Land and deploy")
+    assert "The link is dead" in web.agent_calls[-1]["prompt"]
+
+    slack.message_with("✅ #3")
+    link = f"{forge.page}/commit/{site.remote.head}"
+    slack.command("history site production")
+    slack.message_with("The last deploy", link)
+    slack.command("status site")
+    slack.message_with("site is free", link)
+
+
+def test_a_commit_that_another_host_names_is_never_an_option_of_gits(mac, web, site):
+    site.configure(site.target())
+    web.succeeds("deploy site")
+    serve_without_slack(web)
+    notes = web.root / "notes.txt"
+    notes.write_text("kept")
+    odd = replace(web.store.deploys.current("site", "production"), commit=f"--output={notes}", subject=None)
+    web.store.deploys.put(odd)
+    for command in ("status site", "history site production", "diff site", "diff site production"):
+        mac.onelane(command)
+        assert notes.read_text() == "kept", command
+
+
+def test_reads_that_wait_for_a_remote_hold_up_no_other(mac, web, monkeypatch):
+    def slow(config: Config, store: Store) -> bool:
+        return over.wait()
+
+    web.configure("")
+    over, config = threading.Event(), published(web)
+    monkeypatch.setitem(READS, "slow", DiskRead(slow))
+    threading.Thread(target=keep_answering, args=(LiveConfig(web.home, print), web.store, over), daemon=True).start()
+    try:
+        for _ in range(20):
+            web.store.hosts.beat(serving=True)
+            READS["slow"].start("web", config, mac.store)
+        assert lock_queues("web", config, mac.store) == {}
+    finally:
+        over.set()
