@@ -18,6 +18,8 @@ State = Literal["waiting", "offered", "held", "left"]
 _NOW = "extract(epoch FROM clock_timestamp())::float8"
 # What the keeper writes can be worked out again from its proxies, so it does not wait for the server's disk.
 _UNSYNCED = "SET LOCAL synchronous_commit = off"
+# An evicted holder learns of that by its row, which is removed by its age. So that age begins with the eviction.
+_LEFT_NOW = f"state = 'left', heard_at = {_NOW}"
 
 SCHEMA = (
     f"""CREATE TABLE places (
@@ -194,13 +196,13 @@ class Places:
 
     def evict(self, place: str, by: str) -> None:
         """Leave a place on the word of a person that its work has stopped."""
-        sql = """INSERT INTO places (id, state, evicted_by) VALUES (?1, 'left', ?2)
-                 ON CONFLICT (id) DO UPDATE SET state = 'left', evicted_by = ?2 WHERE places.state <> 'left'"""
+        sql = f"""INSERT INTO places (id, state, evicted_by) VALUES (?1, 'left', ?2)
+                  ON CONFLICT (id) DO UPDATE SET {_LEFT_NOW}, evicted_by = ?2 WHERE places.state <> 'left'"""
         self._query(sql, [place, by])
 
     def leave_all_of(self, host: str, by: str) -> None:
         evicted = "evicted_by = CASE WHEN state = 'held' THEN ? END"
-        self._query(f"UPDATE places SET state = 'left', {evicted} WHERE host = ? AND state <> 'left'", [by, host])
+        self._query(f"UPDATE places SET {_LEFT_NOW}, {evicted} WHERE host = ? AND state <> 'left'", [by, host])
 
     def remove_old(self, silent_for: float) -> None:
         self._query(f"DELETE FROM places WHERE state = 'left' AND heard_at < {_NOW} - ?", [silent_for])

@@ -15,6 +15,7 @@ from onelane.jobs.errors import ConfigError
 from onelane.jobs.hosts.absent import forget, skip_overdue
 from onelane.jobs.hosts.asker import Asker, joiner
 from onelane.jobs.model import Refusal
+from onelane.jobs.store.places import Places
 from onelane.locking.directory import queue
 from tests.support.hosts import published, send, task
 from tests.system.upgrade.conftest import released_source  # noqa: F401
@@ -162,6 +163,21 @@ def test_a_holder_that_is_heard_from_outlasts_a_restore_that_its_keeper_slept_th
     scene.start_keeper()
     scene.pass_time(0)
     assert scene.lock.try_acquire() is None
+
+
+@pytest.mark.parametrize("forgotten", [False, True])
+def test_a_holder_that_is_evicted_after_a_long_silence_still_learns_of_it(scene, forgotten):
+    holder, places, stopped = scene.hold("mac", host="mac"), Places(scene.web.store.database), []
+    scene.pass_time(30 * 86400)
+    if forgotten:
+        places.leave_all_of("mac", "Ann")
+    else:
+        places.evict(holder.id, "Ann")
+    scene.keeper._clear_at = 0
+    scene.tick()
+    holder._asker.on_evicted = stopped.append
+    holder._asker.tend()
+    assert stopped == [holder]
 
 
 def test_the_end_of_a_jobs_wait_frees_no_lock_since_a_restore_may_have_made_it_waiting(scene):
