@@ -87,7 +87,8 @@ class Publisher:
         outbox = {}
         for number, revision in self._store.messages.pending().items():
             known = self._outbox.get(number)
-            if known and (known.message.revision == revision or number in sending):
+            # One that was saved as settled is pending only if a former leader wrote late, or the write was lost.
+            if known and (number in sending or (known.message.revision == revision and not known.saved.settled)):
                 outbox[number] = known
             elif number not in sending and (message := self._store.messages.get(number)):
                 age = time.time() - message.created_at

@@ -1,0 +1,39 @@
+"""The publisher, with a sender that takes everything."""
+
+import asyncio
+from types import SimpleNamespace
+
+from msgspec.structs import replace
+
+from onelane.bot.reply import Reply
+from onelane.bot.slack.publisher import Publisher
+from onelane.bot.topics import announce
+from onelane.jobs.config.schema import Config
+from tests.support.processes import wait_for
+
+
+def test_a_message_settles_although_a_former_leaders_late_write_undid_that(world, monkeypatch):
+    store, save_sent, saved, posts = world.store, world.store.messages.save_sent, [], []
+
+    def save_and_be_overtaken_once(message):
+        save_sent(message)
+        if not saved:
+            save_sent(replace(message, settled=False))
+        saved.append(message)
+
+    async def send(message, _):
+        posts.extend([] if message.ts else [message])
+        return replace(message, ts="1.0")
+
+    async def publish():
+        live = SimpleNamespace(config=Config(home=world.home))
+        running = asyncio.create_task(Publisher(store, SimpleNamespace(send=send), live, lambda: True).run())
+        await asyncio.to_thread(wait_for, lambda: not store.messages.pending(), 15)
+        running.cancel()
+
+    monkeypatch.setattr(store.messages, "save_sent", save_and_be_overtaken_once)
+    announce(store, "news", Reply("News."), "C0DEPLOYS")
+
+    asyncio.run(publish())
+
+    assert len(posts) == 1
