@@ -15,13 +15,21 @@ from pathlib import Path
 import psutil
 
 from onelane.jobs.errors import StoreError
+from onelane.jobs.process.kill import running
 from onelane.jobs.store.postgres import Postgres
-from tests.support.processes import alive, wait_for
+from tests.support.processes import wait_for
 
 # Debian keeps the server's programs off the PATH.
 _DEBIAN = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda folder: float(folder.parent.name), reverse=True)
 INITDB = shutil.which("initdb", path=os.pathsep.join([os.environ["PATH"], *map(str, _DEBIAN)]))
 MISSING = "needs PostgreSQL's server programs (initdb and postgres)"
+
+
+def _free_port():
+    """One below those that the system gives out, or another connection could take it while the server is stopped."""
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", 20_000 + secrets.randbelow(12_000))) as free:
+            return free.getsockname()[1]
 
 
 class Server:
@@ -38,8 +46,7 @@ class Server:
             nobody = pwd.getpwnam("nobody")
             self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = _free_port()
 
     def __enter__(self):
         password = self.keep("password", self.password.encode())
@@ -70,7 +77,7 @@ class Server:
             children = psutil.Process(self._process.pid).children()
             self._process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
             self._process.wait(60)
-            wait_for(lambda: not any(alive(child.pid) for child in children))
+            wait_for(lambda: not any(map(running, children)), explain=lambda: self.log)  # not by ID: those are reused
 
     def url(self, database, port=None):
         """A database's address, or its address by way of a proxy's port."""
@@ -83,7 +90,8 @@ class Server:
         return name
 
     def drop(self, database):
-        self.query(f"DROP DATABASE {database} WITH (FORCE)")
+        if self._process.poll() is None:  # or this error would hide the one that left the server stopped
+            self.query(f"DROP DATABASE {database} WITH (FORCE)")
 
     def query(self, sql, values=(), database="postgres"):
         with closing(Postgres(self.url(database))) as connection:

@@ -12,7 +12,7 @@ from msgspec import structs
 from onelane.jobs.config import values
 from onelane.jobs.config.env import read_env
 from onelane.jobs.config.load import read_config
-from onelane.jobs.config.schema import Agent, Do, Http, Project, RunSettings, Schedule, Target, Task, Webhook
+from onelane.jobs.config.schema import Agent, Config, Do, Http, Project, RunSettings, Schedule, Target, Task, Webhook
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.git.repository import folder_fault
 from tests.support import ROOT
@@ -112,7 +112,7 @@ def test_the_documented_example_has_every_key():
     targets = [target for project in projects for target in project.get("targets", {}).values()]
     tasks = list(top["tasks"].values())
     shared = set(RunSettings.__struct_fields__)
-    assert set(top) == {"workers", "timezone", "slack", "projects", "tasks", "schedules", "http", "webhooks"}
+    assert set(top) == set(Config.__struct_fields__) - {"home", "scheduled", "owners", "other_hosts"}  # no keys
     assert set(top["slack"]) == {"channel", "users"}
     assert set().union(*projects, *targets, *tasks) >= shared
     for kind, tables, shown_elsewhere in [

@@ -96,8 +96,8 @@ def test_a_secret_that_only_the_jobs_host_knows_refuses_it_and_leaves_the_store(
 
 def test_every_host_takes_projects_locks_first_whoever_has_the_project(mac, web):
     web.project("site").configure(task("theirs", "true", project="site", locks=["api"]))
-    mac.configure(task("ours", "true", locks=["api", "site"]))
-    published(web), published(mac)
+    mac.configure('keeps = ["api"]\n' + task("ours", "true", locks=["api", "site"]))
+    published(mac), published(web)
     ours, theirs = send("run ours", taken_by=web, owner=mac), send("run theirs", taken_by=mac, owner=web)
 
     assert (on(mac, ours).locks, on(web, theirs).locks) == (("site", "api", "ours"), ("site", "api"))

@@ -12,6 +12,7 @@ from onelane.jobs.hosts.absent import forget
 from onelane.jobs.store.postgres import Postgres
 from onelane.jobs.store.postgres_connection import Refused
 from onelane.locking.directory import queue
+from tests.support.harm import cut_the_power
 from tests.support.hosts import published, send, serve_without_slack, task
 from tests.support.processes import alive, wait_for
 
@@ -167,8 +168,7 @@ def test_a_job_holds_its_place_until_recovery_or_a_person_ends_it(team, web):
         serve_without_slack(mac)
         job = send("run migrate", taken_by=web, owner=mac)
         web.wait_at("job")
-        for process in mac.processes():
-            process.suspend()
+        cut_the_power(mac)
         mac._end_processes()
         mac._started.clear()
         assert web.onelane("lock db --wait 0s -- true").returncode == 75
