@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AsyncExitStack, nullcontext, suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -20,6 +20,7 @@ from onelane.bot.slack.sender import MessageSender
 from onelane.bot.topics import ENDED, LIVE, Phase, decode
 from onelane.bot.views import show
 from onelane.bot.views.card import card
+from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import HostAway, LogOnce, ReadFailed, StoreError
 from onelane.jobs.model import Address, Job, Message, State
 from onelane.jobs.store import Store
@@ -31,6 +32,7 @@ Result = TypeVar("Result")
 
 _POLL_EVERY = 0.25
 _FINISH_WITHIN = 0.8  # of the two seconds in which the bot stops
+_MOST_UNRECORDED = 16  # messages on several hosts, where the next leader sends again all that this one has not recorded
 _THREADS = 12  # of its own, since drawing a diff can take long
 
 
@@ -51,6 +53,7 @@ class Publisher:
         self._queues = SendQueues()
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="publisher")
         self._saving = asyncio.Lock()
+        self._unrecorded = asyncio.Semaphore(_MOST_UNRECORDED) if store.host else nullcontext()
         self._woken = asyncio.Event()
         self._send_errors, self._read_errors = LogOnce(), LogOnce()
 
@@ -97,15 +100,17 @@ class Publisher:
 
     async def _deliver(self, pending: PendingMessage, queue: SendQueue) -> None:
         try:
-            try:
-                drawing = await self._in_thread(lambda: self._draw(pending.message))
-                if not self._leads():  # another host may have sent it meanwhile
-                    return
-                await self._send(pending, drawing, queue)
-            finally:
-                queue.leave()
-            if pending.message != pending.saved:
-                await self._save(pending.saved, pending.message, drawing.job)
+            async with AsyncExitStack() as until_recorded:
+                try:
+                    drawing = await self._in_thread(lambda: self._draw(pending.message))
+                    await until_recorded.enter_async_context(self._unrecorded)
+                    if not self._leads():  # another host may have sent it meanwhile
+                        return
+                    await self._send(pending, drawing, queue)
+                finally:
+                    queue.leave()
+                if pending.message != pending.saved:
+                    await self._save(pending.saved, pending.message, drawing.job)
             pending.saved, pending.failures = pending.message, 0
         except Exception as error:  # one message must not stop the others
             back_off(pending, queue, error, time.monotonic())
@@ -152,18 +157,22 @@ class Publisher:
 
     async def _save(self, before: Message, message: Message, job: Job | None) -> None:
         """Record what was sent, however long that takes, so that a full disk cannot make a message repeat."""
+        moved, previous = job if message.phase != before.phase else None, Phase.shown_by(before)
 
-        def save() -> None:
-            moved, previous = job if message.phase != before.phase else None, Phase.shown_by(before)
-            config, now = self._live.config, time.time()
-            warning = notify.warning_due(previous, moved, config, self._store, now) if moved else None
+        def record(config: Config, now: float, warning: Reply | None) -> None:
             with self._store.transaction():
                 self._store.messages.save_sent(message)
                 if moved:
                     notify.follow_up(message, previous, moved, config, self._store, now, warning)
 
-        async with self._saving:
-            await keep_trying(lambda: self._in_thread(save), StoreError, "What was sent cannot be recorded for now.")
+        async def save() -> None:
+            config, now, warning = self._live.config, time.time(), None
+            if moved and moved.blocker:  # this may wait for a silent host, and no other record must wait with it
+                warning = await self._in_thread(lambda: notify.warning_due(previous, moved, config, self._store, now))
+            async with self._saving:
+                await self._in_thread(lambda: record(config, now, warning))
+
+        await keep_trying(save, StoreError, "What was sent cannot be recorded for now.")
 
     async def _report_unreadable_store(self, error: StoreError) -> None:
         """Tell the main channel why cards have stopped moving, which the outbox cannot."""

@@ -1,6 +1,7 @@
 """The publisher, with a sender that takes everything."""
 
 import asyncio
+import threading
 from types import SimpleNamespace
 
 from msgspec.structs import replace
@@ -37,3 +38,31 @@ def test_a_message_settles_although_a_former_leaders_late_write_undid_that(world
     asyncio.run(publish())
 
     assert len(posts) == 1
+
+
+def test_a_leader_that_cannot_record_posts_few_messages_for_the_next_to_repeat(world, monkeypatch):
+    store, save_sent, posts, drawn, leads = world.store, world.store.messages.save_sent, [], [], [True]
+    store_answers, draw = threading.Event(), Publisher._draw
+
+    async def send(message, _):
+        posts.append(message)
+        return replace(message, ts="1.0")
+
+    async def publish():
+        live = SimpleNamespace(config=Config(home=world.home))
+        running = asyncio.create_task(Publisher(store, SimpleNamespace(send=send), live, lambda: leads[0]).run())
+        await asyncio.to_thread(wait_for, lambda: len(drawn) == 25 and len(posts) >= 16, 15)
+        leads[0] = False
+        store_answers.set()
+        await asyncio.to_thread(wait_for, lambda: len(store.messages.pending()) <= 25 - len(posts), 15)
+        running.cancel()
+
+    for number in range(25):
+        announce(store, f"news {number}", Reply("News."), f"C{number:08}")
+    monkeypatch.setattr(store, "host", "mac")
+    monkeypatch.setattr(store.messages, "save_sent", lambda message: store_answers.wait(30) and save_sent(message))
+    monkeypatch.setattr(Publisher, "_draw", lambda self, message: drawn.append(message) or draw(self, message))
+
+    asyncio.run(publish())
+
+    assert len(posts) == 16
