@@ -9,6 +9,7 @@ import socket
 import subprocess
 import tempfile
 from contextlib import closing, suppress
+from contextvars import Context
 from itertools import count
 from pathlib import Path
 
@@ -60,6 +61,9 @@ class Server:
         shutil.rmtree(self.folder)
 
     def start(self, **settings):
+        assert not self._process or self._process.poll() is not None, (
+            "It is running, and a second would take its place."
+        )
         self._settings |= settings
         own = {"listen_addresses": "127.0.0.1", "port": self.port, "unix_socket_directories": ""}
         self._process = self._run("postgres", *(f"--{name}={value}" for name, value in (self._settings | own).items()))
@@ -67,7 +71,7 @@ class Server:
         def ready():
             assert self._process.poll() is None, self.log
             with suppress(StoreError):
-                return self.query("SELECT 1")
+                return Context().run(self.query, "SELECT 1")  # apart from any `waiting_for_store` around the caller
 
         wait_for(ready, explain=lambda: self.log)
 

@@ -115,15 +115,19 @@ def test_a_commit_whose_answer_is_lost_counts_once_and_one_that_never_arrived_fa
 
 
 def test_a_commit_that_cannot_be_looked_up_is_in_doubt_unless_its_writer_can_wait(team, mac, store):
-    mac.link.break_at("INSERT INTO deploys", "COMMIT", then=lambda: team.server.stop(crash=True))
+    def crash_at_commit():
+        """Return what starts the server again. The writer notices the crash before the server is quite gone."""
+        gone = mac.link.break_at("INSERT INTO deploys", "COMMIT", then=lambda: team.server.stop(crash=True))
+        return lambda *_: gone.wait(20) and team.server.start()
+
+    restart = crash_at_commit()
     try:
         with pytest.raises(UnheardCommit, match="may have been made"):
             store.deploys.put(ATTEMPT)
     finally:
-        team.server.start()
+        restart()
 
-    mac.link.break_at("INSERT INTO deploys", "COMMIT", then=lambda: team.server.stop(crash=True))
-    number = retry_write(lambda: store.deploys.put(ATTEMPT), tell=lambda _: team.server.start())
+    number = retry_write(lambda: store.deploys.put(ATTEMPT), tell=crash_at_commit())
 
     assert [each.id for each in store.deploys.all()] == [1, number]
 
