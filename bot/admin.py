@@ -13,7 +13,7 @@ from onelane.bot.outside import lane
 from onelane.bot.setup import service
 from onelane.bot.slack import manifest
 from onelane.bot.terminal import demo, help, hosts
-from onelane.bot.terminal.help import examples
+from onelane.bot.terminal.help import examples, json_option
 from onelane.jobs.config import values
 from onelane.jobs.errors import ConfigError
 from onelane.locking.directory import home
@@ -109,7 +109,7 @@ def doctor() -> None:
 
 
 @program.command(epilog=examples("join"))
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+@json_option
 def join(as_json: bool) -> None:
     """Make this machine a host in a PostgreSQL that several share.
 
@@ -179,7 +179,7 @@ _IDLE = click.option(
     help="How long an edit waits for a busy lane, before the agent is told who holds it.",
 )
 @_IDLE
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+@json_option
 def integrate(tool: str, project: str | None, remove: bool, wait: float, idle: float, as_json: bool) -> None:
     """Have Claude Code or Codex take a project's lane by itself.
 

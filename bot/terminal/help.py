@@ -25,6 +25,7 @@ _OPTIONS = {
 }
 _MESSAGE = click.Option(["--message", "-m"], help="The same as the text after a colon.")
 _JSON = click.Option(["--json"], is_flag=True, help="Print one JSON value on stdout, and all else on stderr.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")  # for those that click runs
 
 
 def examples(*lines: str) -> str:

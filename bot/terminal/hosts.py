@@ -9,7 +9,7 @@ from click.shell_completion import CompletionItem
 
 from onelane.bot.config import load
 from onelane.bot.reply import Reply
-from onelane.bot.terminal.help import examples
+from onelane.bot.terminal.help import examples, json_option
 from onelane.bot.terminal.identity import at_keyboard, identify
 from onelane.bot.topics import announce
 from onelane.jobs import paths
@@ -23,11 +23,9 @@ from onelane.jobs.store import Store
 from onelane.jobs.text import span
 from onelane.locking.directory import home
 
-_JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
-
 
 @click.group(invoke_without_command=True, epilog=examples("hosts", "hosts guest ci", "hosts forget old-mac"))
-@_JSON
+@json_option
 @click.pass_context
 def hosts(context: click.Context, as_json: bool) -> None:
     """List the machines that share this one's queue."""
@@ -57,7 +55,7 @@ def _complete(_context: click.Context, _argument: object, start: str) -> list[Co
 @hosts.command(epilog=examples("hosts forget old-mac"))
 @click.argument("name", shell_complete=_complete)
 @click.option("--yes", "-y", is_flag=True, help="Ask nothing. You have made sure that nothing runs there.")
-@_JSON
+@json_option
 def forget(name: str, yes: bool, as_json: bool) -> None:
     """Declare a host gone for good.
 
@@ -85,7 +83,7 @@ def forget(name: str, yes: bool, as_json: bool) -> None:
 @hosts.command(epilog=examples("hosts guest ci", "hosts guest ci --remove"))
 @click.argument("name")
 @click.option("--remove", is_flag=True, help="Delete the login.")
-@_JSON
+@json_option
 def guest(name: str, remove: bool, as_json: bool) -> None:
     """Make a login for a machine that only takes locks.
 

@@ -89,10 +89,9 @@ def _running(job: Job, config: Config, store: Store, now: float) -> Reply:
 def _asking(job: Job, question: Question, config: Config) -> Reply:
     parts: list[Part] = [Output("\n".join(question.details))] if question.details else []
     parts += [*(Hyperlink(link.label, link.url) for link in question.links), *ci_parts(job)]
-    so_far = f"So far: {', '.join(results(job))}. " if results(job) else ""
     parts += [Text(f"It is to start on {timed.its_time(job, config)}.")] if job.postponing else []
     who = ", who cannot approve it" if question.approvers and job.requester.slack_ids else ""
-    parts.append(Footnote(f"{so_far}Requested by {job.requester.name}{who}. The question lasts an hour."))
+    parts.append(Footnote(f"{_so_far(job)}Requested by {job.requester.name}{who}. The question lasts an hour."))
     yes = Offer("Approve" if question.approvers else "Confirm", Command("approve", job=job.id, ref=question.token))
     no = Offer("Decline", Command("decline", job=job.id, ref=question.token))
     return Reply(f"❓ #{job.id} {question.text}", (*parts, *buttons(yes, no)), asks=True)
@@ -112,13 +111,17 @@ def _deferred(job: Job, store: Store) -> Reply:
 
 
 def _awaiting_ci(job: Job, store: Store) -> Reply:
-    so_far = f"So far: {', '.join(results(job))}. " if results(job) else ""
     earlier = store.jobs.get(job.deferral.behind or 0) if job.deferral else None
     when = "that has been merged" if earlier else "CI is green"
-    waiting = Footnote(f"{so_far}It holds no lock, and goes on by itself when {when}.")
+    waiting = Footnote(f"{_so_far(job)}It holds no lock, and goes on by itself when {when}.")
     parts = (*ci_parts(job), waiting, *_footnote(job, store), *buttons(Offer.to("cancel", job=job.id)))
     awaited = earlier.label if earlier else "CI"
     return Reply(f"🕒 {job.label} · {job.requester.name} · waiting for {awaited}", parts, data=job_data(job))
+
+
+def _so_far(job: Job) -> str:
+    done = results(job)
+    return f"So far: {', '.join(done)}. " if done else ""
 
 
 def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:

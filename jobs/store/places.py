@@ -11,21 +11,21 @@ import msgspec
 
 from onelane.jobs.model import Freeze
 from onelane.jobs.store.database import Database, placeholders
+from onelane.jobs.store.hosts import NOW
 from onelane.locking.place import Place
 
 State = Literal["waiting", "offered", "held", "left"]
 
-_NOW = "extract(epoch FROM clock_timestamp())::float8"
 # What the keeper writes can be worked out again from its proxies, so it does not wait for the server's disk.
 _UNSYNCED = "SET LOCAL synchronous_commit = off"
 # An evicted holder learns of that by its row, which is removed by its age. So that age begins with the eviction.
-_LEFT_NOW = f"state = 'left', heard_at = {_NOW}"
+_LEFT_NOW = f"state = 'left', heard_at = {NOW}"
 
 SCHEMA = (
     f"""CREATE TABLE places (
         id TEXT PRIMARY KEY, number bigint GENERATED ALWAYS AS IDENTITY, state TEXT NOT NULL,
         key TEXT NOT NULL DEFAULT '', keeper TEXT NOT NULL DEFAULT '', label TEXT NOT NULL DEFAULT '',
-        login name NOT NULL DEFAULT session_user, host TEXT, job INTEGER, heard_at REAL NOT NULL DEFAULT {_NOW},
+        login name NOT NULL DEFAULT session_user, host TEXT, job INTEGER, heard_at REAL NOT NULL DEFAULT {NOW},
         blocker TEXT, next_after TEXT, must_stop boolean NOT NULL DEFAULT false, evicted_by TEXT
     )""",
     "CREATE UNIQUE INDEX places_held ON places (key) WHERE state = 'held'",
@@ -67,7 +67,7 @@ SCHEMA = (
             RAISE 'That place belongs to another login';
         END IF;
         IF _wish <> 'take' THEN {_UNSYNCED}; END IF;
-        UPDATE places SET heard_at = {_NOW} WHERE id = _id AND state <> 'left';
+        UPDATE places SET heard_at = {NOW} WHERE id = _id AND state <> 'left';
         IF _wish = 'hold' OR place.state IN ('held', 'left') THEN
             answer := CASE WHEN place.must_stop OR place.evicted_by IS NOT NULL THEN 'evicted' ELSE place.state END;
             RETURN NEXT;
@@ -146,7 +146,7 @@ class Answer(NamedTuple):
         return [msgspec.convert(row | {"by": msgspec.json.decode(row["by"])}, Freeze, strict=False) for row in rows]
 
 
-_COLUMNS = ", ".join(Row._fields).replace("silent_for", f"{_NOW} - heard_at")
+_COLUMNS = ", ".join(Row._fields).replace("silent_for", f"{NOW} - heard_at")
 
 
 class Places:
@@ -188,7 +188,7 @@ class Places:
 
     def drop(self, place: str, silent_for: float) -> None:
         """Take a silent asker out of the queue, unless it has begun its work."""
-        silent = f"state IN ('waiting', 'offered') AND heard_at < {_NOW} - ?"
+        silent = f"state IN ('waiting', 'offered') AND heard_at < {NOW} - ?"
         self._query(f"UPDATE places SET state = 'left' WHERE id = ? AND {silent}", [place, silent_for])
 
     def ask_to_stop(self, place: str) -> None:
@@ -205,7 +205,7 @@ class Places:
         self._query(f"UPDATE places SET {_LEFT_NOW}, {evicted} WHERE host = ? AND state <> 'left'", [by, host])
 
     def remove_old(self, silent_for: float) -> None:
-        self._query(f"DELETE FROM places WHERE state = 'left' AND heard_at < {_NOW} - ?", [silent_for])
+        self._query(f"DELETE FROM places WHERE state = 'left' AND heard_at < {NOW} - ?", [silent_for])
 
     def _select(self, matching: str, *values: object) -> list[Row]:
         rows = self._query(f"SELECT {_COLUMNS} FROM places WHERE {matching} ORDER BY number", values)
