@@ -32,14 +32,9 @@ check-gitea: $(VENV)/.has-check $(GITEA)
 chaos: $(VENV)/.has-check
 	$(BIN)/python -m tests.system.chaos $(STORM)
 
+# For some parts only: make bench PARTS="locks jobs.burst"
 bench: $(VENV)/.has-bench
-	$(BIN)/python -m benchmarks.locks
-	$(BIN)/python -m benchmarks.hook
-	$(BIN)/python -m benchmarks.jobs
-	$(BIN)/python -m benchmarks.deploys
-	$(BIN)/python -m benchmarks.pushes
-	$(BIN)/python -m benchmarks.secrets
-	$(BIN)/python -m benchmarks.hosts
+	$(BIN)/python -m benchmarks $(PARTS)
 
 # On Linux this takes the x86-64 build, whatever the machine. The tests emulate it on Arm.
 $(GITEA):

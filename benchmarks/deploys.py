@@ -1,21 +1,20 @@
-"""Measure a repeat deploy of a large repository beside plain git: `python -m benchmarks.deploys`."""
+"""A repeat deploy of a large repository, beside plain git."""
 
 import subprocess
 import time
+from collections.abc import Iterator
 from statistics import median
 
-from benchmarks.jobs import scratch, seconds_for
-from benchmarks.measuring import Target, figure, machine, progress, table, verdicts
+from benchmarks.measuring import Target, figure, seconds_for, table
+from benchmarks.worlds import scratch
 from tests.support.processes import ONELANE
 
 FOLDERS, FILES_EACH, ROUNDS = 500, 100, 11
 PLAIN = "git fetch -q && git checkout -q --force --detach origin/main && git clean -qfd"
 
 
-def main() -> None:
-    print(machine(), end="\n\n")
+def repeat_deploy() -> Iterator[Target]:
     with scratch() as world:
-        progress(f"Making {FOLDERS * FILES_EACH:,} files")
         first = world.project("first")
         for number in range(FOLDERS * FILES_EACH):
             first.write(f"folder{number // FILES_EACH}/file{number}.txt", f"{number}\n")
@@ -44,7 +43,6 @@ def main() -> None:
 
         ways = {"onelane, from Slack": from_slack, "onelane, from a terminal": from_a_terminal, "git": with_git}
         times: dict[str, list[float]] = {name: [] for name in ways}
-        progress("Deploying")
         for turn in range(2 + ROUNDS):  # the first makes the checkouts, and in the second git still distrusts its index
             site.git("status")  # as the people who work there do
             for name, deploy in ways.items():
@@ -56,8 +54,8 @@ def main() -> None:
     middle = {name: median(samples) for name, samples in times.items()}
     print(table(("", "ms"), ((name, figure(1000 * seconds)) for name, seconds in middle.items())), end="\n\n")
     git = middle.pop("git")
-    print(verdicts(Target(f"{name}, over git", seconds / git, 3) for name, seconds in middle.items()))
+    for name, seconds in middle.items():
+        yield Target(f"A repeat deploy with {name}, over git", seconds / git, 3)
 
 
-if __name__ == "__main__":
-    main()
+PARTS = (repeat_deploy,)

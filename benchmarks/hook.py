@@ -6,16 +6,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benchmarks.measuring import Target, figure, machine, table, verdicts
+from benchmarks.measuring import Target, figure, table
 from onelane.bot.setup.integrate import hooks
 from onelane.jobs.run.host import lock_queue
 
 
-def report(scratch: Path, rounds: int = 40) -> None:
-    print(machine(), end="\n\n")
+def measure(scratch: Path, rounds: int = 40) -> dict[str, float]:
     home, site = scratch / "home", scratch / "site"
     home.mkdir()
     subprocess.run(["git", "init", "--quiet", site], check=True)
@@ -47,11 +47,15 @@ def report(scratch: Path, rounds: int = 40) -> None:
     end_turn()
 
     own, python = map(median, zip(*pairs, strict=True))
-    times = {"A turn's first hook": median(firsts), "The hook, in its own lane": own, "`python -c pass`": python}
-    print(table(("", "ms"), ((what, figure(took * 1e3)) for what, took in times.items())), end="\n\n")
-    print(verdicts([Target("The hook in its own lane, over `python -c pass`", own / python, 5)]))
+    return {"A turn's first hook": median(firsts), "The hook, in its own lane": own, "`python -c pass`": python}
 
 
-if __name__ == "__main__":
+def before_an_edit() -> Iterator[Target]:
     with tempfile.TemporaryDirectory() as folder:
-        report(Path(folder))
+        times = measure(Path(folder))
+    print(table(("", "ms"), ((what, figure(took * 1e3)) for what, took in times.items())), end="\n\n")
+    _, own, python = times.values()
+    yield Target("The hook in its own lane, over `python -c pass`", own / python, 5)
+
+
+PARTS = (before_an_edit,)

@@ -1,11 +1,10 @@
-"""Measure several hosts on PostgreSQL beside one machine on SQLite: `python -m benchmarks.hosts [PART…]`.
+"""Several hosts on PostgreSQL, beside one machine on SQLite.
 
 Each host is a home with its own `serve`. The server is on loopback, with fsync on and no proxy in between.
 """
 
 import io
 import os
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -15,9 +14,9 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import turns
-from benchmarks.jobs import scratch
 from benchmarks.locks import hand_offs
-from benchmarks.measuring import Target, figure, machine, progress, table, verdicts
+from benchmarks.measuring import Target, Unavailable, figure, table
+from benchmarks.worlds import scratch
 from onelane import Lock
 from onelane.jobs import paths
 from onelane.jobs.hosts.asker import Asker
@@ -32,8 +31,15 @@ from tests.support.world import World
 
 
 @contextmanager
-def scratch_team(server: Server) -> Iterator[Team]:
-    with tempfile.TemporaryDirectory() as root, redirect_stdout(io.StringIO()), Team(Path(root), server) as team:
+def scratch_team() -> Iterator[Team]:
+    if not INITDB:
+        raise Unavailable(MISSING)
+    with (
+        Server(fsync="on") as server,
+        tempfile.TemporaryDirectory() as root,
+        redirect_stdout(io.StringIO()),
+        Team(Path(root), server) as team,
+    ):
         yield team
 
 
@@ -44,9 +50,9 @@ def join(team: Team, name: str) -> World:
     return host
 
 
-def starting(server: Server) -> Iterator[Target]:
+def starting() -> Iterator[Target]:
     """The two are sent commands in turns, so that both meet the same load."""
-    with scratch() as alone, scratch_team(server) as team:
+    with scratch() as alone, scratch_team() as team:
         leader, owner = join(team, "leader"), join(team, "owner")
         signals = turns.Signals(alone)
         for world in (alone, owner):
@@ -83,26 +89,23 @@ class KeptElsewhere:
         self._ticket.release()
 
 
-def hand_off(server: Server) -> Iterator[Target]:
+def hand_off() -> Iterator[Target]:
     """Neither machine is the keeper, which is the longest way: a leaving, an offer, and its taking."""
-    with scratch_team(server) as team:
+    with scratch_team() as team:
         keeper = join(team, "keeper")
         keeper.configure('keeps = ["db"]')
         serve_without_slack(keeper)
         makers = {"One machine": partial(Lock, "db", directory=team.root / "locks")}
         makers["Between two machines, by way of a third"] = partial(KeptElsewhere, team)
-        samples = {name: [] for name in makers}
-        for _ in range(4):
-            for name, make in makers.items():
-                samples[name] += hand_offs(make, 25)
+        samples = hand_offs(makers, 100)
     local, remote = (median(each) for each in samples.values())
     print(table(("Lock", "Hand-off, ms"), [(name, figure(median(each) * 1e3)) for name, each in samples.items()]), "\n")
     yield Target("Lock hand-off between hosts, against the local one", remote / local, 20)
 
 
-def failover(server: Server) -> Iterator[Target]:
+def failover() -> Iterator[Target]:
     """From the signal to the first command that the other host takes."""
-    with scratch_team(server) as team:
+    with scratch_team() as team:
         leader, other = join(team, "mac"), join(team, "web")
         slack = leader.serve(rate_limits=False)
         slowest = {False: 0.0, True: 0.0}
@@ -123,7 +126,7 @@ def failover(server: Server) -> Iterator[Target]:
     yield Target("Another host answers Slack after a kill, slowest of 3", slowest[True], 10, " s")
 
 
-def many_hosts(server: Server) -> Iterator[Target]:
+def many_hosts() -> Iterator[Target]:
     """One after the other, since idle hosts are part of the cost. Commands go to every host in turn."""
 
     def add(number: int) -> World:
@@ -142,7 +145,7 @@ def many_hosts(server: Server) -> Iterator[Target]:
             time.sleep(0.3)
         return median(samples)
 
-    with scratch_team(server) as team:
+    with scratch_team() as team:
         slack, results = add(0).serve(rate_limits=False), {}
         for hosts, new in ((2, range(1, 2)), (20, range(2, 20))):
             for number in new:
@@ -156,19 +159,4 @@ def many_hosts(server: Server) -> Iterator[Target]:
     yield Target("Acknowledgement with 20 hosts, against 2", results[20][0] / results[2][0], 2)
 
 
-def main(names: list[str]) -> None:
-    if not INITDB:
-        print(f"The benchmark of several hosts {MISSING}, so its targets were left out.")
-        return
-    parts = {part.__name__: part for part in (hand_off, starting, failover, many_hosts)}
-    print(f"{machine()}.\n")
-    targets: list[Target] = []
-    with Server(fsync="on") as server:
-        for name in names or parts:
-            progress(name)
-            targets += parts[name](server)
-    print(verdicts(targets))
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:])
+PARTS = (hand_off, starting, failover, many_hosts)

@@ -12,8 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from importlib.metadata import version
 from multiprocessing.connection import Connection
@@ -25,10 +25,11 @@ import filelock
 import portalocker
 import psutil
 
-from benchmarks.measuring import Target, child, figure, machine, percentile, progress, table, verdicts
+from benchmarks.measuring import Target, child, figure, percentile, table
 from onelane import Lock
 
 Make = Callable[[], AbstractContextManager[object]]
+LIBRARIES = ("filelock", "fasteners", "portalocker")
 
 
 class Flock:
@@ -45,26 +46,51 @@ class Flock:
         os.close(self._descriptor)
 
 
-def contenders(scratch: Path) -> dict[str, Make]:
-    return {
-        "onelane": partial(Lock, "k", directory=scratch / "locks"),
-        "flock": partial(Flock, scratch / "flock"),
-        "filelock": partial(filelock.FileLock, scratch / "filelock"),
-        "fasteners": partial(fasteners.InterProcessLock, scratch / "fasteners"),
-        # Its default gives up after five seconds.
-        "portalocker": partial(portalocker.Lock, scratch / "portalocker", timeout=600),
-    }
+@contextmanager
+def contenders() -> Iterator[dict[str, Make]]:
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        yield {
+            "onelane": partial(Lock, "k", directory=scratch / "locks"),
+            "flock": partial(Flock, scratch / "flock"),
+            "filelock": partial(filelock.FileLock, scratch / "filelock"),
+            "fasteners": partial(fasteners.InterProcessLock, scratch / "fasteners"),
+            # Its default gives up after five seconds.
+            "portalocker": partial(portalocker.Lock, scratch / "portalocker", timeout=600),
+        }
 
 
-def uncontended(make: Make, rounds: int = 300) -> list[float]:
-    """Timed one by one, so that the median leaves out those that another program interrupted."""
-    lock, samples = make(), []
-    for _ in range(rounds):
-        start = time.perf_counter()
-        with lock:
-            pass
-        samples.append(time.perf_counter() - start)
+def show(heading: str, figures: dict[str, str]) -> None:
+    rows = ((f"{name} {version(name)}" if name in LIBRARIES else name, text) for name, text in figures.items())
+    print(table(("Lock", heading), rows), end="\n\n")
+
+
+def in_turns(timers: dict[str, Callable[[], list[float]]], turns: int) -> dict[str, list[float]]:
+    """Samples for each lock, taken alternately so that a busy moment hits them all alike."""
+    samples: dict[str, list[float]] = {name: [] for name in timers}
+    for _ in range(turns):
+        for name, timer in timers.items():
+            samples[name] += timer()
     return samples
+
+
+def uncontended() -> Iterator[Target]:
+    """Timed one by one, so that the median leaves out those that another program interrupted."""
+
+    def acquisitions(lock: AbstractContextManager[object]) -> list[float]:
+        samples = []
+        for _ in range(300):
+            start = time.perf_counter()
+            with lock:
+                pass
+            samples.append(time.perf_counter() - start)
+        return samples
+
+    with contenders() as locks:
+        samples = in_turns({name: partial(acquisitions, make()) for name, make in locks.items()}, 31)
+    alone = {name: median(each) for name, each in samples.items()}
+    show("Uncontended, µs", {name: figure(seconds * 1e6) for name, seconds in alone.items()})
+    yield Target("Uncontended, over filelock's", alone["onelane"] / alone["filelock"], 2)
 
 
 def enter_when_asked(make: Make, parent: Connection) -> None:
@@ -81,18 +107,29 @@ def hold_for_ever(make: Make, parent: Connection) -> None:
         parent.recv()
 
 
-def hand_offs(make: Make, rounds: int) -> list[float]:
-    """From just before one process releases to a waiting process's entry."""
-    samples = []
-    with child(partial(enter_when_asked, make)) as (_, waiter):
-        lock = make()
-        for _ in range(rounds):
-            with lock:
-                waiter.send(True)
-                time.sleep(random.uniform(0.02, 0.12))
-                released = time.monotonic()
-            samples.append(waiter.recv() - released)
-    return samples
+def hand_offs(locks: dict[str, Make], rounds: int) -> dict[str, list[float]]:
+    """From just before one process releases to a waiting process's entry. The locks take one round each in turn."""
+
+    def hand_over(lock: AbstractContextManager[object], waiter: Connection) -> list[float]:
+        with lock:
+            waiter.send(True)
+            time.sleep(random.uniform(0.02, 0.12))
+            released = time.monotonic()
+        return [waiter.recv() - released]
+
+    with ExitStack() as stack:
+        waiters = {name: stack.enter_context(child(partial(enter_when_asked, make)))[1] for name, make in locks.items()}
+        return in_turns({name: partial(hand_over, make(), waiters[name]) for name, make in locks.items()}, rounds)
+
+
+def hand_off() -> Iterator[Target]:
+    with contenders() as locks:
+        samples = hand_offs(locks, 150)
+    spread = {name: (percentile(each, 50) * 1e3, percentile(each, 95) * 1e3) for name, each in samples.items()}
+    show("Hand-off p50 / p95, ms", {name: " / ".join(map(figure, pair)) for name, pair in spread.items()})
+    ours, best = median(samples["onelane"]), min(median(samples[name]) for name in LIBRARIES)
+    yield Target("Hand-off: the best library's, over onelane's", best / ours, 50, at_least=True)
+    yield Target("Hand-off, over flock's", ours / median(samples["flock"]), 4)
 
 
 def recoveries(make: Make, rounds: int) -> list[float]:
@@ -110,15 +147,25 @@ def recoveries(make: Make, rounds: int) -> list[float]:
     return samples
 
 
-def idle_share(make: Make, waiters: int = 50, seconds: float = 20) -> float:
-    """The share of one core that waiting processes use, once they have settled."""
+def killed_holder() -> Iterator[Target]:
+    with contenders() as locks:
+        samples = in_turns({name: partial(recoveries, make, 5) for name, make in locks.items()}, 5)
+    killed = {name: median(each) for name, each in samples.items()}
+    show("Kill -9, ms", {name: figure(seconds * 1e3) for name, seconds in killed.items()})
+    yield Target("Kill -9 to next entry, over flock's", killed["onelane"] / killed["flock"], 3)
+
+
+def idle_shares(locks: dict[str, Make], waiters: int = 50, seconds: float = 20) -> dict[str, float]:
+    """The share of one core that each lock's waiting processes use, once they have settled."""
     with ExitStack() as stack:
-        stack.enter_context(child(partial(hold_for_ever, make)))[1].recv()
-        pids = [stack.enter_context(child(partial(hold_for_ever, make)))[0].pid for _ in range(waiters)]
+        pids = {}
+        for name, make in locks.items():
+            stack.enter_context(child(partial(hold_for_ever, make)))[1].recv()
+            pids[name] = [stack.enter_context(child(partial(hold_for_ever, make)))[0].pid for _ in range(waiters)]
         time.sleep(5)
-        before = sum(map(cpu_time, pids))
+        before = {name: sum(map(cpu_time, each)) for name, each in pids.items()}
         time.sleep(seconds)
-        return (sum(map(cpu_time, pids)) - before) / seconds
+        return {name: (sum(map(cpu_time, each)) - before[name]) / seconds for name, each in pids.items()}
 
 
 def cpu_time(pid: int) -> float:
@@ -150,6 +197,15 @@ def out_of_order(make: Make, processes: int = 8, turns: int = 25) -> float:
     return jumped / len(visits)
 
 
+def waiting() -> Iterator[Target]:
+    """The peers wait side by side, and onelane alone, since a core that others keep awake is cheaper to use."""
+    with contenders() as locks:
+        show("Out of order", {name: f"{figure(out_of_order(make) * 100)}%" for name, make in locks.items()})
+        idle = idle_shares({"onelane": locks.pop("onelane")}) | idle_shares(locks)
+    show("50 idle waiters", {name: f"{figure(share * 100)}% of a core" for name, share in idle.items()})
+    yield Target("50 idle waiters, of a core", idle["onelane"] * 100, 0.5, unit="%")
+
+
 async def drain(directory: Path, tasks: int) -> float:
     """From the holder's release until the last of the waiting tasks has left."""
     lock, opened = Lock("drain", directory=directory), asyncio.Event()
@@ -167,6 +223,13 @@ async def drain(directory: Path, tasks: int) -> float:
     return time.monotonic() - start
 
 
+def draining() -> Iterator[Target]:
+    with tempfile.TemporaryDirectory() as folder:
+        few, many = (median(asyncio.run(drain(Path(folder), tasks)) for _ in range(5)) for tasks in (100, 1000))
+    print(table(("Tasks", "Draining, ms"), [("100", figure(few * 1e3)), ("1,000", figure(many * 1e3))]), end="\n\n")
+    yield Target("Draining 1,000 tasks, over 100", many / few, 15)
+
+
 def start_up(scratch: Path, rounds: int = 40) -> tuple[float, float]:
     """Median wall times of `onelane lock k -- true` and `python -c pass`, run alternately."""
     environment = {**os.environ, "ONELANE_HOME": str(scratch / "home")}
@@ -182,62 +245,12 @@ def start_up(scratch: Path, rounds: int = 40) -> tuple[float, float]:
     return median(ours for ours, _ in pairs), median(bare for _, bare in pairs)
 
 
-def in_turns(locks: dict[str, Make], measure: Callable[[Make], list[float]], turns: int) -> dict[str, list[float]]:
-    """Samples for each lock, taken alternately so that a busy moment hits them all alike."""
-    samples: dict[str, list[float]] = {name: [] for name in locks}
-    for _ in range(turns):
-        for name, make in locks.items():
-            samples[name] += measure(make)
-    return samples
-
-
-def report(scratch: Path) -> None:
-    print(machine(), end="\n\n")
-    locks = contenders(scratch)
-    libraries = ("filelock", "fasteners", "portalocker")
-    progress("Uncontended")
-    alone = {name: median(each) for name, each in in_turns(locks, uncontended, 31).items()}
-    progress("Hand-off")
-    passes = in_turns(locks, partial(hand_offs, rounds=10), 15)
-    passed = {name: median(each) for name, each in passes.items()}
-    progress("Killed holder")
-    killed = {name: median(each) for name, each in in_turns(locks, partial(recoveries, rounds=5), 5).items()}
-    progress("Order, and idle waiters")
-    unfair = {name: out_of_order(make) for name, make in locks.items()}
-    idle = {name: idle_share(make) for name, make in locks.items()}
-    progress("Draining, and the command")
-    few, many = (median(asyncio.run(drain(scratch / "locks", tasks)) for _ in range(5)) for tasks in (100, 1000))
-    command, python = start_up(scratch)
-
-    header = ("Lock", "Uncontended, µs", "Hand-off p50 / p95, ms", "Out of order", "50 idle waiters", "Kill -9, ms")
-    rows = (
-        (
-            f"{name} {version(name)}" if name in libraries else name,
-            figure(alone[name] * 1e6),
-            f"{figure(passed[name] * 1e3)} / {figure(percentile(passes[name], 95) * 1e3)}",
-            f"{figure(unfair[name] * 100)}%",
-            f"{figure(idle[name] * 100)}% of a core",
-            figure(killed[name] * 1e3),
-        )
-        for name in locks
-    )
-    print(table(header, rows), end="\n\n")
-    times = {"Draining 100 tasks": few, "Draining 1,000 tasks": many}
-    times |= {"`onelane lock k -- true`": command, "`python -c pass`": python}
-    print(table(("", "ms"), ((what, figure(took * 1e3)) for what, took in times.items())), end="\n\n")
-    best = min(passed[name] for name in libraries)
-    targets = (
-        Target("Hand-off: the best library's, over onelane's", best / passed["onelane"], 50, at_least=True),
-        Target("Hand-off, over flock's", passed["onelane"] / passed["flock"], 6),
-        Target("Uncontended, over filelock's", alone["onelane"] / alone["filelock"], 2),
-        Target("50 idle waiters, of a core", idle["onelane"] * 100, 0.5, unit="%"),
-        Target("Kill -9 to next entry, over flock's", killed["onelane"] / killed["flock"], 3),
-        Target("Draining 1,000 tasks, over 100", many / few, 15),
-        Target("`onelane lock k -- true`, over `python -c pass`", command / python, 7),
-    )
-    print(verdicts(targets))
-
-
-if __name__ == "__main__":
+def command() -> Iterator[Target]:
     with tempfile.TemporaryDirectory() as folder:
-        report(Path(folder))
+        ours, python = start_up(Path(folder))
+    rows = [("`onelane lock k -- true`", figure(ours * 1e3)), ("`python -c pass`", figure(python * 1e3))]
+    print(table(("", "ms"), rows), end="\n\n")
+    yield Target("`onelane lock k -- true`, over `python -c pass`", ours / python, 7)
+
+
+PARTS = (uncontended, hand_off, killed_holder, waiting, draining, command)

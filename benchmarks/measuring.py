@@ -1,14 +1,16 @@
-"""What every benchmark needs: child processes, percentiles, and tables in Markdown."""
+"""What every benchmark needs: targets, clocks, child processes, and tables in Markdown."""
 
 import multiprocessing
 import os
 import platform
-import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
+
+MB = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,23 @@ class Target:
     @property
     def met(self) -> bool:
         return self.measured >= self.bound if self.at_least else self.measured <= self.bound
+
+
+Part = Callable[[], Iterator[Target]]
+
+
+class Unavailable(Exception):
+    """A part needs a program that is not installed."""
+
+
+def targets_of(part: Part) -> list[Target]:
+    return list(part())
+
+
+def seconds_for(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
 
 @contextmanager
@@ -72,7 +91,3 @@ def verdicts(targets: Iterable[Target]) -> str:
 def machine() -> str:
     system = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     return f"{system}, Python {platform.python_version()}, load {os.getloadavg()[0]:.1f} at the start"
-
-
-def progress(message: str) -> None:
-    print(f"{message}…", file=sys.stderr, flush=True)

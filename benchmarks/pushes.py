@@ -1,17 +1,16 @@
-"""Measure what deploy on push costs while nothing waits, and how soon it acts: `python -m benchmarks.pushes [POLLS]`.
+"""What deploy on push costs while nothing waits, and how soon it acts.
 
 The remotes are on this machine, so the figures leave out a network's delay and the processor time of TLS or SSH.
 """
 
-import sys
 import time
 from collections.abc import Iterator
 from statistics import median
 
 import psutil
 
-from benchmarks.jobs import scratch
-from benchmarks.measuring import Target, figure, machine, progress, verdicts
+from benchmarks.measuring import Target, figure
+from benchmarks.worlds import scratch
 from tests.support.processes import wait_for
 from tests.support.project import toml
 
@@ -20,7 +19,7 @@ DEFAULT_POLL = 30
 QUICK_POLL = 5
 
 
-def idle(polls: int) -> Iterator[Target]:
+def idle(polls: int = 4) -> Iterator[Target]:
     """Every project has a forge, a CI gate and `on_push`. The share counts git, and all that git starts."""
     with scratch() as world:
         projects = [world.project(f"p{number}") for number in range(PROJECTS)]
@@ -46,7 +45,7 @@ def idle(polls: int) -> Iterator[Target]:
     yield Target(f"{PROJECTS} projects with nothing waiting: API calls", sum(len(each.calls) for each in forges), 0, "")
 
 
-def latency(pushes: int) -> Iterator[Target]:
+def latency(pushes: int = 4) -> Iterator[Target]:
     """Each push comes just after a poll, which is the worst moment. The clock stops in the deploy's first step."""
     with scratch() as world:
         site, started = world.project(), world.root / "started"
@@ -66,14 +65,4 @@ def latency(pushes: int) -> Iterator[Target]:
     yield Target(f"{what}: slowest", max(delays), QUICK_POLL + 1, " s")
 
 
-def main(polls: int = 4) -> None:
-    print(f"{machine()}.\n")
-    targets: list[Target] = []
-    for part in (idle, latency):
-        progress(part.__name__)
-        targets += part(polls)
-    print(verdicts(targets))
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+PARTS = (idle, latency)

@@ -1,4 +1,4 @@
-"""Measure what looking for secrets costs in large folders: `python -m benchmarks.secrets`."""
+"""What looking for secrets costs in large folders."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from benchmarks.jobs import scratch, seconds_for
-from benchmarks.measuring import Target, figure, machine, progress, table, verdicts
+from benchmarks.measuring import Target, figure, seconds_for, table
+from benchmarks.worlds import scratch
 from tests.support.credentials import RANDOM
 from tests.support.world import World
 
@@ -86,14 +86,4 @@ def ignored_folder() -> Iterator[Target]:
     yield Target("Acknowledgements beside 200,000 ignored files, against none", median(beside) / median(without), 1.5)
 
 
-def main() -> None:
-    print(f"{machine()}.\n")
-    targets: list[Target] = []
-    for part in (published_values, ignored_folder):
-        progress(part.__name__)
-        targets += part()
-    print(verdicts(targets))
-
-
-if __name__ == "__main__":
-    main()
+PARTS = (published_values, ignored_folder)
