@@ -21,7 +21,7 @@ from typing import TypeVar
 import msgspec
 
 import onelane.jobs.steps
-from onelane.jobs.errors import EXPECTED, explained
+from onelane.jobs.errors import EXPECTED, StoreError, explained
 from onelane.jobs.git.folder import WouldOverwrite
 from onelane.jobs.git.repository import LocalWorkError
 from onelane.jobs.hosts.lookout import Lookout
@@ -31,10 +31,12 @@ from onelane.jobs.run import handover
 from onelane.jobs.run.barriers import kept_out
 from onelane.jobs.run.host import mark_turn, own_job, ran_before
 from onelane.jobs.run.logs import Log
+from onelane.jobs.secrets.known import KnownSecrets
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.freezes import heed_barriers
 from onelane.jobs.steps.stopping import Deferred, JobStopped, NeedsAnswer, StepFailed, Turn, offers
 from onelane.jobs.store import Store, retry_write, waiting_for_store
+from onelane.locking.syscalls import duplicate_high
 from onelane.locking.ticket import Ticket
 
 Result = TypeVar("Result")
@@ -181,10 +183,21 @@ def _record(context: Context, transition: Transition) -> None:
                 jobs.cancel(job, name)
 
 
+def _warm_up(home: Path, store: Store) -> None:
+    """Do now what is slow only the first time, so that a job does not wait for it."""
+    msgspec.json.Decoder(Job)
+    KnownSecrets(home, ()).learn(())  # compiles the patterns that find them
+    # Linux pauses a process that has threads for about 10 ms when its table of descriptors must grow.
+    os.close(duplicate_high(sys.stdin.fileno()))
+    with suppress(StoreError):  # PostgreSQL loads a table's definition when a connection first reads it
+        store.jobs.running(store.host)
+        store.hosts.forgotten()
+
+
 def main(home: Path) -> None:
     """Get ready, wait for the bot to send a job, and carry it out."""
     store = Store(home, timeout=_STORE_TIMEOUT)
-    msgspec.json.Decoder(Job)  # msgspec prepares a type at its first use, and a job should not wait for that
+    _warm_up(home, store)
     if not (received := handover.receive()):
         return
     signals = catch_signals()

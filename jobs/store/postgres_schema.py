@@ -16,8 +16,9 @@ POSTGRES_ONLY: dict[int, tuple[str, ...]] = {
             PERFORM pg_notify(TG_ARGV[0], CASE WHEN TG_NARGS > 1 THEN to_jsonb(NEW) ->> TG_ARGV[1] END);
             RETURN NULL;
         END $$""",
+        # A job's start is no news to the runner that has handed it over.
         """CREATE TRIGGER wake AFTER INSERT OR UPDATE OF state ON jobs
-            FOR EACH ROW EXECUTE FUNCTION wake('jobs', 'host')""",
+            FOR EACH ROW WHEN (NEW.state != 'running') EXECUTE FUNCTION wake('jobs', 'host')""",
         "CREATE TABLE renumberings (at REAL NOT NULL)",
         "CREATE TABLE parcels (job INTEGER, path TEXT, content bytea NOT NULL, PRIMARY KEY (job, path))",
         """CREATE TABLE hosts (
