@@ -39,7 +39,9 @@ class Server:
     def __init__(self, **settings):
         self.password = secrets.token_hex(12)
         self.folder = Path(tempfile.mkdtemp(prefix="onelane-postgres-"))  # another user cannot enter pytest's
-        self._settings = {"fsync": "off", "max_connections": 300, "shared_buffers": "32MB"} | settings
+        self._settings = {"fsync": "off", "max_connections": 300, "shared_buffers": "32MB"}
+        # A server that is stopping waits this long for a client that has connected over a cut link.
+        self._settings |= {"authentication_timeout": 6} | settings
         self._numbers = count(1)
         self._process = None
         self._user = {}
