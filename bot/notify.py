@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from onelane.bot.reply import Reply
 from onelane.bot.topics import ENDED, Card, Phase, StaticReply, announce, enqueue
-from onelane.bot.views import card, changes
+from onelane.bot.views import card, changes, lock_held
 from onelane.jobs.config.schema import Config
 from onelane.jobs.model import Address, Job, Message, Person, Question, State, is_direct, is_group
 from onelane.jobs.model.events import Replaced
@@ -60,7 +60,7 @@ def warning_due(previous: Phase | None, job: Job, config: Config, store: Store, 
     """The lock-held warning that a card has not given yet. It may ask another host: open no transaction."""
     if not job.blocker or (previous and (previous.blocked or previous == ENDED)):
         return None
-    return card.warning(job, config, store, now) or card.late_warning(job, job.blocker, store)
+    return lock_held.warning(job, config, store, now) or lock_held.late_warning(job, job.blocker, store)
 
 
 def follow_up(
@@ -70,7 +70,7 @@ def follow_up(
     config: Config,
     store: Store,
     now: float,
-    warning: Reply | None = None,
+    warning: Reply | None,
 ) -> None:
     """Enqueue what must be noticed now that a card shows a new phase, since an update of a card notifies nobody."""
     address, key = shown.address, f"card:{shown.id}"

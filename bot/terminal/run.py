@@ -20,7 +20,7 @@ from onelane.bot.terminal.argv import from_arguments, take_options
 from onelane.bot.terminal.identity import at_keyboard, identify, project_for_path
 from onelane.bot.terminal.output import Printer, prompt, read_yes
 from onelane.bot.topics import Card
-from onelane.bot.views import card, changes, show
+from onelane.bot.views import card, changes, lock_held, show
 from onelane.jobs.errors import OnelaneError
 from onelane.jobs.model import Command, Job, Person, Question, Right, State
 from onelane.jobs.run.holdings import agent_above, awaiting
@@ -150,7 +150,7 @@ class Terminal:
     def _show_wait(self, job: Job) -> None:
         if self._shown == (job.state, job.turn) and not self._stderr.styled:
             return
-        if warning := card.warning(job, self._config, self._store, time.time()):
+        if warning := lock_held.warning(job, self._config, self._store, time.time()):
             if self._state_changed(job):
                 self._stderr.show(warning)
             else:

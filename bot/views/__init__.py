@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from onelane.bot.reply import NOT_NOW, Reply, buttons
 from onelane.bot.topics import Card, Document, LockWait, Query, StaticReply, Topic
-from onelane.bot.views import card, changes, diff, help, history, schedules, status
+from onelane.bot.views import card, changes, diff, help, history, lock_held, schedules, status
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ReadFailed
 from onelane.jobs.model import Command, Offer
@@ -41,7 +41,7 @@ def show(topic: Topic, config: Config, store: Store, now: float) -> Reply:
         case Document():
             return changes.document(topic, config, store)
         case LockWait():
-            return card.program_waits(topic, config, store, now)
+            return lock_held.program_waits(topic, config, store, now)
         case Query(command) if command.project and command.project not in config.projects:
             return Reply(f"{command.project} is no longer in the configuration.")
         case Query(Command(project=str(name), target=str(target))) if target not in config.projects[name].targets:

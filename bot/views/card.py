@@ -1,24 +1,23 @@
-"""Draw a job's card, and the warning that a lock is held, from the job, its queues, its log and the time."""
+"""Draw a job's card from the job, its queues, its log and the time."""
 
 from collections.abc import Iterator
 from datetime import datetime
 
 from onelane.bot.reply import EXIT_CODES, Footnote, Hyperlink, Output, Part, Reply, Text, buttons
-from onelane.bot.topics import LockWait
-from onelane.bot.views import changes, pull_requests, timed
+from onelane.bot.views import changes, lock_held, pull_requests, timed
 from onelane.bot.views.ci import ci_parts
-from onelane.bot.views.disks import absent, lock_queue, reads_disk
+from onelane.bot.views.disks import absent, reads_disk
 from onelane.bot.views.events import detail, notes, outcome, results
-from onelane.bot.views.format import ICONS, job_data, last_lines
+from onelane.bot.views.format import ICONS, job_data, without_redraws
 from onelane.bot.views.freezes import ways_past
 from onelane.bot.views.hosts import last_heard
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ReadFailed
-from onelane.jobs.model import Blocker, Command, Job, Offer, Person, Question, Right, State
+from onelane.jobs.model import Command, Job, Offer, Person, Question, Right, State
 from onelane.jobs.model.events import Replaced
+from onelane.jobs.run import logs
 from onelane.jobs.store import Store
-from onelane.jobs.text import span
-from onelane.locking.ticket import Place, shared_key
+from onelane.jobs.text import shorten, span
 
 _MOST_ACTIVITIES = 12
 _NO_BREAK = "\u00a0"  # on a narrow screen, a tick stays with its step
@@ -36,13 +35,11 @@ def card(job: Job, config: Config, store: Store, now: float) -> Reply:
         return _awaiting_ci(job, store)
     if job.postponed:
         return _postponed(job, config, store, now)
-    if job.state is State.DEFERRED:
-        return _deferred(job, store)
     if job.run_by == "bot" and (host := absent(job.host, store)):
         headline = f"⏳ {job.label} · {job.requester.name} · waiting for its host, {host.name}"
         limit = f"The job is skipped if it has not started within {span(job.plan.wait)}."
         return Reply(headline, (Text(f"{host.name} is {last_heard(host)}. {limit}"), *cancel))
-    if held := warning(job, config, store, now):
+    if held := lock_held.warning(job, config, store, now):
         return Reply(held.headline, (*held.parts, *cancel))
     if job.queued and not job.blocker:
         return Reply(f"⏳ {job.label} · {job.requester.name} · waiting for a free worker", cancel)
@@ -102,12 +99,6 @@ def _postponed(job: Job, config: Config, store: Store, now: float) -> Reply:
     parts: list[Part] = [*timed.commits(job), *timed.obstacles(job, store, now), *timed.no_bot(job.host, config, store)]
     parts += [*_footnote(job, store), *buttons(Offer.to("cancel", job=job.id))]
     return Reply(headline, tuple(parts), data=job_data(job))
-
-
-def _deferred(job: Job, store: Store) -> Reply:
-    """The card of a job that waits with no lock. It is not drawn again as time passes, so it counts nothing down."""
-    parts: tuple[Part, ...] = (*_footnote(job, store), *buttons(Offer.to("cancel", job=job.id)))
-    return Reply(f"🕒 {job.label} · {job.requester.name} · waiting, with no lock", parts, data=job_data(job))
 
 
 def _awaiting_ci(job: Job, store: Store) -> Reply:
@@ -174,7 +165,10 @@ def _output(job: Job, config: Config, store: Store, lines: int) -> Iterator[Part
 
 @reads_disk
 def _last_lines(config: Config, store: Store, job: int, count: int) -> str:
-    return last_lines(config.home, job, count)
+    """The end of the current step's output."""
+    lines = [line.rstrip() for line in without_redraws(logs.read(config.home, job, 16_000)).split("\n")]
+    start = max((number + 1 for number, line in enumerate(lines) if line.startswith("▸ ")), default=0)
+    return "\n".join(shorten(line, 200) for line in [line for line in lines[start:] if line][-count:])
 
 
 def _footnote(job: Job, store: Store) -> Iterator[Footnote]:
@@ -187,62 +181,7 @@ def _footnote(job: Job, store: Store) -> Iterator[Footnote]:
     if job.blocker:
         due = datetime.fromisoformat(job.plan.when).timestamp() if job.plan.when else job.created_at
         waited = (job.started_at or 0) - due
-        facts.append(past_warning(job.blocker, store) + (f", so it waited {span(waited)}" if waited >= 1 else ""))
+        delay = f", so it waited {span(waited)}" if waited >= 1 else ""
+        facts.append(lock_held.past_warning(job.blocker, store) + delay)
     if text := " · ".join(facts):
         yield Footnote(text[0].upper() + text[1:])
-
-
-def holder_of(place: Place | Blocker, store: Store, now: float) -> str:
-    """Describe a lock's holder: `#41 deploy site (Ann, 2m 10s, usually takes 3m)`."""
-    facts = [span(now - place.since)]
-    if job := store.jobs.get(place.job or 0):
-        facts.insert(0, job.requester.name)
-        if (usual := store.jobs.usual_time(job.title) or 0) >= 1:
-            facts.append(f"usually takes {span(usual)}")
-    return f"{place.label} ({', '.join(facts)})"
-
-
-def warning(job: Job, config: Config, store: Store, now: float) -> Reply | None:
-    """The warning for a job that is behind someone at this moment."""
-    if job.change and (earlier := [*filter(job.waits_for, store.jobs.of_change(job.change))]):
-        return Reply(f"⏳ {job.label} · {job.requester.name} · starts when {earlier[-1].label} has ended")
-    for key in (*job.locks, *map(shared_key, job.locks)):
-        places = lock_queue(key, job.host, config, store)
-        if places is None and (keeper := config.keeper(key)) not in (None, job.host):
-            waits = Text(f"{job.label} ({job.requester.name}) cannot start until {keeper} is back.")
-            return Reply(f"⚠️ {key} is kept by the host {keeper}, which is away", (waits,))
-        if places and (position := next((number for number, it in enumerate(places) if it.job == job.id), 0)):
-            return _warning(places[0], f"{job.label} ({job.requester.name})", position, store, now)
-    return None
-
-
-def late_warning(job: Job, blocker: Blocker, store: Store) -> Reply:
-    """The warning for a job whose wait was over before it could be posted."""
-    return Reply(f"{past_warning(blocker, store)}, so {job.label} waited.")
-
-
-def past_warning(blocker: Blocker, store: Store) -> str:
-    holder = store.jobs.get(blocker.job or 0)
-    return f"⚠️ {blocker.key} was held by {blocker.label}{f' ({holder.requester.name})' if holder else ''}"
-
-
-def program_waits(topic: LockWait, config: Config, store: Store, now: float) -> Reply:
-    """The warning for an `onelane lock`, which is live while that is in the queue."""
-    if (places := lock_queue(topic.blocker.key, None, config, store)) is None:
-        return Reply(past_warning(topic.blocker, store), (Text(f"{topic.label}, from a terminal, found it busy."),))
-    position = next((number for number, place in enumerate(places) if place.id == topic.ticket), None)
-    if position:
-        reply = _warning(places[0], f"{topic.label}, from a terminal,", position, store, now)
-        return Reply(reply.headline, reply.parts, live=True)
-    since = "has the lock now" if position == 0 else "has since left the queue"
-    text = f"{topic.label}, from a terminal, found it busy and {since}."
-    return Reply(past_warning(topic.blocker, store), (Text(text),), live=position == 0)
-
-
-def _warning(holder: Place, waiter: str, position: int, store: Store, now: float) -> Reply:
-    if position == 1:
-        turn = "is next, and starts when that ends"
-    else:
-        suffix = "th" if position % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(position % 10, "th")
-        turn = f"is {position}{suffix} in line, and starts by itself"
-    return Reply(f"⚠️ {holder.key} is held by {holder_of(holder, store, now)}", (Text(f"{waiter} {turn}."),))

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 from onelane.bot.views.ci import ci_data
@@ -11,7 +10,6 @@ from onelane.bot.views.events import outcome
 from onelane.jobs.config.schema import Project
 from onelane.jobs.model import Job, Person, State
 from onelane.jobs.model.events import Proposed, ReviewEnded
-from onelane.jobs.run import logs
 from onelane.jobs.text import shorten, span
 
 _MOST_TARGETS = 5
@@ -31,13 +29,6 @@ ICONS = {
 
 def age_and_outcome(job: Job, now: float) -> str:
     return f"{span(now - job.created_at)} ago: {shorten(outcome(job), 120) if job.finished else job.state}"
-
-
-def last_lines(home: Path, job: int, count: int) -> str:
-    """The end of the current step's output."""
-    lines = [line.rstrip() for line in without_redraws(logs.read(home, job, 16_000)).split("\n")]
-    start = max((number + 1 for number, line in enumerate(lines) if line.startswith("▸ ")), default=0)
-    return "\n".join(shorten(line, 200) for line in [line for line in lines[start:] if line][-count:])
 
 
 def without_redraws(text: str) -> str:

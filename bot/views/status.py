@@ -7,10 +7,10 @@ from onelane.bot.config import StaleConfig
 from onelane.bot.reply import Footnote, Heading, Part, Reply, Text, buttons
 from onelane.bot.topics import Query
 from onelane.bot.views import on_push, targets
-from onelane.bot.views.card import holder_of
 from onelane.bot.views.format import iso
 from onelane.bot.views.help import out_of_order
 from onelane.bot.views.hosts import Hosts
+from onelane.bot.views.lock_held import holder_of
 from onelane.bot.views.schedules import next_run
 from onelane.bot.views.timed import its_time
 from onelane.jobs.config.schema import Config
