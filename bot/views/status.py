@@ -14,7 +14,7 @@ from onelane.bot.views.lock_held import holder_of
 from onelane.bot.views.schedules import next_run
 from onelane.bot.views.timed import its_time
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model import Barrier, Closed, Command, Freeze, Offer, State, scope_of
+from onelane.jobs.model import Barrier, Closed, Command, Freeze, Offer, State
 from onelane.jobs.run.barriers import barriers
 from onelane.jobs.store import Store
 from onelane.jobs.text import and_more, counted, listed, span
@@ -143,7 +143,7 @@ class _Snapshot:
             yield from (f"    {job.label} ({job.requester.name}) is {job.state}" for job in left[:_WAITERS_NAMED])
         if name in self.queues:
             yield from self.lock_lines(name, "Held")
-        if freeze := self._store.freezes.get(name):
+        if freeze := self._freeze(name):
             yield f"🧊 {freeze.describe(self._now)}"
         elif name not in self.queues and not absence:
             yield "🟢 Free"
@@ -169,7 +169,7 @@ class _Snapshot:
     def offers(self, name: str, *, usual: bool) -> Iterator[Offer]:
         if usual:
             verbs = ["deploy", "ship"] if self._config.projects[name].targets else []
-            verbs += ["sync", "diff", "history", *([] if self._store.freezes.get(name) else ["freeze"])]
+            verbs += ["sync", "diff", "history", *([] if self._freeze(name) else ["freeze"])]
             yield from (Offer.to(verb, name) for verb in verbs)
             yield from (freeze.offer_to_lift() for freeze in self._freezes[name])
         yield from filter(None, (targets.promotion(name, it, self._config, self._store) for it in self._targets(name)))
@@ -193,7 +193,11 @@ class _Snapshot:
     def project_data(self, name: str) -> dict[str, Any]:
         each = [self._target_data(name, target) for target in self._targets(name)]
         where = {"host": host} if (host := self.hosts.of(name)) else {}
-        return {"name": name, **where, "freeze": _freeze_data(self._store.freezes.get(name)), "targets": each}
+        return {"name": name, **where, "freeze": _freeze_data(self._freeze(name)), "targets": each}
+
+    def _freeze(self, name: str, target: str | None = None) -> Freeze | None:
+        """The freeze on exactly this target or, without one, on the whole project."""
+        return next((freeze for freeze in self._freezes[name] if freeze.target == target), None)
 
     def _barriers(self, name: str, target: str) -> list[Barrier]:
         """What keeps deploys off this target alone."""
@@ -202,7 +206,7 @@ class _Snapshot:
 
     def _target_data(self, name: str, target: str) -> dict[str, Any]:
         closed = next((each for each in self._barriers(name, target) if isinstance(each, Closed)), None)
-        facts = {"freeze": _freeze_data(self._store.freezes.get(scope_of(name, target)))}
+        facts = {"freeze": _freeze_data(self._freeze(name, target))}
         facts["on_push"] = on_push.data(name, target, self._config, self._store)
         return targets.data(target, self._live[name].get(target)) | facts | {"opens_at": closed and iso(closed.until)}
 
