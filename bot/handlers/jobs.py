@@ -4,9 +4,11 @@ import time
 
 from onelane.bot import notify
 from onelane.bot.handlers import freezes
-from onelane.bot.handlers.access import Call, approvers_of, current_plan
+from onelane.bot.handlers.access import Call
+from onelane.bot.handlers.plans import approvers_of, current_plan
 from onelane.bot.reply import NOT_NOW, Output, Reply, Text, buttons
 from onelane.bot.views.events import outcome
+from onelane.jobs.config.schema import Config
 from onelane.jobs.model import (
     DESPITE_CI,
     DESPITE_FREEZE,
@@ -20,6 +22,8 @@ from onelane.jobs.model import (
     Right,
     State,
 )
+
+_Users = tuple[str, ...]
 
 
 def cancel(call: Call) -> Reply:
@@ -38,10 +42,10 @@ def approve(call: Call) -> Reply:
         return _too_late(job)
     if question.subject in (DESPITE_FREEZE, DESPITE_CI) and call.request.unattended:
         raise Refusal(f"Only a person can let {job.label} {question.subject}. Answer in Slack, or at a keyboard.")
-    approvers = approvers_of(plan := current_plan(job, call.config), question)
+    approvers, lists = _who_may_answer(job, question, call.config)
     if approvers and job.requester.id in call.sender.slack_ids:  # only Slack tells one person from another
         raise Refusal(f"You asked for {job.label}, so one of its other approvers must approve it.")
-    call.require_listed([approvers] if approvers else plan.users, f"approve {job.label}")
+    call.require_listed(lists, f"approve {job.label}")
     if outdated := _outdated(call.command, job, question):
         return outdated
     if approvers and call.sender.may(Right.SKIP_LISTS):
@@ -58,12 +62,18 @@ def decline(call: Call) -> Reply:
     if job.state is not State.ASKING or not (question := job.question):
         return _too_late(job)
     if job.requester.id not in call.sender.slack_ids:
-        approvers = approvers_of(plan := current_plan(job, call.config), question)
-        call.require_listed([approvers] if approvers else plan.users, f"decline {job.label}")
+        _, lists = _who_may_answer(job, question, call.config)
+        call.require_listed(lists, f"decline {job.label}")
     if outdated := _outdated(call.command, job, question):
         return outdated
     call.store.jobs.skip(job, "declined", f"{call.sender.name} declined it.")
     return Reply(f"Declined {job.label}.")
+
+
+def _who_may_answer(job: Job, question: Question, config: Config) -> tuple[_Users, tuple[_Users, ...]]:
+    """A question's approvers today, and the lists that an answer's sender must be on: theirs, or else the job's."""
+    approvers = approvers_of(plan := current_plan(job, config), question)
+    return approvers, (approvers,) if approvers else plan.users
 
 
 def _outdated(answer: Command, job: Job, question: Question) -> Reply | None:

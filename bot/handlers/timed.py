@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from onelane.bot.handlers.access import adopt, plan_today
+from onelane.bot.handlers.plans import adopt, plan_today
 from onelane.bot.views.timed import its_time
 from onelane.jobs.commands import VERBS
 from onelane.jobs.config.schema import Config

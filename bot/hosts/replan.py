@@ -12,8 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from onelane.bot.config import StaleConfig
-from onelane.bot.handlers.access import adopt, plan_today
 from onelane.bot.handlers.changes import has_worktree
+from onelane.bot.handlers.plans import adopt, plan_today
 from onelane.jobs.commands import parse
 from onelane.jobs.config.schema import Config
 from onelane.jobs.hosts.published import publish, with_owners
