@@ -230,7 +230,7 @@ def connect(home: Path, dialogue: Dialogue, app_name: str | None, command: str |
     if not (tokens := _obtain_tokens(home, dialogue, app_name, command)):
         return False
     try:
-        if missing := slack_checks.missing_scopes(tokens):
+        if missing := slack_checks.missing_scopes(slack_checks.granted_scopes(tokens)):
             dialogue.problem(f"{missing} Then run `onelane init` again.")
         else:
             _pair_first_user(home, tokens, dialogue, channel)

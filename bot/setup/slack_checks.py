@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Container, Iterator, Mapping
 
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
@@ -70,20 +70,24 @@ def invitation(tokens: SlackTokens) -> str:
     return f"/invite @{ask(tokens, lambda slack: slack.auth_test())['user']}"
 
 
-def missing_scopes(tokens: SlackTokens) -> str | None:
+def granted_scopes(tokens: SlackTokens) -> list[str]:
+    scopes: str = ask(tokens, lambda slack: slack.auth_test()).headers.get("x-oauth-scopes", "")
+    return scopes.replace(",", " ").split()
+
+
+def missing_scopes(granted: Container[str]) -> str | None:
     """Which of the scopes that the bot needs it lacks, with the remedy."""
-    missing = _lacking(tokens, SCOPES)
+    missing = _lacking(SCOPES, granted)
     return f"The bot lacks {missing}. {_ADD_SCOPE}" if missing else None
 
 
-def further_scopes(tokens: SlackTokens) -> Iterator[str]:
+def further_scopes(granted: Container[str]) -> Iterator[str]:
     """What each scope that the bot can do without would add."""
-    if missing := _lacking(tokens, FILE_SCOPES):
+    if missing := _lacking(FILE_SCOPES, granted):
         yield f"The bot works without {missing}. {_ADD_SCOPE}"
-    if missing := _lacking(tokens, HISTORY_SCOPES):
+    if missing := _lacking(HISTORY_SCOPES, granted):
         yield f"The bot works without {missing}. {HISTORY_ALLOWS} {_ADD_SCOPE}"
 
 
-def _lacking(tokens: SlackTokens, scopes: Mapping[str, str]) -> str:
-    granted = ask(tokens, lambda slack: slack.auth_test()).headers.get("x-oauth-scopes", "").replace(",", " ").split()
+def _lacking(scopes: Mapping[str, str], granted: Container[str]) -> str:
     return ", ".join(f"{scope} (to {use})" for scope, use in scopes.items() if scope not in granted)

@@ -7,6 +7,7 @@ from onelane.bot.setup.slack_checks import (
     SlackUnreachable,
     ask,
     further_scopes,
+    granted_scopes,
     invitation,
     missing_scopes,
     token_fault,
@@ -49,9 +50,9 @@ def _check_with_slack(config: Config, env: ServiceEnvironment, members: dict[str
     if not bot_token:
         return
     tokens = SlackTokens(bot_token, "", url)
-    if missing := missing_scopes(tokens):
+    if missing := missing_scopes(granted := granted_scopes(tokens)):
         yield fault(missing)
-    yield from map(Finding, further_scopes(tokens))
+    yield from map(Finding, further_scopes(granted))
     for channel in dict.fromkeys([config.slack.channel, *(project.channel for project in config.projects.values())]):
         if channel and not is_direct(channel):  # reading about a direct conversation takes one more scope
             yield from _check_channel(tokens, channel)
