@@ -1,1 +1,1 @@
-"""The front doors: Slack, schedules and the terminal."""
+"""The ways in and out: Slack, the terminal, schedules, pushes, webhooks and agents outside onelane."""

@@ -1,1 +1,1 @@
-"""From nothing to a running bot: `init`, `doctor` and `service`."""
+"""From nothing to a running bot: `init`, `doctor`, `service`, `integrate` and `join`."""

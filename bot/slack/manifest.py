@@ -38,7 +38,7 @@ def slash_command(value: object) -> str:
     return command
 
 
-def handle(name: str) -> str:
+def slug(name: str) -> str:
     """Write an app's name as Slack takes it for a bot user or a command."""
     return name.lower().replace(" ", "-")
 
@@ -49,7 +49,7 @@ def creation_link(name: str, command: str, *, history: bool = False) -> str:
     home = {"home_tab_enabled": True, "messages_tab_enabled": True, "messages_tab_read_only_enabled": False}
     manifest = {
         "display_information": {"name": name, "description": "Commits and deploys take turns."},
-        "features": {"app_home": home, "bot_user": {"display_name": handle(name)}, "slash_commands": [slash]},
+        "features": {"app_home": home, "bot_user": {"display_name": slug(name)}, "slash_commands": [slash]},
         "oauth_config": {"scopes": {"bot": [*SCOPES, *FILE_SCOPES, *(HISTORY_SCOPES if history else ())]}},
         "settings": {
             "event_subscriptions": {"bot_events": EVENTS},
