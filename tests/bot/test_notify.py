@@ -29,6 +29,6 @@ def test_a_job_that_fails_at_once_is_not_said_twice(world, site, origin, state, 
     world.edit_job(1, state=state, ended_at=sent + ended_after)
     store.messages._update("job = ?", 1, ts="1.0")
 
-    notify.follow_up(store.messages.card(1), None, store.jobs[1], config, store, sent + shown_after)
+    notify.follow_up(store.messages.card(1), None, store.jobs[1], config, store, sent + shown_after, warning=None)
 
     assert [ANN.id in message.topic for message in store.messages.all()[1:]] == [True] * mentioned
