@@ -77,13 +77,20 @@ def document(home: Path, job: int, suffix: str) -> str:
 
 def remove_old(home: Path, now: float, unfinished: Iterable[int]) -> None:
     """Delete the logs that are past their time. An unfinished job's is its sign of life, and stays at any age."""
-    for first in set(paths.logs(home).glob("*.log")) - {paths.log(home, job) for job in unfinished}:
-        with suppress(FileNotFoundError):
-            if first.stat().st_mtime < now - KEPT_FOR:
-                shutil.rmtree(_parts_folder(first), ignore_errors=True)
-                for suffix in (ANSWER, DIFF, SESSION, TURNS):
-                    first.with_suffix(suffix).unlink(missing_ok=True)
-                first.unlink()
+    in_use = {paths.log(home, job).name for job in unfinished}
+    # One entry at a time, since a month of logs as a list would stay in the bot's memory.
+    with suppress(FileNotFoundError), os.scandir(paths.logs(home)) as entries:
+        for entry in entries:
+            with suppress(FileNotFoundError):
+                if entry.name.endswith(".log") and entry.name not in in_use and entry.stat().st_mtime < now - KEPT_FOR:
+                    _remove(Path(entry))
+
+
+def _remove(first: Path) -> None:
+    shutil.rmtree(_parts_folder(first), ignore_errors=True)
+    for suffix in (ANSWER, DIFF, SESSION, TURNS):
+        first.with_suffix(suffix).unlink(missing_ok=True)
+    first.unlink()
 
 
 def _end_of(path: Path, size: int) -> bytes:

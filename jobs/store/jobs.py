@@ -6,8 +6,9 @@ A transition is a compare-and-set. It does nothing, and says so, if the job has 
 import time
 from collections.abc import Sequence
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from onelane.jobs.model import (
@@ -34,7 +35,7 @@ _IN_LANE = "coalesce(lane, '') = coalesce(?, '')"
 _REDRAW = "UPDATE messages SET revision = revision + 1, settled = 0 WHERE job = ?"
 
 
-class JobStatus(NamedTuple):
+class JobStatus(Struct, frozen=True):
     """As much of a job as is needed to see, several times a second, whether it has moved."""
 
     state: str
@@ -146,8 +147,7 @@ class Jobs(SqlTable[Job]):
     def statuses(self, host: str = "") -> dict[int, JobStatus]:
         """The status of every unfinished job but the deferred ones, by number."""
         sql = f"SELECT id, state, turn, queued, blocker IS NOT NULL FROM jobs WHERE {_ACTIVE} AND {_ON_HOST}"
-        rows = self._database.query(sql, [host])
-        return {number: JobStatus(*rest) for number, *rest in sorted(rows)}
+        return {row[0]: JobStatus(*row[1:]) for row in sorted(self._database.query(sql, [host]))}
 
     def count_waiting(self, lane: str | None) -> tuple[int, int]:
         """How many jobs wait with this first lock, and how many wait in all."""
@@ -200,7 +200,8 @@ class Jobs(SqlTable[Job]):
 
     def with_sources(self) -> list[Job]:
         """The jobs under way whose agent is to get files or a thread, oldest first."""
-        found = self._select(f"WHERE {_ACTIVE} AND json_extract(plan, '$.sources') IS NOT NULL")
+        matching = f"{_ACTIVE} AND change IS NOT NULL AND json_extract(plan, '$.sources') IS NOT NULL"
+        found = self._select(f"INDEXED BY jobs_of_changes WHERE {matching}")
         return sorted(found, key=lambda job: job.id)
 
     def _requeue(self, job: Job, source: State, **columns: object) -> bool:

@@ -23,10 +23,9 @@ class Sqlite(Database):
     def of_home(cls, home: Path, timeout: float) -> "Sqlite":
         """Open a home's file, which is made or migrated if need be."""
         database = cls(paths.store(home), timeout)
-        # Logs are looked for first: another process may create the store, and a job's log, between the two looks.
-        had_jobs = any(paths.logs(home).glob("*.log"))
-        if not database.path.exists() or database.version == 0:
-            if had_jobs:
+        if database._is_blank():
+            # It is looked at again, since another process may just have made the store, and then a job's log.
+            if any(paths.logs(home).glob("*.log")) and database._is_blank():
                 raise StoreError(
                     f"The store {database.path} is missing or empty, but jobs have run here. Restore it from a backup, "
                     "or move the logs folder aside to start afresh."
@@ -57,6 +56,11 @@ class Sqlite(Database):
                     self.query(statement)
                 self.query(f"PRAGMA user_version = {number + 1}")
 
+    def write_mark(self) -> object:
+        ((by_others,),) = self.query("PRAGMA data_version")
+        connection = self._connection()
+        return connection, by_others, connection.total_changes
+
     def check_in_place(self) -> None:
         """Raise if the file has been deleted or replaced. SQLite would go on writing to it, and all would be lost."""
         inode = None
@@ -68,6 +72,9 @@ class Sqlite(Database):
 
     def damaged(self, detail: str) -> StoreError:
         return self._explain(sqlite3.SQLITE_CORRUPT, detail)
+
+    def _is_blank(self) -> bool:
+        return not self.path.exists() or self.version == 0
 
     def _busy(self) -> StoreError:
         return self._explain(sqlite3.SQLITE_BUSY, "")
