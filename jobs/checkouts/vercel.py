@@ -1,5 +1,6 @@
 """Find the two ways in which a deploy to Vercel would do harm: by uploading a `.env` file, or creating a project."""
 
+import fnmatch
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -109,7 +110,7 @@ def _source(call: _Call) -> Path | None:
 def _uploaded_env_files(source: Path) -> Iterator[str]:
     written = source / ".vercelignore"
     patterns = [*_NEVER_UPLOADED, *(written.read_text(errors="replace").splitlines() if written.is_file() else ())]
-    rules = [(line, _matcher(line)) for line in map(str.strip, patterns) if line and not line.startswith("#")]
+    rules = [(line, _matcher(line)) for line in map(str.rstrip, patterns) if line and not line.startswith("#")]
     for parent, folders, files in os.walk(source):
         prefix = "".join(f"{part}/" for part in Path(parent).relative_to(source).parts)
         folders[:] = sorted(name for name in folders if _last_match(rules, f"{prefix}{name}/").startswith("!"))
@@ -125,9 +126,16 @@ def _last_match(rules: Sequence[tuple[str, re.Pattern[str]]], path: str) -> str:
 
 
 def _matcher(rule: str) -> re.Pattern[str]:
-    """A line in the syntax of .gitignore, for paths in which a folder ends with a slash."""
+    """A line in the syntax of .gitignore, for paths in which a folder ends with a slash. Vercel ignores case."""
     pattern = rule.removeprefix("./").removeprefix("!").removesuffix("/")
     start = "" if "/" in pattern else _GLOB["**/"]
-    pieces = re.findall(r"\*\*/|\*\*|.", pattern.removeprefix("/"))
-    body = "".join(_GLOB.get(piece) or re.escape(piece) for piece in pieces)
-    return re.compile(start + body + ("(?<!/)/" if rule.endswith("/") else "(?<!/)/?"))
+    pieces = re.findall(r"\*\*/|\*\*|\\.|\[[^]]+\]|.", pattern.removeprefix("/"))
+    end = "(?<!/)/" if rule.endswith("/") else "(?<!/)/?"
+    return re.compile(start + "".join(map(_expression, pieces)) + end, re.IGNORECASE)
+
+
+def _expression(piece: str) -> str:
+    """The regular expression for a wildcard, a set in brackets, or a character that may be escaped."""
+    if piece.startswith("["):
+        return "(?!/)" + fnmatch.translate(piece.replace("[^", "[!", 1))[:-2]  # without its anchor
+    return _GLOB.get(piece) or re.escape(piece[-1])
