@@ -15,14 +15,14 @@ _UNITS = {
 _PART = r"([0-9]{1,6}(?:\.[0-9]{1,6})?)\s*([a-z]+)\s*"
 _LONGEST = 366 * 86400
 _MOST_CHOICES = 10
-_REFERENCE = r"(?:(?<=[#!])|(?<=GH-)|(?<=issues/)|(?<=work_items/))(?=[0-9])"  # GitLab reads one even in a fence
-_MENTION = r"(?<=@)(?=\w)"
-_SKIP_CI = r"(?<=\[)(?=(?:skip|no)[ _-](?:ci|actions)\]|(?:ci|actions)[ _-]skip\])"
+_REFERENCE = r"(?:[#!]|GH-|issues/|work_items/)(?=[0-9])"
+_ACTIVE_WORD = rf"`?((?:https?://\S*?|[\w./-]*){_REFERENCE}[0-9]\w*|(?<!\w)@\w(?:[\w./-]*\w)?)`?"
+_SKIP_CI = r"\[((?:skip|no)[ _-](?:ci|actions)|(?:ci|actions)[ _-]skip)\]"
 
 
 def seconds(text: str) -> float:
-    """Read `90s`, `1h 30m` or `2 hours`. A bare number other than 0 is refused: it could mean any unit."""
-    written = text.strip().lower()
+    """Read `90s`, `1h 30m` or `an hour`. A bare number other than 0 is refused: it could mean any unit."""
+    written = re.sub(r"^(half )?an? (?=[a-z]{3})", lambda it: "0.5" if it[1] else "1", text.strip().lower())
     if written == "0":
         return 0.0
     parts = re.findall(_PART, written) if re.fullmatch(f"(?:{_PART})+", written) else []
@@ -83,13 +83,18 @@ def excerpt(text: str, length: int = 40) -> str:
     return shorten(" ".join(text.split()), length)
 
 
-def inert(text: str, *, fenced: bool = False) -> str:
-    """Text on which a forge does not act: "fixes #7" closes no issue, "@ann" tells nobody, "[skip ci]" skips nothing.
+def inert(subject: str) -> str:
+    """A commit's subject on which a forge does not act: `#7` and `@ann` are quoted, and [skip ci] is (skip ci).
 
-    It reads the same, since the character that breaks each of these up cannot be seen.
+    It stays in git's history, so nothing that cannot be seen is added.
     """
-    acts = _REFERENCE if fenced else f"{_REFERENCE}|{_MENTION}|{_SKIP_CI}"
-    return re.sub(acts, "\N{WORD JOINER}", text, flags=re.IGNORECASE)
+    quoted = re.sub(_ACTIVE_WORD, r"`\1`", subject, flags=re.IGNORECASE)
+    return re.sub(_SKIP_CI, r"(\1)", quoted, flags=re.IGNORECASE)
+
+
+def without_references(text: str) -> str:
+    """Text that reads the same, and in which GitLab finds no `#7`, as it would even in a code fence."""
+    return re.sub(_REFERENCE, "\\g<0>\N{WORD JOINER}", text, flags=re.IGNORECASE)
 
 
 def short(commit: str) -> str:

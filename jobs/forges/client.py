@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from onelane.jobs.forges.api import QUICK, Api
 from onelane.jobs.forges.interface import Denied, Forge, ForgeError, HeadMoved, Lack, NotFound, Refused, Unavailable
 from onelane.jobs.model import Check, CheckState, MergeMethod, PullRequest
-from onelane.jobs.text import excerpt, inert, short, shorten
+from onelane.jobs.text import excerpt, inert, short, shorten, without_references
 
 OWN_STATUS = "onelane/"  # starts the name of each status that records a deploy
 PAGE = 100
@@ -105,7 +105,8 @@ class Client(Forge):
             self._set_title(pull.number, self._title(new))
 
     def _title(self, text: str) -> str:
-        return excerpt(inert(self.api.mask(text)), _LONGEST_TITLE)
+        """A title is no Markdown, so there quotes alone may not keep a name from being a mention."""
+        return excerpt(inert(self.api.mask(text)).replace("`@", "`@\N{WORD JOINER}"), _LONGEST_TITLE)
 
     def merge(self, number: int, head: str) -> str:
         pauses = iter(_MERGE_PAUSES)
@@ -211,7 +212,7 @@ def in_run(run: Check, jobs: Sequence[Check]) -> list[Check]:
 
 def _as_written(text: str) -> str:
     """Markdown that shows a text as it is. GitLab runs a line that starts with `/`, so none does, even in a fence."""
-    if not (lines := inert(text, fenced=True).strip().splitlines()):
+    if not (lines := without_references(text).strip().splitlines()):
         return ""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return "\n".join([f"{fence}text", *(f" {line}" if line.startswith("/") else line for line in lines), fence])

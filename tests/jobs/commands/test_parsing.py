@@ -285,7 +285,7 @@ def test_text_without_a_verb_is_not_a_command(text, offer):
         ("help nope", 'There is no command "nope".'),
         ("help init", "`onelane init --help`"),
         *((f"history {rest}", "--since takes a time") for rest in ("--since", "live --since last week")),
-        *((f"deploy live {odd}", "A time goes like") for odd in ("in an hour", "at 17:00 EST")),
+        *((f"deploy live {odd}", "A time goes like") for odd in ("in two hours", "at 17:00 EST")),
         ("ship live at 17:00", "Only `deploy`, `promote` and `run` can wait"),
         ("merge site", "Which pull request?"),
         ("pull it", 'There is no project "it". Choose site, API or notes.'),

@@ -37,6 +37,8 @@ def refusal(text, now=NOW):
         *((clock, "03-24T17:00:00+01:00") for clock in ("at 17:00", "at 5pm", "At 5:00 P.M.", "at 16:00 UTC")),
         ("at midnight", "03-25T00:00:00+01:00"),
         ("in 2 hours", "03-24T16:30:00+01:00"),
+        ("in an hour", "03-24T15:30:00+01:00"),
+        ("in half an hour", "03-24T15:00:00+01:00"),
         ("in 1h 15m", "03-24T15:45:00+01:00"),
         ("in 4 days", "03-28T15:30:00+02:00"),
         *((day, "03-26T09:00:00+01:00") for day in ("on friday 9:00", "on Fri, at 9am", "at 9:00 on friday")),
@@ -77,6 +79,7 @@ def test_a_date_early_in_the_year_is_next_years_at_its_end():
         ("on 2029-01-01 9:00", "more than a year", []),
         ("tomorrow at 9:00", "does not fit", ["tomorrow at 9:00"]),
         *((odd, "does not fit", []) for odd in ("at 17:00 EST", "at 17:00 in 2 hours", "at v1 in 2")),
+        ("in an hour and a half", "does not fit", []),
     ],
 )
 def test_a_past_or_doubtful_time_runs_nothing_and_offers_each_reading(written, says, offers):

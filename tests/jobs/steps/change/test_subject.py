@@ -3,6 +3,7 @@
 import pytest
 
 from onelane.jobs.steps.change import subject
+from onelane.jobs.text import inert
 from tests.support.project import FREE
 
 
@@ -20,16 +21,27 @@ def test_the_subject_is_the_agents_latest(world, site, program):
     assert "a commit subject" in str(world.agent_calls[1])
 
 
-def test_an_agents_subject_reads_the_same_and_does_not_act_on_a_forge(world, site):
-    said = "Ping @team, fixes #7 and GH-8 [Skip CI]"
-    site.configure_agent({"": FREE | {"answer": f"Subject: {said}"}})
+def test_an_agents_subject_does_not_act_on_a_forge_and_hides_no_character(world, site):
+    site.configure_agent({"": FREE | {"answer": "Subject: Ping @team, fixes #7 and GH-8 [Skip CI]"}})
     world.succeeds("ask site free")
 
     world.succeeds("land 1")
 
-    landed = site.remote.git("log", "-1", "--format=%s")
-    assert landed.replace("\N{WORD JOINER}", "") == said
-    assert not any(word in landed for word in ("@team", "#7", "GH-8", "[Skip CI]"))
+    assert site.remote.git("log", "-1", "--format=%s") == "Ping `@team`, fixes `#7` and `GH-8` (Skip CI)"
+
+
+@pytest.mark.parametrize(
+    ("said", "written"),
+    [
+        ("Use #333 and #0af, from @types/node.", "Use `#333` and `#0af`, from `@types/node`."),
+        ("Closes:acme/site#7, !8", "Closes:`acme/site#7`, `!8`"),
+        ("Fixes https://example.com/a/b/-/issues/7", "Fixes `https://example.com/a/b/-/issues/7`"),
+        ("Say `fixes #7`", "Say `fixes `#7`"),
+        ("Mail ann@example.com about `@media` and #fff", "Mail ann@example.com about `@media` and #fff"),
+    ],
+)
+def test_only_the_words_that_would_act_are_quoted(said, written):
+    assert inert(said) == inert(written) == written
 
 
 def test_the_first_request_is_no_subject_for_work_that_has_changed_since(world, site):
