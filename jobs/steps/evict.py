@@ -6,9 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from msgspec.structs import replace
 
 from onelane.jobs import paths
-from onelane.jobs.model import Command, Evict, Offer, events
+from onelane.jobs.model import Command, Evict, Gate, Offer, events
 from onelane.jobs.process import kill
 from onelane.jobs.run import host
 from onelane.jobs.steps.context import Context, perform
@@ -21,6 +22,8 @@ from onelane.locking.ticket import Place, shared_key
 @perform.register
 def evict(step: Evict, context: Context) -> None:
     holder = next(iter(host.lock_queue(context.home, step.key)), None)
+    if holder and holder.since > context.job.created_at and not step.gate:  # `--yes` meant whoever held it then
+        step = replace(step, gate=Gate(f"evict {step.key}", takes_yes=False))
     if context.store.host and evict_elsewhere(step, holder, context):
         return
     if not holder:

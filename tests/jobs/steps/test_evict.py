@@ -72,6 +72,25 @@ def test_an_answer_for_one_holder_does_not_stop_the_next(world):
     assert second.poll() is None
 
 
+def test_a_yes_in_advance_does_not_stop_a_holder_that_came_while_the_job_waited(world):
+    world.configure(f'workers = 1\nprojects.site.path = "{world.project()}"\ntasks.slow.steps = "{world.gate("slow")}"')
+    hold(world, world.gate("first"))
+    world.wait_at("first")
+    second = hold(world, world.gate("second"))
+    slack = world.serve()
+    slack.command("run slow")
+    world.wait_at("slow")
+    slack.command("evict site --yes")
+    world.wait_for_job(2, "waiting")
+    world.open("first")
+    world.wait_at("second")
+
+    world.open("slow")
+
+    assert world.wait_for_job(2, "asking", "succeeded").state == "asking"
+    assert second.poll() is None
+
+
 def test_evict_stops_the_program_of_a_killed_lock_command(world):
     world.configure("")
     holder = hold(world, world.gate("orphan"), key="anything")
