@@ -84,6 +84,7 @@ class Fetcher:
             except Unavailable as why:
                 if thread.since is None or str(why) != _NO_HISTORY:  # or every revision would repeat it
                     found.thread_fault = str(why)
+        downloads = fetched.downloads_folder(self._live.home, job.change)
         for number, sent in enumerate({file.id or file.url: file for file in files}.values(), 1):
             file = sent
             try:
@@ -95,7 +96,7 @@ class Fetcher:
                 content = await _patiently(partial(self._download, file), _NO_ACCESS)
                 # Each has a folder of its own, since every pasted screenshot is image.png.
                 path = Path(f"{job.id}-{number}", fetched.file_name(file.name))
-                await asyncio.to_thread(_save, fetched.files_folder(self._live.home, job.change) / path, content)
+                await asyncio.to_thread(_save, downloads / path, content)
                 found.files.append(str(path))
             except Unavailable as why:
                 found.left_out.append((fetched.file_name(file.name), str(why)))

@@ -19,8 +19,13 @@ _UNSAFE = re.compile(r"[^\w .()+=-]")  # codex splits its list of images at comm
 _LONGEST_NAME = 60  # characters, of up to four bytes each
 
 
+def downloads_folder(home: Path, change: int) -> Path:
+    """The files of a change's requests as they were sent. They may come while its agent is at work."""
+    return paths.fetched(home) / str(change) / "downloads"
+
+
 def files_folder(home: Path, change: int) -> Path:
-    """The files of all of a change's requests, which is all here that its agent may read."""
+    """Where each file is moved once its secrets are masked. This is all here that the change's agent may read."""
     return paths.fetched(home) / str(change) / "files"
 
 

@@ -13,7 +13,7 @@ _RECORD = ""  # it is sent last, and so shows that the files are there
 
 def send(home: Path, store: Store, job: Job, found: Fetched) -> None:
     """Put a job's files into the store. Each may take seconds, so none is sent under the write lock."""
-    folder = fetched.files_folder(home, job.change or 0)
+    folder = fetched.downloads_folder(home, job.change or 0)
     sql = "INSERT INTO parcels VALUES (?, ?, ?) ON CONFLICT (job, path) DO UPDATE SET content = excluded.content"
     for path in found.files:
         store.database.query(sql, [job.id, path, (folder / path).read_bytes()])
@@ -27,7 +27,7 @@ def collect(home: Path, store: Store, job: Job) -> Fetched | None:
     found = msgspec.json.decode(record, type=Fetched)
     for number, sent_as in enumerate(found.files):
         path = Path(*map(fetched.file_name, sent_as.split("/")))  # another machine chose it
-        target = fetched.files_folder(home, job.change or 0) / path
+        target = fetched.downloads_folder(home, job.change or 0) / path
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(_content(store, job, sent_as) or b"")
         found.files[number] = str(path)

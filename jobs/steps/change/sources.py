@@ -28,11 +28,8 @@ def receive(context: Context) -> list[Path]:
         return []
     with context.activity("files" if sources.files else "thread"):
         found = _await_bot(sources, context)
-    files = _files(found, context.job, context)
-    if files:
+    if files := _files(found, context.job, context):
         context.note("files given", *(file.name for file in files))
-    if masked := [file.name for file in files if _mask_file(file, context)]:
-        context.note("files masked", *masked)
     for name, why in found.left_out:
         context.record(events.FileLeftOut(name, why))
     if found.thread_fault:
@@ -78,7 +75,16 @@ def _await_bot(sources: Sources, context: Context) -> Fetched:
 
 
 def _files(found: Fetched, job: Job, context: Context) -> list[Path]:
-    return [fetched.files_folder(context.home, job.change or 0).resolve() / path for path in found.files]
+    """A job's files, where the agent may read them. Those that are not there yet are masked first."""
+    downloads = fetched.downloads_folder(context.home, job.change or 0)
+    given = fetched.files_folder(context.home, job.change or 0).resolve()
+    new = [path for path in found.files if (downloads / path).exists()]
+    if masked := [Path(path).name for path in new if _mask_file(downloads / path, context)]:
+        context.note("files masked", *masked)
+    for path in new:
+        (given / path).parent.mkdir(parents=True, exist_ok=True)
+        (downloads / path).replace(given / path)
+    return [given / path for path in found.files]
 
 
 def _mask_file(file: Path, context: Context) -> bool:

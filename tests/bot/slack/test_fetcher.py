@@ -48,6 +48,24 @@ def test_a_sandboxed_command_reads_its_files_which_stay_out_of_the_diff_and_end_
     wait_for(lambda: not list((world.home / "fetched").iterdir()))
 
 
+def test_an_agent_cannot_read_a_later_requests_file_before_it_is_masked(world, site):
+    wait = "touch waiting; until [ -e go ]; do sleep 0.05; done"
+    script = f"cat >/dev/null; {wait}; cat {world.home}/fetched/1/*/*/* > seen 2>&- || true"
+    site.configure(agent={"command": script}, dotenv={"API_TOKEN": SECRET})
+    slack = world.serve(rate_limits=False)
+    slack.mention("ask site read it", files=[slack.file("first.log", b"one\n")])
+    worktree, thread = world.worktree().path, slack.message_with("#1").thread_ts
+    wait_for((worktree / "waiting").exists)
+    slack.mention("and this", thread=thread, files=[slack.file("second.log", f"key {SECRET}".encode())])
+    wait_for((world.home / "fetched/1/2.json").exists)
+
+    (worktree / "go").touch()
+
+    assert "key" not in world.wait_for_job(1).progress.review.patch
+    world.wait_for_job(2)
+    assert (worktree / "seen").read_text() == "one\nkey [secret]"
+
+
 def test_a_file_that_cannot_be_had_is_named_and_the_token_stays_with_slack(world, site):
     async def huge(_):
         return web.Response(body=bytes(LARGEST_FILE + 1))

@@ -122,7 +122,7 @@ def test_an_agent_gets_the_files_that_another_host_fetched_and_a_revision_needs_
     job = send("ask site: add a free tier", taken_by=mac, owner=web)
     mac.edit_job(job.id, plan=replace(job.plan, sources=Sources((Attachment("shot.png"),))))
     serve_without_slack(web)
-    (file := fetched.files_folder(mac.home, job.id) / "1-1" / "shot.png").parent.mkdir(parents=True)
+    (file := fetched.downloads_folder(mac.home, job.id) / "1-1" / "shot.png").parent.mkdir(parents=True)
     file.write_bytes(bytes(range(256)))
 
     parcels.send(mac.home, mac.store, job, Fetched(files=["1-1/shot.png"]))
