@@ -9,7 +9,7 @@ from onelane.bot.views.disks import reads_disk
 from onelane.bot.views.format import ICONS, age_and_outcome, approvers, iso, job_data, without_redraws
 from onelane.bot.views.targets import HEALTH, describe, forge_address, is_automatic, linked, origin, subjects
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model import DESPITE_FREEZE, Deployment, Job, Person
+from onelane.jobs.model import DESPITE_FREEZE, OF_HOURS, Deployment, Job, Person
 from onelane.jobs.run import logs
 from onelane.jobs.store import Store
 from onelane.jobs.text import counted, full_time, listed, shorten, span
@@ -63,11 +63,7 @@ def _deploys(
         when = full_time(datetime.fromtimestamp(deploy.at, config.zone_of(person)))
         facts = [when, f"#{job.id}", "automatic" if automatic else job.requester.name]
         facts += [f"approved by {listed([each.name for each in agreed], 10)}"] if agreed else []
-        facts += (
-            ["despite a freeze"]
-            if not automatic and any(it.question.subject == DESPITE_FREEZE for it in job.approvals)
-            else []
-        )
+        facts += [] if automatic else _barriers_passed(job)
         lines += [linked(_what_went_out(deploy, subject, job), deploy, forge), small(" · ".join(facts))]
         own = {"project": name, "target": deploy.target, "commit": deploy.commit, "url": deploy.url}
         own |= {"subject": subject, "branch": origin(deploy, job), "result": deploy.state}
@@ -76,6 +72,12 @@ def _deploys(
             job_data(job) | own | {"approved_by": [each.id for each in agreed], "preview_of": deploy.preview_of}
         )
     return lines, data
+
+
+def _barriers_passed(job: Job) -> list[str]:
+    questions = (it.question for it in job.approvals if it.question.subject == DESPITE_FREEZE)
+    pins = (pin for question in questions for pin in question.pin.split("-"))
+    return sorted({"outside its hours" if pin.startswith(OF_HOURS) else "despite a freeze" for pin in pins})
 
 
 def _what_went_out(deploy: Deployment, subject: str | None, job: Job) -> str:

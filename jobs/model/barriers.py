@@ -11,6 +11,7 @@ from onelane.jobs.model.command import Command, Offer
 from onelane.jobs.text import full_time, span
 
 DESPITE_FREEZE = "pass the freeze"  # the subject of the question that `--despite-freeze` asks
+OF_HOURS = "hours"  # starts the pin of closed hours, so that a yes to passing them can be told from one to a freeze
 
 
 class Freeze(Struct, frozen=True, kw_only=True):
@@ -70,7 +71,7 @@ class Closed(Struct, frozen=True):
 
     @property
     def pin(self) -> str:
-        return _pin(self.scope, self.until)
+        return OF_HOURS + _pin(self.scope, self.until)
 
     def binds(self, person: Person) -> bool:
         return True

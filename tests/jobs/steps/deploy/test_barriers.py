@@ -217,6 +217,8 @@ def test_outside_its_hours_a_target_offers_to_wait_or_to_go_on_and_still_rolls_b
     assert world.wait_for_job(7).state == "succeeded"
     world.succeeds("rollback site")
     assert world.host.deployed == [one, two, two, one]
+    history = world.output("history site production")
+    assert (history.count("outside its hours"), "freeze" in history) == (1, False)
 
 
 def test_a_frozen_target_stops_a_land_and_several_targets_whole_until_a_person_says_yes(world, site):
