@@ -27,6 +27,10 @@ from onelane.jobs.text import span
 __all__ = ["Reading", "Request", "Tap", "handle", "read"]
 
 _LATE = 300
+_LEFT_BEHIND = (
+    "Nothing was done, as that button is from before `onelane join` or a restore, or is too old. "
+    "Type the command instead."
+)
 _LONGEST_QUOTED = 40_000  # a longer text is refused unread
 # For the commands that neither start a job nor only read.
 HANDLERS: dict[str, Callable[[Call], Card | Reply]] = {
@@ -86,8 +90,8 @@ def handle(request: Request, config: Config, store: Store, reading: Reading | No
             address = address and replace(address, private=True)
         elif isinstance(config, StaleConfig) and not person.may(Right.SKIP_LISTS):
             answer = out_of_order(config.fault)
-        elif request.tap and _left_behind(request.tap, store):
-            answer = Reply("Nothing was done, as that button is from before `onelane join`. Type the command instead.")
+        elif request.tap and _left_behind(request.tap, reading.result, store):
+            answer = Reply(_LEFT_BEHIND)
         else:
             if request.tap and address:
                 _retire_copy(request.tap, address.channel, store)
@@ -140,12 +144,15 @@ def _spend(tap: Tap, address: Address | None, store: Store) -> None:
         store.messages.spend(message, tap.row, reach)
 
 
-def _left_behind(tap: Tap, store: Store) -> bool:
-    """Whether a button is on a card that a home sent before it joined. Its numbers are another host's jobs here."""
-    if not (tap.ts and tap.message and store.hosts.renumbered_since(float(tap.ts))):
+def _left_behind(tap: Tap, command: Command | Refusal, store: Store) -> bool:
+    """Whether a button is on a message that this store did not send. Its numbers may be other jobs' here."""
+    if not (tap.ts and tap.message):
         return False
-    message = store.messages.get(tap.message)
-    return not message or message.ts != tap.ts
+    message, sent_at = store.messages.get(tap.message), float(tap.ts)
+    if message and message.ts == tap.ts:
+        return False
+    forgotten = not message or message.created_at > sent_at  # after a restore, its ID goes to a later message
+    return (forgotten and isinstance(command, Command) and bool(command.job)) or store.hosts.renumbered_since(sent_at)
 
 
 def _retire_copy(tap: Tap, channel: str, store: Store) -> None:

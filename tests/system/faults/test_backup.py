@@ -35,3 +35,21 @@ def test_a_backup_made_beside_a_running_job_replaces_a_damaged_store(world):
         0,
     ]
     assert (world.user / "onelane-backup" / ".env").read_text() == "KEY=value\n"
+
+
+def test_a_button_that_is_newer_than_the_backup_does_not_act_on_the_job_that_now_has_its_number(world):
+    world.configure('tasks.lost.steps = "false"\ntasks.other.steps = "false"', secrets={"KEY": "value"})
+    slack = world.serve(rate_limits=False)
+    follow("Back up", world)
+    slack.command("run lost")
+    card = slack.message_with("❌ #1 run lost")
+    world.stop_bot()
+    follow("Restore", world)
+    world.serve()
+    slack.command("run other")
+    slack.message_with("❌ #1 run other")
+
+    slack.tap(card, "Retry")
+
+    slack.message_with("Nothing was done", "a restore")
+    assert not world.store.jobs.get(2)
