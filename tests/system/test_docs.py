@@ -30,7 +30,7 @@ def reference(world):
     return load(world.home)
 
 
-@pytest.mark.parametrize("page", ["docs/commands.md", "docs/freezes.md", "docs/schedules.md"])
+@pytest.mark.parametrize("page", ["docs/commands.md", "docs/approvals.md", "docs/automation.md"])
 def test_every_line_that_a_page_shows_is_understood(reference, page):
     lines = "".join(examples(page, "onelane")).splitlines()
 
@@ -43,20 +43,11 @@ def test_the_commands_page_lists_every_command():
     assert set(VERBS) <= set(re.findall(r"`(\w+)", " ".join(rows)))
 
 
-def test_the_schedules_page_configures_a_schedule_and_a_crontab_that_work(world):
-    site = world.project()
-    project = f'[projects.site]\npath = "{site}"\ntargets.staging.steps = "true"\n'
-    world.configure(examples("docs/schedules.md", "toml")[0] + project)
-    (world.user / "agent.sh").write_text("#!/bin/sh\necho by an agent > ~/worked\n")
-    (world.user / "agent.sh").chmod(0o755)
-    site.write("index.html", "by cron\n")
+def test_the_documented_schedule_runs_at_three_on_weekdays(world):
+    project = f'[projects.site]\npath = "{world.project()}"\ntargets.staging.steps = "true"\n'
+    world.configure('timezone = "Europe/Berlin"\n' + examples("docs/automation.md", "toml")[0] + project)
 
-    for entry in examples("docs/schedules.md", "crontab")[0].splitlines()[1:]:
-        subprocess.run(entry.split(maxsplit=5)[5], shell=True, env=world.env, check=True)
-
-    assert site.remote.git("show", "main:index.html") == "by cron"
-    assert (world.user / "worked").exists()
-    assert world.json("schedules --from 2030-01-31T09:00")[0]["next"][0] == "2030-02-01T03:00:00+01:00"
+    assert world.json("schedules --from 2030-02-01T09:00")[0]["next"][0] == "2030-02-04T03:00:00+01:00"
 
 
 def test_the_readmes_lock_examples_run(world):

@@ -181,12 +181,13 @@ def test_the_documented_call_starts_the_documented_webhook(world, site, port):
     def here(text):
         return text.replace("8787", str(port.number))
 
-    site.configure(site.target("staging"), here(examples("docs/http.md", "toml")[0]), dotenv={"DEPLOY_HOOK": SECRET})
+    webhook = here(examples("docs/automation.md", "toml")[-1])
+    site.configure(site.target("staging"), webhook, dotenv={"DEPLOY_HOOK": SECRET})
     world.start("serve")
     wait_for(port.is_open)
     env = world.env | {"DEPLOY_HOOK": SECRET, "RUN_ID": "7"}
 
-    printed = subprocess.check_output(here(examples("docs/http.md", "sh")[-1]), shell=True, env=env)
+    printed = subprocess.check_output(here(examples("docs/automation.md", "sh")[-1]), shell=True, env=env)
 
     assert world.wait_for_job(json.loads(printed)["id"]).state == "succeeded"
 

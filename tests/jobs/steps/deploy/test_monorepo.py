@@ -121,7 +121,7 @@ def test_a_protected_ship_to_several_targets_ends_at_the_pull_request(world, mon
 def test_the_documented_monorepo_deploys_only_what_has_changed(world):
     rule = f"test:\ndeploy:\n\tbasename $(CURDIR) >> {world.root}/ran\n"
     shop = world.project("shop", {"Makefile": "lint:\n", "web/Makefile": rule, "api/Makefile": rule})
-    world.configure("".join(examples("docs/monorepos.md", "toml")).replace("~/code/shop", str(shop)))
+    world.configure(examples("docs/targets.md", "toml")[0].replace("~/code/shop", str(shop)))
     for changed in ("shared/a", "web/README.md", "api/a"):
         shop.commit({changed: "new"}, push=True)
         world.succeeds("deploy shop to web and api --if-changed")
