@@ -4,6 +4,7 @@ import re
 from itertools import takewhile
 from typing import assert_never
 
+from onelane.jobs.git.command import LARGE, over
 from onelane.jobs.model import IDLE_DAYS, KEPT_DAYS, Activity, Job, State
 from onelane.jobs.model import events as e
 from onelane.jobs.model.steps import AnyStep, Deploy, Discard, Land, Merge, Propose, Push, Release, Revert, Rollback
@@ -47,8 +48,8 @@ _NOTES: dict[e.NoteKind, str] = {
     "preview": "This is a preview of change #{names}. Nothing was pushed.",
     "tools denied": "The agent was refused {names}.",
     "not in diff": (
-        "⚠️ More would land than the diff shows, in {names}, so Land will ask. It leaves out "
-        f"binary files, secrets and the files that keep them, and anything past {logs.KEPT // logs.PART} MB."
+        "⚠️ More would land than the diff shows, in {names}, so Land will ask. It leaves out binary files, "
+        f"files {over(LARGE)}, secrets and the files that keep them, and anything past {logs.KEPT // logs.PART} MB."
     ),
 }
 

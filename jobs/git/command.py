@@ -21,12 +21,16 @@ NO_HOOKS = ("-c", "core.hooksPath=/dev/null")
 NO_LOCKS = {"GIT_OPTIONAL_LOCKS": "0"}
 FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--refmap=")
 SILENCE_LIMIT = 60.0  # seconds for which a remote may show no progress
+HUGE = 100 << 20  # bytes. A larger file is committed only if it is allowed, and is never scanned or merged.
+LARGE = 8 << 20  # bytes. No diff shows a larger file: to compare two versions, git needs several times their size.
 
 _SETTINGS = (
     # A detached clean-up would outlive the job, and hold its lock.
     *("-c", "gc.autoDetach=false", "-c", "maintenance.autoDetach=false"),
     *("-c", "color.ui=false", "-c", "core.quotePath=false", "-c", "log.showSignature=false"),
     *("-c", "submodule.recurse=false"),
+    # Git then streams a huge file, and maps only a part of a pack at a time.
+    *("-c", f"core.bigFileThreshold={HUGE}", "-c", "core.packedGitWindowSize=1m", "-c", "core.packedGitLimit=32m"),
 )
 _PROGRESS_METER = re.compile(
     rb"(?:remote: )?(?:[A-Z][a-z]+ing (?:objects|deltas|connectivity):|Delta compression|Total \d)[^\r\n]*[\r\n]"
@@ -165,6 +169,16 @@ def nul_separated(entries: Iterable[str]) -> bytes:
 def one_per_line(entries: Iterable[str]) -> bytes:
     """The stdin of a command that reads lines."""
     return os.fsencode("".join(f"{entry}\n" for entry in entries))
+
+
+def excluding(paths: Iterable[str]) -> list[str]:
+    """The pathspecs for everything but these paths."""
+    return [".", *(f":(exclude,literal){path}" for path in paths)]
+
+
+def over(limit: int) -> str:
+    """A limit on a file's size, for people."""
+    return f"over {limit >> 20} MB"
 
 
 def error_message(result: Finished) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from onelane.jobs.git.command import NO_HOOKS, GitError, nul_separated
+from onelane.jobs.git.command import NO_HOOKS, GitError, excluding, nul_separated
 from onelane.jobs.git.repository import Repository
 
 GITLINK = "160000"
@@ -56,7 +56,7 @@ class Index:
         return [Difference(path, indexed, wanted) for path, (wanted, indexed) in zip(fields[1::2], modes, strict=True)]
 
     def add_all(self, but: Sequence[str] = ()) -> None:
-        self._stage("add", "--all", "--", ".", *(f":(exclude,literal){path}" for path in but))
+        self._stage("add", "--all", "--", *excluding(but))
 
     def add_edits(self, new: Iterable[str]) -> None:
         """Stage what is tracked, and only these untracked files."""

@@ -7,7 +7,7 @@ from copy import copy
 from functools import cached_property
 from pathlib import Path
 
-from onelane.jobs.git.command import FETCH, GitError
+from onelane.jobs.git.command import FETCH, LARGE, GitError, excluding, over
 from onelane.jobs.git.patterns import commits_under
 from onelane.jobs.git.repository import Caller, Repository
 from onelane.jobs.model import Clone
@@ -86,10 +86,16 @@ class Reader(Repository):
         return _readable(self.output("status", "--porcelain", "--untracked-files=all"))
 
     def patch(self) -> str:
-        """The uncommitted edits. Files that keep secrets are left out, since nothing knows their old values."""
+        """The uncommitted edits, but for large files, which it only names.
+
+        Files that keep secrets are left out, since nothing knows their old values.
+        """
         tracked = self.output_list("ls-files", "--with-tree=HEAD", "-z")
-        hidden = (f":(exclude,literal){path}" for path in tracked if keeps_secrets(path))
-        patch = bytearray()
+        touched = self.changed_sizes("diff-index", "HEAD")  # by their times, and so perhaps with the same content
+        large = [path for path, size in touched.items() if max(size, self.size_in_folder(path)) > LARGE]
+        named = [path for path in self.uncommitted(untracked=False) if path in large] if large else []
+        shown = excluding([*filter(keeps_secrets, tracked), *large])
+        patch = bytearray(os.fsencode("".join(f"[{path} is {over(LARGE)}, so it is not shown]\n" for path in named)))
 
         def collect(data: bytes) -> None:
             patch.extend(data)
@@ -98,7 +104,7 @@ class Reader(Repository):
                 raise _Enough
 
         with suppress(_Enough):
-            self.output("diff", "--no-ext-diff", "--no-textconv", "HEAD", "--", ".", *hidden, listen=collect)
+            self.output("diff", "--no-ext-diff", "--no-textconv", "HEAD", "--", *shown, listen=collect)
         return patch.decode(errors="replace").removesuffix("\n")
 
     def _last_moved(self, ref: str) -> float:

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from onelane.jobs.git.command import NO_HOOKS, GitError, error_message
+from onelane.jobs.git.command import HUGE, NO_HOOKS, GitError, error_message, over
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.text import listed
 
@@ -51,7 +51,12 @@ def merged(repository: Repository, commit: str, theirs: str) -> str:
 def applied(repository: Repository, before: str, after: str, onto: str) -> tuple[str, list[str]]:
     """The tree of `onto` with the difference between a commit and a tree, and the paths in which that conflicts."""
     # Both sides get `before` for a parent, so nothing else comes along even if the branch was rewritten.
-    sides = (repository.unsigned_commit(f"{side}^{{tree}}", [before]) for side in (onto, after))
+    sides = [repository.unsigned_commit(f"{side}^{{tree}}", [before]) for side in (onto, after)]
+    if huge := _huge_to_merge(repository, *sides):
+        raise GitError(
+            f"{listed(huge)} is {over(HUGE)} and has changed on both sides, so onelane does not merge it. "
+            "Leave that file out, or merge it with git in a terminal."
+        )
     return merged_tree(repository, *sides)
 
 
@@ -64,7 +69,17 @@ def merged_tree(repository: Repository, ours: str, theirs: str) -> tuple[str, li
     return tree, conflicts or ["a renamed folder"] * result.code
 
 
+def _huge_to_merge(repository: Repository, ours: str, theirs: str) -> list[str]:
+    """The huge files that two commits have each changed in their own way. Git would hold three versions of each."""
+    base = repository.output_or_none("merge-base", ours, theirs) or repository.empty_tree()
+    our_sizes, their_sizes = (repository.changed_sizes("diff-tree", "-r", base, side) for side in (ours, theirs))
+    huge = [path for path in our_sizes if path in their_sizes and max(our_sizes[path], their_sizes[path]) > HUGE]
+    return huge and sorted(set(huge).intersection(repository.changed(ours, theirs)))
+
+
 def _combined(repository: Repository, ours: str, theirs: str, *command: str) -> str:
+    if huge := _huge_to_merge(repository, ours, theirs):
+        raise Conflict(f"{conflict(repository, huge, ours, theirs)}, since a file {over(HUGE)} is never merged")
     with _scratch(repository, ours) as scratch:
         # Git's account of a conflict stays out of the log: its advice is about a folder that is about to vanish.
         result = scratch.capture(*_SETTINGS, *command)

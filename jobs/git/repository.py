@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from onelane.jobs.git.command import (
     Variables,
     error_message,
     nul_separated,
+    one_per_line,
 )
 from onelane.jobs.model import Clone, events
 from onelane.jobs.process.executor import DirectExecutor, Executor, Finished
@@ -217,6 +219,26 @@ class Repository(Git):
         if not old:
             return self.output_list("ls-tree", "-r", "-z", "--name-only", new)
         return self.output_list("diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", old, new, "--")
+
+    def sizes(self, objects: Iterable[str], env: Variables = None) -> dict[str, int]:
+        """The objects' sizes in bytes, without reading them. One that is missing, like a submodule's commit, has 0."""
+        if not (names := list(dict.fromkeys(objects))):
+            return {}
+        rows = self.output("cat-file", "--batch-check=%(objectsize)", env=env, stdin=one_per_line(names)).split("\n")
+        return {name: int(row) if row.isdigit() else 0 for name, row in zip(names, rows, strict=True)}
+
+    def changed_sizes(self, *diff: str) -> dict[str, int]:
+        """The paths that a diff command lists, each with the size of the larger of the versions that git has stored."""
+        fields = self.output_list(*diff, "--raw", "-z", "--no-abbrev", "--no-renames", "--")
+        versions = {path: raw.split()[2:4] for raw, path in zip(fields[::2], fields[1::2], strict=True)}
+        sizes = self.sizes(blob for pair in versions.values() for blob in pair if blob.strip("0"))
+        return {path: max(sizes.get(blob, 0) for blob in pair) for path, pair in versions.items()}
+
+    def size_in_folder(self, path: str) -> int:
+        """A file's size in the work tree, or 0 if it is not there."""
+        with suppress(OSError):
+            return Path(self.root, path).lstat().st_size
+        return 0
 
     def uncommitted(self, *, untracked: bool = True) -> list[str]:
         """The paths that differ from the last commit, staged or not. Ignored files never count."""

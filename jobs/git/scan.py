@@ -7,10 +7,9 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from onelane.jobs.git.command import GitError, nul_separated, one_per_line
+from onelane.jobs.git.command import HUGE, LARGE, GitError, excluding, nul_separated, one_per_line, over
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.secrets.detect import is_issued
 from onelane.jobs.secrets.known import contains_value, describe_secret, is_env_file, keeps_secrets, secret_values
@@ -19,7 +18,6 @@ from onelane.jobs.text import counted, listed, short
 
 _ALLOW = "onelane-allow"  # a git attribute
 
-_LARGEST = 100 << 20
 _LARGEST_SETTINGS = 1 << 20
 _COMMITS_AT_ONCE = 200
 _MOST_CLUES = 2000
@@ -27,11 +25,11 @@ _MOST_LISTED = 20
 _AS_STORED = {"GIT_NO_REPLACE_OBJECTS": "1"}  # a push sends the real objects, whatever `git replace` shows
 _RAW = ("diff-tree", "-r", "--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=all")
 
-_ENV_FILE, _HUGE, _MARKERS = "is a .env file", "is over 100 MB", "has conflict markers"
+_ENV_FILE, _HUGE, _MARKERS = "is a .env file", f"is {over(HUGE)}", "has conflict markers"
 _KEY = "holds a private key"
 _REMEDIES = {
     _ENV_FILE: "Add a .env file to .gitignore, and unstage it if it is staged.",
-    _HUGE: "Add a huge file to .gitignore, or keep it in Git LFS.",
+    _HUGE: "Keep a huge file in Git LFS, or add it to .gitignore and `git rm --cached` it if it is tracked.",
     _MARKERS: "Finish resolving the conflict.",
 }
 _TAKE_IT_OUT = "Take the secret out, or add its file to .gitignore."
@@ -111,11 +109,14 @@ def refuse_in_tree(repository: Repository, secrets: Mapping[str, str], tree: str
 
 def refuse_huge(repository: Repository, paths: Iterable[str]) -> None:
     """Fail if one of these files is huge. Call it before staging, which copies them and can fill the disk."""
-    files = ((path, Path(repository.root, path)) for path in paths)
-    huge = [path for path, file in files if file.is_file() and file.lstat().st_size > _LARGEST]
+    _refuse(repository, [_Finding(path, _HUGE) for path in huge_among(repository, paths)])
+
+
+def huge_among(repository: Repository, paths: Iterable[str]) -> list[str]:
+    """Those of the folder's files that are huge, and neither allowed nor filtered."""
+    huge = [path for path in paths if repository.size_in_folder(path) > HUGE]
     filters, allowed = _attribute(repository, "filter", huge), _allowed_among(repository, huge)  # LFS commits a pointer
-    plain = [path for path in huge if filters[path] in ("unspecified", "unset") and path not in allowed]
-    _refuse(repository, [_Finding(path, _HUGE) for path in plain])
+    return [path for path in huge if filters[path] in ("unspecified", "unset") and path not in allowed]
 
 
 def refuse_dependencies(repository: Repository, paths: Iterable[str], base: str | None, verb: str) -> None:
@@ -207,9 +208,10 @@ def _in_diffs(repository: Repository, diffs: Sequence[_Diff], known: Clues) -> I
         suspects = [file for file in diff.files if is_suspect(file) and file.path not in allowed]
         clues = {file.path: found.get((file.path, file.blob), {}) for file in suspects if file.new_content}
         nearby = [*(blob for file in suspects for blob in file.former_blobs), *diff.deleted_blobs]
-        new = _new_clues(repository, {clue for each in clues.values() for clue in each}, nearby, diff.parents)
+        in_text = {clue for each in clues.values() for clue, fault in each.items() if fault != _HUGE}
+        new = _new_clues(repository, in_text, nearby, diff.parents)
         for file in suspects:
-            faults = [fault for clue, fault in clues.get(file.path, {}).items() if clue in new]
+            faults = [fault for clue, fault in clues.get(file.path, {}).items() if clue in new or fault == _HUGE]
             if faults or _is_new_env_file(file):
                 yield _Finding(file.path, _ENV_FILE if _is_new_env_file(file) else faults[0], diff.commit)
 
@@ -220,15 +222,13 @@ def _is_new_env_file(file: _File) -> bool:
 
 def _in_contents(repository: Repository, files: Sequence[_File], known: Clues) -> dict[tuple[str, str], Clues]:
     """What is wrong in each of these files that has anything wrong, by its path and its blob."""
-    blobs = list(dict.fromkeys(file.blob for file in files))
-    listing = repository.output("cat-file", "--batch-check=%(objectsize)", env=_AS_STORED, stdin=one_per_line(blobs))
-    sizes = dict(zip(blobs, map(int, listing.split()), strict=True))
-    in_blobs = _search(repository, [blob for blob in blobs if sizes[blob] <= _LARGEST], known)
+    sizes = repository.sizes((file.blob for file in files), _AS_STORED)
+    in_blobs = _search(repository, [blob for blob, size in sizes.items() if size <= HUGE], known)
     keepers = {file.path for file in files if keeps_secrets(file.path)}
     small = {file.blob for file in files if file.path in keepers and sizes[file.blob] <= _LARGEST_SETTINGS}
     settings, found = _contents(repository, small), {}
     for path, blob, *_ in files:
-        clues = {blob.encode(): _HUGE} if sizes[blob] > _LARGEST else in_blobs.get(blob, {})
+        clues = {blob.encode(): _HUGE} if sizes[blob] > HUGE else in_blobs.get(blob, {})
         if path in keepers and blob in settings:
             clues = _written_secrets(path, settings[blob]) | clues
         if clues:
@@ -251,22 +251,26 @@ def _new_clues(repository: Repository, clues: set[bytes], nearby: Sequence[str],
         clues = clues - _present(repository, clues, nearby)
     for parent in parents:
         if clues:
-            clues = clues - _present(repository, clues, _blobs_with_any(repository, clues, parent))
+            clues = clues - _present(repository, clues, _blobs_to_search(repository, clues, parent))
     return clues
 
 
-def _blobs_with_any(repository: Repository, clues: set[bytes], commit: str) -> list[str]:
+def _blobs_to_search(repository: Repository, clues: set[bytes], commit: str) -> list[str]:
+    """A commit's blobs in which `git grep` finds a clue, and the large ones, each of which it would hold whole."""
+    entries = (entry.partition("\t") for entry in repository.output_list("ls-tree", "-r", "-z", commit, env=_AS_STORED))
+    blobs = {path: about.split()[2] for about, _, path in entries}
+    sizes = repository.sizes(blobs.values(), _AS_STORED)
+    large = [path for path, blob in blobs.items() if sizes[blob] > LARGE]
     grep = ("grep", "--files-with-matches", "-z", "--text", "--no-textconv", "--fixed-strings", "-f", "-")
-    names = repository.capture(*grep, commit, "--", env=_AS_STORED, stdin=b"\n".join(clues)).stdout
-    paths = {name.removeprefix(f"{commit}:") for name in names.split("\0")[:-1]}
-    entries = repository.output_list("ls-tree", "-r", "-z", commit, env=_AS_STORED) if paths else []
-    return [about.split()[2] for about, _, path in (entry.partition("\t") for entry in entries) if path in paths]
+    names = repository.capture(*grep, commit, "--", *excluding(large), env=_AS_STORED, stdin=b"\n".join(clues)).stdout
+    return [blobs[name.removeprefix(f"{commit}:")] for name in names.split("\0")[:-1]] + [blobs[path] for path in large]
 
 
 def _present(repository: Repository, clues: set[bytes], blobs: Iterable[str]) -> set[bytes]:
-    """Those of the clues that stand in any of the blobs."""
+    """Those of the clues that stand in any of the blobs. Huge ones are not searched, and so excuse nothing."""
+    searched = [blob for blob, size in repository.sizes(blobs, _AS_STORED).items() if size <= HUGE]
     by_shape = {clue for clue in clues if clue in dict(_clues(clue, {}))}  # any search finds these
-    found = _search(repository, dict.fromkeys(blobs), dict.fromkeys(clues - by_shape, ""))
+    found = _search(repository, searched, dict.fromkeys(clues - by_shape, ""))
     return {clue for each in found.values() for clue in each}
 
 

@@ -6,8 +6,8 @@ import selectors
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from tempfile import TemporaryFile
 from typing import NamedTuple, Protocol
 
@@ -25,8 +25,8 @@ class ProgramCall(NamedTuple):
     folder: str
     env: Mapping[str, str] = {}  # beside the executor's own
     listen: Listener | None = None  # takes the raw stdout
-    # The rest count only in a job.
     stdin: bytes = b""
+    # The rest count only in a job.
     until: Callable[[], bool] | None = None  # the program is stopped once this is true
     filter_stderr: Callable[[bytes], bytes] = bytes
     leave_background: bool = True  # whether what it has started may outlive it
@@ -76,15 +76,14 @@ class DirectExecutor(Executor):
         return {name: value for name, value in self._variables.items() if not NEVER_INHERITED.fullmatch(name)}
 
     def capture(self, call: ProgramCall, deadline: float | None = None) -> Finished:
-        assert not call.stdin, "only a job's programs take input"
         stdout = bytearray()
         # In a pipe that nobody reads meanwhile, many warnings would stall the program.
-        with TemporaryFile("w+", errors="replace") as stderr:
+        with TemporaryFile("w+", errors="replace") as stderr, _as_file(call.stdin) as stdin:
             child = subprocess.Popen(
                 ["/usr/bin/env", *call.arguments],  # which exits with 127 for a missing program, as a job's shell does
                 cwd=call.folder,
                 env={**self.environment(), **call.env},
-                stdin=subprocess.DEVNULL,
+                stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
                 start_new_session=True,
@@ -95,6 +94,15 @@ class DirectExecutor(Executor):
 
     def run(self, call: ProgramCall) -> Finished:
         return self.capture(call, self._deadline)
+
+
+@contextmanager
+def _as_file(content: bytes) -> Iterator[int]:
+    """A program's stdin, which needs no feeding while it runs."""
+    with TemporaryFile() as file:
+        file.write(content)
+        file.seek(0)
+        yield file.fileno()
 
 
 def _follow(child: subprocess.Popen[bytes], listen: Listener, deadline: float | None) -> None:

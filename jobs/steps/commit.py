@@ -7,7 +7,7 @@ from os.path import basename
 from msgspec.structs import replace
 
 from onelane.jobs.git import scan, submodules
-from onelane.jobs.git.command import Unreachable, Variables, stderr_summary
+from onelane.jobs.git.command import HUGE, Unreachable, Variables, over, stderr_summary
 from onelane.jobs.git.folder import refuse_half_shelved, require_branch, reset, shelving
 from onelane.jobs.git.index import ScratchIndex, scratch_index, wait_for_index
 from onelane.jobs.git.move import Overtaken, move, refuse_overtaken
@@ -136,6 +136,12 @@ def shelve(step: Shelve, context: Context) -> None:
     with context.activity("shelve") as activity:
         repository = open_repository(step.clone, context)
         require_branch(repository)
+        # Git would copy it and then write out the earlier version, which it cannot always do in pieces.
+        if huge := scan.huge_among(repository, repository.uncommitted(untracked=False)):
+            raise StepFailed(
+                f"{listed(huge)} is {over(HUGE)} and has uncommitted edits, so nothing was shelved. Move it out of the "
+                "folder, and shelve again. To shelve it too, give it the attribute `onelane-allow` in .gitattributes."
+            )
         theirs, ours = fetch(repository, accept_rewrite=True), repository.local_tip()
         if not (goal := theirs or ours):
             raise StepFailed(f"{repository.branch} has no commit to go back to, so the folder was left as it is.")

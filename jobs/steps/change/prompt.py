@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from onelane.jobs import paths
 from onelane.jobs.agents import sandbox
+from onelane.jobs.git.command import LARGE, excluding, over
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import Prompt, Review, events
 from onelane.jobs.run import logs
@@ -23,6 +24,7 @@ _CONVERSATION = re.compile(r"\w[\w-]{0,99}")  # it becomes an argument, and part
 _ON_RECORD = 5000  # more than a card shows, so that a card can tell when there is more
 _LISTED = 10
 _MOST_BINARIES_READ, _SAMPLE = 100, 8000
+_BINARY, _TOO_LARGE = "binary", over(LARGE)
 _CUT = f"\n[cut at {logs.KEPT // logs.PART} MB]\n"
 _DIFF = ("--no-replace-objects", "diff-tree", "-r", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 _NEXT_FILE = re.compile(r"\n(?=diff --git )")
@@ -116,9 +118,8 @@ def _show(agent: Agent, worktree: Worktree) -> None:
 
 
 class _File(NamedTuple):
-    added: str  # a count of lines, or "-" if git takes the file for binary
-    removed: str
     path: str
+    change: str  # "+3 -1", _BINARY or _TOO_LARGE
 
 
 def show_diff(worktree: Worktree, work: Work, said: str = "") -> int:
@@ -128,7 +129,7 @@ def show_diff(worktree: Worktree, work: Work, said: str = "") -> int:
     context.learn_secrets(worktree.folder)
     files = _files(project, work)
     if files:
-        lines = [f"{path}  {'binary' if plus == '-' else f'+{plus} -{minus}'}" for plus, minus, path in files[:_LISTED]]
+        lines = [f"{path}  {change}" for path, change in files[:_LISTED]]
         lines += and_more(len(files), _LISTED)
         patch = _show_patch(project, work, files, context)
         title = subject.choose(worktree, work, [file.path for file in files], said)
@@ -158,24 +159,30 @@ def _show_patch(project: Repository, work: Work, files: list[_File], context: Co
 
 
 def _files(project: Repository, work: Work) -> list[_File]:
-    return [_File(*entry.split("\t", 2)) for entry in project.output_list(*_DIFF, "--numstat", "-z", *work, "--")]
+    sizes = project.changed_sizes(*_DIFF, *work)
+    small = excluding(path for path, size in sizes.items() if size > LARGE)
+    counts = (entry.split("\t", 2) for entry in project.output_list(*_DIFF, "--numstat", "-z", *work, "--", *small))
+    changes = {path: _BINARY if plus == "-" else f"+{plus} -{minus}" for plus, minus, path in counts}
+    return [_File(path, changes.get(path, _TOO_LARGE)) for path in sizes]
 
 
 def _patch(project: Repository, work: Work, files: list[_File]) -> tuple[str, bool]:
-    """The patch, and whether it was cut. It lacks files that keep secrets, since nothing knows their old values."""
+    """The patch, and whether it was cut.
+
+    It lacks large files, and those that keep secrets, since nothing knows their old values.
+    """
     patch = bytearray()
 
     def collect(data: bytes) -> None:
         if len(patch) <= logs.KEPT:
             patch.extend(data)
 
-    hidden = [path for *_, path in files if keeps_secrets(path)]
-    doubtful = [path for plus, _, path in files if plus == "-" and path not in hidden][:_MOST_BINARIES_READ]
+    hidden = [path for path, change in files if change == _TOO_LARGE or keeps_secrets(path)]
+    doubtful = [path for path, change in files if change == _BINARY and path not in hidden][:_MOST_BINARIES_READ]
     text = [path for path in doubtful if _is_text(project, work, path)]
     if text:
         project.output("--literal-pathspecs", *_DIFF, "--patch", "--text", *work, "--", *text, listen=collect)
-    others = (f":(exclude,literal){path}" for path in hidden + text)
-    project.output(*_DIFF, "--patch", "--find-renames", *work, "--", ".", *others, listen=collect)
+    project.output(*_DIFF, "--patch", "--find-renames", *work, "--", *excluding(hidden + text), listen=collect)
     if cut := len(patch) > logs.KEPT:
         del patch[patch.rfind(b"\n", 0, logs.KEPT) :]  # between lines, since half a secret would not be recognised
     return patch.decode(errors="backslashreplace").removesuffix("\n") + "\n", cut
@@ -212,7 +219,7 @@ def _left_out(files: list[_File], patch: str, shown: str) -> list[str]:
             opaque = "\nBinary files " in part and "\ndeleted file mode " not in part
             (whole if _visible(part).rstrip("\n") in intact and not opaque else partial).update(header.groups())
     # A file that becomes a link has two parts.
-    return [path for *_, path in files if path not in whole or path in partial]
+    return [path for path, _ in files if path not in whole or path in partial]
 
 
 def _store_document(context: Context, suffix: str, masked: str) -> str:

@@ -70,8 +70,8 @@ def test_land_first_asks_about_every_file_that_holds_more_than_the_diff_shows(wo
         "split.sh": "echo tok-9f8e\x007d6c5b4a\n",
     }
     shell = "mv index.html home.html; chmod +x run.sh; head -c 100 /dev/zero > logo.png; "
-    shell += "yes 'a line of some length' | head -c 10000000 > y; echo 1 > z"
-    turns = {"hide": {"write": plain | hiding, "shell": shell}, "tidy": {"shell": "rm split.sh y"}}
+    shell += "yes 'a line of some length' | head -c 5000000 | tee x > y; echo 1 > z"
+    turns = {"hide": {"write": plain | hiding, "shell": shell}, "tidy": {"shell": "rm split.sh x y"}}
     site.configure_agent(turns, dotenv={"API_TOKEN": "tok-9f8e7d6c5b4a"})
     first = site.head
 
