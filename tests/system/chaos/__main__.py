@@ -17,12 +17,18 @@ from tests.system.chaos.hosts_verdict import HostsVerdict
 from tests.system.chaos.storm import Storm
 from tests.system.chaos.verdict import Verdict
 
+SIZES = {False: {"commands": 20_000, "faults": 1000}, True: {"commands": 5000, "faults": 300}}  # by --hosts
+
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.system.chaos", description=__doc__)
     parser.add_argument("--hosts", action="store_true", help="three hosts and two guests, on PostgreSQL")
-    for names, default in {"--seed": 1, "--commands": 5000, "--faults --kills": 300, "--minutes": 40}.items():
-        parser.add_argument(*names.split(), type=int, default=default, help=f"default: {default}")
+    parser.add_argument("--seed", type=int, default=1, help="default: 1")
+    parser.add_argument("--commands", type=int, help="default: 20000, or 5000 with --hosts")
+    parser.add_argument("--faults", "--kills", type=int, help="default: 1000, or 300 with --hosts")
+    parser.add_argument("--minutes", type=int, default=90, help="give up after so many; default: 90")
+    parser.add_argument("--keep", action="store_true", help="keep the logs and records even if nothing is wrong")
+    parser.set_defaults(**SIZES[parser.parse_args().hosts])
     options = parser.parse_args()
     if options.hosts and not INITDB:
         parser.error(f"--hosts {MISSING}")
@@ -39,7 +45,7 @@ def main():
         problems = verdict.problems()
         figures = verdict.figures() | {"seconds": round(time.monotonic() - began), "problems": len(problems)}
         print(*(f"{name}: {value}" for name, value in figures.items()), *problems[:50], sep="\n", file=sys.__stdout__)
-    if not problems:
+    if not problems and not options.keep:
         shutil.rmtree(root)
     return bool(problems)
 

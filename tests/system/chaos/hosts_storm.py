@@ -6,7 +6,6 @@ groups, and last while commands go on. This process stands for the hosts' servic
 
 import random
 import signal
-import sys
 import time
 from collections import Counter, deque
 from contextlib import suppress
@@ -16,7 +15,8 @@ from subprocess import DEVNULL
 from onelane.jobs.errors import StoreError
 from tests.support.harm import cut_the_power
 from tests.support.processes import wait_for
-from tests.system.chaos.storm import HERE, KINDS, deal, step
+from tests.system.chaos.records import KINDS, step
+from tests.system.chaos.storm import deal, serve
 
 HOSTS, GUESTS = ["mac", "web", "nas"], ["ci", "laptop"]
 PROJECTS = {f"{host}{number}": host for host in HOSTS for number in range(3)}
@@ -108,7 +108,7 @@ steps = "{work("$ONELANE_PARAM_KIND", SHARED)}"
 
     def _serve(self, host):
         self._starts[host.name] = host.bot_log.count("Serving")
-        host.serve(wait=False, through=[sys.executable, "-P", str(HERE / "hurried.py")])
+        serve(host, wait=False)
 
     # Commands
 

@@ -7,7 +7,8 @@ from contextlib import suppress
 from onelane.bot.views.format import ICONS
 from onelane.jobs.run.host import lock_queues
 from tests.support.processes import wait_for
-from tests.system.chaos.verdict import overlaps, read_records, runs
+from tests.system.chaos.records import overlaps, read_records, runs
+from tests.system.chaos.verdict import forgive_lateness, unsound
 
 NOT_DONE, IN_DOUBT = "Nothing was done", "may or may not have been recorded"
 
@@ -33,9 +34,7 @@ class HostsVerdict:
             if command.startswith("deploy"):  # it has no token, and one that repeats another gets that one's card
                 cards = (re.match(r"\S+ #(\d+) deploy", text) for text in self.answers[channel])
                 self.made[channel] = {int(card[1]) for card in cards if card}
-        # A frozen leader makes these, and the run judges no speed.
-        self._late = [breach for breach in slack.violations if "acknowledged after" in breach]
-        slack.violations = [breach for breach in slack.violations if breach not in self._late]
+        self._late = forgive_lateness(slack)
 
     def problems(self):
         checks = [overlaps(self.records), self.repeats(), self.outcomes(), self._deploys(), self._left()]
@@ -79,8 +78,7 @@ class HostsVerdict:
 
     def outcomes(self):
         """Find a command that was acknowledged, or made a job, and whose channel was not told truly how it ended."""
-        yield from (f"{job.label} is still {job.state}" for job in self.jobs.values() if not job.finished)
-        yield from (f"{job.label}: {job.explanation}" for job in self.jobs.values() if "fault in" in job.explanation)
+        yield from unsound(self.jobs.values())
         for number in self.jobs.keys() - set().union(*self.made.values()):
             yield f"{self.jobs[number].label} has no card"
         for channel in self._storm.deliveries:

@@ -2,38 +2,27 @@
 
 import re
 from collections import Counter, defaultdict
-from contextlib import suppress
-from itertools import groupby
 
 from onelane.bot.reply import EXIT_CODES
 from onelane.bot.views.format import ICONS
 from tests.support.harm import processes_named
 from tests.support.processes import wait_for
+from tests.system.chaos.features import CARD, Features
+from tests.system.chaos.records import overlaps, read_records, runs
 from tests.system.chaos.storm import DOOMED, own_descriptors
 
 
-def read_records(folder):
-    """By lock: who wrote each line, and whether that was on the way `in`, `at` work or on the way `out`."""
-    return {file.name: [line.split() for line in file.read_text().splitlines()] for file in folder.iterdir()}
+def unsound(jobs):
+    """Find a job that never ended, or that met a fault in onelane itself."""
+    yield from (f"{job.label} is still {job.state}" for job in jobs if not job.finished)
+    yield from (f"{job.label}: {job.explanation}" for job in jobs if "fault in" in job.explanation)
 
 
-def overlaps(records):
-    """Find work that shared a lock. Each writes all the while, so its lines then lie around another's."""
-    for lock, record in records.items():
-        visits = Counter(who for who, _ in groupby(who for who, _ in record))
-        yield from (f"{who} overlapped with another on {lock}" for who, count in visits.items() if count > 1)
-
-
-def runs(jobs, records):
-    words = Counter((lock, *line) for lock, record in records.items() for line in record)
-    for job in jobs:
-        began, ended = (words[job.lane, str(job.id), word] for word in ("in", "out"))
-        if began > 1:
-            yield f"{job.label} ran {began} times"
-        if began and not job.started_at:
-            yield f"{job.label} ran, and is on record as {job.state} before its start"
-        if job.state == "succeeded" and not ended:
-            yield f"{job.label} is on record as a success, and did not run to its end"
+def forgive_lateness(slack):
+    """Take the late acknowledgements off Slack's violations, and return them. A storm judges no speed."""
+    late = [breach for breach in slack.violations if "acknowledged after" in breach]
+    slack.violations = [breach for breach in slack.violations if "acknowledged after" not in breach]
+    return late
 
 
 class Verdict:
@@ -41,29 +30,36 @@ class Verdict:
         self._storm, self._world, self._slack = storm, storm.world, storm.slack
         self._jobs = {job.id: job for job in reversed(self._world.store.jobs.history(None, 10**9))}
         self._records = read_records(storm.records)
+        self.features = Features(storm)
         self._by_token = defaultdict(list)
         for job in self._jobs.values():
             for token in re.findall(r"token=(\w+)", job.command):
                 self._by_token[token].append(job)
+        self._answers = defaultdict(list)  # by the token of an order, which names its job only by the card
+        for message in self._slack.messages() + storm.deleted:
+            if message.channel in storm.orders:
+                self._answers[message.channel].append(message.text)
+        for token, answers in self._answers.items():
+            self._by_token[token] = [self._jobs[n] for n in {int(card[2]) for card in map(CARD.match, answers) if card}]
         self._stale = [card for card in self._slack.messages() if "Cancel" in card.buttons and card.channel != DOOMED]
         heard = [token for token, attempts in storm.deliveries.items() if any(each.acknowledged for each in attempts)]
         # What is delivered over five minutes late is answered with a button, and not run.
         offers = [message.buttons.get("Do it now") for message in self._slack.messages()]
-        self._too_late = {offer.rpartition("token=")[2] for offer in offers if offer}
+        self._too_late = {offer.rpartition("token=")[2] for offer in offers if offer and "token=" in offer}
         self._without_job = [token for token in heard if not self._by_token[token] and token not in self._too_late]
         self._refusals = [message for message in self._slack.messages() if "Nothing was done" in message.text]
-        # A busy machine makes these, and the run judges no speed.
-        self._late = [breach for breach in self._slack.violations if "acknowledged after" in breach]
-        self._slack.violations = [breach for breach in self._slack.violations if breach not in self._late]
+        self._late = forgive_lateness(self._slack)
 
     def problems(self):
-        checks = [overlaps(self._records), self._order(), runs(self._jobs.values(), self._records), self._outcomes()]
-        return [problem for check in (*checks, self._exit_codes(), self._cards(), self._left()) for problem in check]
+        with_steps = [job for job in self._jobs.values() if job.verb == "run" or job.target]
+        checks = [overlaps(self._records), self._order(), runs(with_steps, self._records), self._outcomes()]
+        checks += [self._exit_codes(), self._cards(), self._left(), self.features.problems(), self._too_rare()]
+        return [problem for check in checks for problem in check]
 
     def figures(self):
         storm, jobs = self._storm, self._jobs.values()
         return {
-            "commands": len(storm.deliveries) + len(storm.questions) + len(storm.terminals),
+            "commands": storm.commands,
             "acknowledged by the bot": sum(any(d.acknowledged for d in each) for each in storm.deliveries.values())
             + sum(question.acknowledged for question in storm.questions),
             "answered as too late": len(self._too_late),
@@ -76,25 +72,38 @@ class Verdict:
             "outcomes": dict(Counter(str(job.state) for job in jobs)),
             "turns on a lock": sum(word == "in" for record in self._records.values() for _, word in record),
             "stale copies of a card": len(self._stale),
+            "orders that made no job": sum(token in storm.orders for token in self._without_job),
+            **self.features.counts(),
         }
+
+    def _too_rare(self):
+        """A feature must have happened, and in a long storm more often than its calm end alone could bring about."""
+        least = max(1, self._storm.commands // 1000)
+        for feature, times in self.features.counts().items():
+            if times < least:
+                yield f"there were {times} {feature}, and it takes {least} for the checks to prove anything"
 
     def _order(self):
         for lock, record in self._records.items():
             began = [self._jobs[int(who)] for who, word in record if word == "in" and who.isdecimal()]
-            numbers = [job.id for job in began if job.lane == lock and job.requester.via != "terminal"]
+            # A job that has waited for its time, CI or an answer went to the back of the queue.
+            numbers = [job.id for job in began if job.lane == lock and job.run_by == "bot" and not job.turn]
             if numbers != sorted(numbers):
                 yield f"the bot's jobs on {lock} ran out of order"
 
     def _outcomes(self):
-        yield from (f"{job.label} is still {job.state}" for job in self._jobs.values() if not job.finished)
+        yield from unsound(self._jobs.values())
         yield from (f"{token} made {len(jobs)} jobs" for token, jobs in self._by_token.items() if len(jobs) > 1)
-        yield from (f"{job.label}: {job.explanation}" for job in self._jobs.values() if "fault in" in job.explanation)
         if not any(job.state == "succeeded" for job in self._jobs.values()):
             yield "no job succeeded, so the other checks prove nothing"
         threads = {message.thread_ts for message in self._slack.messages()}
         # A store that stays locked for a second makes the bot refuse a command, which is an outcome too.
-        if len(self._without_job) > len(self._refusals):
-            yield f"{self._without_job} were acknowledged and made no job, and only {len(self._refusals)} were refused"
+        tasks = [token for token in self._without_job if token not in self._storm.orders]
+        if len(tasks) > len(self._refusals):
+            yield f"{tasks} were acknowledged and made no job, and only {len(self._refusals)} were refused"
+        for token in self._storm.orders.keys() & self._without_job:
+            if not self._answers[token] and not any(each.ack_payload for each in self._storm.deliveries[token]):
+                yield f"{token} was acknowledged, and has no outcome"
         for question in self._storm.questions:
             if question.acknowledged and question.ts not in threads:
                 yield f"{question} was never answered"
@@ -104,6 +113,9 @@ class Verdict:
             for job in self._by_token[token]:
                 if terminal.returncode >= 0 and terminal.returncode != EXIT_CODES.get(job.state, 1):
                     yield f"{job.label} is {job.state}, and its terminal exited with {terminal.returncode}"
+        for terminal in map(self._storm.terminals.get, self._storm.last_commands):
+            if terminal.returncode:
+                yield f"`{' '.join(terminal.args[1:])}` did not work after the storm"
 
     def _cards(self):
         """Check each job's last card. A post whose answer was lost is made again, and its first copy stays stale."""
@@ -129,18 +141,17 @@ class Verdict:
     def _left(self):
         world = self._world
 
-        def strays():
+        def excess():
             spare = processes_named(world, "onelane.jobs.supervisor")[-1:]
-            return [process for process in world.processes() if process.pid != world.bot.pid and process not in spare]
+            strays = [process for process in world.processes() if process.pid != world.bot.pid and process not in spare]
+            leaked = own_descriptors(world) - self._storm.descriptors_at_rest
+            leaks = [f"the bot has leaked {leaked} descriptors"] if leaked > 0 else []
+            return [f"{process} is left" for process in strays] + leaks
 
-        def leaked():
-            return max(0, own_descriptors(world) - self._storm.descriptors_at_rest)
-
-        with suppress(AssertionError):  # the last supervisor has recorded its outcome, and may still be on its way out
-            wait_for(lambda: not strays() and not leaked(), 15)
-        yield from (f"{process} is left" for process in strays())
-        if leaked():
-            yield f"the bot has leaked {leaked()} descriptors"
+        try:  # the last supervisor may still be on its way out, and each poll for pushes runs git
+            wait_for(lambda: not excess(), 15)
+        except AssertionError:
+            yield from excess()
         world.onelane("status")  # a killed process's ticket is a dead file until somebody next looks at its queue
         yield from (f"{path} is left" for path in (world.home / "locks").rglob("*"))
         for name in ("serve.log", "terminals.log"):
