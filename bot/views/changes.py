@@ -8,7 +8,6 @@ from onelane.bot.reply import File, Footnote, Heading, Part, Patch, Prose, Reply
 from onelane.bot.topics import Document, Query
 from onelane.bot.views.disks import reads_disk
 from onelane.bot.views.events import notes
-from onelane.bot.views.format import first_targets
 from onelane.bot.views.pull_requests import merges
 from onelane.jobs import paths
 from onelane.jobs.config.schema import Config
@@ -120,7 +119,7 @@ def next_steps(change: Change, config: Config) -> Iterator[Offer]:
     """What can be done with a change now."""
     number, project = change.latest, config.projects.get(change.project)
     if project and change.commit and change.state == "landed":
-        for target in first_targets(project):
+        for target in project.first_targets:
             yield Offer(f"Deploy {short(change.commit)} to {target}", Command("land", job=number, target=target))
     if not project or change.state != "open":
         return
@@ -133,7 +132,7 @@ def next_steps(change: Change, config: Config) -> Iterator[Offer]:
         return
     if not project.protected:
         yield Offer.to("land", job=number)
-        for target in first_targets(project):
+        for target in project.first_targets:
             label = f"Land and deploy to {target}" if len(project.targets) > 1 else "Land and deploy"
             yield Offer(label, Command("land", job=number, target=target))
     yield Offer.to("propose", job=number)

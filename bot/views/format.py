@@ -7,12 +7,10 @@ from typing import Any
 
 from onelane.bot.views.ci import ci_data
 from onelane.bot.views.events import outcome
-from onelane.jobs.config.schema import Project
 from onelane.jobs.model import Job, Person, State
 from onelane.jobs.model.events import Proposed, ReviewEnded
 from onelane.jobs.text import shorten, span
 
-_MOST_TARGETS = 5
 ICONS = {
     State.WAITING: "⏳",
     State.RUNNING: "⏳",
@@ -34,11 +32,6 @@ def age_and_outcome(job: Job, now: float) -> str:
 def without_redraws(text: str) -> str:
     """Output as a screen would show it: of a redrawn line, only its last drawing."""
     return re.sub(r"(?m)^[^\n]*\r(?=[^\r\n])|\r", "", text)
-
-
-def first_targets(project: Project) -> list[str]:
-    """The targets that accept a commit which has run nowhere yet. The others get it by a promotion."""
-    return [name for name, target in project.targets.items() if not target.after][:_MOST_TARGETS]
 
 
 def iso(moment: float | None) -> str | None:

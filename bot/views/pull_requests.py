@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from onelane.bot.reply import Hyperlink, Reply, Text, buttons
 from onelane.bot.views.ci import culprit_links
-from onelane.bot.views.format import first_targets
 from onelane.jobs.config.schema import Config, Project
 from onelane.jobs.model import Change, Command, Job, Offer, PullRequest, State, Verdict, events
 from onelane.jobs.store import Store
@@ -20,7 +19,7 @@ def after_job(job: Job, config: Config, store: Store) -> Iterator[Offer]:
             case events.Proposed(_, number, head, "opened" | "updated" | "open"):
                 yield from merges(name, number, head, config)
             case events.Merged(commit=commit) | events.ReviewEnded(commit=str(commit)) if not job.target:
-                for target in first_targets(project):
+                for target in project.first_targets:
                     if not store.deploys.last_run(name, target, commit):
                         yield Offer(_label("Deploy", target, project), Command("deploy", name, target))
     for pull in job.progress.pull_requests.values():
@@ -31,7 +30,7 @@ def merges(name: str, number: int, head: str | None, config: Config) -> Iterator
     """Buttons that merge a pull request as it is now, however late they are tapped."""
     project = config.projects[name]
     yield Offer("Merge", Command("merge", name, pr=number, ref=head))
-    for target in first_targets(project):
+    for target in project.first_targets:
         yield Offer(_label("Merge and deploy", target, project), Command("merge", name, target, pr=number, ref=head))
 
 

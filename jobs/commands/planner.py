@@ -94,6 +94,10 @@ class Planner(Struct, frozen=True):
     locks: set[str] = set()
     users: list[tuple[str, ...]] = []
 
+    @property
+    def project(self) -> Project:
+        return self.config.projects[self.command.project or ""]
+
     def steps(self) -> list[AnyStep]:
         if not (plan_steps := VERBS[self.command.verb].plan):
             raise Refusal(f"`{self.command.verb}` does not start a job.")
@@ -119,8 +123,7 @@ class Planner(Struct, frozen=True):
         return self.config.clone(self.command.project or "")
 
     def check(self) -> Script | None:
-        project = self.config.projects[self.command.project or ""]
-        return Script(project.check, secrets=project.secrets) if project.check else None
+        return Script(self.project.check, secrets=self.project.secrets) if self.project.check else None
 
     def deploys(self) -> list[AnyStep]:
         """A deploy for each of the command's targets, in order, and all of one commit."""
@@ -133,7 +136,7 @@ class Planner(Struct, frozen=True):
 
     def deploy(self) -> Deploy:
         command, target = self.command, self._target()
-        project, name = self.config.projects[command.project or ""], command.target or ""
+        project, name = self.project, command.target or ""
         own_check = Script(target.check, {"ONELANE_TARGET": name}, project.secrets) if target.check else None
         return replace(
             self._release(Deploy, "deploy", target.steps, {}),
@@ -156,7 +159,7 @@ class Planner(Struct, frozen=True):
     def require_open_to_new_commit(self) -> None:
         """Refuse, before anything is pushed, a target whose `after` would refuse the commit that the command makes."""
         command, takes = self.command, VERBS[self.command.verb].takes
-        targets, named = self.config.projects[command.project or ""].targets, command.targets
+        targets, named = self.project.targets, command.targets
 
         def way_to(name: str | None) -> tuple[str, ...]:
             return (*way_to(targets[name].after), name) if name in targets and name else ()
@@ -173,7 +176,7 @@ class Planner(Struct, frozen=True):
 
     def merge(self) -> list[AnyStep]:
         """A merge, and then a deploy of its commit to each target."""
-        command, targets = self.command, self.config.projects[self.command.project or ""].targets
+        command, targets = self.command, self.project.targets
         self.require_open_to_new_commit()
         ci = replace(self, command=replace(command, target=None)).ci()
         merged = replace(self, command=replace(command, pr=None, ref=None), insists=self.insists and command.yes)
@@ -189,7 +192,7 @@ class Planner(Struct, frozen=True):
         return self._release(Rollback, "rollback", lines, own)
 
     def prompt(self) -> Prompt:
-        project = self.config.projects[self.command.project or ""]
+        project = self.project
         if not (agent := project.agent):
             raise Refusal(f'{self.command.project} has no agent. Add `agent = "claude"` to it in onelane.toml.')
         return Prompt(
@@ -254,13 +257,13 @@ class Planner(Struct, frozen=True):
         return [replace(self, command=replace(self.command, target=name, also=())) for name in self.command.targets]
 
     def _pull_request(self) -> PullRequestName:
-        if not self.clone().forge:
+        if not self.project.forge:
             remedy = 'Add forge = "github", "gitea" or "gitlab" to it in onelane.toml.'
             raise Refusal(f"{self.command.project} has no forge, so onelane cannot see its pull requests. {remedy}")
         return PullRequestName(self.command.pr or 0, self.command.link)
 
     def _target(self) -> Target:
-        command, targets = self.command, self.config.projects[self.command.project or ""].targets
+        command, targets = self.command, self.project.targets
         if target := targets.get(command.target or ""):
             return target
         raise Refusal(f"{command.project} has no target {command.target}. It has: {', '.join(targets) or 'none'}.")

@@ -141,8 +141,7 @@ def _ship(planner: "Planner") -> list[AnyStep]:
 
 
 def _revert(planner: "Planner") -> list[AnyStep]:
-    command, targets = planner.command, planner.config.projects[planner.command.project or ""].targets
-    first = tuple(name for name, target in targets.items() if not target.after)
+    command, first = planner.command, tuple(planner.project.first_targets)
     return [Revert(planner.clone(), command.ref or "", planner.check(), command.text, first)]
 
 
@@ -162,7 +161,7 @@ def _land(planner: "Planner") -> list[AnyStep]:
 
 def _preview(planner: "Planner") -> list[AnyStep]:
     command = planner.command
-    able = planner.config.projects[command.project or ""].preview_targets
+    able = planner.project.preview_targets
     if not able:
         raise Refusal(f"No target of {command.project} takes previews. Give one `preview = true` in onelane.toml.")
     if command.target not in able:

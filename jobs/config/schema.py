@@ -22,6 +22,7 @@ from onelane.locking.directory import home as default_home
 DEFAULT_WAIT = 3600.0
 DEFAULT_TIME_LIMIT = 3600.0
 MERGED = ("projects", "tasks", "schedules", "scheduled")  # the tables that a host takes from the others
+_MOST_OFFERED = 5
 _UTC = cast(ZoneInfo, UTC)  # stands in while `timezone` has a fault. A machine without tzdata has no ZoneInfo("UTC").
 
 
@@ -165,6 +166,11 @@ class Project(CommonSettings, frozen=True, kw_only=True):
     ci_ignore: Annotated[tuple[str, ...] | None, Value(several(values.text))] = None
     poll: Annotated[float, Value(values.poll)] = 30.0
     targets: Annotated[dict[str, Target], Named(values.name, Table(Target))] = {}
+
+    @property
+    def first_targets(self) -> list[str]:
+        """The targets to offer for a commit that has run nowhere yet. Those with `after` get it by a promotion."""
+        return [name for name, target in self.targets.items() if not target.after][:_MOST_OFFERED]
 
     @property
     def preview_targets(self) -> list[str]:
