@@ -19,7 +19,7 @@ def from_arguments(argv: Sequence[str]) -> str:
     end = _colon(arguments) + 1
     (first, *rest), prose = arguments[:end], arguments[end:]
     verb = VERBS.get(first.lower())
-    if verb and "prompt" in verb.takes:
+    if verb and verb.prompts:
         rest = rest if prose else _with_prompt(rest)
     elif verb and "message" in verb.takes:
         rest = _with_message(rest)
@@ -53,7 +53,7 @@ def _colon(arguments: list[str]) -> int:
     verb = _verb(words)
     for index, argument in enumerate(arguments if not verb or verb.heeds_colon else []):
         quoted = _is_phrase(argument) and argument != words[0]
-        colons = argument if verb and "prompt" in verb.takes else INNER_COLON.sub("", LINK.sub("", argument))
+        colons = argument if verb and verb.prompts else INNER_COLON.sub("", LINK.sub("", argument))
         if ":" in colons and not quoted and not _is_message(arguments, index):
             return index
     return len(arguments)
@@ -67,7 +67,7 @@ def _in_prompt(arguments: list[str], index: int) -> bool:
     """Whether an argument is a word of a prompt that has no colon. Unless it is in quotes, that runs to the end."""
     before, after = _without_options(arguments[:index]), _without_options(arguments[index + 1 :])
     verb = _verb(before)
-    if not (verb and "prompt" in verb.takes):
+    if not (verb and verb.prompts):
         return False
     match before[1:]:
         case []:

@@ -60,7 +60,7 @@ def _check_length(text: str) -> None:
 
 
 def _read(verb: str, text: str, config: Config, here: str | None) -> Command:
-    if "prompt" in VERBS[verb].takes:
+    if VERBS[verb].prompts:
         return resolve(_with_prompt(verb, text, config, here), config, here)
     parts = split_parts(verb, text)
     if not parts.options.keys().isdisjoint(("help", "h")):

@@ -117,8 +117,8 @@ class Verb:
 
     @property
     def prompts(self) -> bool:
-        """Whether it sets an agent to work."""
-        return self.change in ("opens", "revises")
+        """Whether it sets an agent to work, with the rest of its line for a prompt."""
+        return "prompt" in self.takes
 
     @property
     def on_a_change(self) -> bool:
