@@ -1,25 +1,21 @@
 """Jobs that were given a time: start them when it comes, and retry them when it has passed."""
 
-from datetime import datetime
-
 from msgspec.structs import replace
 
 from onelane.bot.handlers.plans import adopt, plan_today
 from onelane.bot.views.timed import its_time
 from onelane.jobs.commands import VERBS
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model import Command, Job, Refusal
+from onelane.jobs.model import LATE_BY_AT_MOST, Command, Job, Refusal
 from onelane.jobs.store import Store
 from onelane.jobs.text import span
-
-_LATEST_START = 300  # after its time. A restart of the bot or of the machine takes less.
 
 
 def start_due(config: Config, store: Store, now: float) -> bool:
     """Queue each timed job whose time has come, or end it if it must no longer run. Return whether there was any."""
     due = [job for job in store.jobs.deferred(["bot"], due_by=now, host=store.host) if job.postponed]
     for job in due:
-        if (late := now - job.ready_at) > _LATEST_START:
+        if (late := now - job.ready_at) > LATE_BY_AT_MOST:
             missed = f"It was due on {its_time(job, config)}, but onelane was down or asleep until {span(late)} later."
             store.jobs.skip(job, "expired", missed)
             continue
@@ -33,7 +29,7 @@ def start_due(config: Config, store: Store, now: float) -> bool:
 
 def command_to_retry(job: Job, command: Command, now: float) -> Command:
     """A job's command, for its time if that is still to come. Otherwise it is for now, with the commit that it had."""
-    if not job.plan.when or datetime.fromisoformat(job.plan.when).timestamp() > now:
+    if not job.plan.when or job.plan.due_at > now:
         return replace(command, when=job.plan.when)
     names_a_commit = "ref" in VERBS[command.verb].takes
     commit = next(iter(job.progress.fixed.values()), None) if names_a_commit else None

@@ -1,7 +1,6 @@
 """Draw a job's card from the job, its queues, its log and the time."""
 
 from collections.abc import Iterator
-from datetime import datetime
 
 from onelane.bot.reply import EXIT_CODES, Footnote, Hyperlink, Output, Part, Reply, Text, buttons
 from onelane.bot.views import changes, lock_held, pull_requests, timed
@@ -124,7 +123,7 @@ def _finished(job: Job, config: Config, store: Store, now: float) -> Reply:
     offers = [*ways_past(job, config, store, now), *pull_requests.after_job(job, config, store), *progress.offers]
     if job.state is not State.SUCCEEDED:
         parts += _output(job, config, store, 8)
-        outdated = progress.review and not job.plan.stages[-1].agent  # it met a newer diff, and would again
+        outdated = progress.review and not job.plan.has_agent  # it met a newer diff, and would again
         offers += [] if job.retried_as or outdated or job.reason == "secret" else [Offer.to("retry", job=job.id)]
     if job.change:
         parts += changes.result(job, config, store)
@@ -179,8 +178,7 @@ def _footnote(job: Job, store: Store) -> Iterator[Footnote]:
         facts.append(f"{'approvers overridden' if overridden else said} by {approval.by.name}")
     facts += [f"retried as #{job.retried_as}"] if job.retried_as else []
     if job.blocker:
-        due = datetime.fromisoformat(job.plan.when).timestamp() if job.plan.when else job.created_at
-        waited = (job.started_at or 0) - due
+        waited = (job.started_at or 0) - (job.plan.due_at or job.created_at)
         delay = f", so it waited {span(waited)}" if waited >= 1 else ""
         facts.append(lock_held.past_warning(job.blocker, store) + delay)
     if text := " · ".join(facts):

@@ -37,7 +37,7 @@ def result(job: Job, config: Config, store: Store) -> Iterator[Part]:
     if superseded(job, store):
         if review:
             yield Footnote(change.ending if change.ended else f"#{change.shown_by} shows this change as it is now.")
-    elif change.base and not change.ended and (review or change.setback or job.plan.stages[-1].agent):
+    elif change.base and not change.ended and (review or change.setback or job.plan.has_agent):
         yield from _rows(change, config) if review else ()
         resume = f" && {change.resume}" if change.resume else ""
         yield Footnote(

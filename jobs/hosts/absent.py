@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 
 from onelane.jobs.errors import ConfigError
-from onelane.jobs.model import QUESTION_LASTS, Host, Job, State
+from onelane.jobs.model import LATE_BY_AT_MOST, QUESTION_LASTS, Host, Job, State
 from onelane.jobs.store import Store
 from onelane.jobs.store.places import Places
 from onelane.jobs.text import find, one_of, span
-
-_TO_RESTART = 300  # a deferred job may be late by so much
 
 
 def skip_overdue(store: Store, hosts: Sequence[Host], now: float) -> None:
@@ -16,7 +14,7 @@ def skip_overdue(store: Store, hosts: Sequence[Host], now: float) -> None:
     for host in (host for host in hosts if host.away):
         for job in store.jobs.unfinished(host.name):
             # A terminal needs no `serve`, and keeps its own job's time while its machine is up.
-            grace = _TO_RESTART if job.run_by == "terminal" else 0
+            grace = LATE_BY_AT_MOST if job.run_by == "terminal" else 0
             if job.state is not State.RUNNING and now > _overdue_at(job) + grace:
                 store.jobs.skip(job, "expired", f"Its host, {host.name}, was away until its wait was over.")
 
@@ -25,7 +23,7 @@ def _overdue_at(job: Job) -> float:
     if job.state is State.ASKING and job.question:
         return job.question.asked_at + QUESTION_LASTS
     if job.state is State.DEFERRED and job.deferral:
-        return (job.deferral.deadline or job.ready_at) + _TO_RESTART
+        return (job.deferral.deadline or job.ready_at) + LATE_BY_AT_MOST
     return job.ready_at + job.plan.wait
 
 

@@ -1,6 +1,7 @@
 """A job: its frozen plan, its state, and what it has done so far."""
 
 from collections.abc import Callable
+from datetime import datetime
 from enum import StrEnum
 from typing import Literal, Self
 from zlib import crc32
@@ -18,6 +19,7 @@ from onelane.jobs.model.sources import Sources
 from onelane.jobs.model.steps import AnyStep, Gate, Merge, Unknown
 
 QUESTION_LASTS = 3600
+LATE_BY_AT_MOST = 300  # seconds for which a deferred job is still taken up. A restart of the bot or machine takes less.
 
 _NEVER_MASKED = {"kind", "project", "commit", "old_commit", "base", "tree"}  # fields that are compared or looked up
 
@@ -66,6 +68,16 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def steps(self) -> list[AnyStep]:
         """Those of all stages, in order."""
         return [step for stage in self.stages for step in stage.steps]
+
+    @property
+    def has_agent(self) -> bool:
+        """Whether an agent works in it, which is always its last stage."""
+        return self.stages[-1].agent
+
+    @property
+    def due_at(self) -> float:
+        """`when` in epoch seconds, or 0 if it is not timed."""
+        return datetime.fromisoformat(self.when).timestamp() if self.when else 0
 
 
 class Activity(Struct):
@@ -223,13 +235,17 @@ class Job(Struct, frozen=True, kw_only=True):
         return self.state not in UNFINISHED
 
     @property
+    def present_stage(self) -> Stage:
+        return self.plan.stages[self.stage]
+
+    @property
     def position(self) -> int:
         """The step at which its present turn starts, counted through all stages."""
         return self.step + sum(len(stage.steps) for stage in self.plan.stages[: self.stage])
 
     @property
     def locks(self) -> tuple[str, ...]:
-        return self.plan.stages[self.stage].locks
+        return self.present_stage.locks
 
     @property
     def folders(self) -> dict[str, str]:
@@ -239,7 +255,7 @@ class Job(Struct, frozen=True, kw_only=True):
     @property
     def unknown(self) -> Unknown | None:
         """The step that stands in for its real ones if a newer onelane stored it. Such a job must not run."""
-        return next((step for step in self.plan.stages[self.stage].steps if isinstance(step, Unknown)), None)
+        return next((step for step in self.present_stage.steps if isinstance(step, Unknown)), None)
 
     @property
     def postponing(self) -> bool:
@@ -255,7 +271,7 @@ class Job(Struct, frozen=True, kw_only=True):
     @property
     def is_merging(self) -> bool:
         """Whether it has a pull request still to merge, and waits for no person."""
-        step = self.plan.stages[self.stage].steps[self.step]
+        step = self.present_stage.steps[self.step]
         return self.state in (State.WAITING, State.DEFERRED) and isinstance(step, Merge)
 
     @property

@@ -80,7 +80,7 @@ def opening(store: Store, job: Job, now: float) -> float | None:
 
 def _due(job: Job, now: float) -> float:
     """The time for which a job is judged. A timed one may be sent on Friday night, for Monday morning."""
-    return max(now, datetime.fromisoformat(job.plan.when).timestamp()) if job.plan.when else now
+    return max(now, job.plan.due_at)
 
 
 def _binds(barrier: Barrier, job: Job) -> bool:

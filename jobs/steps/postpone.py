@@ -1,7 +1,6 @@
 """The first stage of a timed job: fix its commits and have them approved now, and then wait for its time."""
 
 import time
-from datetime import datetime
 
 from onelane.jobs.checkouts.copies import Copies
 from onelane.jobs.model import Deferral, Deploy, Postpone
@@ -20,7 +19,7 @@ def postpone(step: Postpone, context: Context) -> None:
         else:
             perform(later, context)
     # An approval may come after the time, and the job then starts at once.
-    context.defer(Deferral(until=max(datetime.fromisoformat(plan.when or "").timestamp(), time.time())))
+    context.defer(Deferral(until=max(plan.due_at, time.time())))
 
 
 def _fix_commit(step: Deploy, context: Context) -> None:
