@@ -28,11 +28,10 @@ def commits(job: Job) -> Iterator[Text]:
     for number, step in enumerate(job.plan.steps):
         if not isinstance(step, Deploy):
             continue
-        where = f"{step.clone.project} {step.target}"
         if commit := job.progress.fixed.get(number):
-            yield Text(f'It will deploy {short(commit)} "{job.progress.subjects.get(commit, "")}" to {where}.')
+            yield Text(f'It will deploy {short(commit)} "{job.progress.subjects.get(commit, "")}" to {step.scope}.')
         else:
-            yield Text(f"Its commit for {where} depends on its other steps, so that is chosen then.")
+            yield Text(f"Its commit for {step.scope} depends on its other steps, so that is chosen then.")
 
 
 def obstacles(job: Job, store: Store, now: float) -> Iterator[Text]:

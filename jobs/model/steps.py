@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field
 
-from onelane.jobs.model.barriers import Hours
+from onelane.jobs.model.barriers import Hours, scope_of
 from onelane.jobs.model.ci import CiRule
 from onelane.jobs.model.command import Command
 from onelane.jobs.model.forge import ForgeSettings
@@ -132,6 +132,16 @@ class Release(Fetching, frozen=True):
     health_wait: float = 0
     can_roll_back: bool = True
     paths: tuple[str, ...] = ()  # patterns of the files that matter to the target
+
+    @property
+    def scope(self) -> str:
+        """Its target in full, such as `site production`."""
+        return scope_of(self.clone.project, self.target)
+
+    @property
+    def all_copy(self) -> tuple[str, ...]:
+        """The project's `copy`, and the target's."""
+        return self.clone.copy + self.copy
 
 
 class Deploy(Release, frozen=True):

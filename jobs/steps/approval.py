@@ -98,7 +98,7 @@ def _clones(step: Confirm, context: Context) -> dict[Clone, list[AnyStep]]:
 
 def ask_to_release(step: Release, mirror: Mirror, commit: str, context: Context) -> None:
     """Ask about releasing a commit, unless no question is needed or this very one has been answered."""
-    project, where = step.clone.project, f"{step.clone.project} {step.target}"
+    project, where = step.clone.project, step.scope
     undone = context.store.deploys.rollback_of(project, step.target, commit) if isinstance(step, Deploy) else None
     passed = passed_by(step, context)
     unasked = passed if context.job.plan.passes_freeze else []  # any other job has had a question of its own for them
@@ -142,7 +142,7 @@ def ask_to_release(step: Release, mirror: Mirror, commit: str, context: Context)
 
 def ask_about_folder(step: Release, mirror: Mirror, context: Context) -> None:
     """Ask if the last deploy ran in another folder. A service may still run from that one, with its data."""
-    name, folder = f"{step.clone.project} {step.target}", target_folder(step, mirror)
+    name, folder = step.scope, target_folder(step, mirror)
     if not (last := context.store.deploys.latest(step.clone.project, step.target)):
         return
     old = last.folder or step.path or step.clone.path

@@ -20,9 +20,9 @@ def heed_ci(
     commit: str,
     context: Context,
     *,
-    branch: str | None = None,
-    pull_request: int | None = None,
-    anyway: Command | None = None,
+    branch: str | None,
+    pull_request: int | None,
+    anyway: Command,
 ) -> None:
     """Read a commit's CI. Fail unless it is green or may yet be or, by `--despite-ci`, ask.
 
@@ -54,7 +54,7 @@ def heed_ci(
         raise _refusal(verdict, anyway)
 
 
-def await_ci(context: Context, anyway: Command | None = None) -> None:
+def await_ci(context: Context, anyway: Command) -> None:
     """Return once the commit that `heed_ci` has just read is green. Only a task keeps its locks meanwhile."""
     verdict, query = context.progress.ci, context.progress.ci_query
     if not verdict or not query or verdict.kind == "green" or query.rule.despite:
@@ -108,12 +108,12 @@ def _wait_here(verdict: Verdict, query: CiQuery, deadline: float, context: Conte
     return verdict
 
 
-def _refusal(verdict: Verdict, anyway: Command | None, waited: float = 0) -> StepFailed:
+def _refusal(verdict: Verdict, anyway: Command, waited: float = 0) -> StepFailed:
     text = verdict.describe()
     if waited and is_awaited(verdict):
         text += f" onelane waited {span(waited)} for it. If it needs longer, set a longer `wait` in onelane.toml."
     elif verdict.kind == "missing":
         remedy = "correct the names in `ci`" if verdict.absent else "set `ci = false`"
         text += f" Have CI run on it, or {remedy} in onelane.toml."
-    action = anyway.verb.title() if anyway and anyway.project else "Deploy"  # a task's is a retry
-    return StepFailed(text, *([Offer(f"{action} despite CI", anyway)] if anyway else []))
+    action = anyway.verb.title() if anyway.project else "Deploy"  # a task's is a retry
+    return StepFailed(text, Offer(f"{action} despite CI", anyway))

@@ -25,6 +25,6 @@ def postpone(step: Postpone, context: Context) -> None:
 def _fix_commit(step: Deploy, context: Context) -> None:
     context.learn_secrets(step.clone.path)
     mirror = mirror_for(step, context)
-    Copies(mirror, step.clone.copy + step.copy)  # a missing file is found while someone is there to put it right
+    Copies(mirror, step.all_copy)  # a missing file is found while someone is there to put it right
     if commit := agree(step, mirror, context):
         context.progress.subjects[commit] = context.mask(mirror.subject(commit) or "")

@@ -26,7 +26,7 @@ from onelane.jobs.steps.shell import check
 def deploy(step: Deploy, context: Context) -> None:
     skip_for_rollback(step, context)
     mirror = mirror_for(step, context)
-    copies = Copies(mirror, step.clone.copy + step.copy)
+    copies = Copies(mirror, step.all_copy)
     if not (commit := agree(step, mirror, context)):
         return
     ci.await_ci(context, _despite_ci(step, commit, context))

@@ -20,13 +20,8 @@ def newer_deploy(step: Deploy, mirror: Mirror, commit: str, context: Context) ->
     before = context.progress.last_deploy
     if before is None or not current or current.id <= before or current.job == context.job.id:
         return None
-
-    def has(other: str | None) -> bool:
-        return bool(other and mirror.resolve(other) and mirror.is_ancestor(other, commit))
-
-    if current.commit != commit and (has(current.rolled_back_from) or not has(current.commit)):
-        return current
-    return None
+    restores = current.rolled_back_from and mirror.contains(commit, current.rolled_back_from)
+    return current if current.commit != commit and (restores or not mirror.contains(commit, current.commit)) else None
 
 
 def newer_commit(step: Deploy, mirror: Mirror, commit: str, context: Context) -> str | None:
@@ -42,12 +37,12 @@ def ask_about_branch(step: Deploy, mirror: Mirror, commit: str, ref: str | None,
     """Ask the requester, before any approver is troubled. A yes covers that one person's branch."""
     if step.yes or not (theirs := _in_the_way(step, mirror, commit, ref, context)):
         return
-    owner, where = context.store.jobs[theirs.job].requester, f"{step.clone.project} {step.target}"
+    owner = context.store.jobs[theirs.job].requester
     text = (
-        f"{where} has {owner.name}'s branch {theirs.ref}, which is not merged (#{theirs.job}, "
+        f"{step.scope} has {owner.name}'s branch {theirs.ref}, which is not merged (#{theirs.job}, "
         f"{span(time.time() - theirs.at)} ago). Replace it with {mirror.describe(commit)}?"
     )
-    context.confirm(Gate(f"replace {owner.id}'s {theirs.ref} on {where}"), context.progress.as_asked(commit), text)
+    context.confirm(Gate(f"replace {owner.id}'s {theirs.ref} on {step.scope}"), context.progress.as_asked(commit), text)
 
 
 @contextmanager

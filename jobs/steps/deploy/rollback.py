@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from onelane.jobs.checkouts.copies import Copies
 from onelane.jobs.checkouts.mirror import Mirror
-from onelane.jobs.model import Command, Deploy, Deployment, Freeze, Offer, Rollback, events, scope_of
+from onelane.jobs.model import Command, Deploy, Deployment, Freeze, Offer, Rollback, events
 from onelane.jobs.steps import approval
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.deploy.ledger import Ledger
@@ -23,7 +23,7 @@ from onelane.jobs.text import short
 def roll_back(step: Rollback, context: Context) -> None:
     """Release the last good deploy again. It neither fetches nor checks, so it works while the remote is away."""
     context.secrets(step.script.secrets)  # a missing one is found before anyone is asked to agree
-    deploys, name = context.store.deploys, f"{step.clone.project} {step.target}"
+    deploys, name = context.store.deploys, step.scope
     if not (latest := deploys.latest(step.clone.project, step.target)):
         raise StepFailed(f"onelane has not deployed {name} yet, so there is nothing to go back to.")
     # After a rollback that stopped halfway, the target has still to leave the same commit.
@@ -77,7 +77,7 @@ def undone_if_unhealthy(step: Deploy, mirror: Mirror, ledger: Ledger, context: C
 
 def _prepare(step: Rollback, mirror: Mirror, good: Deployment) -> Copies:
     """Find all that going back needs, before anything changes."""
-    copies = Copies(mirror, step.clone.copy + step.copy)
+    copies = Copies(mirror, step.all_copy)
     mirror.fetch_local(good.commit, str(target_folder(step, mirror)))
     return copies
 
@@ -100,7 +100,7 @@ def _sent_to_undo(step: Rollback, context: Context, latest: Deployment) -> tuple
 
 def _freeze(step: Rollback, ledger: Ledger, context: Context, leaving: str, commit: str) -> None:
     """Keep the next job from sending the bad commit out again, even if this one dies halfway."""
-    scope, person, now = scope_of(step.clone.project, step.target), context.job.requester, time.time()
+    scope, person, now = step.scope, context.job.requester, time.time()
     reason = f"#{context.job.id} rolls {step.target} back from {short(leaving)} to {short(commit)}"
     new = Freeze(scope=scope, reason="", by=person, since=now, reminded_at=now)
 

@@ -47,7 +47,7 @@ def merge(step: Merge, context: Context) -> None:
             raise StepFailed(f"PR {pull.number} is a draft. Mark it as ready for review first.")
         pull, base = pull_requests.fetch(pull, mirror, context)
         updates = _require_same_work(step, pull, base, mirror, context)
-        _wait_for_earlier_merge(step, context)
+        _wait_for_earlier_merge(context)
         if not _is_up_to_date(step, pull, base, mirror):
             if updates >= _MOST_UPDATES:
                 break
@@ -68,7 +68,7 @@ def _require_deployable(pull: PullRequest, deploys: list[Deploy], mirror: Mirror
         for branch in filter(None, (deploy.clone.branch or mirror.branch, deploy.only_branch)):
             if branch != pull.base:
                 raise StepFailed(f"{deploy.target} deploys from {branch}, and PR {pull.number} is for {pull.base}.")
-        Copies(mirror, deploy.clone.copy + deploy.copy)
+        Copies(mirror, deploy.all_copy)
 
 
 def _require_same_work(step: Merge, pull: PullRequest, base: str, mirror: Mirror, context: Context) -> int:
@@ -84,7 +84,7 @@ def _require_same_work(step: Merge, pull: PullRequest, base: str, mirror: Mirror
     return updates or 0
 
 
-def _wait_for_earlier_merge(step: Merge, context: Context) -> None:
+def _wait_for_earlier_merge(context: Context) -> None:
     """Let a merge that was sent earlier finish, since it would put this one out of date and waste its CI."""
     job = context.job
     for other in context.store.jobs.unfinished():

@@ -150,5 +150,5 @@ def ask_about_base(step: Deploy, mirror: Mirror, context: Context) -> None:
     shared = mirror.output_or_none("merge-base", current.commit, base)
     if shared and (lost := mirror.count(shared, f"^{pull.head}")):
         lacks = f"PR {pull.number} lacks {counted(lost, 'commit')} of {pull.base} that {step.target} has."
-        gate = Gate(f"go back on {step.clone.project} {step.target}")
+        gate = Gate(f"go back on {step.scope}")
         context.confirm(gate, f"{pull.head}-{shared}", f"{lacks} Deploy {mirror.describe(pull.head)} all the same?")
