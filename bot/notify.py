@@ -43,7 +43,7 @@ def first_address(message: Message, job: Job, store: Store) -> Address | None:
     if job.schedule and job.finished and job.state is not State.SUCCEEDED:
         first = store.messages.card(store.jobs.streak_start(job))
         if first and first.ts and first.id != message.id:
-            return Address(channel=first.address.channel, thread=first.address.thread or first.ts)
+            return replace(first.thread, user=None)
     return replace(message.address, broadcast=job.blocker is not None)
 
 
@@ -73,8 +73,7 @@ def follow_up(
     warning: Reply | None,
 ) -> None:
     """Enqueue what must be noticed now that a card shows a new phase, since an update of a card notifies nobody."""
-    address, key = shown.address, f"card:{shown.id}"
-    thread = Address(channel=address.channel, thread=address.thread or shown.ts, user=address.user)
+    address, thread, key = shown.address, shown.thread, f"card:{shown.id}"
     if warning:
         if previous and shown.ts:  # its card was posted before it met the lock
             enqueue(store, f"{key}:warning:{job.turn}", StaticReply(warning), replace(address, broadcast=True))

@@ -95,5 +95,5 @@ class ReviewWatch:
         if not self._reports:
             return None
         if card := self._store.messages.card(change.id):
-            return Address(channel=card.address.channel, thread=card.address.thread or card.ts, user=card.address.user)
+            return card.thread
         return Address(channel=channel) if (channel := config.channel_for(change.project)) else None

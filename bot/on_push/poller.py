@@ -62,11 +62,11 @@ def forget_others(config: Config, store: Store) -> None:
     wanted = {scope_of(*each) for each in config.on_push()}
     watches, elsewhere = store.watches.all(), store.hosts.elsewhere("projects")
     for watch in watches:
-        if watch.scope not in wanted and watch.scope.partition(" ")[0] not in elsewhere:
+        if watch.scope not in wanted and watch.project not in elsewhere:
             store.watches.remove(watch.scope)
 
 
-class _Reading(NamedTuple):
+class _KnownVerdict(NamedTuple):
     verdict: Verdict
     since: float  # when the commit was first read
     good_until: float
@@ -89,7 +89,7 @@ class ProjectPoller:
         self._targets = [target for project, target in config.on_push() if project == name]
         self._repository: Watched | None = None
         self._tips: dict[str, str] = {}
-        self._readings: dict[str, dict[str, _Reading]] = {}  # by target and commit
+        self._verdicts: dict[str, dict[str, _KnownVerdict]] = {}  # by target and commit
         self._told = ""
         self._log_once = LogOnce()
 
@@ -155,7 +155,7 @@ class ProjectPoller:
         if not tip:
             return Choice(replace(watch, hold=Hold("no branch")))
         if tip == watch.settled:
-            self._readings.pop(target, None)
+            self._verdicts.pop(target, None)
             return Choice(replace(watch, hold=None))
         verdict_of = partial(self._verdict, target, repository, now)
         return Chooser(repository, target, self._config, self._store, verdict_of).choose(watch, tip, now)
@@ -164,8 +164,8 @@ class ProjectPoller:
         """A commit's CI. The longer it has been red, missing or stuck, the less often it is read again."""
         if not ((rule := self._config.ci_rule(self._name, target)) and (settings := repository.clone.forge)):
             return None
-        readings = self._readings.setdefault(target, {})
-        if (last := readings.get(commit)) and now < last.good_until:
+        known = self._verdicts.setdefault(target, {})
+        if (last := known.get(commit)) and now < last.good_until:
             return last.verdict
         address, branch = forges.locate(repository), self._branch(target, repository)
         since = last.since if last else now
@@ -176,7 +176,7 @@ class ProjectPoller:
         if verdict.kind != "green":
             verdict = verdict.masked(self._mask())
         eager = verdict.kind == "green" or (verdicts.is_awaited(verdict) and now < since + _USUAL_CI)
-        readings[commit] = _Reading(verdict, since, now if eager else now + min((now - since) / 10, _LONGEST_REST))
+        known[commit] = _KnownVerdict(verdict, since, now if eager else now + min((now - since) / 10, _LONGEST_REST))
         if verdict.kind == "pending" and verdict.retry_at:  # it is green unless another check appears by then
             self.due = min(self.due, time.monotonic() + verdict.retry_at - now + TICK)
         return verdict

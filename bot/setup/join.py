@@ -184,7 +184,7 @@ def _bring_what_is_in_force(file: Store, shared: Store, config: Config) -> dict[
     for state in schedules:
         shared.schedules.put(state)
     for watch in file.watches.all():  # or a commit that had failed, or was passed over, would go out on push
-        if watch.scope.partition(" ")[0] in config.projects and not shared.watches.get(watch.scope):
+        if watch.project in config.projects and not shared.watches.get(watch.scope):
             shared.watches.put(replace(watch, tried_by=numbers.get(watch.tried_by or 0), job=None, hold=None))
     return {"job": len(numbers), "deploy": len(deploys), "freeze": len(freezes), "schedule": len(schedules)}
 

@@ -42,3 +42,7 @@ class Watch(Struct, frozen=True, kw_only=True):
     job: int | None = None  # the last that it started
     hold: Hold | None = None
     faulty_since: float | None = None
+
+    @property
+    def project(self) -> str:
+        return self.scope.partition(" ")[0]

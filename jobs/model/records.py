@@ -73,6 +73,11 @@ class Message(Struct, frozen=True, kw_only=True):
     revision: int = 0  # raised to have a settled message drawn again
     settled: bool = False  # Slack has its last form
 
+    @property
+    def thread(self) -> Address:
+        """Where a reply to it goes: the thread that it is in, or else its own."""
+        return Address(channel=self.address.channel, thread=self.address.thread or self.ts, user=self.address.user)
+
 
 class Change(Struct, frozen=True, kw_only=True):
     id: int  # the job that asked for it
