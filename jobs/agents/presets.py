@@ -5,7 +5,7 @@ import os
 import re
 import tomllib
 from base64 import b64encode
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -53,7 +53,7 @@ class Options(NamedTuple):
     budget: float | None = None  # dollars, for this run alone
     brief: str = ""  # standing instructions
     readable: Path | None = None  # a folder of files, outside its worktree
-    files: Sequence[Path] = ()  # those that have come with this prompt
+    images: Mapping[Path, str] = {}  # those that have come with this prompt, each with its type
 
 
 class Preset(NamedTuple):
@@ -69,7 +69,7 @@ class Preset(NamedTuple):
     needs: tuple[str, ...] = ()  # the programs that its sandbox needs on Linux, beside bubblewrap
 
 
-def _images(files: Sequence[Path]) -> dict[Path, str]:
+def images_among(files: Sequence[Path]) -> dict[Path, str]:
     """The files that a model can look at, with their types. A name can be wrong, and then the model refuses it all."""
     return {file: kind for file in files for kind, start in _IMAGES.items() if re.match(start, _start(file), re.DOTALL)}
 
@@ -93,7 +93,7 @@ def _claude_arguments(options: Options, sandbox: Sandbox | None) -> list[str]:
         "model": options.model,
         "max-budget-usd": options.budget and f"{options.budget:.4f}",
         "add-dir": options.readable,
-        "input-format": _images(options.files) and "stream-json",
+        "input-format": options.images and "stream-json",
         "resume": options.conversation,
     }
     return start + [f"--{name}={value}" for name, value in given.items() if value]
@@ -106,7 +106,7 @@ def _claude_stdin(prompt: str, options: Options) -> str:
             "type": "image",
             "source": {"type": "base64", "media_type": kind, "data": b64encode(file.read_bytes()).decode()},
         }
-        for file, kind in _images(options.files).items()
+        for file, kind in options.images.items()
     ]
     message = {"role": "user", "content": [*images, {"type": "text", "text": prompt}]}
     return json.dumps({"type": "user", "message": message}) + "\n" if images else prompt
@@ -134,11 +134,15 @@ def _claude_settings(rules: Rules) -> dict[str, object]:
     }
 
 
+def claude_settings_file() -> Path:
+    """The user's own settings for Claude."""
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", "settings.json")
+
+
 def _claude_connection() -> dict[str, object]:
     """Those of the user's own settings that say which model to use, and how to reach it."""
-    file = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", "settings.json")
     try:
-        settings = json.loads(file.read_bytes())
+        settings = json.loads(claude_settings_file().read_bytes())
         env = {name: str(value) for name, value in settings.get("env", {}).items()}
         return {key: settings[key] for key in _CLAUDE_CONNECTION if isinstance(settings.get(key), str)} | {"env": env}
     except (OSError, ValueError, AttributeError):  # Claude would pass over such a file too
@@ -177,7 +181,7 @@ def _codex_arguments(options: Options, sandbox: Sandbox | None) -> list[str]:
         f"--config=developer_instructions={instructions}",
         *([f"--model={options.model}"] if options.model else []),
     ]
-    images = [f"--image={file}" for file in _images(options.files)]
+    images = [f"--image={file}" for file in options.images]
     return ["codex", "exec", *confining, *given, "--json", *resuming, *images, "-"]
 
 

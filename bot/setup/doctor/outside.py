@@ -11,6 +11,7 @@ from typing import Any
 
 from onelane.bot.setup.doctor.environment import Finding, fault, warning
 from onelane.bot.setup.integrate import hooks
+from onelane.jobs.agents.presets import claude_settings_file
 from onelane.jobs.errors import ConfigError
 
 _CODEX_ANSWERS_WITHIN = 20
@@ -33,7 +34,7 @@ def check(home: Path, project: str, folder: Path) -> Iterator[Finding]:
 
 
 def _claude_would_skip(folder: Path) -> Iterator[Finding]:
-    users = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", "settings.json")
+    users = claude_settings_file()
     for file in (folder / hooks.TOOLS["claude"].file, folder / ".claude/settings.json", users):  # the first wins
         try:
             disabled = hooks.read(file).get("disableAllHooks")

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from onelane.jobs.agents import access, fetched, sandbox
-from onelane.jobs.agents.presets import PRESETS, Options, Report, Sandbox
+from onelane.jobs.agents.presets import PRESETS, Options, Report, Sandbox, images_among
 from onelane.jobs.git import submodules
 from onelane.jobs.model import Prompt
 from onelane.jobs.process import shell_lines
@@ -66,9 +66,8 @@ class Agent:
         keys = [key for key in preset.keys if key not in step.withheld] if preset else []
         self.report = Report()
         sent = fetched.files_folder(context.home, self._worktree.number).resolve()
-        options = Options(
-            conversation, step.model, self._budget_left(), subject.BRIEF, sent if sent.exists() else None, files
-        )
+        readable = sent if sent.exists() else None
+        options = Options(conversation, step.model, self._budget_left(), subject.BRIEF, readable, images_among(files))
         secrets = context.secrets(keys, required=False) | context.secrets(step.secrets)
         try:
             with _confine(step, self._worktree, secrets) as (launcher, confined):

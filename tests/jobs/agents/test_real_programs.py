@@ -142,7 +142,7 @@ def test_a_real_agents_help_lists_every_flag_of_its_preset(world, name, requests
     command = ["codex", "exec", "--help"] if name == "codex" else [name, "--help"]
     text = subprocess.run(command, env=world.env, capture_output=True, text=True, check=True).stdout
     (image := world.root / "shot.png").write_bytes(png())
-    options = Options("ID", "model", 1, "brief", world.root, [image])
+    options = Options("ID", "model", 1, "brief", world.root, {image: "image/png"})
     arguments = [*PRESETS[name].arguments(options, None), *PRESETS[name].arguments(options, Sandbox({}, world.root))]
     words = {word.partition("=")[0] for word in arguments} - {"ID", "-"}
     assert words <= set(re.findall(r"[\w-]+", text))
