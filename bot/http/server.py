@@ -23,7 +23,7 @@ from onelane.bot.views import show
 from onelane.bot.views.format import job_data
 from onelane.jobs import paths
 from onelane.jobs.commands import parse
-from onelane.jobs.config.env import salvage_env
+from onelane.jobs.config.env import salvage_env, value_of
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import EXPECTED, LogOnce
 from onelane.jobs.model import Person, State
@@ -101,7 +101,7 @@ class Server:
     def _require_secret(self, name: str, authorization: str, config: Config) -> None:
         """Refuse a caller without the webhook's secret. That is read at each call, so a new one holds at once."""
         variable = config.webhooks[name].secret
-        if not (secret := os.environ.get(variable) or salvage_env(config.home)[0].get(variable)):
+        if not (secret := value_of(variable, salvage_env(config.home)[0])):
             self._log_once.error(f"The webhook {name} refuses every call. Add {variable} to {paths.env(config.home)}.")
         scheme, _, token = authorization.partition(" ")
         matches = secret and hmac.compare_digest(_as_bytes(token.strip()), _as_bytes(secret))

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from urllib.parse import quote
 
 from onelane.jobs.config import network
-from onelane.jobs.config.env import salvage_env
+from onelane.jobs.config.env import salvage_env, value_of
 from onelane.jobs.config.schema import Config
 from onelane.jobs.git.command import FETCH, NO_HOOKS, GitError, Unreachable, error_message
 from onelane.jobs.git.repository import Caller, Repository, folder_fault
@@ -26,7 +26,7 @@ class Watched(Repository):
         clone, stored, withheld = config.clone(project), salvage_env(config.home)[0], config.secret_names()
         self._variables = {name: value for name, value in os.environ.items() if name not in withheld}
         self._variables |= network.settings(stored, os.environ)
-        secrets = {name: value for name in clone.secrets if (value := os.environ.get(name) or stored.get(name))}
+        secrets = {name: value for name in clone.secrets if (value := value_of(name, stored))}
         super().__init__(clone, DirectExecutor(self._variables, _LISTING_LIMIT), Caller(secrets=secrets))
         if not self.remote:
             raise GitError(f"{project} has no remote to be pushed to. Add one in its folder, with `git remote add`.")

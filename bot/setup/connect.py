@@ -21,7 +21,7 @@ from onelane.bot.slack.connection import Connection, bolt_app
 from onelane.bot.slack.incoming import as_typed
 from onelane.bot.slack.manifest import HISTORY_SCOPES, TOKENS, creation_link, slug
 from onelane.jobs import paths
-from onelane.jobs.config.env import read_env
+from onelane.jobs.config.env import read_env, value_of
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.run.host import reporting, serving
 
@@ -59,7 +59,7 @@ def _obtain_tokens(home: Path, dialogue: Dialogue, app_name: str | None, command
     api.use_network_settings(stored)
     if command and any(map(stored.get, TOKENS)):
         dialogue.say(f"The app exists already. Its name and its command, {command}, are changed in its own settings.")
-    known = {name: (os.environ.get(name) or stored.get(name, "")).strip() for name in (*TOKENS, _URL)}
+    known = {name: value_of(name, stored).strip() for name in (*TOKENS, _URL)}
     url = known[_URL] or None
     if not any(known[name] for name in TOKENS) and not _offer_app(dialogue, app_name, _slash_command(home)):
         return None

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from onelane.jobs import paths
@@ -70,6 +71,11 @@ def salvage_env(home: Path) -> tuple[dict[str, str], ConfigError | None]:
         elif line["name"] and not problem:
             values[line["name"]] = _value(line)
     return values, fault
+
+
+def value_of(name: str, stored: Mapping[str, str]) -> str:
+    """A variable's value in the real environment, which wins, or in `.env` (`stored`). Empty if neither sets it."""
+    return os.environ.get(name) or stored.get(name, "")
 
 
 def database_address(home: Path) -> str | None:

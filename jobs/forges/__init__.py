@@ -9,7 +9,7 @@ from pathlib import Path
 
 from onelane.jobs import paths
 from onelane.jobs.config import network
-from onelane.jobs.config.env import salvage_env
+from onelane.jobs.config.env import salvage_env, value_of
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.forges.address import resolve
@@ -56,7 +56,7 @@ def connect_to(
     from onelane.jobs.forges import api, client, gitea, github, gitlab
 
     stored, fault = salvage_env(home)
-    if not (token := token or (os.environ.get(settings.token) or stored.get(settings.token, "")).strip()):
+    if not (token := token or value_of(settings.token, stored).strip()):
         remedy = fault or f"Make a token on {address.name}, and add it to {paths.env(home)}."
         raise Denied(f"{settings.token} is not set, so {address.name} cannot be asked. {remedy}")
     clients: dict[str, type[client.Client]] = {"github": github.GitHub, "gitea": gitea.Gitea, "gitlab": gitlab.GitLab}

@@ -1,6 +1,5 @@
 """What every step is given: the job's progress, secrets and approvals, and the means to run programs and git."""
 
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -11,6 +10,7 @@ from typing import NoReturn
 from msgspec.structs import asdict
 
 from onelane.jobs import paths
+from onelane.jobs.config.env import value_of
 from onelane.jobs.errors import StoreError
 from onelane.jobs.git.repository import Caller, Repository
 from onelane.jobs.model import Activity, Clone, Deferral, Gate, Question, Step
@@ -52,7 +52,7 @@ class Context:
 
     def secrets(self, names: Sequence[str], *, required: bool = True) -> dict[str, str]:
         """The values of listed secrets. The real environment wins over `.env`."""
-        found = {name: value for name in names if (value := os.environ.get(name) or self.known.stored.get(name))}
+        found = {name: value for name in names if (value := value_of(name, self.known.stored))}
         if required and (missing := [name for name in names if name not in found]):
             remedy = self.known.env_error or f"Add it to {paths.env(self.home)}."
             raise StepFailed(f"The secret {', '.join(missing)} is not set. {remedy}")

@@ -13,7 +13,7 @@ from onelane.bot.slack.api import use_network_settings
 from onelane.bot.slack.manifest import TOKENS
 from onelane.jobs import paths
 from onelane.jobs.config import network
-from onelane.jobs.config.env import salvage_env
+from onelane.jobs.config.env import salvage_env, value_of
 from onelane.jobs.errors import StoreError
 from onelane.jobs.run.host import connected, reporting, serving
 from onelane.jobs.store import Store
@@ -47,7 +47,7 @@ class ServiceEnvironment:
         use_network_settings(self._stored)
 
     def secret(self, name: str) -> str:
-        return os.environ.get(name) or self._stored.get(name, "")
+        return value_of(name, self._stored)
 
     def only_here(self, text: str) -> Finding:
         """A finding about what works only in this terminal. It is a fault once a service is installed."""
