@@ -65,7 +65,7 @@ def completed(command: Command, change: Change, config: Config) -> Command:
 
 def plan_on(call: Call, change: Change) -> Plan:
     """Plan a job on a change. A revision needs the project's lock only if it has to make the worktree again."""
-    if call.config.owner("projects", change.project) in call.config.other_hosts:  # which looks when it plans again
+    if call.config.is_elsewhere(change.project):  # its host looks at its disk when it plans the job again
         exists = bool(change.base) and not change.ended
     else:
         exists = has_worktree(change, call.config.home)

@@ -98,9 +98,7 @@ def _next_words(takes: Sequence[str], words: Sequence[str], config: Config) -> I
         case ["schedule"], []:
             return config.schedules
         case ["lock"], []:
-            work = [*config.tasks.values(), *(it for of in config.projects.values() for it in of.targets.values())]
-            own = [name for name, task in config.tasks.items() if not task.project]
-            return [*config.projects, *own, *(key for rules in work for key in rules.locks)]
+            return [*config.kept_locks(), *config.used_locks()]
         case ["verb"], []:
             return VERBS
         case ["task", *_], []:

@@ -234,6 +234,10 @@ class Config(Struct, frozen=True, kw_only=True):
         """The host that has a project, task or schedule. None on one machine."""
         return self.owners.get(heading, {}).get(name or "")
 
+    def is_elsewhere(self, project: str | None) -> bool:
+        """Whether another host has a project, so that its folder is not on this machine."""
+        return self.owner("projects", project) in self.other_hosts
+
     def keeper(self, lock: str | None) -> str | None:
         """The host that has a lock's queue: the one that keeps it, or else the only one that names it."""
         return self.owner("locks", lock) or self.owner("uses", lock)
@@ -290,6 +294,14 @@ class Config(Struct, frozen=True, kw_only=True):
 
     def target_names(self) -> list[str]:
         return [name for project in self.projects.values() for name in project.targets]
+
+    def kept_locks(self) -> list[str]:
+        """The locks whose queues are here: each project's, that of each task without one, and those in `keeps`."""
+        return [*self.projects, *(name for name, task in self.tasks.items() if not task.project), *self.keeps]
+
+    def used_locks(self) -> list[str]:
+        """Those that targets and tasks name in `locks`."""
+        return [key for each in self._settings() if isinstance(each, RunSettings) for key in each.locks]
 
     def slots_after(self, schedule: str, moment: float) -> Iterator[datetime]:
         """The times at which a schedule fires."""

@@ -18,10 +18,7 @@ from onelane.locking.directory import holder
 
 def names(config: Config) -> dict[str, list[str]]:
     """What a host publishes: the `locks` that it keeps, and the others that its targets and tasks `use`."""
-    tasks = config.tasks
-    kept = {*config.projects, *(name for name in tasks if not tasks[name].project), *config.keeps}
-    targets = [target for project in config.projects.values() for target in project.targets.values()]
-    used = {key for each in (*targets, *tasks.values()) for key in each.locks}
+    kept, used = set(config.kept_locks()), set(config.used_locks())
     return {"locks": sorted(kept), "uses": sorted(used - kept)}
 
 

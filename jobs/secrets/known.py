@@ -118,7 +118,7 @@ def known_for(project: str | None, config: Config) -> KnownSecrets:
     """Return the secrets of the home, the environment and a project's folder, for use outside a job."""
     known = KnownSecrets(config.home, config.secret_names())
     found = config.projects.get(project or "")
-    known.learn([found.path] if found and config.owner("projects", project) not in config.other_hosts else [])
+    known.learn([found.path] if found and not config.is_elsewhere(project) else [])
     return known
 
 
