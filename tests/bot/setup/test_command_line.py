@@ -94,6 +94,12 @@ def test_tab_offers_this_installations_names(documented, onelane, line, offered)
     assert re.findall("plain,(.*)", done.stdout) == offered.split()
 
 
+def test_tab_offers_a_lock_that_is_only_kept(world, onelane):
+    world.configure('keeps = ["database"]')
+    done = onelane(env={"_ONELANE_COMPLETE": "bash_complete", "COMP_WORDS": "onelane lock d", "COMP_CWORD": "2"})
+    assert re.findall("plain,(.*)", done.stdout) == ["database"]
+
+
 def test_tab_is_silent_about_a_broken_configuration(world, onelane):
     world.configure("[[")
     done = onelane(env={"_ONELANE_COMPLETE": "bash_complete", "COMP_WORDS": "onelane sync ", "COMP_CWORD": "2"})
