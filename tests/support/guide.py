@@ -13,8 +13,8 @@ A `console` block has commands after `$`, or after `web$` for a machine, and wha
         ✅ #1 ship site: …               an indented paragraph is one of the bot's messages
         [Promote] [Log]
 
-What is shown must appear in that order, though lines may be left out and wrapped. `…` stands for any text, and a made-up
-commit ID stands for one real commit throughout the page.
+What is shown must appear in that order, though lines may be left out and wrapped. `…` stands for any text, and a
+made-up commit ID stands for one real commit throughout the page.
 """
 
 import re
@@ -31,14 +31,12 @@ _ACTION = re.compile(
 
 
 class Guide:
-    """`stand_ins` replaces what a test cannot reach, such as a public address. `commits` has each made-up ID's real one."""
-
     def __init__(self, world, name, folder=None):
         self.world = world
         self.folder = folder  # where commands are typed, if not in the user's own
         self.machines = {"": world}
-        self.stand_ins = {}
-        self.commits = {}
+        self.stand_ins = {}  # replacements for what a test cannot have, such as a public address
+        self._commits = {}  # the real ID for each made-up one
         page = (DOCS / "guides" / f"{name}.md").read_text()
         self.blocks = deque(re.findall(r"(?ms)^```(\w*)\n(.*?)^```", page))
         self._shown = []
@@ -71,7 +69,7 @@ class Guide:
                     self.check(shown, printed := self._run(self.machines[machine], command))
             else:
                 for part in re.findall(r"(?m)^\S.*|(?:^ +.*\n)+", self.take("slack")):
-                    self._see(part) if part.startswith(" ") else self._act(**_ACTION.fullmatch(part).groupdict())
+                    self._see(part) if part.startswith(" ") else self._act(*_ACTION.fullmatch(part).groups())
         return printed
 
     def check(self, shown, actual):
@@ -108,13 +106,13 @@ class Guide:
 
     def _matches(self, shown, actual):
         def commit(found):
-            return self.commits.get(found[0], f"(?P<id{found[0]}_{found.start()}>[0-9a-f]{{7}})")
+            return self._commits.get(found[0], f"(?P<id{found[0]}_{found.start()}>[0-9a-f]{{7}})")
 
         lines = (re.escape(" ".join(line.split())) for line in shown.strip().splitlines())
         pattern = re.sub(_COMMIT, commit, ".*?".join(lines).replace("…", ".*?").replace(r"\ ", " "))
         if found := re.search(pattern, " ".join(actual.split())):
             for group, real in found.groupdict().items():
-                assert self.commits.setdefault(group[2:9], real) == real, f"{group[2:9]} stands for two commits"
+                assert self._commits.setdefault(group[2:9], real) == real, f"{group[2:9]} stands for two commits"
         return found
 
 
