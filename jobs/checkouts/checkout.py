@@ -34,9 +34,16 @@ class Checkout:
     """
 
     def __init__(
-        self, source: Repository, folder: Path, *, user_owned: bool = False, store: Path | None = None, origin: str = ""
+        self,
+        source: Repository,
+        folder: Path,
+        *,
+        user_owned: bool = False,
+        built_at: float | None = None,
+        store: Path | None = None,
+        origin: str = "",
     ) -> None:
-        self.folder, self._source, self._user_owned = folder, source, user_owned
+        self.folder, self._source, self._user_owned, self._built_at = folder, source, user_owned, built_at
         if not (folder / ".git").is_file() and not (folder / ".git/objects/pack").exists():
             (store or folder).parent.mkdir(parents=True, exist_ok=True)
             apart = [f"--separate-git-dir={store}"] if store else []
@@ -52,22 +59,22 @@ class Checkout:
         # Git LFS looks beside an alternate for content, which the folder may have and the remote not yet.
         lfs = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": str(source.common_directory / "objects"), "GIT_LFS_SKIP_SMUDGE": "0"}
         self._git = found.with_settings(_EXACT | self._filters)
-        self.files = (UsersFiles if user_owned else Files)(self._git, lfs)
+        self.files = (UsersFiles if user_owned else Files)(self._git, lfs, built_at)
         self._previous = self._git.head()
         self._on: str | None = None  # the branch that HEAD is to be on
 
     def move_to(self, mirror: Mirror, commit: str, copies: Copies, spared: Spared = lambda _: False) -> None:
         """Make the checkout exactly this commit, with the copies and without untracked files that are not spared."""
-        tip, save = mirror.tip, self.files.save if self._user_owned else None
+        tip = mirror.tip
         self._fetch(mirror, commit, tip)
         if any(not key.startswith(("filter.lfs.", "lfs.")) for key in self._filters):  # one may need a copied key
-            copies.put(self._git, commit, save)
+            copies.put(self._git, commit, self.files.keep, user_owned=self._user_owned)
         branch = None if self._shares_refs else mirror.branch
         self._check_out(commit, tip, lambda path: copies.covers(path) or spared(path), branch)
         # A step may push the branch, so it always names the commit. A tool must not take a feature for it, though.
         self._on = branch if tip and mirror.is_ancestor(commit, tip) else None
         self._attach()
-        copies.put(self._git, commit, save)
+        copies.put(self._git, commit, self.files.keep, user_owned=self._user_owned)
 
     def run_post_checkout(self, commit: str) -> None:
         if os.access(self.repository.hooks_folder() / "post-checkout", os.X_OK):
@@ -148,7 +155,9 @@ class Checkout:
         """A submodule's checkout, with the settings of the folder's own copy if there is one."""
         theirs = submodules.inner_repository(self._source, path)
         source, origin = (theirs, "") if theirs else (self._source, address)
-        return Checkout(source, self.folder / path, user_owned=self._user_owned, store=store, origin=origin)
+        return Checkout(
+            source, self.folder / path, user_owned=self._user_owned, built_at=self._built_at, store=store, origin=origin
+        )
 
     def _declared(self, commit: str) -> list[tuple[str, str, str]]:
         """The name, path and address of each submodule that git would check out."""

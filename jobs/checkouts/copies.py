@@ -1,6 +1,7 @@
 """The ignored files that a checkout gets from the project's folder: those that `copy` lists, and Vercel's links."""
 
 import filecmp
+import json
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,8 +10,10 @@ from pathlib import Path
 
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.checkouts.vercel import link_files
-from onelane.jobs.git.command import GitError, nul_separated
-from onelane.jobs.git.repository import Repository
+from onelane.jobs.git.command import GitError
+from onelane.jobs.git.repository import Repository, write_whole
+
+Keep = Callable[[Sequence[str]], None]
 
 
 class Copies:
@@ -37,17 +40,19 @@ class Copies:
     def covers(self, path: str) -> bool:
         return path in self.links or any(f"{path}/".startswith(f"{entry}/") for entry in self._listed)
 
-    def put(self, checkout: Repository, commit: str, save: Callable[[Sequence[str]], None] | None) -> None:
+    def put(self, checkout: Repository, commit: str, keep: Keep, *, user_owned: bool) -> None:
         """Make the checkout's copies equal the folder's. The commit's own files stay as they are.
 
-        A checkout of the user's has `save`, which gets each file before it is replaced. It keeps its own Vercel link.
+        `keep` gets each file before it is replaced or removed. A checkout of the user's keeps its own Vercel link.
         """
-        root = Path(checkout.root)
-        links = [] if save and link_files(root, (f"{os.path.dirname(link)}/" for link in self.links)) else self.links
-        earlier = [] if save else _note_links(checkout, links)
-        if not (entries := [*self._listed, *links, *earlier]):
+        root, record = Path(checkout.root), checkout.git_directory / "onelane-copies.json"
+        own_links = user_owned and link_files(root, (f"{os.path.dirname(link)}/" for link in self.links))
+        links, copied = [] if own_links else self.links, json.loads(record.read_text()) if record.exists() else {}
+        unlisted = [file for file in copied if not self.covers(file) and _is_left_over(root / file, copied[file])]
+        if not (entries := [*self._listed, *links, *unlisted]):
             return
-        tree = ("--literal-pathspecs", "ls-tree", "-r", "-z", "--name-only", commit, "--", *entries)
+        places = {*self._listed, *links, *(file.partition("/")[0] for file in unlisted)}
+        tree = ("--literal-pathspecs", "ls-tree", "-r", "-z", "--name-only", commit, "--", *places)
         committed = set(checkout.output_list(*tree))
         wanted = {*self._files, *links} - committed
         for entry in entries:
@@ -55,8 +60,7 @@ class Copies:
                 raise GitError(f"{entry} cannot be copied, because its folder is a link in the commit.")
         present = {file for entry in entries for file in _files_in(root, entry, follow=False)} - committed
         stale = {file for file in present if file not in wanted or not self._same(file, root)}
-        if stale and save:
-            save(sorted(stale))
+        keep(sorted(stale))
         for file in stale - wanted:
             (root / file).unlink()
         for file in wanted - (present - stale):
@@ -67,6 +71,9 @@ class Copies:
             if (root / file).is_dir() and not (root / file).is_symlink():
                 shutil.rmtree(root / file)  # its files have just gone
             shutil.move(draft, root / file)
+        ours = wanted.difference(links) if user_owned else wanted
+        if (times := {file: (root / file).lstat().st_mtime_ns for file in ours}) != copied:
+            write_whole(record, json.dumps(times).encode())
 
     def _source(self, file: str) -> Path:
         """Where a file is copied from. A listed link is followed, and one inside a listed folder stays a link."""
@@ -79,14 +86,13 @@ class Copies:
         return os.readlink(ours) == os.readlink(theirs) if ours.is_symlink() else filecmp.cmp(ours, theirs)
 
 
-def _note_links(checkout: Repository, links: list[str]) -> list[str]:
-    """Record the Vercel links, and return those copied before. A stale one would deploy to the wrong project."""
-    record = checkout.git_directory / "onelane-links"
-    known = os.fsdecode(record.read_bytes()).split("\0")[:-1] if record.exists() else []
-    if new := [link for link in links if link not in known]:
-        with record.open("ab") as file:
-            file.write(nul_separated(new))
-    return [link for link in known if Path(checkout.root, link).exists()]
+def _is_left_over(file: Path, copied_at: int) -> bool:
+    """Whether a copy that is no longer wanted must go. One that has been written to since may be a service's data.
+
+    Vercel rewrites its links, and a stale one would deploy to the wrong project.
+    """
+    present = os.path.lexists(file) and file.parent.resolve() == file.parent
+    return present and (file.parent.name == ".vercel" or file.lstat().st_mtime_ns == copied_at)
 
 
 def _files_in(root: Path, entry: str, *, follow: bool = True) -> Iterator[str]:

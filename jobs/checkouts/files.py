@@ -25,11 +25,13 @@ class Files:
     """The files of a checkout in onelane's home, where what a build has changed is simply overwritten.
 
     They are compared with an index of onelane's own, so nothing that a step does with git hides a change or blocks one.
-    `env` is for the filters that write them.
+    `env` is for the filters that write them. `built_at` is when the last deploy's steps ended. What was written later
+    is the work of a service or a person, and is saved first.
     """
 
-    def __init__(self, git: Repository, env: dict[str, str]) -> None:
+    def __init__(self, git: Repository, env: dict[str, str], built_at: float | None) -> None:
         self._git = git
+        self._built_at = built_at
         self._env = env
         self._root = Path(git.root)
         self.index = Index(git, git.git_directory / "onelane-index")
@@ -41,8 +43,12 @@ class Files:
         """Write the commit's files, and detach HEAD there. Remove what neither it nor one of the `others` ignores."""
         if used := self.index.path.exists():
             differences = self.index.differences(commit)
-            if blocking := in_the_way(self._root, differences):  # it may be a service's data
-                self.save(sorted({*self._git.ignored(blocking, self.index.env), *filter(spared, blocking)}))
+            lost = self.index.modified() if self._built_at else []
+            if blocking := in_the_way(self._root, differences):
+                ignored = {*self._git.ignored(blocking, self.index.env), *filter(spared, blocking)}
+                self.save(sorted(ignored))  # it may be a service's data, however old
+                lost += [path for path in blocking if path not in ignored]
+            self.keep(lost)
             self._notice_attributes(difference.path for difference in differences)
         self._write(commit)
         if self._filters_changed():
@@ -52,6 +58,7 @@ class Files:
             self._filtered_with.write_text(repr(self._git.options))
         prefetch_folder(self._root)
         junk = self._not_ignored((path for path in self.index.untracked() if not spared(path)), others)
+        self.keep(junk)
         if stuck := [path for path in junk if not self._remove(path)]:
             self._make_writable()
             self._note_left([path for path in stuck if not self._remove(path)], "stuck")
@@ -62,6 +69,11 @@ class Files:
         draft.unlink(missing_ok=True)
         draft.hardlink_to(self.index.path)  # git never writes an index in place
         draft.replace(draft.with_name("index"))
+
+    def keep(self, paths: Sequence[str]) -> None:
+        """Save those of these files that no build has made, before they are overwritten or removed."""
+        if built_at := self._built_at:
+            self.save([path for path in paths if _written_after(built_at, self._root / path)])
 
     def save(self, paths: Sequence[str]) -> None:
         if paths:
@@ -160,6 +172,9 @@ class UsersFiles(Files):
                     raise
                 self._make_writable()
 
+    def keep(self, paths: Sequence[str]) -> None:
+        self.save(paths)
+
     def _swap_to(self, commit: str, rules: set[str | None], spared: Spared) -> list[str]:
         """Save what differs from the commit, swap the commit's files in, and return the paths that were saved."""
         git, index, head = self._git, self._index_copy(), self._git.head()
@@ -194,6 +209,10 @@ class UsersFiles(Files):
             git.run("checkout-index", "--force", "--stdin", env=unchecked.env | self._env, stdin=one_per_line(plain))
             self.index.add_edits(())
         self._filtered_with.write_text(repr(git.options))
+
+
+def _written_after(moment: float, file: Path) -> bool:
+    return (file.is_symlink() or file.is_file()) and _can_be_taken(file) and file.lstat().st_ctime > moment
 
 
 def _can_be_taken(file: Path) -> bool:

@@ -76,7 +76,8 @@ def release(
 ) -> None:
     """Put a commit that came from `ref` on the target. A rollback gives the commit that it is `leaving`."""
     progress, previous = context.progress, ledger.live
-    checkout = Checkout(mirror.project, target_folder(step, mirror), user_owned=bool(step.path))
+    folder, built_at = target_folder(step, mirror), previous.at if previous else None
+    checkout = Checkout(mirror.project, folder, user_owned=bool(step.path), built_at=built_at)
     mirror.keep_deployed(commit)
     context.turn.raise_if_stopped()
     attempt = Deployment(

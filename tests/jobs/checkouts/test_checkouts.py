@@ -373,6 +373,41 @@ def test_an_ignored_file_that_a_commit_overwrites_is_saved(world, site):
     assert site.checkout.git("show", "refs/onelane/saved/2:data") == "the only copy"
 
 
+def test_what_a_service_has_written_since_the_last_deploy_is_saved_and_what_the_steps_built_is_not(world, site):
+    site.commit({".gitignore": "*.local\n", "votes.json": "[]"}, push=True)
+    site.write("seed.local", "empty")
+    site.configure(site.target(steps="touch built; echo built > index.html", copy="seed.local"))
+    deploy(world)
+    assert events.notes(deploy(world)) == []
+    data = {"uploads/cat.png": "a cat", "votes.json": "[1]", "seed.local": "full", "later.html": "a page"}
+    for name, content in data.items():
+        site.checkout.write(name, content)
+    site.commit({"later.html": "committed"}, push=True)
+
+    said = " ".join(events.notes(deploy(world)))
+
+    assert ([name in said for name in data], "built" in said, "index.html" in said) == ([True] * 4, False, False)
+    saves = site.checkout.git("rev-list", "refs/onelane/saved/3").split()
+    assert all(site.checkout.git("grep", "-F", content, *saves, "--", name) for name, content in data.items())
+
+
+@pytest.mark.parametrize("own_path", [False, True])
+def test_a_file_that_is_taken_off_copy_leaves_the_checkout_unless_it_was_written_to(world, site, own_path):
+    checkout = Repository(world.root / "served", world.env) if own_path else site.checkout
+    keys = {"steps": "true", "path": str(checkout)} if own_path else {"steps": "true"}
+    site.commit({".gitignore": "*.local\ndata\n"}, push=True)
+    for name in ("key.local", "data/seed", "data/db"):
+        site.write(name, "mine")
+    site.configure(site.target(copy=["key.local", "data"], **keys))
+    deploy(world)
+    checkout.write("data/db", "orders")
+
+    site.configure(site.target(**keys))
+    deploy(world)
+
+    assert files(checkout).keys() == {".gitignore", "index.html", "data/db"}
+
+
 def test_copy_mirrors_what_it_lists_and_nothing_else_comes(world, site):
     site.commit({".gitignore": "*.local\ncerts\n", "config/shared": "committed"}, push=True)
     for name in (
