@@ -3,7 +3,8 @@
 import json
 import re
 import signal
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
 from zlib import crc32
 
@@ -11,24 +12,22 @@ from onelane.jobs.checkouts.checkout import Checkout
 from onelane.jobs.checkouts.copies import Copies
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.git.repository import Repository, write_whole
-from onelane.jobs.model import Script, Shell
+from onelane.jobs.model import Script
+from onelane.jobs.process import shell_lines
 from onelane.jobs.process.executor import Finished, ProgramCall
-from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.secrets.detect import secrets_in
+from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.stopping import StepFailed, reworded
 from onelane.jobs.text import listed, short
 
 BASH = ("bash", "-eo", "pipefail", "-c")
 
 
-@perform.register
-def shell(step: Shell, context: Context) -> None:
-    with context.activity(step.name):
-        run_script(step.script, step.folder, context)
-
-
 def run_script(script: Script, folder: str, context: Context, env: Mapping[str, str] | None = None) -> list[Finished]:
     """Run each line in turn, and fail at the first that does."""
     results = []
+    for secret in _written_secrets(script):
+        context.known.masker.add(secret)
     for line in script.lines:
         context.learn_secrets(folder)  # the line before may have written a `.env`
         variables = script.env | context.secrets(script.secrets) | dict(env or {})
@@ -36,6 +35,15 @@ def run_script(script: Script, folder: str, context: Context, env: Mapping[str, 
         if results[-1].code:
             raise StepFailed(exit_sentence(program_of(line), results[-1].code))
     return results
+
+
+def _written_secrets(script: Script) -> Iterator[str]:
+    """The secrets that stand in the configuration itself: in `env`, or as `API_TOKEN=…` or `--password …` in a line."""
+    named = [(name, value) for name, value in script.env.items() if not name.startswith("ONELANE_")]
+    for words in shell_lines.commands("\n".join(script.lines)):
+        named += [word.partition("=")[::2] for word in words if "=" in word]
+        named += [(word, value) for word, value in pairwise(words) if word.startswith("--") and "=" not in word]
+    return (secret.value for name, value in named for secret in secrets_in(name, value) if secret.sure)
 
 
 def program_of(line: str) -> str:

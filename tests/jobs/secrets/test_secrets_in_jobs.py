@@ -37,6 +37,14 @@ def test_a_step_gets_only_the_secrets_that_it_lists(world, site):
     assert [name for name in got if name.startswith(("SLACK_", "UNLISTED", "OF_STAGING", "CLAUDECODE"))] == []
 
 
+def test_a_secret_that_is_written_in_the_configuration_is_masked(world, site):
+    line = 'DB_PASSWORD=second-8f3k2 printenv DB_PASSWORD; echo "$API_TOKEN $STAGE"'
+    steps = [line, "false --token third-7d1m4 && true"]
+    site.configure(site.target(steps=steps, env={"API_TOKEN": "first-9c5x6", "STAGE": "blue-42"}))
+    said = world.output("deploy site", code=1) + world.output("logs 1")
+    assert [word for word in ("first-9c5x6", "second-8f3k2", "third-7d1m4", "blue-42") if word in said] == ["blue-42"]
+
+
 def test_a_missing_secret_is_named_before_anyone_is_asked(world, site):
     site.configure(site.target(secrets=["DEPLOY_TOKEN"], confirm=True))
     assert "DEPLOY_TOKEN is not set" in world.output("deploy site", code=1)

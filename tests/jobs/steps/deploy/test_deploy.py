@@ -45,7 +45,7 @@ def test_local_work_is_left_out_and_the_card_says_so(world, site):
 
 
 def test_a_task_with_shell_lines_deploys_only_from_a_clean_folder_at_that_commit(world, site):
-    task = toml(project="site", steps=["cat index.html", {"do": "deploy"}])
+    task = toml(project="site", steps=["cat index.html >> $TEST_WORLD/migrated", {"do": "deploy"}])
     site.configure(
         site.target(), f"[tasks.release]\n{task}[tasks.plain]\n{toml(project='site', steps=[{'do': 'deploy'}])}"
     )
@@ -57,7 +57,7 @@ def test_a_task_with_shell_lines_deploys_only_from_a_clean_folder_at_that_commit
     assert f"must be exactly {newer[:7]}. It is at {first[:7]}" in world.output("run release", code=1)
     world.job("pull site")
     world.job("run release")
-    assert world.host.deployed == [first, newer]
+    assert (world.host.deployed, world.lines("migrated")) == ([first, newer], ["newer"])
 
 
 def test_a_failed_check_deploys_nothing(world, site):
