@@ -7,6 +7,7 @@ from zlib import crc32
 from msgspec import Struct
 from msgspec.structs import replace
 
+from onelane.jobs.model.command import Identifier
 from onelane.jobs.model.forge import OTHER_APPS, OTHER_APPS_HIDDEN, Check, ForgeAddress, ForgeSettings
 from onelane.jobs.text import excerpt, listed, short
 
@@ -31,7 +32,7 @@ class CiQuery(Struct, frozen=True, kw_only=True):
     address: ForgeAddress
     settings: ForgeSettings
     rule: CiRule
-    commit: str
+    commit: Identifier
     branch: str | None = None  # that it was pushed to, if that is known
     pull_request: int | None = None  # whose head it is
     since: float  # when onelane first looked at it
@@ -42,7 +43,7 @@ class Verdict(Struct, frozen=True):
     """What a commit's checks come to. Only `green` lets it go out, and only `pending` is worth waiting for."""
 
     kind: VerdictKind
-    commit: str
+    commit: Identifier
     checks: tuple[Check, ...] = ()  # the first of those that count, the worst first
     total: int = 0
     absent: tuple[str, ...] = ()  # required names that no check has

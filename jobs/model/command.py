@@ -1,13 +1,16 @@
 """What someone asks for, and how they are told no."""
 
 from collections.abc import Sequence
-from typing import NewType
+from typing import Annotated, NewType
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from onelane.jobs.errors import OnelaneError
 
 Line = NewType("Line", str)  # a command as 0.1.0 stored it on a button
+# A stored ID that a program gets as an argument, such as a commit's. Another host may have written it, so one that
+# would be taken for an option is refused as it is read.
+Identifier = Annotated[str, Meta(pattern=r"^(?!-)")]
 
 
 class Command(Struct, frozen=True):

@@ -6,6 +6,8 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
+from onelane.jobs.model.command import Identifier
+
 ForgeKind = Literal["github", "gitea", "gitlab"]
 MergeMethod = Literal["merge", "squash", "rebase"]
 # skipped: it neither passed nor stands in the way. blocked: it has not run, and waiting will not make it run.
@@ -89,9 +91,9 @@ class PullRequest(Struct, frozen=True, kw_only=True):
     author: str
     url: str
     state: Literal["open", "merged", "closed"]
-    head: str  # the commit at the end of its branch
+    head: Identifier  # the commit at the end of its branch
     branch: str
     base: str  # the branch that it is to be merged into
     draft: bool = False
     fork: bool = False  # its branch is in another repository, or in one that is gone
-    merged_as: str | None = None  # the commit that the merge put on `base`
+    merged_as: Identifier | None = None  # the commit that the merge put on `base`

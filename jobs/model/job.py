@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from onelane.jobs.model.access import Person
 from onelane.jobs.model.ci import CiQuery, Verdict
-from onelane.jobs.model.command import Offer
+from onelane.jobs.model.command import Identifier, Offer
 from onelane.jobs.model.events import Noteworthy, Result, Shortfall
 from onelane.jobs.model.forge import PullRequest
 from onelane.jobs.model.records import Review
@@ -87,7 +87,7 @@ class Activity(Struct):
     started_at: float
     ended_at: float | None = None  # stays None if the job stopped here
     note: str = ""
-    commit: str | None = None
+    commit: Identifier | None = None
 
 
 class Link(Struct, frozen=True):
@@ -112,16 +112,16 @@ class Progress(Struct, kw_only=True):
 
     # For deciding what happens next. These are never masked, although a `.env` may hold a name or a commit's ID.
     offers: list[Offer] = []
-    commit: str | None = None
+    commit: Identifier | None = None
     checked: str | None = None  # the project and the commit that have last passed a `check`, and which one
-    pinned: dict[str, str] = field(default_factory=dict, name="settled")  # the commit that later steps keep to
-    pushed: dict[str, str] = {}  # by project, the commit that this job has just pushed
-    fixed: dict[int, str] = {}  # by step of the plan, the commit that a deploy had chosen before the job was deferred
+    pinned: dict[str, Identifier] = field(default_factory=dict, name="settled")  # the commit that later steps keep to
+    pushed: dict[str, Identifier] = {}  # by project, the commit that this job has just pushed
+    fixed: dict[int, Identifier] = {}  # by step of the plan, the commit that a deploy chose before the job was deferred
     subjects: dict[str, str] = {}  # of those commits in a timed job, masked when they are read
     last_deploy: int | None = None  # the ID of the store's latest deploy when the job was first deferred
     ci_query: CiQuery | None = None
     pull_requests: dict[str, PullRequest] = {}  # those that its command names, as they were when it first looked
-    merged_from: dict[str, str] = {}  # by merged commit, the head that has the same files
+    merged_from: dict[str, Identifier] = {}  # by merged commit, the head that has the same files
     undoing: int | None = None  # the deploy that a rollback set out to undo, before it asked
     frozen: list[str] = []  # the pins of the freezes that its rollbacks have left, which do not stop it
     spent: dict[str, float] = {}  # by conversation, the dollars that its agent says it has cost so far
@@ -171,7 +171,7 @@ class Deferral(Struct, frozen=True, kw_only=True):
 
     until: float  # it goes back to the queue then, unless it is resumed sooner
     awaits: Literal["time", "ci"] = "time"
-    commit: str | None = None  # whose CI
+    commit: Identifier | None = None  # whose CI
     behind: int | None = None  # an earlier merge, whose CI it waits for in place of its own
     deadline: float | None = None  # when a wait for CI is given up. `until` is then only the time of the next look.
 

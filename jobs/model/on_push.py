@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from onelane.jobs.model.access import Person
+from onelane.jobs.model.command import Identifier
 
 PUSHER = Person("push", "deploy on push", "schedule")
 
@@ -25,7 +26,7 @@ class Hold(Struct, frozen=True):
     """Why a commit that may still go out does not."""
 
     kind: HoldKind
-    commit: str | None = None
+    commit: Identifier | None = None
     job: int | None = None
     detail: str = ""  # a lock's key, or the sentence that CI's verdict or a fault has for itself
     url: str | None = None  # of the check that is to blame
@@ -36,7 +37,7 @@ class Watch(Struct, frozen=True, kw_only=True):
 
     scope: str  # `site staging`
     branch: str | None = None  # None until the remote has first answered
-    settled: str | None = None  # this commit, and all before it, will not be deployed on push any more
+    settled: Identifier | None = None  # this commit, and all before it, will not be deployed on push any more
     tried_by: int | None = None  # the job that settled it. With neither this nor the next, it was the backlog.
     outside_paths: bool = False
     job: int | None = None  # the last that it started

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from onelane.jobs.model.command import Identifier
 from onelane.jobs.text import short
 
 IDLE_DAYS = 14
@@ -19,7 +20,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
     id: int
     project: str
     target: str
-    commit: str
+    commit: Identifier
     job: int
     subject: str | None = None  # the commit's, masked; 0.1.0 did not record it
     branch: str = ""  # the project's at the time, so that a rollback need not ask the remote
@@ -27,7 +28,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
     folder: str | None = None  # where its steps ran; 0.1.0 did not record it
     state: Literal["unfinished", "unchecked", "unhealthy", "good"]  # unchecked: it went out, and `health` has not said
     url: str | None = None
-    rolled_back_from: str | None = None
+    rolled_back_from: Identifier | None = None
     preview_of: int | None = None  # a change that has not landed. Such a deploy vouches for nothing.
     at: float
 
@@ -85,13 +86,13 @@ class Change(Struct, frozen=True, kw_only=True):
     title: str
     state: ChangeState = "empty"
     touched_at: float
-    upstream: str = ""  # the ref that follows the project's branch
-    base: str | None = None  # the commit of that branch which the work builds on
+    upstream: Identifier = ""  # the ref that follows the project's branch
+    base: Identifier | None = None  # the commit of that branch which the work builds on
     shown_by: int | None = None  # the last job that showed its diff
-    conversation: str | None = None  # the agent's own ID for it
+    conversation: Identifier | None = None  # the agent's own ID for it
     resume: str = ""  # the command that takes up that conversation in a terminal
     setback: str | None = None  # why it failed to go in, which the agent hears with the next message
-    commit: str | None = None  # what it was landed, last proposed or merged as
+    commit: Identifier | None = None  # what it was landed, last proposed or merged as
     # With a forge, a change that has been proposed stays open.
     branch: str | None = None
     pull_request: int | None = None
@@ -119,8 +120,8 @@ class Change(Struct, frozen=True, kw_only=True):
 class Review(Struct, frozen=True, kw_only=True):
     """What one job showed of a change: the difference between a commit and a tree."""
 
-    base: str
-    tree: str
+    base: Identifier
+    tree: Identifier
     files: tuple[str, ...]  # a line for each of the first few
     patch: str  # only its start: the whole is beside the job's log
     subject: str = ""  # of its commit, unless a message is given

@@ -7,11 +7,13 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from onelane import Lock
 from onelane.bot.config import load
 from onelane.bot.handlers import Request, handle
 from onelane.jobs.errors import StoreError
+from onelane.jobs.model import Progress
 from onelane.jobs.run import logs
 from onelane.jobs.run.queue import JobQueue
 from onelane.jobs.store import Store
@@ -214,3 +216,15 @@ def test_a_tick_that_meets_a_locked_store_loses_no_ticket(world, tasks):
             ticket.release()
 
     assert started[0][0].label == "#1 run quick"
+
+
+def test_a_stored_commit_that_git_would_take_for_an_option_is_never_used(world, site):
+    site.configure(site.target())
+    one, two = map(site.release, ["one", "two"])
+    option = f"--output={world.root}/written"
+    world.store.deploys.put(replace(world.store.deploys.current("site", "production"), commit=option))
+    assert "a row of deploys cannot be read" in world.output("rollback site", code=1)
+
+    world.edit_job(1, progress=Progress(fixed={0: option}))
+    assert world.store.jobs[1].unknown
+    assert (world.host.deployed, (world.root / "written").exists()) == ([one, two], False)
