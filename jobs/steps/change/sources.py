@@ -1,5 +1,6 @@
 """Tell the agent of the files and the thread that came with a request, and tell the card what it did not get."""
 
+import codecs
 import re
 import time
 from pathlib import Path
@@ -88,8 +89,12 @@ def _files(found: Fetched, job: Job, context: Context) -> list[Path]:
 
 
 def _mask_file(file: Path, context: Context) -> bool:
-    """Mask the secrets in a file of text, such as a log or a long paste, and return whether it had any."""
-    if b"\0" in (content := file.read_bytes()):
+    """Mask the secrets in a file of text, such as a log or a long paste, and return whether it had any.
+
+    A log may hold NULs, as after a crash or in UTF-16. Masking drops those, so the mark of UTF-16 must go too.
+    """
+    content = file.read_bytes().removeprefix(codecs.BOM_UTF16_LE)
+    if b"\0" in content and content.decode(errors="replace").count("\N{REPLACEMENT CHARACTER}") > len(content) // 20:
         return False
     if not context.masker.holds_secret(text := content.decode(errors="surrogateescape")):
         return False

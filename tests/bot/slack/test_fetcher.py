@@ -56,14 +56,15 @@ def test_an_agent_cannot_read_a_later_requests_file_before_it_is_masked(world, s
     slack.mention("ask site read it", files=[slack.file("first.log", b"one\n")])
     worktree, thread = world.worktree().path, slack.message_with("#1").thread_ts
     wait_for((worktree / "waiting").exists)
-    slack.mention("and this", thread=thread, files=[slack.file("second.log", f"key {SECRET}".encode())])
+    logs = [f"key {SECRET}\n".encode(), f"\0\0nul {SECRET}\n".encode(), f"wide {SECRET}".encode("utf-16")]
+    slack.mention("and this", thread=thread, files=[slack.file("later.log", log) for log in logs])
     wait_for((world.home / "fetched/1/2.json").exists)
 
     (worktree / "go").touch()
 
     assert "key" not in world.wait_for_job(1).progress.review.patch
     world.wait_for_job(2)
-    assert (worktree / "seen").read_text() == "one\nkey [secret]"
+    assert (worktree / "seen").read_text() == "one\nkey [secret]\nnul [secret]\nwide [secret]"
 
 
 def test_a_file_that_cannot_be_had_is_named_and_the_token_stays_with_slack(world, site):
