@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from onelane.jobs.model import Session
 from onelane.jobs.process import kill
 from onelane.jobs.process.executor import Listener, ProgramCall
 from onelane.jobs.process.tags import Tag
@@ -22,17 +23,17 @@ _GUARD = ("/bin/sh", "-c", 'read -r _; exec "$@"', "onelane-guard", sys.executab
 
 
 class Program:
-    """One running program. It waits until `begin`, so that its session can be stored before it does anything."""
+    """One running program. One that is `gated` waits until `begin`, so that its session can be stored first."""
 
-    def __init__(self, call: ProgramCall, tickets: Sequence[Ticket], tag: Tag) -> None:
-        gate = 'read -r _ && exec "$@"' + ("" if call.stdin else " </dev/null")
+    def __init__(self, call: ProgramCall, tickets: Sequence[Ticket], tag: Tag, *, gated: bool) -> None:
+        gate = ("/bin/sh", "-c", 'read -r _ && exec "$@"' + ("" if call.stdin else " </dev/null"), "onelane")
         env = {**call.env, HELD: f"{held_variable(tickets)} {tag.id}"}
         # Without their wake pipes, which hang up when the supervisor and the guard are gone, whatever else runs on.
         locks = [ticket.descriptors()[0] for ticket in tickets]
         try:
             with tag.passed_on() as tagged:
                 self._child = subprocess.Popen(
-                    ["/bin/sh", "-c", gate, "onelane", *map(_encoded, call.arguments)],
+                    [*(gate if gated else ()), *map(_encoded, call.arguments)],
                     cwd=call.folder,
                     env={name: _encoded(value) for name, value in env.items()},
                     stdin=subprocess.PIPE,
@@ -47,19 +48,22 @@ class Program:
             raise
         assert self._child.stdin and self._child.stdout and self._child.stderr
         self._pipes = self._child.stdin, self._child.stdout, self._child.stderr
-        self._unsent = memoryview(b"\n" + call.stdin)
+        self._unsent = memoryview(b"\n" + call.stdin if gated else call.stdin)
         self._selector = selectors.PollSelector()
         self._tickets, self._tag = tickets, tag
         self._guard: subprocess.Popen[bytes] | None = None
         self._on_stderr: Listener = len
-        self.session = kill.session_led_by(self._child.pid, tag.id)
+
+    def session(self) -> Session:
+        """Describe it for the store. Only a gated program is surely still there."""
+        return kill.session_led_by(self._child.pid, self._tag.id)
 
     def guard(self, ownership: int) -> None:
         """If this process dies, have the program stopped before its tickets, or the job's own lock, are let go."""
         output = [pipe.fileno() for pipe in self._pipes[1:]]
         tickets = [descriptor for ticket in self._tickets for descriptor in ticket.descriptors()]
         self._guard = subprocess.Popen(
-            [*_GUARD, str(self.session.id), *map(str, output), *self._tag],
+            [*_GUARD, str(self._child.pid), *map(str, output), *self._tag],
             cwd="/",
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
@@ -102,9 +106,9 @@ class Program:
         """End all that it started, or all but the daemons that have left its session. Its last words are passed on."""
         tag = "" if spare_daemons else self._tag.id
         try:
-            kill.stop_session(self.session.id, tag, self._pump, lambda news: self._on_stderr(f"\n{news}\n".encode()))
+            kill.stop_session(self._child.pid, tag, self._pump, lambda news: self._on_stderr(f"\n{news}\n".encode()))
         except Exception:  # a listener's failure must not leave the session running
-            kill.stop_session(self.session.id, tag)
+            kill.stop_session(self._child.pid, tag)
             raise
         self._child.wait()
         self.poll(0)

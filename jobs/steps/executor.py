@@ -43,6 +43,7 @@ class JobExecutor:
         self._turn = turn
         self._known = known
         self._write = write
+        self._inherited = dict(os.environ)  # which is slow to read for every program
         self.raise_if_stopped = turn.raise_if_stopped
         self.uncancellable = turn.uncancellable
 
@@ -56,10 +57,10 @@ class JobExecutor:
 
     def environment(self) -> dict[str, str]:
         """The variables that every program gets. Those of `.env` stay out, even if a shell has loaded them."""
-        job, stored = self._turn.job, self._known.stored
-        loaded = {name for name, value in stored.items() if os.environ.get(name) == value} - {"PATH", "HOME"}
-        found = {name: value for name, value in os.environ.items() if name not in loaded}
-        found |= network.settings(stored, os.environ)
+        job, stored, real = self._turn.job, self._known.stored, self._inherited
+        loaded = {name for name, value in stored.items() if real.get(name) == value} - {"PATH", "HOME"}
+        found = {name: value for name, value in real.items() if name not in loaded}
+        found |= network.settings(stored, real)
         ours = {"ONELANE_JOB": str(job.id), "GIT_TERMINAL_PROMPT": "0"}
         ours |= {"ONELANE_PROJECT": job.project} if job.project else {}
         withheld = {*job.plan.withheld, *filter(_NOT_FOR_STEPS.fullmatch, found)}
@@ -73,10 +74,10 @@ class JobExecutor:
         job, number = self._turn.job, self._turn.job.id
         set_session = partial(note_session, self._turn.home) if job.host else self._turn.store.jobs.set_session
         self._turn.refresh()
-        with closing(self._start(call)) as program:
+        with closing(self._start(call, gated=True)) as program:
             with own_job(self._turn.home, number) as ownership:
                 program.guard(ownership)
-            self.retry_store(set_session, number, program.session)
+            self.retry_store(set_session, number, program.session())
             try:
                 program.begin(*listeners)
                 code = self._wait(program, call, relay.batching)
@@ -99,18 +100,22 @@ class JobExecutor:
             self._known.learn_pending()
             stderr.feed(data)
 
-        with closing(self._start(call)) as program:
+        try:
+            program = self._start(call, gated=False)
+        except FileNotFoundError:
+            return Finished(127, "", f"{call.arguments[0]}: not found")  # as from a shell
+        with closing(program):
             program.begin(call.listen or stdout.extend, on_stderr)
             code = self._wait(program, call, nullcontext)
         stderr.close()
         return Finished(code, os.fsdecode(bytes(stdout)), stderr.tail)
 
-    def _start(self, call: ProgramCall) -> Program:
+    def _start(self, call: ProgramCall, *, gated: bool) -> Program:
         self.raise_if_stopped()
         if not os.path.isdir(call.folder):
             raise StepFailed(f"The folder {call.folder} is gone. Put it back, or correct its path in onelane.toml.")
         env = {**self.environment(), "PWD": call.folder, "ONELANE_HOME": str(self._turn.home), **call.env}
-        return Program(call._replace(env=env), self._turn.tickets, tags.in_home(self._turn.home))
+        return Program(call._replace(env=env), self._turn.tickets, tags.in_home(self._turn.home), gated=gated)
 
     def _wait(self, program: Program, call: ProgramCall, batching: Callable[[], AbstractContextManager[None]]) -> int:
         """Return a program's exit code, or stop it if the job must stop."""
