@@ -45,6 +45,12 @@ class Index:
         """The paths that are neither tracked nor ignored. A repository inside this one ends in a slash."""
         return self.repository.output_list("ls-files", "-z", "--others", "--exclude-standard", env=self.env)
 
+    def unstaged(self) -> list[str]:
+        """The paths that are modified or untracked."""
+        return self.repository.output_list(
+            "ls-files", "-z", "--modified", "--others", "--exclude-standard", env=self.env
+        )
+
     def submodules(self) -> list[str]:
         entries = self.repository.output_list("ls-files", "-z", "--stage", env=self.env)
         return [entry.partition("\t")[2] for entry in entries if entry.startswith(GITLINK)]

@@ -71,7 +71,7 @@ def recover(repository: Repository) -> None:
 
 def refuse_overtaken(repository: Repository, branch: str | None, before: str | None) -> None:
     """Fail if someone has moved HEAD since the job looked, or has left the branch or begun a merge on it."""
-    if repository.head() != before or (branch and repository.current_branch() != branch):
+    if not repository.is_at(branch, before):
         raise Overtaken
     if branch:
         repository.refuse_unfinished()

@@ -66,23 +66,26 @@ def fetch(repository: Repository, *, accept_rewrite: bool = False) -> str | None
                 "To bring it back, push it once from a terminal."
             )
         return None
-    latest = repository.output("rev-parse", "--verify", tracking)
-    if not accept_rewrite:
-        _refuse_rewrite(repository, tracking, latest)
-    return latest
+    return (
+        repository.output("rev-parse", "--verify", tracking)
+        if accept_rewrite
+        else _unless_rewritten(repository, tracking)
+    )
 
 
-def _refuse_rewrite(repository: Repository, tracking: str, latest: str) -> None:
-    """Fail if the folder has a commit that the remote has dropped. A push could bring back a purged secret."""
-    local = repository.local_tip()
-    if not local or repository.is_ancestor(local, latest):
-        return
-    # The reflog knows where the remote has been, and forgets after a month. This ref does not.
-    removed_ref = f"refs/onelane/removed/{repository.branch}"
+def _unless_rewritten(repository: Repository, tracking: str) -> str:
+    """The remote's latest commit. It fails if the folder has one that was dropped, perhaps to purge a secret."""
+    # The reflog knows where the remote has been, and forgets after a month. `removed_ref` does not.
+    local_ref, removed_ref = f"refs/heads/{repository.branch}", f"refs/onelane/removed/{repository.branch}"
+    refs = repository.refs(tracking, local_ref, removed_ref)
+    if not (latest := refs.get(tracking)):
+        raise GitError(f"Someone deleted {tracking} just after it was fetched. Try again.")
+    if not (local := refs.get(local_ref)) or repository.is_ancestor(local, latest):
+        return latest
     earlier = repository.output("rev-list", "--walk-reflogs", "--max-count=1000", tracking, "--").split()
     # A clone writes no entry, so the commit that it began with is only the "before" of the oldest one.
     first = repository.capture("rev-parse", "--quiet", "--verify", f"{tracking}@{{{len(earlier)}}}").stdout
-    published = {latest, *earlier, *first.split(), repository.resolve(removed_ref) or latest}
+    published = {latest, *earlier, *first.split(), refs.get(removed_ref, latest)}
     for shared in (repository.output_or_none("merge-base", "--all", local, *published) or "").split():
         if not repository.is_ancestor(shared, latest):
             repository.run("update-ref", removed_ref, shared)
@@ -92,6 +95,7 @@ def _refuse_rewrite(repository: Repository, tracking: str, latest: str) -> None:
                 f"{short(shared)}, which the folder still holds. Going on could bring back what was removed. "
                 "Shelve keeps the folder's work on a branch, and matches the remote.",
             )
+    return latest
 
 
 def remote_commit(repository: Repository, branch: str) -> str | None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from stat import S_ISDIR
 from typing import NamedTuple
 
 from onelane.jobs.git.command import (
@@ -67,6 +68,8 @@ class Repository(Git):
     Commits are full IDs. Text that a person typed goes through `resolve` or `stdin`, and never into the arguments.
     """
 
+    _resolved_index: str | None = None  # the stamp of an index that had no conflict
+
     def __init__(self, clone: Clone, executor: Executor, caller: Caller, folder: str = "") -> None:
         super().__init__(executor, folder or clone.path, caller.secrets)
         self.clone = clone
@@ -87,6 +90,11 @@ class Repository(Git):
     def run_hook(self, name: str, *arguments: str, env: Variables = None) -> Finished:
         """Run the user's hook, for a command that git ran without it. One that is missing succeeds."""
         return self.try_run("hook", "run", "--ignore-missing", name, "--", *arguments, env=env)
+
+    def may_have_hooks(self, *names: str) -> bool:
+        """False only if git surely has none of these hooks. Its settings can name another folder, or define hooks."""
+        configured = any(key == "core.hookspath" or key.startswith("hook.") for key in self.settings())
+        return configured or any(os.path.lexists(self.common_directory / "hooks" / name) for name in names)
 
     def filters_in_place(self) -> dict[str, str]:
         """Settings with which each filter runs in this folder, among its scripts and keys, for another work tree."""
@@ -160,6 +168,13 @@ class Repository(Git):
     def head(self) -> str | None:
         """The commit that is checked out, or None before the first one."""
         return self.resolve("HEAD")
+
+    def is_at(self, branch: str | None, commit: str | None) -> bool:
+        """Whether this commit is checked out, and on this branch if one is given."""
+        if not (branch and commit):
+            return self.head() == commit and (not branch or self.current_branch() == branch)
+        ref = f"refs/heads/{branch}"
+        return self.output("for-each-ref", "--format=%(HEAD) %(refname) %(objectname)", ref) == f"* {ref} {commit}"
 
     def local_tip(self) -> str | None:
         """The latest commit of the project's branch here. HEAD will not do: someone may have just switched away."""
@@ -256,8 +271,10 @@ class Repository(Git):
         for name, command in _UNFINISHED.items():
             if (self.git_directory / name).exists():
                 raise GitError(f"{folder} is in the middle of a `git {command}`. Finish or abort it there first.")
-        if unmerged := self.unmerged():
+        index = stamp(self.git_directory / "index")
+        if index != self._resolved_index and (unmerged := self.unmerged()):
             raise GitError(f"{folder} has an unresolved conflict in {listed(unmerged)}. Resolve it there first.")
+        self._resolved_index = index
 
     def signing(self) -> list[str]:
         """The option with which `commit-tree` signs if `git commit` would."""
@@ -274,6 +291,15 @@ class Repository(Git):
         ref = f"refs/onelane/saved/{self.caller.number}"
         self.run(*NO_HOOKS, "update-ref", ref, self.unsigned_commit(tree, [*parents, self.resolve(ref)]))
         self.caller.note(events.Note(kind, events.Names.of(paths), self.root, ref))
+
+
+def stamp(file: Path) -> str | None:
+    """Something that changes whenever a file does. None if there is no such file."""
+    try:
+        status = file.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return None if S_ISDIR(status.st_mode) else f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
 
 
 def write_whole(file: Path, content: bytes) -> None:

@@ -62,22 +62,27 @@ def _download(repository: Repository, *arguments: str) -> None:
 
 def checked_out(repository: Repository) -> Iterator[Repository]:
     """The submodules that are there, at any depth."""
+    for _, inner in _present(repository):
+        yield from (inner, *checked_out(inner))
+
+
+def _present(repository: Repository) -> Iterator[tuple[str, Repository]]:
     if Path(repository.root, ".gitmodules").exists():
         for path in recorded(repository, "HEAD"):
             if inner := inner_repository(repository, path):
-                yield from (inner, *checked_out(inner))
+                yield path, inner
 
 
 def edited(repository: Repository) -> list[str]:
     """The submodules with uncommitted work inside, which no commit of the outer repository takes."""
-    paths = recorded(repository, "HEAD")
-    return [path for path in paths if (inner := inner_repository(repository, path)) and inner.uncommitted()]
+    return [path for path, inner in _present(repository) if inner.uncommitted()]
 
 
 def refuse_behind(repository: Repository, unstaged: list[str]) -> None:
     """Fail if a submodule is behind, as after a plain `git pull`. Committing that would undo someone's update."""
-    for path, commit in recorded(repository, "HEAD").items():
-        inner = inner_repository(repository, path) if path in unstaged else None
+    moved = {path: inner for path in unstaged if (inner := inner_repository(repository, path))}
+    for path, commit in recorded(repository, "HEAD").items() if moved else ():
+        inner = moved.get(path)
         if inner and inner.head() != commit and not (inner.resolve(commit) and inner.count(f"{commit}..HEAD")):
             raise GitError(
                 f"Nothing was committed: the submodule {path} is behind the commit that the project records. "

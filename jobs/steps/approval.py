@@ -6,14 +6,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from itertools import dropwhile
 from pathlib import Path
-from stat import S_ISDIR
 from zlib import crc32
 
 from msgspec.structs import replace
 
 from onelane.jobs.checkouts.mirror import FolderStatus, Mirror
 from onelane.jobs.git.remote import fetch
-from onelane.jobs.git.repository import Repository
+from onelane.jobs.git.repository import Repository, stamp
 from onelane.jobs.model import (
     DESPITE_CI,
     AnyStep,
@@ -198,17 +197,8 @@ def _fingerprint(commit: str, conditions: Iterable[str]) -> str:
 def _edits(repository: Repository, *, untracked: bool) -> tuple[list[str], list[str]]:
     """Uncommitted work, as conditions for a fingerprint and as lines for a question."""
     paths = repository.uncommitted(untracked=untracked)
-    stamps = [f"{path} {_stamp(Path(repository.root, path))}" for path in paths]
+    stamps = [f"{path} {stamp(Path(repository.root, path))}" for path in paths]
     return stamps, [f"The folder has uncommitted work in {listed(paths)}."] if paths else []
-
-
-def _stamp(file: Path) -> str | None:
-    """Something that changes whenever a file does. None if there is no such file."""
-    try:
-        status = file.lstat()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return None if S_ISDIR(status.st_mode) else f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
 
 
 def _key(repository: Repository) -> str:

@@ -47,21 +47,28 @@ def _attempt(repository: Repository, message: str | None, activity: Activity, co
     except Unreachable:  # only the remote knows its default branch, and a commit should not need the network
         repository.clone = replace(repository.clone, branch=repository.current_branch())
     branch, before = repository.branch, repository.local_tip()
+    made, has_hooks = before, False
     with scratch_index(repository) as index:
-        files = refuse_unfit(repository, _stage(repository, index, before), before, context)
-        made = _make(index, before, message or f"Update {listed(files)}", context) if files else before
+        tree = _stage(repository, index, before)
+        if files := refuse_unfit(repository, tree, before, context):
+            text = with_trailers(message or f"Update {listed(files)}", context)
+            with reworded(_NOTHING):
+                if has_hooks := repository.may_have_hooks(*HOOKS, "post-commit"):
+                    tree, text = _run_hooks(index, tree, before, text, context)
+                made = write_commit(repository, tree, before, text)
         move(index, branch, before, made, None)  # also without files: a change of line endings alone must be staged
     context.progress.commit = made
     context.record(events.Committed(repository.clone.project, made if files else None))
     activity.commit, activity.note = (made, counted(len(files), "file")) if files else (None, "nothing new")
     if files:
         context.progress.changed = True
+    if has_hooks:
         repository.run_hook("post-commit")
 
 
 def _stage(repository: Repository, index: ScratchIndex, before: str | None) -> str:
     """Stage everything, and return the tree."""
-    unstaged = index.modified() + index.untracked()
+    unstaged = index.unstaged()
     scan.refuse_dependencies(repository, unstaged, before, "committed")  # before git copies them all
     if nested := [path for path in unstaged if path.endswith("/")]:
         raise StepFailed(
@@ -88,15 +95,16 @@ def refuse_unfit(repository: Repository, tree: str, base: str | None, context: C
     return files
 
 
-def _make(index: ScratchIndex, parent: str | None, message: str, context: Context) -> str:
-    """Run the hooks, scan again what they have changed, and write the commit."""
-    repository, scanned = index.repository, index.tree()
-    with reworded(_NOTHING):
-        require_hook(repository, "pre-commit", env=index.env)
-        text = edited_message(repository, with_trailers(message, context), index.env)
-        if (tree := index.tree()) != scanned:
-            refuse_unfit(repository, tree, parent, context)
-        return write_commit(repository, tree, parent, text)
+def _run_hooks(
+    index: ScratchIndex, scanned: str, parent: str | None, message: bytes, context: Context
+) -> tuple[str, bytes]:
+    """The tree and the message as the hooks leave them. What they have changed is scanned again."""
+    repository = index.repository
+    require_hook(repository, "pre-commit", env=index.env)
+    message = edited_message(repository, message, index.env)
+    if (tree := index.tree()) != scanned:
+        refuse_unfit(repository, tree, parent, context)
+    return tree, message
 
 
 def with_trailers(message: str, context: Context) -> bytes:

@@ -1,6 +1,7 @@
 """Pull the remote's commits in under any local ones, and push the folder's once they are scanned and checked."""
 
 from contextlib import suppress
+from typing import NamedTuple
 
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.git import pull_request, scan
@@ -23,25 +24,42 @@ from onelane.jobs.text import counted
 _ATTEMPTS = 3
 
 
+class _Tips(NamedTuple):
+    """The branch's latest commits in the folder and on the remote, and how many commits only each of them has."""
+
+    ours: str | None
+    theirs: str | None
+    ahead: int
+    behind: int
+
+
+def _compare(repository: Repository, theirs: str | None) -> _Tips:
+    if (ours := repository.local_tip()) and theirs:
+        ahead, behind = repository.output("rev-list", "--left-right", "--count", f"{ours}...{theirs}", "--").split()
+        return _Tips(ours, theirs, int(ahead), int(behind))
+    return _Tips(ours, theirs, *(repository.count(tip) if tip else 0 for tip in (ours, theirs)))
+
+
 @perform.register
 def pull(step: Pull, context: Context) -> None:
     with context.activity("pull") as activity:
         repository = open_repository(step.clone, context)
         require_branch(repository)
         theirs, project = fetch(repository), step.clone.project
-        pulled = _catch_up(repository, theirs, step, context) if theirs else None
+        pulled = _catch_up(repository, _compare(repository, theirs), step, context) if theirs else None
         activity.note = counted(pulled, "commit") if pulled else ""
         context.record(events.Pulled(project, pulled) if repository.remote else events.NoRemote(project, pushing=False))
         context.progress.commit = repository.local_tip()
 
 
-def _catch_up(repository: Repository, theirs: str, step: Pull | Push, context: Context) -> int:
+def _catch_up(repository: Repository, tips: _Tips, step: Pull | Push, context: Context) -> int:
     """Make the folder's branch contain the remote's commit, or change nothing. Return how many commits it gained."""
-    approval.require_approved(repository, theirs, step.task_gates, context)
-    ours = repository.local_tip()
-    if not (gained := repository.count(theirs, *([f"^{ours}"] if ours else []))):
+    ours, theirs, ahead, behind = tips
+    if theirs:
+        approval.require_approved(repository, theirs, step.task_gates, context)
+    if not theirs or not behind:
         return 0
-    if not ours or repository.is_ancestor(ours, theirs):
+    if not ours or not ahead:
         fast_forward(repository, ours, theirs)
     else:
         try:
@@ -54,7 +72,7 @@ def _catch_up(repository: Repository, theirs: str, step: Pull | Push, context: C
         if not repository.is_ancestor(ours, combined):
             context.record(events.Rebased(ours, combined))
     context.progress.changed = True
-    return gained
+    return behind
 
 
 def _combine(repository: Repository, ours: str, theirs: str) -> str:
@@ -96,12 +114,12 @@ def _push(step: Push, context: Context) -> str | None:
 
 
 def _attempt(step: Push, repository: Repository, context: Context) -> str | None:
-    theirs = _pull(step, repository, context) if step.rebase else fetch(repository)
-    ours = context.progress.commit = repository.local_tip()
-    if not ours or (theirs and repository.is_ancestor(ours, theirs)):
+    tips = _pull(step, repository, context) if step.rebase else _compare(repository, fetch(repository))
+    ours, theirs, ahead, behind = tips
+    context.progress.commit = ours
+    if not ours or not ahead:
         context.record(events.Pushed(step.clone.project, None))
         return ours if ours == theirs else None
-    behind = theirs and not repository.is_ancestor(theirs, ours)
     if behind and not step.clone.protected:
         raise Moved(f"{repository.branch} on {repository.remote} has newer commits.")
     _scan(repository, ours, theirs, context)
@@ -119,13 +137,15 @@ def _attempt(step: Push, repository: Repository, context: Context) -> str | None
     return ours
 
 
-def _pull(step: Push, repository: Repository, context: Context) -> str | None:
-    """Catch up before a push, and return the remote's commit."""
+def _pull(step: Push, repository: Repository, context: Context) -> _Tips:
+    """Catch up before a push, and return where that leaves the branch."""
     with context.activity("pull") as activity:
-        if (theirs := fetch(repository)) and (pulled := _catch_up(repository, theirs, step, context)):
-            activity.note = counted(pulled, "commit")
-            context.record(events.Pulled(step.clone.project, pulled))
-    return theirs
+        tips = _compare(repository, fetch(repository))
+        if not (pulled := _catch_up(repository, tips, step, context)):
+            return tips
+        activity.note = counted(pulled, "commit")
+        context.record(events.Pulled(step.clone.project, pulled))
+    return _compare(repository, tips.theirs)
 
 
 def _scan(repository: Repository, ours: str, theirs: str | None, context: Context) -> None:

@@ -140,11 +140,8 @@ def _checked_commit(worktree: Worktree, work: Work, onto: str, step: Land | Prop
         return onto
     if step.check or project.clone.setup:
         context.secrets(project.clone.secrets)  # a missing one is not the agent's to fix
-    message, hooks = (
-        with_trailers(step.message or subject.shown(worktree, step.shown_by), context),
-        project.hooks_folder(),
-    )
-    has_hooks = "core.hookspath" in project.settings() or any((hooks / name).exists() for name in HOOKS)
+    message = with_trailers(step.message or subject.shown(worktree, step.shown_by), context)
+    has_hooks = project.may_have_hooks(*HOOKS)
     if mirror := Mirror(project, context.home) if has_hooks or step.check else None:
         mirror.fetch()  # now, because a remote that is away is not the agent's to fix either
     parent = head or onto

@@ -16,7 +16,7 @@ from onelane.bot.views import events
 from tests.jobs.git.small_disk import can_mount, nearly_full, small_disk
 from tests.support.processes import alive, wait_for
 from tests.support.project import TWO_PAGES
-from tests.support.repository import Repository, branches, files
+from tests.support.repository import Repository, branches, files, hook
 
 pytestmark = pytest.mark.site_files(TWO_PAGES)
 
@@ -128,6 +128,8 @@ class Storm:
         padded = {name: "padding\n" * self.random.choice([5, 5, 3000]) for name in THEIRS + OURS}
         site.commit({name: f"{self.line()}\n{text}end\n" for name, text in padded.items()}, push=True)
         self.colleague = site.colleague()
+        if seed % 2 == 0:  # only for a hook is the message put in a file, which marks a moment
+            hook(site, "commit-msg", "true")
 
     def line(self):
         self.lines.add(line := f"line-{len(self.lines)}")
