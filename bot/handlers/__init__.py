@@ -64,7 +64,7 @@ def read(request: Request, config: Config, store: Store) -> Reading:
     except Refusal as refusal:
         result, project, text = refusal, change.project if change else request.here, request.text[:_LONGEST_QUOTED]
     else:
-        if not (result.text or result.params or result.ref or result.link or "lock" in VERBS[result.verb].takes):
+        if not (result.has_own_words or "lock" in VERBS[result.verb].takes):
             return Reading(result, change)  # every word of it is onelane's own, or a name from the configuration
         job = store.jobs.get(result.job or 0)
         project, text = job.project if job else result.project, request.text or line(result)

@@ -6,9 +6,7 @@ home's onelane.toml, and is checked against this home's lists and secrets.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from onelane.bot.config import StaleConfig
@@ -17,7 +15,7 @@ from onelane.bot.handlers.plans import adopt, plan_today
 from onelane.jobs.commands import parse
 from onelane.jobs.config.schema import Config
 from onelane.jobs.hosts.published import publish, with_owners
-from onelane.jobs.model import Host, Job, Plan, Refusal, Right
+from onelane.jobs.model import Host, Job, Refusal, Right, masked
 from onelane.jobs.secrets.known import known_for
 from onelane.jobs.store import Store
 
@@ -46,27 +44,18 @@ def replan(job: Job, config: Config, hosts: Sequence[Host], store: Store) -> Job
 def _refuse_secrets(job: Job, config: Config, store: Store) -> None:
     """Refuse a command that holds a secret of this host's, and take that out of the store."""
     command = parse(job.command, config)
-    if not (command.text or command.params or command.ref or command.link):
+    if not command.has_own_words:
         return
     known = known_for(job.project, config)
     if not (secret := known.describe_secret_in(job.command)):
         return
     mask = known.masker.mask
-    plan = msgspec.convert(_masked(msgspec.to_builtins(job.plan), mask), Plan)
     refusal = Refusal(f"It holds {secret}. Send it again without, and delete the message that has it.")
     with store.transaction():  # with the outcome, or the job could go on with the masked words
         # A longer title has a ref or parameters, and may have cut the secret short.
         title = job.title if len(job.title.split()) < 3 else f"{job.verb} {command.name or job.project}"
-        store.jobs.reword(replace(job, command=mask(job.command), title=title, plan=plan))
+        store.jobs.reword(replace(job, command=mask(job.command), title=title, plan=masked(job.plan, mask)))
         store.jobs.skip(job, "secret", f"Its host, {job.host}, has refused it. {refusal}")
         if job.change == job.id:
             store.changes.put(replace(store.changes[job.id], title=title))
     raise refusal
-
-
-def _masked(value: Any, mask: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {key: item if key == "type" else _masked(item, mask) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_masked(item, mask) for item in value]
-    return mask(value) if isinstance(value, str) else value

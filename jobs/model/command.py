@@ -45,6 +45,11 @@ class Command(Struct, frozen=True):
     def targets(self) -> tuple[str, ...]:
         return (self.target, *self.also) if self.target else ()
 
+    @property
+    def has_own_words(self) -> bool:
+        """Whether it has text that its sender chose freely, which could hold a secret."""
+        return bool(self.text or self.params or self.ref or self.link)
+
 
 class Offer(Struct, frozen=True):
     """A command that someone may want next: a button in Slack, a hint in a terminal."""

@@ -1,9 +1,9 @@
 """A job: its frozen plan, its state, and what it has done so far."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal, Self
+from typing import Any, Literal, Self
 from zlib import crc32
 
 from msgspec import Struct, field
@@ -134,15 +134,18 @@ class Progress(Struct, kw_only=True):
     def masked(self, mask: Callable[[str], str]) -> Self:
         """A copy in which all text for people has been through `mask`."""
         shown = ("activities", "events", "done", "notes", "links", "url", "answer", "review")
-        return replace(self, **{name: _masked(getattr(self, name), mask) for name in shown})
+        return replace(self, **{name: masked(getattr(self, name), mask, _NEVER_MASKED) for name in shown})
 
 
-def _masked(value: object, mask: Callable[[str], str]) -> object:
+def masked(value: Any, mask: Callable[[str], str], but: Container[str] = ()) -> Any:
+    """A copy of nested data in which all text has been through `mask`, but for the fields with these names."""
     if isinstance(value, Struct):
-        texts = set(value.__struct_fields__) - _NEVER_MASKED
-        return replace(value, **{name: _masked(getattr(value, name), mask) for name in texts})
+        names = (name for name in value.__struct_fields__ if name not in but)
+        return replace(value, **{name: masked(getattr(value, name), mask, but) for name in names})
+    if isinstance(value, dict):
+        return {key: masked(item, mask, but) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(_masked(item, mask) for item in value)
+        return type(value)(masked(item, mask, but) for item in value)
     return mask(value) if isinstance(value, str) else value
 
 
