@@ -89,8 +89,8 @@ def set_paused(call: Call, paused: bool) -> Reply:
 
 def _redraw_timed_jobs(call: Call) -> None:
     """Have the project's timed jobs drawn again, since their cards warn of the freezes in their way."""
-    for job in call.store.jobs.deferred():
-        if job.postponed and call.command.project in job.plan.projects:
+    for job in call.store.jobs.timed():
+        if call.command.project in job.plan.projects:
             call.store.jobs.redraw(job)
 
 

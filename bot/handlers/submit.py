@@ -170,7 +170,7 @@ def _require_runnable(job: Job, store: Store) -> None:
     for project, folder in job.plan.folders.items() if job.host == store.host else ():
         if fault := folder_fault(Path(folder)):
             raise Refusal(f"Nothing was done, because {project} cannot be worked on. {fault}")
-    if job.plan.when and sum(other.postponed for other in store.jobs.deferred()) >= MOST_TIMED:
+    if job.plan.when and len(store.jobs.timed()) >= MOST_TIMED:
         raise Refusal(f"{MOST_TIMED} jobs already wait for their time, which is the limit.", Offer.to("schedules"))
     in_lane, in_all = store.jobs.count_waiting(job.lane)
     if in_lane >= MOST_IN_A_LANE:

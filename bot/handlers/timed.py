@@ -13,7 +13,7 @@ from onelane.jobs.text import span
 
 def start_due(config: Config, store: Store, now: float) -> bool:
     """Queue each timed job whose time has come, or end it if it must no longer run. Return whether there was any."""
-    due = [job for job in store.jobs.deferred(["bot"], due_by=now, host=store.host) if job.postponed]
+    due = store.jobs.timed(due_by=now, host=store.host)
     for job in due:
         if (late := now - job.ready_at) > LATE_BY_AT_MOST:
             missed = f"It was due on {its_time(job, config)}, but onelane was down or asleep until {span(late)} later."

@@ -39,7 +39,7 @@ def schedules(query: Query, config: Config, store: Store, now: float) -> Reply:
         facts = {"name": name, "cron": schedule.cron, "command": schedule.command, "paused": paused}
         data.append(facts | {"next": [time.isoformat() for time in times]})
     counts = [f"{counted(len(data), 'schedule')}, in {config.timezone.key} time"] if data else []
-    if jobs := [job for job in timed.waiting(store) if config.obeys(query.person, job.host)]:
+    if jobs := [job for job in store.jobs.timed() if config.obeys(query.person, job.host)]:
         counts.insert(0, counted(len(jobs), "timed job"))
         parts = [*_timed_jobs(jobs, query, config, store), *parts]
         data += map(timed.schedule_data, jobs)

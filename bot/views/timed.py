@@ -18,11 +18,6 @@ def its_time(job: Job, config: Config, reader: Person | None = None) -> str:
     return full_time(datetime.fromisoformat(job.plan.when or "").astimezone(config.zone_of(reader or job.requester)))
 
 
-def waiting(store: Store) -> list[Job]:
-    """The jobs that wait for their time, the next one first."""
-    return [job for job in store.jobs.deferred(["bot"]) if job.postponed]
-
-
 def commits(job: Job) -> Iterator[Text]:
     """A sentence for each of a timed job's deploys."""
     for number, step in enumerate(job.plan.steps):

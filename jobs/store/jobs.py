@@ -144,6 +144,10 @@ class Jobs(SqlTable[Job]):
         matching = f"state = 'deferred' AND run_by IN ({placeholders(run_by)}) AND ready_at <= ? AND {_ON_HOST}"
         return self._select(f"INDEXED BY jobs_deferred WHERE {matching} ORDER BY ready_at, id", *run_by, due_by, host)
 
+    def timed(self, due_by: float = inf, host: str = "") -> list[Job]:
+        """The jobs that only wait for their time, the next one first."""
+        return [job for job in self.deferred(["bot"], due_by, host) if job.postponed]
+
     def statuses(self, host: str = "") -> dict[int, JobStatus]:
         """The status of every unfinished job but the deferred ones, by number."""
         sql = f"SELECT id, state, turn, queued, blocker IS NOT NULL FROM jobs WHERE {_ACTIVE} AND {_ON_HOST}"
