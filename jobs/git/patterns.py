@@ -5,22 +5,22 @@ The patterns are written as in `.gitignore`, and the last one that matches a fil
 
 from collections.abc import Callable, Iterator, Sequence
 
-from onelane.jobs.git.command import Git, Variables
+from onelane.jobs.git.command import Git
+from onelane.jobs.git.index import GITLINK
 
 _RAW = ("-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none")
-_SUBMODULE = "160000"
 
 
-def files_under(git: Git, patterns: Sequence[str], old: str, new: str, env: Variables = None) -> list[str]:
+def files_under(git: Git, patterns: Sequence[str], old: str, new: str) -> list[str]:
     """The files that differ between two commits or trees, whichever is the earlier."""
-    return [path for _, path in _changes(git.output("diff-tree", *_RAW, old, new, "--", env=env), patterns)]
+    return [path for _, path in _changes(git.output("diff-tree", *_RAW, old, new, "--"), patterns)]
 
 
-def commits_under(git: Git, patterns: Sequence[str], *revisions: str, env: Variables = None) -> list[str]:
+def commits_under(git: Git, patterns: Sequence[str], *revisions: str) -> list[str]:
     """The commits of `git rev-list REVISIONS` that change such a file. A merge counts only for edits of its own."""
     if not patterns:
-        return git.output("rev-list", *revisions, "--", env=env).split()
-    output = git.output("log", *_RAW, "--format=%H", "--root", "-c", *revisions, "--", env=env)
+        return git.output("rev-list", *revisions, "--").split()
+    output = git.output("log", *_RAW, "--format=%H", "--root", "-c", *revisions, "--")
     return list(dict.fromkeys(commit for commit, _ in _changes(output, patterns)))
 
 
@@ -30,7 +30,7 @@ def _changes(output: str, patterns: Sequence[str]) -> Iterator[tuple[str, str]]:
     for entry in entries:
         if ":" not in entry:
             commit = entry.strip() or commit
-        elif matches(path := next(entries), _SUBMODULE in entry.replace(":", "").split()):
+        elif matches(path := next(entries), GITLINK in entry.replace(":", "").split()):
             yield commit, path
 
 
