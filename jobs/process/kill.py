@@ -66,9 +66,14 @@ def running(process: psutil.Process) -> bool:
 
 
 def process_of(place: Place, pid: int | None) -> psutil.Process | None:
-    """Find a ticket's owner or program. A process that started after the ticket named it only reuses the number."""
+    """Find a ticket's owner or program."""
+    return process_since(place.alive_at, pid)
+
+
+def process_since(alive_at: float, pid: int | None) -> psutil.Process | None:
+    """Find the process that had a pid at some time. One that started later only reuses the number."""
     with suppress(psutil.Error):
-        if pid and (process := psutil.Process(pid)).create_time() <= place.alive_at + _START_TOLERANCE:
+        if pid and (process := psutil.Process(pid)).create_time() <= alive_at + _START_TOLERANCE:
             return process
     return None
 

@@ -18,8 +18,6 @@ from onelane.locking.agent import OutsideAgent, ancestors
 from onelane.locking.directory import holder, queue
 from onelane.locking.ticket import Ticket
 
-_START_TOLERANCE = 2  # the system reports a process's start only to about a second
-
 
 class Reservation(NamedTuple):
     agent: OutsideAgent
@@ -50,12 +48,12 @@ def reservations(home: Path) -> list[Reservation]:
 
 
 def agent_in_turn(file: Path) -> OutsideAgent | None:
-    """Return the agent of a reservation of no project, unless it has died. A younger process only reuses its pid."""
-    import psutil
+    """Return the agent of a reservation of no project, unless it has died."""
+    from onelane.jobs.process import kill
 
-    with suppress(psutil.Error, FileNotFoundError):
+    with suppress(FileNotFoundError):
         found = read_reservation(file)
-        if found and psutil.Process(found.agent.pid).create_time() <= file.stat().st_mtime + _START_TOLERANCE:
+        if found and kill.process_since(file.stat().st_mtime, found.agent.pid):
             return found.agent
     return None
 
