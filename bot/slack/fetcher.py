@@ -30,6 +30,7 @@ from onelane.jobs.model import (
     Job,
     Post,
     Thread,
+    is_direct,
 )
 from onelane.jobs.store import Store
 
@@ -145,7 +146,7 @@ class Fetcher:
         if not float(thread.since or 0) < float(message["ts"]) < float(thread.until):
             return False
         with_bot = message.get("user") == self._bot_user or f"<@{self._bot_user}" in (message.get("text") or "")
-        return thread.since is None or not (with_bot or thread.channel.startswith("D"))
+        return thread.since is None or not (with_bot or is_direct(thread.channel))
 
     async def _messages(self, thread: Thread) -> list[Payload]:
         messages: dict[str, Payload] = {}  # each page may repeat the first
