@@ -75,7 +75,7 @@ class ReviewWatch:
         self._tell(change, f"{pull.head}:{found.kind}", replace(reply, mention=asker), config)
 
     def _close(self, change: Change, pull: PullRequest, config: Config, now: float) -> None:
-        """Closing is a job, so it takes its turn at the project. One that has failed is tried again daily."""
+        """Start the job that ends a change whose pull request has ended. One that has failed is tried again daily."""
         request = Request(
             command=Command("discard", job=change.id),
             title=f"close change {change.id}",

@@ -71,7 +71,7 @@ def _read(hosts: Sequence[Host], store: Store, known: _Published) -> _Published:
 
 
 def _merge(own: Config, published: _Published) -> Config:
-    """Publishing has made sure that no two hosts share a name. The order is the same whichever host merges."""
+    """Every host's tables as one, in the same order on each host. Publishing has kept their names apart."""
     every = [config for _, config in sorted((published.configs | {own.host or "": own}).items())]
     tables = {
         table: {name: entry for config in every for name, entry in getattr(config, table).items()} for table in MERGED

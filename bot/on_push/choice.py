@@ -39,7 +39,7 @@ class Chooser(NamedTuple):
         return self.repository.clone.project
 
     def choose(self, watch: Watch, tip: str, now: float) -> Choice:
-        """The cheap reasons come first, so that the forge is asked only when nothing else is in the way."""
+        """Choose a commit up to `tip`, or hold. The forge is asked last, when nothing cheaper is in the way."""
         if job := job_at_work(self.project, self.target, self.store):
             return _held(watch, Hold("job", tip, job.id))
         if not (commits := self._new_commits(watch.settled, tip)):
@@ -60,7 +60,7 @@ class Chooser(NamedTuple):
         return self._newest_green(watch, commits, tip)
 
     def _new_commits(self, settled: str | None, tip: str) -> list[str]:
-        """Those that the branch itself has been at, newest first. Empty if it has only gone back."""
+        """The commits that the branch has been at since `settled`, newest first. Empty if it has only gone back."""
         if not settled or not self.repository.resolve(settled):
             return [tip]
         limits = ("--first-parent", f"--max-count={_MOST_COMMITS}")
@@ -100,7 +100,7 @@ class Chooser(NamedTuple):
         return bool(files_under(self.repository, paths, watch.settled, commit))
 
     def _lock_still_busy(self, watch: Watch) -> str | None:
-        """With a short `wait`, each poll would otherwise add another skipped job."""
+        """The lock that skipped the last job, if it is still held. Each poll would otherwise add a skipped job."""
         last = self.store.jobs[watch.job] if watch.job else None
         keys = last.locks if last and last.reason == "busy" else ()
         return next((key for key in keys if host.lock_queue(self.config.home, key)), None)

@@ -223,5 +223,5 @@ def _save(path: Path, content: bytes) -> None:
 
 
 def _joined(lines: list[str]) -> str:
-    """A message's text is often in its blocks as well."""
+    """The lines as one text, each once, since a message's text is often in its blocks as well."""
     return "\n".join(dict.fromkeys(filter(None, lines)))

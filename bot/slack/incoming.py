@@ -18,7 +18,7 @@ def files_of(message: Payload) -> tuple[Attachment, ...]:
 
 
 def attachment(file: Payload) -> Attachment:
-    """Whoever adds an external file chooses its address, which could be a method of the Web API."""
+    """One of Slack's files. An external one gets no address: its sender chose that, and could name an API method."""
     url = "" if file.get("is_external") else file.get("url_private") or ""
     return Attachment(file.get("name") or file.get("title") or "", url, file.get("size") or 0, file.get("id") or "")
 

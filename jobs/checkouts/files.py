@@ -64,7 +64,7 @@ class Files:
             self._note_left([path for path in stuck if not self._remove(path)], "stuck")
 
     def publish_index(self) -> None:
-        """Have git itself see the files as onelane does."""
+        """Make onelane's index git's own too, so that `git status` in a step finds the checkout clean."""
         draft = self.index.path.with_name("onelane-index-copy")
         draft.unlink(missing_ok=True)
         draft.hardlink_to(self.index.path)  # git never writes an index in place

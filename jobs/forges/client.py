@@ -175,7 +175,7 @@ class Client(Forge):
         return None
 
     def _record_text(self, text: str) -> str:
-        """GitHub refuses a description that is longer, or has a character of four bytes, such as an emoji."""
+        """A deploy record's description. GitHub refuses a long one, or a character of four bytes, such as an emoji."""
         return excerpt(re.sub("[^\0-\ud7ff\ue000-\uffff]", "", self.api.mask(text)), _LONGEST_RECORD)
 
 

@@ -124,7 +124,7 @@ class Gitea(Client):
         except NotFound:
             return None
         found = [first]
-        if first.state != "open":  # that is the oldest one, in whatever state
+        if first.state != "open":  # Gitea answers with the oldest, so a later one may be open
             found += self._all(lambda page: self.api.get(path, list[_Pull], _READ, state="open", limit=PAGE, page=page))
         return preferred(each for each in map(self._pull_request, found) if (each.branch, each.base) == (branch, base))
 

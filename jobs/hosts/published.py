@@ -152,7 +152,7 @@ def _public_target(target: Target) -> Target:
 
 
 def _public_task(task: Task, config: Config) -> Task:
-    """A `do` is spelt out, since what goes without saying among one host's projects may not among all."""
+    """A task without its shell lines. Each `do` names its project, which other hosts could not infer."""
     steps = [Do(line(parse(step.do, config, task.project))) if isinstance(step, Do) else _BLANK for step in task.steps]
     return replace(task, env={}, steps=tuple(steps))
 

@@ -17,7 +17,7 @@ from onelane.jobs.model import Job, Verdict
 from onelane.jobs.secrets.known import KnownSecrets
 from onelane.jobs.store import Store
 
-_LATE = 120  # a live process has looked by then
+_LATE = 120  # seconds past a job's deadline. Only a process that was down or asleep looks later than this.
 _MOST_AT_ONCE = 16
 
 
@@ -30,7 +30,7 @@ class CiWatch:
         self._looking: set[int] = set()
 
     def begin_look(self, job: Job) -> None:
-        """A job that gets no look, or whose look cannot be stored, stays due."""
+        """Read a job's CI on a thread, if one is free. Otherwise the job stays due, and comes here again."""
         if job.id not in self._looking and len(self._looking) < _MOST_AT_ONCE:
             self._looking.add(job.id)
             threading.Thread(target=self._look_on_thread, args=(job,), daemon=True).start()

@@ -11,7 +11,7 @@ from onelane.jobs.steps.deploy.release import mirror_for
 
 @perform.register
 def postpone(step: Postpone, context: Context) -> None:
-    """Each of these steps finds its answer when it runs in earnest, unless what was agreed to has changed by then."""
+    """Ask the later steps' questions now. At the job's time they ask again only if what was agreed to has changed."""
     plan = context.job.plan
     for context.plan_step in step.settles:
         if isinstance(later := plan.steps[context.plan_step], Deploy):

@@ -103,7 +103,7 @@ def _mask_file(file: Path, context: Context) -> bool:
 
 
 def _post(post: Post, context: Context) -> str:
-    """Anyone can choose their name, so only that of a listed user stands outside the quotation."""
+    """A thread's message for a prompt. Anyone can choose their name, so only a listed user's is not quoted."""
     author = excerpt(post.author)
     # Masked before it is cut, since half a secret would not be recognised.
     request, data = (shorten(context.mask(text), LONGEST_POST) for text in (post.request, post.data))

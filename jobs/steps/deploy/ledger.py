@@ -15,7 +15,7 @@ from onelane.jobs.store.records import way_back
 
 
 class Ledger:
-    """It reads at the start, which is safe under the project's lock. Its `with` block ends when all is stored."""
+    """Reads the target's deploys once, which is safe under the project's lock. Its `with` ends when all is stored."""
 
     def __init__(self, step: Release, context: Context) -> None:
         self._context, self._deploys = context, context.store.deploys

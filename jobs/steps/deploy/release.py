@@ -145,7 +145,7 @@ def _carry_out(
 
 
 def _admit(step: Release, context: Context) -> None:
-    """A rollback or a freeze that came before an attempt's record keeps it out, and a later rollback undoes it."""
+    """Stop a deploy for a waiting rollback or a freeze. It runs in the transaction that records the attempt."""
     if isinstance(step, Deploy):
         skip_for_rollback(step, context)
         heed_barriers(context, [step])  # a check can take long

@@ -114,5 +114,5 @@ def _freeze(step: Rollback, ledger: Ledger, context: Context, leaving: str, comm
         context.progress.frozen.append(freeze.pin)
         context.progress.offers.append(freeze.offer_to_lift())
 
-    if not ledger.is_preview(leaving):  # that is on no branch, so no job would
+    if not ledger.is_preview(leaving):  # a preview is on no branch, so no job would send it out again
         context.store_soon(write)
