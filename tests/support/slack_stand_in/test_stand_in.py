@@ -12,6 +12,7 @@ from urllib.error import URLError
 import pytest
 from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
 from slack_bolt.async_app import AsyncApp
+from slack_bolt.authorization import AuthorizeResult
 from slack_sdk import WebClient, WebhookClient
 from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
@@ -73,8 +74,11 @@ def client(slack):
 
 
 @contextmanager
-def bolt(slack):
-    """A real Bolt app in a thread. It acknowledges everything, and notes what it heard."""
+def bolt(slack, ping_interval=30):
+    """A real Bolt app in a thread. It acknowledges everything, and notes what it heard.
+
+    Bolt connects again when it has heard no pong for four intervals, so a short one is only for tests of that.
+    """
     bot, stop = SimpleNamespace(heard=[], hellos=[]), threading.Event()
 
     async def hear(ack, body):
@@ -88,12 +92,18 @@ def bolt(slack):
             bot.hellos.append(count)
 
     async def serve():
-        app = AsyncApp(client=client_of(slack, AsyncWebClient))
+        client = client_of(slack, AsyncWebClient)
+        identity = AuthorizeResult.from_auth_test_response(auth_test_response=await client.auth_test())
+
+        async def authorize():  # Bolt's own would call `auth.test` for each payload of a first burst
+            return identity
+
+        app = AsyncApp(client=client, authorize=authorize)
         app.command("/onelane")(hear)
         app.action("command")(hear)
         for event in ("app_mention", "message", "app_home_opened"):
             app.event(event)(hear)
-        handler = AsyncSocketModeHandler(app, slack.env["SLACK_APP_TOKEN"], ping_interval=0.5)
+        handler = AsyncSocketModeHandler(app, slack.env["SLACK_APP_TOKEN"], ping_interval=ping_interval)
         handler.client.on_message_listeners.append(note_hello)
         await handler.connect_async()
         await asyncio.to_thread(stop.wait)
@@ -353,8 +363,9 @@ def test_two_connections_share_a_burst(slack, bot):
 
 
 @pytest.mark.parametrize("fault", ["refresh", "drop_socket", "go_silent", "away"])
-def test_bolt_connects_again_after(slack, bot, fault):
-    getattr(slack, fault)()
-    slack.back()
-    assert slack.command("ping").acknowledged
+def test_bolt_connects_again_after(slack, fault):
+    with bolt(slack, ping_interval=0.5) as bot:
+        getattr(slack, fault)()
+        slack.back()
+        assert slack.command("ping").acknowledged
     assert len(bot.hellos) > 1
