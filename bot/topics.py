@@ -4,6 +4,7 @@ Most topics are drawn only when they are sent, so a late message is still true. 
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -62,10 +63,7 @@ class Phase(NamedTuple):
     @classmethod
     def shown_by(cls, message: Message) -> "Phase | None":
         """The phase in which a message was last sent, or None if it never was."""
-        match (message.phase or "").split(":"):
-            case [state, turn, lock]:
-                return cls(state, int(turn), lock == "blocked")
-        return cls(message.phase) if message.phase else None
+        return _decode_phase(message.phase) if message.phase else None
 
     def encode(self) -> str:
         """What `Message.phase` stores."""
@@ -74,6 +72,14 @@ class Phase(NamedTuple):
 
 ENDED = Phase("ended")
 LIVE = Phase("live")  # of a message that is not a card, and is kept up to date all the same
+
+
+@lru_cache  # thousands of pending cards have a few phases between them
+def _decode_phase(stored: str) -> Phase:
+    match stored.split(":"):
+        case [state, turn, lock]:
+            return Phase(state, int(turn), lock == "blocked")
+    return Phase(stored)
 
 
 def enqueue(store: Store, key: str, topic: Topic, address: Address | None, ts: str | None = None) -> None:

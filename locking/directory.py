@@ -28,6 +28,9 @@ _JOINING_SECONDS = 1.0
 _is_ticket_name = re.compile(r"\w+-[0-9a-f]{24}\.[0-9]{20}\.[0-9a-f]{16}").fullmatch
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9_]+")
 
+# By path, what this process's waiting tickets say. It may have thousands, and need not probe or read its own.
+waiting_here: dict[str, Place] = {}
+
 
 def home() -> Path:
     """Return $ONELANE_HOME, or ~/.onelane. Nothing is created.
@@ -103,6 +106,8 @@ def _probe(path: str) -> bool:
 
 def _read_ticket(path: str, key: str) -> Place | None:
     """Return who owns a ticket, or None if it is dead or still joining."""
+    if own := waiting_here.get(path):
+        return own
     if is_alive(path):
         with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
             description, written_at = file.read(), os.fstat(file.fileno()).st_mtime
@@ -111,7 +116,8 @@ def _read_ticket(path: str, key: str) -> Place | None:
     return None
 
 
-def _places(directory: Path, key: str, tickets: Iterable[str] = ()) -> Iterator[Place]:
+def places_of(directory: Path, key: str, tickets: Iterable[str] = ()) -> Iterator[Place]:
+    """Yield the live ones among some of a key's tickets, in order. With none given, the directory is listed."""
     try:
         for path in sorted(tickets or list_tickets(stem_of(directory, key))):
             if place := _read_ticket(path, key):
@@ -122,12 +128,12 @@ def _places(directory: Path, key: str, tickets: Iterable[str] = ()) -> Iterator[
 
 def holder(directory: Path, key: str) -> Place | None:
     """Return who has the key's first live ticket."""
-    return next(_places(directory, key), None)
+    return next(places_of(directory, key), None)
 
 
 def queue(directory: Path, key: str) -> list[Place]:
     """Return the key's live tickets in order. The first is the holder."""
-    return list(_places(directory, key))
+    return list(places_of(directory, key))
 
 
 def queues(directory: Path) -> dict[str, list[Place]]:
@@ -135,10 +141,10 @@ def queues(directory: Path) -> dict[str, list[Place]]:
     by_stem = defaultdict(list)
     with suppress(PermissionError):
         for path in sorted(list_tickets(f"{directory}/")):
-            if os.access(path, os.R_OK):
+            if path in waiting_here or os.access(path, os.R_OK):
                 by_stem[os.path.basename(path).partition(".")[0]].append(path)
     # The stem stands in for the key of a ticket whose description cannot be read.
-    found = (list(_places(directory, stem.partition("-")[0], tickets)) for stem, tickets in by_stem.items())
+    found = (list(places_of(directory, stem.partition("-")[0], tickets)) for stem, tickets in by_stem.items())
     return {places[0].key: places for places in found if places}
 
 

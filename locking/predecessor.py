@@ -22,6 +22,11 @@ class _Paths(list[str]):
 _seen_tickets: WeakValueDictionary[str, _Paths] = WeakValueDictionary()
 
 
+def seen_tickets(stem: str) -> list[str]:
+    """Return the tickets that this process has seen, in order. They include all that are ahead of its waiters."""
+    return list(_seen_tickets.get(stem, ()))
+
+
 class PredecessorWatcher:
     """Watches the tickets that come before `path` in `listing`. Watchers share state, so callers hold one mutex."""
 

@@ -29,14 +29,17 @@ from onelane.locking.directory import (
     is_alive,
     list_tickets,
     number_of,
+    places_of,
+    queue,
     stem_of,
     ticket_path,
+    waiting_here,
 )
 from onelane.locking.errors import LockError, ReleaseFailed, from_os_error
-from onelane.locking.place import Place, agent_line, owner_line, program_line, since_line
-from onelane.locking.predecessor import FIRST_PAUSE, PredecessorWatcher
+from onelane.locking.place import Place, agent_line, owner_line, program_line, read_place, since_line
+from onelane.locking.predecessor import FIRST_PAUSE, PredecessorWatcher, seen_tickets
 
-__all__ = ["HELD", "Place", "Ticket", "held_above", "held_variable", "inherited_ids", "shared_key"]
+__all__ = ["HELD", "Place", "Ticket", "held_above", "held_variable", "inherited_ids", "queue_up_to", "shared_key"]
 
 HELD = "ONELANE_HELD"
 _RETRIES = 7
@@ -90,9 +93,19 @@ class Ticket:
         """After a false `holds()`: a descriptor to poll for reading, valid until the next call."""
         return self._watcher.wake_pipe if self._watcher and not self.failures else None
 
+    @property
+    def path(self) -> str:
+        """The ticket's file. It is another each time that the ticket joins."""
+        return self._path
+
+    @property
+    def ahead(self) -> str | None:
+        """After a false `holds()`: the `path` of the ticket that this one is waiting for, if that is known."""
+        return self._watcher.nearest if self._watcher and not self.failures else None
+
     def holder(self) -> Place | None:
         """Return who is first in this ticket's queue, if anyone is known to be."""
-        return holder(self.directory, self.key)
+        return next(places_of(self.directory, self.key, seen_tickets(self._stem) if self.ahead else ()), None)
 
     def intact(self) -> bool:
         """Whether the ticket is still on disk: not removed, replaced or given up."""
@@ -234,9 +247,12 @@ class Ticket:
             if not alone and (later := self._last_live_successor(listing)):
                 self._number = number_of(later)
                 continue
-            os.write(self._descriptors[0], self._owner + since_line(holding=alone))
+            description = self._owner + since_line(holding=alone)
+            os.write(self._descriptors[0], description)
             self._holding = alone
-            self._watcher = None if alone else PredecessorWatcher(self._stem, self._path, listing)
+            if not alone:
+                self._watcher = PredecessorWatcher(self._stem, self._path, listing)
+                waiting_here[self._path] = read_place(description, Place(self.key, self.id))
 
     def _create(self) -> bool:
         """Create and lock the ticket's files (step 1). False if a probe took the file for dead before it was locked."""
@@ -262,6 +278,7 @@ class Ticket:
 
     def _append(self, line: bytes) -> None:
         """Add to the description. It only informs, so a disk that has just filled up must not fail the work."""
+        waiting_here.pop(self._path, None)
         with suppress(OSError):
             os.write(self._descriptors[0], line)
 
@@ -286,10 +303,20 @@ class Ticket:
         descriptors, watcher = (*self._descriptors, *self._replaced), self._watcher
         self._descriptors, self._replaced, self._watcher = (), [], None
         _open_tickets.discard(self)
+        waiting_here.pop(self._path, None)
         for descriptor in descriptors:
             os.close(descriptor)
         if watcher:
             watcher.close()
+
+
+def queue_up_to(directory: Path, key: str, job: int) -> list[Place]:
+    """Return a key's queue, at least as far as a job. That takes no listing if the job waits in this process."""
+    seen = seen_tickets(stem_of(directory, key))
+    for count, path in enumerate(seen, 1):
+        if (own := waiting_here.get(path)) and own.job == job:
+            return list(places_of(directory, key, seen[:count]))
+    return queue(directory, key)
 
 
 def shared_key(key: str) -> str:

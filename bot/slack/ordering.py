@@ -123,9 +123,11 @@ def choose(
     held_up = set()  # so that no warning comes before the card of the job that it names, or outcome before outcome
     for urgency, _, number, pending, status in sorted(due):
         queue = queues.of(pending.message)
-        if number in sending or _awaits_runner(pending, status, now):
+        if queue in held_up:
+            continue
+        if number in sending or _awaits_runner(pending, status, now) or not queue.enter(now, reserve=urgency):
             held_up.add(queue)
-        elif queue not in held_up and queue.enter(now, reserve=urgency):
+        else:
             yield pending, queue
 
 
@@ -158,7 +160,7 @@ def _urgency(pending: PendingMessage, status: JobStatus | None, now: float) -> U
         return Urgency.NEWS
     if not shown:  # a quiet schedule's card is drawn every second, and not posted
         return Urgency.NEWS if age >= 1 or status.blocked else None
-    moved = Phase(status.state, status.turn, status.blocked) != shown
+    moved = (status.state, status.turn, status.blocked) != shown
     if status.state == State.ASKING:
         return Urgency.NEWS if moved else None
     if not message.ts:  # it cannot be updated, so only its questions and its outcome are sent

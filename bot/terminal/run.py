@@ -25,8 +25,9 @@ from onelane.jobs.errors import OnelaneError
 from onelane.jobs.model import Command, Job, Person, Question, Right, State
 from onelane.jobs.run.holdings import agent_above, awaiting
 from onelane.jobs.run.host import own_job, reaches_slack
-from onelane.jobs.run.queue import JobQueue, JoinElsewhere, Replan
+from onelane.jobs.run.queue import JobQueue, Replan
 from onelane.jobs.run.recovery import recover
+from onelane.jobs.run.waiter import JoinElsewhere
 from onelane.jobs.steps.stopping import stop_for_signal
 from onelane.jobs.store import Store
 from onelane.jobs.supervisor import catch_signals, supervise

@@ -88,16 +88,18 @@ def serving(host: str | None, config: Config, store: Store) -> bool:
     return not absent(host, store) if host and host != store.host else this_host.serving(config.home)
 
 
-def lock_queue(key: str, host: str | None, config: Config, store: Store) -> list[Place] | None:
+def lock_queue(
+    key: str, host: str | None, config: Config, store: Store, up_to: int | None = None
+) -> list[Place] | None:
     """A lock's queue on its keeper or, if it has none, on `host`. None if that does not answer."""
     with suppress(ReadFailed):
-        return _lock_queue(config.keeper(key) or host, config, store, key)
+        return _lock_queue(config.keeper(key) or host, config, store, key, up_to)
     return None
 
 
 @reads_disk
-def _lock_queue(config: Config, store: Store, key: str) -> list[Place]:
-    return this_host.lock_queue(config.home, key)
+def _lock_queue(config: Config, store: Store, key: str, up_to: int | None) -> list[Place]:
+    return this_host.lock_queue(config.home, key, up_to)
 
 
 @reads_disk

@@ -25,7 +25,7 @@ def warning(job: Job, config: Config, store: Store, now: float) -> Reply | None:
     if job.change and (earlier := [*filter(job.waits_for, store.jobs.of_change(job.change))]):
         return Reply(f"⏳ {job.label} · {job.requester.name} · starts when {earlier[-1].label} has ended")
     for key in (*job.locks, *map(shared_key, job.locks)):
-        places = lock_queue(key, job.host, config, store)
+        places = lock_queue(key, job.host, config, store, up_to=job.id)
         if places is None and (keeper := config.keeper(key)) not in (None, job.host):
             waits = Text(f"{job.label} ({job.requester.name}) cannot start until {keeper} is back.")
             return Reply(f"⚠️ {key} is kept by the host {keeper}, which is away", (waits,))

@@ -20,16 +20,16 @@ from onelane.jobs.store import Store
 from onelane.locking.directory import queue, queues
 from onelane.locking.errors import LockTimeout
 from onelane.locking.syscalls import try_flock
-from onelane.locking.ticket import Place, Ticket
+from onelane.locking.ticket import Place, Ticket, queue_up_to
 from onelane.locking.waiting import wait
 
 _SERVE, _REPORTS, _CONNECTED = "serve", "reports", "connected"  # the keys of the bot's own tickets
 _BOT_STOPS_WITHIN = 2
 
 
-def lock_queue(home: Path, key: str) -> list[Place]:
-    """A lock's holder, and then its waiters."""
-    return queue(paths.locks(home), key)
+def lock_queue(home: Path, key: str, up_to: int | None = None) -> list[Place]:
+    """A lock's holder, and then its waiters. Those behind the job `up_to` may be left out."""
+    return queue_up_to(paths.locks(home), key, up_to) if up_to else queue(paths.locks(home), key)
 
 
 def lock_queues(home: Path) -> dict[str, list[Place]]:

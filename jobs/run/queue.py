@@ -1,4 +1,8 @@
-"""Keep waiting jobs in their locks' queues, and say whose turn has come. A waiting job needs no thread."""
+"""Keep waiting jobs in their locks' queues, and say whose turn has come. A waiting job needs no thread.
+
+A job that is right behind another of the same queue cannot start before that one has left, so it is *parked*: nothing
+looks at it until the next *review* of all jobs. Between reviews, a long queue costs as little as a short one.
+"""
 
 import logging
 import resource
@@ -7,89 +11,28 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import inf
+from operator import attrgetter
 from pathlib import Path
 
-from onelane.jobs import paths
-from onelane.jobs.model import Blocker, Job, Refusal, Right, State
+from onelane.jobs.model import Job, Refusal, Right, State
 from onelane.jobs.run import host, recovery
 from onelane.jobs.run.ci_watch import CiWatch
-from onelane.jobs.run.holdings import awaited_by
+from onelane.jobs.run.waiter import JoinElsewhere, Waiter
 from onelane.jobs.store import Store
+from onelane.jobs.store.database import Poll
 from onelane.jobs.store.jobs import JobStatus
 from onelane.jobs.text import span
 from onelane.locking.errors import Deadlock, LockError
-from onelane.locking.ticket import Ticket, held_above, inherited_ids, shared_key
+from onelane.locking.ticket import Ticket
 
 logger = logging.getLogger(__name__)
 
 POLL_EVERY = 0.25  # for what other processes have stored
 _JOINS_WITHIN = 10  # a live process has given a stored job its ticket by then
+_GATHER_FOR = 0.0001  # seconds for each job: after some have joined, the next arrivals wait so long to share a review
 
 Admits = Callable[[Job, Sequence[Job]], bool]  # whether a job may start beside those that are at work
 Replan = Callable[[Job], Job]  # on one of several hosts: the job by this host's own file, or a Refusal
-JoinElsewhere = Callable[[str, Job], Ticket | None]  # and there: join a lock's queue, if another host keeps it
-
-
-class Waiter:
-    """One job's tickets. It takes its locks one after another, so that two jobs cannot wait for each other.
-
-    Where it shares a holding, it takes turns with the holding's other jobs, on the lock's shared key.
-    """
-
-    def __init__(self, home: Path, job: Job, elsewhere: JoinElsewhere | None = None) -> None:
-        self.job = job
-        self.tickets: list[Ticket] = []
-        self.blocker: Blocker | None = None
-        self.ready = False  # it holds every lock
-        self.woken = True
-        self._home = home
-        self._elsewhere = elsewhere
-        self._directory = paths.locks(home)
-        self._holdings = set(inherited_ids() if job.run_by == "terminal" else ())  # the tickets that it may share
-        self._keys = self._keys_now()
-
-    @property
-    def shared(self) -> list[str]:
-        """The locks of which it shares a holding."""
-        return [lock for lock, key in zip(self.job.locks, self._keys, strict=True) if key != lock]
-
-    def advance(self) -> None:
-        """Move on, and note who is first found in the way."""
-        self._take_in_order()
-        # Only afterwards, since a holding may have ended while the job waited inside it.
-        while (keys := self._keys_now()) != self._keys:
-            self._keys, self.ready, self.woken = keys, False, True
-            while [ticket.key for ticket in self.tickets] != keys[: len(self.tickets)]:
-                self.tickets.pop().release()
-            self._take_in_order()
-
-    def _keys_now(self) -> list[str]:
-        if self.job.requester.may(Right.SHARE_LANE):
-            self._holdings.update(filter(None, (awaited_by(self._home, key, self.job.id) for key in self.job.locks)))
-        places = {lock: held_above(self._directory, lock, self._holdings) for lock in self.job.locks}
-        return [shared_key(place.key) if place else lock for lock, place in places.items()]
-
-    def _take_in_order(self) -> None:
-        """Join the next lock's queue whenever the one before is held."""
-        if self.ready or not (self.woken or time.monotonic() >= self.tickets[-1].probe_at):
-            return
-        self.woken = True  # until the end, so that it is tried again after an error
-        while not self.tickets or self.tickets[-1].holds():
-            if len(self.tickets) == len(self._keys):
-                self.ready = True
-                return
-            key = self._keys[len(self.tickets)]
-            remote = self._elsewhere and self._elsewhere(key, self.job)
-            self.tickets.append(remote or Ticket.join(self._directory, key, label=self.job.label, job=self.job.id))
-        self.woken = False
-        if not self.blocker:
-            first = self.tickets[-1].holder()
-            if first and first.job != self.job.id:
-                self.blocker = Blocker(first.key, first.label, first.since, first.job)
-
-    def leave(self) -> None:
-        for ticket in self.tickets:
-            ticket.release()
 
 
 class JobQueue:
@@ -112,7 +55,11 @@ class JobQueue:
         self._ci = CiWatch(home, store)
         self._waiters: dict[int, Waiter] = {}
         self._dispatched: dict[int, int] = {}  # the turn for which a job's tickets were given away
-        self._continue_at = 0.0
+        self._statuses = Poll(store.database, lambda: store.jobs.statuses(store.host))
+        self._reviewed: dict[int, JobStatus] | None = None  # the statuses at the last review. None has one due.
+        self._watched: list[Job] = []  # the jobs that are not parked, in order of arrival
+        self._parked_until = inf  # when the first parked job's wait runs out
+        self._gather_until = self._sweep_at = 0.0  # monotonic
 
     def tick(self, now: float, admits: Admits = lambda job, working: True) -> list[tuple[Job, list[Ticket]]]:
         """Return the jobs that may start, with their tickets, which are then the caller's. An error gives none away."""
@@ -121,33 +68,40 @@ class JobQueue:
                 self._ci.begin_look(job)
             elif self._mine(job) and not job.postponed:  # the scheduler starts those, by that day's configuration
                 self._store.jobs.resume(job)
-        statuses = self._store.jobs.statuses(self._store.host)
-        self._reload_moved(statuses)
-        self._recover(now)
-        working = [job for job in self.jobs.values() if job.state is State.RUNNING or job.id in self._dispatched]
-        starting = []
-        for waiter in self._advance_all(statuses, now):
+        if time.monotonic() >= self._sweep_at:
+            self._sweep(now)
+        statuses, reviewed, self._reviewed = self._statuses(), self._reviewed, None  # so an error has a review follow
+        if statuses is not reviewed or now >= self._parked_until:
+            self._review(statuses)
+        recovery.close_abandoned(self._home, self._store, self._watched, now)
+        working = [job for job in self._watched if job.state is State.RUNNING or job.id in self._dispatched]
+        waiters, starting = self._advance_watched(statuses, now), []
+        for waiter in waiters:
             free = waiter.ready and not self._holder_still_runs(waiter, working)
             if free and admits(waiter.job, working):
                 starting.append(waiter)
                 working.append(waiter.job)
-            elif now >= waiter.job.ready_at + waiter.job.plan.wait and (waiter.ready or waiter.tickets[-1].holder()):
+            elif now >= waiter.deadline and (waiter.ready or waiter.tickets[-1].holder()):
                 self._give_up(waiter, "Every worker" if free else waiter.tickets[-1].key)
-        self._save_queue_state(statuses, starting)
+        self._save_queue_state(waiters, statuses, starting)
         for waiter in starting:
             self._dispatched[waiter.job.id] = self._waiters.pop(waiter.job.id).job.turn
+        self._stop_watching_parked(waiters, statuses)
+        self._reviewed = None if starting else statuses
         return [(waiter.job, waiter.tickets) for waiter in starting]
 
     def sleep(self, wake: int | None = None, until: float = inf) -> None:
         """Wait until a lock may be free, `wake` can be read, it is time to poll the store, or `until` (monotonic)."""
-        blocked = [waiter for waiter in self._waiters.values() if not waiter.ready]
+        now = time.monotonic()
+        if now < self._gather_until:
+            wake, until = None, min(until, self._gather_until)
+        blocked = [waiter for job in self._watched if (waiter := self._waiters.get(job.id)) and not waiter.ready]
         pipes = {pipe: waiter for waiter in blocked if (pipe := waiter.tickets[-1].wake_pipe) is not None}
         poller = select.poll()
         for descriptor in [*pipes, *([] if wake is None else [wake])]:
             poller.register(descriptor, select.POLLIN)
-        now = time.monotonic()
         probe_in = min((waiter.tickets[-1].probe_at - now for waiter in blocked), default=inf)
-        # Probes only back up the wake pipes, so those of a long queue are gathered into few wakings.
+        # Probes only back up the wake pipes, so those of many locks are gathered into few wakings.
         timeout = min(max(probe_in, 0.002 * len(blocked)), max(until - now, 0), POLL_EVERY)
         for descriptor, _ in poller.poll(1000 * timeout):
             if descriptor in pipes:
@@ -157,12 +111,19 @@ class JobQueue:
         while self._waiters:
             self._waiters.popitem()[1].leave()
 
-    def _recover(self, now: float) -> None:
-        recovery.close_abandoned(self._home, self._store, self.jobs.values(), now)
-        if time.monotonic() >= self._continue_at:
-            recovery.continue_stopped_owners(self._home)
-            recovery.close_abandoned(self._home, self._store, self._store.jobs.deferred(["terminal"]), now)
-            self._continue_at = time.monotonic() + 1 + len(self.jobs) / 100  # it reads every ticket
+    def _sweep(self, now: float) -> None:
+        """Look for what neither the store nor a pipe tells of. It reads every ticket."""
+        recovery.continue_stopped_owners(self._home)
+        recovery.close_abandoned(self._home, self._store, self._store.jobs.deferred(["terminal"]), now)
+        self._reviewed = None  # somebody may have removed the tickets of parked jobs
+        self._sweep_at = time.monotonic() + 1 + len(self.jobs) / 100
+
+    def _review(self, statuses: dict[int, JobStatus]) -> None:
+        """Watch every job again. Those that are still behind another are parked anew in the same tick."""
+        self._reload_moved(statuses)
+        # Not by number: a job that was approved went to the back, and must be there after a restart too.
+        self._watched = sorted(self.jobs.values(), key=attrgetter("arrival", "ready_at", "id"))
+        self._parked_until = inf
 
     def _reload_moved(self, statuses: dict[int, JobStatus]) -> None:
         """Read the jobs that have moved, and forget the turns that are over."""
@@ -186,25 +147,43 @@ class JobQueue:
         logger.info("%s (%s): %s", job.label, job.requester.name, f"{job.state}. {job.explanation}".strip())
         return job
 
-    def _advance_all(self, statuses: dict[int, JobStatus], now: float) -> list[Waiter]:
+    def _advance_watched(self, statuses: dict[int, JobStatus], now: float) -> list[Waiter]:
         """Queue what is new, and move each waiter on. A job joins only after those before it in its lane have."""
-        waiting = [job for job in self.jobs.values() if job.state is State.WAITING and job.id not in self._dispatched]
         held_up: set[str | None] = set()
-        queued: set[str | None] = set()
+        tickets: set[str] = set()  # the paths of those of the waiters so far
         waiters = []
         room = _max_waiters()
-        # Not by number: a job that was approved went to the back, and must be there after a restart too.
-        for job in sorted(waiting, key=lambda job: (job.arrival, job.ready_at, job.id)):
+        for job in self._watched:
+            if job.state is not State.WAITING or job.id in self._dispatched:
+                continue
+            waiter = self._waiters.get(job.id)
             if not self._mine(job):
                 if not statuses[job.id].queued and self._about_to_join(job, now):
                     held_up.add(job.lane)
-            elif job.id not in self._waiters and job.lane in queued and len(self._waiters) >= room:
+            elif waiter and waiter.park_behind(tickets, now):
+                pass
+            elif not waiter and len(self._waiters) >= room and self._has_waiter_in(job.lane):
                 held_up.add(job.lane)
                 self._skip_if_overdue(job, now, f"{job.lane} was busy for all of its {span(job.plan.wait)} wait.")
-            elif (job.id in self._waiters or job.lane not in held_up) and (waiter := self._advance_job(job, now)):
+            elif (waiter or job.lane not in held_up) and (waiter := self._advance_job(job, now)):
+                waiter.park_behind(tickets, now)
+            if waiter:
                 waiters.append(waiter)
-                queued.add(job.lane)
+                tickets.update(ticket.path for ticket in waiter.tickets)
         return waiters
+
+    def _has_waiter_in(self, lane: str | None) -> bool:
+        return any(waiter.job.lane == lane for waiter in self._waiters.values())
+
+    def _stop_watching_parked(self, waiters: list[Waiter], statuses: dict[int, JobStatus]) -> None:
+        """Leave the parked jobs to the next review. For a terminal, that includes all that the bot has queued."""
+        parked = {waiter.job.id: waiter.deadline for waiter in waiters if waiter.parked}
+        self._parked_until = min([self._parked_until, *parked.values()])
+        self._watched = [
+            job
+            for job in self._watched
+            if job.id not in parked and (self._mine(job) or not _queued_by_the_bot(job, statuses[job.id]))
+        ]
 
     def _about_to_join(self, job: Job, now: float) -> bool:
         """Whether the process that queues another's job can be expected to give it a ticket in a moment."""
@@ -244,6 +223,7 @@ class JobQueue:
             reason = f"The program that started this one holds {waiter.shared[0]}, so it would wait for ever."
             raise Deadlock(waiter.shared[0], f"{reason} Add --reentrant to share that lock.")
         self._waiters[job.id] = waiter
+        self._gather_until = time.monotonic() + _GATHER_FOR * len(self.jobs)
         return waiter
 
     def _holder_still_runs(self, waiter: Waiter, working: list[Job]) -> bool:
@@ -259,12 +239,13 @@ class JobQueue:
             self._store.jobs.set_queued(job, waiter.blocker)
             self._end(job, State.SKIPPED, explanation, "busy")
 
-    def _save_queue_state(self, statuses: dict[int, JobStatus], starting: list[Waiter]) -> None:
+    def _save_queue_state(self, waiters: list[Waiter], statuses: dict[int, JobStatus], starting: list[Waiter]) -> None:
         """Store who has joined and who blocks them, so that the warning survives an outage. One write for them all."""
         changed = [
             waiter
-            for number, waiter in self._waiters.items()
-            if (waiter.blocker and not statuses[number].blocked) or not (statuses[number].queued or waiter in starting)
+            for waiter in waiters
+            if (status := statuses[waiter.job.id]) and waiter.job.id in self._waiters
+            if (waiter.blocker and not status.blocked) or not (status.queued or waiter in starting)
         ]
         if changed:
             with self._store.transaction():
@@ -275,6 +256,10 @@ class JobQueue:
         if waiter := self._waiters.pop(job.id, None):
             waiter.leave()
         self._store.jobs.end(job, outcome, explanation, reason)
+
+
+def _queued_by_the_bot(job: Job, status: JobStatus) -> bool:
+    return job.state is State.WAITING and job.run_by == "bot" and status.queued
 
 
 def _max_waiters() -> float:

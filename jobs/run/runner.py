@@ -14,7 +14,8 @@ from onelane.jobs.errors import EXPECTED, LogOnce, StoreError, explained
 from onelane.jobs.model import Job, State
 from onelane.jobs.run.handover import SupervisorProcess
 from onelane.jobs.run.host import ran_before
-from onelane.jobs.run.queue import POLL_EVERY, JobQueue, JoinElsewhere, Replan
+from onelane.jobs.run.queue import POLL_EVERY, JobQueue, Replan
+from onelane.jobs.run.waiter import JoinElsewhere
 from onelane.jobs.store import Store, retry_write
 from onelane.locking.ticket import Ticket
 
