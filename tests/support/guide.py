@@ -25,9 +25,7 @@ from tests.support import DOCS
 
 _COMMIT = r"\b(?=\d*[a-f])[0-9a-f]{7}\b"
 _COMMAND = re.compile(r"(?ms)^(\w*)\$ ([^\n]*)(.*?)(?=^\w*\$ |\Z)")
-_ACTION = re.compile(
-    r"(?P<name>\w+)(?: taps (?P<button>.+)|(?P<reply>, in the thread)?: (?P<way>[/@])onelane (?P<text>.+))"
-)
+_ACTION = re.compile(r"(\w+)(?: taps (.+)|(, in the thread)?: ([/@])onelane (.+))")
 
 
 class Guide:
@@ -97,14 +95,14 @@ class Guide:
         slack = self.world.slack
 
         def find():
-            versions = (
-                seen for message in slack.messages() for seen in message.versions if seen.sequence > self._since
-            )
+            versions = (seen for sent in slack.messages() for seen in sent.versions if seen.sequence > self._since)
             return next((seen for seen in versions if self._matches(shown, _as_read(seen))), None)
 
         self._shown.append(slack.wait_for(find, what=f"the page's message:\n{shown}"))
 
     def _matches(self, shown, actual):
+        """Whether the text has what the page shows. A made-up commit ID keeps to the first real one that it meets."""
+
         def commit(found):
             return self._commits.get(found[0], f"(?P<id{found[0]}_{found.start()}>[0-9a-f]{{7}})")
 

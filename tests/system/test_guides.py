@@ -36,9 +36,7 @@ def project(world, name="site", **scripts):
 
 
 def test_every_guide_is_followed_here():
-    assert [
-        page.name for page in DOCS.glob("guides/*.md") if f"test_{page.stem.replace('-', '_')}" not in globals()
-    ] == []
+    assert {f"test_{page.stem.replace('-', '_')}" for page in DOCS.glob("guides/*.md")} <= globals().keys()
 
 
 def test_first_deploy(world):
