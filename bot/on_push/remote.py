@@ -8,6 +8,7 @@ from onelane.jobs.config import network
 from onelane.jobs.config.env import salvage_env, value_of
 from onelane.jobs.config.schema import Config
 from onelane.jobs.git.command import FETCH, NO_HOOKS, GitError, Unreachable, error_message
+from onelane.jobs.git.leftovers import clear_leftovers
 from onelane.jobs.git.repository import Caller, Repository, folder_fault
 from onelane.jobs.process.executor import DirectExecutor
 from onelane.jobs.text import span
@@ -39,6 +40,7 @@ class Watched(Repository):
         return {refs[ref]: commit for commit, _, ref in rows if ref in refs}
 
     def fetch(self, branch: str) -> None:
+        clear_leftovers(self)
         wanted = f"+refs/heads/{branch}:{_WATCHED}/{quote(branch, safe='')}"
         options = ("--no-auto-maintenance", "--no-prune", "--end-of-options")
         self._ask(_FETCH_LIMIT, *NO_HOOKS, *FETCH, *options, self.remote or "", wanted)

@@ -15,6 +15,7 @@ from tempfile import TemporaryFile
 from onelane.jobs import paths
 from onelane.jobs.checkouts.inherit import inherit_settings
 from onelane.jobs.git.command import FETCH, NO_HOOKS, NO_LOCKS, Git, GitError, Unreachable, error_message
+from onelane.jobs.git.leftovers import GIT_LOCKS
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.text import short
 
@@ -141,5 +142,5 @@ def deepening(repository: Repository) -> tuple[str, ...]:
 
 def clear_locks(git_directory: Path) -> None:
     """Remove what a killed git has left in a repository that only onelane writes to, under the project's lock."""
-    for lock in (*git_directory.glob("*.lock"), *git_directory.glob("refs/**/*.lock")):
+    for lock in [lock for pattern in ("*.lock", *GIT_LOCKS) for lock in git_directory.glob(pattern)]:
         lock.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -50,7 +51,7 @@ class Git:
     """Runs git in `root`. Arguments are git's own, and may start with `-c NAME=VALUE`.
 
     `capture` and the `output` methods ask a question, and log nothing. `run` and the `try` methods log git's output.
-    `capture` and the `try` methods leave the exit code to the caller, and the others raise GitError.
+    `capture` and the `try` methods leave the exit code to the caller, unless git is killed. The others raise GitError.
     """
 
     def __init__(self, executor: Executor, root: str, env: Variables = None) -> None:
@@ -71,7 +72,7 @@ class Git:
     def capture(
         self, *arguments: str, env: Variables = None, stdin: bytes = b"", listen: Listener | None = None
     ) -> Finished:
-        return self.executor.capture(self._call(arguments, NO_LOCKS | dict(env or {}), listen, stdin))
+        return _answered(self.executor.capture(self._call(arguments, NO_LOCKS | dict(env or {}), listen, stdin)))
 
     def output(self, *arguments: str, env: Variables = None, stdin: bytes = b"", listen: Listener | None = None) -> str:
         """What git prints, less its last newline. `listen` takes the bytes instead."""
@@ -90,7 +91,7 @@ class Git:
         _checked(self.try_run(*arguments, env=env, stdin=stdin))
 
     def try_run(self, *arguments: str, env: Variables = None, stdin: bytes = b"") -> Finished:
-        return self.executor.run(self._call(arguments, env, None, stdin))
+        return _answered(self.executor.run(self._call(arguments, env, None, stdin)))
 
     def try_remote(
         self, remote: str, *arguments: str, env: Variables = None, listen: Listener | None = None
@@ -100,10 +101,10 @@ class Git:
             silence = _SilenceTimer(Path(folder))
             call = self._call(arguments, silence.variables | dict(env or {}), listen, b"")
             result = self.executor.run(call._replace(until=silence.has_run_out, filter_stderr=silence.take_meters))
+        doubt = " The push may have arrived all the same." if "push" in arguments else ""
         if result.code and silence.ran_out:
-            doubt = " The push may have arrived all the same." if "push" in arguments else ""
             raise Unreachable(f"{remote} did not answer for {span(SILENCE_LIMIT)}, so onelane gave up on it.{doubt}")
-        return result
+        return _answered(result, doubt)
 
     def tracks(self, file: Path) -> bool:
         """Whether a file is in the index. One outside the work tree is not."""
@@ -194,6 +195,13 @@ def stderr_summary(result: Finished) -> str:
     if len(lines) > 7:  # git gives its reason first, and a hook last
         lines[3:-3] = ["…"]
     return " ".join(re.sub(r"^(fatal|error): ", "", line) for line in lines).rstrip(".")
+
+
+def _answered(result: Finished, doubt: str = "") -> Finished:
+    """The result of a git that was left to finish. The exit code of one that was killed would be taken for a "no"."""
+    if -result.code in (signal.SIGKILL, signal.SIGTERM):
+        raise GitError(f"git was killed by a signal ({signal.strsignal(-result.code)}).{doubt}")
+    return result
 
 
 def _checked(result: Finished) -> str:

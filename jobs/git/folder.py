@@ -107,7 +107,7 @@ def _move(index: ScratchIndex, before: str | None, commit: str, holding: str | N
         raise WouldOverwrite(
             repository.clone.project,
             f"{stuck} That would overwrite uncommitted work in {listed(files.paths)}. "
-            "Sync commits the work first, and shelve sets it aside.",
+            "Sync commits the work first, and shelve sets it aside, unless it is saved again meanwhile.",
         ) from files
     except (GitError, OSError) as error:
         raise GitError(f"{stuck} {explained(error)}") from error

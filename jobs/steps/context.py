@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 from onelane.jobs import paths
 from onelane.jobs.config.env import value_of
 from onelane.jobs.errors import StoreError
+from onelane.jobs.git.leftovers import clear_leftovers
 from onelane.jobs.git.repository import Caller, Repository
 from onelane.jobs.model import Activity, Clone, Deferral, Gate, Question, Step
 from onelane.jobs.model.events import Names, Note, NoteKind
@@ -125,7 +126,9 @@ def open_repository(clone: Clone, context: Context) -> Repository:
     """A project's folder, with git running as part of the job."""
     job, secrets = context.job, context.secrets(clone.secrets, required=False)
     caller = Caller(job.id, job.label, secrets, context.record, context.log, context.mask)
-    return Repository(clone, context.executor, caller)
+    repository = Repository(clone, context.executor, caller)
+    clear_leftovers(repository)
+    return repository
 
 
 @singledispatch

@@ -390,3 +390,11 @@ def test_on_push_is_true_or_false(world, site):
     site.configure(site.target(on_push="main"))
 
     assert "on_push: must be true or false" in examine(world.home).faults[0][1]
+
+
+def test_a_fetch_that_was_killed_holds_up_no_later_push(pushes, site):
+    pushes.set_up()
+    site.write(".git/refs/onelane/watched/main.lock", "")
+    commit = pushes.push("second")
+
+    assert pushes.look() == [commit]

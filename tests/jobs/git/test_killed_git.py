@@ -1,0 +1,70 @@
+"""Git itself is killed, as when memory runs out or the power fails, and cleans up nothing."""
+
+import os
+import subprocess
+import time
+
+import pytest
+
+from tests.support.repository import hook
+
+
+def locks(site):
+    return [str(lock.relative_to(site.path / ".git")) for lock in site.path.glob(".git/**/*.lock")]
+
+
+def age(file):
+    os.utime(file, (time.time() - 5,) * 2)
+
+
+@pytest.mark.parametrize("ref", ["refs/heads/main", "refs/remotes/origin/main"])
+def test_the_next_job_clears_the_locks_of_a_killed_git(world, site, ref):
+    site.colleague().commit({"theirs.html": "theirs\n"}, push=True)
+    site.write("ours.html", "ours\n")
+    once = f'test "$1" = prepared && grep -q " {ref}$" && rm "$0" || exit 0'
+    hook(site, "reference-transaction", f"{once}\nkill -9 $PPID")
+    world.fails("sync site", saying="git was killed by a signal")
+    assert f"{ref}.lock" in locks(site)
+
+    world.succeeds("sync site")
+
+    assert (site.published("ours.html"), site.read("theirs.html"), locks(site)) == ("ours", "theirs\n", [])
+
+
+@pytest.mark.parametrize("where", ["folder", "linked work tree"])
+def test_the_lock_of_a_live_git_stays_however_long_it_is_held(world, site, where):
+    site.git("worktree", "add", "--detach", world.root / "linked")
+    site.write("ours.html", "ours\n")
+    folder = site.path if where == "folder" else world.root / "linked"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(["git", "update-ref", "--stdin"], cwd=folder, env=world.env, **pipes) as git:
+        print(f"update refs/heads/main {site.head}\nprepare", file=git.stdin, flush=True)
+        assert git.stdout.readline() == "prepare: ok\n"
+
+        world.fails("sync site", saying="main.lock")
+
+        assert git.communicate("commit\n")[0] == "commit: ok\n"
+
+
+@pytest.mark.parametrize(("name", "content"), [("HEAD", "0" * 40 + "\n"), ("commondir", "")])
+def test_a_worktree_that_git_had_only_begun_stops_no_fetch(world, site, name, content):
+    for tree in ("begun", "kept"):
+        site.git("worktree", "add", "--lock", "--detach", world.root / tree)
+        age(site.path / f".git/worktrees/{tree}/locked")
+    site.write(f".git/worktrees/begun/{name}", content)
+    site.colleague().commit({"theirs.html": "theirs\n"}, push=True)
+
+    world.succeeds("pull site")
+
+    assert os.listdir(site.path / ".git/worktrees") == ["kept"]
+
+
+def test_a_push_that_is_killed_is_not_called_refused(world, site):
+    site.write("ours.html", "ours\n")
+    hook(site, "pre-push", f"echo $PPID > {world.root}/push")
+    hook(site.remote, "post-receive", f"kill -9 $(cat {world.root}/push)")
+
+    job = world.fails("sync site", saying="The push may have arrived")
+
+    assert "refused" not in job.explanation
+    assert site.published("ours.html") == "ours"
