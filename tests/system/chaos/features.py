@@ -12,7 +12,7 @@ from tests.support.repository import files
 from tests.system.chaos.projects import COPIES
 from tests.system.chaos.records import read_deploys, read_records
 
-CARD = re.compile(r"(\S+) #(\d+) ")
+CARD = re.compile(r"(\W+) #(\d+) ")
 
 
 class Features:

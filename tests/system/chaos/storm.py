@@ -31,16 +31,16 @@ CHANNELS = ["C0DEPLOYS", "C0SITE", "C0TEAM", "C0OPS"]
 DOOMED = "C0OPS"  # archived halfway
 
 # Of a thousand commands. A job costs ten to fifty times the CPU of an answer, which sets the length of a storm.
-TASKS = {"slash": 70, "mention": 45, "direct": 12, "terminal": 12, "lock": 16, "overrun": 2, "terminal sync": 3}
-ORDERS = {"sync": 14, "pull": 3, "shelve": 3, "ship": 8, "promote": 12, "timed": 10, "ask": 8, "land": 12}
+TASKS = {"slash": 55, "mention": 35, "direct": 10, "terminal": 10, "lock": 14, "overrun": 2, "terminal sync": 3}
+ORDERS = {"sync": 14, "pull": 3, "shelve": 4, "ship": 8, "promote": 12, "timed": 10, "ask": 8, "land": 12}
 ORDERS |= {"deploy": 8, "deploy older": 5, "deploy pending": 5, "deploy red": 2}
-QUESTIONS = {"status": 300, "history": 200, "logs": 215, "schedules": 20, "cancel": 15}
+QUESTIONS = {"status": 250, "history": 250, "logs": 240, "schedules": 25, "cancel": 15}
 COMMANDS = TASKS | ORDERS | QUESTIONS
 COMMANDS_A_PUSH = 100  # by the colleague
 
 KILLS = {"supervisor": 22, "supervisor in git": 20, "new supervisor": 7, "step": 10, "git": 8, "agent": 2}
 KILLS |= {"terminal": 12, "bot": 9, "restart": 5, "everything": 5}
-FAULTS = {"429": 8, "500": 8, "lost answer": 8, "deleted card": 6, "refresh": 3, "drop": 2, "away": 1, "silence": 1}
+FAULTS = {"429": 22, "500": 23, "lost answer": 23, "deleted card": 16, "refresh": 8, "drop": 5, "away": 2, "silence": 1}
 
 # The commands that bring about a feature, or a victim for a kill, which a short storm has not met by chance.
 BRINGS = {

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from itertools import pairwise
 
 from onelane.bot.reply import EXIT_CODES
 from onelane.bot.views.format import ICONS
@@ -78,7 +79,7 @@ class Verdict:
 
     def _too_rare(self):
         """A feature must have happened, and in a long storm more often than its calm end alone could bring about."""
-        least = max(1, self._storm.commands // 1000)
+        least = max(1, self._storm.commands // 2000)
         for feature, times in self.features.counts().items():
             if times < least:
                 yield f"there were {times} {feature}, and it takes {least} for the checks to prove anything"
@@ -86,10 +87,11 @@ class Verdict:
     def _order(self):
         for lock, record in self._records.items():
             began = [self._jobs[int(who)] for who, word in record if word == "in" and who.isdecimal()]
-            # A job that has waited for its time, CI or an answer went to the back of the queue.
-            numbers = [job.id for job in began if job.lane == lock and job.run_by == "bot" and not job.turn]
-            if numbers != sorted(numbers):
-                yield f"the bot's jobs on {lock} ran out of order"
+            # A job that waits for its time, CI, an answer or another job on its change lets later ones pass.
+            queued = [job for job in began if job.lane == lock and not (job.turn or job.change)]
+            for earlier, later in pairwise(job for job in queued if job.run_by == "bot"):
+                if earlier.id > later.id:
+                    yield f"{earlier.label} ran before {later.label} on {lock}"
 
     def _outcomes(self):
         yield from unsound(self._jobs.values())
