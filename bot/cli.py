@@ -1,8 +1,11 @@
 """The `onelane` program. It loads only what the command needs, since `lock` and `hook` must start fast."""
 
+import gc
 import io
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from onelane.jobs import paths
 from onelane.locking.directory import home
@@ -24,8 +27,9 @@ def main() -> int:
 
         return hook.main(arguments[1:])
 
-    from onelane.bot.terminal.output import print_error
-    from onelane.jobs.errors import EXPECTED, ConfigError, explained
+    with _loading():
+        from onelane.bot.terminal.output import print_error
+        from onelane.jobs.errors import EXPECTED, ConfigError, explained
 
     try:
         if for_click := _for_click(arguments):
@@ -33,7 +37,8 @@ def main() -> int:
 
             program.main(for_click, "onelane")
 
-        from onelane.bot.terminal import run
+        with _loading():
+            from onelane.bot.terminal import run
 
         return run.main(arguments)
     except EXPECTED as error:
@@ -41,6 +46,17 @@ def main() -> int:
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt:
         return 130
+
+
+@contextmanager
+def _loading() -> Iterator[None]:
+    """Keep the garbage collector from searching what this block imports, now or at the exit. None of it is garbage."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _for_click(arguments: list[str]) -> list[str] | None:

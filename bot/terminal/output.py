@@ -6,13 +6,12 @@ import shlex
 import sys
 from typing import TextIO
 
-from rich.console import Console
-
 from onelane.bot.reply import Buttons, Footnote, Heading, Hyperlink, Output, Reply
 from onelane.jobs.commands import line
 
 # A commit subject or a label could otherwise move the cursor, or retitle the window.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_ANSI = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "blue": 34, "magenta": 35, "cyan": 36}
 
 
 class Printer:
@@ -20,10 +19,12 @@ class Printer:
 
     def __init__(self, stream: TextIO) -> None:
         self.styled = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        self.console = Console(
-            file=stream, force_terminal=self.styled, markup=False, highlight=False, emoji=False, soft_wrap=True
-        )
         self._stream = stream
+
+    @property
+    def width(self) -> int:
+        """The columns of the terminal that a styled stream goes to."""
+        return os.get_terminal_size(self._stream.fileno()).columns or 80
 
     def write(self, text: str) -> None:
         try:
@@ -35,9 +36,9 @@ class Printer:
                 os.dup2(nowhere.fileno(), self._stream.fileno())
 
     def say(self, text: str, style: str = "") -> None:
-        with self.console.capture() as captured:
-            self.console.print(_CONTROLS.sub("", text), style=style)
-        self.write(captured.get())
+        """Print a line. A style is words of _ANSI, such as "bold red"."""
+        text, codes = _CONTROLS.sub("", text), ";".join(str(_ANSI[word]) for word in style.split())
+        self.write(f"\x1b[{codes}m{text}\x1b[0m\n" if codes and self.styled else f"{text}\n")
 
     def show(self, reply: Reply, *, output: bool = True, hints: bool = True) -> None:
         """Print a reply. `hints` are its buttons. `output` is off where the lines have just been streamed."""

@@ -192,7 +192,7 @@ class Terminal:
     def _redraw(self, text: str) -> None:
         """Replace the status line, on a terminal that can."""
         if self._stderr.styled and (text or self._has_status_line):
-            shown = "".join(filter(str.isprintable, text))[: self._stderr.console.width - 4]
+            shown = "".join(filter(str.isprintable, text))[: self._stderr.width - 4]
             self._stderr.write(f"\r\x1b[K{shown}")
             self._has_status_line = bool(text)
 

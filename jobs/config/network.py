@@ -2,11 +2,12 @@
 
 import os
 import re
-import ssl
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-import certifi
+if TYPE_CHECKING:
+    import ssl
 
 CA_FILES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO")
 _NAMES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_DIR", *CA_FILES)
@@ -19,11 +20,15 @@ def settings(stored: Mapping[str, str], real: Mapping[str, str]) -> dict[str, st
     return {name: value for name, value in given if value and name.upper() in _NAMES}
 
 
-def trust(variables: Mapping[str, str] = os.environ) -> ssl.SSLContext:
+def trust(variables: Mapping[str, str] = os.environ) -> "ssl.SSLContext":
     """The system's certificate authorities, those that the environment names, and the public ones.
 
     Without certifi, python.org's Python for macOS would have none, and SSL_CERT_FILE would replace them.
     """
+    import ssl  # late, since every job reads the settings above and few connect to anything
+
+    import certifi
+
     context = ssl.create_default_context()
     for file in filter(None, (certifi.where(), *map(variables.get, CA_FILES))):
         with suppress(OSError):  # it may be meant for another tool. `doctor` reports it.

@@ -124,11 +124,21 @@ def test_a_real_shell_completes_with_the_script(documented, shell, script):
     assert done.stdout.split() == ["nightly"], done.stderr
 
 
-def test_lock_loads_neither_click_nor_rich(world):
-    code = "import sys; from onelane.bot.cli import main; main(); print(*sys.modules)"
-    command = [sys.executable, "-c", code, "lock", "key", "--", "true"]
-    loaded = subprocess.run(command, env=world.env, capture_output=True, text=True, check=True).stdout.split()
-    assert "onelane.bot.terminal.lock" in loaded and not {"click", "rich", "msgspec"} & set(loaded)
+def loaded_by(world, *arguments):
+    code = "import sys; from onelane.bot.cli import main; assert main() == 0; print(*sys.modules)"
+    command = [sys.executable, "-c", code, *arguments]
+    return set(subprocess.run(command, env=world.env, capture_output=True, text=True, check=True).stdout.split())
+
+
+def test_lock_loads_neither_click_nor_msgspec(world):
+    loaded = loaded_by(world, "lock", "key", "--", "true")
+    assert "onelane.bot.terminal.lock" in loaded and not {"click", "msgspec"} & loaded
+
+
+def test_a_deploy_loads_nothing_for_slack_a_forge_or_tls(world, site):
+    site.configure(site.target())
+    loaded = loaded_by(world, "deploy", "site")
+    assert not {"aiohttp", "asyncio", "click", "git", "httpx", "slack_sdk", "ssl"} & loaded
 
 
 @pytest.mark.parametrize("locale", [{"LC_ALL": "C", "PYTHONUTF8": "0"}, {"PYTHONIOENCODING": "latin-1"}])
