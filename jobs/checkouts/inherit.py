@@ -37,7 +37,7 @@ def inherit_settings(source: Repository, heir: Repository, origin: str = "") -> 
     Git resolves `includeIf` for the source. `origin` is the address of an heir that clones some other repository.
     """
     wanted: Settings = defaultdict(list)
-    for _, _, key, value in _listing(source):
+    for _, _, key, value in source.first_settings:
         if not _NOT_INHERITED.fullmatch(key) and not (origin and re.match(r"remote\.|core\.hookspath|lfs\.url", key)):
             wanted[key].append(_absolute(source, key, value))
     if origin:
@@ -46,7 +46,7 @@ def inherit_settings(source: Repository, heir: Repository, origin: str = "") -> 
         wanted.setdefault("remote.lfsdefault", [source.remote])
     shared: Settings = defaultdict(list)
     own = {}
-    for scope, file, key, value in _listing(heir):
+    for scope, file, key, value in heir.traced_settings():
         if scope in ("system", "global"):
             shared[key].append(value)
         elif not file.endswith(_FILE):
@@ -128,14 +128,6 @@ def _copy_hooks(source: Repository, heir: Repository, ours: Path) -> None:
             (ours / hook.name).symlink_to(real)
         elif hook.suffix != ".sample":
             shutil.copy(hook, ours)
-
-
-def _listing(repository: Repository) -> Iterator[tuple[str, str, str, str]]:
-    fields = repository.output_list("config", "--list", "-z", "--show-scope", "--show-origin")
-    for scope, file, entry in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
-        key, has_value, value = entry.partition("\n")
-        if scope != "command":
-            yield scope, file, key, value if has_value else "true"
 
 
 def _absolute(source: Repository, key: str, value: str) -> str:

@@ -113,6 +113,21 @@ class Repository(Git):
         """The last value of each key in git's configuration here, or in a `source` such as `--blob NAME`."""
         return dict(entry.partition("\n")[::2] for entry in self.output_list("config", *source, "--list", "-z"))
 
+    def traced_settings(self) -> list[tuple[str, str, str, str]]:
+        """Each setting in git's files here, in order: its scope, its file, its key and its value."""
+        fields = self.output_list("config", "--list", "-z", "--show-scope", "--show-origin")
+        rows = zip(fields[::3], fields[1::3], (entry.partition("\n") for entry in fields[2::3]), strict=True)
+        return [
+            (scope, file, key, value if has_value else "true")
+            for scope, file, (key, has_value, value) in rows
+            if scope != "command"
+        ]
+
+    @cached_property
+    def first_settings(self) -> list[tuple[str, str, str, str]]:
+        """The traced settings as they were when this was first used, so that a step's checkouts all get the same."""
+        return self.traced_settings()
+
     @cached_property
     def remote(self) -> str | None:
         """The name of the remote: the only one, else the one that the branch follows, else origin."""
