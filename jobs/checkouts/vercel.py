@@ -110,7 +110,9 @@ def _source(call: _Call) -> Path | None:
 def _uploaded_env_files(source: Path) -> Iterator[str]:
     written = source / ".vercelignore"
     patterns = [*_NEVER_UPLOADED, *(written.read_text(errors="replace").splitlines() if written.is_file() else ())]
-    rules = [(line, _matcher(line)) for line in map(str.rstrip, patterns) if line and not line.startswith("#")]
+    # Vercel gets some escapes wrong, so no rule with a backslash is trusted to keep a file back.
+    trusted = (line.rstrip() for line in patterns if line.startswith("!") or "\\" not in line)
+    rules = [(line, _matcher(line)) for line in trusted if line and not line.startswith("#")]
     for parent, folders, files in os.walk(source):
         prefix = "".join(f"{part}/" for part in Path(parent).relative_to(source).parts)
         folders[:] = sorted(name for name in folders if _last_match(rules, f"{prefix}{name}/").startswith("!"))
@@ -137,5 +139,6 @@ def _matcher(rule: str) -> re.Pattern[str]:
 def _expression(piece: str) -> str:
     """The regular expression for a wildcard, a set in brackets, or a character that may be escaped."""
     if piece.startswith("["):
-        return "(?!/)" + fnmatch.translate(piece.replace("[^", "[!", 1))[:-2]  # without its anchor
+        never_negated = piece.replace("[!", "[/!", 1)  # unlike git, Vercel takes that sign for one of the set
+        return "(?!/)" + fnmatch.translate(never_negated)[:-2]  # without its anchor
     return _GLOB.get(piece) or re.escape(piece[-1])
