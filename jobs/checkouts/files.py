@@ -212,7 +212,9 @@ class UsersFiles(Files):
 
 
 def _written_after(moment: float, file: Path) -> bool:
-    return (file.is_symlink() or file.is_file()) and _can_be_taken(file) and file.lstat().st_ctime > moment
+    with suppress(OSError):  # a service may remove it at any time
+        return file.lstat().st_ctime > moment and (file.is_symlink() or file.is_file()) and _can_be_taken(file)
+    return False
 
 
 def _can_be_taken(file: Path) -> bool:

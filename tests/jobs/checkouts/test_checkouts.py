@@ -268,13 +268,12 @@ def test_a_submodule_can_become_a_plain_folder_and_keeps_its_ignored_files(world
     site.git("rm", "-qf", "theme")
     site.commit({"theme/style": "two"}, push=True)
 
-    assert len(events.notes(deploy(world))) == own_path
+    assert len(events.notes(deploy(world))) == 1
     assert files(checkout) == files(site) | {"theme/data": b"live"}
     assert sorted(os.listdir(checkout.path / "theme")) == ["data", "style"]
     deploy(world, "rollback site")
     assert files(checkout) == before
-    if own_path:
-        assert checkout.git("-C", "theme", "show", "refs/onelane/saved/2:style") == "edited"
+    assert checkout.git("-C", "theme", "show", "refs/onelane/saved/2:style") == "edited"
 
 
 @pytest.mark.parametrize("option", ["--depth=1", "--filter=blob:none"])
