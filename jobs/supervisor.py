@@ -125,7 +125,7 @@ def _folder_in_use(store: Store, job: Job) -> str | None:
 def _run_stage(context: Context) -> Transition:
     """Run the steps that are left in the job's stage, and return the transition that follows from them."""
     job, jobs = context.job, context.store.jobs
-    steps = job.plan.stages[job.stage].steps
+    steps = job.present_stage.steps
     for index in range(job.step, len(steps)):
         try:
             _prepare(context, index)
@@ -150,7 +150,7 @@ def _run_stage(context: Context) -> Transition:
 def _prepare(context: Context, index: int) -> None:
     """Before a step: note how far the job has come, learn today's secrets, and raise if the job must stop."""
     job = context.job
-    context.plan_step = index + sum(len(stage.steps) for stage in job.plan.stages[: job.stage])
+    context.plan_step = job.position + index - job.step
     context.progress.shortfall = StepsLeft(context.plan_step)
     context.learn_secrets()
     if clone := getattr(job.plan.steps[context.plan_step], "clone", None):

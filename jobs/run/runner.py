@@ -92,8 +92,8 @@ class Runner:
     def _admits(self, job: Job, working: Sequence[Job]) -> bool:
         """Whether a worker is free for a job. Agents never take the last one."""
         # `working` comes from the store, so supervisors that outlived an earlier bot take up workers too.
-        busy = [other.plan.stages[other.stage].agent for other in working if other.run_by == "bot"]
-        agent = job.plan.stages[job.stage].agent
+        busy = [other.present_stage.agent for other in working if other.run_by == "bot"]
+        agent = job.present_stage.agent
         workers = self._workers()
         if workers == 1:  # an agent would fill this pool, so it gets a thread beside it
             return agent not in busy

@@ -34,7 +34,7 @@ def choose(worktree: Worktree, work: Work, paths: Sequence[str], said: str) -> s
     if job.id == change.id:
         return change.title
     before = worktree.context.store.jobs[change.latest].progress.review
-    if before and (before.tree == work.tree or not job.plan.stages[-1].agent):
+    if before and (before.tree == work.tree or not job.plan.has_agent):
         return before.subject or change.title
     named = f"Update {listed([PurePosixPath(path).name for path in paths])}"
     return inert(named) if len(named) <= _LONGEST and named.isprintable() else f"Update {counted(len(paths), 'file')}"
