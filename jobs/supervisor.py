@@ -5,7 +5,6 @@ A terminal calls `supervise` itself.
 """
 
 import os
-import signal
 import sys
 import time
 import traceback
@@ -36,6 +35,7 @@ from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.freezes import heed_barriers
 from onelane.jobs.steps.stopping import Deferred, JobStopped, NeedsAnswer, StepFailed, Turn, offers
 from onelane.jobs.store import Store, retry_write, waiting_for_store
+from onelane.jobs.waiting import catch_signals
 from onelane.locking.syscalls import duplicate_high
 from onelane.locking.ticket import Ticket
 
@@ -49,15 +49,6 @@ _KEEP_TRYING_TO_RECORD = 3600
 # Every step's function registers itself. All are loaded before any runs, since a step may upgrade onelane.
 for _module in walk_packages(onelane.jobs.steps.__path__, "onelane.jobs.steps."):
     import_module(_module.name)
-
-
-def catch_signals() -> list[int]:
-    """Collect the signals that ask this process to stop, so that it can stop its step and record why first."""
-    caught: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            signal.signal(number, lambda number, _: caught.append(number))
-    return caught
 
 
 def supervise(

@@ -4,12 +4,10 @@ The file queue stays the truth. A proxy goes only when its row says `left`: neve
 """
 
 import logging
-import os
 import select
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from onelane.bot.reply import Reply, Text, buttons
 from onelane.bot.topics import LockWait, announce, enqueue
@@ -21,6 +19,7 @@ from onelane.jobs.model import Address, Blocker, Command, Host, Offer
 from onelane.jobs.store import Store
 from onelane.jobs.store.places import Places, Row
 from onelane.jobs.text import span
+from onelane.jobs.waiting import Wakeup
 from onelane.locking.directory import holder
 from onelane.locking.proxy import ProxyTicket
 from onelane.locking.ticket import Place
@@ -44,19 +43,16 @@ class Keeper:
         self._proxies = {proxy.id: proxy for proxy in ProxyTicket.left_in(paths.locks(self._home))}
         self._review_at = self._clear_at = 0.0
         self._told: set[str] = set()
-        self._woken, self._waker = os.pipe()
-        os.set_blocking(self._woken, False)
-        os.set_blocking(self._waker, False)
+        self._wakeup = Wakeup()
         self._stopping = threading.Event()
         self._write_notes()
 
     def run(self) -> None:
         """Tick until `stop`. The proxies stay for the next start."""
         log_once = LogOnce()
-        with self._store.listening("places", self._wake, about=self._store.host):
+        with self._store.listening("places", self._wakeup.set, about=self._store.host):
             while not self._stopping.is_set():
-                with suppress(BlockingIOError):
-                    os.read(self._woken, 1 << 16)
+                self._wakeup.clear()
                 try:
                     self._sleep(self.tick())
                     log_once.reset()
@@ -67,7 +63,7 @@ class Keeper:
 
     def stop(self) -> None:
         self._stopping.set()
-        self._wake()
+        self._wakeup.set()
 
     def tick(self) -> list[ProxyTicket]:
         """Bring proxies and rows into line. Return the proxies that are next, behind a ticket of this machine."""
@@ -185,12 +181,8 @@ class Keeper:
 
     def _sleep(self, blocked: list[ProxyTicket]) -> None:
         poller = select.poll()
-        for descriptor in (self._woken, *(proxy.wake_pipe for proxy in blocked)):
+        for descriptor in (self._wakeup.fileno(), *(proxy.wake_pipe for proxy in blocked)):
             if descriptor is not None:
                 poller.register(descriptor, select.POLLIN)
         longest = _POLL_EVERY if self._proxies else _REVIEW_EVERY
         poller.poll(1000 * max(0, min([longest, *(proxy.probe_at - time.monotonic() for proxy in blocked)])))
-
-    def _wake(self) -> None:
-        with suppress(BlockingIOError):
-            os.write(self._waker, b".")

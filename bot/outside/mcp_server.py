@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -33,6 +33,7 @@ from onelane.jobs.run import holdings, host
 from onelane.jobs.run.recovery import recover
 from onelane.jobs.store import Store
 from onelane.jobs.text import find, span
+from onelane.jobs.waiting import wait_until
 from onelane.locking.agent import OutsideAgent
 from onelane.locking.ticket import inherited_ids, shared_key
 
@@ -159,7 +160,7 @@ class _ToolCall:
 
     def _placed(self, number: int) -> Job:
         """Wait until a new job has its place, so that the agent's next edit comes after it."""
-        _wait_until(lambda: (job := self._store.jobs[number]).queued or job.state is not State.WAITING, _PLACED_WITHIN)
+        wait_until(lambda: (job := self._store.jobs[number]).queued or job.state is not State.WAITING, _PLACED_WITHIN)
         return self._store.jobs[number]
 
     def follow(self, number: int, wait: float) -> Job:
@@ -169,8 +170,8 @@ class _ToolCall:
         with ExitStack() as stack:
             if job.requester.id == self._person.id:
                 stack.enter_context(holdings.awaiting(self._home, self.agent, number))
-                _wait_until(lambda: jobs[number].state is not State.WAITING, 1)  # long enough for it to enter
-            _wait_until(lambda: jobs[number].finished, wait)
+                wait_until(lambda: jobs[number].state is not State.WAITING, 1)  # long enough for it to enter
+            wait_until(lambda: jobs[number].finished, wait)
         return jobs[number]
 
     def describe(self, job: Job) -> str:
@@ -183,9 +184,7 @@ class _ToolCall:
         if not reservation:
             return f"You had not taken the lane of {project}."
         lane.leave(self._home, self.agent, project)
-        if _wait_until(
-            lambda: all(place.id != reservation.ticket for place in host.lock_queue(self._home, project)), 1
-        ):
+        if wait_until(lambda: all(place.id != reservation.ticket for place in host.lock_queue(self._home, project)), 1):
             return f"You have left the lane of {project}."
         jobs = ", ".join(place.label for place in host.lock_queue(self._home, shared_key(project)) if place.job)
         return f"You leave the lane of {project} {f'after {jobs}' if jobs else 'in a moment'}."
@@ -220,13 +219,6 @@ def _detach(job: int, ownership: int) -> None:
         pass_fds=[ownership],
         start_new_session=True,
     )
-
-
-def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not (met := condition()) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return met
 
 
 def _text(replies: list[Reply]) -> str:

@@ -7,9 +7,8 @@ import re
 import shlex
 import subprocess
 import sys
-import time
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
@@ -20,6 +19,7 @@ from onelane.jobs import paths
 from onelane.jobs.config.env import read_env
 from onelane.jobs.errors import ConfigError, OnelaneError
 from onelane.jobs.run import host
+from onelane.jobs.waiting import wait_until
 
 _TIMEOUT = 20  # for the bot to start or stop
 _UNIT = """\
@@ -243,12 +243,3 @@ def _run(*command: str, remedy: str) -> str:
     if done.returncode:
         raise OnelaneError(f"`{shlex.join(command)}` failed: {done.stderr.strip()}\n{remedy}")
     return done.stdout
-
-
-def wait_until(condition: Callable[[], bool], timeout: float) -> bool:
-    deadline = time.monotonic() + timeout
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.1)
-    return True

@@ -1,6 +1,5 @@
 """What `onelane lock` does about a lock that another machine keeps. It needs the database, so it is imported late."""
 
-import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ from onelane.jobs.errors import EXPECTED, StoreError
 from onelane.jobs.hosts.asker import Asker, RemoteTicket
 from onelane.jobs.hosts.keeps import note_keepers, warnings
 from onelane.jobs.store import Store, retry_write
+from onelane.jobs.waiting import catch_signals
 from onelane.locking.ticket import Ticket
 
 _KEEP_TRYING_TO_LEAVE = 600
@@ -68,9 +68,7 @@ def _leave(ticket: RemoteTicket, asker: Asker, say: Callable[[str], None]) -> No
     ticket.release()
     if not ticket.taken or ticket.left:
         return
-    caught: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, _: caught.append(number))
+    caught = catch_signals()
     deadline = time.monotonic() + _KEEP_TRYING_TO_LEAVE
     try:
         retry_write(

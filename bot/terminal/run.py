@@ -30,7 +30,8 @@ from onelane.jobs.run.recovery import recover
 from onelane.jobs.run.waiter import JoinElsewhere
 from onelane.jobs.steps.stopping import stop_for_signal
 from onelane.jobs.store import Store
-from onelane.jobs.supervisor import catch_signals, supervise
+from onelane.jobs.supervisor import supervise
+from onelane.jobs.waiting import catch_signals
 from onelane.locking.directory import home
 
 

@@ -22,6 +22,7 @@ from onelane.jobs.model import Freeze, Job, Refusal
 from onelane.jobs.store import Store
 from onelane.jobs.store.database import Database
 from onelane.jobs.store.places import Places
+from onelane.jobs.waiting import Wakeup
 from onelane.locking import syscalls
 from onelane.locking.directory import id_of, is_alive, list_tickets, stem_of
 from onelane.locking.errors import LockError, from_os_error
@@ -110,21 +111,19 @@ class RemoteTicket(Ticket):
         self._blocker: Place | None = None
         self._keeper = ""
         self._asked_at, self._pause = time.time(), _FIRST_LOOK
-        self._bell, self._ringer = socket.socketpair()  # not a pipe: a late ring must not reach a reused descriptor
-        self._bell.setblocking(False)
-        self._ringer.setblocking(False)
+        self._wakeup = Wakeup()
 
     def holds(self) -> bool:
         if self._ended:
             return super().holds()
-        if not self.taken and (syscalls.is_readable(self._bell.fileno()) or time.monotonic() >= self.probe_at):
+        if not self.taken and (syscalls.is_readable(self._wakeup.fileno()) or time.monotonic() >= self.probe_at):
             with suppress(StoreError):  # the place is kept for a while, and after that it joins again
                 self.ask()
         return self.taken
 
     @property
     def wake_pipe(self) -> int | None:
-        return self._bell.fileno()
+        return self._wakeup.fileno()
 
     def holder(self) -> Place | None:
         """Who is in the way. None until the keeper has answered, or has had the time to."""
@@ -138,13 +137,11 @@ class RemoteTicket(Ticket):
     def wake(self, *, offered: bool) -> None:
         if offered:
             self._offered = True
-        with suppress(OSError):
-            self._ringer.send(b".")
+        self._wakeup.set()
 
     def ask(self) -> None:
         """Join the queue or be heard in it, and take the lock if it is on offer."""
-        with suppress(BlockingIOError):
-            self._bell.recv(4096)
+        self._wakeup.clear()
         try:
             while self._ask_once():
                 pass
@@ -166,8 +163,7 @@ class RemoteTicket(Ticket):
     def hand_over(self) -> None:
         super().hand_over()
         self._close_stub()
-        self._bell.close()
-        self._ringer.close()
+        self._wakeup.close()
 
     def _ask_once(self) -> bool:
         """Return whether there is more to ask at once."""

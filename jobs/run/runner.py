@@ -17,6 +17,7 @@ from onelane.jobs.run.host import ran_before
 from onelane.jobs.run.queue import POLL_EVERY, JobQueue, Replan
 from onelane.jobs.run.waiter import JoinElsewhere
 from onelane.jobs.store import Store, retry_write
+from onelane.jobs.waiting import Wakeup
 from onelane.locking.ticket import Ticket
 
 logger = logging.getLogger(__name__)
@@ -45,9 +46,7 @@ class Runner:
         self._env = dict(os.environ)
         self._spare: SupervisorProcess | None = None
         self._spare_due = 0.0
-        self._woken, self._waker = os.pipe()
-        os.set_blocking(self._waker, False)
-        os.set_blocking(self._woken, False)
+        self._wakeup = Wakeup()
         self._stopping = threading.Event()
 
     def run(self) -> None:
@@ -61,12 +60,11 @@ class Runner:
     def _tick_until_stopped(self) -> None:
         log_once = LogOnce()
         while not self._stopping.is_set():
-            with suppress(BlockingIOError):
-                os.read(self._woken, 1 << 16)
+            self._wakeup.clear()
             try:
                 self.tick(time.time())
                 log_once.reset()
-                self._queue.sleep(self._woken, until=self._spare_due)
+                self._queue.sleep(self._wakeup.fileno(), until=self._spare_due)
             except Exception as error:
                 log_once.exception("No job can start for now.", error)
                 self._stopping.wait(POLL_EVERY)
@@ -82,8 +80,7 @@ class Runner:
                 self._spare = self._start_supervisor()
 
     def wake(self) -> None:
-        with suppress(BlockingIOError):
-            os.write(self._waker, b".")
+        self._wakeup.set()
 
     def stop(self) -> None:
         self._stopping.set()

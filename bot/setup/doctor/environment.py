@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from onelane.bot.setup.service import service_of, wait_until
+from onelane.bot.setup.service import service_of
 from onelane.bot.slack.api import use_network_settings
 from onelane.bot.slack.manifest import TOKENS
 from onelane.jobs import paths
@@ -17,6 +17,7 @@ from onelane.jobs.config.env import salvage_env, value_of
 from onelane.jobs.errors import StoreError
 from onelane.jobs.run.host import connected, reporting, serving
 from onelane.jobs.store import Store
+from onelane.jobs.waiting import wait_until
 
 _FROM_A_SESSION = ("HOME", "USER", "LOGNAME", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
 _TIME_TO_CONNECT = 10  # for a bot that has just been started
