@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from datetime import datetime
 from difflib import get_close_matches
+from zlib import crc32
 
 _UNITS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
@@ -99,6 +100,11 @@ def without_references(text: str) -> str:
 
 def short(commit: str) -> str:
     return commit[:7]
+
+
+def checksum(facts: object) -> str:
+    """Eight characters that change when the facts do. They are stored, in questions and on buttons."""
+    return f"{crc32(repr(facts).encode()):08x}"
 
 
 def find(word: str, names: Collection[str]) -> str | None:

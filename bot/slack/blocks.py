@@ -1,6 +1,5 @@
 """Render replies as Slack blocks, within Slack's limits."""
 
-import zlib
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ from onelane.bot.reply import Buttons, Footnote, Heading, Hyperlink, Output, Par
 from onelane.bot.slack.mrkdwn import MAX_SECTION, fenced, fenced_tail, fit, from_markdown, link, pack
 from onelane.jobs.commands import VERBS, line
 from onelane.jobs.model import Offer, is_group
-from onelane.jobs.text import shorten
+from onelane.jobs.text import checksum, shorten
 
 Block = dict[str, Any]
 
@@ -73,7 +72,7 @@ def _line(part: Part) -> str:
 
 
 def _rows(offers: Sequence[Offer], message: int, spent: Sequence[str]) -> Iterator[Block]:
-    row = f"{zlib.crc32(repr([line(offer.command) for offer in offers]).encode()):08x}"
+    row = checksum([line(offer.command) for offer in offers])
     usable = [offer for offer in offers if row not in spent or VERBS[offer.verb].reads]
     # A line that is too long for a button is left out, since a shortened one would be another command.
     shown = [offer for offer in usable if len(line(offer.command)) <= _MAX_VALUE]

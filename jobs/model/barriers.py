@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from zlib import crc32
 
 from msgspec import Struct, field
 
 from onelane.jobs.model.access import Person, Right
 from onelane.jobs.model.command import Command, Offer
-from onelane.jobs.text import full_time, span
+from onelane.jobs.text import checksum, full_time, span
 
 DESPITE_FREEZE = "pass the freeze"  # the subject of the question that `--despite-freeze` asks
 OF_HOURS = "hours"  # starts the pin of closed hours, so that a yes to passing them can be told from one to a freeze
@@ -37,7 +36,7 @@ class Freeze(Struct, frozen=True, kw_only=True):
     @property
     def pin(self) -> str:
         """What a yes to passing it names. A rollback adds to the reason, and an earlier yes then no longer holds."""
-        return _pin(self.scope, self.since, self.reason)
+        return checksum((self.scope, self.since, self.reason))
 
     def binds(self, person: Person) -> bool:
         return self.binds_owner or not person.may(Right.PASS_OWN_FREEZE) or person.id != self.by.id
@@ -71,7 +70,7 @@ class Closed(Struct, frozen=True):
 
     @property
     def pin(self) -> str:
-        return OF_HOURS + _pin(self.scope, self.until)
+        return OF_HOURS + checksum((self.scope, self.until))
 
     def binds(self, person: Person) -> bool:
         return True
@@ -92,7 +91,3 @@ def describe_all(barriers: Sequence[Barrier], now: float) -> str:
     """A sentence for each barrier."""
     sentences = (barrier.describe(now) for barrier in barriers)
     return " ".join(each if each.endswith((".", "!", "?")) else f"{each}." for each in sentences)
-
-
-def _pin(*facts: object) -> str:
-    return f"{crc32(repr(facts).encode()):08x}"

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from typing import Literal, Self
-from zlib import crc32
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from onelane.jobs.model.command import Identifier
 from onelane.jobs.model.forge import OTHER_APPS, OTHER_APPS_HIDDEN, Check, ForgeAddress, ForgeSettings
-from onelane.jobs.text import excerpt, listed, short
+from onelane.jobs.text import checksum, excerpt, listed, short
 
 VerdictKind = Literal["green", "pending", "failed", "unknown", "blocked", "missing", "skipped", "unreachable"]
 
@@ -61,7 +60,7 @@ class Verdict(Struct, frozen=True):
     def pin(self) -> str:
         """What a yes to going on without green names. It does not cover a check that fails afterwards."""
         blamed = [] if self.kind == "pending" else sorted(check.name for check in self.culprits)
-        return f"{self.commit}-{crc32(repr((self.kind, blamed)).encode()):08x}"
+        return f"{self.commit}-{checksum((self.kind, blamed))}"
 
     def masked(self, mask: Callable[[str], str]) -> Self:
         """A copy without secrets in what the forge has said. Mask it before it is described, which cuts names short."""

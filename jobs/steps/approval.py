@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from itertools import dropwhile
 from pathlib import Path
-from zlib import crc32
 
 from msgspec.structs import replace
 
@@ -35,7 +34,7 @@ from onelane.jobs.steps.deploy.replacing import newer_commit, newer_deploy
 from onelane.jobs.steps.forge import links
 from onelane.jobs.steps.freezes import passed_by
 from onelane.jobs.steps.stopping import FAILURES
-from onelane.jobs.text import counted, listed, short, span
+from onelane.jobs.text import checksum, counted, listed, short, span
 
 
 @perform.register
@@ -191,7 +190,7 @@ def _overruled(commit: str, context: Context) -> list[str]:
 
 def _fingerprint(commit: str, conditions: Iterable[str]) -> str:
     """What a yes agrees to. An answer may give only its start, so no whole one is the start of another."""
-    return f"{commit}-{crc32(repr(list(conditions)).encode()):08x}"
+    return f"{commit}-{checksum(list(conditions))}"
 
 
 def _edits(repository: Repository, *, untracked: bool) -> tuple[list[str], list[str]]:

@@ -6,7 +6,6 @@ import signal
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
-from zlib import crc32
 
 from onelane.jobs.checkouts.checkout import Checkout
 from onelane.jobs.checkouts.copies import Copies
@@ -18,7 +17,7 @@ from onelane.jobs.process.executor import Finished, ProgramCall
 from onelane.jobs.secrets.detect import secrets_in
 from onelane.jobs.steps.context import Context
 from onelane.jobs.steps.stopping import StepFailed, reworded
-from onelane.jobs.text import listed, short
+from onelane.jobs.text import checksum, listed, short
 
 BASH = ("bash", "-eo", "pipefail", "-c")
 
@@ -66,7 +65,7 @@ def exit_sentence(program: str, code: int) -> str:
 
 def check(mirror: Mirror, script: Script | None, commit: str, context: Context) -> None:
     """Return only if there is no check, or this very one has passed on exactly this commit of this project."""
-    subject = f"{mirror.clone.project} {commit} {crc32(repr(script).encode()):08x}"
+    subject = f"{mirror.clone.project} {commit} {checksum(script)}"
     if not script or context.progress.checked == subject:
         return
     checkout = prepare_checkout(mirror, commit, context)
