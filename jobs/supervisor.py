@@ -31,8 +31,8 @@ from onelane.jobs.run.barriers import kept_out
 from onelane.jobs.run.host import mark_turn, own_job, ran_before
 from onelane.jobs.run.logs import Log
 from onelane.jobs.secrets.known import KnownSecrets
+from onelane.jobs.steps.barriers import heed_barriers
 from onelane.jobs.steps.context import Context, perform
-from onelane.jobs.steps.freezes import heed_barriers
 from onelane.jobs.steps.stopping import Deferred, JobStopped, NeedsAnswer, StepFailed, Turn, offers
 from onelane.jobs.store import Store, retry_write, waiting_for_store
 from onelane.jobs.waiting import catch_signals

@@ -27,12 +27,12 @@ from onelane.jobs.model import (
     Shelve,
     describe_all,
 )
+from onelane.jobs.steps.barriers import passed_by
 from onelane.jobs.steps.comparison import against_last_deploy, commit_list, elsewhere
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.deploy.release import mirror_for, target_folder
 from onelane.jobs.steps.deploy.replacing import newer_commit, newer_deploy
 from onelane.jobs.steps.forge import links
-from onelane.jobs.steps.freezes import passed_by
 from onelane.jobs.steps.stopping import FAILURES
 from onelane.jobs.text import checksum, counted, listed, short, span
 

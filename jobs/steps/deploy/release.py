@@ -15,11 +15,11 @@ from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.model import Command, Deploy, Deployment, Offer, Release, State, events
 from onelane.jobs.process.executor import Finished, ProgramCall
 from onelane.jobs.secrets.known import settings_files
+from onelane.jobs.steps.barriers import heed_barriers
 from onelane.jobs.steps.context import Context, open_repository
 from onelane.jobs.steps.deploy.ledger import Ledger
 from onelane.jobs.steps.deploy.url import printed_url
 from onelane.jobs.steps.forge.links import link_commit
-from onelane.jobs.steps.freezes import heed_barriers
 from onelane.jobs.steps.shell import run_script
 from onelane.jobs.steps.stopping import JobStopped, StepFailed
 from onelane.jobs.text import short, span

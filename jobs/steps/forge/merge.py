@@ -17,6 +17,7 @@ from onelane.jobs.git.pull_request import merge_commit, updates_since
 from onelane.jobs.git.rebase import Conflict, merged_tree
 from onelane.jobs.git.remote import Moved, push_commit
 from onelane.jobs.model import Command, Deferral, Deploy, Merge, Offer, PullRequest, events
+from onelane.jobs.steps.barriers import heed_barriers
 from onelane.jobs.steps.ci import await_ci, heed_ci
 from onelane.jobs.steps.commit import with_trailers
 from onelane.jobs.steps.context import Context, open_repository, perform
@@ -24,7 +25,6 @@ from onelane.jobs.steps.deploy.deploy import ask_about
 from onelane.jobs.steps.deploy.release import skip_for_rollback
 from onelane.jobs.steps.forge import pull_requests
 from onelane.jobs.steps.forge.links import link_commit
-from onelane.jobs.steps.freezes import heed_barriers
 from onelane.jobs.steps.shell import check
 from onelane.jobs.steps.stopping import NeedsAnswer, StepFailed
 from onelane.jobs.text import short
