@@ -13,11 +13,11 @@ from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import Command, Offer, Revert, events
 from onelane.jobs.steps.commit import refuse_unfit, with_trailers, write_commit
 from onelane.jobs.steps.context import Context, open_repository, perform
+from onelane.jobs.steps.forge.links import link_opening_page
 from onelane.jobs.steps.forge.pull_requests import open_or_update
 from onelane.jobs.steps.publish import latest, publish, update_folder
 from onelane.jobs.steps.shell import check
 from onelane.jobs.steps.stopping import StepFailed
-from onelane.jobs.steps.sync import link_pull_request
 from onelane.jobs.text import counted, listed, short
 
 _SHOWN = 3
@@ -58,7 +58,7 @@ def _propose(step: Revert, project: Repository, commit: str, onto: str, context:
     context.record(events.Pushed(name, None if earlier else commit, branch, project.branch))
     progress.changed, progress.shortfall = not earlier, None
     if not step.clone.forge:
-        link_pull_request(project, branch, printed, context)
+        link_opening_page(project, branch, printed, context)
         return
     title, _, text = project.output("log", "-1", "--format=%s%n%b", commit, "--").partition("\n")
     pull = forges.connect(project, context.home).pull_request_from(branch, project.branch) if earlier else None

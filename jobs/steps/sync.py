@@ -11,11 +11,11 @@ from onelane.jobs.git.move import Overtaken
 from onelane.jobs.git.rebase import Conflict, merged, rebased
 from onelane.jobs.git.remote import Moved, Refused, fetch, push_commit, remote_commit
 from onelane.jobs.git.repository import Repository
-from onelane.jobs.model import Link, Pull, Push, events
+from onelane.jobs.model import Pull, Push, events
 from onelane.jobs.steps import approval
 from onelane.jobs.steps.commit import with_trailers
 from onelane.jobs.steps.context import Context, open_repository, perform
-from onelane.jobs.steps.forge.links import link_commit
+from onelane.jobs.steps.forge.links import link_commit, link_opening_page
 from onelane.jobs.steps.forge.pull_requests import open_or_update
 from onelane.jobs.steps.shell import check
 from onelane.jobs.steps.stopping import StepFailed, offers, reworded
@@ -186,7 +186,7 @@ def _propose(step: Push, repository: Repository, ours: str, theirs: str | None, 
         title, text = subjects.partition("\n")[0], f"{subjects}\n\nRequested by {context.job.requester.name}."
         open_or_update(repository, current.branch, None if current == earlier else head, title, text, context)
     else:
-        link_pull_request(repository, current.branch, printed, context)
+        link_opening_page(repository, current.branch, printed, context)
 
 
 def _with_reviewers_commits(step: Push, repository: Repository, ours: pull_request.Proposal, context: Context) -> str:
@@ -202,10 +202,3 @@ def _with_reviewers_commits(step: Push, repository: Repository, ours: pull_reque
                 check(Mirror(repository, context.home), step.check, both, context)
             return both
     return ours.commit
-
-
-def link_pull_request(repository: Repository, branch: str, printed: str, context: Context) -> None:
-    """Offer the page on which to ask for `branch` to be merged into the project's. `printed` is from `push_commit`."""
-    address = repository.output_or_none("config", f"remote.{repository.remote}.url") or ""
-    if url := pull_request.pull_request_url(address, repository.branch, branch, printed):
-        context.progress.links.append(Link("Open a pull request", url))

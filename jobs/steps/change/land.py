@@ -15,11 +15,11 @@ from onelane.jobs.steps.change.prompt import show_diff, unseen
 from onelane.jobs.steps.change.worktree import Work, Worktree
 from onelane.jobs.steps.commit import HOOKS, edited_message, refuse_unfit, require_hook, with_trailers, write_commit
 from onelane.jobs.steps.context import Context, perform
+from onelane.jobs.steps.forge.links import link_opening_page
 from onelane.jobs.steps.forge.pull_requests import open_or_update
 from onelane.jobs.steps.publish import latest, publish, update_folder
 from onelane.jobs.steps.shell import carry_setup_over, check, prepare_checkout
 from onelane.jobs.steps.stopping import FAILURES, StepFailed, reworded
-from onelane.jobs.steps.sync import link_pull_request
 from onelane.jobs.store.records import Changes
 from onelane.jobs.text import counted, listed, short
 
@@ -66,7 +66,7 @@ def propose(step: Propose, context: Context) -> None:
     context.progress.commit, context.progress.shortfall = commit, None
     if not project.clone.forge:
         worktree.end("proposed", commit=commit)
-        link_pull_request(project, branch, printed, context)
+        link_opening_page(project, branch, printed, context)
         return
     with context.turn.uncancellable():
         review.remember(worktree, worktree.rebased(work, onto)[0])

@@ -16,6 +16,7 @@ from onelane.jobs import forges
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.errors import ConfigError
 from onelane.jobs.forges import verdict
+from onelane.jobs.git.pull_request import pull_request_url
 from onelane.jobs.git.repository import Repository, write_whole
 from onelane.jobs.model import CiRule, Deploy, ForgeAddress, Link, PullRequest, Release, VerdictKind
 from onelane.jobs.steps.context import Context
@@ -59,6 +60,13 @@ def link_commit(repository: Repository, commit: str, context: Context, replaced:
 
 def link_pull_request(pull: PullRequest, context: Context) -> None:
     _add(context, Link(_label(_Entry(pull.number, pull.title, pull.author), context), pull.url))
+
+
+def link_opening_page(repository: Repository, branch: str, printed: str, context: Context) -> None:
+    """Offer the page on which to ask for `branch` to be merged into the project's. `printed` is from `push_commit`."""
+    address = repository.output_or_none("config", f"remote.{repository.remote}.url") or ""
+    if url := pull_request_url(address, repository.branch, branch, printed):
+        context.progress.links.append(Link("Open a pull request", url))
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from onelane.jobs.text import counted, short
 _CATCHING_UP = (0.5, 1, 2, 4, 8)  # pauses, since a forge learns of a push a moment after git has it
 
 
-class Fetched(NamedTuple):
+class WithBase(NamedTuple):
     """An open pull request, whose commits the mirror has."""
 
     pull: PullRequest
@@ -68,7 +68,7 @@ def read(name: PullRequestName, mirror: Mirror, context: Context) -> PullRequest
     return pull
 
 
-def fetch(pull: PullRequest, mirror: Mirror, context: Context) -> Fetched:
+def fetch(pull: PullRequest, mirror: Mirror, context: Context) -> WithBase:
     """Fetch an open pull request by its branch, and make sure that git and the forge agree on its head.
 
     Its own ref will not do: that also holds what people who may not push have sent.
@@ -79,7 +79,7 @@ def fetch(pull: PullRequest, mirror: Mirror, context: Context) -> Fetched:
         if not head or not base:
             raise StepFailed(f"{mirror.remote} has no branch {pull.base if head else pull.branch} of PR {pull.number}.")
         if head == pull.head:
-            return Fetched(pull, base)
+            return WithBase(pull, base)
         if pause:
             time.sleep(pause)
             pull = read(PullRequestName(pull.number), mirror, context)
