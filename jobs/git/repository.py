@@ -318,8 +318,8 @@ def stamp(file: Path) -> str | None:
 
 
 def write_whole(file: Path, content: bytes) -> None:
-    """Write a file of onelane's own in a `.git` folder, so that no crash or reader finds half of it."""
-    draft = file.with_name("onelane-draft")
+    """Write a file of onelane's own, as in a `.git` folder, so that no crash or reader finds half of it."""
+    draft = file.with_name(f"onelane-draft-{file.name}")
     draft.touch(0o600)  # settings may hold a password
     with draft.open("wb") as opened:
         opened.write(content)

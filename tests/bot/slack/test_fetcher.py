@@ -2,16 +2,20 @@
 
 import asyncio
 import json
+import os
 import threading
 from base64 import b64encode
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 
 from onelane.bot.slack.fetcher import is_slacks
+from onelane.jobs.agents import fetched
 from onelane.jobs.agents.fetched import file_name
-from onelane.jobs.model import LARGEST_FILE
+from onelane.jobs.model import LARGEST_FILE, Fetched
 from tests.support.images import png
 from tests.support.processes import wait_for
 from tests.support.project import FREE
@@ -232,6 +236,16 @@ def test_a_revision_brings_what_was_written_since_with_no_secret_in_text_or_file
     assert "horse" not in third["prompt"] and fourth["prompt"] == "once more"
     (content,) = (file.read_bytes() for file in files_in(third))
     assert content.startswith(b"caf\xe9 ") and SECRET.encode() not in content
+
+
+def test_two_jobs_of_a_change_that_are_fetched_at_once_each_get_their_own(tmp_path, monkeypatch):
+    both_are_writing = threading.Barrier(2, timeout=30)
+    monkeypatch.setattr(os, "fsync", lambda _: both_are_writing.wait())
+    jobs = [SimpleNamespace(id=number, change=1) for number in (2, 3)]
+    with ThreadPoolExecutor(2) as threads:
+        for job in jobs:
+            threads.submit(fetched.write, tmp_path, job, Fetched(files=[f"of {job.id}"]))
+    assert [fetched.read(tmp_path, job) for job in jobs] == [Fetched(files=["of 2"]), Fetched(files=["of 3"])]
 
 
 def test_the_token_is_only_for_slacks_hosts_and_the_web_apis():
