@@ -11,7 +11,7 @@ from onelane.jobs.git.remote import Refused, push_commit, remote_commit
 from onelane.jobs.model import Command, Gate, Land, Offer, Preview, Propose, events
 from onelane.jobs.run import logs
 from onelane.jobs.steps.change import review, subject
-from onelane.jobs.steps.change.prompt import show_diff, unseen
+from onelane.jobs.steps.change.diff import show_diff, unseen
 from onelane.jobs.steps.change.worktree import Work, Worktree
 from onelane.jobs.steps.commit import HOOKS, edited_message, refuse_unfit, require_hook, with_trailers, write_commit
 from onelane.jobs.steps.context import Context, perform
