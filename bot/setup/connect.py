@@ -106,9 +106,8 @@ def _accepted_token(name: str, token: str, url: str | None, dialogue: Dialogue) 
         if not dialogue.prompts:
             raise ConfigError(fault)
         dialogue.say(f"\n{fault if token else slack_checks.WHERE_TO_FIND[name]}")
-        if not (token := dialogue.ask("Paste it (it stays hidden), or Enter to stop", hidden=True)):
+        if not (token := dialogue.ask_token(name)):
             return ""
-        token = re.sub(r"\A.*=|[\"'`]", "", token)  # as when it is copied from another .env
     return token
 
 

@@ -1,5 +1,6 @@
 """What `init` says and asks. Without prompts, each question has its default answer."""
 
+import re
 import sys
 
 import click
@@ -29,6 +30,11 @@ class Dialogue:
         if not self.prompts:
             return default
         return str(click.prompt(question, default, hide_input=hidden, show_default=bool(default))).strip()
+
+    def ask_token(self, name: str) -> str:
+        """The token that the user pastes for a variable, even as a line from another `.env`. Empty to stop."""
+        pasted = self.ask("Paste it (it stays hidden), or Enter to stop", hidden=True)
+        return re.sub(rf"\A.*{name}=|[\"'`]", "", pasted)
 
     def confirm(self, question: str, *, default: bool = True, without_prompts: bool = False) -> bool:
         return click.confirm(question, default=default) if self.prompts else without_prompts

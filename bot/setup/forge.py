@@ -1,7 +1,6 @@
 """Setting up a project's forge: `init` offers the one that it sees, and both it and `doctor` try the token."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -84,9 +83,8 @@ def _accepted_token(
             if token and accepted:
                 return token
         dialogue.say(f"\nMake a token at {page}.")
-        if not (token := dialogue.ask("Paste it (it stays hidden), or Enter to stop", hidden=True)):
+        if not (token := dialogue.ask_token(settings.token)):
             return ""
-        token = re.sub(rf"\A.*{settings.token}=|[\"'`]", "", token)  # as when it is copied from another .env
 
 
 def consequences(lacks: list[Lack], config: Config, project: str) -> Iterator[tuple[str, bool]]:
