@@ -13,7 +13,7 @@ from onelane.jobs.store.database import Database, keep_waiting
 from onelane.jobs.store.hosts import Hosts
 from onelane.jobs.store.jobs import Jobs
 from onelane.jobs.store.outbox import Outbox
-from onelane.jobs.store.records import Changes, Deploys, Freezes, Held, Schedules, Watches
+from onelane.jobs.store.records import Changes, Deploys, Freezes, HeldFilesTable, Schedules, Watches
 from onelane.jobs.store.sqlite import Sqlite
 
 Result = TypeVar("Result")
@@ -41,7 +41,7 @@ class Store:
         self.schedules = Schedules(database)
         self.watches = Watches(database)
         self.changes = Changes(database)
-        self.held_files = Held(database)
+        self.held_files = HeldFilesTable(database)
         self.hosts = Hosts(database, self.host, self.home_id)
 
 

@@ -141,7 +141,7 @@ class Watches(SqlTable[Watch]):
         self._database.write("DELETE FROM watches WHERE scope = ?", [scope])
 
 
-class Held(SqlTable[HeldFiles]):
+class HeldFilesTable(SqlTable[HeldFiles]):
     name = "held_files"
     record = HeldFiles
     nested = frozenset({"files"})
