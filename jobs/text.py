@@ -17,7 +17,8 @@ _PART = r"([0-9]{1,6}(?:\.[0-9]{1,6})?)\s*([a-z]+)\s*"
 _LONGEST = 366 * 86400
 _MOST_CHOICES = 10
 _REFERENCE = r"(?:[#!]|GH-|issues/|work_items/)(?=[0-9])"
-_ACTIVE_WORD = rf"`?((?:https?://\S*?|[\w./-]*){_REFERENCE}[0-9]\w*|(?<!\w)@\w(?:[\w./-]*\w)?)`?"
+_REPOSITORY = r"(?<![\w./-])(?:https?://\S*?|[\w./-]*)"  # of a reference, as in acme/site#7
+_ACTIVE_WORD = rf"`?((?:{_REPOSITORY})?{_REFERENCE}[0-9]\w*|(?<!\w)@\w(?:[\w./-]*\w)?)`?"
 _SKIP_CI = r"\[((?:skip|no)[ _-](?:ci|actions)|(?:ci|actions)[ _-]skip)\]"
 
 
