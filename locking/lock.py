@@ -228,8 +228,10 @@ class Lock:
 
     def _innermost_block(self) -> Held:
         """Find the block to close: the caller's own, or else any, since a framework may leave from another task."""
-        own = [held for held in _enclosing_blocks.get() if held.lock is self and held in _open_blocks]
-        return (own or [held for held in _open_blocks.copy() if held.lock is self])[-1]
+        for held in reversed(_enclosing_blocks.get()):
+            if held.lock is self and held in _open_blocks:
+                return held
+        return [held for held in _open_blocks.copy() if held.lock is self][-1]
 
 
 def _open_block(held: Held, timer: TimeLimitTimer | None) -> Held:
@@ -240,8 +242,10 @@ def _open_block(held: Held, timer: TimeLimitTimer | None) -> Held:
 
 def _close_block(held: Held, raised: BaseException | None) -> None:
     _open_blocks.pop(held, None)
-    _enclosing_blocks.set([other for other in _enclosing_blocks.get() if other is not held])
-    held.leave(raised)
+    try:
+        held.leave(raised)
+    finally:  # Last, since a waiter may be waiting for the line above.
+        _enclosing_blocks.set([other for other in _enclosing_blocks.get() if other is not held])
 
 
 def _seconds(value: object) -> float:

@@ -1,8 +1,8 @@
 """Step 3 of the ticket protocol: watch the earlier tickets, nearest first, until none is alive."""
 
 import os
+from bisect import bisect_left
 from contextlib import suppress
-from itertools import takewhile
 from weakref import WeakValueDictionary
 
 from onelane.locking import syscalls
@@ -46,7 +46,7 @@ class PredecessorWatcher:
         while self._ahead is not None:
             if is_alive(self._ahead) and self._listen(self._ahead):
                 return True
-            with suppress(ValueError):
+            if self._ahead in self._seen:
                 self._seen.remove(self._ahead)
             misses += 1
             if misses == 3:  # Many have come and gone, and one listing is cheaper than a probe for each.
@@ -70,9 +70,11 @@ class PredecessorWatcher:
             os.close(pipe)
 
     def _watch_nearest(self) -> None:
-        self.close()
-        self._ahead = max(takewhile(self._path.__gt__, self._seen), default=None)
-        self._woken, self._pause = False, FIRST_PAUSE
+        earlier = bisect_left(self._seen, self._path)
+        self._ahead = self._seen[earlier - 1] if earlier else None
+        if earlier:  # Otherwise the turn has come, and the last pipe is closed with the ticket.
+            self.close()
+            self._woken, self._pause = False, FIRST_PAUSE
 
     def _listen(self, path: str) -> bool:
         """Keep a live ticket's pipe open until it has woken this waiter. False if the ticket has died meanwhile."""

@@ -279,8 +279,10 @@ class Ticket:
     def _append(self, line: bytes) -> None:
         """Add to the description. It only informs, so a disk that has just filled up must not fail the work."""
         waiting_here.pop(self._path, None)
-        with suppress(OSError):
+        try:
             os.write(self._descriptors[0], line)
+        except OSError:
+            return
 
     def _remove(self) -> None:
         """Unlink, unlock and wake the next waiter (step 5)."""
@@ -290,11 +292,12 @@ class Ticket:
             try:
                 syscalls.unlink(self._path)
             finally:
-                # If these fail, closing unlocks, and the waiter's next probe finds the ticket gone.
-                with suppress(OSError):
+                try:
                     syscalls.unlock(self._descriptors[0])
                     for pipe in self._descriptors[1:]:
                         syscalls.wake(pipe)
+                except OSError:  # Closing unlocks, and the waiter's next probe finds the ticket gone.
+                    pass
                 with suppress(OSError):
                     syscalls.unlink(self._path + PIPE_SUFFIX)
                 self._close()

@@ -1,5 +1,6 @@
 """Wait for a ticket's turn, in a thread or in a coroutine. One generator decides, and the two only sleep."""
 
+import _signal  # type: ignore[import-not-found]
 import math
 import select
 import signal
@@ -78,7 +79,8 @@ def _sleep_or_step_aside(ticket: Ticket, poller: "select.poll", pause: float) ->
             signal.signal(signal.SIGTSTP, _suspend)
             poller.poll(pause * 1000)
         finally:
-            signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+            # `signal.signal` wraps this, and tries to make an enum of the old handler: a tenth of a hand-off.
+            _signal.signal(_signal.SIGTSTP, _signal.SIG_DFL)
     except _Suspended:
         signal.signal(signal.SIGTSTP, signal.SIG_DFL)  # The handler may have cut the first attempt short.
         ticket.step_aside()
