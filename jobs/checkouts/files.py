@@ -43,7 +43,7 @@ class Files:
         """Write the commit's files, and detach HEAD there. Remove what neither it nor one of the `others` ignores."""
         if used := self.index.path.exists():
             differences = self.index.differences(commit)
-            lost = self.index.modified() if self._built_at else []
+            lost = self.index.modified() if self._built_at and self.index.touched() else []
             if blocking := in_the_way(self._root, differences):
                 ignored = {*self._git.ignored(blocking, self.index.env), *filter(spared, blocking)}
                 self.save(sorted(ignored))  # it may be a service's data, however old

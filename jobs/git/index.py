@@ -41,6 +41,10 @@ class Index:
     def modified(self) -> list[str]:
         return self.repository.output_list("ls-files", "-z", "--modified", env=self.env)
 
+    def touched(self) -> bool:
+        """Whether any file may be modified. Git finds that out on several threads, and `modified` on one."""
+        return self.repository.output_or_none("diff-files", "--quiet", "--ignore-submodules", env=self.env) is None
+
     def untracked(self) -> list[str]:
         """The paths that are neither tracked nor ignored. A repository inside this one ends in a slash."""
         return self.repository.output_list("ls-files", "-z", "--others", "--exclude-standard", env=self.env)
