@@ -7,12 +7,12 @@ import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 
-from benchmarks import backlog, deploys, folder, hook, hosts, jobs, locks, pushes, resources, secrets
+from benchmarks import backlog, deploys, folder, history, hook, hosts, jobs, locks, pushes, resources, secrets
 from benchmarks.measuring import Part, Target, Unavailable, machine, targets_of, verdicts
 
 PARTS = {
     f"{module.__name__.removeprefix('benchmarks.')}.{part.__name__}": part
-    for module in (locks, hook, jobs, backlog, resources, folder, deploys, pushes, secrets, hosts)
+    for module in (locks, hook, jobs, backlog, history, resources, folder, deploys, pushes, secrets, hosts)
     for part in module.PARTS
 }
 

@@ -1,60 +1,58 @@
-"""What the bot costs as things pile up: jobs that wait, and the jobs and logs of the past."""
+"""What the bot's longest queue costs: to take its jobs in, and to keep them waiting."""
 
-import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from statistics import median
 
-from msgspec.structs import replace
+import psutil
 
-from benchmarks.measuring import Target, seconds_for
-from benchmarks.worlds import scratch
-from onelane.bot.config import load
-from onelane.bot.handlers import Request, handle
-from onelane.bot.topics import Card, enqueue
-from onelane.bot.views import show
-from onelane.jobs.model import Address, Person, State
-from tests.support.world import World
+from benchmarks.measuring import Target, figure, table
+from benchmarks.worlds import scratch, twenty_projects
+from onelane.jobs import paths
+from onelane.locking.ticket import Ticket
+from tests.support.processes import wait_for
 
-TIMED = ("status", "history", "history quiet", "pull quiet")
+LANES = 10  # the fewest that 2,000 jobs fit in
+CHANNELS = 100  # so that Slack's rate lets all their cards out within half a minute
 
 
-def old_jobs() -> Iterator[Target]:
-    """In this process, since the start of a program would hide any difference."""
-    with scratch() as few, scratch() as many:
-        commands = {world: aged(world, count) for world, count in ((few, 100), (many, 100_000))}
-        times = {(world, text): [] for text in TIMED for world in commands}
-        for _ in range(200):
-            for (world, text), samples in times.items():
-                samples.append(commands[world](text))
-    for text in TIMED:
-        yield Target(
-            f"`{text}` with 100,000 old jobs, against 100", median(times[many, text]) / median(times[few, text]), 1.5
-        )
+@contextmanager
+def queued(count: int) -> Iterator[tuple[psutil.Process, float]]:
+    """Have a new bot queue jobs behind held locks. Yield it, and its processor time until the last card was posted.
+
+    Each command is sent when the one before it has been acknowledged.
+    """
+    with scratch() as world, ExitStack() as holders:
+        slack = world.open_slack()
+        twenty_projects(world, slack)
+        slack.channels |= {f"C{number:08}": True for number in range(CHANNELS)}
+        for lane in range(LANES):
+            holders.callback(Ticket.join(paths.locks(world.home), f"p{lane}", label="benchmark").release)
+        world.serve().command(f"run t{LANES}")  # so that what is loaded on first use is not counted
+        slack.message_with("✅ #1")
+        bot = psutil.Process(world.bot.pid)
+        before = sum(bot.cpu_times()[:2])
+        for number in range(count):
+            delivery = slack.command(f"run t{number % LANES}", channel=f"C{number % CHANNELS:08}", wait=False)
+            assert delivery.wait(60) and not delivery.ack_payload, delivery.ack_payload
+        posted = "SELECT count(*) FROM messages WHERE phase = 'waiting:0:blocked'"
+        wait_for(lambda: time.sleep(0.1) or world.store.database.query(posted) == [(count,)], timeout=600)
+        yield bot, sum(bot.cpu_times()[:2]) - before
+        assert world.store.jobs.count_waiting(None)[1] == count
 
 
-def aged(world: World, count: int) -> Callable[[str], float]:
-    """Fill a store with copies of a real deploy and its card. Return a timer of commands and their replies."""
-    names = ("site", "quiet")  # nothing ever ran on the second, so looking for its jobs cannot stop at the first row
-    projects = (f'projects.{n} = {{ path = "{world.project(n)}", targets.live.steps = "true" }}\n' for n in names)
-    world.configure("".join(projects))
-    world.job("deploy site")
-    store, config, address = world.store, load(world.home), Address(channel="C0DEPLOYS")
-    job, deployment = replace(store.jobs[1], id=0), replace(store.deploys.current("site", "live"), id=0)
-    with store.transaction():
-        for number in range(2, count + 1):
-            store.jobs.add(job), store.deploys.put(deployment)
-            enqueue(store, f"old:{number}", Card(number), address)
-            store.messages.save_sent(replace(store.messages.card(number), settled=True))
+def waiting_jobs() -> Iterator[Target]:
+    def seconds_to_queue(count: int) -> float:
+        with queued(count) as (_, seconds):
+            return seconds
 
-    def timed(text: str) -> float:
-        request = Request(text=text, person=Person("U0ANN", "Ann", "slack"), key=os.urandom(8).hex(), address=address)
-        seconds = seconds_for(lambda: show(handle(request, config, store), config, store, time.time()))
-        for waiting in store.jobs.unfinished():
-            store.jobs.end(waiting, State.CANCELLED)
-        return seconds
-
-    return timed
+    few = median(seconds_to_queue(200) for _ in range(3))
+    with queued(2000) as (bot, many):
+        share = bot.cpu_percent(30)
+    print(table(("Jobs queued", "The bot's CPU, s"), [("200", figure(few)), ("2,000", figure(many))]), "\n")
+    yield Target("The bot's CPU to queue 2,000 jobs, over 200", many / few, 12)
+    yield Target("The bot's share of a core while 2,000 jobs wait", share, 2, "%")
 
 
-PARTS = (old_jobs,)
+PARTS = (waiting_jobs,)
