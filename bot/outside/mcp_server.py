@@ -109,7 +109,7 @@ class _ToolCall:
 
     def __init__(self, home: Path, agent: OutsideAgent, store: Store) -> None:
         self._home, self._store, self._config = home, store, load(home)
-        recover(home, store, store.jobs.unfinished(store.host))  # there may be no bot to notice a dead owner
+        recover(home, store, store.jobs.recoverable(store.host))  # there may be no bot to notice a dead owner
         self.agent, self._person = agent, identify(store, agent)
         if self._person.borrowed:  # a server runs outside its agent's sandbox, and would lend it the requester's rights
             raise ToolError("These tools are off, because a job of onelane's started you. Do your work without them.")

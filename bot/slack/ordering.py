@@ -111,17 +111,20 @@ def choose(
     `statuses` has the unfinished jobs, and `sending` the IDs of the messages that are on their way.
     """
     due = []
-    for pending in outbox:
+    cards = [(pending, statuses.get(pending.message.job or 0)) for pending in outbox]
+    # Waiting jobs' cards count as one in the round of updates, or a long queue would leave none for a running job.
+    queue_drawn = max((pending.drawn_at for pending, status in cards if _waits(status)), default=0)
+    for pending, status in cards:
         message = pending.message
-        status = statuses.get(message.job or 0)
         urgency = _urgency(pending, status, now)
         # A card that is on its way when its job ends keeps its place among the outcomes.
         is_outcome = urgency is Urgency.NEWS and message.ts and message.job and not message.settled
         if urgency is not None and (message.id not in sending or is_outcome):
             last_drawn = 0 if urgency is Urgency.NEWS else pending.drawn_at
-            due.append((urgency, last_drawn, message.id, pending, status))
+            turn = queue_drawn if urgency is Urgency.PROGRESS and _waits(status) else last_drawn
+            due.append((urgency, turn, last_drawn, message.id, pending, status))
     held_up = set()  # so that no warning comes before the card of the job that it names, or outcome before outcome
-    for urgency, _, number, pending, status in sorted(due):
+    for urgency, _, _, number, pending, status in sorted(due):
         queue = queues.of(pending.message)
         if queue in held_up:
             continue
@@ -169,6 +172,10 @@ def _urgency(pending: PendingMessage, status: JobStatus | None, now: float) -> U
         return Urgency.STATE
     every = _REDRAW_RUNNING if status.state == State.RUNNING else _REDRAW_WAITING
     return Urgency.PROGRESS if age >= every else None
+
+
+def _waits(status: JobStatus | None) -> bool:
+    return status is not None and status.state == State.WAITING
 
 
 def _awaits_runner(pending: PendingMessage, status: JobStatus | None, now: float) -> bool:

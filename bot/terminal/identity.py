@@ -38,7 +38,7 @@ def _job_above(store: Store) -> Job | None:
     number = os.environ.get("ONELANE_JOB", "")
     if number.isdecimal() and (job := store.jobs.get(int(number[:15]))):
         return job
-    steps = {session.id: job for job in store.jobs.unfinished(store.host) if (session := session_of(home(), job))}
+    steps = {session.id: job for job in store.jobs.running(store.host) if (session := session_of(home(), job))}
     ancestors = [os.getsid(0), *(parent.pid for parent in psutil.Process().parents())] if steps else []
     return next((steps[pid] for pid in ancestors if pid in steps), None)
 

@@ -66,7 +66,7 @@ class Terminal:
             self._elsewhere = joiner(own.home, self._store)
             self._config = merged(own, self._store)
         # Without `serve`, nobody else would notice that a job's owner has died.
-        recover(self._config.home, self._store, self._store.jobs.unfinished(self._store.host))
+        recover(self._config.home, self._store, self._store.jobs.recoverable(self._store.host))
         self._agent = agent_above(self._config.home)
         self._person = identify(self._store, self._agent)
         self._here = project_for_path(Path(), own)

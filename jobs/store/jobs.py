@@ -136,6 +136,11 @@ class Jobs(SqlTable[Job]):
     def unfinished(self, host: str = "") -> list[Job]:
         return sorted(self._select(f"WHERE {_UNFINISHED} AND {_ON_HOST}", host), key=lambda job: job.id)
 
+    def recoverable(self, host: str = "") -> list[Job]:
+        """The unfinished jobs that can be abandoned: all but the bot's waiting ones, which may be thousands."""
+        not_the_bots = "(state != 'waiting' OR coalesce(run_by, '') != 'bot')"
+        return self._select(f"WHERE {_UNFINISHED} AND {not_the_bots} AND {_ON_HOST}", host)
+
     def running(self, host: str = "") -> list[Job]:
         return self._select(f"WHERE state = 'running' AND {_ON_HOST}", host)
 
@@ -150,8 +155,9 @@ class Jobs(SqlTable[Job]):
 
     def statuses(self, host: str = "") -> dict[int, JobStatus]:
         """The status of every unfinished job but the deferred ones, by number."""
-        sql = f"SELECT id, state, turn, queued, blocker IS NOT NULL FROM jobs WHERE {_ACTIVE} AND {_ON_HOST}"
-        return {row[0]: JobStatus(*row[1:]) for row in sorted(self._database.query(sql, [host]))}
+        sql = f"""SELECT id, state, turn, queued, blocker IS NOT NULL FROM jobs INDEXED BY jobs_active
+                  WHERE {_ACTIVE} AND {_ON_HOST} ORDER BY id"""
+        return {row[0]: JobStatus(*row[1:]) for row in self._database.query(sql, [host])}
 
     def count_waiting(self, lane: str | None) -> tuple[int, int]:
         """How many jobs wait with this first lock, and how many wait in all."""

@@ -90,6 +90,12 @@ def test_progress_goes_first_to_the_card_that_was_drawn_longest_ago(outbox):
     assert outbox.drain() == [second, third, first]
 
 
+def test_a_long_queue_takes_one_turn_in_the_round_of_progress(outbox):
+    waiting = [outbox.card(BLOCKED, shown="waiting:0:blocked", age=age) for age in (*range(900, 800, -1), 2)]
+    running = outbox.card(RUNNING, shown="running:0:clear", age=4)
+    assert outbox.drain() == [running, *waiting[:3]]
+
+
 @pytest.mark.parametrize(
     ("status", "shown", "due_after"), [(RUNNING, "running:0:clear", 3), (BLOCKED, "waiting:0:blocked", 10)]
 )
