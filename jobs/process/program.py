@@ -18,6 +18,7 @@ from onelane.locking.ticket import HELD, Ticket, held_variable
 _CHUNK = 1 << 16
 _LARGEST_PIPE = 1 << 20
 _AFTER_INTERRUPT = 3  # seconds
+_FIRST_PAUSE = 0.0001
 # A shell that sleeps until its input closes, and only then pays for Python.
 _GUARD = ("/bin/sh", "-c", 'read -r _; exec "$@"', "onelane-guard", sys.executable, "-P", "-m", "onelane.jobs.guard")
 
@@ -85,8 +86,7 @@ class Program:
         if self._selector.get_map():
             self._pump(timeout)
         else:
-            with suppress(subprocess.TimeoutExpired):
-                self._child.wait(timeout)
+            self._await_exit(timeout)
         if self._child.poll() is not None:
             # Something left in the background may write for ever, so read only what can have been in the pipes.
             for _ in range(_LARGEST_PIPE // _CHUNK + 2):
@@ -129,6 +129,13 @@ class Program:
                 subprocess.run(drain, stdin=key.fd, cwd="/", env={"PATH": os.defpath}, start_new_session=True)
         for pipe in self._pipes:
             pipe.close()
+
+    def _await_exit(self, timeout: float) -> None:
+        """Wait for a program that has closed its pipes. `Popen.wait` first pauses as long as a git command takes."""
+        pause = _FIRST_PAUSE
+        while self._child.poll() is None and pause < timeout:
+            time.sleep(pause)
+            pause *= 2
 
     def _pump(self, timeout: float) -> bool:
         ready = self._selector.select(timeout)
