@@ -102,24 +102,29 @@ class Colleague:
 
 
 class Ci:
-    """Runs for some seconds on each push. Some runs fail, and half of those pass when they are run again."""
+    """Runs on each push. Until it is `calm` some runs fail, and half of those pass when they are run again.
+
+    A run is long enough for a queued job to meet it, and ends soon once one waits for it.
+    """
 
     def __init__(self, forge):
         self.green_at = {}  # by commit. None turns red again, so a deploy is right if it began after this.
-        self.may_fail = True
+        self.calm = False
         self._forge = forge
         self._seen = set()
         self._running = {}  # by commit: when its run ends
 
-    def work(self, tips):
+    def work(self, tips, awaited):
         now = time.monotonic()
         for commit in set(tips) - self._seen:
             self._seen.add(commit)
             self._forge.set_check(commit, state="pending")
-            self._running[commit] = now + random.uniform(0.5, 5)
+            self._running[commit] = now + random.uniform(1, 4 if self.calm else 20)
+        for commit in self._running.keys() & awaited:
+            self._running[commit] = min(self._running[commit], now + 1)
         for commit in [commit for commit, end in self._running.items() if end < now]:
             del self._running[commit]
-            fails = self.may_fail and random.random() < 0.2
+            fails = not self.calm and random.random() < 0.2
             self.finish(commit, "failure" if fails else "success")
             if fails and random.random() < 0.5:
                 self._running[commit] = now + random.uniform(2, 6)

@@ -122,7 +122,7 @@ class Storm:
             state = wait_for(lambda name=name: world.store.schedules.get(name))
             world.store.schedules.put(replace(state, slot=state.slot - 60))
         configure(self, schedules=True)
-        self._repeat(lambda project: project.ci.work(project.tips()), every=0.25)
+        self._repeat(self._run_ci, every=0.25)
         self._stop_editing = self._repeat(lambda project: project.editor.work(), every=0.2)
 
     def _plan(self, commands, kills):
@@ -186,6 +186,10 @@ class Storm:
 
     def _push(self, project, _):
         project.colleague.push()
+
+    def _run_ci(self, project):
+        awaited = {job.deferral.commit for job in self.world.store.jobs.deferred() if job.awaits_ci}
+        project.ci.work(project.tips(), awaited)
 
     def _answer_jobs(self):
         """A job that has waited asks before it undoes a newer deploy. An answer may be lost, and is then sent again."""
@@ -329,7 +333,7 @@ class Storm:
         configure(self, schedules=False)
         self._stop_editing()
         for project in self.projects:
-            project.ci.may_fail = False
+            project.ci.calm = True
         self._wait_until(lambda: slack.connections and slack.command("whoami").acknowledged)
         for attempts in self.deliveries.values():
             if attempts[0].kind == "events_api" and not any(attempt.acknowledged for attempt in attempts):
