@@ -32,12 +32,11 @@ class Presence:
         self._store = store
         self._warn = warn
         self._machine = f"{socket.gethostname()}:{live.home.resolve()}"
-        self._about = {"machine": self._machine, "slack": slack, "version": published.version(), "format": FORMAT}
+        self._about = {"slack": slack, "version": published.version(), "format": FORMAT}
         self._digest = ""
         self._too_old: str | None = None
         self._stopping = threading.Event()
-        self._refuse_copy()
-        self._beaten_at = time.time()
+        self._refuse_copy(store.hosts.all())
         self._publish(live.config)
         self._beat()
         live.admit = self._admit
@@ -61,7 +60,7 @@ class Presence:
                 connected_since = time.monotonic()
                 log_once.exception("The other hosts do not hear from this one.", error)
         with suppress(StoreError):
-            self._store.hosts.beat(serving=False, queues={})
+            self._store.hosts.beat(self._machine, serving=False, queues={})
 
     def leave_slack(self) -> None:
         """Tell the others not to count on this host's tokens."""
@@ -71,12 +70,11 @@ class Presence:
         self._stopping.set()
 
     def _beat(self) -> None:
-        config, hosts, now = self._live.config, self._store.hosts, time.time()
-        if now > self._beaten_at + AWAY_AFTER / 2:  # a copy can start while this one is cut off, or asleep
-            self._refuse_copy()
+        config, hosts = self._live.config, self._store.hosts
         fault = config.fault if isinstance(config, StaleConfig) else None
-        hosts.beat(serving=True, fault=fault, queues=lock_queues(config.home), **self._about)
-        self._beaten_at, self.hosts = now, hosts.all()
+        hosts.beat(self._machine, serving=True, fault=fault, queues=lock_queues(config.home), **self._about)
+        self.hosts = hosts.all()
+        self._refuse_copy(self.hosts)  # one can start while this one is cut off, or asleep
         if not (own := self._own(self.hosts)) or own.digest != self._digest:  # forgotten, or restored from a backup
             self._publish(self._live.refresh())
         told, self._too_old = self._too_old, published.too_old(self._store.host, self.hosts)
@@ -94,9 +92,9 @@ class Presence:
         except StoreError as error:
             raise ConfigError(f"The edit of onelane.toml cannot be published yet. {error}") from error
 
-    def _refuse_copy(self) -> None:
+    def _refuse_copy(self, hosts: list[Host]) -> None:
         """Two machines under one name would each take the other's running jobs for dead."""
-        if (own := self._own(self._store.hosts.all())) and not own.away and own.machine != self._machine:
+        if (own := self._own(hosts)) and not own.away and own.machine != self._machine:
             raise ConfigError(
                 f"The host {own.name} is already serving, at {own.machine}, and one home is a copy of the other. "
                 "Stop that one first, or join from a new home under another name."

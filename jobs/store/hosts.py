@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from onelane.jobs.model import Heading, Host
+from onelane.jobs.model import AWAY_AFTER, Heading, Host
 from onelane.jobs.store.database import Database
 
 NOW = "extract(epoch FROM clock_timestamp())::float8"
@@ -43,9 +43,13 @@ class Hosts:
         self._database.write(new, [self._name, self._home])
         self._update({"config": config, **columns})
 
-    def beat(self, **columns: object) -> bool:
-        """Record that this host was heard from. False if it has no row. It does not wait for the write lock."""
-        return self._update(columns, f"heard_at = {NOW}")
+    def beat(self, machine: str, **columns: object) -> None:
+        """Record that this host was heard from, unless a copy of its home is serving on another machine.
+
+        One statement both looks and writes, since a beat can arrive long after it was sent. It takes no write lock.
+        """
+        ours = f"(machine = ?1 OR serving = 0 OR heard_at < {NOW} - {AWAY_AFTER})"
+        self._update({"machine": machine, **columns}, f"heard_at = {NOW}", only_if=ours)
 
     def note_renumbering(self) -> None:
         """Record that a home has joined whose job numbers were in use here."""
@@ -57,11 +61,11 @@ class Hosts:
     def remove(self, name: str) -> None:
         self._database.write("DELETE FROM hosts WHERE name = ?", [name])
 
-    def _update(self, columns: dict[str, object], *more: str) -> bool:
+    def _update(self, columns: dict[str, object], *more: str, only_if: str = "TRUE") -> None:
         assignments = ", ".join([*(f"{name} = ?" for name in columns), *more])
         values = [msgspec.json.encode(it).decode() if name in _NESTED else it for name, it in columns.items()]
-        sql = f"UPDATE hosts SET {assignments} WHERE name = ? AND home = ? RETURNING 1"
-        return bool(self._database.query(sql, [*values, self._name, self._home]))
+        sql = f"UPDATE hosts SET {assignments} WHERE name = ? AND home = ? AND {only_if}"
+        self._database.query(sql, [*values, self._name, self._home])
 
 
 def _convert(fields: dict[str, Any]) -> Host:

@@ -82,9 +82,9 @@ def test_news_does_not_pile_up_while_no_host_has_slacks_tokens(mac, web):
     announce(store, "news", Reply("It has failed."), "C0OPS")
     enqueue(store, "answer", StaticReply(Reply("Done.")), Address(channel="C0OPS", user="U0ANN"))
 
-    web.store.hosts.beat(slack=True, serving=False)
+    web.store.hosts.beat("web", slack=True, serving=False)
     clear_out(mac.home, store, later)
-    web.store.hosts.beat(slack=False)
+    web.store.hosts.beat("web", slack=False)
     clear_out(mac.home, store, time.time())
     assert len(store.messages.pending()) == 2
 

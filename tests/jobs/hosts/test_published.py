@@ -74,6 +74,20 @@ def test_a_second_home_cannot_have_a_hosts_name_and_neither_can_a_copy_of_its_ho
     assert other.bot.poll() is None
 
 
+def test_a_beat_that_arrives_late_does_not_take_the_name_back_from_a_copy(web):
+    web.configure("")
+    published(web)
+    hosts = web.store.hosts
+
+    hosts.beat("copy", serving=True)
+    hosts.beat("original", serving=True)
+    assert [host.machine for host in hosts.all()] == ["copy"]
+
+    hosts.beat("copy", serving=False)
+    hosts.beat("original", serving=True)
+    assert [host.machine for host in hosts.all()] == ["original"]
+
+
 def test_a_host_without_its_name_is_told_to_put_it_back(mac):
     paths.config(mac.home).write_text("")
 

@@ -253,7 +253,7 @@ def test_reads_that_wait_for_a_remote_hold_up_no_other(mac, web, monkeypatch):
     threading.Thread(target=keep_answering, args=(LiveConfig(web.home, print), web.store, over), daemon=True).start()
     try:
         for _ in range(20):
-            web.store.hosts.beat(serving=True)
+            web.store.hosts.beat("web", serving=True)
             READS["slow"].start("web", config, mac.store)
         assert lock_queues("web", config, mac.store) == {}
     finally:
