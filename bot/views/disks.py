@@ -24,12 +24,12 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-class Question(msgspec.Struct):
+class ReadRequest(msgspec.Struct):
     function: str
     arguments: list[Any]
 
 
-class Answer(msgspec.Struct):
+class ReadResult(msgspec.Struct):
     result: Any = None
     error: str | None = None
 
@@ -53,16 +53,16 @@ class DiskRead(Generic[Arguments, Result]):
             return partial(self._function, config, store, *arguments, **_)
         from onelane.jobs.hosts import reads  # late, as one machine needs none of it
 
-        key = reads.ask(store, host, msgspec.json.encode(Question(self._function.__name__, [*arguments])).decode())
+        key = reads.ask(store, host, msgspec.json.encode(ReadRequest(self._function.__name__, [*arguments])).decode())
         return lambda: self._result(host, reads.await_answer(store, host, key))
 
-    def answer(self, question: Question, config: Config, store: Store) -> Result:
+    def answer(self, request: ReadRequest, config: Config, store: Store) -> Result:
         """Call it for another host."""
         _, _, *kinds, _ = get_type_hints(self._function).values()
-        return self._function(config, store, *map(msgspec.convert, question.arguments, kinds))
+        return self._function(config, store, *map(msgspec.convert, request.arguments, kinds))
 
     def _result(self, host: str, text: str) -> Result:
-        answer = msgspec.json.decode(text, type=Answer)
+        answer = msgspec.json.decode(text, type=ReadResult)
         if answer.error:
             raise ReadFailed(f"The host {host} could not read that. {answer.error}")
         result: Result = msgspec.convert(answer.result, get_type_hints(self._function)["return"])

@@ -1,4 +1,4 @@
-"""The reads table: a question for one host about its own disk, and its answer. A row lasts until that is picked up.
+"""The reads table: a request for one host about its own disk, and its answer. A row lasts until that is picked up.
 
 No statement waits for the write lock, so a long log holds up no command. Each is safe to repeat.
 """
@@ -16,11 +16,11 @@ _LONGEST = 90  # a host that beats may be waiting for a slow remote
 _HEARD = f"serving = 1 AND heard_at > {NOW} - {_SILENT_FOR}"
 
 
-def ask(store: Store, host: str, question: str) -> str:
-    """Put a question, and return its ID. Inside a transaction the host would never see it."""
+def ask(store: Store, host: str, request: str) -> str:
+    """Send a request, and return its ID. Inside a transaction the host would never see it."""
     key = os.urandom(12).hex()
     sql = f"INSERT INTO reads SELECT ?, name, ?, {NOW} FROM hosts WHERE name = ? AND {_HEARD} ON CONFLICT DO NOTHING"
-    store.database.query(sql, [key, question, host])
+    store.database.query(sql, [key, request, host])
     return key
 
 
@@ -41,9 +41,9 @@ def await_answer(store: Store, host: str, key: str) -> str:
 
 
 def unanswered(store: Store) -> dict[str, str]:
-    """The questions for this host, by ID. Rows whose asker has given up are dropped on the way."""
+    """The requests for this host, by ID. Rows whose asker has given up are dropped on the way."""
     sql = f"""WITH dropped AS (DELETE FROM reads WHERE asked_at < {NOW} - {2 * _LONGEST})
-              SELECT id, question FROM reads WHERE host = ? AND answer IS NULL ORDER BY asked_at"""
+              SELECT id, request FROM reads WHERE host = ? AND answer IS NULL ORDER BY asked_at"""
     return dict(store.database.query(sql, [store.host]))
 
 

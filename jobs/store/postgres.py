@@ -18,7 +18,7 @@ from typing import Any
 from onelane.jobs.config.env import DATABASE
 from onelane.jobs.errors import StoreError, UnheardCommit
 from onelane.jobs.store.database import Database, keep_waiting
-from onelane.jobs.store.postgres_connection import DEADLINE, Address, Connection, Lost, Refused
+from onelane.jobs.store.postgres_connection import DEADLINE, Connection, DatabaseAddress, Lost, Refused
 from onelane.jobs.store.postgres_schema import POSTGRES_ONLY
 from onelane.jobs.store.schema import MIGRATIONS
 
@@ -49,7 +49,7 @@ class Postgres(Database):
 
     def __init__(self, url: str, timeout: float = 10) -> None:
         super().__init__(max(timeout, _LOCK_WAIT))
-        self.address = Address(url)
+        self.address = DatabaseAddress(url)
         self._pool = LifoQueue[Connection | None](_POOL)  # None is one that has yet to be made
         for _ in range(_POOL):
             self._pool.put(None)

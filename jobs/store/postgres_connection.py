@@ -59,7 +59,7 @@ class Refused(StoreError):
     code = detail = ""
 
 
-class Address:
+class DatabaseAddress:
     """Where the database is. Beyond this machine, the server must prove who it is."""
 
     def __init__(self, url: str) -> None:
@@ -92,7 +92,7 @@ def _is_local(host: str) -> bool:
 class Connection:
     """It is asynchronous only so that a wait can end: a blocking call to a silent server would last for hours."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: DatabaseAddress) -> None:
         self._name = address.name
         try:
             self._raw = psycopg2.connect(async_=True, **address.settings)

@@ -33,7 +33,7 @@ POSTGRES_ONLY: dict[int, tuple[str, ...]] = {
         "INSERT INTO leader VALUES ('', '', 0, '{}')",
         # An answer can be a whole log, which belongs in no backup.
         """CREATE UNLOGGED TABLE reads (
-            id TEXT PRIMARY KEY, host TEXT NOT NULL, question TEXT NOT NULL, asked_at REAL NOT NULL, answer TEXT
+            id TEXT PRIMARY KEY, host TEXT NOT NULL, request TEXT NOT NULL, asked_at REAL NOT NULL, answer TEXT
         )""",
         "CREATE TRIGGER wake AFTER INSERT ON reads FOR EACH ROW EXECUTE FUNCTION wake('reads', 'host')",
         *places.SCHEMA,

@@ -33,9 +33,12 @@ def check(env: ServiceEnvironment, *, guest: bool) -> Iterator[Finding]:
 
 
 def _check_server(address: str, farthest: float | None) -> Iterator[Finding]:
-    from onelane.jobs.store.postgres_connection import Address, Connection  # late, as one machine needs no driver
+    from onelane.jobs.store.postgres_connection import (  # late, as one machine needs no driver
+        Connection,
+        DatabaseAddress,
+    )
 
-    where = Address(address)
+    where = DatabaseAddress(address)
     with closing(Connection(where)) as connection:
         distance = 1000 * median(connection.round_trip() for _ in range(9))
         ((replica, *durable),) = connection.run(

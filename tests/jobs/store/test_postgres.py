@@ -11,11 +11,10 @@ import pytest
 import trustme
 
 from onelane.jobs.errors import StoreError, UnheardCommit
-from onelane.jobs.model import Address as Place
-from onelane.jobs.model import Deployment, ScheduleState
+from onelane.jobs.model import Address, Deployment, ScheduleState
 from onelane.jobs.store import Store, retry_write
 from onelane.jobs.store.postgres import Postgres
-from onelane.jobs.store.postgres_connection import Address, Connection
+from onelane.jobs.store.postgres_connection import Connection, DatabaseAddress
 from tests.support.postgres import Server
 from tests.support.processes import wait_for
 
@@ -151,7 +150,7 @@ def test_a_listener_is_woken_by_another_hosts_write_and_again_after_it_was_cut_o
     with store.listening("messages", wakings.release):
         for key in ("first", "second"):
             assert wakings.acquire(timeout=30)  # for what it may have missed
-            mac.store.messages.add(key, "{}", Place(channel="C0DEPLOYS"))
+            mac.store.messages.add(key, "{}", Address(channel="C0DEPLOYS"))
             assert wakings.acquire(timeout=30)
             mac.link.reset()
 
@@ -192,11 +191,11 @@ def test_each_fault_of_the_address_has_its_remedy_and_never_shows_the_password(t
 
 @pytest.mark.parametrize("host", ["db.example.com", "192.0.2.1", "localhost,192.0.2.1"])
 def test_a_server_on_another_machine_must_prove_who_it_is(host):
-    """An `Address` only reads the text, so nothing is contacted."""
-    assert Address(f"postgresql://me@{host}/onelane").settings["sslmode"] == "verify-full"
+    """A `DatabaseAddress` only reads the text, so nothing is contacted."""
+    assert DatabaseAddress(f"postgresql://me@{host}/onelane").settings["sslmode"] == "verify-full"
     for weaker in ("disable", "prefer", "require", "verify-ca"):
         with pytest.raises(StoreError, match="sslmode=verify-full"):
-            Address(f"postgresql://me@{host}/onelane?sslmode={weaker}")
+            DatabaseAddress(f"postgresql://me@{host}/onelane?sslmode={weaker}")
 
 
 def test_tls_works_with_the_right_authority_and_no_other(postgres, tmp_path):
@@ -210,11 +209,11 @@ def test_tls_works_with_the_right_authority_and_no_other(postgres, tmp_path):
         server.start(ssl="on", ssl_cert_file=pem, ssl_key_file=pem)
         verified = f"{server.url('postgres')}?sslmode=verify-full&sslrootcert={quote(str(tmp_path))}"
 
-        with closing(Connection(Address(f"{verified}/right"))) as connection:
+        with closing(Connection(DatabaseAddress(f"{verified}/right"))) as connection:
             assert connection.tls.startswith("TLSv1.")
             assert connection.run("SELECT repeat('x', 300000)") == [("x" * 300000,)]
         with pytest.raises(StoreError, match="sslrootcert=FILE"):
-            Connection(Address(f"{verified}/wrong"))
+            Connection(DatabaseAddress(f"{verified}/wrong"))
 
 
 def test_one_machine_loads_no_driver_and_a_host_without_one_is_told_what_to_install(world, mac):
