@@ -217,11 +217,10 @@ class Storm:
         job.kill()
         yield
         wait_for(lambda: not any(alive(victim.pid) for victim in victims))
-        index_lock, by_hand = self.site.path / ".git/index.lock", self.random.random() < 0.6
-        for folder in (self.site.path / ".git", self.site.remote.path):
+        by_hand = self.random.random() < 0.6
+        for folder in (self.site.remote.path, *[self.site.path / ".git"] * by_hand):
             for lock in folder.rglob("*.lock"):  # as git tells a person to
-                if by_hand or lock != index_lock:
-                    lock.unlink()
+                lock.unlink()
         if self.random.random() < 0.5:
             self.edit(self.random.choice(self.news))
         # After a shelve, to stage a file is to say that it is meant as it stands, even without the work.
