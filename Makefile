@@ -27,7 +27,7 @@ check: $(VENV)/.has-check
 check-gitea: $(VENV)/.has-check $(GITEA)
 	ONELANE_TEST_GITEA=$(abspath $(GITEA)) $(BIN)/pytest -k real_gitea
 
-# `make check` has a short storm. For another size: make chaos STORM="--seed 2 --commands 500 --faults 30"
+# 20,000 commands under 1,000 kills. For another size: make chaos STORM="--seed 2 --commands 500 --faults 30"
 # For three hosts and two guests: make chaos STORM=--hosts
 chaos: $(VENV)/.has-check
 	$(BIN)/python -m tests.system.chaos $(STORM)

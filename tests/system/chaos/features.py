@@ -1,6 +1,6 @@
 """Check what each feature promises, after a storm. Each check yields what it finds wrong.
 
-Nothing here reads onelane's store. The evidence is the git repositories, the notes that each deploy's step made, what
+No check relies on onelane's store. The evidence is the git repositories, the notes that each deploy's step made, what
 the editor, the colleague and CI did, and what Slack was told.
 """
 
@@ -18,6 +18,7 @@ CARD = re.compile(r"(\W+) #(\d+) ")
 class Features:
     def __init__(self, storm):
         self._projects = {project.name: project for project in storm.projects}
+        self._waited = storm.waited_for_ci
         self.tips = {project.name: project.tips() for project in storm.projects}
         self.deploys = read_deploys(storm.deploys, read_records(storm.records))
         self.orders = {}  # by job
@@ -50,7 +51,7 @@ class Features:
             "deploys": len(whole),
             "promotions": done["promote"],
             "timed deploys": done["timed"],
-            "deploys after a wait for CI": sum("waiting for CI" in self.shown[deploy.job] for deploy in whole),
+            "deploys after a wait for CI": sum(deploy.job in self._waited for deploy in whole),
             "deploys refused for red CI": sum("CI is red" in shown for shown in self.shown.values()),
             "deploys on push": sum(deploy.target == "latest" for deploy in whole),
             "changes landed": len({self.orders[job].change for job in self.succeeded} - {None}),

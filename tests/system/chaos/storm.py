@@ -67,6 +67,7 @@ class Storm:
         self.questions = []  # mentions that start no job, and are answered in their threads
         self.terminals = {}  # by token
         self.last_commands = []  # the tokens of terminals that ran after the storm, and must succeed
+        self.waited_for_ci = set()  # jobs. Their cards seldom have the time to show it.
         self.deleted = []
         self.kills, self.faults = Counter(), Counter()
         self._random = random.Random(seed)
@@ -188,8 +189,9 @@ class Storm:
         project.colleague.push()
 
     def _run_ci(self, project):
-        awaited = {job.deferral.commit for job in self.world.store.jobs.deferred() if job.awaits_ci}
-        project.ci.work(project.tips(), awaited)
+        awaited = {job.id: job.deferral.commit for job in self.world.store.jobs.deferred() if job.awaits_ci}
+        self.waited_for_ci.update(awaited)
+        project.ci.work(project.tips(), awaited.values())
 
     def _answer_jobs(self):
         """A job that has waited asks before it undoes a newer deploy. An answer may be lost, and is then sent again."""
