@@ -18,7 +18,7 @@ from apscheduler.triggers.base import BaseTrigger
 from msgspec.structs import replace
 
 from onelane.bot.config import LiveConfig
-from onelane.bot.handlers import Request, handle, timed
+from onelane.bot.handlers import Request, freezes, handle, timed
 from onelane.bot.on_push.poller import TICK, Poller
 from onelane.bot.reply import Reply, buttons
 from onelane.bot.reviews import ReviewWatch
@@ -176,6 +176,8 @@ def _catch_up(name: str, since: float, config: Config, store: Store, now: float,
 
 def expire_freezes(config: Config, store: Store, now: float, *, reports: bool) -> None:
     """Lift the freezes that have run out, and remind their channels of the others once a day."""
+    with store.transaction():
+        freezes.follow_renames(config, store)
     for freeze in store.freezes.all():
         over = freeze.until is not None and freeze.until <= now
         if not (over or now >= freeze.reminded_at + _DAY) or freeze.project in store.hosts.elsewhere("projects"):

@@ -9,8 +9,10 @@ from onelane.bot.handlers.access import Call
 from onelane.bot.reply import NOT_NOW, Part, Reply, Text, buttons
 from onelane.bot.topics import announce
 from onelane.bot.views.freezes import passing_notice
+from onelane.jobs.config.schema import Config
 from onelane.jobs.model import DESPITE_FREEZE, Freeze, Job, Offer, Question, ScheduleState, describe_all, scope_of
 from onelane.jobs.run.barriers import before_job
+from onelane.jobs.store import Store
 from onelane.jobs.text import full_time, listed, span
 
 
@@ -62,6 +64,30 @@ def unfreeze(call: Call) -> Reply:
     for owner in owners:  # they may not be in this channel
         announce(call.store, f"{call.request.key}:owner:{owner}", reply, owner)
     return _public_answer(call, replace(reply, mention=owners), project)
+
+
+def follow_renames(config: Config, store: Store) -> None:
+    """Move each freeze whose project or target has left the configuration to what may be its new name."""
+    for old in store.freezes.in_force():
+        scopes = [scope for scope in _renamed_to(old, config, store) if not store.freezes.get(scope)]
+        if scopes and old.project not in store.hosts.elsewhere("projects"):
+            store.freezes.lift(old)
+            for scope in scopes:
+                store.freezes.put(replace(old, scope=scope))
+
+
+def _renamed_to(old: Freeze, config: Config, store: Store) -> list[str]:
+    """A project is known again by its folder. A target may be any of the project's that has had no deploy."""
+    name: str | None = old.project
+    if name not in config.projects:
+        jobs = store.jobs.history(old.project, 10)
+        folders = {job.plan.folders.get(old.project) for job in jobs if job.host == store.host}
+        name = next((each for each, project in config.projects.items() if str(project.path) in folders), None)
+    if not name:
+        return []
+    if old.target in (None, *(targets := config.projects[name].targets)):
+        return [] if name == old.project else [scope_of(name, old.target)]
+    return [scope_of(name, target) for target in targets if not store.deploys.latest(name, target)]
 
 
 def tell_owners(call: Call, job: Job, question: Question) -> None:

@@ -279,3 +279,20 @@ def test_a_freeze_stops_its_owners_earlier_timed_job_whose_button_does_not_undo_
 
     assert f"has {fix[:7]}, which is 1 commit newer. Go back to {old[:7]}" in world.wait_for_question(3).content
     assert world.host.deployed == [fix]
+
+
+@pytest.mark.parametrize(
+    ("scope", "name", "target"),
+    [("site", "shop", "production"), ("site production", "shop", "production"), ("site production", "site", "live")],
+)
+def test_a_freeze_follows_a_project_or_a_target_that_is_renamed(world, site, scope, name, target):
+    site.configure(site.target(), site.target("staging"))
+    world.job("deploy site to staging")
+    freeze(world, scope)
+
+    written = (world.home / "onelane.toml").read_text()
+    world.configure(written.replace("projects.site", f"projects.{name}").replace(".production", f".{target}"))
+
+    assert "the audit" in world.output(f"status {name}")
+    assert world.job(f"deploy {name} to {target}")["state"] == "skipped"
+    assert [each.scope for each in world.store.freezes.all()] == [name if scope == "site" else f"{name} {target}"]
