@@ -95,6 +95,7 @@ def handle(request: Request, config: Config, store: Store, reading: Reading | No
         else:
             if request.tap and address:
                 _retire_copy(request.tap, address.channel, store)
+            freezes.follow_renames(config, store)
             if reading.change != changes.of_thread(request, store):  # it has moved on since
                 reading = read(request, config, store)
             answer = sources.account_for(request, reading.result, _answer(request, reading, config, store), store)
@@ -151,7 +152,9 @@ def _left_behind(tap: Tap, command: Command | Refusal, store: Store) -> bool:
     message, sent_at = store.messages.get(tap.message), float(tap.ts)
     if message and message.ts == tap.ts:
         return False
-    forgotten = not message or message.created_at > sent_at  # after a restore, its ID goes to a later message
+    # After a restore, its ID goes to a later message. One that was sent by a response URL has no `ts` to know it by,
+    # and this machine's clock may be ahead of Slack's.
+    forgotten = not message or message.created_at > sent_at + (_LATE if message.address.outside else 0)
     return (forgotten and isinstance(command, Command) and bool(command.job)) or store.hosts.renumbered_since(sent_at)
 
 

@@ -83,6 +83,16 @@ def test_a_spent_button_that_slack_still_shows_starts_nothing(world):
     assert say(world, "deploy", tap=button) == "That button has been used already, so nothing was done."
 
 
+def test_a_button_on_a_card_that_went_by_response_url_works_although_this_clock_is_ahead_of_slacks(world):
+    say(world, "deploy")
+    card = world.store.messages.card(1)
+    world.store.messages.save_sent(replace(card, address=replace(card.address, outside=True)))
+
+    say(world, "cancel 1", tap=Tap(card.id, "row", str(card.created_at - 2)))
+
+    assert world.store.jobs[1].state is State.CANCELLED
+
+
 def test_a_button_is_not_spent_by_a_question_in_return(world):
     say(world, "freeze")
 
