@@ -60,6 +60,17 @@ def test_a_task_with_shell_lines_deploys_only_from_a_clean_folder_at_that_commit
     assert (world.host.deployed, world.lines("migrated")) == ([first, newer], ["newer"])
 
 
+def test_a_task_whose_own_line_pulls_has_its_folder_judged_after_that_line(world, site):
+    steps = ["git pull --quiet", "cat index.html >> $TEST_WORLD/migrated", {"do": "deploy"}]
+    site.configure(site.target(), f"[tasks.release]\n{toml(project='site', steps=steps)}")
+    newer = site.push("newer")
+    site.git("reset", "--hard", "HEAD~")
+    world.job("run release")
+    site.write("index.html", "unfinished")
+    assert "uncommitted work in index.html" in world.output("run release", code=1)
+    assert (world.host.deployed, world.lines("migrated")) == ([newer], ["newer"])
+
+
 def test_a_failed_check_deploys_nothing(world, site):
     site.configure(site.target(), check="exit 3")
     assert "The check failed" in world.output("deploy site", code=1)
