@@ -20,6 +20,7 @@ from onelane.jobs.steps.stopping import StepFailed, reworded
 from onelane.jobs.text import checksum, listed, short
 
 BASH = ("bash", "-eo", "pipefail", "-c")
+_OPTION = re.compile(r"--(?!no-|ask-|with-|skip-)[\w-]+")  # one that may take a value, unlike `--no-password`
 
 
 def run_script(script: Script, folder: str, context: Context, env: Mapping[str, str] | None = None) -> list[Finished]:
@@ -41,7 +42,7 @@ def _written_secrets(script: Script) -> Iterator[str]:
     named = [(name, value) for name, value in script.env.items() if not name.startswith("ONELANE_")]
     for words in shell_lines.commands("\n".join(script.lines)):
         named += [word.partition("=")[::2] for word in words if "=" in word]
-        named += [(word, value) for word, value in pairwise(words) if word.startswith("--") and "=" not in word]
+        named += [(word, value) for word, value in pairwise(words) if _OPTION.fullmatch(word) and value[:1] != "-"]
     return (secret.value for name, value in named for secret in secrets_in(name, value) if secret.sure)
 
 

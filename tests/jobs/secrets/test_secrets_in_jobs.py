@@ -45,6 +45,13 @@ def test_a_secret_that_is_written_in_the_configuration_is_masked(world, site):
     assert [word for word in ("first-9c5x6", "second-8f3k2", "third-7d1m4", "blue-42") if word in said] == ["blue-42"]
 
 
+def test_the_word_after_a_switch_is_not_taken_for_a_secret(world, site):
+    words = "--no-password orders_production --ask-pass deploy-site.yml --password --dbname=shop2"
+    site.configure(site.target(steps=f"echo {words}"))
+    world.job("deploy site")
+    assert words in world.output("logs 1")
+
+
 def test_a_missing_secret_is_named_before_anyone_is_asked(world, site):
     site.configure(site.target(secrets=["DEPLOY_TOKEN"], confirm=True))
     assert "DEPLOY_TOKEN is not set" in world.output("deploy site", code=1)
