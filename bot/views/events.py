@@ -18,6 +18,7 @@ _NOTES: dict[e.NoteKind, str] = {
     "earlier save": "Saved as `{ref}` in {folder}: an earlier save of {names}.",
     "late edits": "Saved as `{ref}` in {folder}: what was written in the worktree meanwhile, {names}.",
     "tags": "Saved under `{ref}` in {folder}: the local tag {names}.",
+    "set aside": "Moved to {folder}, out of the deploy's way: {names}.",
     "submodule": "Edits inside the submodule {names} were not committed.",
     "repository": "Left out, as a git repository of its own: {names}. Edits there end with the worktree.",
     "unshelved": "Left in the folder, uncommitted: {names}.",

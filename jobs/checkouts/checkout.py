@@ -8,7 +8,7 @@ from pathlib import Path
 
 from onelane.jobs.checkouts import inherit
 from onelane.jobs.checkouts.copies import Copies
-from onelane.jobs.checkouts.files import Files, Spared, UsersFiles
+from onelane.jobs.checkouts.files import Aside, Files, Spared, UsersFiles
 from onelane.jobs.checkouts.mirror import BY_ID, DEPLOYED, Mirror, clear_locks, deepening
 from onelane.jobs.errors import explained
 from onelane.jobs.git import submodules
@@ -39,11 +39,11 @@ class Checkout:
         folder: Path,
         *,
         user_owned: bool = False,
-        built_at: float | None = None,
+        aside: Aside | None = None,
         store: Path | None = None,
         origin: str = "",
     ) -> None:
-        self.folder, self._source, self._user_owned, self._built_at = folder, source, user_owned, built_at
+        self.folder, self._source, self._user_owned, self._aside = folder, source, user_owned, aside
         if not (folder / ".git").is_file() and not (folder / ".git/objects/pack").exists():
             (store or folder).parent.mkdir(parents=True, exist_ok=True)
             apart = [f"--separate-git-dir={store}"] if store else []
@@ -59,7 +59,7 @@ class Checkout:
         # Git LFS looks beside an alternate for content, which the folder may have and the remote not yet.
         lfs = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": str(source.common_directory / "objects"), "GIT_LFS_SKIP_SMUDGE": "0"}
         self._git = found.with_settings(_EXACT | self._filters)
-        self.files = (UsersFiles if user_owned else Files)(self._git, lfs, built_at)
+        self.files = (UsersFiles if user_owned else Files)(self._git, lfs, aside)
         self._previous = self._git.head()
         self._on: str | None = None  # the branch that HEAD is to be on
 
@@ -155,9 +155,9 @@ class Checkout:
         """A submodule's checkout, with the settings of the folder's own copy if there is one."""
         theirs = submodules.inner_repository(self._source, path)
         source, origin = (theirs, "") if theirs else (self._source, address)
-        return Checkout(
-            source, self.folder / path, user_owned=self._user_owned, built_at=self._built_at, store=store, origin=origin
-        )
+        aside = self._aside and self._aside._replace(folder=self._aside.folder / path)
+        folder = self.folder / path
+        return Checkout(source, folder, user_owned=self._user_owned, aside=aside, store=store, origin=origin)
 
     def _declared(self, commit: str) -> list[tuple[str, str, str]]:
         """The name, path and address of each submodule that git would check out."""

@@ -43,7 +43,8 @@ class Copies:
     def put(self, checkout: Repository, commit: str, keep: Keep, *, user_owned: bool) -> None:
         """Make the checkout's copies equal the folder's. The commit's own files stay as they are.
 
-        `keep` gets each file before it is replaced or removed. A checkout of the user's keeps its own Vercel link.
+        `keep` gets each file before it is replaced or removed, and may take it away. It gets no untouched copy, which
+        is often an old key. A checkout of the user's keeps its own Vercel link.
         """
         root, record = Path(checkout.root), checkout.git_directory / "onelane-copies.json"
         own_links = user_owned and link_files(root, (f"{os.path.dirname(link)}/" for link in self.links))
@@ -60,9 +61,9 @@ class Copies:
                 raise GitError(f"{entry} cannot be copied, because its folder is a link in the commit.")
         present = {file for entry in entries for file in _files_in(root, entry, follow=False)} - committed
         stale = {file for file in present if file not in wanted or not self._same(file, root)}
-        keep(sorted(stale))
+        keep(sorted(file for file in stale if (root / file).lstat().st_mtime_ns != copied.get(file)))
         for file in stale - wanted:
-            (root / file).unlink()
+            (root / file).unlink(missing_ok=True)
         for file in wanted - (present - stale):
             draft = checkout.git_directory / "onelane-copy"
             draft.unlink(missing_ok=True)

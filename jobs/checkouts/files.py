@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from stat import S_IRWXU
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from onelane.jobs.git.command import GitError, nul_separated, one_per_line
 from onelane.jobs.git.index import Index
@@ -21,17 +22,23 @@ Spared = Callable[[str], bool]  # whether cleaning leaves an untracked path alon
 _ATTEMPTS = 3
 
 
+class Aside(NamedTuple):
+    """Where a deploy puts the files of a service or a person. They may be huge or secret, so git never gets them."""
+
+    folder: Path
+    built_at: float  # when the last deploy's steps ended. What was written later is no build's.
+
+
 class Files:
     """The files of a checkout in onelane's home, where what a build has changed is simply overwritten.
 
     They are compared with an index of onelane's own, so nothing that a step does with git hides a change or blocks one.
-    `env` is for the filters that write them. `built_at` is when the last deploy's steps ended. What was written later
-    is the work of a service or a person, and is saved first.
+    `env` is for the filters that write them. Only a checkout that has been deployed has an `aside`.
     """
 
-    def __init__(self, git: Repository, env: dict[str, str], built_at: float | None) -> None:
+    def __init__(self, git: Repository, env: dict[str, str], aside: Aside | None) -> None:
         self._git = git
-        self._built_at = built_at
+        self._aside = aside
         self._env = env
         self._root = Path(git.root)
         self.index = Index(git, git.git_directory / "onelane-index")
@@ -43,7 +50,7 @@ class Files:
         """Write the commit's files, and detach HEAD there. Remove what neither it nor one of the `others` ignores."""
         if used := self.index.path.exists():
             differences = self.index.differences(commit)
-            lost = self.index.modified() if self._built_at and self.index.touched() else []
+            lost = self.index.modified() if self._aside and self.index.touched() else []
             if blocking := in_the_way(self._root, differences):
                 ignored = {*self._git.ignored(blocking, self.index.env), *filter(spared, blocking)}
                 self.save(sorted(ignored))  # it may be a service's data, however old
@@ -72,11 +79,13 @@ class Files:
 
     def keep(self, paths: Sequence[str]) -> None:
         """Save those of these files that no build has made, before they are overwritten or removed."""
-        if built_at := self._built_at:
-            self.save([path for path in paths if _written_after(built_at, self._root / path)])
+        if aside := self._aside:
+            self.save([path for path in paths if _written_after(aside.built_at, self._root / path)])
 
     def save(self, paths: Sequence[str]) -> None:
-        if paths:
+        if paths and self._aside:
+            self._move_to(self._aside.folder, paths)
+        elif paths:
             index = self._index_copy()
             index.add(paths)
             self._git.save(index.tree(), "files", paths, [self._git.head()])
@@ -84,6 +93,22 @@ class Files:
     def forget(self, path: str) -> None:
         if self.index.path.exists():
             self._git.run("update-index", "--force-remove", "--", path, env=self.index.env)
+
+    def _move_to(self, folder: Path, paths: Sequence[str]) -> None:
+        if not all(os.access((self._root / path).parent, os.W_OK) for path in paths):
+            self._make_writable()
+        moved = []
+        for path in paths:
+            file, place = self._root / path, folder / path
+            if os.access(file.parent, os.W_OK):  # or it can be neither overwritten nor removed
+                while os.path.lexists(place):  # a job may deploy twice
+                    place = place.with_name(f"{place.name}~")
+                place.parent.mkdir(parents=True, exist_ok=True)
+                with suppress(FileNotFoundError):  # a service may remove it at any time
+                    shutil.move(file, place)
+                    moved.append(path)
+        if moved:
+            self._git.caller.note(events.Note("set aside", events.Names.of(moved), str(folder)))
 
     def _notice_attributes(self, changing: Iterable[str]) -> None:
         if ".gitattributes" in map(os.path.basename, changing):
@@ -132,7 +157,7 @@ class Files:
     def _remove(self, path: str) -> bool:
         file = self._root / path
         with suppress(OSError):
-            shutil.rmtree(file) if path.endswith("/") else file.unlink()
+            shutil.rmtree(file) if path.endswith("/") else file.unlink(missing_ok=True)
             os.removedirs(file.parent)
         return not os.path.lexists(file)
 
@@ -212,8 +237,9 @@ class UsersFiles(Files):
 
 
 def _written_after(moment: float, file: Path) -> bool:
-    with suppress(OSError):  # a service may remove it at any time
-        return file.lstat().st_ctime > moment and (file.is_symlink() or file.is_file()) and _can_be_taken(file)
+    with suppress(OSError):
+        inside = file.parent.resolve() == file.parent  # a step may have put a link in its folder's place
+        return inside and file.lstat().st_ctime > moment and (file.is_symlink() or file.is_file())
     return False
 
 

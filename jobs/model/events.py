@@ -182,7 +182,7 @@ Shortfall = StepsLeft | PartlyReleased | Health | NoPullRequest
 # Notes: what else people should know, such as where their files were left. Some results are noteworthy too.
 
 # What was kept under a ref before it was overwritten or deleted.
-SavedKind = Literal["files", "commits", "staged", "earlier save", "late edits", "tags"]
+SavedKind = Literal["files", "commits", "staged", "earlier save", "late edits", "tags", "set aside"]
 # Why files stay where they are, although the step would have committed or removed them.
 LeftKind = Literal["submodule", "repository", "unshelved", "foreign", "stuck", "in use", "just saved", "folder behind"]
 ChangeKind = Literal[

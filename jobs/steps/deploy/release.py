@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from onelane.jobs.checkouts import vercel
 from onelane.jobs.checkouts.checkout import Checkout
 from onelane.jobs.checkouts.copies import Copies
+from onelane.jobs.checkouts.files import Aside
 from onelane.jobs.checkouts.mirror import Mirror
 from onelane.jobs.model import Command, Deploy, Deployment, Offer, Release, State, events
 from onelane.jobs.process.executor import Finished, ProgramCall
@@ -76,8 +77,9 @@ def release(
 ) -> None:
     """Put a commit that came from `ref` on the target. A rollback gives the commit that it is `leaving`."""
     progress, previous = context.progress, ledger.live
-    folder, built_at = target_folder(step, mirror), previous.at if previous else None
-    checkout = Checkout(mirror.project, folder, user_owned=bool(step.path), built_at=built_at)
+    saved = mirror.directory / "saved" / step.target / str(context.job.id)
+    aside = Aside(saved, previous.at) if previous and not step.path else None
+    checkout = Checkout(mirror.project, target_folder(step, mirror), user_owned=bool(step.path), aside=aside)
     mirror.keep_deployed(commit)
     context.turn.raise_if_stopped()
     attempt = Deployment(

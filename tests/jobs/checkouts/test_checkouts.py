@@ -273,7 +273,10 @@ def test_a_submodule_can_become_a_plain_folder_and_keeps_its_ignored_files(world
     assert sorted(os.listdir(checkout.path / "theme")) == ["data", "style"]
     deploy(world, "rollback site")
     assert files(checkout) == before
-    assert checkout.git("-C", "theme", "show", "refs/onelane/saved/2:style") == "edited"
+    if own_path:
+        assert checkout.git("-C", "theme", "show", "refs/onelane/saved/2:style") == "edited"
+    else:
+        assert (world.home / "checkouts/site/saved/production/2/theme/style").read_text() == "edited"
 
 
 @pytest.mark.parametrize("option", ["--depth=1", "--filter=blob:none"])
@@ -368,8 +371,8 @@ def test_an_ignored_file_that_a_commit_overwrites_is_saved(world, site):
     site.configure(site.target(steps="test -e data || echo the only copy > data"))
     deploy(world)
     site.commit({".gitignore": "", "data": "committed"}, push=True)
-    assert "refs/onelane/saved/2" in events.notes(deploy(world))[0]
-    assert site.checkout.git("show", "refs/onelane/saved/2:data") == "the only copy"
+    assert "saved/production/2" in events.notes(deploy(world))[0]
+    assert (world.home / "checkouts/site/saved/production/2/data").read_text() == "the only copy\n"
 
 
 def test_what_a_service_has_written_since_the_last_deploy_is_saved_and_what_the_steps_built_is_not(world, site):
@@ -386,8 +389,29 @@ def test_what_a_service_has_written_since_the_last_deploy_is_saved_and_what_the_
     said = " ".join(events.notes(deploy(world)))
 
     assert ([name in said for name in data], "built" in said, "index.html" in said) == ([True] * 4, False, False)
-    saves = site.checkout.git("rev-list", "refs/onelane/saved/3").split()
-    assert all(site.checkout.git("grep", "-F", content, *saves, "--", name) for name, content in data.items())
+    assert {name: (world.home / "checkouts/site/saved/production/3" / name).read_text() for name in data} == data
+    assert (files(site.checkout)["votes.json"], site.checkout.git("for-each-ref", "refs/onelane/saved")) == (b"[]", "")
+
+
+@pytest.mark.parametrize("own_path", [False, True])
+def test_a_key_that_is_replaced_is_never_committed(world, site, own_path):
+    checkout = Repository(world.root / "served", world.env) if own_path else site.checkout
+    site.commit({".gitignore": "*.local\n"}, push=True)
+    site.configure(site.target(steps="true", copy="key.local", **{"path": str(checkout)} if own_path else {}))
+    for key in ("old", "new"):
+        site.write("key.local", key)
+        assert events.notes(deploy(world)) == []
+    assert checkout.git("log", "--all", "--", "key.local") == ""
+
+
+def test_nothing_is_taken_from_a_folder_that_a_step_has_linked_in(world, site):
+    (shared := world.root / "shared").mkdir()
+    site.commit({"uploads/logo": "committed"}, push=True)
+    site.configure(site.target(steps=f"rm -r uploads; ln -s {shared} uploads"))
+    deploy(world)
+    (shared / "logo").write_text("uploaded")
+    deploy(world)
+    assert (shared / "logo").read_text() == "uploaded"
 
 
 @pytest.mark.parametrize("own_path", [False, True])
