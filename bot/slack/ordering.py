@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
+from operator import attrgetter
 
 from onelane.bot.reply import Reply
 from onelane.bot.slack.api import Cause, SlackError
@@ -110,21 +111,26 @@ def choose(
 
     `statuses` has the unfinished jobs, and `sending` the IDs of the messages that are on their way.
     """
-    due = []
-    cards = [(pending, statuses.get(pending.message.job or 0)) for pending in outbox]
-    # Waiting jobs' cards count as one in the round of updates, or a long queue would leave none for a running job.
-    queue_drawn = max((pending.drawn_at for pending, status in cards if _waits(status)), default=0)
-    for pending, status in cards:
+    due, in_line = [], []
+    for pending in outbox:
         message = pending.message
+        status = statuses.get(message.job or 0)
+        if status and status.state == State.WAITING and _shows(pending, status) and now >= pending.not_before:
+            in_line.append(pending)
+            continue
         urgency = _urgency(pending, status, now)
         # A card that is on its way when its job ends keeps its place among the outcomes.
         is_outcome = urgency is Urgency.NEWS and message.ts and message.job and not message.settled
         if urgency is not None and (message.id not in sending or is_outcome):
             last_drawn = 0 if urgency is Urgency.NEWS else pending.drawn_at
-            turn = queue_drawn if urgency is Urgency.PROGRESS and _waits(status) else last_drawn
-            due.append((urgency, turn, last_drawn, message.id, pending, status))
+            due.append((urgency, last_drawn, message.id, pending, status))
+    # Waiting jobs' cards share one turn in the round of progress, or a long queue would leave none for a running job.
+    in_line.sort(key=attrgetter("drawn_at"))
+    stalest = next((pending for pending in in_line if pending.message.id not in sending), None)
+    if stalest and now >= stalest.drawn_at + _REDRAW_WAITING:
+        due.append((Urgency.PROGRESS, in_line[-1].drawn_at, stalest.message.id, stalest, None))
     held_up = set()  # so that no warning comes before the card of the job that it names, or outcome before outcome
-    for urgency, _, _, number, pending, status in sorted(due):
+    for urgency, _, number, pending, status in sorted(due):
         queue = queues.of(pending.message)
         if queue in held_up:
             continue
@@ -163,19 +169,21 @@ def _urgency(pending: PendingMessage, status: JobStatus | None, now: float) -> U
         return Urgency.NEWS
     if not shown:  # a quiet schedule's card is drawn every second, and not posted
         return Urgency.NEWS if age >= 1 or status.blocked else None
-    moved = (status.state, status.turn, status.blocked) != shown
     if status.state == State.ASKING:
-        return Urgency.NEWS if moved else None
+        return Urgency.NEWS if (status.state, status.turn, status.blocked) != shown else None
     if not message.ts:  # it cannot be updated, so only its questions and its outcome are sent
         return None
-    if moved or (message.revision and not pending.shown):
+    if not _shows(pending, status):
         return Urgency.STATE
-    every = _REDRAW_RUNNING if status.state == State.RUNNING else _REDRAW_WAITING
-    return Urgency.PROGRESS if age >= every else None
+    return Urgency.PROGRESS if age >= _REDRAW_RUNNING else None
 
 
-def _waits(status: JobStatus | None) -> bool:
-    return status is not None and status.state == State.WAITING
+def _shows(pending: PendingMessage, status: JobStatus) -> bool:
+    """Whether a card is in Slack as its job now stands, but for times, output and its place in line."""
+    message = pending.message
+    if not message.ts or (message.revision and not pending.shown):
+        return False
+    return Phase.shown_by(message) == (status.state, status.turn, status.blocked)
 
 
 def _awaits_runner(pending: PendingMessage, status: JobStatus | None, now: float) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, nullcontext, suppress
 from functools import partial
@@ -24,7 +24,6 @@ from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import HostAway, LogOnce, ReadFailed, StoreError
 from onelane.jobs.model import Address, Job, Message, State
 from onelane.jobs.store import Store
-from onelane.jobs.store.database import Poll
 from onelane.jobs.store.jobs import JobStatus
 
 logger = logging.getLogger(__name__)
@@ -53,9 +52,6 @@ class Publisher:
         self._sending: dict[int, asyncio.Task[None]] = {}
         self._queues = SendQueues()
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="publisher")
-        self._reader = ThreadPoolExecutor(1, thread_name_prefix="outbox")  # the polls' one thread
-        self._pending = Poll(store.database, store.messages.pending)
-        self._statuses = Poll(store.database, store.jobs.statuses)
         self._saving = asyncio.Lock()
         self._unrecorded = asyncio.Semaphore(_MOST_UNRECORDED) if store.host else nullcontext()
         self._woken = asyncio.Event()
@@ -87,13 +83,13 @@ class Publisher:
 
     async def _dispatch(self) -> None:
         sending = set(self._sending)  # what the store says of these may be out of date once it has been read
-        self._outbox, statuses = await asyncio.get_running_loop().run_in_executor(self._reader, self._read, sending)
+        self._outbox, statuses = await self._in_thread(lambda: self._read(sending))
         for pending, queue in choose(self._outbox.values(), statuses, sending, self._queues, time.monotonic()):
             self._sending[pending.message.id] = asyncio.create_task(self._deliver(pending, queue))
 
-    def _read(self, sending: set[int]) -> tuple[dict[int, PendingMessage], dict[int, JobStatus]]:
+    def _read(self, sending: set[int]) -> tuple[dict[int, PendingMessage], Mapping[int, JobStatus]]:
         outbox = {}
-        for number, revision in self._pending().items():
+        for number, revision in self._store.messages.pending().items():
             known = self._outbox.get(number)
             # One that was saved as settled is pending only if a former leader wrote late, or the write was lost.
             if known and (number in sending or (known.message.revision == revision and not known.saved.settled)):
@@ -101,7 +97,7 @@ class Publisher:
             elif number not in sending and (message := self._store.messages.get(number)):
                 age = time.time() - message.created_at
                 outbox[number] = PendingMessage(message, saved=message, created_at=time.monotonic() - age)
-        return outbox, self._statuses() if outbox else {}
+        return outbox, self._store.jobs.statuses() if outbox else {}
 
     async def _deliver(self, pending: PendingMessage, queue: SendQueue) -> None:
         try:

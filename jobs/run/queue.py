@@ -8,7 +8,7 @@ import logging
 import resource
 import select
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from math import inf
 from operator import attrgetter
@@ -19,7 +19,6 @@ from onelane.jobs.run import host, recovery
 from onelane.jobs.run.ci_watch import CiWatch
 from onelane.jobs.run.waiter import JoinElsewhere, Waiter
 from onelane.jobs.store import Store
-from onelane.jobs.store.database import Poll
 from onelane.jobs.store.jobs import JobStatus
 from onelane.jobs.text import span
 from onelane.locking.errors import Deadlock, LockError
@@ -55,8 +54,7 @@ class JobQueue:
         self._ci = CiWatch(home, store)
         self._waiters: dict[int, Waiter] = {}
         self._dispatched: dict[int, int] = {}  # the turn for which a job's tickets were given away
-        self._statuses = Poll(store.database, lambda: store.jobs.statuses(store.host))
-        self._reviewed: dict[int, JobStatus] | None = None  # the statuses at the last review. None has one due.
+        self._reviewed: Mapping[int, JobStatus] | None = None  # the statuses at the last review. None has one due.
         self._watched: list[Job] = []  # the jobs that are not parked, in order of arrival
         self._parked_until = inf  # when the first parked job's wait runs out
         self._gather_until = self._sweep_at = 0.0  # monotonic
@@ -70,7 +68,8 @@ class JobQueue:
                 self._store.jobs.resume(job)
         if time.monotonic() >= self._sweep_at:
             self._sweep(now)
-        statuses, reviewed, self._reviewed = self._statuses(), self._reviewed, None  # so an error has a review follow
+        statuses = self._store.jobs.statuses(self._store.host)
+        reviewed, self._reviewed = self._reviewed, None  # until the end, so that a review follows an error
         if statuses is not reviewed or now >= self._parked_until:
             self._review(statuses)
         recovery.close_abandoned(self._home, self._store, self._watched, now)
@@ -118,14 +117,14 @@ class JobQueue:
         self._reviewed = None  # somebody may have removed the tickets of parked jobs
         self._sweep_at = time.monotonic() + 1 + len(self.jobs) / 100
 
-    def _review(self, statuses: dict[int, JobStatus]) -> None:
+    def _review(self, statuses: Mapping[int, JobStatus]) -> None:
         """Watch every job again. Those that are still behind another are parked anew in the same tick."""
         self._reload_moved(statuses)
         # Not by number: a job that was approved went to the back, and must be there after a restart too.
         self._watched = sorted(self.jobs.values(), key=attrgetter("arrival", "ready_at", "id"))
         self._parked_until = inf
 
-    def _reload_moved(self, statuses: dict[int, JobStatus]) -> None:
+    def _reload_moved(self, statuses: Mapping[int, JobStatus]) -> None:
         """Read the jobs that have moved, and forget the turns that are over."""
         for number, status in statuses.items():
             known = self.jobs.get(number)
@@ -147,7 +146,7 @@ class JobQueue:
         logger.info("%s (%s): %s", job.label, job.requester.name, f"{job.state}. {job.explanation}".strip())
         return job
 
-    def _advance_watched(self, statuses: dict[int, JobStatus], now: float) -> list[Waiter]:
+    def _advance_watched(self, statuses: Mapping[int, JobStatus], now: float) -> list[Waiter]:
         """Queue what is new, and move each waiter on. A job joins only after those before it in its lane have."""
         held_up: set[str | None] = set()
         tickets: set[str] = set()  # the paths of those of the waiters so far
@@ -160,13 +159,13 @@ class JobQueue:
             if not self._mine(job):
                 if not statuses[job.id].queued and self._about_to_join(job, now):
                     held_up.add(job.lane)
-            elif waiter and waiter.park_behind(tickets, now):
-                pass
             elif not waiter and len(self._waiters) >= room and self._has_waiter_in(job.lane):
                 held_up.add(job.lane)
                 self._skip_if_overdue(job, now, f"{job.lane} was busy for all of its {span(job.plan.wait)} wait.")
-            elif (waiter or job.lane not in held_up) and (waiter := self._advance_job(job, now)):
-                waiter.park_behind(tickets, now)
+            elif not (waiter.park_behind(tickets, now) if waiter else job.lane in held_up):
+                waiter = self._advance_job(job, now)
+                if waiter:
+                    waiter.park_behind(tickets, now)
             if waiter:
                 waiters.append(waiter)
                 tickets.update(ticket.path for ticket in waiter.tickets)
@@ -175,7 +174,7 @@ class JobQueue:
     def _has_waiter_in(self, lane: str | None) -> bool:
         return any(waiter.job.lane == lane for waiter in self._waiters.values())
 
-    def _stop_watching_parked(self, waiters: list[Waiter], statuses: dict[int, JobStatus]) -> None:
+    def _stop_watching_parked(self, waiters: list[Waiter], statuses: Mapping[int, JobStatus]) -> None:
         """Leave the parked jobs to the next review. For a terminal, that includes all that the bot has queued."""
         parked = {waiter.job.id: waiter.deadline for waiter in waiters if waiter.parked}
         self._parked_until = min([self._parked_until, *parked.values()])
@@ -239,12 +238,14 @@ class JobQueue:
             self._store.jobs.set_queued(job, waiter.blocker)
             self._end(job, State.SKIPPED, explanation, "busy")
 
-    def _save_queue_state(self, waiters: list[Waiter], statuses: dict[int, JobStatus], starting: list[Waiter]) -> None:
+    def _save_queue_state(
+        self, waiters: list[Waiter], statuses: Mapping[int, JobStatus], starting: list[Waiter]
+    ) -> None:
         """Store who has joined and who blocks them, so that the warning survives an outage. One write for them all."""
         changed = [
             waiter
             for waiter in waiters
-            if (status := statuses[waiter.job.id]) and waiter.job.id in self._waiters
+            if waiter.job.id in self._waiters and (status := statuses[waiter.job.id])
             if (waiter.blocker and not status.blocked) or not (status.queued or waiter in starting)
         ]
         if changed:

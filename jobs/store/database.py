@@ -15,7 +15,6 @@ import msgspec
 from onelane.jobs.errors import StoreError
 
 Record = TypeVar("Record", bound=msgspec.Struct)
-Result = TypeVar("Result")
 
 # Set by `waiting_for_store`. Given a failure, it waits a moment and returns True, unless its caller has given up.
 keep_waiting = ContextVar[Callable[[StoreError], bool]]("keep_waiting")
@@ -65,10 +64,6 @@ class Database(ABC):
         """Call `hear` with what each such write is about, or "" if that is not known. A file has no other machine."""
         return nullcontext()
 
-    def write_mark(self) -> object:
-        """A value that differs from this thread's last if anyone may have written since. By default it always does."""
-        return object()
-
     def check_in_place(self) -> None:
         """Raise if writes would be lost without an error."""
         return
@@ -95,28 +90,6 @@ class Database(ABC):
     @abstractmethod
     def _inner(self) -> AbstractContextManager[None]:
         """A savepoint."""
-
-
-class Poll(Generic[Result]):
-    """A long read that one thread repeats, outside any transaction. It is left out while nobody has written.
-
-    An equal result is the very same object as the last, so `is` tells its caller that there is no news.
-    """
-
-    def __init__(self, database: Database, read: Callable[[], Result]) -> None:
-        self._database = database
-        self._read = read
-        self._mark: object = None
-        self._result: Result | None = None
-
-    def __call__(self) -> Result:
-        mark = self._database.write_mark()  # first, so that a write during the read is seen the next time
-        if self._result is None or mark != self._mark:
-            result = self._read()
-            if self._result is None or result != self._result:
-                self._result = result
-            self._mark = mark
-        return self._result
 
 
 class SqlTable(Generic[Record]):

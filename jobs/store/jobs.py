@@ -4,7 +4,7 @@ A transition is a compare-and-set. It does nothing, and says so, if the job has 
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import inf
 from typing import Any
 
@@ -24,13 +24,16 @@ from onelane.jobs.model import (
     Session,
     State,
 )
-from onelane.jobs.store.database import SqlTable, placeholders
+from onelane.jobs.store.database import Database, SqlTable, placeholders
 from onelane.jobs.store.versions import read_job
 
 _UNFINISHED = "state IN ('waiting', 'running', 'asking', 'deferred')"
 _ACTIVE = "state IN ('waiting', 'running', 'asking')"
+_STIRRING = f"{_ACTIVE} AND (state != 'waiting' OR queued = 0 OR blocker IS NULL)"  # not simply behind a lock
 _ON_HOST = "? IN ('', host)"  # without a name, on any
 _IN_LANE = "coalesce(lane, '') = coalesce(?, '')"
+_STATUS = "id, state, turn, queued, blocker IS NOT NULL"
+_MANY = 50  # statuses, from which on it is cheaper to ask whether any has changed
 
 _REDRAW = "UPDATE messages SET revision = revision + 1, settled = 0 WHERE job = ?"
 
@@ -48,6 +51,10 @@ class Jobs(SqlTable[Job]):
     name = "jobs"
     record = Job
     nested = frozenset({"requester", "plan", "progress", "question", "approvals", "deferral", "blocker", "session"})
+
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        self._last_statuses: dict[str, tuple[object, Mapping[int, JobStatus]]] = {}  # by host, with their mark
 
     def add(self, job: Job) -> Job:
         """Store a new job, and return it with its number."""
@@ -153,11 +160,28 @@ class Jobs(SqlTable[Job]):
         """The jobs that only wait for their time, the next one first."""
         return [job for job in self.deferred(["bot"], due_by, host) if job.postponed]
 
-    def statuses(self, host: str = "") -> dict[int, JobStatus]:
-        """The status of every unfinished job but the deferred ones, by number."""
-        sql = f"""SELECT id, state, turn, queued, blocker IS NOT NULL FROM jobs INDEXED BY jobs_active
-                  WHERE {_ACTIVE} AND {_ON_HOST} ORDER BY id"""
-        return {row[0]: JobStatus(*row[1:]) for row in self._database.query(sql, [host])}
+    def statuses(self, host: str = "") -> Mapping[int, JobStatus]:
+        """The status of every unfinished job but the deferred ones, by number. Without news, it is the same object."""
+        last_mark, last = self._last_statuses.get(host, (None, {}))
+        mark = self.mark_of_statuses() if len(last) >= _MANY else None  # first, so that no change can fall between
+        if mark and mark == last_mark:
+            return last
+        sql = f"SELECT {_STATUS} FROM jobs INDEXED BY jobs_active WHERE {_ACTIVE} AND {_ON_HOST} ORDER BY id"
+        found = {row[0]: JobStatus(*row[1:]) for row in self._database.query(sql, [host])}
+        statuses = last if found == last else found
+        self._last_statuses[host] = mark, statuses
+        return statuses
+
+    def mark_of_statuses(self) -> object:
+        """A value that changes whenever a status does, and that does not take reading a long queue.
+
+        A job that is behind a lock can only leave the waiting jobs. That lowers their count, unless another has come,
+        which raises the last arrival or number. The other jobs are few, and are read whole.
+        """
+        waiting = """SELECT count(*), (SELECT max(arrival) FROM jobs), (SELECT max(id) FROM jobs)
+                     FROM jobs WHERE state = 'waiting' """
+        others = f"SELECT {_STATUS} FROM jobs INDEXED BY jobs_stirring WHERE {_STIRRING} ORDER BY id"
+        return self._database.query(waiting), self._database.query(others)
 
     def count_waiting(self, lane: str | None) -> tuple[int, int]:
         """How many jobs wait with this first lock, and how many wait in all."""

@@ -66,6 +66,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE jobs ADD COLUMN deferral TEXT",
         "CREATE INDEX jobs_deferred ON jobs (run_by, ready_at) WHERE state = 'deferred'",
         "CREATE INDEX jobs_active ON jobs (id) WHERE state IN ('waiting', 'running', 'asking')",
+        """CREATE INDEX jobs_stirring ON jobs (id) WHERE state IN ('waiting', 'running', 'asking')
+            AND (state != 'waiting' OR queued = 0 OR blocker IS NULL)""",
         "CREATE INDEX jobs_of_changes ON jobs (state) WHERE change IS NOT NULL",
         """CREATE TABLE watches (
             scope TEXT PRIMARY KEY, branch TEXT, settled TEXT, tried_by INTEGER, outside_paths INTEGER NOT NULL,

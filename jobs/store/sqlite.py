@@ -56,11 +56,6 @@ class Sqlite(Database):
                     self.query(statement)
                 self.query(f"PRAGMA user_version = {number + 1}")
 
-    def write_mark(self) -> object:
-        ((by_others,),) = self.query("PRAGMA data_version")
-        connection = self._connection()
-        return connection, by_others, connection.total_changes
-
     def check_in_place(self) -> None:
         """Raise if the file has been deleted or replaced. SQLite would go on writing to it, and all would be lost."""
         inode = None

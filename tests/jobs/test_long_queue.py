@@ -7,11 +7,13 @@ from collections import Counter
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from onelane.bot.config import load
 from onelane.bot.handlers import Request, handle
 from onelane.bot.views.card import card
 from onelane.jobs import paths
+from onelane.jobs.model import Blocker
 from onelane.jobs.run import host
 from onelane.jobs.run.queue import JobQueue
 from onelane.jobs.store import Store
@@ -20,7 +22,7 @@ from onelane.locking.ticket import Ticket
 from tests.support.harm import ANN
 from tests.support.processes import wait_for
 
-JOBS = 30
+JOBS = 60
 
 
 def send(world, text):
@@ -73,14 +75,14 @@ def count_calls(monkeypatch):
         monkeypatch.setattr(owner, name, counted)
 
     def begin():
-        for owner, name in ((os, "open"), (os, "listdir"), (os, "scandir"), (Jobs, "statuses")):
+        for owner, name in ((os, "open"), (os, "listdir"), (os, "scandir")):
             count(owner, name)
         return calls
 
     return begin
 
 
-def test_while_nothing_moves_one_ticket_is_probed_and_the_jobs_are_not_read(queue, count_calls, monkeypatch):
+def test_while_nothing_moves_only_the_first_job_probes(queue, count_calls, monkeypatch):
     later = time.monotonic() + 60  # every probe is due
     monkeypatch.setattr(time, "monotonic", lambda: later)
     calls = count_calls()
@@ -88,7 +90,44 @@ def test_while_nothing_moves_one_ticket_is_probed_and_the_jobs_are_not_read(queu
     queue.tick(time.time())
 
     assert calls["open"] <= 2  # the holder's ticket, by the first job and by the sweep
-    assert calls["statuses"] == 0
+
+
+@pytest.mark.both_engines
+def test_a_long_queues_statuses_are_read_again_only_when_one_has_changed(world, monkeypatch):
+    world.configure('tasks.work.steps = "true"')
+    jobs, blocker, rows = world.store.jobs, Blocker("work", "holder", 0), []
+    first = jobs[send(world, "run work").job]
+    with world.store.transaction():
+        for _ in range(JOBS):
+            jobs.set_queued(jobs.add(replace(first, id=0)), blocker)
+
+    def cancel_one_as_another_comes():
+        jobs.cancel(jobs[2], "Ann")
+        jobs.set_queued(jobs.add(replace(first, id=0)), blocker)
+
+    def go_round_to_the_back():
+        jobs.next_stage(jobs.start(jobs[3]))
+        jobs.set_queued(jobs[3], blocker)
+
+    def query(*arguments, real=world.store.database.query):
+        rows.extend(found := real(*arguments))
+        return found
+
+    monkeypatch.setattr(world.store.database, "query", query)
+    for change in (
+        lambda: jobs.set_queued(first, None),
+        lambda: jobs.set_queued(first, blocker),
+        lambda: jobs.start(first),
+        lambda: jobs.cancel(jobs[4], "Ann"),
+        cancel_one_as_another_comes,
+        go_round_to_the_back,
+    ):
+        jobs.statuses()
+        before = jobs.statuses()
+        rows.clear()
+        assert jobs.statuses() is before and len(rows) <= 2
+        change()
+        assert before != jobs.statuses() == Jobs(world.store.database).statuses()
 
 
 def test_a_new_job_lists_the_directory_once_and_its_card_not_at_all(world, queue, count_calls, monkeypatch):
@@ -99,7 +138,7 @@ def test_a_new_job_lists_the_directory_once_and_its_card_not_at_all(world, queue
     queue.tick(time.time())
     reply = card(job, config, world.store, time.time())
 
-    assert "31st in line" in reply.parts[0].text
+    assert "61st in line" in reply.parts[0].text
     assert calls["listdir"] == 1
     assert calls["open"] < 10
 
