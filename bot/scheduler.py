@@ -5,6 +5,7 @@ APScheduler says when to look, and the store says what is due. So each slot runs
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.jobstores.base import JobLookupError
 from apscheduler.jobstores.memory import MemoryJobStore
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.triggers.base import BaseTrigger
@@ -60,7 +62,8 @@ def start(live: LiveConfig, store: Store, wake_runner: Callable[[], None], *, re
     def reload() -> None:
         if (config := live.refresh()) is not slots.config:
             slots.config = config
-            clock.modify_job("Schedules", next_run_time=datetime.now(UTC))
+            with suppress(JobLookupError):  # the bot has begun to stop meanwhile
+                clock.modify_job("Schedules", next_run_time=datetime.now(UTC))
 
     def expire() -> None:
         expire_changes(live.config, store, time.time(), reports=reports)

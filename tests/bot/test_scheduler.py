@@ -313,3 +313,27 @@ def test_the_owner_of_a_freeze_that_a_jobs_program_has_set_is_reminded_of_it(wor
     assert (reminder.address.channel, decode(reminder.topic).reply.mention) == ("U0ANN", ("U0ANN",))
     assert "freeze on site removed has ended" in end.topic
     assert [freeze.scope for freeze in world.store.freezes.all()] == ["site production"]
+
+
+def test_an_edit_that_is_read_while_the_bot_stops_is_no_fault(world, site, caplog):
+    live, stopped = LiveConfig(world.home, print), threading.Event()
+    readers = []
+
+    def read_slowly():
+        readers.append(threading.current_thread())
+        stopped.wait(30)
+        return load(world.home)
+
+    async def stop_meanwhile():
+        running = scheduler.start(live, world.store, lambda: None, reports=False)
+        await asyncio.to_thread(wait_for, lambda: len(readers) == 2)  # for schedules, and for edits
+        running.shutdown(wait=False)
+        await asyncio.to_thread(wait_for, lambda: not running.running)
+
+    live.refresh = read_slowly
+    asyncio.run(stop_meanwhile())
+    stopped.set()
+    for reader in readers:
+        reader.join()
+
+    assert "fault" not in caplog.text
