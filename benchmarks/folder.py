@@ -70,7 +70,8 @@ def beside_a_huge_file(kind: str) -> Iterator[tuple[str, str, str, int, float]]:
             start = time.perf_counter()
             peak, printed = peak_memory(world, line)
             seconds = time.perf_counter() - start
-            assert "is over 100 MB" in printed if refused else "✓" in printed or "not shown" in printed, printed
+            done = "it is not shown" if line.startswith("diff") else "✅"
+            assert ("is over 100 MB" if refused else done) in printed, printed
             return line, "refuses" if refused else "succeeds", peak, seconds
 
         with (site.path / "huge").open("wb") as file:

@@ -1,5 +1,6 @@
 """Keep submodules in step with the commit that is checked out."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -80,9 +81,9 @@ def edited(repository: Repository) -> list[str]:
 
 def refuse_behind(repository: Repository, unstaged: list[str]) -> None:
     """Fail if a submodule is behind, as after a plain `git pull`. Committing that would undo someone's update."""
-    moved = {path: inner for path in unstaged if (inner := inner_repository(repository, path))}
-    for path, commit in recorded(repository, "HEAD").items() if moved else ():
-        inner = moved.get(path)
+    repositories = {path for path in unstaged if os.path.exists(os.path.join(repository.root, path, ".git"))}
+    for path, commit in recorded(repository, "HEAD").items() if repositories else ():
+        inner = inner_repository(repository, path) if path in repositories else None
         if inner and inner.head() != commit and not (inner.resolve(commit) and inner.count(f"{commit}..HEAD")):
             raise GitError(
                 f"Nothing was committed: the submodule {path} is behind the commit that the project records. "

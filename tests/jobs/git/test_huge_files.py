@@ -70,6 +70,7 @@ def test_diff_names_it_and_shows_the_rest(site, bounded):
 
 
 def test_commit_and_shelve_refuse_it_and_change_nothing(site, bounded):
+    site.write(".git/info/exclude", "huge\n")  # which does nothing for a tracked file
     before = site.git("count-objects", "-v"), site.git("show-ref"), (site.path / "huge").stat().st_ctime_ns
     assert "huge is over 100 MB, so nothing was committed" in bounded("sync site")
     assert "huge is over 100 MB and has uncommitted edits, so nothing was shelved" in bounded("shelve site")
@@ -98,6 +99,13 @@ def test_it_is_not_merged(world, site, bounded):
 
     assert "since a file over 100 MB is never merged" in bounded("pull site")
     assert (offers(world.store.jobs[1]), site.head) == (["shelve site"], ours)
+
+
+def test_a_revert_does_not_merge_it(site, bounded):
+    shrunk = site.commit({"huge": "small\n"})
+    pushed = site.commit({"huge": "small\nand more\n"}, push=True)
+    assert "huge is over 100 MB and has changed on both sides" in bounded(f"revert site {shrunk}")
+    assert site.remote.head == pushed
 
 
 def test_an_agents_edit_to_it_is_named_and_does_not_land(site, bounded):

@@ -34,6 +34,16 @@ def test_a_repeat_deploy(world, site, git_calls):
     assert len(calls) <= 22, "\n".join(calls)
 
 
+def test_a_link_to_a_broken_repository_is_not_taken_for_a_submodule(world, site):
+    (world.root / "other/.git").mkdir(parents=True)
+    (site.path / "link").symlink_to(world.root / "other")
+    world.succeeds("commit site")
+
+
+def test_a_job_says_so_if_there_is_no_git(world, site):
+    world.fails("commit site", saying="git was not found", env={"PATH": str(world.user)})
+
+
 @pytest.mark.parametrize("name", ["pre-commit", "prepare-commit-msg", "commit-msg", "post-commit"])
 def test_any_one_hook_is_enough_for_hooks_to_be_run(world, site, name):
     hook(site, name, f"echo ran > {world.root}/hooks")
