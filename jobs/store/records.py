@@ -80,10 +80,11 @@ class Deploys(SqlTable[Deployment]):
         return self._first(clause, rollback.project, rollback.target, rollback.id, rollback.rolled_back_from)
 
     def last_good(self, project: str, target: str) -> list[Deployment]:
-        """The last good deploy of each of three commits that no rollback has left. `way_back` passes over two."""
-        left = f'SELECT rolled_back_from FROM deploys {_OF_TARGET} AND rolled_back_from != "commit"'
-        good = f"""{_OF_TARGET} AND state = 'good' AND preview_of IS NULL AND "commit" NOT IN ({left})"""
-        last = f'SELECT max(id) FROM deploys {good} GROUP BY "commit"'
+        """The last good deploy of each of three commits that no rollback has left since. `way_back` passes over two."""
+        good = f"""SELECT "commit", id AS good, 0 AS undone FROM deploys {_OF_TARGET} AND state = 'good'"""
+        undone = f'SELECT rolled_back_from, 0, id FROM deploys {_OF_TARGET} AND rolled_back_from != "commit"'
+        both = f"({good} AND preview_of IS NULL UNION ALL {undone}) AS results"
+        last = f'SELECT max(good) FROM {both} GROUP BY "commit" HAVING max(good) > max(undone)'
         return self._select(f"WHERE id IN ({last}) ORDER BY id DESC LIMIT 3", project, target)
 
     def last_good_before(self, attempt: Deployment) -> Deployment | None:

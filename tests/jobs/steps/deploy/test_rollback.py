@@ -74,12 +74,16 @@ def test_the_rollback_button_of_an_old_card_leaves_a_later_deploy_alone(world, s
         ("a b c b<c", "a"),
         ("a b c b<c a<b", None),
         ("a b a<b c", "a"),
-        ("a b a<b b c", "a"),
+        ("a b a<b b c", "b"),
+        ("a b a<b b:unhealthy c", "a"),
+        ("a b a<b b a<b c", "a"),
+        ("a b a<b b c b<c", "a"),
         ("a b c b<c:unfinished", "b"),
         ("a b c b<c:unhealthy", "a"),
         ("a b b:unfinished b<b c", "b"),
     ],
 )
+@pytest.mark.both_engines
 def test_the_way_back(world, history, expected):
     """`b<c` is a rollback to b from c. An attempt with no state is good."""
     deploys = world.store.deploys
