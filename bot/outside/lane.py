@@ -14,7 +14,7 @@ from onelane.locking.syscalls import try_flock
 from onelane.locking.ticket import Place, held_above, inherited_ids, shared_key
 
 DEFAULT_WAIT, DEFAULT_IDLE = "30s", "5m"
-NO_MCP = "The MCP server needs an extra: install onelane again, as `onelane[mcp]`."
+NO_MCP = "The MCP server needs an extra. Add it with `pipx install --force '/path/to/onelane[mcp]'`."
 _LOOK_EVERY = 0.05
 _NOTICES_WITHIN = 5
 

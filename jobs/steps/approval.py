@@ -152,7 +152,10 @@ def ask_about_folder(step: Release, mirror: Mirror, context: Context) -> None:
         left = []
     details = ["A service that runs from the old folder goes on running from there."]
     details += [f"Ignored files that stay behind: {listed(left, 20)}."] if left else []
-    details += ["To stay there, decline, and make it the target's `path`. `copy` brings ignored files along."]
+    remedy = "To stay there, decline, and make it the target's `path`."
+    if os.path.realpath(old) == os.path.realpath(step.clone.path):
+        remedy += " The project then needs a new clone as its own `path`, since the two cannot share a folder."
+    details += [f"{remedy} `copy` brings ignored files along."]
     text = f"{name} last ran in {old}. Run it in {folder} from now on?"
     context.confirm(Gate(f"move {name}", takes_yes=False), _fingerprint("folder", [old, str(folder)]), text, details)
 

@@ -19,7 +19,8 @@ try:
     from psycopg2.extensions import POLL_OK, POLL_READ, parse_dsn
 except ImportError:
     raise StoreError(
-        f"{DATABASE} is set, but PostgreSQL's driver is not installed. Install onelane again, as `onelane[postgres]`."
+        f"{DATABASE} is set, but PostgreSQL's driver is not installed. "
+        "Add it with `pipx install --force '/path/to/onelane[postgres]'`."
     ) from None
 
 DEADLINE = 5  # seconds of silence from the server, after which a connection is given up

@@ -562,6 +562,7 @@ def test_a_change_of_folder_asks_and_yes_does_not_answer(world, site):
     slack.command("deploy site --yes")
     card = world.wait_for_question(4)
     assert all(text in card.content for text in (str(site.checkout), str(world.root / "served"), "uploads.local"))
+    assert "new clone" not in card.content
     slack.tap(card, "Confirm")
     assert world.wait_for_job(4).state == deploy(world).state == "succeeded"
     assert (site.checkout.path / "uploads.local").exists()
@@ -574,7 +575,9 @@ def test_a_deploy_that_0_1_0_recorded_ran_in_the_path_or_else_in_the_projects_fo
         facts = {"project": "site", "target": "production", "branch": "main", "state": "good"}
         world.store.deploys.put(world.store.deploys.record(id=0, commit=commit, job=0, at=0, **facts))
     site.configure(site.target())
-    assert f"last ran in {site}." in world.onelane("rollback site --yes").stderr
+    asked = world.onelane("rollback site --yes").stderr
+    assert f"last ran in {site}." in asked
+    assert "The project then needs a new clone" in asked
 
     served, work = site, site.colleague()
     site.remote.path.rename(world.root / "away")
