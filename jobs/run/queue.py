@@ -1,7 +1,7 @@
 """Keep waiting jobs in their locks' queues, and say whose turn has come. A waiting job needs no thread.
 
 A job that is right behind another of the same queue cannot start before that one has left, so it is *parked*: nothing
-looks at it until the next *review* of all jobs. Between reviews, a long queue costs as little as a short one.
+looks at it until the next *full pass* over all jobs. Between those, a long queue costs as little as a short one.
 """
 
 import logging
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 POLL_EVERY = 0.25  # for what other processes have stored
 _JOINS_WITHIN = 10  # a live process has given a stored job its ticket by then
-_GATHER_FOR = 0.0001  # seconds for each job: after some have joined, the next arrivals wait so long to share a review
+_GATHER_FOR = 0.0001  # seconds for each job: after some have joined, the next arrivals wait so long to share a pass
 
 Admits = Callable[[Job, Sequence[Job]], bool]  # whether a job may start beside those that are at work
 Replan = Callable[[Job], Job]  # on one of several hosts: the job by this host's own file, or a Refusal
@@ -54,7 +54,7 @@ class JobQueue:
         self._ci = CiWatch(home, store)
         self._waiters: dict[int, Waiter] = {}
         self._dispatched: dict[int, int] = {}  # the turn for which a job's tickets were given away
-        self._reviewed: Mapping[int, JobStatus] | None = None  # the statuses at the last review. None has one due.
+        self._passed: Mapping[int, JobStatus] | None = None  # the statuses at the last full pass. None makes one due.
         self._watched: list[Job] = []  # the jobs that are not parked, in order of arrival
         self._parked_until = inf  # when the first parked job's wait runs out
         self._gather_until = self._sweep_at = 0.0  # monotonic
@@ -69,9 +69,9 @@ class JobQueue:
         if time.monotonic() >= self._sweep_at:
             self._sweep(now)
         statuses = self._store.jobs.statuses(self._store.host)
-        reviewed, self._reviewed = self._reviewed, None  # until the end, so that a review follows an error
-        if statuses is not reviewed or now >= self._parked_until:
-            self._review(statuses)
+        passed, self._passed = self._passed, None  # until the end, so that a full pass follows an error
+        if statuses is not passed or now >= self._parked_until:
+            self._begin_full_pass(statuses)
         recovery.close_abandoned(self._home, self._store, self._watched, now)
         working = [job for job in self._watched if job.state is State.RUNNING or job.id in self._dispatched]
         waiters, starting = self._advance_watched(statuses, now), []
@@ -86,7 +86,7 @@ class JobQueue:
         for waiter in starting:
             self._dispatched[waiter.job.id] = self._waiters.pop(waiter.job.id).job.turn
         self._stop_watching_parked(waiters, statuses)
-        self._reviewed = None if starting else statuses
+        self._passed = None if starting else statuses
         return [(waiter.job, waiter.tickets) for waiter in starting]
 
     def sleep(self, wake: int | None = None, until: float = inf) -> None:
@@ -114,10 +114,10 @@ class JobQueue:
         """Look for what neither the store nor a pipe tells of. It reads every ticket."""
         recovery.continue_stopped_owners(self._home)
         recovery.close_abandoned(self._home, self._store, self._store.jobs.deferred(["terminal"]), now)
-        self._reviewed = None  # somebody may have removed the tickets of parked jobs
+        self._passed = None  # somebody may have removed the tickets of parked jobs
         self._sweep_at = time.monotonic() + 1 + len(self.jobs) / 100
 
-    def _review(self, statuses: Mapping[int, JobStatus]) -> None:
+    def _begin_full_pass(self, statuses: Mapping[int, JobStatus]) -> None:
         """Watch every job again. Those that are still behind another are parked anew in the same tick."""
         self._reload_moved(statuses)
         # Not by number: a job that was approved went to the back, and must be there after a restart too.
@@ -175,7 +175,7 @@ class JobQueue:
         return any(waiter.job.lane == lane for waiter in self._waiters.values())
 
     def _stop_watching_parked(self, waiters: list[Waiter], statuses: Mapping[int, JobStatus]) -> None:
-        """Leave the parked jobs to the next review. For a terminal, that includes all that the bot has queued."""
+        """Leave the parked jobs to the next full pass. For a terminal, that includes all that the bot has queued."""
         parked = {waiter.job.id: waiter.deadline for waiter in waiters if waiter.parked}
         self._parked_until = min([self._parked_until, *parked.values()])
         self._watched = [
