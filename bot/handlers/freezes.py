@@ -67,27 +67,28 @@ def unfreeze(call: Call) -> Reply:
 
 
 def follow_renames(config: Config, store: Store) -> None:
-    """Move each freeze whose project or target has left the configuration to what may be its new name."""
+    """Keep in force each freeze whose project or target has left the configuration.
+
+    A project is known again by its folder. Nothing shows which target has taken another's place, so that freeze
+    spreads to the whole project.
+    """
     for old in store.freezes.in_force():
-        scopes = [scope for scope in _renamed_to(old, config, store) if not store.freezes.get(scope)]
-        if scopes and old.project not in store.hosts.elsewhere("projects"):
+        if not (name := old.project if old.project in config.projects else _renamed(old.project, config, store)):
+            continue
+        if old.target in (None, *config.projects[name].targets):
+            new = replace(old, scope=scope_of(name, old.target))
+        else:
+            reason = f"{old.reason} (on {old.target}, which has left onelane.toml)"
+            new = replace(old, scope=name, reason=reason.strip())
+        if new != old and not store.freezes.get(new.scope) and old.project not in store.hosts.elsewhere("projects"):
             store.freezes.lift(old)
-            for scope in scopes:
-                store.freezes.put(replace(old, scope=scope))
+            store.freezes.put(new)
 
 
-def _renamed_to(old: Freeze, config: Config, store: Store) -> list[str]:
-    """A project is known again by its folder. A target may be any of the project's that has had no deploy."""
-    name: str | None = old.project
-    if name not in config.projects:
-        jobs = store.jobs.history(old.project, 10)
-        folders = {job.plan.folders.get(old.project) for job in jobs if job.host == store.host}
-        name = next((each for each, project in config.projects.items() if str(project.path) in folders), None)
-    if not name:
-        return []
-    if old.target in (None, *(targets := config.projects[name].targets)):
-        return [] if name == old.project else [scope_of(name, old.target)]
-    return [scope_of(name, target) for target in targets if not store.deploys.latest(name, target)]
+def _renamed(project: str, config: Config, store: Store) -> str | None:
+    """The project that now has the folder in which this one's last jobs ran."""
+    folders = {job.plan.folders.get(project) for job in store.jobs.history(project, 10) if job.host == store.host}
+    return next((name for name, each in config.projects.items() if str(each.path) in folders), None)
 
 
 def tell_owners(call: Call, job: Job, question: Question) -> None:

@@ -282,10 +282,14 @@ def test_a_freeze_stops_its_owners_earlier_timed_job_whose_button_does_not_undo_
 
 
 @pytest.mark.parametrize(
-    ("scope", "name", "target"),
-    [("site", "shop", "production"), ("site production", "shop", "production"), ("site production", "site", "live")],
+    ("scope", "name", "target", "frozen"),
+    [
+        ("site", "shop", "production", "shop"),
+        ("site production", "shop", "production", "shop production"),
+        ("site production", "site", "live", "site"),
+    ],
 )
-def test_a_freeze_follows_a_project_or_a_target_that_is_renamed(world, site, scope, name, target):
+def test_a_freeze_follows_a_project_or_a_target_that_is_renamed(world, site, scope, name, target, frozen):
     site.configure(site.target(), site.target("staging"))
     world.job("deploy site to staging")
     freeze(world, scope)
@@ -295,4 +299,16 @@ def test_a_freeze_follows_a_project_or_a_target_that_is_renamed(world, site, sco
 
     assert "the audit" in world.output(f"status {name}")
     assert world.job(f"deploy {name} to {target}")["state"] == "skipped"
-    assert [each.scope for each in world.store.freezes.all()] == [name if scope == "site" else f"{name} {target}"]
+    assert [each.scope for each in world.store.freezes.all()] == [frozen]
+
+
+def test_a_frozen_target_that_is_taken_out_and_put_back_is_still_frozen(world, site):
+    site.configure(site.target(), site.target("staging"))
+    whole = (world.home / "onelane.toml").read_text()
+    freeze(world, "site production")
+
+    site.configure(site.target("staging"))
+    assert "on production, which has left onelane.toml" in world.output("status site")
+    world.configure(whole)
+
+    assert world.job("deploy site to production")["state"] == "skipped"
