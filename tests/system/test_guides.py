@@ -50,7 +50,7 @@ def test_first_deploy(world):
         guide.take("sh")  # test_packaging.py installs it
         command, dialogue = guide.take("console").split("\n", 1)
         terminal.start(command.removeprefix("$ onelane "), cwd=site.path)
-        for question, typed in re.findall(r"(?m)^.*?([\w ]+)(?:\?|(?: \[\w+\])?: ?(.*))$", dialogue):
+        for question, typed in re.findall(r"(?m)^.*?([\w ]+)[?.]?(?: \[[\w/]+\])?: ?(.*)$", dialogue):
             terminal.answer(question.strip(), typed)
         terminal.answer(":history?")
         for token in ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"):
