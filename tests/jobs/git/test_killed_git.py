@@ -31,26 +31,55 @@ def test_the_next_job_clears_the_locks_of_a_killed_git(world, site, ref):
     assert (site.published("ours.html"), site.read("theirs.html"), locks(site)) == ("ours", "theirs\n", [])
 
 
-@pytest.mark.parametrize("where", ["folder", "linked work tree"])
+@pytest.mark.parametrize("where", ["folder", "linked work tree", "--git-dir", "--git-dir=", "GIT_DIR"])
 def test_the_lock_of_a_live_git_stays_however_long_it_is_held(world, site, where):
     site.git("worktree", "add", "--detach", world.root / "linked")
     site.write("ours.html", "ours\n")
-    folder = site.path if where == "folder" else world.root / "linked"
+    folder = {"folder": site.path, "linked work tree": world.root / "linked"}.get(where, world.root)
+    dot_git = os.path.relpath(site.path / ".git", folder)
+    options = {"--git-dir": [where, dot_git], "--git-dir=": [where + dot_git]}.get(where, [])
+    env = world.env | ({where: dot_git} if where == "GIT_DIR" else {})
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(["git", "update-ref", "--stdin"], cwd=folder, env=world.env, **pipes) as git:
+    with subprocess.Popen(["git", *options, "update-ref", "--stdin"], cwd=folder, env=env, **pipes) as git:
         print(f"update refs/heads/main {site.head}\nprepare", file=git.stdin, flush=True)
         assert git.stdout.readline() == "prepare: ok\n"
 
-        world.fails("sync site", saying="main.lock")
+        world.fails("commit site", saying="main.lock")
 
         assert git.communicate("commit\n")[0] == "commit: ok\n"
+
+
+def test_a_lock_stays_while_any_program_has_it_open(world, site):
+    with (site.path / ".git/refs/heads/other.lock").open("w") as lock:
+        age(lock.name)
+        world.succeeds("commit site")
+
+    assert locks(site) == ["refs/heads/other.lock"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can make another user's file")
+def test_another_users_lock_stays(world, site):
+    site.write(".git/refs/heads/other.lock", "")
+    os.chown(site.path / ".git/refs/heads/other.lock", 1, 1)
+
+    world.succeeds("commit site")
+
+    assert locks(site) == ["refs/heads/other.lock"]
+
+
+def test_a_damaged_worktree_keeps_what_was_staged_in_it(world, site):
+    site.git("worktree", "add", "--lock", "--detach", world.root / "damaged")
+    site.write(".git/worktrees/damaged/HEAD", "")
+
+    world.succeeds("commit site")
+
+    assert (site.path / ".git/worktrees/damaged/index").exists()
 
 
 @pytest.mark.parametrize(("name", "content"), [("HEAD", "0" * 40 + "\n"), ("commondir", "")])
 def test_a_worktree_that_git_had_only_begun_stops_no_fetch(world, site, name, content):
     for tree in ("begun", "kept"):
-        site.git("worktree", "add", "--lock", "--detach", world.root / tree)
-        age(site.path / f".git/worktrees/{tree}/locked")
+        site.git("worktree", "add", "--lock", "--detach", "--no-checkout", world.root / tree)
     site.write(f".git/worktrees/begun/{name}", content)
     site.colleague().commit({"theirs.html": "theirs\n"}, push=True)
 
