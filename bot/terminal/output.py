@@ -11,6 +11,7 @@ from onelane.jobs.commands import line
 
 # A commit subject or a label could otherwise move the cursor, or retitle the window.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_USUAL_WIDTH = 80
 _ANSI = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "blue": 34, "magenta": 35, "cyan": 36}
 
 
@@ -24,7 +25,10 @@ class Printer:
     @property
     def width(self) -> int:
         """The columns of the terminal that a styled stream goes to."""
-        return os.get_terminal_size(self._stream.fileno()).columns or 80
+        try:
+            return os.get_terminal_size(self._stream.fileno()).columns or _USUAL_WIDTH
+        except OSError:  # it has been closed
+            return _USUAL_WIDTH
 
     def write(self, text: str) -> None:
         try:

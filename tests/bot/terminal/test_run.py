@@ -9,6 +9,7 @@ from datetime import datetime
 
 import pytest
 
+from onelane.bot.terminal.output import Printer
 from onelane.jobs.run.host import lock_queue
 from tests.support.processes import alive, wait_for
 
@@ -169,6 +170,15 @@ def test_a_question_is_put_on_the_terminal(world, tasks, typed, code):
 
     assert (job.wait(30), (world.root / "done").exists()) == (code, not code)
     os.close(keyboard), os.close(terminal)
+
+
+def test_a_terminal_that_was_closed_during_a_wait_still_has_a_width():
+    window, device = pty.openpty()
+    with open(device, "w") as stream:
+        printer = Printer(stream)
+        os.close(window)
+
+        assert printer.width == 80
 
 
 def test_a_question_with_nobody_to_answer_it_is_declined_and_yes_answers_it(world, tasks):
