@@ -56,10 +56,8 @@ def _is_half_made(entry: Path) -> bool:
     One that has an index was finished and is damaged, and may have staged work.
     """
     with suppress(OSError):
-        blank = (
-            file.exists() and not file.read_bytes().strip(b"0\n") for file in (entry / "HEAD", entry / "commondir")
-        )
-        return any(blank) and not (entry / "index").exists()
+        written = [file for file in (entry / "HEAD", entry / "commondir") if file.exists()]
+        return any(not file.read_bytes().strip(b"0\n") for file in written) and not (entry / "index").exists()
     return False
 
 
