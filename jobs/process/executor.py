@@ -13,10 +13,10 @@ from typing import NamedTuple, Protocol
 
 Listener = Callable[[bytes], object]
 
-# No program inherits these. Git hooks export the GIT_ ones, which would point git at the hook's repository.
+# No program inherits these. The GIT_ ones would point git at another repository's files, as in a git hook.
 NEVER_INHERITED = re.compile(
     r"SLACK_.*|ONELANE_DATABASE|GIT_(DIR|(IMPLICIT_)?WORK_TREE|(INDEX|GRAFT|SHALLOW)_FILE|COMMON_DIR|PREFIX|NAMESPACE"
-    r"|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES)"
+    r"|CONFIG|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES)"
 )
 
 

@@ -52,6 +52,16 @@ def test_any_one_hook_is_enough_for_hooks_to_be_run(world, site, name):
     assert world.lines("hooks") == ["ran"]
 
 
+def test_a_variable_that_misleads_git_config_hides_no_hook(world, site):
+    hook(site, "pre-commit", "exit 1")
+    (site.path / ".git/hooks").rename(site.path / ".git/elsewhere")
+    site.git("config", "core.hooksPath", ".git/elsewhere")
+    site.write("index.html", "second\n")
+    world.env["GIT_CONFIG"] = "/dev/null"
+
+    world.fails("commit site", saying="The pre-commit hook refused it")
+
+
 @pytest.mark.parametrize(("key", "value"), [("core.hooksPath", "elsewhere"), ("hook.lint.event", "pre-commit")])
 def test_git_is_asked_for_hooks_that_its_settings_may_name(site, git_calls, key, value):
     site.git("config", key, value)
