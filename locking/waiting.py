@@ -1,6 +1,5 @@
 """Wait for a ticket's turn, in a thread or in a coroutine. One generator decides, and the two only sleep."""
 
-import _signal  # type: ignore[import-not-found]
 import math
 import select
 import signal
@@ -79,8 +78,7 @@ def _sleep_or_step_aside(ticket: Ticket, poller: "select.poll", pause: float) ->
             signal.signal(signal.SIGTSTP, _suspend)
             poller.poll(pause * 1000)
         finally:
-            # `signal.signal` wraps this, and tries to make an enum of the old handler: a tenth of a hand-off.
-            _signal.signal(_signal.SIGTSTP, _signal.SIG_DFL)
+            signal.signal(signal.SIGTSTP, signal.SIG_DFL)
     except _Suspended:
         signal.signal(signal.SIGTSTP, signal.SIG_DFL)  # The handler may have cut the first attempt short.
         ticket.step_aside()
