@@ -149,7 +149,8 @@ class JobQueue:
     def _advance_watched(self, statuses: Mapping[int, JobStatus], now: float) -> list[Waiter]:
         """Queue what is new, and move each waiter on. A job joins only after those before it in its lane have."""
         held_up: set[str | None] = set()
-        tickets: set[str] = set()  # the paths of those of the waiters so far
+        queued = {waiter.job.lane for waiter in self._waiters.values()}
+        tickets: set[str] = set()  # of the waiters so far
         waiters = []
         room = _max_waiters()
         for job in self._watched:
@@ -159,7 +160,7 @@ class JobQueue:
             if not self._mine(job):
                 if not statuses[job.id].queued and self._about_to_join(job, now):
                     held_up.add(job.lane)
-            elif not waiter and len(self._waiters) >= room and self._has_waiter_in(job.lane):
+            elif not waiter and job.lane in queued and len(self._waiters) >= room:
                 held_up.add(job.lane)
                 self._skip_if_overdue(job, now, f"{job.lane} was busy for all of its {span(job.plan.wait)} wait.")
             elif not (waiter.park_behind(tickets, now) if waiter else job.lane in held_up):
@@ -168,11 +169,9 @@ class JobQueue:
                     waiter.park_behind(tickets, now)
             if waiter:
                 waiters.append(waiter)
-                tickets.update(ticket.path for ticket in waiter.tickets)
+                tickets.update(waiter.lasting_tickets)
+                queued.add(job.lane)
         return waiters
-
-    def _has_waiter_in(self, lane: str | None) -> bool:
-        return any(waiter.job.lane == lane for waiter in self._waiters.values())
 
     def _stop_watching_parked(self, waiters: list[Waiter], statuses: Mapping[int, JobStatus]) -> None:
         """Leave the parked jobs to the next full pass. For a terminal, that includes all that the bot has queued."""

@@ -40,6 +40,11 @@ class Waiter:
         """The locks of which it shares a holding."""
         return [lock for lock, key in zip(self.job.locks, self._keys, strict=True) if key != lock]
 
+    @property
+    def lasting_tickets(self) -> list[str]:
+        """The paths of those that stay until the store shows that the job has moved, so that others may park there."""
+        return [ticket.path for ticket in self.tickets] if self._plain else []
+
     def park_behind(self, tickets: Container[str], now: float) -> bool:
         """Park it if it has nothing to do until one of these tickets, given by their paths, has left."""
         settled = self._plain and self.blocker is not None and not self.woken and now < self.deadline

@@ -18,15 +18,15 @@ from onelane.jobs.run import host
 from onelane.jobs.run.queue import JobQueue
 from onelane.jobs.store import Store
 from onelane.jobs.store.jobs import Jobs
-from onelane.locking.ticket import Ticket
+from onelane.locking.ticket import Ticket, shared_key
 from tests.support.harm import ANN
 from tests.support.processes import wait_for
 
 JOBS = 60
 
 
-def send(world, text):
-    return handle(Request(text=text, person=ANN, key="", reports=False), load(world.home), world.store)
+def send(world, text, person=ANN):
+    return handle(Request(text=text, person=person, key="", reports=False), load(world.home), world.store)
 
 
 def join(world, label):
@@ -156,6 +156,24 @@ def test_parked_jobs_keep_their_turns_around_a_program_and_a_cancelled_job(world
     assert program.holds() and queue.tick(time.time()) == []
     program.release()
     assert start_next(queue) == last
+
+
+def test_a_job_is_not_left_parked_behind_one_that_has_gone_to_share_a_holding(world, holder, monkeypatch):
+    agents = send(world, "run work", replace(ANN, via="agent")).job
+    behind = send(world, "run work").job
+    sharer = Ticket.join(paths.locks(world.home), shared_key("work"), label="sharer")
+    with closing(JobQueue(world.home, world.store, mine=lambda job: True)) as queue:
+        monkeypatch.setattr(queue, "_sweep", lambda now: None)  # beside a long queue, the next is 20 s away
+        for _ in range(2):
+            queue.tick(time.time())
+        awaiting = Ticket.join(paths.run(world.home), holder.id, label="agent", job=agents)
+        queue.tick(time.time())
+        assert in_line(world) == ["holder", behind]
+
+        for ticket in (awaiting, holder, sharer):
+            ticket.release()
+
+        assert start_next(queue) == behind
 
 
 def test_a_parked_job_gives_up_when_its_own_wait_has_run_out(world, queue):
