@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import threading
+from contextlib import suppress
 
 from aiohttp import web
 
@@ -53,6 +54,9 @@ class Server:
 
     async def hang_up(self):
         if self._listener:
+            # Closing is not enough: a child that another thread has just forked would keep it listening.
+            with suppress(OSError):  # macOS cannot
+                self._socket.shutdown(socket.SHUT_RD)
             self._listener.close()
             self._listener, self._socket = None, _reserve(self._port)
         for connection in self._runner.server.connections:
