@@ -33,7 +33,7 @@ _STIRRING = f"{_ACTIVE} AND (state != 'waiting' OR queued = 0 OR blocker IS NULL
 _ON_HOST = "? IN ('', host)"  # without a name, on any
 _IN_LANE = "coalesce(lane, '') = coalesce(?, '')"
 _STATUS = "id, state, turn, queued, blocker IS NOT NULL"
-_MANY = 50  # statuses, from which on it is cheaper to ask whether any has changed
+LONG_QUEUE = 50  # with so many jobs, asking whether any status has changed is cheaper than reading them all
 
 _REDRAW = "UPDATE messages SET revision = revision + 1, settled = 0 WHERE job = ?"
 
@@ -163,7 +163,7 @@ class Jobs(SqlTable[Job]):
     def statuses(self, host: str = "") -> Mapping[int, JobStatus]:
         """The status of every unfinished job but the deferred ones, by number. Without news, it is the same object."""
         last_mark, last = self._last_statuses.get(host, (None, {}))
-        mark = self.mark_of_statuses() if len(last) >= _MANY else None  # first, so that no change can fall between
+        mark = self._mark_of_statuses() if len(last) >= LONG_QUEUE else None  # first, or a change could be missed
         if mark and mark == last_mark:
             return last
         sql = f"SELECT {_STATUS} FROM jobs INDEXED BY jobs_active WHERE {_ACTIVE} AND {_ON_HOST} ORDER BY id"
@@ -172,7 +172,7 @@ class Jobs(SqlTable[Job]):
         self._last_statuses[host] = mark, statuses
         return statuses
 
-    def mark_of_statuses(self) -> object:
+    def _mark_of_statuses(self) -> object:
         """A value that changes whenever a status does, and that does not take reading a long queue.
 
         A job that is behind a lock can only leave the waiting jobs. That lowers their count, unless another has come,

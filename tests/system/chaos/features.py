@@ -107,12 +107,21 @@ class Features:
                 yield f"{deploy} has a card that says otherwise"
 
     def _promotions(self):
-        staged = set()
+        """A promotion takes what staging had when it was sent, or later. A deploy has ended once the next has begun."""
+        staged = defaultdict(list)
         for deploy in self.deploys:
-            if deploy.target == "staging" and deploy.whole:
-                staged.add(deploy.commit)
-            if deploy.target == "production" and deploy.commit not in staged:
+            earlier, order = staged[deploy.project], self.orders.get(deploy.job)
+            if deploy.target == "staging":
+                earlier.append(deploy)
+            if deploy.target != "production":
+                continue
+            if not any(it.whole and it.commit == deploy.commit for it in earlier):
                 yield f"{deploy} promoted what staging never had"
+            elif order:
+                ended = [it for it in earlier if it.began < order.sent_at][:-1]
+                since = max((it.began for it in ended if it.job in self.succeeded), default=0)
+                if not any(it.began >= since and it.commit == deploy.commit for it in earlier):
+                    yield f"{deploy} promoted what staging no longer had"
 
     def _timed(self):
         deploys = defaultdict(list)

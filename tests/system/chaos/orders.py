@@ -1,7 +1,7 @@
 """The commands of a storm that use git, deploys and agents, each with what its sender may expect of it."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 
@@ -13,6 +13,7 @@ class Order:
     commits: slice | None = None  # of the remote's tips, those that it may deploy
     due: int | None = None
     change: int | None = None
+    sent_at: float = field(default_factory=time.time)
 
 
 def draw_order(way, project, store, dice):

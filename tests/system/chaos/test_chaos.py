@@ -83,7 +83,12 @@ def spoil_deploys(storm, features):
     pending = forge(pushed._replace(began=projects[pushed.project].ci.green_at[pushed.commit] - 0.1))
     yield f"{pending} began while CI was not green"
 
-    early = forge(timed._replace(began=due - 1, commit=projects[timed.project].red))
+    features.orders[promoted.job].sent_at = promoted.began
+    for before in (0.002, 0.001):
+        forge(promoted._replace(target="staging", commit="0" * 40, began=promoted.began - before))
+    yield f"{promoted} promoted what staging no longer had"
+
+    early = forge(timed._replace(began=due - 1, commit="1" * 40))
     yield f"the timed #{timed.job} deployed 2 times"
     yield f"{early} was 1.0 s early"
     yield f"{early} was sent as `deploy {timed.project} to staging at "

@@ -48,7 +48,10 @@ class Verdict:
         offers = [message.buttons.get("Do it now") for message in self._slack.messages()]
         self._too_late = {offer.rpartition("token=")[2] for offer in offers if offer and "token=" in offer}
         self._without_job = [token for token in heard if not self._by_token[token] and token not in self._too_late]
-        self._refusals = [message for message in self._slack.messages() if "Nothing was done" in message.text]
+        # An order or a question may be refused for its own reasons, and that must not excuse a task that was dropped.
+        asked = {question.ts for question in storm.questions}
+        on_tasks = [it for it in self._slack.messages() if it.channel not in storm.orders and it.thread_ts not in asked]
+        self._refusals = [message for message in on_tasks if "Nothing was done" in message.text]
         self._late = forgive_lateness(self._slack)
 
     def problems(self):
@@ -64,7 +67,7 @@ class Verdict:
             "acknowledged by the bot": sum(any(d.acknowledged for d in each) for each in storm.deliveries.values())
             + sum(question.acknowledged for question in storm.questions),
             "answered as too late": len(self._too_late),
-            "refused": len(self._refusals),
+            "tasks refused": len(self._refusals),
             "acknowledged late": len(self._late),
             "from terminals": len(storm.terminals),
             "kills": f"{storm.kills.total()} {dict(storm.kills)}",
