@@ -281,7 +281,7 @@ class Ticket:
         waiting_here.pop(self._path, None)
         try:
             os.write(self._descriptors[0], line)
-        except OSError:
+        except OSError:  # Not `suppress`, here or in `_remove`: its cost would be part of every hand-off.
             return
 
     def _remove(self) -> None:
