@@ -105,8 +105,9 @@ class Client(Forge):
             self._set_title(pull.number, self._title(new))
 
     def _title(self, text: str) -> str:
-        """A title is no Markdown, so there quotes alone may not keep a name from being a mention."""
-        return excerpt(inert(self.api.mask(text)).replace("`@", "`@\N{WORD JOINER}"), _LONGEST_TITLE)
+        """A title is no Markdown, so there quotes alone may not keep the forge from acting on `@ann` or `#7`."""
+        quoted = inert(self.api.mask(text))
+        return excerpt(without_references(quoted).replace("`@", "`@\N{WORD JOINER}"), _LONGEST_TITLE)
 
     def merge(self, number: int, head: str) -> str:
         pauses = iter(_MERGE_PAUSES)

@@ -229,7 +229,7 @@ def test_an_agents_text_runs_no_command_closes_no_issue_and_holds_no_token(any_f
     client_of(any_forge, world, site).open_pull_request("prices", "main", f"@all fixes #12 {any_forge.token}", text)
 
     pull, unseen = any_forge.pull(1), "\N{WORD JOINER}"
-    assert pull.title == f"`@{unseen}all` fixes `#12` [secret]"
+    assert pull.title == f"`@{unseen}all` fixes `#{unseen}12` [secret]"
     assert pull.body.split("\n") == [
         *("`````text", " /merge", " /close", "````"),
         *(f"@all ![](x) Closes #{unseen}12, acme/site/issues/{unseen}3", "[secret]", "`````"),
