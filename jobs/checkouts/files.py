@@ -80,7 +80,7 @@ class Files:
     def keep(self, paths: Sequence[str]) -> None:
         """Save those of these files that no build has made, before they are overwritten or removed."""
         if aside := self._aside:
-            self.save([path for path in paths if _written_after(aside.built_at, self._root / path)])
+            self.save([path for path in paths if _written_after(aside.built_at, self._root, path)])
 
     def save(self, paths: Sequence[str]) -> None:
         if paths and self._aside:
@@ -236,10 +236,13 @@ class UsersFiles(Files):
         self._filtered_with.write_text(repr(git.options))
 
 
-def _written_after(moment: float, file: Path) -> bool:
+def _written_after(moment: float, root: Path, path: str) -> bool:
+    """Git lists a repository within the checkout as one path, with a slash. Any of its files counts for it."""
+    file = root / path
     with suppress(OSError):
         inside = file.parent.resolve() == file.parent  # a step may have put a link in its folder's place
-        return inside and file.lstat().st_ctime > moment and (file.is_symlink() or file.is_file())
+        files = file.rglob("*") if path.endswith("/") else [file]
+        return inside and any(it.lstat().st_ctime > moment and (it.is_symlink() or it.is_file()) for it in files)
     return False
 
 

@@ -393,6 +393,17 @@ def test_what_a_service_has_written_since_the_last_deploy_is_saved_and_what_the_
     assert (files(site.checkout)["votes.json"], site.checkout.git("for-each-ref", "refs/onelane/saved")) == (b"[]", "")
 
 
+def test_a_repository_that_a_service_has_written_in_is_saved_and_one_that_the_steps_made_is_not(world, site):
+    site.configure(site.target(steps="git init -q wiki; git init -q vendored; touch vendored/lib.js"))
+    deploy(world)
+    site.checkout.write("wiki/home.md", "the only copy")
+
+    deploy(world)
+
+    saved = world.home / "checkouts/site/saved/production/2"
+    assert (os.listdir(saved), (saved / "wiki/home.md").read_text()) == (["wiki"], "the only copy")
+
+
 @pytest.mark.parametrize("own_path", [False, True])
 def test_a_key_that_is_replaced_is_never_committed(world, site, own_path):
     checkout = Repository(world.root / "served", world.env) if own_path else site.checkout
