@@ -6,13 +6,7 @@ from msgspec.structs import replace
 
 from onelane.jobs.commands import parse, plan
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model import (
-    Approval,
-    Job,
-    Plan,
-    Question,
-    Refusal,
-)
+from onelane.jobs.model import Approval, Job, Plan, Question, Refusal
 
 
 def current_plan(job: Job, config: Config) -> Plan:

@@ -32,7 +32,7 @@ class Waiter:
         self._directory = paths.locks(home)
         self._holdings = set(inherited_ids() if job.run_by == "terminal" else ())  # the tickets that it may share
         self._keys = self._keys_now()
-        # Whether only the tickets ahead decide when it moves. So can a shared holding, a change or another host.
+        # Whether only the tickets ahead decide when it moves, and no shared holding, change or other host.
         self._plain = not (self._holdings or job.change or job.requester.may(Right.SHARE_LANE))
 
     @property
