@@ -179,8 +179,7 @@ def _catch_up(name: str, since: float, config: Config, store: Store, now: float,
 
 def expire_freezes(config: Config, store: Store, now: float, *, reports: bool) -> None:
     """Lift the freezes that have run out, and remind their channels of the others once a day."""
-    with store.transaction():
-        freezes.follow_renames(config, store)
+    freezes.follow_renames(config, store)
     for freeze in store.freezes.all():
         over = freeze.until is not None and freeze.until <= now
         if not (over or now >= freeze.reminded_at + _DAY) or freeze.project in store.hosts.elsewhere("projects"):
@@ -190,8 +189,7 @@ def expire_freezes(config: Config, store: Store, now: float, *, reports: bool) -
         with store.transaction():
             if freeze not in store.freezes.all():  # lifted or replaced just now
                 continue
-            project = config.projects.get(freeze.project)
-            if over or not project or freeze.target not in (None, *project.targets):
+            if over or freeze.project not in config.projects:
                 store.freezes.lift(freeze)
                 reply = Reply(f"{freeze.by.name}'s freeze on {freeze.scope} has ended.")
             else:

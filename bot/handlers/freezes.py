@@ -1,16 +1,29 @@
 """Hold work back, and let it go on: `freeze` and `unfreeze`, and `pause` and `resume` for a schedule."""
 
 import time
+from contextlib import suppress
 from datetime import datetime
 
 from msgspec.structs import replace
 
+from onelane.bot.config import examine
 from onelane.bot.handlers.access import Call
 from onelane.bot.reply import NOT_NOW, Part, Reply, Text, buttons
 from onelane.bot.topics import announce
 from onelane.bot.views.freezes import passing_notice
 from onelane.jobs.config.schema import Config
-from onelane.jobs.model import DESPITE_FREEZE, Freeze, Job, Offer, Question, ScheduleState, describe_all, scope_of
+from onelane.jobs.errors import ConfigError
+from onelane.jobs.model import (
+    DESPITE_FREEZE,
+    Freeze,
+    Job,
+    Offer,
+    Question,
+    ScheduleState,
+    State,
+    describe_all,
+    scope_of,
+)
 from onelane.jobs.run.barriers import before_job
 from onelane.jobs.store import Store
 from onelane.jobs.text import full_time, listed, span
@@ -67,22 +80,48 @@ def unfreeze(call: Call) -> Reply:
 
 
 def follow_renames(config: Config, store: Store) -> None:
-    """Keep in force each freeze whose project or target has left the configuration.
+    """Keep in force each of this host's freezes whose project or target has left the configuration.
 
-    A project is known again by its folder. Nothing shows which target has taken another's place, so that freeze
-    spreads to the whole project.
+    The caller's configuration only shows when to look. It may be older than the file, or have other hosts' projects.
     """
-    for old in store.freezes.in_force():
-        if not (name := old.project if old.project in config.projects else _renamed(old.project, config, store)):
-            continue
-        if old.target in (None, *config.projects[name].targets):
-            new = replace(old, scope=scope_of(name, old.target))
-        else:
-            reason = f"{old.reason} (on {old.target}, which has left onelane.toml)"
-            new = replace(old, scope=name, reason=reason.strip())
-        if new != old and not store.freezes.get(new.scope) and old.project not in store.hosts.elsewhere("projects"):
-            store.freezes.lift(old)
-            store.freezes.put(new)
+    if any(_followed(old, config, store) for old in store.freezes.in_force()):
+        with suppress(ConfigError), store.transaction():  # a file that does not load has renamed nothing yet
+            current = examine(config.home).whole()
+            for old in store.freezes.in_force():
+                if new := _followed(old, current, store):
+                    _move(old, new, store)
+
+
+def _followed(old: Freeze, config: Config, store: Store) -> Freeze | None:
+    """The freeze that takes this one's place, if any does.
+
+    Nothing shows which target has taken another's place, so a vanished one's freeze spreads to the whole project.
+    """
+    if not (name := old.project if old.project in config.projects else _renamed(old.project, config, store)):
+        return None
+    if old.target in (None, *config.projects[name].targets):
+        new = replace(old, scope=scope_of(name, old.target))
+    else:
+        reason = f"{old.reason} (on {old.target}, which has left onelane.toml)"
+        new = replace(old, scope=name, reason=reason.strip())
+    return None if new == old or {old.project, name} & store.hosts.elsewhere("projects") else new
+
+
+def _move(old: Freeze, new: Freeze, store: Store) -> None:
+    """Put one freeze in another's place, and let nothing through that was kept out before."""
+    now = time.time()
+    for job in store.jobs.unfinished() if new.project != old.project else ():  # their plans have the old name
+        if job.state is not State.RUNNING and old in before_job(store, job, now):
+            store.jobs.skip(job, "frozen", old.describe(now))
+    if there := store.freezes.get(new.scope):
+        new = replace(
+            there,
+            reason="; ".join(filter(None, (there.reason, new.reason))),
+            binds_owner=there.binds_owner or new.binds(there.by),
+            until=there.until and new.until and max(there.until, new.until),
+        )
+    store.freezes.lift(old)
+    store.freezes.put(new)
 
 
 def _renamed(project: str, config: Config, store: Store) -> str | None:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from onelane.bot.config import LiveConfig, StaleConfig
+from onelane.bot.handlers.freezes import follow_renames
 from onelane.bot.hosts.answering import keep_answering
 from onelane.bot.hosts.replan import replan
 from onelane.jobs.config.schema import Config
@@ -83,6 +84,7 @@ class Presence:
 
     def _publish(self, config: Config) -> None:
         self.hosts = published.publish(self._store, config)
+        follow_renames(config, self._store)  # before a job can start under a new name, since the leader cannot do it
         self._digest = own.digest if (own := self._own(self.hosts)) else ""
 
     def _admit(self, config: Config) -> None:

@@ -304,14 +304,14 @@ def test_a_freeze_is_recalled_daily_and_its_end_is_announced(world, clock):
 def test_the_owner_of_a_freeze_that_a_jobs_program_has_set_is_reminded_of_it(world, site):
     site.configure(site.target(), "[slack]")
     by = Person("U0ANN", "Ann", "slack").lent_to(7)
-    for scope in ("site production", "site removed"):
+    for scope in ("site production", "sold"):
         world.store.freezes.put(Freeze(scope=scope, reason="", by=by, since=0, reminded_at=0))
 
     scheduler.expire_freezes(load(world.home), world.store, time.time(), reports=True)
 
     reminder, end = world.store.messages.all()
     assert (reminder.address.channel, decode(reminder.topic).reply.mention) == ("U0ANN", ("U0ANN",))
-    assert "freeze on site removed has ended" in end.topic
+    assert "freeze on sold has ended" in end.topic
     assert [freeze.scope for freeze in world.store.freezes.all()] == ["site production"]
 
 

@@ -9,6 +9,9 @@ import pytest
 from onelane.bot import scheduler
 from onelane.bot.config import LiveConfig
 from onelane.bot.handlers import timed
+from onelane.bot.handlers.freezes import follow_renames
+from onelane.bot.hosts.merged import merged
+from onelane.bot.hosts.presence import Presence
 from onelane.bot.http.server import Server
 from onelane.bot.on_push.poller import forget_others
 from onelane.jobs.model import Deferral, Freeze, Watch
@@ -62,6 +65,24 @@ def test_freezes_and_watches_are_tidied_up_by_their_own_host(mac, web):
 
     scheduler.expire_freezes(theirs, web.store, now, reports=True)
     assert store.freezes.get("site").reminded_at == now
+
+
+def test_a_freeze_follows_a_rename_as_that_is_published_and_never_to_another_hosts_folder_of_that_path(mac, web):
+    folder, store = web.project("site"), web.store
+    web.configure(f'projects.site.path = "{folder}"')
+    mac.configure(f'projects.blog.path = "{folder}"')
+    published(mac)
+    Presence(live := LiveConfig(web.home, print), store, print, slack=False)
+    store.jobs.cancel(send("pull site", taken_by=web, owner=web), "Ann")
+    store.freezes.put(Freeze(scope="site", reason="", by=ANN, since=0, reminded_at=0))
+
+    web.configure(f'projects.shop.path = "{folder}"')
+    live.refresh()
+    assert [freeze.scope for freeze in store.freezes.all()] == ["shop"]
+
+    store.freezes.put(Freeze(scope="site", reason="", by=ANN, since=0, reminded_at=0))
+    follow_renames(merged(live.config, store), store)
+    assert not store.freezes.get("blog")
 
 
 def test_a_deferred_job_is_taken_up_only_by_its_own_host(mac, web):

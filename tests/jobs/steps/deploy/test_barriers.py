@@ -7,6 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from onelane.bot.config import load
+from onelane.bot.handlers import Request, handle
+from onelane.bot.handlers.freezes import follow_renames
 from onelane.bot.views.events import outcome
 from onelane.bot.views.freezes import ways_past
 from onelane.jobs.commands import parse, plan
@@ -312,3 +314,38 @@ def test_a_frozen_target_that_is_taken_out_and_put_back_is_still_frozen(world, s
     world.configure(whole)
 
     assert world.job("deploy site to production")["state"] == "skipped"
+
+
+def test_a_process_with_an_older_configuration_leaves_a_new_targets_freeze_alone(world, site):
+    site.configure(site.target())
+    older = load(world.home)
+    site.configure(site.target(), site.target("staging"))
+    freeze(world, "site staging")
+
+    follow_renames(older, world.store)
+
+    assert [each.scope for each in world.store.freezes.all()] == ["site staging"]
+
+
+def test_a_renamed_targets_freeze_joins_the_projects_and_still_binds_that_ones_owner(world, site):
+    site.configure(site.target("live"))
+    freeze(world, "site production")
+    now = time.time()
+    world.store.freezes.put(Freeze(scope="site", reason="a demo", by=ANN, since=now, until=now + 60, reminded_at=now))
+
+    follow_renames(load(world.home), world.store)
+
+    (joined,) = world.store.freezes.all()
+    assert (joined.scope, joined.until, joined.binds(ANN)) == ("site", None, True)
+    assert "a demo; the audit" in joined.reason
+
+
+def test_a_job_that_waits_under_a_projects_old_name_does_not_get_past_its_freeze(world, site):
+    site.configure(site.target())
+    handle(Request(text="deploy site", person=ANN, key="test:1"), load(world.home), world.store)
+    freeze(world, "site")
+    world.configure((world.home / "onelane.toml").read_text().replace("projects.site", "projects.shop"))
+
+    follow_renames(load(world.home), world.store)
+
+    assert (world.store.jobs[1].state, world.store.jobs[1].reason) == ("skipped", "frozen")
