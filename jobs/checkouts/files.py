@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 from stat import S_IRWXU
 from tempfile import TemporaryDirectory
@@ -80,7 +81,8 @@ class Files:
     def keep(self, paths: Sequence[str]) -> None:
         """Save those of these files that no build has made, before they are overwritten or removed."""
         if aside := self._aside:
-            self.save([path for path in paths if _written_after(aside.built_at, self._root, path)])
+            written = partial(_written_after, aside.built_at)
+            self.save([path for path in paths if any(map(written, _files_at(self._root, path)))])
 
     def save(self, paths: Sequence[str]) -> None:
         if paths and self._aside:
@@ -236,14 +238,18 @@ class UsersFiles(Files):
         self._filtered_with.write_text(repr(git.options))
 
 
-def _written_after(moment: float, root: Path, path: str) -> bool:
-    """Git lists a repository within the checkout as one path, with a slash. Any of its files counts for it."""
-    file = root / path
+def _written_after(moment: float, file: Path) -> bool:
     with suppress(OSError):
         inside = file.parent.resolve() == file.parent  # a step may have put a link in its folder's place
-        files = file.rglob("*") if path.endswith("/") else [file]
-        return inside and any(it.lstat().st_ctime > moment and (it.is_symlink() or it.is_file()) for it in files)
+        return inside and file.lstat().st_ctime > moment and (file.is_symlink() or file.is_file())
     return False
+
+
+def _files_at(root: Path, path: str) -> Iterable[Path]:
+    """Git lists a repository within the checkout as one path, with a slash. Any of its files counts for it."""
+    if not path.endswith("/"):
+        return [root / path]
+    return (Path(parent, name) for parent, folders, files in os.walk(root / path) for name in (*folders, *files))
 
 
 def _can_be_taken(file: Path) -> bool:
