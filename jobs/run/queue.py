@@ -198,6 +198,7 @@ class JobQueue:
             self._end(job, State.SKIPPED, explanation, "expired")
             return None
         if job.change and (earlier := next(filter(job.waits_for, self.jobs.values()), None)):
+            self._leave(job)  # it may have joined while that one was asking, and would now stand in its way
             self._skip_if_overdue(job, now, f"{earlier.label} still had its change.")
             return None
         try:
@@ -253,9 +254,12 @@ class JobQueue:
                     self._store.jobs.set_queued(waiter.job, waiter.blocker)
 
     def _end(self, job: Job, outcome: State, explanation: str, reason: str | None = None) -> None:
+        self._leave(job)
+        self._store.jobs.end(job, outcome, explanation, reason)
+
+    def _leave(self, job: Job) -> None:
         if waiter := self._waiters.pop(job.id, None):
             waiter.leave()
-        self._store.jobs.end(job, outcome, explanation, reason)
 
 
 def _queued_by_the_bot(job: Job, status: JobStatus) -> bool:

@@ -5,8 +5,10 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from onelane import Lock
 from onelane.bot import scheduler
 from onelane.bot.config import load
+from onelane.jobs import paths
 from tests.support.processes import wait_for
 from tests.support.project import FREE
 
@@ -55,6 +57,23 @@ def test_a_sentence_becomes_a_reviewed_and_deployed_change_across_a_restart(worl
     slack.mention("thanks!", thread=first.thread_ts)
     assert list(slack.message_with("was landed", "Nothing was done").buttons) == ["Ask the agent"]
     assert (len(world.agent_calls), world.worktree().path.exists()) == (2, False)
+
+
+def test_a_later_job_on_a_change_leaves_the_queue_for_an_earlier_one_that_is_approved_behind_it(world, site):
+    site.configure_agent({"": FREE}, production={"steps": "true", "confirm": True})
+    world.succeeds("ask site free")
+    slack = world.serve(rate_limits=False)
+    slack.command("land 1 to production")
+    question = world.wait_for_question(2)
+
+    with Lock("site", directory=paths.locks(world.home)):
+        slack.command("land 1 to production")
+        wait_for(lambda: world.store.jobs[3].queued)
+        slack.tap(question, "Confirm")
+        world.wait_for_job(2, "waiting")
+
+    assert world.wait_for_job(2).state == "succeeded"
+    wait_for(lambda: world.store.jobs[3].started_at)
 
 
 def test_messages_to_a_change_go_in_order_and_only_its_first_waits_for_a_deploy(world, site):
