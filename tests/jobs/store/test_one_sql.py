@@ -91,6 +91,7 @@ def test_every_statement_of_every_table_runs(world, monkeypatch):
         return query(*arguments)
 
     monkeypatch.setattr(store.database, "query", noting)
+    monkeypatch.setattr("onelane.jobs.store.jobs.LONG_QUEUE", 0)  # some statements are only for a long queue
     for table, state in product(tables, [State.WAITING, State.DEFERRED]):
         for each in tables:
             each.put(samples(each.record)[0])
