@@ -177,7 +177,9 @@ class Storm:
             self.deliveries[token] = [first, *(slack.redeliver(first, wait=False) for _ in range(dice.random() < 0.3))]
 
     def _ask(self, line):
-        self.questions.append(self.slack.mention(line, channel=CHANNELS[0], wait=False))
+        """Ask in a new channel. Each gets its posts one by one, so thousands in one would outlast the storm."""
+        self.slack.channels[channel := next(self._tokens)] = True
+        self.questions.append(self.slack.mention(line, channel=channel, wait=False))
 
     def _open(self, token, *words):
         self._note(f"{token} terminal: {' '.join(words)}")
