@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from benchmarks.measuring import Target, figure, seconds_for, table
-from benchmarks.worlds import scratch
+from benchmarks.worlds import scratch, timed_job
 from tests.support.processes import ONELANE
 
 FOLDERS, FILES_EACH, ROUNDS = 500, 100, 11
@@ -24,16 +24,13 @@ def repeat_deploy() -> Iterator[Target]:
         first.remote.git("gc", "-q")
         site, plain = first.colleague(), first.colleague()
         world.configure(f'projects.site = {{ path = "{site}", targets.live.steps = "true" }}')
-        slack = world.serve(rate_limits=False)
+        world.serve(rate_limits=False)
         quietly = {"env": world.env, "capture_output": True, "check": True}
 
         def from_slack() -> float:
-            number = len(world.store.jobs.history(None, 1000)) + 1
-            start = time.time()
-            slack.command("deploy site")
-            job = world.wait_for_job(number)
-            assert (job.state, job.progress.commit) == ("succeeded", first.head)
-            return job.ended_at - start
+            job, seconds = timed_job(world, "deploy site")
+            assert job.progress.commit == first.head
+            return seconds
 
         def from_a_terminal() -> float:
             return seconds_for(lambda: subprocess.run([ONELANE, "deploy", "site"], **quietly))

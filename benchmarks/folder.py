@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from benchmarks.measuring import MB, Target, figure, seconds_for, table
-from benchmarks.worlds import scratch
+from benchmarks.worlds import scratch, timed_job
 from tests.support.memory import peak_memory
 
 ROUNDS = 21
@@ -23,15 +23,10 @@ def sync() -> Iterator[Target]:
     with scratch() as world:
         site, plain = world.project("site").colleague(), world.project("plain").colleague()
         world.configure(f'projects.site.path = "{site}"')
-        slack = world.serve(rate_limits=False)
+        world.serve(rate_limits=False)
 
         def from_slack() -> float:
-            number = len(world.store.jobs.history(None, 1000)) + 1
-            start = time.time()
-            slack.command("sync site")
-            job = world.wait_for_job(number)
-            assert job.state == "succeeded", job.explanation
-            return job.ended_at - start
+            return timed_job(world, "sync site")[1]
 
         def with_git() -> float:
             return seconds_for(lambda: subprocess.run(SCRIPT, shell=True, cwd=plain.path, env=world.env, check=True))

@@ -2,10 +2,12 @@
 
 import io
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
+from onelane.jobs.model import Job
 from tests.support.slack_stand_in import Slack
 from tests.support.world import World
 
@@ -25,6 +27,16 @@ def twenty_projects(world: World, slack: Slack) -> None:
         f'schedules.s{number} = {{ cron = "0 3 29 2 *", command = "run t{number}" }}\n' for number in range(20)
     )
     world.configure("".join([*projects, *tasks, *schedules]))
+
+
+def timed_job(world: World, line: str) -> tuple[Job, float]:
+    """Send a command from Slack. Return its job, which must succeed, and the seconds until that ended."""
+    number = len(world.store.jobs.history(None, 1000)) + 1
+    start = time.time()
+    world.slack.command(line)
+    job = world.wait_for_job(number)
+    assert job.state == "succeeded", job.explanation
+    return job, job.ended_at - start
 
 
 def send(slack: Slack, count: int) -> list:
