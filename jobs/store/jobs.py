@@ -25,6 +25,7 @@ from onelane.jobs.model import (
     State,
 )
 from onelane.jobs.store.database import Database, SqlTable, placeholders
+from onelane.jobs.store.outbox import REDRAW, UPDATABLE
 from onelane.jobs.store.versions import read_job
 
 _UNFINISHED = "state IN ('waiting', 'running', 'asking', 'deferred')"
@@ -34,8 +35,6 @@ _ON_HOST = "? IN ('', host)"  # without a name, on any
 _IN_LANE = "coalesce(lane, '') = coalesce(?, '')"
 _STATUS = "id, state, turn, queued, blocker IS NOT NULL"
 LONG_QUEUE = 50  # with so many jobs, asking whether any status has changed is cheaper than reading them all
-
-_REDRAW = "UPDATE messages SET revision = revision + 1, settled = 0 WHERE job = ?"
 
 
 class JobStatus(Struct, frozen=True):
@@ -133,8 +132,8 @@ class Jobs(SqlTable[Job]):
         self._update("id = ? AND blocker IS NULL", job.id, blocker=blocker)
 
     def redraw(self, job: Job) -> None:
-        """Have a deferred job's cards drawn again. One that went out by a response URL would be posted twice."""
-        self._database.write(f"{_REDRAW} AND ts IS NOT NULL", [job.id])
+        """Have a deferred job's cards drawn again."""
+        self._database.write(f"{REDRAW} WHERE job = ? AND {UPDATABLE}", [job.id])
 
     def cancelled_by(self, number: int) -> str | None:
         name: str | None = self._database.query("SELECT cancelled_by FROM jobs WHERE id = ?", [number])[0][0]
@@ -251,7 +250,7 @@ class Jobs(SqlTable[Job]):
             seen = (job.id, job.turn, job.state, job.created_at)
             moved = self._update(unchanged, *seen, state=state, session=None, **columns)
             if moved and job.state is State.DEFERRED:  # its cards were settled, so that nothing watches them
-                self._database.write(_REDRAW, [job.id])
+                self._database.write(f"{REDRAW} WHERE job = ?", [job.id])
             return moved
 
     def _next_arrival(self) -> int:

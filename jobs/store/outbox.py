@@ -6,6 +6,10 @@ from typing import Any
 from onelane.jobs.model import Address, Message
 from onelane.jobs.store.database import SqlTable
 
+REDRAW = "UPDATE messages SET revision = revision + 1, settled = 0"
+# A card that went out by a response URL has no `ts`, and would be posted twice. One that is on its way has none yet.
+UPDATABLE = "(ts IS NOT NULL OR settled = 0)"
+
 
 class Outbox(SqlTable[Message]):
     name = "messages"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from onelane.jobs.model import Change, ChangeState, Deployment, Freeze, HeldFiles, ScheduleState, Watch
 from onelane.jobs.store.database import SqlTable, placeholders
+from onelane.jobs.store.outbox import REDRAW, UPDATABLE
 
 _OF_TARGET = "WHERE project = ?1 AND target = ?2"
 
@@ -212,9 +213,8 @@ class Changes(SqlTable[Change]):
 
     def _supersede(self, number: int, **columns: object) -> None:
         """Update a change, and have the cards since its last diff drawn again without their buttons."""
-        # A card that went out by a response URL cannot be updated, and would be posted a second time.
-        redraw = """UPDATE messages SET revision = revision + 1, settled = 0 WHERE (ts IS NOT NULL OR settled = 0)
-                    AND job IN (SELECT id FROM jobs WHERE change = ? AND id >= ? AND ended_at IS NOT NULL)"""
+        ended = "SELECT id FROM jobs WHERE change = ? AND id >= ? AND ended_at IS NOT NULL"
+        redraw = f"{REDRAW} WHERE {UPDATABLE} AND job IN ({ended})"
         with self._database.transaction():
             self._database.write(redraw, [number, self[number].shown_by or 0])
             self._touch(number, **columns)

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
+from onelane.bot.config import load
 from onelane.bot.reply import Reply
 from onelane.bot.slack.publisher import Publisher
 from onelane.bot.topics import announce
@@ -66,3 +67,25 @@ def test_a_leader_that_cannot_record_posts_few_messages_for_the_next_to_repeat(w
     asyncio.run(publish())
 
     assert len(posts) == 16
+
+
+def test_a_timed_jobs_card_shows_a_freeze_that_was_set_while_its_first_post_was_on_its_way(world, site):
+    site.configure(site.target())
+    assert world.run_job("deploy site in 1 hour").state == "deferred"
+    shown = []
+
+    async def send(message, reply):
+        if message.job and not message.ts:
+            await asyncio.to_thread(world.output, "freeze site: an incident")
+        shown.extend([repr(reply)] if message.job else [])
+        return replace(message, ts="1.0")
+
+    async def publish():
+        live = SimpleNamespace(config=load(world.home))
+        running = asyncio.create_task(Publisher(world.store, SimpleNamespace(send=send), live, lambda: True).run())
+        await asyncio.to_thread(wait_for, lambda: not world.store.messages.pending())
+        running.cancel()
+
+    asyncio.run(publish())
+
+    assert ["an incident" in card for card in shown] == [False, True]
