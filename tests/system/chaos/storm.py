@@ -31,10 +31,10 @@ CHANNELS = ["C0DEPLOYS", "C0SITE", "C0TEAM", "C0OPS"]
 DOOMED = "C0OPS"  # archived halfway
 
 # Of a thousand commands. A job costs ten to fifty times the CPU of an answer, which sets the length of a storm.
-TASKS = {"slash": 55, "mention": 35, "direct": 10, "terminal": 10, "lock": 14, "overrun": 2, "terminal sync": 3}
+TASKS = {"slash": 250, "mention": 160, "direct": 45, "terminal": 25, "lock": 25, "overrun": 4, "terminal sync": 3}
 ORDERS = {"sync": 14, "pull": 3, "shelve": 4, "ship": 8, "promote": 12, "timed": 10, "ask": 8, "land": 12}
 ORDERS |= {"deploy": 8, "deploy older": 5, "deploy pending": 5, "deploy red": 2}
-QUESTIONS = {"status": 250, "history": 250, "logs": 240, "schedules": 25, "cancel": 15}
+QUESTIONS = {"status": 120, "history": 110, "logs": 110, "schedules": 20, "cancel": 37}
 COMMANDS = TASKS | ORDERS | QUESTIONS
 COMMANDS_A_PUSH = 100  # by the colleague
 

@@ -1,13 +1,14 @@
 """A short storm. `make chaos` runs longer ones."""
 
 import os
+from itertools import combinations
 
 import pytest
 
 from tests.system.chaos.features import Features
 from tests.system.chaos.projects import OURS, THEIRS
 from tests.system.chaos.storm import KILLS, Storm
-from tests.system.chaos.verdict import Verdict
+from tests.system.chaos.verdict import Verdict, keeps_its_place
 
 
 @pytest.mark.timeout(600)
@@ -26,7 +27,9 @@ def test_a_short_storm_breaks_no_promise_and_the_verdict_would_tell(world):
 
     for project in storm.projects:
         project.editor.committed.clear()
-    assert any("there were 0 commits by the editor" in problem for problem in Verdict(storm).problems())
+    expected = ["there were 0 commits by the editor", *spoil_jobs(storm)]
+    problems = "\n".join(Verdict(storm).problems())
+    assert [problem for problem in expected if problem not in problems] == []
 
 
 def push(project, files, subject="Change"):
@@ -36,7 +39,7 @@ def push(project, files, subject="Change"):
 
 
 def spoil_git(storm):
-    """Do what onelane must never do, and yield what the verdict must say of it. So do the next two."""
+    """Do what onelane must never do, and yield what the verdict must say of it. So do the next three."""
     project = storm.projects[0]
     project.editor.save()
     project.folder.git("commit", "--all", "-m", "Dropped")
@@ -104,3 +107,19 @@ def spoil_changes(storm, features):
     yield f"changes/0.txt is on the remote of {project.name}, and was never landed"
     order.change = 10**6
     yield f"change {order.change} of {project.name} is on the remote 0 times"
+
+
+def spoil_jobs(storm):
+    world = storm.world
+    in_order = [job for job in world.store.jobs.history(None, 1000) if keeps_its_place(job)]
+    succeeded = [job for job in in_order if job.state == "succeeded" and (job.verb == "run" or job.target)]
+    later, earlier = next(pair for pair in combinations(succeeded, 2) if pair[0].lane == pair[1].lane)
+    with (storm.records / later.lane).open("a") as record:
+        record.write(f"{later.id} in\n{earlier.id} in\n")
+    yield f"{later.label} ran before {earlier.label} on {later.lane}"
+    yield f"{earlier.id} overlapped with another on {later.lane}"
+    yield f"{earlier.label} ran 2 times"
+
+    shown = next(job for job in succeeded if job.requester.via == "slack")
+    world.edit_job(shown.id, state="failed")
+    yield f"{shown.label} is failed, and its card says"

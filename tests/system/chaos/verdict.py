@@ -19,6 +19,11 @@ def unsound(jobs):
     yield from (f"{job.label}: {job.explanation}" for job in jobs if "fault in" in job.explanation)
 
 
+def keeps_its_place(job):
+    """Whether the bot keeps a job in order. A wait for its time, CI, an answer or its change lets later ones pass."""
+    return job.run_by == "bot" and not (job.turn or job.change)
+
+
 def forgive_lateness(slack):
     """Take the late acknowledgements off Slack's violations, and return them. A storm judges no speed."""
     late = [breach for breach in slack.violations if "acknowledged after" in breach]
@@ -90,9 +95,7 @@ class Verdict:
     def _order(self):
         for lock, record in self._records.items():
             began = [self._jobs[int(who)] for who, word in record if word == "in" and who.isdecimal()]
-            # A job that waits for its time, CI, an answer or another job on its change lets later ones pass.
-            queued = [job for job in began if job.lane == lock and not (job.turn or job.change)]
-            for earlier, later in pairwise(job for job in queued if job.run_by == "bot"):
+            for earlier, later in pairwise(job for job in began if job.lane == lock and keeps_its_place(job)):
                 if earlier.id > later.id:
                     yield f"{earlier.label} ran before {later.label} on {lock}"
 
