@@ -17,7 +17,7 @@ from pathlib import Path
 from onelane.jobs.model import Job, Refusal, Right, State
 from onelane.jobs.run import host, recovery
 from onelane.jobs.run.ci_watch import CiWatch
-from onelane.jobs.run.waiter import JoinElsewhere, Waiter
+from onelane.jobs.run.waiter import JoinElsewhere, Waiter, kept_from
 from onelane.jobs.store import Store
 from onelane.jobs.store.jobs import JobStatus
 from onelane.jobs.text import span
@@ -186,7 +186,11 @@ class JobQueue:
     def _about_to_join(self, job: Job, now: float) -> bool:
         """Whether the process that queues another's job can be expected to give it a ticket in a moment."""
         recent = abs(now - job.ready_at) < _JOINS_WITHIN
-        return recent and (job.run_by == "terminal" or host.serving(self._home))
+        return recent and not self._earlier(job) and (job.run_by == "terminal" or host.serving(self._home))
+
+    def _earlier(self, job: Job) -> list[Job]:
+        """The jobs on its change that it waits for, with no ticket."""
+        return [*filter(job.waits_for, self.jobs.values())] if job.change else []
 
     def _advance_job(self, job: Job, now: float) -> Waiter | None:
         """Give a job its waiter, and move that on. None if the job has had to end, or may not queue yet."""
@@ -197,11 +201,10 @@ class JobQueue:
             explanation = f"It could not start within {span(job.plan.wait)}, because onelane was down or asleep."
             self._end(job, State.SKIPPED, explanation, "expired")
             return None
-        if job.change and (earlier := next(filter(job.waits_for, self.jobs.values()), None)):
-            self._leave(job)  # it may have joined while that one was asking, and would now stand in its way
-            self._skip_if_overdue(job, now, f"{earlier.label} still had its change.")
-            return None
         try:
+            if earlier := self._earlier(job):
+                self._wait_for_change(job, earlier, now)
+                return None
             waiter = self._waiters.get(job.id) or self._add_waiter(job)
             waiter.advance()
         except LockError as error:
@@ -211,6 +214,16 @@ class JobQueue:
             self._end(job, State.SKIPPED, str(refusal), "refused")
             return None
         return waiter
+
+    def _wait_for_change(self, job: Job, earlier: list[Job], now: float) -> None:
+        """Have a job wait for earlier ones on its change. Neither it nor its caller may stand in their way."""
+        self._leave(job)  # it may have joined while they were asking
+        for other in earlier:
+            if lock := kept_from(self._home, other, job):
+                reason = f"{other.label} comes first on this change, and needs {lock}."
+                cause = "The program that started this one holds that lock, so it would wait for ever."
+                raise Deadlock(lock, f"{reason} {cause} Run it again once {lock} has been released.")
+        self._skip_if_overdue(job, now, f"{earlier[0].label} still had its change.")
 
     def _skip_if_overdue(self, job: Job, now: float, explanation: str) -> None:
         if now >= job.ready_at + job.plan.wait:

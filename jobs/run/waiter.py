@@ -7,6 +7,7 @@ from pathlib import Path
 from onelane.jobs import paths
 from onelane.jobs.model import Blocker, Job, Right
 from onelane.jobs.run.holdings import awaited_by
+from onelane.locking.directory import queue
 from onelane.locking.ticket import Ticket, held_above, inherited_ids, shared_key
 
 # On one of several hosts: join a lock's queue, if another host keeps it.
@@ -89,3 +90,13 @@ class Waiter:
     def leave(self) -> None:
         for ticket in self.tickets:
             ticket.release()
+
+
+def kept_from(home: Path, other: Job, job: Job) -> str | None:
+    """Return a lock in whose queue another job stands, and which the program that waits for this job holds."""
+    directory = paths.locks(home)
+    for lock in other.locks if job.run_by == "terminal" else ():
+        held = held_above(directory, lock) or (job.requester.may(Right.SHARE_LANE) and awaited_by(home, lock, job.id))
+        if held and any(place.job == other.id for place in queue(directory, lock)):
+            return lock
+    return None

@@ -1,6 +1,7 @@
 """Changes as someone with a phone meets them: cards, threads and buttons."""
 
 import time
+from contextlib import closing
 
 import pytest
 from msgspec.structs import replace
@@ -9,6 +10,8 @@ from onelane import Lock
 from onelane.bot import scheduler
 from onelane.bot.config import load
 from onelane.jobs import paths
+from onelane.jobs.model import State
+from onelane.jobs.run.queue import JobQueue
 from tests.support.processes import wait_for
 from tests.support.project import FREE
 
@@ -74,6 +77,39 @@ def test_a_later_job_on_a_change_leaves_the_queue_for_an_earlier_one_that_is_app
 
     assert world.wait_for_job(2).state == "succeeded"
     wait_for(lambda: world.store.jobs[3].started_at)
+
+
+def test_a_job_fails_at_once_if_its_own_caller_keeps_an_earlier_one_on_its_change_waiting(world, site):
+    site.configure_agent({"": FREE})
+    world.succeeds("ask site free")
+    inside = f"{world.gate('held')}; onelane discard 1 --reentrant"
+    holder = world.start("lock", "site", "--", "sh", "-c", inside)
+    world.wait_at("held")
+    world.start("land", "1")
+    wait_for(lambda: (job := world.store.jobs.get(2)) and job.queued)
+
+    world.open("held")
+
+    assert "#2 land 1 comes first on this change, and needs site" in world.wait_for_job(3).explanation
+    assert (holder.wait(), world.wait_for_job(2).state) == (1, "succeeded")
+
+
+def test_a_job_that_waits_for_its_change_does_not_hold_up_its_lane(world, site):
+    site.configure_agent({"free": FREE, "more": {}})
+    world.succeeds("ask site free")
+    pulled = world.succeeds("pull site")
+    with Lock("change:1", directory=paths.locks(world.home)):
+        world.start("revise", "1", "more")
+        wait_for(lambda: (job := world.store.jobs.get(3)) and job.queued)
+        world.start("discard", "1")
+        waiting = wait_for(lambda: world.store.jobs.get(4))
+        pull = world.store.jobs.add(replace(pulled, id=0, state=State.WAITING, run_by="bot", ready_at=waiting.ready_at))
+
+        with closing(JobQueue(world.home, world.store, lambda job: job.id == pull.id)) as queue:
+            ((started, tickets),) = queue.tick(waiting.ready_at)
+        tickets[0].release()
+
+        assert (started.id, world.store.jobs[waiting.id].state) == (pull.id, "waiting")
 
 
 def test_messages_to_a_change_go_in_order_and_only_its_first_waits_for_a_deploy(world, site):
