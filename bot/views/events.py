@@ -31,7 +31,7 @@ _NOTES: dict[e.NoteKind, str] = {
     "on shelf": "The work is on the local branch {names}, and was not pushed.",
     "already landed": "{names} already had all of this change.",
     "target moved": "{folder} has the files of {names}.",
-    "frozen": "{names} is frozen for everyone, until someone unfreezes it.",
+    "frozen": "{names} was frozen for everyone. A rollback's freeze lasts until someone unfreezes it.",
     "no way back": "{names} was not rolled back, as it has no earlier good deploy. Ship a fix.",
     "conversation lost": (
         "The agent no longer had this conversation, so it started afresh, with the earlier messages and files."

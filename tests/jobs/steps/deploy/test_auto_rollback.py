@@ -26,7 +26,7 @@ def test_it_goes_back_on_one_approval_before_the_next_job_and_says_both_things(w
     world.open("out")
 
     said = f"deployed {bad[:7]} to production, but unhealthy, so it was rolled back to {good[:7]}."
-    card = slack.message_with(said, "answered 503", "site production is frozen for everyone")
+    card = slack.message_with(said, "answered 503", "site production was frozen for everyone")
     assert "Unfreeze production" in card.buttons and "Rollback" not in card.buttons
     assert "#3 has already rolled" in outcome(world.wait_for_job(5))
     assert (world.host.deployed, world.lines("seen")) == ([older, good, bad, good], ["good"])
