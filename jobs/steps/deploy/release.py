@@ -103,7 +103,7 @@ def release(
     if replaced and ledger.is_preview(replaced):  # the forge has no such commit
         replaced = None
     if not attempt.preview_of:
-        link_commit(mirror, commit, context, replaced)
+        link_commit(mirror, commit, context, replaced, "Last good commit" if leaving else "Commit")
     _carry_out(step, attempt, checkout, mirror, copies, ledger, context)
 
 

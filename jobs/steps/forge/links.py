@@ -53,9 +53,11 @@ class _Entry(Struct, frozen=True):
     ci: VerdictKind = "unknown"
 
 
-def link_commit(repository: Repository, commit: str, context: Context, replaced: str | None = None) -> None:
+def link_commit(
+    repository: Repository, commit: str, context: Context, replaced: str | None = None, called: str = "Commit"
+) -> None:
     """Link the card to a commit that the remote has, and to how it differs from the one that it replaces."""
-    _add(context, *_commit_links(repository, commit, replaced))
+    _add(context, *_commit_links(repository, commit, replaced, called))
 
 
 def link_pull_request(pull: PullRequest, context: Context) -> None:
@@ -104,10 +106,10 @@ def _address(repository: Repository) -> ForgeAddress | None:
     return None
 
 
-def _commit_links(repository: Repository, commit: str, replaced: str | None) -> Iterator[Link]:
+def _commit_links(repository: Repository, commit: str, replaced: str | None, called: str = "Commit") -> Iterator[Link]:
     if not (address := _address(repository)):
         return
-    yield Link(f"Commit {short(commit)}", address.commit_url(commit))
+    yield Link(f"{called} {short(commit)}", address.commit_url(commit))
     if replaced and replaced != commit and repository.resolve(replaced):
         # A comparison shows only what its second commit adds, which is nothing on the way back.
         old, new = (commit, replaced) if repository.is_ancestor(commit, replaced) else (replaced, commit)

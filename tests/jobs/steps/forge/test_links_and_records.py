@@ -85,8 +85,9 @@ def test_an_automatic_rollback_does_not_wait_for_the_record_of_its_deploy(world,
     bad = site.push("broken")
     monkeypatch.setattr(forge, "respond", lambda call: live.append(world.host.page) or respond(call))
 
-    world.fails("deploy", saying="")
+    links = [link.label for link in world.fails("deploy", saying="").progress.links]
 
+    assert links == [f"Commit {bad[:7]}", f"Compare {good[:7]}…{bad[:7]}", f"Last good commit {good[:7]}"]
     assert set(live) == {"good"}
     assert [(commit, outcome) for commit, _, outcome in forge.deploys[1:]] == [(bad, "failure"), (good, "success")]
 
