@@ -9,7 +9,7 @@ import os
 import shlex
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -47,6 +47,7 @@ class Outcome(msgspec.Struct, kw_only=True):
     left: dict[str, int] = {}
     kept: list[str] = []  # where the file is now and, unless it was moved whole, its logs
     saved_address: bool = False
+    made_private: bool = False  # `.env`, which other users could read
     already: bool = False
 
 
@@ -58,6 +59,7 @@ class _Note(msgspec.Struct):
 def main(home: Path, as_json: bool) -> None:
     try:
         outcome = _join(home)
+        outcome.made_private = _make_private(paths.env(home))
     except OnelaneError as error:
         if as_json:
             print(json.dumps({"error": str(error)}))
@@ -85,6 +87,15 @@ def _join(home: Path) -> Outcome:
             return note.outcome
 
 
+def _make_private(file: Path) -> bool:
+    """Close a file to other users, as saving to it would, and return whether it was open."""
+    with suppress(OSError):  # `doctor` tells of one that is another user's
+        if file.stat().st_mode & 0o077:
+            file.chmod(0o600)
+            return True
+    return False
+
+
 def _report(outcome: Outcome) -> Iterator[str]:
     """What was done, in sentences."""
 
@@ -100,6 +111,8 @@ def _report(outcome: Outcome) -> Iterator[str]:
         yield "Jobs that deployed have new numbers. This machine's earlier cards and threads no longer work."
     if outcome.saved_address:
         yield f"{DATABASE} is saved in .env, where a service and the `onelane` in a job's steps find it."
+    if outcome.made_private:
+        yield ".env was open to other users, and now has mode 600. If any could have read it, change its secrets."
     if not outcome.already:
         yield (
             "Upgrade onelane in every program here that uses `Lock`. That of 0.1.0 does not know which locks other "

@@ -109,6 +109,15 @@ def test_a_later_homes_old_button_does_not_act_on_the_first_homes_job_of_that_nu
     slack.message_with("❌ #2", "on-mac")
 
 
+def test_an_env_file_that_others_could_read_is_made_private(team):
+    mac = with_a_job(team, "mac")
+    (mac.home / ".env").chmod(0o644)
+
+    assert ".env was open to other users" in mac.output("join")
+    assert (mac.home / ".env").stat().st_mode & 0o777 == 0o600
+    assert ".env" not in mac.output("join")
+
+
 def test_a_name_that_another_host_has_is_refused_and_nothing_moves(team):
     with_a_job(team, "mac").output("join")
     twin = team.machine("twin")
