@@ -91,9 +91,9 @@ class Repository(Git):
         """Run the user's hook, for a command that git ran without it. One that is missing succeeds."""
         return self.try_run("hook", "run", "--ignore-missing", name, "--", *arguments, env=env)
 
-    def may_have_hooks(self, *names: str) -> bool:
+    def may_have_hooks(self, settings: Mapping[str, str], *names: str) -> bool:
         """False only if git surely has none of these hooks. Its settings can name another folder, or define hooks."""
-        configured = any(key == "core.hookspath" or key.startswith("hook.") for key in self.settings())
+        configured = any(key == "core.hookspath" or key.startswith("hook.") for key in settings)
         return configured or any(os.path.lexists(self.common_directory / "hooks" / name) for name in names)
 
     def filters_in_place(self) -> dict[str, str]:

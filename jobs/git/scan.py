@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import NamedTuple
 
 from onelane.jobs.git.command import HUGE, LARGE, GitError, excluding, nul_separated, one_per_line, over
+from onelane.jobs.git.index import GITLINK
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.secrets.detect import is_issued
 from onelane.jobs.secrets.known import contains_value, describe_secret, is_env_file, keeps_secrets, secret_values
@@ -23,7 +24,7 @@ _COMMITS_AT_ONCE = 200
 _MOST_CLUES = 2000
 _MOST_LISTED = 20
 _AS_STORED = {"GIT_NO_REPLACE_OBJECTS": "1"}  # a push sends the real objects, whatever `git replace` shows
-_RAW = ("diff-tree", "-r", "--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=all")
+_RAW = ("diff-tree", "-r", "--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none")
 
 _ENV_FILE, _HUGE, _MARKERS = "is a .env file", f"is {over(HUGE)}", "has conflict markers"
 _KEY = "holds a private key"
@@ -81,30 +82,37 @@ class _Finding(NamedTuple):
         return f"{where} {short(self.commit)} {self.fault}"
 
 
-def refuse_in_commits(repository: Repository, secrets: Mapping[str, str], *revisions: str) -> None:
-    """Fail if any commit that `git rev-list REVISIONS` names adds what must not be pushed, if only to its message.
+def refuse_in_commits(repository: Repository, secrets: Mapping[str, str], ours: str, theirs: str | None) -> None:
+    """Fail if a commit that pushing `ours` over `theirs` would send adds what must not be pushed, even to its message.
 
     `secrets` has the values that are known to be secret, each with where it came from.
     """
-    listing = repository.output("rev-list", "--reverse", "--topo-order", "--parents", *revisions, "--", env=_AS_STORED)
+    unpublished = (ours, "--not", theirs or f"--remotes={repository.remote}", "--")
+    listing = repository.output("rev-list", "--reverse", "--topo-order", "--parents", *unpublished, env=_AS_STORED)
     lines, known = listing.splitlines(), _as_clues(secrets)
     findings: list[_Finding] = []
     for start in range(0, len(lines), _COMMITS_AT_ONCE):
         parents = {commit: rest for commit, *rest in map(str.split, lines[start : start + _COMMITS_AT_ONCE])}
         # For a merge, `-c` lists the files that differ from every parent: what the merge itself adds.
         raw = repository.output(*_RAW, "--root", "-c", "--stdin", env=_AS_STORED, stdin=one_per_line(parents))
-        diffs = [_diff(changes, commit, parents[commit]) for commit, changes in _by_commit(raw)]
+        commits = _by_commit(raw)
+        added = (path for _, changes in commits for change, path in changes if not change.split()[-1].strip("A"))
+        refuse_dependencies(repository, added, theirs, "pushed")
+        diffs = [_diff(changes, commit, parents[commit]) for commit, changes in commits]
         findings += _in_diffs(repository, diffs, known)
         findings += _in_messages(repository, parents, known)
     _refuse(repository, findings)
 
 
-def refuse_in_tree(repository: Repository, secrets: Mapping[str, str], tree: str, base: str | None) -> None:
-    """Fail if a tree that is about to be committed adds to `base` what must not be committed."""
-    before = base or repository.empty_tree()
-    raw = repository.output(*_RAW, before, tree, env=_AS_STORED)
-    diffs = [_diff(changes, None, [base] if base else []) for _, changes in _by_commit(raw)]
-    _refuse(repository, list(_in_diffs(repository, diffs, _as_clues(secrets))))
+def refuse_in_tree(repository: Repository, secrets: Mapping[str, str], tree: str, base: str | None) -> list[str]:
+    """Fail if a tree adds to `base` what must not be committed. Return the paths in which they differ."""
+    raw = repository.output(*_RAW, base or repository.empty_tree(), tree, env=_AS_STORED)
+    changes = [change for _, each in _by_commit(raw) for change in each]
+    paths = [path for _, path in changes]
+    refuse_dependencies(repository, paths, base, "committed")
+    diff = _diff(changes, None, [base] if base else [])
+    _refuse(repository, list(_in_diffs(repository, [diff], _as_clues(secrets))))
+    return paths
 
 
 def refuse_huge(repository: Repository, paths: Iterable[str]) -> None:
@@ -171,7 +179,7 @@ def _in_messages(repository: Repository, commits: Collection[str], known: Clues)
             yield _Finding(None, faults[0], commit)
 
 
-def _by_commit(raw: str) -> Iterable[tuple[str, list[tuple[str, str]]]]:
+def _by_commit(raw: str) -> Collection[tuple[str, list[tuple[str, str]]]]:
     changes: dict[str, list[tuple[str, str]]] = defaultdict(list)
     fields, commit = iter(raw.split("\0")[:-1]), ""
     for field in fields:
@@ -192,7 +200,7 @@ def _diff(changes: Sequence[tuple[str, str]], commit: str | None, parents: Seque
         former = [each for each in fields[sides + 1 : -2] if each.strip("0")]
         if mode.startswith("100"):  # not deleted, and no link or submodule
             diff.files.append(_File(path, blob, not status.strip("AT"), blob not in earlier, former))
-        else:
+        elif not change.lstrip(":").startswith(GITLINK):
             diff.deleted_blobs.extend(former)
     return diff
 

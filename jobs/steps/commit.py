@@ -1,7 +1,7 @@
 """Put the folder's work in a commit: on its branch, or with `shelve` on one that stays on this machine."""
 
+import re
 from contextlib import suppress
-from os import fsencode
 from os.path import basename
 
 from msgspec.structs import replace
@@ -38,6 +38,7 @@ def commit(step: Commit, context: Context) -> None:
             raise StepFailed(f"{_NOTHING} Someone kept using git there meanwhile. Try again when it is quieter.")
         if inside := submodules.edited(repository):
             context.note("submodule", *inside)
+    context.handed_on = (context.plan_step + 1, repository)  # to the push of a `sync`
 
 
 def _attempt(repository: Repository, message: str | None, activity: Activity, context: Context) -> None:
@@ -53,9 +54,10 @@ def _attempt(repository: Repository, message: str | None, activity: Activity, co
         if files := refuse_unfit(repository, tree, before, context):
             text = with_trailers(message or f"Update {listed(files)}", context)
             with reworded(_NOTHING):
-                if has_hooks := repository.may_have_hooks(*HOOKS, "post-commit"):
+                settings = repository.settings()
+                if has_hooks := repository.may_have_hooks(settings, *HOOKS, "post-commit"):
                     tree, text = _run_hooks(index, tree, before, text, context)
-                made = write_commit(repository, tree, before, text)
+                made = write_commit(repository, tree, before, text, may_sign=has_hooks or "commit.gpgsign" in settings)
         move(index, branch, before, made, None)  # also without files: a change of line endings alone must be staged
     context.progress.commit = made
     context.record(events.Committed(repository.clone.project, made if files else None))
@@ -89,10 +91,7 @@ def _stage(repository: Repository, index: ScratchIndex, before: str | None) -> s
 
 def refuse_unfit(repository: Repository, tree: str, base: str | None, context: Context) -> list[str]:
     """Fail if a tree adds to `base` what must not be committed. Return the paths in which they differ."""
-    if files := repository.changed(base, tree):
-        scan.refuse_dependencies(repository, files, base, "committed")
-        scan.refuse_in_tree(repository, context.secret_values(repository.root), tree, base)
-    return files
+    return scan.refuse_in_tree(repository, context.secret_values(repository.root), tree, base)
 
 
 def _run_hooks(
@@ -131,12 +130,23 @@ def edited_message(repository: Repository, message: bytes, env: Variables = None
     return draft.read_bytes()
 
 
-def write_commit(repository: Repository, tree: str, parent: str | None, message: bytes) -> str:
-    """Make a commit as `git commit` would, without moving a branch."""
-    if not (text := repository.capture("stripspace", stdin=message).stdout):
+def write_commit(
+    repository: Repository, tree: str, parent: str | None, message: bytes, *, may_sign: bool = True
+) -> str:
+    """Make a commit as `git commit` would, without moving a branch.
+
+    `may_sign` is false if the caller has just read git's settings, and they say nothing of signing.
+    """
+    if not (text := tidied(message)):
         raise StepFailed("A hook left its message empty.")
-    options = [*repository.signing(), *(["-p", parent] if parent else [])]
-    return repository.output("commit-tree", *options, tree, stdin=fsencode(text))
+    options = [*(repository.signing() if may_sign else []), *(["-p", parent] if parent else [])]
+    return repository.output("commit-tree", *options, tree, stdin=text)
+
+
+def tidied(message: bytes) -> bytes:
+    """A message as `git stripspace` leaves it: with no space at the end of a line, and no needless empty line."""
+    text = b"\n".join(line.rstrip(b" \t\r") for line in message.split(b"\n")).strip(b"\n")
+    return text and re.sub(rb"\n{3,}", b"\n\n", text) + b"\n"
 
 
 @perform.register

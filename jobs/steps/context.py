@@ -32,6 +32,7 @@ class Context:
         self.progress = turn.job.progress
         self.record = self.progress.events.append
         self.plan_step = 0  # which step is running, counted through all stages
+        self.handed_on: tuple[int, Repository] | None = None  # a step, and a folder that is already open for it
         self.known = KnownSecrets(turn.home, turn.job.plan.withheld)
         self.turn = turn
         self.executor = JobExecutor(turn, self.known, write)
@@ -124,6 +125,10 @@ class Context:
 
 def open_repository(clone: Clone, context: Context) -> Repository:
     """A project's folder, with git running as part of the job."""
+    if context.handed_on:
+        (plan_step, opened), context.handed_on = context.handed_on, None
+        if (plan_step, opened.clone) == (context.plan_step, clone):
+            return opened
     job, secrets = context.job, context.secrets(clone.secrets, required=False)
     caller = Caller(job.id, job.label, secrets, context.record, context.log, context.mask)
     repository = Repository(clone, context.executor, caller)

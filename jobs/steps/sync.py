@@ -122,7 +122,8 @@ def _attempt(step: Push, repository: Repository, context: Context) -> str | None
         return ours if ours == theirs else None
     if behind and not step.clone.protected:
         raise Moved(f"{repository.branch} on {repository.remote} has newer commits.")
-    _scan(repository, ours, theirs, context)
+    with reworded(buttons=offers(step.clone.project, "shelve")):
+        scan.refuse_in_commits(repository, context.secret_values(repository.root), ours, theirs)
     if step.check:
         check(Mirror(repository, context.home), step.check, ours, context)
         fetch(repository)  # the remote's history may have been rewritten during a long check
@@ -146,15 +147,6 @@ def _pull(step: Push, repository: Repository, context: Context) -> _Tips:
         activity.note = counted(pulled, "commit")
         context.record(events.Pulled(step.clone.project, pulled))
     return _compare(repository, tips.theirs)
-
-
-def _scan(repository: Repository, ours: str, theirs: str | None, context: Context) -> None:
-    published = theirs or f"--remotes={repository.remote}"
-    added = ("log", "--format=", "--name-only", "-z", "--no-renames", "--diff-filter=A")
-    with reworded(buttons=offers(repository.clone.project, "shelve")):
-        paths = repository.output_list(*added, ours, "--not", published, "--")
-        scan.refuse_dependencies(repository, paths, theirs, "pushed")
-        scan.refuse_in_commits(repository, context.secret_values(repository.root), ours, "--not", published)
 
 
 def _propose(step: Push, repository: Repository, ours: str, theirs: str | None, context: Context) -> None:

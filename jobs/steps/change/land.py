@@ -141,7 +141,7 @@ def _checked_commit(worktree: Worktree, work: Work, onto: str, step: Land | Prop
     if step.check or project.clone.setup:
         context.secrets(project.clone.secrets)  # a missing one is not the agent's to fix
     message = with_trailers(step.message or subject.shown(worktree, step.shown_by), context)
-    has_hooks = project.may_have_hooks(*HOOKS)
+    has_hooks = project.may_have_hooks(project.settings(), *HOOKS)
     if mirror := Mirror(project, context.home) if has_hooks or step.check else None:
         mirror.fetch()  # now, because a remote that is away is not the agent's to fix either
     parent = head or onto

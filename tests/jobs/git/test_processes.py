@@ -22,7 +22,7 @@ def test_a_sync_of_one_file(site, git_calls):
     site.write("index.html", "second\n")
     calls = git_calls("sync site")
     assert site.published() == "second"
-    assert len(calls) <= 39, "\n".join(calls)
+    assert len(calls) <= 33, "\n".join(calls)
 
 
 def test_a_repeat_deploy(world, site, git_calls):

@@ -162,3 +162,14 @@ def test_a_published_value_may_be_copied_to_another_file(world, site):
     site.write("new", f"{KNOWN}\n{GITHUB_TOKEN}")
     site.write(".npmrc", f"_authToken={RANDOM}\nfund=false\n")
     assert world.job("sync site")["commit"] == site.remote.head
+
+
+def test_packages_that_a_merge_itself_adds_are_not_pushed(site, refusal):
+    site.git("checkout", "-qb", "side")
+    site.commit({"side": "x"})
+    site.git("checkout", "-q", "main")
+    site.git("merge", "--no-ff", "--no-commit", "side")
+    site.write("node_modules/left-pad/index.js", "x")
+    site.git("add", "--force", "node_modules")
+    site.git("commit", "-qm", "Merge")
+    assert "node_modules/ holds installed packages (1 file), so nothing was pushed" in refusal("push site")

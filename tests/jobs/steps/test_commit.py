@@ -3,10 +3,12 @@
 import os
 import shutil
 import signal
+import subprocess
 
 import pytest
 
 from onelane.bot.views import events
+from onelane.jobs.steps.commit import tidied
 from tests.support.project import TWO_PAGES
 from tests.support.repository import hook, state
 
@@ -107,6 +109,20 @@ def test_a_huge_file_is_refused_unread_unless_a_filter_keeps_it(world, site):
     site.write(".gitattributes", "*.mov filter=pointer\n")
     world.succeeds("commit site")
     assert site.git("show", "HEAD:film.mov") == "pointer"
+
+
+@pytest.mark.parametrize(
+    "message", [b"", b" \n\t\r\n", b"a", b"\n \n  a \r\n\t\n\n\n# b\rc\n\n", b"a\v\nb\f\n\xff\xa0\n\nc\n"]
+)
+def test_a_message_is_tidied_as_by_git(message):
+    assert tidied(message) == subprocess.check_output(["git", "stripspace"], input=message)
+
+
+def test_a_commit_is_signed_where_there_is_no_hook(world, site):
+    site.git("config", "gpg.program", "false")
+    site.git("config", "commit.gpgSign", "yes")
+    site.write("index.html", "second\n")
+    world.fails("commit site", saying="failed to sign")
 
 
 def test_commits_are_signed_and_hooks_get_no_slack_token(world, site):
