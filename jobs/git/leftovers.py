@@ -94,10 +94,10 @@ def _may_work_in(git: psutil.Process, trees: Sequence[Path]) -> bool:
     """Whether a git runs in one of these folders or was pointed at one, or it cannot be told where it works."""
     try:
         here, words, variable = Path(git.cwd()), git.cmdline(), git.environ().get("GIT_DIR", "")
-    except psutil.AccessDenied:
-        return True
+    except psutil.AccessDenied:  # Linux says so too of one that has just ended
+        return git.is_running()
     named = [word.removeprefix("--git-dir=") for word in words if word.startswith("--git-dir=")]
     named += [word for option, word in pairwise(words) if option == "--git-dir"]
     places = [(here / path).resolve() for path in ("", variable, *named)]
-    in_container = not here.exists()
+    in_container = not here.exists() and os.path.exists(f"/proc/{git.pid}/root{here}")  # else its folder was deleted
     return in_container or any(place.is_relative_to(tree) for place in places for tree in trees)

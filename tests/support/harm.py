@@ -56,6 +56,9 @@ def cut_the_power(world):
             with suppress(psutil.NoSuchProcess):
                 process.suspend()
         frozen |= running
+    for process in frozen:  # one may have started a program by now whose environment does not show that it is ours
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
     while left := world.processes():
         for process in left:
             with suppress(psutil.NoSuchProcess):

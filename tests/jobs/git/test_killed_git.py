@@ -1,12 +1,15 @@
 """Git itself is killed, as when memory runs out or the power fails, and cleans up nothing."""
 
 import os
+import shutil
 import subprocess
 import time
 
 import pytest
 
 from tests.support.repository import hook
+
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 
 
 def locks(site):
@@ -39,14 +42,26 @@ def test_the_lock_of_a_live_git_stays_however_long_it_is_held(world, site, where
     dot_git = os.path.relpath(site.path / ".git", folder)
     options = {"--git-dir": [where, dot_git], "--git-dir=": [where + dot_git]}.get(where, [])
     env = world.env | ({where: dot_git} if where == "GIT_DIR" else {})
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(["git", *options, "update-ref", "--stdin"], cwd=folder, env=env, **pipes) as git:
+    with subprocess.Popen(["git", *options, "update-ref", "--stdin"], cwd=folder, env=env, **PIPES) as git:
         print(f"update refs/heads/main {site.head}\nprepare", file=git.stdin, flush=True)
         assert git.stdout.readline() == "prepare: ok\n"
 
         world.fails("commit site", saying="main.lock")
 
         assert git.communicate("commit\n")[0] == "commit: ok\n"
+
+
+def test_a_git_in_some_folder_that_was_deleted_keeps_no_lock(world, site):
+    gone = world.project("gone").path
+    with subprocess.Popen(["git", "cat-file", "--batch"], cwd=gone, env=world.env, **PIPES) as git:
+        print("HEAD", file=git.stdin, flush=True)
+        assert "commit" in git.stdout.readline()
+        shutil.rmtree(gone)
+        site.write(".git/refs/heads/other.lock", "")
+
+        world.succeeds("commit site")
+
+    assert locks(site) == []
 
 
 def test_a_lock_stays_while_any_program_has_it_open(world, site):
