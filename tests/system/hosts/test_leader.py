@@ -39,6 +39,7 @@ def pair(team):
     mac, web = team.host("mac"), team.host("web")
     for world in (mac, web):
         world.configure(task(f"on-{world.name}", f"echo ran >> {world.root}/runs"))
+    published(web)  # a leader that is already running hears of a new task a moment later
     mac.serve(rate_limits=False)
     stand_by(web)
     return mac, web
