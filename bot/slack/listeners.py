@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
@@ -27,7 +27,7 @@ from onelane.bot.views.help import stranger
 from onelane.jobs.commands import VERBS
 from onelane.jobs.config.schema import Config
 from onelane.jobs.errors import EXPECTED, StoreError, UnheardCommit, explained
-from onelane.jobs.model import Address
+from onelane.jobs.model import Address, Person
 from onelane.jobs.store import Store
 from onelane.jobs.text import shorten
 
@@ -111,6 +111,7 @@ class Listeners:
     _users: UserDirectory
     _home_tab: HomeTab
     _sender: MessageSender
+    _arrivals: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def register(self, app: AsyncApp) -> None:
         anything = re.compile(".*")
@@ -177,8 +178,9 @@ class Listeners:
         user = address.user or ""
         if pairing.claim(self._live.home, text, pairing.Sender(user, address.channel)):
             return None  # `onelane init` is waiting for it, and answers
-        config = await asyncio.to_thread(self._live.refresh) if self._live.edited() else self._live.config
-        person, unreadable = await self._users.identify(user, config, name)
+        looking_up = asyncio.create_task(self._look_up(user, name))
+        async with self._arrivals:  # look-ups run side by side, and a quick one must not overtake a slow one
+            config, person, unreadable = await looking_up
         here = config.project_of_channel(address.channel)
         request = Request(
             text=text, person=person, key=key, here=here, address=address, unreadable_groups=unreadable, **more
@@ -199,6 +201,11 @@ class Listeners:
         if not person.is_on(config.slack.users):
             return stranger(user)
         return Reply(f"❌ Nothing was done. {cause}" if certain else f"⚠️ {_IN_DOUBT} {cause}")
+
+    async def _look_up(self, user: str, name: str) -> tuple[Config, Person, frozenset[str]]:
+        """Return the configuration as it is now, who the sender is, and which groups could not be read."""
+        config = await asyncio.to_thread(self._live.refresh) if self._live.edited() else self._live.config
+        return config, *await self._users.identify(user, config, name)
 
 
 def _address_for_tap(body: Payload, line: str) -> Address:

@@ -1,7 +1,13 @@
 """Slack as people use it: mentions, direct messages, taps, and who is obeyed."""
 
+import asyncio
+from types import SimpleNamespace
+
 import pytest
 
+from onelane.bot.config import LiveConfig
+from onelane.bot.slack.listeners import Listeners
+from onelane.jobs.model import Address, Person
 from tests.support.processes import wait_for
 
 
@@ -425,3 +431,24 @@ def test_lines_in_the_systems_crontab_work_in_its_bare_environment_and_show_up_i
     assert (sync.wait(60), agent.wait(60)) == (0, 0)
     slack.message_with("✅ #2 sync site", site.remote.head[:7])
     slack.wait_for(lambda: "left the queue" in warning.content)
+
+
+def test_a_command_whose_sender_is_slow_to_look_up_is_not_overtaken(world, site):
+    recorded, bob_is_known = [], asyncio.Event()
+
+    async def identify(user, *_):
+        await bob_is_known.wait() if user == "U0ANN" else bob_is_known.set()
+        return Person(user, user, "slack"), frozenset()
+
+    async def record(request, _):
+        recorded.append(request.person.id)
+
+    async def send_both():
+        inbox, users = SimpleNamespace(record=record), SimpleNamespace(identify=identify)
+        listeners = Listeners(LiveConfig(world.home, print), inbox, users, None, None)
+        addresses = [Address(channel="C0DEPLOYS", user=user) for user in ("U0ANN", "U0BOB")]
+        await asyncio.gather(*(listeners._record("pull site", address.user, address) for address in addresses))
+
+    asyncio.run(send_both())
+
+    assert recorded == ["U0ANN", "U0BOB"]
