@@ -56,13 +56,12 @@ def cut_the_power(world):
             with suppress(psutil.NoSuchProcess):
                 process.suspend()
         frozen |= running
-    for process in frozen:  # one may have started a program by now whose environment does not show that it is ours
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    while left := world.processes():
+    left = frozen  # one may have started a program by now whose environment does not show that it is ours
+    while left:
         for process in left:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
+        left = world.processes()
 
 
 def limited(*limits):

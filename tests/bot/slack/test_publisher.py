@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from functools import partial
 from types import SimpleNamespace
 
 from msgspec.structs import replace
@@ -12,6 +13,18 @@ from onelane.bot.slack.publisher import Publisher
 from onelane.bot.topics import announce
 from onelane.jobs.config.schema import Config
 from tests.support.processes import wait_for
+
+
+def publish(world, send, leads=lambda: True, meanwhile=None, config=None):
+    """Run a publisher until `meanwhile` returns, or else until nothing is pending."""
+
+    async def run():
+        live = SimpleNamespace(config=config or Config(home=world.home))
+        running = asyncio.create_task(Publisher(world.store, SimpleNamespace(send=send), live, leads).run())
+        await asyncio.to_thread(meanwhile or partial(wait_for, lambda: not world.store.messages.pending()))
+        running.cancel()
+
+    asyncio.run(run())
 
 
 def test_a_message_settles_although_a_former_leaders_late_write_undid_that(world, monkeypatch):
@@ -27,16 +40,10 @@ def test_a_message_settles_although_a_former_leaders_late_write_undid_that(world
         posts.extend([] if message.ts else [message])
         return replace(message, ts="1.0")
 
-    async def publish():
-        live = SimpleNamespace(config=Config(home=world.home))
-        running = asyncio.create_task(Publisher(store, SimpleNamespace(send=send), live, lambda: True).run())
-        await asyncio.to_thread(wait_for, lambda: not store.messages.pending(), 15)
-        running.cancel()
-
     monkeypatch.setattr(store.messages, "save_sent", save_and_be_overtaken_once)
     announce(store, "news", Reply("News."), "C0DEPLOYS")
 
-    asyncio.run(publish())
+    publish(world, send)
 
     assert len(posts) == 1
 
@@ -49,14 +56,11 @@ def test_a_leader_that_cannot_record_posts_few_messages_for_the_next_to_repeat(w
         posts.append(message)
         return replace(message, ts="1.0")
 
-    async def publish():
-        live = SimpleNamespace(config=Config(home=world.home))
-        running = asyncio.create_task(Publisher(store, SimpleNamespace(send=send), live, lambda: leads[0]).run())
-        await asyncio.to_thread(wait_for, lambda: len(drawn) == 25 and len(posts) >= 16, 15)
+    def lose_the_lead():
+        wait_for(lambda: len(drawn) == 25 and len(posts) >= 16)
         leads[0] = False
         store_answers.set()
-        await asyncio.to_thread(wait_for, lambda: len(store.messages.pending()) <= 25 - len(posts), 15)
-        running.cancel()
+        wait_for(lambda: len(store.messages.pending()) <= 25 - len(posts))
 
     for number in range(25):
         announce(store, f"news {number}", Reply("News."), f"C{number:08}")
@@ -64,7 +68,7 @@ def test_a_leader_that_cannot_record_posts_few_messages_for_the_next_to_repeat(w
     monkeypatch.setattr(store.messages, "save_sent", lambda message: store_answers.wait(30) and save_sent(message))
     monkeypatch.setattr(Publisher, "_draw", lambda self, message: drawn.append(message) or draw(self, message))
 
-    asyncio.run(publish())
+    publish(world, send, lambda: leads[0], lose_the_lead)
 
     assert len(posts) == 16
 
@@ -80,12 +84,6 @@ def test_a_timed_jobs_card_shows_a_freeze_that_was_set_while_its_first_post_was_
         shown.extend([repr(reply)] if message.job else [])
         return replace(message, ts="1.0")
 
-    async def publish():
-        live = SimpleNamespace(config=load(world.home))
-        running = asyncio.create_task(Publisher(world.store, SimpleNamespace(send=send), live, lambda: True).run())
-        await asyncio.to_thread(wait_for, lambda: not world.store.messages.pending())
-        running.cancel()
-
-    asyncio.run(publish())
+    publish(world, send, config=load(world.home))
 
     assert ["an incident" in card for card in shown] == [False, True]
