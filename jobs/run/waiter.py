@@ -1,7 +1,7 @@
 """One waiting job, and its tickets."""
 
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 
 from onelane.jobs import paths
@@ -31,7 +31,7 @@ class Waiter:
         self._home = home
         self._elsewhere = elsewhere
         self._directory = paths.locks(home)
-        self._holdings = set(inherited_ids() if job.run_by == "terminal" else ())  # the tickets that it may share
+        self._holdings = set[str]()  # the tickets that it may share
         self._keys = self._keys_now()
         # Whether only the tickets ahead decide when it moves, and no shared holding, change or other host.
         self._plain = not (self._holdings or job.change or job.requester.may(Right.SHARE_LANE))
@@ -63,8 +63,7 @@ class Waiter:
             self._take_in_order()
 
     def _keys_now(self) -> list[str]:
-        if self.job.requester.may(Right.SHARE_LANE):
-            self._holdings.update(filter(None, (awaited_by(self._home, key, self.job.id) for key in self.job.locks)))
+        self._holdings |= _callers_tickets(self._home, self.job, self.job.locks)
         places = {lock: held_above(self._directory, lock, self._holdings) for lock in self.job.locks}
         return [shared_key(place.key) if place else lock for lock, place in places.items()]
 
@@ -96,7 +95,14 @@ def kept_from(home: Path, other: Job, job: Job) -> str | None:
     """Return a lock in whose queue another job stands, and which the program that waits for this job holds."""
     directory = paths.locks(home)
     for lock in other.locks if job.run_by == "terminal" else ():
-        held = held_above(directory, lock) or (job.requester.may(Right.SHARE_LANE) and awaited_by(home, lock, job.id))
+        held = held_above(directory, lock, _callers_tickets(home, job, [lock]))
         if held and any(place.job == other.id for place in queue(directory, lock)):
             return lock
     return None
+
+
+def _callers_tickets(home: Path, job: Job, locks: Iterable[str]) -> set[str]:
+    """The IDs of the tickets that a job's process inherited, or by which an agent that awaits it holds these locks."""
+    inherited = inherited_ids() if job.run_by == "terminal" else ()
+    awaited = (awaited_by(home, lock, job.id) for lock in locks) if job.requester.may(Right.SHARE_LANE) else ()
+    return {*inherited, *filter(None, awaited)}
