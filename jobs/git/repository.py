@@ -91,9 +91,9 @@ class Repository(Git):
         """Run the user's hook, for a command that git ran without it. One that is missing succeeds."""
         return self.try_run("hook", "run", "--ignore-missing", name, "--", *arguments, env=env)
 
-    def may_have_hooks(self, settings: Mapping[str, str], *names: str) -> bool:
+    def may_have_hooks(self, *names: str) -> bool:
         """False only if git surely has none of these hooks. Its settings can name another folder, or define hooks."""
-        configured = any(key == "core.hookspath" or key.startswith("hook.") for key in settings)
+        configured = any(key == "core.hookspath" or key.startswith("hook.") for key in self._keys_set)
         return configured or any(os.path.lexists(self.common_directory / "hooks" / name) for name in names)
 
     def filters_in_place(self) -> dict[str, str]:
@@ -112,6 +112,11 @@ class Repository(Git):
     def settings(self, *source: str) -> dict[str, str]:
         """The last value of each key in git's configuration here, or in a `source` such as `--blob NAME`."""
         return dict(entry.partition("\n")[::2] for entry in self.output_list("config", *source, "--list", "-z"))
+
+    @cached_property
+    def _keys_set(self) -> set[str]:
+        """The keys that have a value here. Like `git commit`, a step reads them once, before any hook runs."""
+        return set(self.settings())
 
     def traced_settings(self) -> list[tuple[str, str, str, str]]:
         """Each setting in git's files here, in order: its scope, its file, its key and its value."""
@@ -293,7 +298,8 @@ class Repository(Git):
 
     def signing(self) -> list[str]:
         """The option with which `commit-tree` signs if `git commit` would."""
-        return ["--gpg-sign"] if self.output_or_none("config", "--type=bool", "commit.gpgSign") == "true" else []
+        setting = "commit.gpgsign" in self._keys_set and self.output_or_none("config", "--type=bool", "commit.gpgsign")
+        return ["--gpg-sign"] if setting == "true" else []
 
     def unsigned_commit(self, tree: str, parents: Iterable[str | None] = ()) -> str:
         """Make a commit for onelane's own use, which is never pushed."""

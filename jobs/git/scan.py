@@ -53,6 +53,8 @@ _PACKAGES = re.compile(
 )
 
 Clues = dict[bytes, str]  # each piece of text that shows a fault, with that fault
+# Given a folder, the values that are known to be secret, each with where it came from.
+SecretsIn = Callable[[str], Mapping[str, str]]
 
 
 class _File(NamedTuple):
@@ -82,14 +84,11 @@ class _Finding(NamedTuple):
         return f"{where} {short(self.commit)} {self.fault}"
 
 
-def refuse_in_commits(repository: Repository, secrets: Mapping[str, str], ours: str, theirs: str | None) -> None:
-    """Fail if a commit that pushing `ours` over `theirs` would send adds what must not be pushed, even to its message.
-
-    `secrets` has the values that are known to be secret, each with where it came from.
-    """
+def refuse_in_commits(repository: Repository, secrets_in: SecretsIn, ours: str, theirs: str | None) -> None:
+    """Fail if pushing `ours` over `theirs` would send what must not be pushed, in a commit's files or message."""
     unpublished = (ours, "--not", theirs or f"--remotes={repository.remote}", "--")
     listing = repository.output("rev-list", "--reverse", "--topo-order", "--parents", *unpublished, env=_AS_STORED)
-    lines, known = listing.splitlines(), _as_clues(secrets)
+    lines, known = listing.splitlines(), _as_clues(secrets_in(repository.root))
     findings: list[_Finding] = []
     for start in range(0, len(lines), _COMMITS_AT_ONCE):
         parents = {commit: rest for commit, *rest in map(str.split, lines[start : start + _COMMITS_AT_ONCE])}
@@ -104,14 +103,14 @@ def refuse_in_commits(repository: Repository, secrets: Mapping[str, str], ours: 
     _refuse(repository, findings)
 
 
-def refuse_in_tree(repository: Repository, secrets: Mapping[str, str], tree: str, base: str | None) -> list[str]:
+def refuse_in_tree(repository: Repository, secrets_in: SecretsIn, tree: str, base: str | None) -> list[str]:
     """Fail if a tree adds to `base` what must not be committed. Return the paths in which they differ."""
     raw = repository.output(*_RAW, base or repository.empty_tree(), tree, env=_AS_STORED)
     changes = [change for _, each in _by_commit(raw) for change in each]
-    paths = [path for _, path in changes]
-    refuse_dependencies(repository, paths, base, "committed")
-    diff = _diff(changes, None, [base] if base else [])
-    _refuse(repository, list(_in_diffs(repository, [diff], _as_clues(secrets))))
+    if paths := [path for _, path in changes]:
+        refuse_dependencies(repository, paths, base, "committed")
+        diff = _diff(changes, None, [base] if base else [])
+        _refuse(repository, list(_in_diffs(repository, [diff], _as_clues(secrets_in(repository.root)))))
     return paths
 
 

@@ -51,13 +51,12 @@ def _attempt(repository: Repository, message: str | None, activity: Activity, co
     made, has_hooks = before, False
     with scratch_index(repository) as index:
         tree = _stage(repository, index, before)
-        if files := refuse_unfit(repository, tree, before, context):
+        if files := scan.refuse_in_tree(repository, context.secret_values, tree, before):
             text = with_trailers(message or f"Update {listed(files)}", context)
             with reworded(_NOTHING):
-                settings = repository.settings()
-                if has_hooks := repository.may_have_hooks(settings, *HOOKS, "post-commit"):
+                if has_hooks := repository.may_have_hooks(*HOOKS, "post-commit"):
                     tree, text = _run_hooks(index, tree, before, text, context)
-                made = write_commit(repository, tree, before, text, may_sign=has_hooks or "commit.gpgsign" in settings)
+                made = write_commit(repository, tree, before, text)
         move(index, branch, before, made, None)  # also without files: a change of line endings alone must be staged
     context.progress.commit = made
     context.record(events.Committed(repository.clone.project, made if files else None))
@@ -89,11 +88,6 @@ def _stage(repository: Repository, index: ScratchIndex, before: str | None) -> s
     return index.tree()
 
 
-def refuse_unfit(repository: Repository, tree: str, base: str | None, context: Context) -> list[str]:
-    """Fail if a tree adds to `base` what must not be committed. Return the paths in which they differ."""
-    return scan.refuse_in_tree(repository, context.secret_values(repository.root), tree, base)
-
-
 def _run_hooks(
     index: ScratchIndex, scanned: str, parent: str | None, message: bytes, context: Context
 ) -> tuple[str, bytes]:
@@ -102,7 +96,7 @@ def _run_hooks(
     require_hook(repository, "pre-commit", env=index.env)
     message = edited_message(repository, message, index.env)
     if (tree := index.tree()) != scanned:
-        refuse_unfit(repository, tree, parent, context)
+        scan.refuse_in_tree(repository, context.secret_values, tree, parent)
     return tree, message
 
 
@@ -130,16 +124,11 @@ def edited_message(repository: Repository, message: bytes, env: Variables = None
     return draft.read_bytes()
 
 
-def write_commit(
-    repository: Repository, tree: str, parent: str | None, message: bytes, *, may_sign: bool = True
-) -> str:
-    """Make a commit as `git commit` would, without moving a branch.
-
-    `may_sign` is false if the caller has just read git's settings, and they say nothing of signing.
-    """
+def write_commit(repository: Repository, tree: str, parent: str | None, message: bytes) -> str:
+    """Make a commit as `git commit` would, without moving a branch."""
     if not (text := tidied(message)):
         raise StepFailed("A hook left its message empty.")
-    options = [*(repository.signing() if may_sign else []), *(["-p", parent] if parent else [])]
+    options = [*repository.signing(), *(["-p", parent] if parent else [])]
     return repository.output("commit-tree", *options, tree, stdin=text)
 
 

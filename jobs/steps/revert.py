@@ -6,12 +6,12 @@ from itertools import count, takewhile
 
 from onelane.jobs import forges
 from onelane.jobs.checkouts.mirror import Mirror
-from onelane.jobs.git import pull_request
+from onelane.jobs.git import pull_request, scan
 from onelane.jobs.git.rebase import applied
 from onelane.jobs.git.remote import push_commit, remote_commit
 from onelane.jobs.git.repository import Repository
 from onelane.jobs.model import Command, Offer, Revert, events
-from onelane.jobs.steps.commit import refuse_unfit, with_trailers, write_commit
+from onelane.jobs.steps.commit import with_trailers, write_commit
 from onelane.jobs.steps.context import Context, open_repository, perform
 from onelane.jobs.steps.forge.links import link_opening_page
 from onelane.jobs.steps.forge.pull_requests import open_or_update
@@ -88,7 +88,8 @@ def _checked_revert(step: Revert, project: Repository, context: Context, onto: s
         tree, conflicts = applied(project, commit, parent, onto)
         if conflicts:
             raise StepFailed(_conflict(project, commit, onto, conflicts))
-        if not (files := refuse_unfit(project, tree, onto, context)):  # it could bring back a secret
+        files = scan.refuse_in_tree(project, context.secret_values, tree, onto)  # it could bring back a secret
+        if not files:
             return onto
         subject = step.message or f'Revert "{project.output("log", "-1", "--format=%s", commit, "--")}"'
         side = f", reversing\nchanges made to {parent}" if merged else ""  # git's words, which forges and tools read

@@ -123,7 +123,7 @@ def _attempt(step: Push, repository: Repository, context: Context) -> str | None
     if behind and not step.clone.protected:
         raise Moved(f"{repository.branch} on {repository.remote} has newer commits.")
     with reworded(buttons=offers(step.clone.project, "shelve")):
-        scan.refuse_in_commits(repository, context.secret_values(repository.root), ours, theirs)
+        scan.refuse_in_commits(repository, context.secret_values, ours, theirs)
     if step.check:
         check(Mirror(repository, context.home), step.check, ours, context)
         fetch(repository)  # the remote's history may have been rewritten during a long check

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from onelane.jobs.checkouts.inherit import require_hooks
 from onelane.jobs.checkouts.mirror import Mirror
+from onelane.jobs.git import scan
 from onelane.jobs.git.command import NO_HOOKS
 from onelane.jobs.git.pull_request import merge_commit
 from onelane.jobs.git.remote import Refused, push_commit, remote_commit
@@ -13,7 +14,7 @@ from onelane.jobs.run import logs
 from onelane.jobs.steps.change import review, subject
 from onelane.jobs.steps.change.diff import show_diff, unseen
 from onelane.jobs.steps.change.worktree import Work, Worktree
-from onelane.jobs.steps.commit import HOOKS, edited_message, refuse_unfit, require_hook, with_trailers, write_commit
+from onelane.jobs.steps.commit import HOOKS, edited_message, require_hook, with_trailers, write_commit
 from onelane.jobs.steps.context import Context, perform
 from onelane.jobs.steps.forge.links import link_opening_page
 from onelane.jobs.steps.forge.pull_requests import open_or_update
@@ -96,7 +97,7 @@ def _ask_about_unseen(worktree: Worktree, work: Work, step: Land | Preview, acti
     project, context = worktree.project, worktree.context
     if not step.yes and (paths := unseen(worktree, work, step.shown_by)):
         with _as_agent_feedback(worktree):  # nobody is asked to agree to what would be refused
-            refuse_unfit(project, work.tree, work.base, context)
+            scan.refuse_in_tree(project, context.secret_values, work.tree, work.base)
         context.log("\n".join(["The diff did not show all of:", *paths]))
         more = [f"and {len(paths) - _MOST_NAMED:,} more, in the log"] if paths[_MOST_NAMED:] else []
         text = f"The diff of #{step.shown_by} did not show all of {counted(len(paths), 'file')}. "
@@ -141,7 +142,7 @@ def _checked_commit(worktree: Worktree, work: Work, onto: str, step: Land | Prop
     if step.check or project.clone.setup:
         context.secrets(project.clone.secrets)  # a missing one is not the agent's to fix
     message = with_trailers(step.message or subject.shown(worktree, step.shown_by), context)
-    has_hooks = project.may_have_hooks(project.settings(), *HOOKS)
+    has_hooks = project.may_have_hooks(*HOOKS)
     if mirror := Mirror(project, context.home) if has_hooks or step.check else None:
         mirror.fetch()  # now, because a remote that is away is not the agent's to fix either
     parent = head or onto
@@ -174,7 +175,7 @@ def _fit_tree(worktree: Worktree, work: Work, onto: str, head: str | None = None
         if not project.changed(onto, tree):
             return None
         context.learn_secrets(worktree.folder)
-        refuse_unfit(project, tree, onto, context)
+        scan.refuse_in_tree(project, context.secret_values, tree, onto)
     return tree
 
 
