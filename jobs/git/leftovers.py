@@ -99,5 +99,13 @@ def _may_work_in(git: psutil.Process, trees: Sequence[Path]) -> bool:
     named = [word.removeprefix("--git-dir=") for word in words if word.startswith("--git-dir=")]
     named += [word for option, word in pairwise(words) if option == "--git-dir"]
     places = [(here / path).resolve() for path in ("", variable, *named)]
-    in_container = not here.exists() and os.path.exists(f"/proc/{git.pid}/root{here}")  # else its folder was deleted
-    return in_container or any(place.is_relative_to(tree) for place in places for tree in trees)
+    return _is_in_container(git, here) or any(place.is_relative_to(tree) for place in places for tree in trees)
+
+
+def _is_in_container(git: psutil.Process, here: Path) -> bool:
+    """Whether the name of a git's folder means another folder to this process, or none, though it was not deleted."""
+    link = f"/proc/{git.pid}/cwd"
+    try:
+        return not os.readlink(link).endswith(" (deleted)") and not here.samefile(link)
+    except OSError:
+        return os.path.exists(link)  # it does not if the git has ended, or on macOS

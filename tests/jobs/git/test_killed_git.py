@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import time
 
+import psutil
 import pytest
 
+from onelane.jobs.git.leftovers import _may_work_in
 from tests.support.repository import hook
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -49,6 +51,32 @@ def test_the_lock_of_a_live_git_stays_however_long_it_is_held(world, site, where
         world.fails("commit site", saying="main.lock")
 
         assert git.communicate("commit\n")[0] == "commit: ok\n"
+
+
+@pytest.mark.parametrize(
+    ("enter", "in_doubt"),
+    [
+        ("mount -t tmpfs none box && mkdir box/only-there && cd box/only-there && exec", True),
+        ("mount -t tmpfs none box && cd box && exec", True),
+        (
+            "mount -t tmpfs none box && mkdir box/in box/root && mount --rbind / box/root && exec chroot box/root "
+            'env -C "$PWD/box/in"',
+            True,
+        ),
+        ("cd box && exec", False),
+    ],
+)
+def test_a_process_in_a_folder_that_only_its_container_has_may_work_anywhere(world, enter, in_doubt):
+    """A real git there would keep the dead locks of every other test in place."""
+    unshare = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*unshare, "true"], capture_output=True).returncode:
+        pytest.skip("needs unshare, and the right to make a mount namespace")
+    (world.root / "box").mkdir()
+    with subprocess.Popen([*unshare, "sh", "-c", f"{enter} cat"], cwd=world.root, env=world.env, **PIPES) as cat:
+        print("there", file=cat.stdin, flush=True)
+        assert cat.stdout.readline() == "there\n"
+
+        assert _may_work_in(psutil.Process(cat.pid), trees=[]) is in_doubt
 
 
 def test_a_git_in_some_folder_that_was_deleted_keeps_no_lock(world, site):
