@@ -51,14 +51,18 @@ class Inbox:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="inbox")
         self._strangers = defaultdict[str, TokenBucket](lambda: TokenBucket(per_minute=2, burst=50))
 
-    async def record(self, request: Request, config: Config) -> None:
-        """Return once the request's effect and its answer are stored. Any error but `UnheardCommit` means neither."""
+    async def record(self, request: Request, config: Config, arrived: float) -> None:
+        """Return once the request's effect and its answer are stored. Any error but `UnheardCommit` means neither.
+
+        Slack's three seconds count from `arrived`, a time on the event loop's clock.
+        """
         unlisted = not request.person.is_on(config.slack.users) and not request.unreadable_groups
         if unlisted and not self._strangers[request.person.id].take(time.monotonic()):
             return  # an unlisted user has had the same answer often enough, and must not be able to fill the store
         handled = asyncio.Future[Topic | Exception]()
         self._entries.put_nowait((request, config, handled))
-        await asyncio.wait([handled], timeout=_ANSWER_WITHIN if self._store.database.remote else None)
+        left = arrived + _ANSWER_WITHIN - asyncio.get_running_loop().time()
+        await asyncio.wait([handled], timeout=left if self._store.database.remote else None)
         if handled.cancel():  # it is not done, and now will not be begun
             begun = any(handled is theirs for _, _, theirs in self._batch)
             raise (UnheardCommit if begun else StoreError)("The database is slow, or cannot be reached.")
@@ -175,7 +179,7 @@ class Listeners:
         If telling them fails too, Slack is not acknowledged, and tries again or says so. `name` stands in if the
         sender's cannot be looked up, and `more` has further fields of the `Request`.
         """
-        user = address.user or ""
+        user, arrived = address.user or "", asyncio.get_running_loop().time()
         if pairing.claim(self._live.home, text, pairing.Sender(user, address.channel)):
             return None  # `onelane init` is waiting for it, and answers
         looking_up = asyncio.create_task(self._look_up(user, name))
@@ -188,7 +192,7 @@ class Listeners:
         # Slack delivers a message again if it misses the acknowledgement, so another delivery of it may be recorded.
         certain = not key.startswith("message:")
         try:
-            await self._inbox.record(request, config)
+            await self._inbox.record(request, config, arrived)
         except EXPECTED as error:
             unheard = isinstance(error, UnheardCommit)
             logger.error("A command %s. %s", "may not have been recorded" if unheard else "was not run", error)

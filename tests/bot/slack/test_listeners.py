@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from onelane.bot.config import LiveConfig
-from onelane.bot.slack.listeners import Listeners
+from onelane.bot.slack.listeners import Inbox, Listeners
 from onelane.jobs.model import Address, Person
 from tests.support.processes import wait_for
 
@@ -440,7 +440,7 @@ def test_a_command_whose_sender_is_slow_to_look_up_is_not_overtaken(world, site)
         await bob_is_known.wait() if user == "U0ANN" else bob_is_known.set()
         return Person(user, user, "slack"), frozenset()
 
-    async def record(request, _):
+    async def record(request, *_):
         recorded.append(request.person.id)
 
     async def send_both():
@@ -452,3 +452,20 @@ def test_a_command_whose_sender_is_slow_to_look_up_is_not_overtaken(world, site)
     asyncio.run(send_both())
 
     assert recorded == ["U0ANN", "U0BOB"]
+
+
+def test_the_look_up_of_a_sender_counts_against_the_wait_for_a_silent_database(world, site, monkeypatch):
+    monkeypatch.setattr("onelane.bot.slack.listeners._ANSWER_WITHIN", 3600)
+
+    async def identify(user, *_):
+        loop = asyncio.get_running_loop()
+        clock = loop.time
+        loop.time = lambda: clock() + 3600
+        return Person(user, user, "slack"), frozenset()
+
+    async def send():
+        silent = Inbox(SimpleNamespace(database=SimpleNamespace(remote=True)), print)  # nothing runs it
+        listeners = Listeners(LiveConfig(world.home, print), silent, SimpleNamespace(identify=identify), None, None)
+        return await listeners._record("pull site", "command:1", Address(channel="C0DEPLOYS", user="U0ANN"))
+
+    assert "Nothing was done. The database is slow" in asyncio.run(send()).headline
