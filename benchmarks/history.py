@@ -76,7 +76,7 @@ def old_logs() -> Iterator[Target]:
             Store(home).close()  # which makes it
         paths.logs(many.home).mkdir()
         for number in range(43_200):
-            paths.log(many.home, number).touch()
+            open(paths.log(many.home, number), "x").close()
         for _ in range(200):
             for home, samples in times.items():
                 samples.append(seconds_for(lambda home=home: Store(home).close()))

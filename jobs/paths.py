@@ -56,9 +56,12 @@ def logs(home: Path) -> Path:
     return home / "logs"
 
 
-def log(home: Path, job: int) -> Path:
-    """The first file of a job's log. The job's other files differ from it in their suffix."""
-    return logs(home) / f"{job}.log"
+def log(home: Path, job: int, suffix: str = ".log") -> str:
+    """The first file of a job's log, or with another suffix one of the files beside it.
+
+    It is no `Path`, since that interns each name, and the bot would grow with every job.
+    """
+    return f"{logs(home)}/{job}{suffix}"
 
 
 def worktree(home: Path, change: int) -> Path:

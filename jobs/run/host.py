@@ -58,20 +58,21 @@ def _open_log(home: Path, job: int) -> BinaryIO:
 
 def note_session(home: Path, job: int, session: Session | None) -> None:
     """Keep a running step's session on the disk, for a host whose store may be out of reach."""
-    paths.log(home, job).with_suffix(SESSION).write_bytes(msgspec.json.encode(session))
+    with open(paths.log(home, job, SESSION), "wb") as file:
+        file.write(msgspec.json.encode(session))
 
 
 def session_of(home: Path, job: Job) -> Session | None:
     """The session of a job's running step."""
     if job.host and job.state is State.RUNNING:
-        with suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode(paths.log(home, job.id).with_suffix(SESSION).read_bytes(), type=Session)
+        with suppress(OSError, msgspec.DecodeError), open(paths.log(home, job.id, SESSION), "rb") as file:
+            return msgspec.json.decode(file.read(), type=Session)
     return job.session
 
 
 def mark_turn(home: Path, job: Job) -> None:
     """Record for good that a turn begins here. A database on another machine can lose the claim, as in a failover."""
-    with paths.log(home, job.id).with_suffix(TURNS).open("a") as file:
+    with open(paths.log(home, job.id, TURNS), "a") as file:
         file.write(_mark_of(job))
         file.flush()
         os.fsync(file.fileno())
@@ -84,8 +85,8 @@ def mark_turn(home: Path, job: Job) -> None:
 
 def ran_before(home: Path, job: Job) -> str | None:
     """Say so, if a job's turn has been marked."""
-    with suppress(FileNotFoundError):
-        if job.host and _mark_of(job) in paths.log(home, job.id).with_suffix(TURNS).read_text():
+    with suppress(FileNotFoundError), open(paths.log(home, job.id, TURNS)) as file:
+        if job.host and _mark_of(job) in file.read():
             return "It had begun before, and the database has lost that. It was not run again: look at its log."
     return None
 

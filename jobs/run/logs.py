@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
+from glob import glob
 from pathlib import Path
 
 from onelane.jobs import paths
@@ -13,6 +14,7 @@ KEPT = 10 * PART
 KEPT_FOR = 30 * 86400  # seconds
 ANSWER, DIFF = ".md", ".diff"  # what an agent's job keeps beside its log
 SESSION, TURNS = ".session", ".turns"  # and what one of several hosts does
+_MORE = ".more"  # the folder of the numbered parts
 
 
 class Log:
@@ -20,8 +22,8 @@ class Log:
 
     def __init__(self, home: Path, job: int) -> None:
         paths.logs(home).mkdir(mode=0o700, exist_ok=True)
-        self._first = paths.log(home, job)
-        self._open(max(_parts(self._first), default=0))
+        self._first, self._more = paths.log(home, job), paths.log(home, job, _MORE)
+        self._open(max(_parts(self._more), default=0))
 
     def write(self, text: str) -> None:
         data = memoryview(text.encode(errors="replace"))
@@ -38,24 +40,25 @@ class Log:
         os.close(self._descriptor)
 
     def _open(self, part: int) -> None:
-        path = _parts_folder(self._first) / str(part) if part else self._first
+        path = f"{self._more}/{part}" if part else self._first
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         self._part = part
         self._room = (PART if part else KEPT) - os.fstat(self._descriptor).st_size
 
     def _next_part(self) -> None:
         full = self._descriptor
-        _parts_folder(self._first).mkdir(mode=0o700, exist_ok=True)
+        os.makedirs(self._more, mode=0o700, exist_ok=True)
         self._open(self._part + 1)
         os.close(full)
-        (_parts_folder(self._first) / str(self._part - KEPT // PART - 1)).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self._more}/{self._part - KEPT // PART - 1}")
 
 
 def read(home: Path, job: int, last: int | None = None) -> str:
     """Return all that is kept of a log, or only its last bytes. It is empty if there is none."""
-    first = paths.log(home, job)
-    parts = _parts(first)
-    pieces: list[Path | bytes] = [first, *(_parts_folder(first) / str(part) for part in parts)]
+    more = paths.log(home, job, _MORE)
+    parts = _parts(more)
+    pieces: list[str | bytes] = [paths.log(home, job), *(f"{more}/{part}" for part in parts)]
     if parts and parts[0] > 1:
         pieces.insert(1, f"\n[{parts[0] - 1:,} MB of output left out]\n".encode())
     wanted = 3 * KEPT if last is None else last
@@ -69,42 +72,39 @@ def read(home: Path, job: int, last: int | None = None) -> str:
 
 def document(home: Path, job: int, suffix: str) -> str:
     """Return a job's ANSWER or DIFF. It is empty if there is none."""
-    path = paths.log(home, job).with_suffix(suffix)
-    with suppress(FileNotFoundError), path.open(encoding="utf-8", newline="") as file:
+    with suppress(FileNotFoundError), open(paths.log(home, job, suffix), encoding="utf-8", newline="") as file:
         return file.read()
     return ""
 
 
 def remove_old(home: Path, now: float, unfinished: Iterable[int]) -> None:
     """Delete the logs that are past their time. An unfinished job's is its sign of life, and stays at any age."""
-    in_use = {paths.log(home, job).name for job in unfinished}
+    in_use = {paths.log(home, job) for job in unfinished}
     # One entry at a time, since a month of logs as a list would stay in the bot's memory.
     with suppress(FileNotFoundError), os.scandir(paths.logs(home)) as entries:
         for entry in entries:
             with suppress(FileNotFoundError):
-                if entry.name.endswith(".log") and entry.name not in in_use and entry.stat().st_mtime < now - KEPT_FOR:
-                    _remove(Path(entry))
+                if entry.name.endswith(".log") and entry.path not in in_use and entry.stat().st_mtime < now - KEPT_FOR:
+                    _remove(entry.path)
 
 
-def _remove(first: Path) -> None:
-    shutil.rmtree(_parts_folder(first), ignore_errors=True)
+def _remove(first: str) -> None:
+    stem = first.removesuffix(".log")
+    shutil.rmtree(stem + _MORE, ignore_errors=True)
     for suffix in (ANSWER, DIFF, SESSION, TURNS):
-        first.with_suffix(suffix).unlink(missing_ok=True)
-    first.unlink()
+        with suppress(FileNotFoundError):
+            os.unlink(stem + suffix)
+    os.unlink(first)
 
 
-def _end_of(path: Path, size: int) -> bytes:
+def _end_of(path: str, size: int) -> bytes:
     try:
-        with path.open("rb") as file:
+        with open(path, "rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - size))
             return file.read(size)
     except FileNotFoundError:  # never written, or just dropped by the writer
         return b""
 
 
-def _parts_folder(first: Path) -> Path:
-    return first.with_suffix(".more")
-
-
-def _parts(first: Path) -> list[int]:
-    return sorted(int(path.name) for path in _parts_folder(first).glob("[0-9]*"))
+def _parts(folder: str) -> list[int]:
+    return sorted(map(int, glob("[0-9]*", root_dir=folder)))

@@ -135,5 +135,6 @@ def _left_out(files: list[_File], patch: str, shown: str) -> list[str]:
 
 def store_document(context: Context, suffix: str, masked: str) -> str:
     """Keep a text beside the job's log, and return as much of it as the job's record holds."""
-    paths.log(context.home, context.job.id).with_suffix(suffix).write_bytes(masked.encode(errors="replace"))
+    with open(paths.log(context.home, context.job.id, suffix), "wb") as file:
+        file.write(masked.encode(errors="replace"))
     return masked[:_ON_RECORD]
