@@ -85,8 +85,10 @@ def mark_turn(home: Path, job: Job) -> None:
 
 def ran_before(home: Path, job: Job) -> str | None:
     """Say so, if a job's turn has been marked."""
+    if not job.host:
+        return None
     with suppress(FileNotFoundError), open(paths.log(home, job.id, TURNS)) as file:
-        if job.host and _mark_of(job) in file.read():
+        if _mark_of(job) in file.read():
             return "It had begun before, and the database has lost that. It was not run again: look at its log."
     return None
 
