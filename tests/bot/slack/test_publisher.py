@@ -43,7 +43,7 @@ def test_a_message_settles_although_a_former_leaders_late_write_undid_that(world
     monkeypatch.setattr(store.messages, "save_sent", save_and_be_overtaken_once)
     announce(store, "news", Reply("News."), "C0DEPLOYS")
 
-    publish(world, send)
+    publish(world, send, meanwhile=lambda: wait_for(lambda: not store.messages.pending(), 15))
 
     assert len(posts) == 1
 
@@ -57,10 +57,10 @@ def test_a_leader_that_cannot_record_posts_few_messages_for_the_next_to_repeat(w
         return replace(message, ts="1.0")
 
     def lose_the_lead():
-        wait_for(lambda: len(drawn) == 25 and len(posts) >= 16)
+        wait_for(lambda: len(drawn) == 25 and len(posts) >= 16, 15)
         leads[0] = False
         store_answers.set()
-        wait_for(lambda: len(store.messages.pending()) <= 25 - len(posts))
+        wait_for(lambda: len(store.messages.pending()) <= 25 - len(posts), 15)
 
     for number in range(25):
         announce(store, f"news {number}", Reply("News."), f"C{number:08}")
