@@ -1,7 +1,9 @@
 """Ways to harm what a test has started."""
 
 import os
+import shutil
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -62,6 +64,11 @@ def cut_the_power(world):
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         left = world.processes()
+
+
+def can_unshare():
+    probe = ["unshare", "--map-root-user", "--mount", "mount", "-t", "tmpfs", "none", "/tmp"]
+    return shutil.which("unshare") and subprocess.run(probe, capture_output=True).returncode == 0
 
 
 def limited(*limits):

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from onelane.jobs.git.leftovers import _may_work_in
+from tests.support.harm import can_unshare
 from tests.support.repository import hook
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -53,6 +54,7 @@ def test_the_lock_of_a_live_git_stays_however_long_it_is_held(world, site, where
         assert git.communicate("commit\n")[0] == "commit: ok\n"
 
 
+@pytest.mark.skipif(not can_unshare(), reason="needs unshare, and the right to make a mount namespace")
 @pytest.mark.parametrize(
     ("enter", "in_doubt"),
     [
@@ -69,8 +71,6 @@ def test_the_lock_of_a_live_git_stays_however_long_it_is_held(world, site, where
 def test_a_process_in_a_folder_that_only_its_container_has_may_work_anywhere(world, enter, in_doubt):
     """A real git there would keep the dead locks of every other test in place."""
     unshare = ["unshare", "--map-root-user", "--mount"]
-    if not shutil.which("unshare") or subprocess.run([*unshare, "true"], capture_output=True).returncode:
-        pytest.skip("needs unshare, and the right to make a mount namespace")
     (world.root / "box").mkdir()
     with subprocess.Popen([*unshare, "sh", "-c", f"{enter} cat"], cwd=world.root, env=world.env, **PIPES) as cat:
         print("there", file=cat.stdin, flush=True)

@@ -17,7 +17,7 @@ from onelane.jobs.model import Progress
 from onelane.jobs.run import logs
 from onelane.jobs.run.queue import JobQueue
 from onelane.jobs.store import Store
-from tests.support.harm import ANN, database, limited
+from tests.support.harm import ANN, can_unshare, database, limited
 from tests.support.processes import wait_for
 
 LARGEST_FILE = 3000  # in blocks of 1,024 bytes
@@ -91,11 +91,6 @@ def test_a_deploy_that_cannot_store_what_comes_next_waits_and_goes_on(world, lin
 
     assert world.wait_for_job(1).state == "succeeded"
     assert world.store.deploys.current("site", "live").state == "good"
-
-
-def can_unshare():
-    probe = ["unshare", "--map-root-user", "--mount", "mount", "-t", "tmpfs", "none", "/tmp"]
-    return shutil.which("unshare") and subprocess.run(probe, capture_output=True).returncode == 0
 
 
 @pytest.mark.skipif(not can_unshare(), reason="needs a private mount namespace")
